@@ -1,0 +1,19 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace tagwire::telemetry {
+
+// A count with one writer, which any thread may read. Adding is a plain load and store: with a single
+// writer it needs no atomic read-modify-write.
+class Counter {
+ public:
+  void add(std::uint64_t amount = 1) { value_.store(value() + amount, std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t value() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<std::uint64_t> value_{0};
+};
+
+}  // namespace tagwire::telemetry
