@@ -1,0 +1,20 @@
+tool = executable(
+  'tagwire',
+  'tool/demo.cpp',
+  'tool/demo_server.cpp',
+  'tool/main.cpp',
+  'tool/perf.cpp',
+  'tool/perf_client.cpp',
+  'tool/perf_raw.cpp',
+  'tool/perf_server.cpp',
+  'tool/second_process.cpp',
+  cpp_args: lto_args + ['-DTAGWIRE_VERSION="@0@"'.format(meson.project_version())],
+  link_args: lto_link_args,
+  dependencies: [
+    internals,
+    dependency('CLI11', include_type: 'system'),
+    dependency('nlohmann_json', include_type: 'system'),
+  ],
+)
+
+example = executable('put', 'examples/put.cpp', dependencies: tagwire)

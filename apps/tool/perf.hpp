@@ -1,0 +1,25 @@
+#pragma once
+
+#include "apps/tool/calls.hpp"
+
+namespace tagwire::tool {
+
+struct PerfOptions {
+  NodeOptions node;
+  std::string test;
+  std::string listen;
+  std::string connect;
+  std::uint64_t size = 64;
+  std::uint32_t depth = 0;  // 0 to suit the test and the size
+  double seconds = 2;
+  std::uint64_t count = 0;  // if not 0, it replaces `seconds`
+  bool verify = false;
+  bool json = false;
+};
+
+// The tests' names, with commas between.
+std::string perf_test_names();
+
+int run_perf(const PerfOptions& options);
+
+}  // namespace tagwire::tool

@@ -1,0 +1,150 @@
+// What the two sides of a perf run share.
+//
+// The client sends a `Plan`, the server answers `Ready`, the test runs, and `Stop` is answered with the
+// server's count of errors. Operations go in *lanes*, two for each of the `depth` that are under way, used
+// in turn: the server prepares one while the other is in use.
+#pragma once
+
+#include <atomic>
+#include <cstring>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "apps/tool/calls.hpp"
+#include "telemetry/histogram.hpp"
+
+namespace tagwire::tool::perf {
+
+// The numbers go on the wire.
+enum class Test : std::uint32_t {
+  pingpong,
+  send,
+  tagged_write,
+  tagged_read,
+  rpc_put,
+  rpc_get,
+  raw_pingpong,
+  raw_send
+};
+inline constexpr std::array<std::string_view, 8> kTestNames{
+    "pingpong", "send", "tagged-write", "tagged-read", "rpc-put", "rpc-get", "raw-pingpong", "raw-send"};
+constexpr bool is_raw(Test test) { return test == Test::raw_pingpong || test == Test::raw_send; }
+constexpr bool is_pingpong(Test test) { return test == Test::pingpong || test == Test::raw_pingpong; }
+
+inline constexpr Tag kPlanTag{1};
+inline constexpr Tag kReadyTag{2};
+inline constexpr Tag kStopTag{3};
+inline constexpr Tag kErrorsTag{4};
+inline constexpr std::uint64_t kControlContext = ~std::uint64_t{0};
+
+struct Plan {
+  static constexpr std::uint64_t kMaxSize = std::uint64_t{1} << 30;
+  static constexpr std::uint32_t kMaxDepth = 8192;
+  static constexpr std::uint64_t kMaxMemory = std::uint64_t{4} << 30;
+
+  Test test{};
+  std::uint32_t depth = 0;
+  std::uint64_t size = 0;
+  std::uint64_t first_tag = 0;  // random, so that nothing left from an earlier run can match
+  std::uint32_t verify = 0;
+  std::uint32_t mtu = 0;
+  std::array<std::uint8_t, 32> raw_key{};
+
+  [[nodiscard]] std::size_t lanes() const { return std::size_t{2} * depth; }
+  [[nodiscard]] Tag tag_of(std::size_t lane) const { return Tag{first_tag + lane}; }
+  // Unverified data is never looked at, so all lanes share one buffer for each direction.
+  [[nodiscard]] std::uint64_t memory() const { return 2 * size * (verify != 0 ? lanes() : 1); }
+  [[nodiscard]] bool valid() const {
+    return static_cast<std::size_t>(test) < kTestNames.size() && depth >= 1 && depth <= kMaxDepth &&
+           size <= kMaxSize && memory() <= kMaxMemory && first_tag < (std::uint64_t{1} << 62) && mtu >= 576;
+  }
+};
+
+struct Ready {
+  std::uint32_t accepted = 0;
+  std::uint32_t mtu = 0;  // the smaller of the two sides'
+  std::uint32_t raw_port = 0;
+};
+
+// One side's buffers. With `verify`, each round of each lane has bytes of its own, which the receiver checks.
+class Lanes {
+ public:
+  explicit Lanes(const Plan& plan)
+      : plan_(plan), memory_(plan.memory(), std::byte{'t'}), rounds_(plan.lanes()) {}
+
+  [[nodiscard]] std::span<std::byte> incoming(std::size_t lane) { return buffer(lane, 0); }
+
+  // Filled for this round.
+  [[nodiscard]] std::span<std::byte> outgoing(std::size_t lane) {
+    const auto bytes = buffer(lane, 1);
+    if (plan_.verify != 0)
+      for_each_word(lane, bytes,
+                    [](std::byte* at, const void* word, std::size_t size) { std::memcpy(at, word, size); });
+    return bytes;
+  }
+
+  void check_incoming(std::size_t lane, std::uint64_t length) {
+    bool right = length == plan_.size;
+    if (plan_.verify != 0) {
+      for_each_word(lane, incoming(lane), [&](const std::byte* at, const void* word, std::size_t size) {
+        right &= std::memcmp(at, word, size) == 0;
+      });
+    }
+    errors_ += right ? 0 : 1;
+  }
+
+  void next_round(std::size_t lane) { ++rounds_[lane]; }
+  [[nodiscard]] std::uint64_t errors() const { return errors_; }
+
+ private:
+  std::span<std::byte> buffer(std::size_t lane, std::size_t direction) {
+    return std::span(memory_).subspan(((plan_.verify != 0 ? 2 * lane : 0) + direction) * plan_.size,
+                                      plan_.size);
+  }
+
+  // The first word is the text "tagwire!", which a capture can be searched for.
+  template <class Use>
+  void for_each_word(std::size_t lane, std::span<std::byte> bytes, Use use) const {
+    std::uint64_t word = (plan_.first_tag + lane + (rounds_[lane] << 20)) * 0x9e3779b97f4a7c15;
+    std::size_t at = 0;
+    if (bytes.size() >= 16) use(&bytes[std::exchange(at, 8)], "tagwire!", 8);
+    for (; at + 8 <= bytes.size(); at += 8, word += 0xd6e8feb86659fd93) use(&bytes[at], &word, 8);
+    if (at < bytes.size()) use(&bytes[at], &word, bytes.size() - at);
+  }
+
+  Plan plan_;
+  std::vector<std::byte> memory_;
+  std::vector<std::uint64_t> rounds_;
+  std::uint64_t errors_ = 0;
+};
+
+// How long the client goes on.
+struct Extent {
+  Clock::duration time = Clock::duration::max();
+  std::uint64_t count = ~std::uint64_t{0};
+};
+
+struct Result {
+  std::uint64_t ops = 0;
+  Clock::duration elapsed{};
+  PacketCount packets;
+  std::uint64_t errors = 0;
+  std::unique_ptr<telemetry::Histogram> latency_ns = std::make_unique<telemetry::Histogram>();
+};
+
+// Runs the plan against a server. `connected` is called once the server has answered.
+Result run_client(Node& node, const Address& server, Plan& plan, Extent extent,
+                  const std::function<void()>& connected);
+
+// Serves one client after another until `stop` is set. `log` gets a line for each.
+void serve(Node& node, Endpoint& endpoint, const std::atomic<bool>& stop,
+           const std::function<void(const std::string&)>& log);
+
+// The two raw tests: the same link, frame size, cipher and copies, with no protocol.
+Result run_raw_client(Node& node, Address server, const Plan& plan, Extent extent);
+// `announce` must tell the client the port. Returns the count of errors.
+std::uint64_t serve_raw(Node& node, const Plan& plan,
+                        const std::function<void(std::uint16_t port)>& announce);
+
+}  // namespace tagwire::tool::perf

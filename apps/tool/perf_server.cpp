@@ -1,0 +1,163 @@
+#include "apps/tool/perf_run.hpp"
+
+namespace tagwire::tool::perf {
+namespace {
+
+constexpr auto kStopCheck = 100ms;
+
+// The server's side of one run.
+class Responder {
+ public:
+  Responder(Endpoint& endpoint, const Peer& client, const Plan& plan)
+      : endpoint_(endpoint),
+        client_(client),
+        plan_(plan),
+        buffers_(plan),
+        lanes_(is_raw(plan.test) ? 0 : plan.lanes()) {
+    for (std::size_t lane = 0; lane < lanes_.size(); ++lane) arm(lane);
+  }
+
+  // Returns how the run ended. No buffer is in use after it.
+  Status run(const std::atomic<bool>& stop) {
+    const Operation stop_message =
+        endpoint_.receive(kStopTag, {}, {.peer = client_, .context = kControlContext});
+    must(stop_message);
+    ++pending_;
+    std::array<Completion, 256> batch;
+    while (pending_ > 0) {
+      const std::size_t count = endpoint_.wait(batch, kStopCheck);
+      pending_ -= count;
+      for (const Completion& done : std::span(batch).first(count)) on_completion(done);
+      if (stop && !outcome_) outcome_ = Status::cancelled;
+      if (!outcome_) continue;
+      // Messages that came before the stop are still to be checked, so the lanes are drained first.
+      if (count > 0 && outcome_ == Status::ok) continue;
+      endpoint_.cancel(stop_message);
+      for (const Lane& lane : lanes_) endpoint_.cancel(lane.operation);
+    }
+    return outcome_.value_or(Status::ok);
+  }
+
+  [[nodiscard]] std::uint64_t errors() const { return buffers_.errors(); }
+
+ private:
+  struct Lane {
+    Operation operation;
+    Tag request{};
+  };
+
+  void post(std::size_t lane, const Operation& operation) {
+    lanes_[lane].operation = operation;
+    if (operation) {
+      ++pending_;
+    } else {
+      outcome_ = operation.status();
+    }
+  }
+
+  void arm(std::size_t lane) {
+    const Tag tag = plan_.tag_of(lane);
+    const auto expose = [&](std::span<std::byte> data, Access access) {
+      post(lane, endpoint_.expose(data, {.peer = client_, .access = access, .tag = tag, .context = lane}));
+    };
+    const auto receive = [&](Buffers buffer) {
+      post(lane, endpoint_.receive(tag, buffer, {.peer = client_, .context = lane}));
+    };
+    switch (plan_.test) {
+      case Test::tagged_write: return expose(buffers_.incoming(lane), Access::write);
+      case Test::tagged_read: return expose(buffers_.outgoing(lane), Access::read);
+      case Test::rpc_put:
+      case Test::rpc_get: return receive(one(lanes_[lane].request));
+      default: return receive(buffers_.incoming(lane));
+    }
+  }
+
+  void on_completion(const Completion& done) {
+    if (done.context == kControlContext || done.status != Status::ok) {
+      if (!outcome_) outcome_ = done.status;
+      return;
+    }
+    if (outcome_.value_or(Status::ok) != Status::ok) return;
+    const std::size_t lane = done.context;
+    if (done.kind == Kind::receive && plan_.test != Test::send) return answer(lane);
+    if (plan_.test == Test::send || plan_.test == Test::tagged_write || plan_.test == Test::rpc_put) {
+      buffers_.check_incoming(lane, done.length);
+    }
+    buffers_.next_round(lane);
+    arm(lane);
+  }
+
+  void answer(std::size_t lane) {
+    const Tag target = lanes_[lane].request;
+    switch (plan_.test) {
+      case Test::rpc_put:
+        return post(lane, endpoint_.read(client_, target, buffers_.incoming(lane), {.context = lane}));
+      case Test::rpc_get:
+        return post(lane, endpoint_.write(client_, target, buffers_.outgoing(lane), {.context = lane}));
+      default:
+        return post(lane,
+                    endpoint_.send(client_, plan_.tag_of(lane), buffers_.incoming(lane), {.context = lane}));
+    }
+  }
+
+  Endpoint& endpoint_;
+  Peer client_;
+  Plan plan_;
+  Lanes buffers_;
+  std::vector<Lane> lanes_;
+  std::size_t pending_ = 0;
+  std::optional<Status> outcome_;
+};
+
+// The engine copies it, so there is nothing to wait for but the completion that is there already.
+template <class T>
+void tell(Endpoint& endpoint, const Peer& client, Tag tag, const T& message) {
+  if (endpoint.send(client, tag, one(message), {.level = Level::reusable})) next_completion(endpoint);
+}
+
+std::string serve_one(Node& node, Endpoint& endpoint, const Peer& client, Plan plan,
+                      const std::atomic<bool>& stop) {
+  plan.mtu = std::min(plan.mtu, node.info().mtu);
+  const auto accept = [&](std::uint16_t raw_port) {
+    tell(endpoint, client, kReadyTag, Ready{1, plan.mtu, raw_port});
+  };
+  std::uint64_t errors = 0;
+  if (is_raw(plan.test)) {
+    errors = serve_raw(node, plan, accept);
+  } else {
+    accept(0);
+  }
+
+  Responder responder(endpoint, client, plan);
+  const Status status = responder.run(stop);
+  errors += responder.errors();
+  if (status == Status::ok) tell(endpoint, client, kErrorsTag, errors);
+  return fmt::format("{}, {} bytes: {}", kTestNames[static_cast<std::size_t>(plan.test)], plan.size,
+                     status == Status::ok ? fmt::format("{} errors", errors) : std::string(describe(status)));
+}
+
+}  // namespace
+
+void serve(Node& node, Endpoint& endpoint, const std::atomic<bool>& stop,
+           const std::function<void(const std::string&)>& log) {
+  Plan plan;
+  while (!stop) {
+    const Operation waiting = endpoint.receive(kPlanTag, one(plan));
+    must(waiting);
+    Completion done;
+    while (endpoint.wait({&done, 1}, kStopCheck) == 0) {
+      if (stop) endpoint.cancel(waiting);
+    }
+    if (done.status == Status::cancelled) return;
+
+    const std::string client = done.peer.address().to_string();
+    if (done.status == Status::ok && done.length == sizeof plan && plan.valid()) {
+      log(fmt::format("{}: {}", client, serve_one(node, endpoint, done.peer, plan, stop)));
+    } else {
+      tell(endpoint, done.peer, kReadyTag, Ready{});
+      log(fmt::format("{}: refused a test that this version cannot run", client));
+    }
+  }
+}
+
+}  // namespace tagwire::tool::perf

@@ -1,0 +1,123 @@
+#include "engine/core/core.hpp"
+
+#include <fmt/format.h>
+
+namespace tagwire::core {
+namespace {
+
+void require(bool holds, std::string_view option, std::string_view range) {
+  if (!holds)
+    throw Error(Error::Kind::configuration,
+                fmt::format("endpoint: {} is out of range; give {}", option, range));
+}
+
+const EndpointOptions& checked(const EndpointOptions& options) {
+  using std::chrono::hours;
+  using std::chrono::milliseconds;
+  require(options.max_operations >= 1 && options.max_operations <= 1U << 24, "max_operations", "1 to 2^24");
+  require(options.max_peers >= 1 && options.max_peers <= 1U << 20, "max_peers", "1 to 2^20");
+  require(options.unexpected_bytes <= std::size_t{1} << 34, "unexpected_bytes", "at most 16 GiB");
+  require(options.peer_timeout >= milliseconds(1) && options.peer_timeout <= hours(24), "peer_timeout",
+          "1 ms to 24 h");
+  require(options.wait_timeout >= Duration::zero(), "wait_timeout", "0 or more");
+  require(options.linger >= Duration::zero(), "linger", "0 or more");
+  return options;
+}
+
+transport::Config transport_config(const Setup& setup) {
+  return {.credentials = setup.credentials,
+          .entropy = setup.entropy,
+          .max_datagram = setup.max_datagram,
+          .max_peers = setup.options.max_peers,
+          .peer_timeout = setup.options.peer_timeout,
+          .max_requests = ops::Limits::kMaxRequests,
+          .max_eager = ops::Limits::kMaxEager};
+}
+
+}  // namespace
+
+Core::Core(const Setup& setup, Time now)
+    : operations_(ops::Limits(checked(setup.options)), setup.entropy, transport_, stats_),
+      transport_(transport_config(setup), operations_, stats_, now),
+      linger_(setup.options.linger) {}
+
+void Core::run_timers() {
+  transport_.run_timers();
+  auto& starved = operations_.context().starved;
+  while (!starved.empty())
+    transport_.close(*starved.front().session, Status::overloaded, wire::Code::overloaded);
+
+  if (state_ == State::lingering && (!operations_.busy() || transport_.now() >= linger_deadline_)) {
+    state_ = State::closing;
+    linger_deadline_ = kNever;
+    operations_.cancel_all();
+    operations_.drop_unconnected(Status::cancelled);
+    transport_.close_all(Status::cancelled);
+  }
+}
+
+Time Core::next_deadline() const {
+  if (!operations_.context().starved.empty()) return transport_.now();
+  return std::min({transport_.next_deadline(), operations_.targets().next_deadline(), linger_deadline_});
+}
+
+void Core::close() {
+  if (!open()) return;
+  state_ = State::lingering;
+  linger_deadline_ = after(transport_.now(), linger_);
+}
+
+Operation Core::send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+                     const SendOptions& options) {
+  return open() ? operations_.initiator().send(peer, tag, data, options) : Status::closed;
+}
+
+Operation Core::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) {
+  return open() ? operations_.inbox().receive(tag, buffer, options) : Status::closed;
+}
+
+Operation Core::receive(const Message& claimed, Buffers buffer, std::uint64_t context) {
+  return open() ? operations_.inbox().receive_claimed(claimed.handle, buffer, context) : Status::closed;
+}
+
+std::optional<Message> Core::peek(Tag tag, const ReceiveOptions& options) {
+  return operations_.inbox().peek(tag, options, /*claim=*/false);
+}
+
+std::optional<Message> Core::claim(Tag tag, const ReceiveOptions& options) {
+  return operations_.inbox().peek(tag, options, /*claim=*/true);
+}
+
+Target Core::expose(Buffers buffer, const TargetOptions& options) {
+  return open() ? operations_.targets().expose(buffer, options) : Status::closed;
+}
+
+Target Core::expose_constant(ConstBuffers data, const TargetOptions& options) {
+  return open() ? operations_.targets().expose(data, options) : Status::closed;
+}
+
+Operation Core::write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options) {
+  return open() ? operations_.initiator().write(peer, tag, data, options) : Status::closed;
+}
+
+Operation Core::read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options) {
+  return open() ? operations_.initiator().read(peer, tag, buffer, options) : Status::closed;
+}
+
+Operation Core::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {
+  return open() ? operations_.initiator().finish(peer, tag, code, options) : Status::closed;
+}
+
+std::optional<PublicKey> Core::public_key(const Peer& peer) const {
+  const ops::Channel* channel = operations_.context().find(peer.address());
+  if (channel == nullptr || channel->session == nullptr) return std::nullopt;
+  if (peer.identity() != 0 && peer.identity() != channel->identity) return std::nullopt;
+  return channel->session->remote().public_key;
+}
+
+bool Core::is_lone(const Peer& peer) const {
+  const ops::Channel* channel = operations_.context().find(peer.address());
+  return channel != nullptr && channel->open_sends + channel->open_rma == 1;
+}
+
+}  // namespace tagwire::core

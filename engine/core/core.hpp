@@ -1,0 +1,89 @@
+#pragma once
+
+#include "engine/ops/operations.hpp"
+
+namespace tagwire::core {
+
+struct Setup {
+  EndpointOptions options;
+  transport::Credentials credentials;
+  crypto::Entropy entropy;
+  std::uint32_t max_datagram = 0;
+};
+
+// The protocol of one endpoint, with no I/O. It takes packets, work and the time, and gives packets,
+// completions and its next deadline, so the same code runs on a link and in the simulator.
+// After construction it takes no lock and nothing from the heap.
+//
+// One turn of its host: `set_time`, `handle_packet` for each arrival, `run_timers`, `poll_transmit` until
+// it gives nothing, `reap`. Arrivals go before timers, so that a late turn finds its acknowledgements
+// before it finds them overdue.
+class Core {
+ public:
+  using Urge = transport::Session::Urge;
+
+  // Throws `Error` for options that are out of range.
+  Core(const Setup& setup, Time now);
+
+  // Time never goes back. Targets that are past their deadline expire here, before any packet can use them.
+  void set_time(Time now) {
+    transport_.set_time(now);
+    if (operations_.targets().next_deadline() <= now) operations_.targets().expire();
+  }
+  void handle_packet(Address from, Bytes packet, bool congestion_mark = false) {
+    transport_.handle_packet(from, packet, congestion_mark);
+  }
+  void run_timers();
+  [[nodiscard]] Time next_deadline() const;
+
+  [[nodiscard]] bool wants_to_transmit(Urge at_least) const { return transport_.wants_to_transmit(at_least); }
+  // With `Urge::now`, acknowledgements and results go only where they can ride on something else.
+  std::optional<transport::Outgoing> poll_transmit(Bytes buffer, Urge at_least = Urge::can_wait) {
+    return transport_.poll_transmit(buffer, at_least);
+  }
+
+  [[nodiscard]] bool has_completions() const { return !operations_.context().completions.empty(); }
+  std::size_t reap(std::span<Completion> out) { return operations_.context().completions.pop(out); }
+
+  // These are the calls of `Endpoint`. No tag means an untagged message.
+  Operation send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+                 const SendOptions& options = {});
+  Operation receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options = {});
+  Operation receive(const Message& claimed, Buffers buffer, std::uint64_t context = 0);
+  std::optional<Message> peek(Tag tag, const ReceiveOptions& options = {});
+  std::optional<Message> claim(Tag tag, const ReceiveOptions& options = {});
+  bool discard(const Message& claimed) { return operations_.inbox().discard(claimed.handle); }
+  Target expose(Buffers buffer, const TargetOptions& options);
+  Target expose_constant(ConstBuffers data, const TargetOptions& options);
+  Operation write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options = {});
+  Operation read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options = {});
+  Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options = {});
+  bool cancel(const Operation& operation) { return operations_.cancel(operation.handle()); }
+  [[nodiscard]] std::optional<PublicKey> public_key(const Peer& peer) const;
+
+  // Whether one operation on `peer` is all there is, so that holding it back could gain nothing.
+  [[nodiscard]] bool is_lone(const Peer& peer) const;
+
+  // After this no buffer of the caller's is in use.
+  void cancel_all() { operations_.cancel_all(); }
+  // Starts to close. Keep turning until `closed`, which takes at most the linger and a few round trips.
+  void close();
+  [[nodiscard]] bool closed() const { return state_ == State::closing && !transport_.has_sessions(); }
+
+  [[nodiscard]] const base::Stats& stats() const { return stats_; }
+
+ private:
+  enum class State : std::uint8_t { open, lingering, closing };
+
+  [[nodiscard]] bool open() const { return state_ == State::open; }
+
+  base::Stats stats_;
+  // Each refers to the other, and neither uses it while it is constructed.
+  ops::Operations operations_;
+  transport::Transport transport_;
+  Duration linger_;
+  Time linger_deadline_ = kNever;
+  State state_ = State::open;
+};
+
+}  // namespace tagwire::core

@@ -1,0 +1,66 @@
+#include "engine/crypto/gcm.hpp"
+
+#include <cstring>
+
+// IPsec-mb aligns its structures only when this is defined.
+#define LINUX
+#include <intel-ipsec-mb.h>
+#include <sodium.h>
+
+namespace tagwire::crypto {
+namespace {
+
+// The direct GCM calls only read the manager's function table, so every thread can share one.
+const IMB_MGR& manager() {
+  static const IMB_MGR* const kManager = [] {
+    if (!__builtin_cpu_supports("aes") || !__builtin_cpu_supports("pclmul")) {
+      throw Error(Error::Kind::system,
+                  "this CPU has no AES-NI; in a virtual machine, pass the host's CPU through");
+    }
+    IMB_MGR* created = alloc_mb_mgr(0);
+    if (created == nullptr) throw std::bad_alloc();
+    init_mb_mgr_auto(created, nullptr);
+    return created;
+  }();
+  return *kManager;
+}
+
+// IPsec-mb may load 16 bytes of it.
+std::array<std::uint8_t, 16> nonce_for(std::uint64_t counter) {
+  std::array<std::uint8_t, 16> nonce{};
+  const std::uint64_t big_endian = __builtin_bswap64(counter);
+  std::memcpy(&nonce[4], &big_endian, sizeof big_endian);
+  return nonce;
+}
+
+void run(aes_gcm_enc_dec_t cipher, const std::byte* key, std::uint64_t counter, ConstBytes associated,
+         Bytes text, unsigned char* tag) {
+  gcm_context_data context;
+  cipher(reinterpret_cast<const gcm_key_data*>(key), &context, raw(text), raw(text), text.size(),
+         nonce_for(counter).data(), raw(associated), associated.size(), tag, Gcm::kTagSize);
+}
+
+}  // namespace
+
+void Gcm::require_support() { manager(); }
+
+Gcm::Gcm(const Secret& key, KeySize size) : size_(size) {
+  static_assert(sizeof(gcm_key_data) <= sizeof expanded_ && alignof(gcm_key_data) <= 64);
+  const auto expand = size == KeySize::bits128 ? manager().gcm128_pre : manager().gcm256_pre;
+  expand(key.bytes.data(), reinterpret_cast<gcm_key_data*>(expanded_.data()));
+}
+
+void Gcm::seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const {
+  run(size_ == KeySize::bits128 ? manager().gcm128_enc : manager().gcm256_enc, expanded_.data(), counter,
+      associated, text_and_tag.first(text_and_tag.size() - kTagSize), raw(text_and_tag.last(kTagSize)));
+}
+
+bool Gcm::open(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const {
+  if (text_and_tag.size() < kTagSize) return false;
+  std::array<unsigned char, kTagSize> computed{};
+  run(size_ == KeySize::bits128 ? manager().gcm128_dec : manager().gcm256_dec, expanded_.data(), counter,
+      associated, text_and_tag.first(text_and_tag.size() - kTagSize), computed.data());
+  return crypto_verify_16(computed.data(), raw(text_and_tag.last(kTagSize))) == 0;
+}
+
+}  // namespace tagwire::crypto

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "engine/crypto/secret.hpp"
+
+namespace tagwire::crypto {
+
+// AES-GCM from IPsec-mb, with one expanded key. The nonce is Noise's: four zero bytes, then the counter
+// in big-endian order. Both directions work in place, on a text that is followed by its 16-byte tag.
+class Gcm {
+ public:
+  static constexpr std::size_t kTagSize = 16;
+  enum class KeySize : std::uint8_t { bits128, bits256 };
+
+  // Throws `Error` on a CPU without AES-NI. Call it at start-up: nothing else here can then fail.
+  static void require_support();
+
+  // A 128-bit key is the first half of `key`.
+  Gcm(const Secret& key, KeySize size);
+  Gcm(const Gcm&) = delete;
+  Gcm& operator=(const Gcm&) = delete;
+  ~Gcm() { wipe(expanded_.data(), expanded_.size()); }
+
+  void seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const;
+
+  // On false the text is garbage, and must not be used.
+  [[nodiscard]] bool open(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const;
+
+ private:
+  // IPsec-mb's `gcm_key_data`, whose header is too heavy to include everywhere.
+  alignas(64) std::array<std::byte, 1024> expanded_;
+  KeySize size_;
+};
+
+}  // namespace tagwire::crypto

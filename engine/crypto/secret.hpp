@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <functional>
+
+#include "engine/base/types.hpp"
+
+namespace tagwire::crypto {
+
+// Zeroes memory in a way that the compiler cannot leave out.
+void wipe(void* memory, std::size_t size);
+
+// 32 secret bytes, wiped when they go.
+struct Secret {
+  std::array<std::uint8_t, 32> bytes{};
+
+  Secret() = default;
+  Secret(const Secret&) = default;
+  Secret& operator=(const Secret&) = default;
+  ~Secret() { wipe(bytes.data(), bytes.size()); }
+};
+
+// Fills a buffer with random bytes. The protocol core takes this as an argument, so a simulation repeats.
+using Entropy = std::function<void(Bytes)>;
+
+// The operating system's generator.
+void system_entropy(Bytes out);
+
+Secret random_secret(const Entropy& entropy);
+std::uint64_t random_number(const Entropy& entropy);
+
+// An X25519 key pair.
+struct KeyPair {
+  Secret secret;
+  PublicKey public_key{};
+
+  static KeyPair from(const Secret& secret);
+};
+
+// The Noise specification's HKDF with SHA-256. It fills every element of `outputs`.
+void hkdf(const Secret& chaining_key, ConstBytes input, std::initializer_list<Secret*> outputs);
+
+// A keyed hash for table keys that peers must not be able to predict or collide.
+std::uint64_t short_hash(const Secret& key, ConstBytes input);
+
+inline ConstBytes bytes_of(const std::array<std::uint8_t, 32>& key) { return std::as_bytes(std::span(key)); }
+
+// For the C libraries, which take `unsigned char`.
+inline const unsigned char* raw(ConstBytes bytes) {
+  return reinterpret_cast<const unsigned char*>(bytes.data());
+}
+inline unsigned char* raw(Bytes bytes) { return reinterpret_cast<unsigned char*>(bytes.data()); }
+
+}  // namespace tagwire::crypto

@@ -1,0 +1,46 @@
+#include <netdb.h>
+#include <netinet/in.h>
+
+#include <charconv>
+#include <memory>
+
+#include <fmt/format.h>
+
+#include <tagwire/operation.hpp>
+
+namespace tagwire {
+
+Address Address::parse(std::string_view text) {
+  const auto fail = [&](std::string_view problem) {
+    return Error(Error::Kind::configuration, fmt::format("address '{}': {}", text, problem));
+  };
+  const std::size_t colon = text.find(':');
+  Address address{.port = kDefaultPort};
+  if (colon != std::string_view::npos) {
+    const char* const end = text.data() + text.size();
+    const auto result = std::from_chars(text.data() + colon + 1, end, address.port);
+    if (result.ec != std::errc() || result.ptr != end || address.port == 0) {
+      throw fail("the port is not a number from 1 to 65535; write HOST[:PORT], with an IPv4 host");
+    }
+  }
+
+  addrinfo hints{};
+  hints.ai_family = AF_INET;
+  hints.ai_socktype = SOCK_DGRAM;
+  addrinfo* found = nullptr;
+  const std::string host(text.substr(0, colon));
+  if (host.empty()) throw fail("the host is missing; write HOST[:PORT]");
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &found); error != 0) {
+    throw fail(
+        fmt::format("the host is unknown ({}); check it, or give an IPv4 address", gai_strerror(error)));
+  }
+  address.ip = ntohl(reinterpret_cast<const sockaddr_in*>(found->ai_addr)->sin_addr.s_addr);
+  freeaddrinfo(found);
+  return address;
+}
+
+std::string Address::to_string() const {
+  return fmt::format("{}.{}.{}.{}:{}", ip >> 24, (ip >> 16) & 0xff, (ip >> 8) & 0xff, ip & 0xff, port);
+}
+
+}  // namespace tagwire

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <tagwire/tagwire.hpp>
+
+#include "engine/core/core.hpp"
+#include "pmd_glue/link.hpp"
+
+namespace tagwire::host {
+
+// Inline mode: a link and the cores of its endpoints, turned by whichever of them the caller polls.
+class InlineNode {
+ public:
+  explicit InlineNode(const NodeOptions& options);
+
+  // For the bring-up tools, which measure the bare link.
+  static pmd_glue::Link& link_of(const Node& node) { return *node.node_->link_; }
+
+  [[nodiscard]] NodeInfo info() const;
+  [[nodiscard]] Counters counters() const;
+  [[nodiscard]] std::uint32_t ip() const { return link_->ip(); }
+
+  struct Bound {
+    std::uint16_t port = 0;
+    core::Core* core = nullptr;
+  };
+  Bound attach(const EndpointOptions& options);
+  void detach(std::uint16_t port);
+
+  // One turn of every core. Returns whether a packet came or went.
+  bool turn(Time now);
+  // Sends what one core has queued.
+  void transmit_now(Bound endpoint);
+  [[nodiscard]] Time next_deadline() const;
+
+ private:
+  struct Entry {
+    std::uint16_t port;
+    std::unique_ptr<core::Core> core;
+  };
+
+  bool receive();
+  bool transmit(Bound endpoint, core::Core::Urge at_least);
+
+  std::string link_name_;
+  transport::Credentials credentials_;
+  std::unique_ptr<pmd_glue::Link> link_;
+  std::vector<Entry> entries_;  // by port
+  std::size_t first_ = 0;       // to transmit, so that none is always last at a busy link
+};
+
+}  // namespace tagwire::host

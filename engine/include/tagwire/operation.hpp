@@ -1,0 +1,159 @@
+// The vocabulary of operations: peers, tags, options and completions.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <tagwire/status.hpp>
+
+namespace tagwire {
+
+inline constexpr std::uint16_t kDefaultPort = 14791;
+
+enum class Tag : std::uint64_t {};
+
+// An IPv4 address and UDP port, in host byte order.
+struct Address {
+  std::uint32_t ip = 0;
+  std::uint16_t port = 0;
+
+  // Reads `HOST[:PORT]`, and may block to resolve a name. Throws `Error`.
+  TAGWIRE_API static Address parse(std::string_view text);
+  [[nodiscard]] TAGWIRE_API std::string to_string() const;
+  auto operator<=>(const Address&) const = default;
+};
+
+// Whom an operation is for. A peer made from an address means whoever is there when the operation
+// starts. The peer in a completion means that one run of that endpoint, so a reply to it fails with
+// `peer_restarted` sooner than reach a successor. Compare `address()` or `identity()`, whichever you mean.
+class Peer {
+ public:
+  Peer() = default;
+  explicit Peer(Address address, std::uint64_t identity = 0) : address_(address), identity_(identity) {}
+
+  [[nodiscard]] Address address() const { return address_; }
+
+  // Stands for the peer's public key and incarnation, on this endpoint only. 0 when it is just an address.
+  [[nodiscard]] std::uint64_t identity() const { return identity_; }
+
+ private:
+  Address address_;
+  std::uint64_t identity_ = 0;
+};
+
+// Opens a target or a receive to every peer.
+inline const Peer kAnyPeer{Address{.ip = 0xffffffff, .port = 0xffff}};
+
+using PublicKey = std::array<std::uint8_t, 32>;
+
+// What a successful completion promises. Each level includes those before it.
+enum class Level : std::uint8_t {
+  reusable,    // the source buffer will not be read again
+  received,    // the peer's engine has all of it
+  visible,     // it is in the destination buffer; for a send, a receive has matched it
+  persistent,  // it survives a power cut; `not_supported` for ordinary memory
+};
+
+enum class Access : std::uint8_t { read = 1, write = 2, read_write = 3 };
+
+struct SendOptions {
+  Level level = Level::received;
+  std::optional<std::uint64_t> immediate{};
+  std::uint64_t context = 0;  // comes back in the completion
+};
+
+struct ReceiveOptions {
+  Peer peer = kAnyPeer;
+  std::uint64_t ignore = 0;  // tag bits that need not match
+  std::uint64_t context = 0;
+};
+
+struct TargetOptions {
+  Peer peer{};  // required: one peer, or `kAnyPeer`
+  Access access = Access::read;
+  std::optional<std::chrono::nanoseconds> timeout{};
+  Level level = Level::visible;  // how far a reader must have got before the target completes
+  std::optional<Tag> tag{};      // below 2^63; by default the engine picks one that it never picks again
+  std::uint64_t context = 0;
+};
+
+struct RmaOptions {
+  std::uint64_t offset = 0;  // into the target
+  Level level = Level::visible;
+  bool more = false;  // keep the claim for further operations, up to one without it or a `finish`
+  bool wait = false;  // if no target has the tag yet, wait for one
+  std::optional<std::uint64_t> immediate{};
+  std::uint64_t context = 0;
+};
+
+struct FinishOptions {
+  bool wait = false;
+  std::uint64_t context = 0;
+};
+
+// What a call that posts work returns. When it is true, exactly one completion follows.
+class [[nodiscard]] Operation {
+ public:
+  Operation() = default;
+  Operation(Status refusal) : status_(refusal) {}
+  explicit Operation(std::uint64_t handle) : handle_(handle), status_(Status::ok) {}
+
+  explicit operator bool() const { return status_ == Status::ok; }
+  [[nodiscard]] Status status() const { return status_; }
+  [[nodiscard]] std::uint64_t handle() const { return handle_; }
+
+ private:
+  std::uint64_t handle_ = 0;
+  Status status_ = Status::invalid_argument;
+};
+
+// An exposed buffer.
+class [[nodiscard]] Target : public Operation {
+ public:
+  Target() = default;
+  Target(Status refusal) : Operation(refusal) {}
+  Target(std::uint64_t handle, Tag tag) : Operation(handle), tag_(tag) {}
+
+  // What the peer must name to use the buffer.
+  [[nodiscard]] Tag tag() const { return tag_; }
+
+ private:
+  Tag tag_{};
+};
+
+// A message that has arrived and that no receive has matched.
+struct Message {
+  Peer peer{};
+  Tag tag{};
+  std::uint64_t length = 0;
+  std::optional<std::uint64_t> immediate{};
+  std::uint64_t handle = 0;  // set by `claim`
+};
+
+enum class Kind : std::uint8_t { send, receive, write, read, finish, target };
+
+// How much of an operation took place.
+enum class Effect : std::uint8_t {
+  none,      // surely nothing
+  possible,  // none, some or all of it
+  complete,
+};
+
+struct Completion {
+  std::uint64_t context = 0;
+  Kind kind = Kind::send;
+  Status status = Status::ok;
+  Effect effect = Effect::none;
+  std::uint32_t code = 0;  // of a target: what the peer passed to `finish`
+  Peer peer{};
+  Tag tag{};
+  std::uint64_t length = 0;  // bytes moved; for `truncated`, the length of the whole message
+  std::uint64_t offset = 0;  // of a target: the lowest offset that was used
+  std::optional<std::uint64_t> immediate{};
+};
+
+}  // namespace tagwire

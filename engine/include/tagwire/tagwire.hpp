@@ -1,0 +1,132 @@
+// Tagwire: tagged messages and use-once RMA over encrypted UDP. docs/api.md is the guide.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include <tagwire/buffers.hpp>
+#include <tagwire/operation.hpp>
+#include <tagwire/status.hpp>
+
+namespace tagwire {
+
+namespace host {
+class InlineNode;
+class InlineEndpoint;
+}  // namespace host
+
+// Totals since the start, by name.
+using Counters = std::map<std::string, std::uint64_t, std::less<>>;
+
+struct NodeOptions {
+  std::string link{};      // such as "af_packet:eth1"; by default $TAGWIRE_LINK
+  std::string address{};   // IP[/PREFIX]; by default the link's own
+  std::string key_file{};  // by default $TAGWIRE_KEY_FILE, or else the user's key, made on first use
+  std::uint32_t mtu = 0;   // 576 to 9000; by default the link's own
+};
+
+struct NodeInfo {
+  std::string link;
+  std::string cipher;
+  std::uint32_t ip = 0;
+  std::uint32_t mtu = 0;
+  PublicKey public_key{};
+};
+
+struct EndpointOptions {
+  std::uint16_t port = 0;                   // by default a free one
+  std::uint32_t max_operations = 1U << 18;  // accepted and not yet reaped, targets and receives included
+  std::uint32_t max_peers = 1U << 14;
+  std::size_t unexpected_bytes = 64U << 20;  // for messages that arrive before their receive
+  std::chrono::nanoseconds peer_timeout = std::chrono::seconds(10);  // of silence, with work outstanding
+  std::chrono::nanoseconds wait_timeout = std::chrono::seconds(10);  // for a peer's `wait` operation
+  std::chrono::nanoseconds linger = std::chrono::seconds(1);         // in `close`
+};
+
+// One UDP port of a node. The engine runs inside the calls, so call `poll` or `wait` often.
+// A node and its endpoints belong to one thread at a time. Only `peer` throws.
+class TAGWIRE_API Endpoint {
+ public:
+  Endpoint(Endpoint&&) noexcept;
+  Endpoint& operator=(Endpoint&&) noexcept;
+  // Cancels every operation first, so that no buffer is touched, and then closes.
+  ~Endpoint();
+
+  [[nodiscard]] Address address() const;
+
+  // Names the endpoint at `HOST[:PORT]`. The first operation connects.
+  [[nodiscard]] Peer peer(std::string_view address) const;
+
+  // The key that the peer proved, while there is a session with it.
+  [[nodiscard]] std::optional<PublicKey> public_key(const Peer& peer) const;
+
+  // Untagged messages match untagged receives only.
+  Operation send(const Peer& peer, ConstBuffers data, const SendOptions& options = {});
+  Operation send(const Peer& peer, Tag tag, ConstBuffers data, const SendOptions& options = {});
+  Operation receive(Buffers buffer, const ReceiveOptions& options = {});
+  Operation receive(Tag tag, Buffers buffer, const ReceiveOptions& options = {});
+
+  // The message that such a receive would take now. `claim` also reserves it for `receive` or `discard`.
+  [[nodiscard]] std::optional<Message> peek(Tag tag, const ReceiveOptions& options = {});
+  [[nodiscard]] std::optional<Message> claim(Tag tag, const ReceiveOptions& options = {});
+  Operation receive(const Message& claimed, Buffers buffer, std::uint64_t context = 0);
+  bool discard(const Message& claimed);
+
+  // Opens a buffer to one operation. Constant memory can be opened for reading only.
+  Target expose(Buffers buffer, const TargetOptions& options);
+  template <class Range>
+    requires(std::is_convertible_v<Range, ConstBuffers> && !std::is_convertible_v<Range, Buffers>)
+  Target expose(Range&& data, const TargetOptions& options) {
+    return expose_constant(std::forward<Range>(data), options);
+  }
+
+  // Use the peer's target with this tag.
+  Operation write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options = {});
+  Operation read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options = {});
+
+  // Ends a claim that `more` kept open, or declines a target unused. The target completes with `code`,
+  // and with `ok` only if it was used and the code is 0.
+  Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options = {});
+
+  // True if the operation was stopped; its buffer is then never touched again. False if it is too late.
+  // Either way its own completion, and no other, reports the outcome.
+  bool cancel(const Operation& operation);
+  bool revoke(const Target& target) { return cancel(target); }
+
+  // Runs the engine once, and returns how many completions it stored.
+  std::size_t poll(std::span<Completion> completions);
+  // Polls until there is a completion or the time is up, and yields the core while idle.
+  std::size_t wait(std::span<Completion> completions, std::chrono::nanoseconds timeout);
+
+  // Lets transfers finish for up to `linger`, cancels the rest and tells the peers. The completions can
+  // still be polled.
+  void close();
+
+  [[nodiscard]] Counters counters() const;
+
+ private:
+  friend class Node;
+  explicit Endpoint(std::unique_ptr<host::InlineEndpoint> endpoint);
+  Target expose_constant(ConstBuffers data, const TargetOptions& options);
+
+  std::unique_ptr<host::InlineEndpoint> endpoint_;
+};
+
+// The owner of a link. The link stays open until the node and all its endpoints are gone.
+class TAGWIRE_API Node {
+ public:
+  // Both throw `Error`.
+  static Node open(const NodeOptions& options = {});
+  Endpoint endpoint(const EndpointOptions& options = {});
+
+  [[nodiscard]] NodeInfo info() const;
+  [[nodiscard]] Counters counters() const;
+
+ private:
+  friend class host::InlineNode;
+  explicit Node(std::shared_ptr<host::InlineNode> node) : node_(std::move(node)) {}
+
+  std::shared_ptr<host::InlineNode> node_;
+};
+
+}  // namespace tagwire

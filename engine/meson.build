@@ -1,0 +1,61 @@
+sodium = dependency('libsodium')
+ipsec_mb = cpp.find_library('IPSec_MB')
+
+# The protocol core: no I/O, and nothing of DPDK.
+protocol = static_library(
+  'protocol',
+  'base/status.cpp',
+  'base/text.cpp',
+  'core/core.cpp',
+  'crypto/gcm.cpp',
+  'crypto/noise.cpp',
+  'crypto/secret.cpp',
+  'ops/context.cpp',
+  'ops/inbox.cpp',
+  'ops/initiator.cpp',
+  'ops/operations.cpp',
+  'ops/outbox.cpp',
+  'ops/reassembly.cpp',
+  'ops/sequencer.cpp',
+  'ops/target_service.cpp',
+  'transport/acceptor.cpp',
+  'transport/connector.cpp',
+  'transport/handshake.cpp',
+  'transport/received_packets.cpp',
+  'transport/sent_packets.cpp',
+  'transport/session.cpp',
+  'transport/session_table.cpp',
+  'transport/transport.cpp',
+  'wire/frames.cpp',
+  'wire/packet.cpp',
+  include_directories: root,
+  cpp_args: lto_args,
+  dependencies: [boost, fmt, ipsec_mb, sodium],
+)
+
+host = static_library(
+  'host',
+  'host/address.cpp',
+  'host/api.cpp',
+  'host/inline_node.cpp',
+  'host/key_file.cpp',
+  include_directories: root,
+  cpp_args: lto_args,
+  dependencies: [boost, fmt, sodium],
+)
+
+# For the tool and the tests, which see more than the public headers.
+internals = declare_dependency(
+  link_with: [host, protocol, rma, pmd_glue],
+  include_directories: root,
+  dependencies: [boost, fmt, threads],
+)
+
+# DPDK's threads outlive every node, so the library must not be unloaded.
+libtagwire = shared_library(
+  'tagwire',
+  link_whole: [host, protocol, rma, pmd_glue],
+  link_args: lto_link_args + ['-Wl,-z,nodelete'],
+  soversion: 0,
+)
+tagwire = declare_dependency(link_with: libtagwire, include_directories: 'include')

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "engine/ops/credit.hpp"
+#include "engine/ops/outbox.hpp"
+#include "engine/ops/sequencer.hpp"
+#include "engine/transport/session.hpp"
+
+namespace tagwire::ops {
+
+struct OfChannel;
+struct Unconfirmed;
+
+// The base of a record that ends when its channel does.
+struct ChannelMember : Hook<OfChannel> {
+  Channel* channel = nullptr;
+  std::uint64_t pinned_identity = 0;  // if not 0, it fails should the channel reach anybody else
+};
+using Members = List<ChannelMember, OfChannel>;
+
+// The operations' state for one peer. It is made when an address is first used, binds to the first
+// session with that address, and ends with it. A later session gets a new channel.
+struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hook<Channel> {
+  [[nodiscard]] Peer peer() const { return Peer(address, identity); }
+  [[nodiscard]] bool has_work() const {
+    return !(requests.empty() && receives.empty() && messages.empty() && targets.empty() && accesses.empty());
+  }
+
+  transport::Session* session = nullptr;  // null while connecting
+  Address address;
+  std::uint64_t identity = 0;
+  std::uint64_t serial = 0;  // never reused
+  bool ending = false;
+
+  Outbox outbox;
+  Sequencer sequencer;
+
+  // This side as the initiator.
+  std::uint64_t next_request = 0;
+  std::uint64_t delivered_below = 0;  // the peer has acted on every head below this
+  std::uint32_t max_requests = wire::kMinRequests;
+  std::uint32_t max_eager = 0;
+  std::uint32_t open_sends = 0;
+  std::uint32_t open_rma = 0;
+  SendCredit send_credit;
+  Members requests;
+  List<Hook<Unconfirmed>, Unconfirmed> unconfirmed;  // acknowledged sends behind a head that is not
+
+  // This side as the responder.
+  CreditBudget::Account credit;
+  std::uint32_t held_headers = 0;
+  std::uint32_t open_accesses = 0;
+  std::uint32_t waiting_accesses = 0;
+  Members receives;  // only those that name this very incarnation
+  Members messages;
+  Members targets;
+  Members accesses;
+};
+
+}  // namespace tagwire::ops

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/base/types.hpp"
+
+namespace tagwire::ops {
+
+// Completions that wait to be reaped. Room is reserved when an operation is accepted, so ending one
+// cannot fail.
+class CompletionQueue {
+ public:
+  explicit CompletionQueue(std::size_t capacity)
+      : ring_(std::make_unique_for_overwrite<Slot[]>(capacity)), capacity_(capacity) {}
+
+  [[nodiscard]] bool has_room() const { return reserved_ < capacity_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  void reserve() { ++reserved_; }
+
+  // Uses up one reservation.
+  void push(const Completion& completion) {
+    const std::size_t index = head_ + size_++;
+    new (&ring_[index < capacity_ ? index : index - capacity_]) Completion(completion);
+  }
+
+  std::size_t pop(std::span<Completion> out) {
+    const std::size_t count = std::min(out.size(), size_);
+    for (Completion& completion : out.first(count)) {
+      completion = *std::launder(reinterpret_cast<Completion*>(&ring_[head_]));
+      if (++head_ == capacity_) head_ = 0;
+    }
+    size_ -= count;
+    reserved_ -= count;
+    // Starting over keeps a queue that is drained often within a few cache lines.
+    if (size_ == 0) head_ = 0;
+    return count;
+  }
+
+ private:
+  struct Slot {
+    alignas(Completion) std::byte bytes[sizeof(Completion)];
+  };
+
+  std::unique_ptr<Slot[]> ring_;
+  std::size_t capacity_;
+  std::size_t head_ = 0;
+  std::size_t size_ = 0;
+  std::size_t reserved_ = 0;
+};
+
+}  // namespace tagwire::ops

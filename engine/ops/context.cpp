@@ -1,0 +1,51 @@
+#include "engine/ops/context.hpp"
+
+namespace tagwire::ops {
+
+Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy,
+                 transport::Transport& transport, base::Stats& endpoint_stats)
+    : limits(endpoint_limits),
+      hash_seed(crypto::random_number(entropy)),
+      stats(endpoint_stats),
+      completions(limits.operations),
+      scratch(std::min<std::size_t>(limits.operations, 1 << 16)),
+      runs(limits.inbound),
+      frames(limits.frames()),
+      transport_(transport),
+      by_address_(limits.peers, hash_seed),
+      // One for each session that the transport can hold, and one for each attempt.
+      channels_(4 * limits.peers) {}
+
+Channel* Context::connect(Address address) {
+  return channels_.size() < limits.peers && transport_.connect(address) ? create(address) : nullptr;
+}
+
+Channel* Context::create(Address address) {
+  Channel* channel = channels_.create();
+  if (channel == nullptr) return nullptr;
+  channel->address = address;
+  channel->serial = ++last_serial_;
+  by_address_.insert(*channel, pack(address));
+  return channel;
+}
+
+void Context::destroy(Channel& channel) {
+  by_address_.erase(channel);
+  channels_.destroy(channel);
+}
+
+bool Context::join(Channel& channel, Members& list, ChannelMember& member, const Peer& peer) {
+  adopt(channel, list, member);
+  member.pinned_identity = peer.identity();
+  return channel.session == nullptr || peer.identity() == 0 || peer.identity() == channel.identity;
+}
+
+void Context::note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value) {
+  if (channel.ending) return;
+  if (!channel.outbox.push_note(type, id, value, frames)) starve(channel);
+  // The peer's data waits for a `pull`. The other notes can ride on what the application posts next.
+  using Urge = transport::Session::Urge;
+  transport_.wake(*channel.session, type == wire::FrameType::pull ? Urge::now : Urge::can_wait);
+}
+
+}  // namespace tagwire::ops

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <tagwire/tagwire.hpp>
+
+#include "engine/ops/channel.hpp"
+#include "engine/ops/completion_queue.hpp"
+#include "engine/ops/reassembly.hpp"
+#include "engine/transport/transport.hpp"
+
+namespace tagwire::ops {
+
+using transport::Verdict;
+
+// Every bound on an endpoint's memory. docs/api.md lists them.
+struct Limits {
+  static constexpr std::uint32_t kMaxRequests = 16384;  // sends from one peer, and as many RMA operations
+  static constexpr std::uint32_t kMaxWaiting = 1024;    // operations from one peer that wait for a target
+  static constexpr std::uint32_t kMaxEager = 64 << 10;  // a longer message sends only its header
+
+  explicit Limits(const EndpointOptions& options)
+      : operations(options.max_operations),
+        peers(options.max_peers),
+        unexpected_bytes(options.unexpected_bytes),
+        inbound(std::max<std::size_t>(options.max_operations, std::size_t{4} * kMaxRequests)),
+        wait_timeout(options.wait_timeout) {}
+
+  [[nodiscard]] std::size_t frames() const { return 4 * inbound; }
+  [[nodiscard]] std::size_t early_bytes() const { return 128 * inbound; }
+
+  std::size_t operations;
+  std::size_t peers;
+  std::size_t unexpected_bytes;
+  std::size_t inbound;  // headers held for all peers, and as many RMA operations served
+  Duration wait_timeout;
+};
+
+// An operation's handle says in its top bits which part of the engine has it.
+enum class Holder : std::uint8_t { initiator = 1, inbox = 2, targets = 3 };
+inline constexpr unsigned kHolderShift = base::Pool<int>::kHandleBits;
+constexpr std::uint64_t make_handle(Holder holder, std::uint64_t slot) {
+  return (static_cast<std::uint64_t>(holder) << kHolderShift) | slot;
+}
+
+inline bool is_any(const Peer& peer) { return peer.address() == kAnyPeer.address(); }
+
+// Whether a frame's payload lies within a transfer of `length` bytes.
+inline bool within(const wire::Frame& frame, std::uint64_t length) {
+  return frame.value <= length && frame.payload.size() <= length - frame.value;
+}
+
+// What the parts of the operations layer share: the channels, the pools and the completion queue.
+class Context {
+ public:
+  Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, transport::Transport& transport,
+          base::Stats& endpoint_stats);
+
+  [[nodiscard]] Time now() const { return transport_.now(); }
+  [[nodiscard]] Channel* find(Address address) const { return by_address_.find(pack(address)); }
+
+  // The channel for an operation on `peer`, which starts connecting if it is new. Null if there is no room.
+  Channel* reach(const Peer& peer) {
+    Channel* channel = find(peer.address());
+    return channel != nullptr ? channel : connect(peer.address());
+  }
+  static bool is_valid(const Peer& peer) {
+    return peer.address().ip != 0 && peer.address().port != 0 && !is_any(peer);
+  }
+
+  // Makes `member` end with the channel, and watches the peer for as long as it lasts.
+  void adopt(Channel& channel, Members& list, ChannelMember& member) {
+    member.channel = &channel;
+    list.push_back(member);
+    if (channel.session != nullptr) transport_.watch(*channel.session);
+  }
+
+  // As `adopt`, for the caller's operation on `peer`. False if the channel has reached somebody else.
+  [[nodiscard]] bool join(Channel& channel, Members& list, ChannelMember& member, const Peer& peer);
+
+  Channel* create(Address address);
+  void destroy(Channel& channel);
+
+  void send(Channel& channel, Outbound& outbound) {
+    channel.outbox.push(outbound);
+    if (channel.session != nullptr) transport_.wake(*channel.session, transport::Session::Urge::now);
+  }
+
+  // A channel that cannot go on for lack of memory is closed as soon as nothing is working on it.
+  void starve(Channel& channel) {
+    if (!listed<Channel>(channel)) starved.push_back(channel);
+  }
+
+  // Never fails: without room for the note, the channel starves.
+  void note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value);
+  void result(Channel& channel, std::uint64_t id, wire::Code code) {
+    note(channel, wire::FrameType::result, id, wire::Outcome{.code = code}.pack());
+  }
+
+  template <class Visit>
+  void for_each_channel(Visit visit) {
+    channels_.for_each(visit);
+  }
+
+  const Limits limits;
+  const std::uint64_t hash_seed;
+  base::Stats& stats;
+  CompletionQueue completions;
+  ScratchPool scratch;
+  Reassembly::RunPool runs;
+  FramePool frames;
+  List<Channel, Channel> starved;
+
+ private:
+  Channel* connect(Address address);
+
+  transport::Transport& transport_;
+  base::Index<Channel, transport::ByAddress> by_address_;
+  base::Pool<Channel> channels_;
+  std::uint64_t last_serial_ = 0;
+};
+
+}  // namespace tagwire::ops

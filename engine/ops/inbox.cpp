@@ -1,0 +1,329 @@
+#include "engine/ops/inbox.hpp"
+
+namespace tagwire::ops {
+namespace {
+
+using wire::Code;
+
+// Receives are directed by address, so one can be posted before its sender has connected.
+matching::Source source_of(const Peer& peer) {
+  return is_any(peer) ? matching::Source::any : matching::Source{pack(peer.address())};
+}
+
+matching::Pattern pattern_of(std::optional<Tag> tag, const ReceiveOptions& options) {
+  return {static_cast<std::uint64_t>(tag.value_or(Tag{})), tag ? options.ignore : 0, source_of(options.peer)};
+}
+
+matching::Envelope envelope_of(const wire::Head& head, const Peer& from) {
+  return {head.has(wire::kUntagged) ? 0 : head.tag, source_of(from)};
+}
+
+// Drops what does not fit.
+void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes) {
+  if (offset < memory.size())
+    memory.scatter(offset, bytes.first(std::min(bytes.size(), memory.size() - offset)));
+}
+
+}  // namespace
+
+Inbox::Inbox(Context& context, CreditBudget& budget)
+    : context_(context),
+      budget_(budget),
+      by_id_(context.limits.inbound, context.hash_seed),
+      arena_(context.limits.unexpected_bytes / Block::kSize),
+      receives_(context.limits.operations),
+      // For all that the budget pays for, the headers, and one for each receive.
+      messages_((context.limits.unexpected_bytes / wire::kMessageCharge) + context.limits.inbound +
+                context.limits.operations),
+      tagged_(context.limits.operations, context.limits.inbound, context.hash_seed),
+      untagged_(context.limits.peers, context.limits.peers, context.hash_seed) {}
+
+Inbox::Receive* Inbox::accept(Buffers buffer, std::uint64_t context, Status& refusal) {
+  Memory memory;
+  refusal = context_.completions.has_room() ? memory.attach(buffer, context_.scratch) : Status::try_again;
+  if (refusal != Status::ok) return nullptr;
+  context_.completions.reserve();
+  Receive* receive = receives_.create();
+  receive->memory = memory;
+  receive->context = context;
+  return receive;
+}
+
+Operation Inbox::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) {
+  if (!is_any(options.peer) && !Context::is_valid(options.peer)) return Status::invalid_argument;
+  Status refusal{};
+  Receive* receive = accept(buffer, options.context, refusal);
+  if (receive == nullptr) return refusal;
+  receive->peer = options.peer;
+  receive->tag = tag.value_or(Tag{});
+  receive->untagged = !tag;
+  const Operation operation(make_handle(Holder::inbox, receives_.handle_of(*receive)));
+
+  if (matching::Unexpected* message = matcher(!tag).post(*receive, pattern_of(tag, options))) {
+    match(static_cast<Incoming&>(*message), *receive);
+  } else if (options.peer.identity() != 0 && !is_any(options.peer)) {
+    Channel* channel = context_.reach(options.peer);
+    if (channel == nullptr) {
+      fail_receive(*receive, Status::overloaded);
+    } else if (!context_.join(*channel, channel->receives, *receive, options.peer)) {
+      fail_receive(*receive, Status::peer_restarted);
+    }
+  }
+  return operation;
+}
+
+std::optional<Message> Inbox::peek(Tag tag, const ReceiveOptions& options, bool claim) {
+  if (!is_any(options.peer) && !Context::is_valid(options.peer)) return std::nullopt;
+  const matching::Pattern pattern = pattern_of(tag, options);
+  auto* message = static_cast<Incoming*>(claim ? tagged_.claim(pattern) : tagged_.peek(pattern));
+  if (message == nullptr) return std::nullopt;
+  message->claimed = claim;
+  return Message{.peer = message->peer,
+                 .tag = Tag{message->head.tag},
+                 .length = message->head.length,
+                 .immediate = message->head.optional_immediate(),
+                 .handle = claim ? messages_.handle_of(*message) : 0};
+}
+
+Inbox::Incoming* Inbox::find_claimed(std::uint64_t handle) const {
+  Incoming* message = messages_.find(handle);
+  return message != nullptr && message->claimed ? message : nullptr;
+}
+
+Operation Inbox::receive_claimed(std::uint64_t handle, Buffers buffer, std::uint64_t context) {
+  Incoming* message = find_claimed(handle);
+  if (message == nullptr) return Status::invalid_argument;
+  Status refusal{};
+  Receive* receive = accept(buffer, context, refusal);
+  if (receive == nullptr) return refusal;
+  const Operation operation(make_handle(Holder::inbox, receives_.handle_of(*receive)));
+  message->claimed = false;
+  match(*message, *receive);
+  return operation;
+}
+
+bool Inbox::discard(std::uint64_t handle) {
+  Incoming* message = find_claimed(handle);
+  if (message == nullptr) return false;
+  answer(*message, Code::declined);
+  erase(*message);
+  return true;
+}
+
+Verdict Inbox::on_send(Channel& channel, const wire::Frame& frame) {
+  if (frame.level() == Level::persistent) return Verdict::violation;
+  const bool eager = !frame.has(wire::kHeaderOnly);
+  if (eager &&
+      (frame.length > Limits::kMaxEager || !CreditBudget::spend(channel.credit, charge_for(frame.length)))) {
+    return Verdict::violation;
+  }
+  auto* receive =
+      static_cast<Receive*>(matcher(frame.has(wire::kUntagged)).arrive(envelope_of(frame, channel.peer())));
+
+  if (receive != nullptr && eager && frame.payload.size() == frame.length) {
+    put(receive->memory, 0, frame.payload);
+    budget_.release(&channel.credit, charge_for(frame.length));
+    if (frame.level() == Level::visible) context_.result(channel, frame.id, Code::ok);
+    deliver(*receive, frame, channel.peer());
+    return Verdict::accepted;
+  }
+  // Twice the peer's limit, because it counts a send as over once it has cancelled it.
+  if (receive == nullptr && !eager &&
+      (headers_ >= context_.limits.inbound || channel.held_headers >= 2 * Limits::kMaxRequests)) {
+    context_.stats.operations_refused.add();
+    context_.result(channel, frame.id, Code::overloaded);
+    return Verdict::accepted;
+  }
+
+  Incoming& message = record(channel, frame);
+  if (receive != nullptr) {
+    match(message, *receive);
+  } else {
+    hold(message);
+  }
+  return eager ? place(message, 0, frame.payload) : Verdict::accepted;
+}
+
+Inbox::Incoming& Inbox::record(Channel& channel, const wire::Frame& frame) {
+  Incoming& message = *messages_.create();
+  message.head = static_cast<const wire::Head&>(frame);
+  message.peer = channel.peer();
+  message.flowing = !frame.has(wire::kHeaderOnly);
+  message.owes_result = !message.flowing || frame.level() == Level::visible;
+  if (message.flowing) {
+    message.expected = frame.length;
+    message.charge = charge_for(frame.length);
+  } else {
+    ++headers_;
+    ++channel.held_headers;
+    if (frame.length <= Limits::kMaxEager) CreditBudget::grow(channel.credit);
+  }
+  context_.adopt(channel, channel.messages, message);
+  by_id_.insert(message, frame.id, channel.serial);
+  return message;
+}
+
+void Inbox::hold(Incoming& message) {
+  const std::uint64_t length = message.head.length;
+  matcher(message.head.has(wire::kUntagged)).hold(message, envelope_of(message.head, message.peer));
+  if (!message.flowing) {
+    if (length > Limits::kMaxEager || !budget_.borrow(message.channel->credit, charge_for(length))) return;
+    message.charge = charge_for(length);
+    pull(message, length);
+  }
+  // A charge covers the blocks of its message, so this finds room.
+  [[maybe_unused]] const bool allocated = message.copy.allocate(length, arena_);
+  assert(allocated);
+  settle(message);
+}
+
+void Inbox::pull(Incoming& message, std::uint64_t length) {
+  message.flowing = true;
+  message.expected = length;
+  if (length > 0) context_.note(*message.channel, wire::FrameType::pull, message.head.id, length);
+}
+
+void Inbox::match(Incoming& message, Receive& receive) {
+  unlist<OfChannel>(receive);
+  receive.peer = message.peer;
+  receive.tag = Tag{message.head.tag};
+  receive.message = &message;
+  message.receive = &receive;
+  ++transfers_;
+  if (message.failure != Status::ok) return abandon(message, message.failure);
+
+  message.arrived.for_each([&](std::uint64_t offset, std::uint64_t size) {
+    message.copy.visit(offset, size, [&](std::size_t at, Bytes run) { put(receive.memory, at, run); });
+  });
+  free_copy(message);
+  if (!message.flowing) pull(message, std::min(message.head.length, receive.memory.size()));
+  settle(message);
+}
+
+std::optional<Verdict> Inbox::on_data(Channel& channel, const wire::Frame& frame) {
+  Incoming* message = by_id_.find(frame.id, channel.serial);
+  if (message == nullptr) return std::nullopt;
+  if (!message->flowing || !within(frame, message->expected)) return Verdict::violation;
+  return place(*message, frame.value, frame.payload);
+}
+
+Verdict Inbox::place(Incoming& message, std::uint64_t offset, ConstBytes payload) {
+  if (!message.arrived.add(offset, payload.size(), context_.runs)) return Verdict::no_room;
+  if (message.receive != nullptr) {
+    put(message.receive->memory, offset, payload);
+  } else {
+    message.copy.write(offset, payload);
+  }
+  settle(message);
+  return Verdict::accepted;
+}
+
+// Tells whoever waits, if the message is all here.
+void Inbox::settle(Incoming& message) {
+  if (!message.whole()) return;
+  if (message.receive != nullptr || message.head.level() != Level::visible) answer(message, Code::ok);
+  if (message.receive == nullptr) return;
+  deliver(*message.receive, message.head, message.peer);
+  erase(message);
+}
+
+void Inbox::answer(Incoming& message, Code code) {
+  if (std::exchange(message.owes_result, false) && message.channel != nullptr) {
+    context_.result(*message.channel, message.head.id, code);
+  }
+}
+
+void Inbox::on_cancel(Channel& channel, std::uint64_t id) {
+  Incoming* message = by_id_.find(id, channel.serial);
+  if (message == nullptr) return;
+  message->owes_result = false;
+  if (!message->whole()) orphan(*message, Status::aborted);
+}
+
+void Inbox::orphan(ChannelMember& member, Status status) {
+  auto& message = static_cast<Incoming&>(member);
+  Channel& channel = *std::exchange(message.channel, nullptr);
+  CreditBudget::disown(channel.credit, message.charge);
+  if (message.head.has(wire::kHeaderOnly)) --channel.held_headers;
+  unlist<OfChannel>(message);
+  by_id_.erase(message);
+  if (!message.whole()) abandon(message, status);
+}
+
+// The rest of the message will not come.
+void Inbox::abandon(Incoming& message, Status status) {
+  if (message.claimed) {
+    message.failure = status;
+    return;
+  }
+  if (Receive* receive = message.receive) {
+    end(*receive, {.status = status, .effect = Effect::possible, .peer = receive->peer, .tag = receive->tag});
+  }
+  erase(message);
+}
+
+void Inbox::free_copy(Incoming& message) {
+  message.copy.release(arena_);
+  budget_.release(message.channel != nullptr ? &message.channel->credit : nullptr,
+                  std::exchange(message.charge, 0));
+}
+
+void Inbox::erase(Incoming& message) {
+  if (message.receive != nullptr) --transfers_;
+  if (message.head.has(wire::kHeaderOnly)) {
+    --headers_;
+    if (message.channel != nullptr) --message.channel->held_headers;
+  }
+  matcher(message.head.has(wire::kUntagged)).discard(message);
+  by_id_.erase(message);
+  free_copy(message);
+  message.arrived.release(context_.runs);
+  messages_.destroy(message);
+}
+
+bool Inbox::cancel(std::uint64_t slot) {
+  Receive* receive = receives_.find(slot);
+  // The sender of an eager message may be told that it arrived, so once matched it has to.
+  if (receive == nullptr || (receive->message != nullptr && !receive->message->owes_result)) return false;
+  cancel(*receive);
+  return true;
+}
+
+void Inbox::cancel_all() {
+  receives_.for_each([this](Receive& receive) { cancel(receive); });
+}
+
+void Inbox::cancel(Receive& receive) {
+  if (Incoming* message = receive.message) {
+    answer(*message, Code::aborted);
+    abandon(*message, Status::cancelled);
+  } else {
+    fail_receive(receive, Status::cancelled);
+  }
+}
+
+void Inbox::fail_receive(ChannelMember& member, Status status) {
+  auto& receive = static_cast<Receive&>(member);
+  matcher(receive.untagged).cancel(receive);
+  end(receive, {.status = status, .peer = receive.peer, .tag = receive.tag});
+}
+
+void Inbox::deliver(Receive& receive, const wire::Head& head, const Peer& from) {
+  const bool fits = head.length <= receive.memory.size();
+  end(receive, {.status = fits ? Status::ok : Status::truncated,
+                .effect = fits ? Effect::complete : Effect::possible,
+                .peer = from,
+                .tag = Tag{head.tag},
+                .length = head.length,
+                .immediate = head.optional_immediate()});
+}
+
+void Inbox::end(Receive& receive, Completion completion) {
+  completion.context = receive.context;
+  completion.kind = Kind::receive;
+  context_.completions.push(completion);
+  receive.memory.release(context_.scratch);
+  receives_.destroy(receive);
+}
+
+}  // namespace tagwire::ops

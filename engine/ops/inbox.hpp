@@ -1,0 +1,94 @@
+#pragma once
+
+#include "engine/ops/context.hpp"
+#include "matching/matcher.hpp"
+
+namespace tagwire::ops {
+
+// Receives, and the messages that peers send.
+//
+// A whole message that finds its receive goes straight from the packet to the buffer and needs no record.
+// An unexpected one is copied to the arena, which its credit paid for. A header-only one waits for its
+// receive, and is then pulled; if it is short and the arena has room to spare, it is pulled there at once.
+class Inbox {
+ public:
+  Inbox(Context& context, CreditBudget& budget);
+
+  Operation receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options);
+  Operation receive_claimed(std::uint64_t handle, Buffers buffer, std::uint64_t context);
+  std::optional<Message> peek(Tag tag, const ReceiveOptions& options, bool claim);
+  bool discard(std::uint64_t handle);
+
+  bool cancel(std::uint64_t slot);
+  void cancel_all();
+  // Whether a matched message is still on its way.
+  [[nodiscard]] bool busy() const { return transfers_ > 0; }
+
+  Verdict on_send(Channel& channel, const wire::Frame& frame);
+  // Nothing if the id is not that of a message.
+  std::optional<Verdict> on_data(Channel& channel, const wire::Frame& frame);
+  void on_cancel(Channel& channel, std::uint64_t id);
+
+  void fail_receive(ChannelMember& member, Status status);
+  // A message that is all here outlives its sender.
+  void orphan(ChannelMember& member, Status status);
+
+ private:
+  struct Incoming;
+
+  struct Receive : matching::Posted, ChannelMember {
+    Memory memory;
+    Incoming* message = nullptr;  // matched, and still arriving
+    std::uint64_t context = 0;
+    Peer peer;
+    Tag tag{};
+    bool untagged = false;
+  };
+
+  struct Incoming : matching::Unexpected, ChannelMember, base::Indexed<Incoming> {
+    wire::Head head;
+    Peer peer;
+    Receive* receive = nullptr;
+    Reassembly arrived;
+    BlockChain copy;
+    std::uint64_t expected = 0;  // bytes that will come, once `flowing`
+    std::uint64_t charge = 0;    // held in the budget
+    bool flowing = false;
+    bool claimed = false;
+    bool owes_result = false;
+    Status failure = Status::ok;  // of a claimed message that will never be whole
+
+    [[nodiscard]] bool whole() const { return flowing && arrived.prefix() >= expected; }
+  };
+
+  matching::Matcher& matcher(bool untagged) { return untagged ? untagged_ : tagged_; }
+  Receive* accept(Buffers buffer, std::uint64_t context, Status& refusal);
+  Incoming* find_claimed(std::uint64_t handle) const;
+  Incoming& record(Channel& channel, const wire::Frame& frame);
+  void hold(Incoming& message);
+  void pull(Incoming& message, std::uint64_t length);
+  void match(Incoming& message, Receive& receive);
+  Verdict place(Incoming& message, std::uint64_t offset, ConstBytes payload);
+  void settle(Incoming& message);
+  void answer(Incoming& message, wire::Code code);
+  void abandon(Incoming& message, Status status);
+  void free_copy(Incoming& message);
+  void erase(Incoming& message);
+  void cancel(Receive& receive);
+  void deliver(Receive& receive, const wire::Head& head, const Peer& from);
+  void end(Receive& receive, Completion completion);
+
+  Context& context_;
+  CreditBudget& budget_;
+  base::Index<Incoming, Incoming> by_id_;
+  BlockPool arena_;
+  // The matchers' lists run through these records, so they are destroyed after them.
+  base::Pool<Receive> receives_;
+  base::Pool<Incoming> messages_;
+  matching::Matcher tagged_;
+  matching::Matcher untagged_;
+  std::size_t headers_ = 0;  // records of header-only messages
+  std::size_t transfers_ = 0;
+};
+
+}  // namespace tagwire::ops

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "engine/ops/context.hpp"
+
+namespace tagwire::ops {
+
+// The operations that this endpoint starts: send, write, read and finish.
+//
+// A request gets its id when its head first goes out, so cancelling one before that leaves no trace.
+// An eager send below `visible` ends with its acknowledgement, a read with its last byte, and everything
+// else with the peer's `result`.
+class Initiator final : OutboundOwner {
+ public:
+  explicit Initiator(Context& context);
+
+  Operation send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data, const SendOptions& options);
+  Operation write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options);
+  Operation read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options);
+  Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options);
+
+  bool cancel(std::uint64_t slot);
+  // Cancels all that have not completed. Copies of `reusable` data go on.
+  void cancel_all();
+  [[nodiscard]] bool busy() const { return requests_.size() > 0; }
+
+  Verdict on_progress(Channel& channel, const wire::Frame& frame);
+  Verdict on_response(Channel& channel, const wire::Frame& frame);
+  Verdict on_result(Channel& channel, const wire::Frame& frame);
+  Verdict on_pull(Channel& channel, const wire::Frame& frame);
+  Verdict on_hold(Channel& channel, const wire::Frame& frame);
+
+  void fail(ChannelMember& member, Status status);
+
+ private:
+  struct Request : Outbound, ChannelMember, base::Indexed<Request>, Hook<Unconfirmed> {
+    Memory memory;
+    Reassembly arrived;  // of a read
+    std::uint64_t context = 0;
+    std::uint64_t charge = 0;  // the credit that it took
+    bool needs_result = true;
+    bool pulled = false;
+    bool completed = false;
+  };
+
+  template <class Byte>
+  Operation post(const Peer& peer, const wire::Head& head, BasicBuffers<Byte> buffers, std::uint64_t context);
+  void on_start(Outbound& outbound) override;
+  void on_drained(Outbound& outbound) override;
+  bool cancel(Request& request);
+  void complete(Request& request, Status status, Effect effect);
+  void end(Request& request, Status status, Effect effect);
+  [[nodiscard]] Request* find(const Channel& channel, std::uint64_t id) const {
+    return awaiting_.find(id, channel.serial);
+  }
+
+  Context& context_;
+  base::Index<Request, Request> awaiting_;  // those that expect a frame back
+  base::Pool<Request> requests_;
+};
+
+}  // namespace tagwire::ops

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "engine/ops/inbox.hpp"
+#include "engine/ops/initiator.hpp"
+#include "engine/ops/target_service.hpp"
+
+namespace tagwire::ops {
+
+// The operations layer as the transport sees it. It keeps a channel with each session, puts requests in
+// order, and hands each frame to the part that it is for.
+class Operations final : public transport::SessionUser {
+ public:
+  Operations(const Limits& limits, const crypto::Entropy& entropy, transport::Transport& transport,
+             base::Stats& stats);
+  ~Operations();
+
+  [[nodiscard]] Context& context() { return context_; }
+  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] Initiator& initiator() { return initiator_; }
+  [[nodiscard]] Inbox& inbox() { return inbox_; }
+  [[nodiscard]] TargetService& targets() { return targets_; }
+  [[nodiscard]] const TargetService& targets() const { return targets_; }
+
+  bool cancel(std::uint64_t handle);
+  // After this no buffer of the caller's is in use.
+  void cancel_all();
+  // Ends the channels that are still connecting.
+  void drop_unconnected(Status status);
+
+  // Whether a transfer is under way, or a peer has yet to hear how one ended.
+  [[nodiscard]] bool busy() const {
+    return initiator_.busy() || inbox_.busy() || targets_.busy() || context_.frames.size() > 0;
+  }
+
+ private:
+  using Session = transport::Session;
+
+  void on_established(Session& session) override;
+  void on_connect_failed(Address address, Status status) override;
+  void on_ended(Session& session, Status status) override;
+  Verdict on_frame(Session& session, const wire::Frame& frame) override;
+  void on_acked(Session& session, transport::FrameList& frames) override;
+  void on_lost(Session& session, transport::FrameList& frames) override;
+  void write_progress(Session& session, transport::PacketBuilder& packet) override;
+  bool fill(Session& session, transport::PacketBuilder& packet, bool window_open) override;
+  [[nodiscard]] bool has_work(const Session& session) const override;
+
+  Verdict sequence(Channel& channel, const wire::Frame& frame);
+  Verdict serve(Channel& channel, const wire::Frame& frame);
+  Verdict open(Channel& channel, const wire::Frame& frame);
+  template <class Select>
+  void fail_members(Channel& channel, Status status, Select select);
+  void end(Channel& channel, Status status);
+
+  Context context_;
+  CreditBudget budget_;
+  EarlyStore early_;
+  Initiator initiator_;
+  Inbox inbox_;
+  TargetService targets_;
+};
+
+}  // namespace tagwire::ops

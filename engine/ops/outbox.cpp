@@ -1,0 +1,182 @@
+#include "engine/ops/outbox.hpp"
+
+namespace tagwire::ops {
+namespace {
+
+using transport::PacketBuilder;
+using wire::FrameType;
+
+constexpr std::uint64_t kFirstTurn = 64 << 10;
+constexpr std::uint64_t kLaterTurns = 4 << 20;
+// A piece shorter than this is not worth its header, so it starts the next packet.
+constexpr std::size_t kSmallestPiece = 64;
+// Free frames below which payload waits, so that notes still find some.
+constexpr std::size_t kFramesKeptForNotes = 256;
+
+PendingFrame& front_of(transport::FrameList& list) { return static_cast<PendingFrame&>(list.front()); }
+
+// How many of `size` bytes go in this packet, or nothing if the frame should start the next one.
+// A transfer that fits in one packet is never split across two.
+std::optional<std::size_t> fit(const PacketBuilder& packet, const Outbound& outbound, FrameType type,
+                               std::uint64_t size) {
+  const bool whole = size == outbound.head.length;
+  const bool head = wire::is_head(type);
+  const std::size_t split_header =
+      head ? wire::head_size(outbound.head.flags | wire::kHasLength) : wire::kPairFrameSize;
+  const std::size_t header = head && whole ? wire::head_size(outbound.head.flags) : split_header;
+  if (header <= packet.room() && size <= packet.room() - header) return size;
+  if (whole && size <= packet.capacity() - header) return std::nullopt;
+  if (packet.room() < split_header + kSmallestPiece) return std::nullopt;
+  return packet.room() - split_header;
+}
+
+void write_piece(PacketBuilder& packet, PendingFrame& frame) {
+  const Outbound& outbound = *frame.outbound;
+  const wire::Head& head = outbound.head;
+  const std::uint8_t flags = frame.type == FrameType::response ? head.flags : 0;
+  std::byte* payload = wire::is_head(frame.type) ? wire::write_head(packet.cursor, head, frame.size)
+                                                 : wire::write_pair(packet.cursor, frame.type, flags, head.id,
+                                                                    frame.value, frame.size);
+  outbound.source->gather(outbound.source_offset + frame.value, {payload, frame.size});
+  packet.cursor = payload + frame.size;
+  packet.has_data = true;
+  packet.reliable.push_back(frame);
+}
+
+FrameType continuation_of(FrameType type) { return type == FrameType::response ? type : FrameType::data; }
+
+}  // namespace
+
+void Outbox::push(Outbound& outbound) {
+  if (listed<Outbound>(outbound)) return;
+  outbound.turn_end = outbound.sent + kFirstTurn;
+  fresh_.push_back(outbound);
+}
+
+bool Outbox::push_note(FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool) {
+  if ((type == FrameType::result || type == FrameType::done) && !notes_.empty()) {
+    auto& last = static_cast<PendingFrame&>(notes_.back());
+    const auto run = wire::Outcome::unpack(last.value);
+    if (last.type == type && last.id + run.count == id && run.code == wire::Outcome::unpack(value).code &&
+        run.count < wire::Outcome::kMaxCount) {
+      last.value = wire::Outcome{run.count + 1, run.code}.pack();
+      return true;
+    }
+  }
+  PendingFrame* note = pool.create();
+  if (note == nullptr) return false;
+  note->type = type;
+  note->id = id;
+  note->value = value;
+  notes_.push_back(*note);
+  ++note_count_;
+  return true;
+}
+
+bool Outbox::fill(PacketBuilder& packet, bool window_open, FramePool& pool) {
+  if (!write_notes(packet)) return true;
+  if (!window_open) return false;
+  const bool drained = write_lost(packet, pool) && write_new(packet, pool);
+  long_turn_ = !long_turn_;
+  return !drained;
+}
+
+bool Outbox::write_notes(PacketBuilder& packet) {
+  while (!notes_.empty()) {
+    if (packet.room() < wire::kPairFrameSize) return false;
+    PendingFrame& note = front_of(notes_);
+    notes_.pop_front();
+    packet.cursor = wire::write_pair(packet.cursor, note.type, 0, note.id, note.value);
+    packet.reliable.push_back(note);
+  }
+  return true;
+}
+
+bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
+  while (!lost_.empty()) {
+    PendingFrame& frame = front_of(lost_);
+    if (frame.outbound->withdrawn) {
+      retire(frame, pool);
+      continue;
+    }
+    const auto size = fit(packet, *frame.outbound, frame.type, frame.size);
+    if (!size) return false;
+    if (*size < frame.size) {
+      // Better whole in the next packet, if it fits in one.
+      PendingFrame* rest = packet.empty() ? pool.create() : nullptr;
+      if (rest == nullptr) return false;
+      rest->outbound = frame.outbound;
+      rest->type = continuation_of(frame.type);
+      rest->value = frame.value + *size;
+      rest->size = frame.size - static_cast<std::uint32_t>(*size);
+      frame.size = static_cast<std::uint32_t>(*size);
+      ++frame.outbound->frames;
+      lost_.insert(std::next(lost_.begin()), *rest);
+    }
+    lost_.pop_front();
+    write_piece(packet, frame);
+    packet.ack_now = true;
+  }
+  return true;
+}
+
+bool Outbox::write_new(PacketBuilder& packet, FramePool& pool) {
+  while (!fresh_.empty() || !long_.empty()) {
+    if (pool.available() <= kFramesKeptForNotes || packet.room() < wire::kPairFrameSize) return false;
+    Outbound& outbound = (fresh_.empty() || (long_turn_ && !long_.empty()) ? long_ : fresh_).front();
+    if (!std::exchange(outbound.started, true)) outbound.owner->on_start(outbound);
+
+    const FrameType type = outbound.head_written ? continuation_of(outbound.head.type) : outbound.head.type;
+    const auto size = fit(packet, outbound, type, outbound.end - outbound.sent);
+    if (!size) return false;
+
+    PendingFrame& frame = *pool.create();
+    frame.outbound = &outbound;
+    frame.type = type;
+    frame.value = outbound.sent;
+    frame.size = static_cast<std::uint32_t>(*size);
+    write_piece(packet, frame);
+    outbound.head_written = true;
+    outbound.sent += *size;
+    ++outbound.frames;
+
+    if (outbound.sent == outbound.end) {
+      unlist<Outbound>(outbound);
+      packet.ack_now |= outbound.wants_prompt_ack;
+    } else if (outbound.sent >= outbound.turn_end) {
+      unlist<Outbound>(outbound);
+      outbound.turn_end = outbound.sent + kLaterTurns;
+      long_.push_back(outbound);
+    }
+  }
+  return true;
+}
+
+void Outbox::retire(PendingFrame& frame, FramePool& pool) {
+  Outbound* outbound = frame.outbound;
+  pool.destroy(frame);
+  if (outbound == nullptr) {
+    --note_count_;
+  } else if (--outbound->frames == 0 && !listed<Outbound>(*outbound)) {
+    outbound->owner->on_drained(*outbound);
+  }
+}
+
+void Outbox::on_acked(transport::FrameList& frames, FramePool& pool) {
+  while (!frames.empty()) retire(front_of(frames), pool);
+}
+
+void Outbox::on_lost(transport::FrameList& frames) {
+  while (!frames.empty()) {
+    PendingFrame& frame = front_of(frames);
+    frames.pop_front();
+    (frame.outbound == nullptr ? notes_ : lost_).push_back(frame);
+  }
+}
+
+void Outbox::clear(FramePool& pool) {
+  on_acked(notes_, pool);
+  on_acked(lost_, pool);
+}
+
+}  // namespace tagwire::ops

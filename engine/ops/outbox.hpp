@@ -1,0 +1,92 @@
+#pragma once
+
+#include "engine/ops/memory.hpp"
+#include "engine/transport/packet_builder.hpp"
+
+namespace tagwire::ops {
+
+struct Channel;
+struct Outbound;
+
+class OutboundOwner {
+ public:
+  // The first frame is about to be written. The owner may still change `head` and `end`.
+  virtual void on_start(Outbound& outbound) = 0;
+  // No frame refers to it any more, and it has nothing left to send or was withdrawn.
+  virtual void on_drained(Outbound& outbound) = 0;
+
+ protected:
+  ~OutboundOwner() = default;
+};
+
+// The base of a request or response that goes out: a head and `end` bytes. A response has no head frame
+// of its own, and uses the type, flags and id for each of its frames.
+struct Outbound : Hook<Outbound> {
+  wire::Head head;
+  OutboundOwner* owner = nullptr;
+  const Memory* source = nullptr;
+  std::uint64_t source_offset = 0;
+  std::uint64_t sent = 0;
+  std::uint64_t end = 0;
+  std::uint64_t turn_end = 0;  // where it lets others go first
+  std::uint32_t frames = 0;    // in flight, or lost and not yet sent again; the record must outlive them
+  bool started = false;
+  bool head_written = false;
+  bool withdrawn = false;
+  bool wants_prompt_ack = false;
+};
+
+// A frame in flight or waiting: a piece of an `Outbound`, or a *note*, which is a pair with no payload.
+struct PendingFrame : transport::SentFrame {
+  Outbound* outbound = nullptr;  // null for a note
+  std::uint64_t id = 0;
+  std::uint64_t value = 0;  // of a piece: its offset
+  std::uint32_t size = 0;
+  wire::FrameType type{};
+};
+using FramePool = base::Pool<PendingFrame>;
+
+// What one channel has to send, and in which order: notes, then lost pieces, then new ones.
+//
+// New transfers start in the order they were queued, which is the order of their ids. After its first
+// 64 KiB a transfer joins the long ones, which take turns with each other and alternate with new ones. So
+// a small operation never waits for a large one to end.
+class Outbox {
+ public:
+  // Queues what is left of `outbound`, unless it is queued.
+  void push(Outbound& outbound);
+
+  // Stops sending it. Its memory is not read again.
+  static void withdraw(Outbound& outbound) {
+    outbound.withdrawn = true;
+    unlist<Outbound>(outbound);
+  }
+
+  // False when the pool is empty. Outcomes of consecutive requests with one code share a note.
+  [[nodiscard]] bool push_note(wire::FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool);
+  [[nodiscard]] std::size_t notes() const { return note_count_; }
+
+  // Returns whether anything is left that could go now.
+  bool fill(transport::PacketBuilder& packet, bool window_open, FramePool& pool);
+
+  void on_acked(transport::FrameList& frames, FramePool& pool);
+  void on_lost(transport::FrameList& frames);
+
+  // Frees the waiting frames. Every `Outbound` must have been withdrawn.
+  void clear(FramePool& pool);
+
+ private:
+  bool write_notes(transport::PacketBuilder& packet);
+  bool write_lost(transport::PacketBuilder& packet, FramePool& pool);
+  bool write_new(transport::PacketBuilder& packet, FramePool& pool);
+  void retire(PendingFrame& frame, FramePool& pool);
+
+  transport::FrameList notes_;
+  transport::FrameList lost_;
+  List<Outbound, Outbound> fresh_;
+  List<Outbound, Outbound> long_;
+  std::uint32_t note_count_ = 0;  // waiting or in flight
+  bool long_turn_ = false;
+};
+
+}  // namespace tagwire::ops

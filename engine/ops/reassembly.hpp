@@ -1,0 +1,44 @@
+#pragma once
+
+#include "engine/base/pool.hpp"
+#include "engine/base/types.hpp"
+
+namespace tagwire::ops {
+
+// Which bytes of a transfer have arrived: a prefix, and the runs beyond it. In order, that is one number.
+class Reassembly {
+ public:
+  struct Run : Hook<Run> {
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+  };
+  using RunPool = base::Pool<Run>;
+
+  [[nodiscard]] std::uint64_t prefix() const { return prefix_; }
+
+  // Bytes may come twice. False, with nothing changed, when there is no room to note another run.
+  [[nodiscard]] bool add(std::uint64_t offset, std::uint64_t size, RunPool& pool) {
+    if (offset > prefix_ || !runs_.empty()) return add_apart(offset, offset + size, pool);
+    prefix_ = std::max(prefix_, offset + size);
+    return true;
+  }
+
+  // Calls `use(offset, size)` for everything that has arrived.
+  template <class Use>
+  void for_each(Use use) const {
+    use(0, prefix_);
+    for (const Run& run : runs_) use(run.begin, run.end - run.begin);
+  }
+
+  void release(RunPool& pool) {
+    while (!runs_.empty()) pool.destroy(runs_.front());
+  }
+
+ private:
+  bool add_apart(std::uint64_t begin, std::uint64_t end, RunPool& pool);
+
+  std::uint64_t prefix_ = 0;
+  List<Run, Run> runs_;  // ascending and apart
+};
+
+}  // namespace tagwire::ops

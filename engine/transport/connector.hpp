@@ -1,0 +1,54 @@
+#pragma once
+
+#include "engine/transport/handshake.hpp"
+
+namespace tagwire::transport {
+
+// The initiator's side of handshakes: at most one attempt for each address.
+//
+// An attempt repeats its last packet until it is answered: `initiate` by `respond`, and `confirm` by the
+// responder's first data packet. Only that packet replaces a session that the address already has.
+class Connector {
+ public:
+  explicit Connector(HandshakeContext& context);
+
+  // Starts at the next `run_timers`, unless an attempt is under way. False when there are too many.
+  bool connect(Address address);
+  void abandon(Address address);
+  void abandon_all();
+
+  // Whether an attempt has sent `confirm`, so that the peer may complete it at any moment.
+  [[nodiscard]] bool confirming(Address address) const;
+
+  // Returns a session that is complete already, which happens when the endpoint has reached itself.
+  Session* on_respond(Address from, const wire::Header& header, Bytes body);
+  // False if the rejection is not for an attempt.
+  bool on_reject(Address from, const wire::Header& header);
+
+  void run_timers();
+  [[nodiscard]] Time next_deadline() const { return timers_.next_deadline(); }
+
+ private:
+  struct Attempt : base::Timed, base::Indexed<ByAddress> {
+    Address address;
+    wire::SessionId id{};
+    std::optional<crypto::Noise> noise;
+    Session* candidate = nullptr;
+    SmallPacket last_packet;
+    Duration retry{};
+    Time deadline = kNever;
+    Status failure = Status::unreachable;  // the best explanation so far
+  };
+
+  void initiate(Attempt& attempt);
+  void repeat(Attempt& attempt);
+  void drop_candidate(Attempt& attempt);
+  void end(Attempt& attempt);
+
+  HandshakeContext& context_;
+  base::Index<Attempt, ByAddress> by_address_;
+  base::Timers<Attempt> timers_;
+  base::Pool<Attempt> attempts_;
+};
+
+}  // namespace tagwire::transport

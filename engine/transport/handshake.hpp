@@ -1,0 +1,66 @@
+// What the two roles of the handshake share.
+#pragma once
+
+#include "engine/crypto/noise.hpp"
+#include "engine/transport/session_table.hpp"
+
+namespace tagwire::transport {
+
+// A handshake or reject packet.
+struct SmallPacket {
+  // An `initiate` is padded to this, so that no answer to it is larger than it is.
+  static constexpr std::size_t kMaxSize = 192;
+
+  SmallPacket() = default;
+  SmallPacket(Address destination, const wire::Header& header, std::size_t body_size)
+      : to(destination), size(wire::kHeaderSize + body_size) {
+    wire::write_header(bytes.data(), header);
+  }
+  [[nodiscard]] Bytes body() { return std::span(bytes).subspan(wire::kHeaderSize, size - wire::kHeaderSize); }
+
+  Address to;
+  std::size_t size = 0;
+  std::array<std::byte, kMaxSize> bytes{};
+};
+
+// This endpoint's part in handshakes: who it is, and the packets that wait to go out. These have their
+// own reserve, so connecting never competes with data for memory.
+class HandshakeContext {
+ public:
+  HandshakeContext(const Config& endpoint_config, SessionTable& session_table,
+                   SessionContext& session_context);
+
+  // Starts a handshake whose first packet has this header. The header is the Noise prologue.
+  [[nodiscard]] crypto::Noise start(const wire::Header& initiate) const;
+  [[nodiscard]] crypto::KeyPair new_ephemeral() const;
+  [[nodiscard]] wire::SessionId new_session_id() const;
+
+  [[nodiscard]] std::array<std::byte, wire::Parameters::kSize> parameters(wire::SessionId id,
+                                                                          Address peer) const;
+  [[nodiscard]] std::optional<Remote> read_remote(Address from, const crypto::Noise& noise,
+                                                  ConstBytes payload) const;
+  [[nodiscard]] bool is_self(const Remote& remote) const;
+  // Of two handshakes that cross, the one that the greater side started goes on.
+  [[nodiscard]] bool outranks(const Remote& remote) const;
+
+  // A packet that finds the queue full is dropped, and the handshake's timer repeats it.
+  void send(const SmallPacket& packet);
+  void reject(Address to, wire::Rejection reason, const wire::Header& cause);
+  [[nodiscard]] bool has_packets() const { return queued_ != sent_; }
+  std::optional<Outgoing> poll_transmit(Bytes buffer);
+
+  const Config& config;
+  SessionTable& sessions;
+  SessionContext& shared;
+
+ private:
+  static constexpr std::size_t kQueueSize = 256;
+
+  std::uint64_t incarnation_;
+  crypto::Secret identity_salt_;
+  std::vector<SmallPacket> queue_;
+  std::size_t queued_ = 0;
+  std::size_t sent_ = 0;
+};
+
+}  // namespace tagwire::transport

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "engine/wire/frames.hpp"
+
+namespace tagwire::transport {
+
+// Which packet numbers have arrived. It is both the replay window and the source of acknowledgements.
+//
+// A lost packet is never sent again under its number, so a gap stays for good. The newest ranges are
+// kept, and anything older than they are counts as a replay.
+class ReceivedPackets {
+ public:
+  // How long an acknowledgement that nobody asked for may wait for a ride.
+  static constexpr Duration kMaxAckDelay = std::chrono::microseconds(100);
+
+  [[nodiscard]] bool seen(std::uint64_t number) const { return number < next_ && seen_below_top(number); }
+
+  // Returns false if the packet did not directly follow the highest one so far.
+  bool record(std::uint64_t number, Time now) {
+    if (number != next_ || count_ == 0) return record_apart(number, now);
+    ranges_[count_ - 1].last = number;
+    reports_left_[count_ - 1] = kReports;
+    next_ = number + 1;
+    top_arrived_ = now;
+    return true;
+  }
+
+  void count_congestion_mark() { ++congested_; }
+
+  // Writes an `ack` frame. At least one packet must have been recorded.
+  std::byte* write_ack(std::byte* out, Time now);
+
+ private:
+  // A range is left out after this many acknowledgements. If all are lost, its data is sent again.
+  static constexpr std::uint8_t kReports = 4;
+
+  [[nodiscard]] bool seen_below_top(std::uint64_t number) const;
+  bool record_apart(std::uint64_t number, Time now);
+  void erase(std::size_t index);
+
+  std::uint64_t next_ = 0;
+  std::uint64_t floor_ = 0;
+  Time top_arrived_;
+  std::uint32_t congested_ = 0;
+  std::uint32_t count_ = 0;
+  std::array<std::uint8_t, wire::Ack::kMaxRanges + 1> reports_left_{};
+  std::array<wire::PacketRange, wire::Ack::kMaxRanges + 1> ranges_;  // ascending; one spare for an insertion
+};
+
+}  // namespace tagwire::transport

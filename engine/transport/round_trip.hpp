@@ -1,0 +1,40 @@
+#pragma once
+
+#include <algorithm>
+
+#include "engine/base/types.hpp"
+
+namespace tagwire::transport {
+
+// The round-trip time of a path, smoothed as in RFC 9002.
+class RoundTrip {
+ public:
+  // `elapsed` runs from sending to the acknowledgement, of which the peer held it for `ack_delay`.
+  void sample(Duration elapsed, Duration ack_delay) {
+    latest_ = elapsed > ack_delay ? elapsed - ack_delay : elapsed;
+    if (!measured_) {
+      measured_ = true;
+      smoothed_ = latest_;
+      variation_ = latest_ / 2;
+    }
+    variation_ += (std::chrono::abs(smoothed_ - latest_) - variation_) / 4;
+    smoothed_ += (latest_ - smoothed_) / 8;
+  }
+
+  [[nodiscard]] Duration latest() const { return latest_; }
+  [[nodiscard]] Duration smoothed() const { return smoothed_; }
+
+  // An answer that takes longer than this is overdue.
+  [[nodiscard]] Duration bound() const { return smoothed_ + (4 * variation_); }
+
+ private:
+  // A guess until the first sample: slow for a data centre, so that nothing is sent twice.
+  static constexpr Duration kGuess = std::chrono::milliseconds(1);
+
+  Duration latest_ = kGuess;
+  Duration smoothed_ = kGuess;
+  Duration variation_ = kGuess / 2;
+  bool measured_ = false;
+};
+
+}  // namespace tagwire::transport

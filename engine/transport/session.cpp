@@ -1,0 +1,267 @@
+// Timers of a session:
+//   ack      an acknowledgement that found no ride goes out alone
+//   loss     a packet that later ones overtook is declared lost
+//   probe    nothing came back in time: send again, and double the wait
+//   silence  with work outstanding, a quiet peer is pinged, and lost after `peer_timeout`
+#include "engine/transport/session.hpp"
+
+namespace tagwire::transport {
+namespace {
+
+using wire::FrameType;
+
+// A probe too early costs one packet, and one too late costs its wait on every tail loss.
+constexpr Duration kMinProbeTimeout = std::chrono::microseconds(200);
+// A quiet peer gets at least this many chances to answer.
+constexpr int kProbesPerTimeout = 16;
+constexpr std::uint8_t kMaxBackoff = 20;
+constexpr std::uint8_t kCloseTries = 4;
+
+}  // namespace
+
+Session::Session(SessionContext& context, const Agreement& agreement, std::size_t datagram, State state)
+    : context_(context),
+      id_(agreement.local_id),
+      datagram_(datagram),
+      state_(state),
+      last_elicited_(context.now),
+      silent_since_(context.now),
+      sent_(datagram),
+      remote_(agreement.remote),
+      send_key_(agreement.send_secret),
+      receive_key_(agreement.receive_secret) {
+  // The responder speaks first, which tells the initiator that the handshake is over.
+  if (state == State::open) {
+    ping_owed_ = watched_ = true;
+    urge_ = Urge::now;
+  }
+}
+
+std::optional<ConstBytes> Session::authenticate(const wire::Header& header, Bytes packet) {
+  const auto frames = receive_key_.open(header.number, packet);
+  if (!frames) {
+    context_.stats.dropped_unauthentic.add();
+    return std::nullopt;
+  }
+  if (received_.seen(header.number) || header.number == ~std::uint64_t{0}) {
+    context_.stats.dropped_replayed.add();
+    return std::nullopt;
+  }
+  return frames;
+}
+
+void Session::receive(const wire::Header& header, ConstBytes frames, bool congestion_mark) {
+  silent_since_ = context_.now;
+  if (!std::exchange(heard_, true)) raise_urge(Urge::now);
+
+  bool elicits_ack = false;
+  switch (read_frames(frames, elicits_ack)) {
+    case Verdict::accepted: break;
+    case Verdict::no_room: return context_.stats.dropped_no_room.add();
+    case Verdict::violation:
+      context_.stats.protocol_errors.add();
+      return close(Status::protocol_error, wire::Code::protocol_error);
+  }
+
+  const bool in_order = received_.record(header.number, context_.now);
+  if (congestion_mark) received_.count_congestion_mark();
+  if (elicits_ack) schedule_ack((header.flags & wire::kAckNow) != 0 || !in_order || congestion_mark);
+}
+
+Verdict Session::read_frames(ConstBytes frames, bool& elicits_ack) {
+  wire::Frame frame;
+  bool has_data = false;
+  while (!frames.empty()) {
+    if (!wire::read_frame(frames, frame)) return Verdict::violation;
+    Verdict verdict = Verdict::accepted;
+    if (frame.type == FrameType::ack) {
+      verdict = read_ack(frame);
+    } else if (frame.type == FrameType::close) {
+      read_close(frame);
+    } else if (frame.type == FrameType::ping ||
+               static_cast<std::uint8_t>(frame.type) >= wire::kFirstOptionalFrame) {
+      elicits_ack = true;
+    } else if (frame.type == FrameType::progress) {
+      if (state_ == State::open) verdict = context_.user.on_frame(*this, frame);
+    } else if (frame.type != FrameType::padding) {
+      // A closing session must not acknowledge what nobody will see.
+      verdict = state_ == State::open ? context_.user.on_frame(*this, frame) : Verdict::no_room;
+      elicits_ack = true;
+      has_data |= wire::is_head(frame.type) || !frame.payload.empty();
+    }
+    if (verdict != Verdict::accepted) return verdict;
+  }
+  if (has_data) context_.stats.data_packets_received.add();
+  return Verdict::accepted;
+}
+
+Verdict Session::read_ack(const wire::Frame& frame) {
+  std::array<wire::PacketRange, wire::Ack::kMaxRanges> ranges;
+  const auto ack = wire::read_ack(frame.payload, ranges);
+  const bool was_blocked = !sent_.window_open();
+  SentPackets::Settled settled;
+  if (!ack || !sent_.on_ack(*ack, context_.now, settled)) return Verdict::violation;
+  if (!settled.acked.empty() || sent_.idle()) probes_ = 0;
+  if (was_blocked && state_ == State::open) raise_urge(Urge::now);
+  hand_back(settled);
+  return Verdict::accepted;
+}
+
+void Session::hand_back(SentPackets::Settled& settled) {
+  if (!settled.acked.empty()) context_.user.on_acked(*this, settled.acked);
+  if (settled.lost.empty()) return;
+  context_.stats.packets_lost.add(settled.lost_packets);
+  context_.user.on_lost(*this, settled.lost);
+  raise_urge(Urge::now);
+}
+
+void Session::read_close(const wire::Frame& frame) {
+  if (state_ != State::open) return finish(Status::closed);
+  const Status reason = wire::status_of(static_cast<wire::Code>(frame.id));
+  close(reason == Status::ok ? Status::peer_closed : reason, wire::Code::closed);
+  closes_left_ = 1;
+}
+
+void Session::schedule_ack(bool promptly) {
+  ack_owed_ = true;
+  if (promptly) return raise_urge(Urge::can_wait);
+  ack_deadline_ = std::min(ack_deadline_, context_.now + ReceivedPackets::kMaxAckDelay);
+}
+
+std::size_t Session::write_packet(Bytes buffer) {
+  urge_ = Urge::none;
+  PacketBuilder packet(buffer.subspan(wire::kHeaderSize, datagram_ - wire::kHeaderSize - wire::kAuthTagSize));
+  write_frames(packet);
+  if (packet.empty()) return 0;
+
+  const std::size_t size = static_cast<std::size_t>(packet.cursor - buffer.data()) + wire::kAuthTagSize;
+  const std::uint64_t number = sent_.take_number();
+  if (!packet.reliable.empty()) {
+    packet.ack_now |= sent_.on_sent(packet.reliable, size, context_.now);
+    last_elicited_ = context_.now;
+    watch();
+  }
+  if (packet.has_data) context_.stats.data_packets_sent.add();
+
+  wire::write_header(buffer.data(), {.type = wire::PacketType::data,
+                                     .flags = packet.ack_now ? wire::kAckNow : std::uint8_t{0},
+                                     .session = remote_.parameters.session,
+                                     .number = number});
+  send_key_.seal(number, buffer.first(size));
+  return size;
+}
+
+void Session::write_frames(PacketBuilder& packet) {
+  if (state_ == State::finished || state_ == State::candidate) return;
+  const bool probing = std::exchange(ping_owed_, false);
+
+  if (state_ == State::open && (ack_owed_ || (probing && !sent_.any_acked()))) {
+    context_.user.write_progress(*this, packet);
+  }
+  if (std::exchange(ack_owed_, false)) {
+    packet.cursor = received_.write_ack(packet.cursor, context_.now);
+    ack_deadline_ = kNever;
+  }
+
+  if (state_ == State::closing) {
+    if (!probing) return;
+    packet.cursor =
+        wire::write_pair(packet.cursor, FrameType::close, 0, static_cast<std::uint64_t>(close_reason_), 0);
+    last_elicited_ = context_.now;
+    if (--closes_left_ == 0) state_ = State::finished;
+    return;
+  }
+
+  // Until the peer has spoken, its credit is not known.
+  if (heard_ && context_.user.fill(*this, packet, probing || sent_.window_open())) urge_ = Urge::now;
+  if (!probing) return;
+  if (packet.reliable.empty()) packet.cursor = wire::write_frame_header(packet.cursor, FrameType::ping, 0, 0);
+  packet.ack_now = true;
+  last_elicited_ = context_.now;
+}
+
+bool Session::watch() {
+  if (watched_) return false;
+  watched_ = true;
+  silent_since_ = context_.now;
+  return true;
+}
+
+Time Session::probe_deadline() const {
+  if (ping_owed_ || (sent_.idle() && heard_ && state_ == State::open)) return kNever;
+  const Duration timeout =
+      std::max(kMinProbeTimeout, sent_.round_trip().bound() + ReceivedPackets::kMaxAckDelay);
+  return last_elicited_ + std::min(timeout * (1 << probes_), context_.peer_timeout / kProbesPerTimeout);
+}
+
+// The first ping waits longer than the others, since most silences end by themselves.
+Time Session::silence_deadline() const {
+  if (!watched_) return kNever;
+  const Time ping = std::max(after(silent_since_, context_.peer_timeout / 4),
+                             after(last_elicited_, context_.peer_timeout / kProbesPerTimeout));
+  return std::min(ping_owed_ ? kNever : ping, after(silent_since_, context_.peer_timeout));
+}
+
+Time Session::deadline() const {
+  if (state_ == State::candidate) return kNever;
+  return std::min({ack_deadline_, sent_.loss_deadline(), probe_deadline(), silence_deadline()});
+}
+
+void Session::on_timer() {
+  const Time now = context_.now;
+  // While this thread was not running it could not have heard the peer, so that time is not silence.
+  silent_since_ = std::min(now, silent_since_ + (now - due));
+
+  if (ack_deadline_ <= now) {
+    ack_deadline_ = kNever;
+    raise_urge(Urge::now);
+  }
+  SentPackets::Settled settled;
+  sent_.detect_losses(now, settled);
+  hand_back(settled);
+  if (probe_deadline() <= now) probe();
+  if (silence_deadline() <= now) check_silence();
+}
+
+void Session::probe() {
+  context_.stats.probes_sent.add();
+  probes_ = std::min<std::uint8_t>(probes_ + 1, kMaxBackoff);
+  FrameList oldest;
+  sent_.take_oldest(oldest);
+  if (!oldest.empty()) context_.user.on_lost(*this, oldest);
+  ping_owed_ = true;
+  raise_urge(Urge::now);
+}
+
+void Session::check_silence() {
+  if (state_ == State::open && heard_ && sent_.idle() && !context_.user.has_work(*this)) {
+    watched_ = false;
+  } else if (context_.now - silent_since_ >= context_.peer_timeout) {
+    finish(Status::peer_lost);
+  } else {
+    ping_owed_ = true;
+    raise_urge(Urge::now);
+  }
+}
+
+void Session::close(Status status, wire::Code reason) {
+  if (state_ != State::open) return;
+  finish(status);
+  state_ = State::closing;
+  close_reason_ = reason;
+  closes_left_ = kCloseTries;
+  probes_ = 0;
+  ping_owed_ = true;
+  raise_urge(Urge::now);
+  watch();
+}
+
+void Session::finish(Status status) {
+  if (std::exchange(state_, State::finished) != State::open) return;
+  FrameList in_flight;
+  sent_.take_all(in_flight);
+  context_.user.on_lost(*this, in_flight);
+  context_.user.on_ended(*this, status);
+}
+
+}  // namespace tagwire::transport

@@ -1,0 +1,157 @@
+#pragma once
+
+#include "engine/base/index.hpp"
+#include "engine/base/stats.hpp"
+#include "engine/base/timers.hpp"
+#include "engine/crypto/packet_key.hpp"
+#include "engine/transport/packet_builder.hpp"
+#include "engine/transport/received_packets.hpp"
+
+namespace tagwire::transport {
+
+class Session;
+
+// The other side of a session, as the handshake proved it.
+struct Remote {
+  Address address;
+  PublicKey public_key{};
+  std::uint64_t identity = 0;  // a keyed hash of the public key and incarnation, never 0
+  wire::Parameters parameters;
+};
+
+// The outcome of a handshake.
+struct Agreement {
+  Remote remote;
+  wire::SessionId local_id{};
+  crypto::Secret send_secret;
+  crypto::Secret receive_secret;
+};
+
+enum class Verdict : std::uint8_t {
+  accepted,
+  no_room,    // the packet stays unacknowledged, so its frames come again; all of them are idempotent
+  violation,  // the session ends
+};
+
+// What the layer above keeps with a session.
+struct Attachment {};
+
+// The layer above the transport: it gives frames their meaning.
+class SessionUser {
+ public:
+  virtual void on_established(Session& session) = 0;
+  virtual void on_connect_failed(Address address, Status status) = 0;
+  // Every frame in flight has been handed back as lost by now.
+  virtual void on_ended(Session& session, Status status) = 0;
+
+  virtual Verdict on_frame(Session& session, const wire::Frame& frame) = 0;
+  virtual void on_acked(Session& session, FrameList& frames) = 0;
+  virtual void on_lost(Session& session, FrameList& frames) = 0;
+
+  // Writes the `progress` frame that goes with each acknowledgement.
+  virtual void write_progress(Session& session, PacketBuilder& packet) = 0;
+  // Adds what is queued: heads and payload only if `window_open`. Returns whether any is left that could go.
+  virtual bool fill(Session& session, PacketBuilder& packet, bool window_open) = 0;
+
+  // Whether something waits for this peer, so that its silence matters.
+  [[nodiscard]] virtual bool has_work(const Session& session) const = 0;
+
+ protected:
+  ~SessionUser() = default;
+};
+
+// What all sessions of an endpoint share.
+struct SessionContext {
+  SessionUser& user;
+  base::Stats& stats;
+  Duration peer_timeout;
+  Time now;
+};
+
+struct ById;
+struct ByAddress;
+struct Ready;
+
+// The encrypted, acknowledged exchange of packets with one peer. It has no queue or timer of its own:
+// `Transport` asks it what it wants to send and when it needs waking.
+class Session : public base::Timed,
+                public base::Indexed<ById>,
+                public base::Indexed<ByAddress>,
+                public Hook<Ready> {
+ public:
+  enum class State : std::uint8_t {
+    candidate,  // the initiator has sent the last handshake message, and waits for the first data packet
+    open,
+    closing,  // the user is gone, and `close` frames are going out
+    finished,
+  };
+
+  // How soon the session wants to send. Something that can wait may ride on the application's next call.
+  enum class Urge : std::uint8_t { none, can_wait, now };
+
+  Session(SessionContext& context, const Agreement& agreement, std::size_t datagram, State state);
+
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] const Remote& remote() const { return remote_; }
+  [[nodiscard]] wire::SessionId id() const { return id_; }
+  [[nodiscard]] bool idle() const { return sent_.idle(); }
+  [[nodiscard]] bool was_sent(std::uint64_t number) const { return sent_.was_sent(number); }
+  [[nodiscard]] Urge urge() const { return urge_; }
+  [[nodiscard]] Time deadline() const;
+
+  // Checks and decrypts a data packet in place. A packet that fails is counted and changes nothing.
+  std::optional<ConstBytes> authenticate(const wire::Header& header, Bytes packet);
+  void receive(const wire::Header& header, ConstBytes frames, bool congestion_mark);
+
+  // Returns the packet's size, or 0 when there is nothing to send.
+  std::size_t write_packet(Bytes buffer);
+
+  void on_timer();
+
+  void open() { state_ = State::open; }
+  void raise_urge(Urge urge) { urge_ = std::max(urge_, urge); }
+  // From now on the peer must answer, for as long as there is work. True if that moves the deadline.
+  bool watch();
+
+  // Both end the user's work with `status`. `close` then tells the peer, and `finish` does not.
+  void close(Status status, wire::Code reason);
+  void finish(Status status);
+
+  Attachment* attachment = nullptr;
+  Urge queued_as = Urge::none;  // the table's note of which queue holds the session
+
+ private:
+  Verdict read_frames(ConstBytes frames, bool& elicits_ack);
+  Verdict read_ack(const wire::Frame& frame);
+  void read_close(const wire::Frame& frame);
+  void hand_back(SentPackets::Settled& settled);
+  void write_frames(PacketBuilder& packet);
+  void schedule_ack(bool promptly);
+  void probe();
+  void check_silence();
+  [[nodiscard]] Time probe_deadline() const;
+  [[nodiscard]] Time silence_deadline() const;
+
+  SessionContext& context_;
+  wire::SessionId id_;
+  std::size_t datagram_;
+  State state_;
+  Urge urge_ = Urge::none;
+  bool heard_ = false;      // a data packet has arrived
+  bool ack_owed_ = false;   // one has, since the last acknowledgement, that calls for one
+  bool ping_owed_ = false;  // the next packet is a probe
+  bool watched_ = false;
+  std::uint8_t probes_ = 0;  // in a row without an answer
+  std::uint8_t closes_left_ = 0;
+  wire::Code close_reason_{};
+  Time ack_deadline_ = kNever;
+  Time last_elicited_;  // when a packet that calls for an acknowledgement last went out
+  Time silent_since_;
+  SentPackets sent_;
+  Remote remote_;
+  ReceivedPackets received_;
+  crypto::PacketKey send_key_;
+  crypto::PacketKey receive_key_;
+};
+
+}  // namespace tagwire::transport

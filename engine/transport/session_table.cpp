@@ -1,0 +1,72 @@
+#include "engine/transport/session_table.hpp"
+
+namespace tagwire::transport {
+
+SessionTable::SessionTable(const Config& config, SessionContext& context)
+    : context_(context),
+      max_datagram_(config.max_datagram),
+      max_open_(config.max_peers),
+      by_id_(config.max_peers, crypto::random_number(config.entropy)),
+      by_address_(config.max_peers, crypto::random_number(config.entropy)),
+      // Beside each open session there may be its successor and its closing predecessor.
+      pool_(std::size_t{3} * config.max_peers) {}
+
+Session* SessionTable::create(const Agreement& agreement, Session::State state) {
+  if (!has_room_for(agreement.remote.address) || find(agreement.local_id) != nullptr) return nullptr;
+  const std::size_t datagram = std::min<std::size_t>(max_datagram_, agreement.remote.parameters.max_datagram);
+  Session* session = pool_.create(context_, agreement, datagram, state);
+  if (session != nullptr) by_id_.insert(*session, static_cast<std::uint64_t>(agreement.local_id));
+  return session;
+}
+
+void SessionTable::establish(Session& session) {
+  const Remote& remote = session.remote();
+  if (Session* old = find(remote.address)) {
+    old->finish(old->remote().identity == remote.identity ? Status::peer_lost : Status::peer_restarted);
+    update(*old);
+  }
+  session.open();
+  by_address_.insert(session, pack(remote.address));
+  ++open_;
+  context_.stats.sessions_opened.add();
+  context_.user.on_established(session);
+}
+
+void SessionTable::update(Session& session) {
+  if (session.state() != Session::State::open) {
+    if (by_address_.erase(session)) --open_;
+    if (session.state() == Session::State::finished) {
+      by_id_.erase(session);
+      return pool_.destroy(session);
+    }
+  }
+  timers_.wake_by(session, session.deadline());
+  enqueue(session);
+}
+
+void SessionTable::enqueue(Session& session) {
+  if (session.urge() == session.queued_as) return;
+  unlist<Ready>(session);
+  session.queued_as = session.urge();
+  if (session.urge() == Session::Urge::now) urgent_.push_back(session);
+  if (session.urge() == Session::Urge::can_wait) patient_.push_back(session);
+}
+
+Session* SessionTable::pop_ready(Session::Urge at_least) {
+  // Acknowledgements first: they are short, and other senders wait for them.
+  auto& queue = at_least == Session::Urge::can_wait && !patient_.empty() ? patient_ : urgent_;
+  if (queue.empty()) return nullptr;
+  Session& session = queue.front();
+  queue.pop_front();
+  session.queued_as = Session::Urge::none;
+  return &session;
+}
+
+void SessionTable::run_timers() {
+  while (Session* session = timers_.pop_due(context_.now)) {
+    session->on_timer();
+    update(*session);
+  }
+}
+
+}  // namespace tagwire::transport

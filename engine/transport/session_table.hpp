@@ -1,0 +1,62 @@
+#pragma once
+
+#include "engine/base/pool.hpp"
+#include "engine/transport/config.hpp"
+#include "engine/transport/session.hpp"
+
+namespace tagwire::transport {
+
+// The sessions of one endpoint: where to find them, which wants to send, and which to wake.
+// Nothing here takes longer for sessions that are idle.
+class SessionTable {
+ public:
+  SessionTable(const Config& config, SessionContext& context);
+
+  [[nodiscard]] std::size_t size() const { return pool_.size(); }
+  [[nodiscard]] Session* find(wire::SessionId id) const {
+    return by_id_.find(static_cast<std::uint64_t>(id));
+  }
+  // The open session with this address. There is at most one.
+  [[nodiscard]] Session* find(Address address) const { return by_address_.find(pack(address)); }
+  [[nodiscard]] bool has_room_for(Address address) const {
+    return open_ < max_open_ || find(address) != nullptr;
+  }
+
+  // Null when the table is full.
+  Session* create(const Agreement& agreement, Session::State state);
+
+  // Makes `session` the one for its address, ends the one that was, and tells the user.
+  void establish(Session& session);
+
+  // Call after anything that changes a session: it queues it, sets its timer, or frees it when finished.
+  void update(Session& session);
+  void enqueue(Session& session);
+
+  [[nodiscard]] bool any_ready(Session::Urge at_least) const {
+    return !urgent_.empty() || (at_least == Session::Urge::can_wait && !patient_.empty());
+  }
+  // The next session in turn that wants to send at least this much, or null.
+  Session* pop_ready(Session::Urge at_least);
+
+  void run_timers();
+  [[nodiscard]] Time next_deadline() const { return timers_.next_deadline(); }
+
+  template <class Visit>
+  void for_each(Visit visit) {
+    pool_.for_each(visit);
+  }
+
+ private:
+  SessionContext& context_;
+  std::size_t max_datagram_;
+  std::size_t max_open_;
+  std::size_t open_ = 0;
+  base::Index<Session, ById> by_id_;
+  base::Index<Session, ByAddress> by_address_;
+  List<Session, Ready> urgent_;
+  List<Session, Ready> patient_;
+  base::Timers<Session> timers_;
+  base::Pool<Session> pool_;
+};
+
+}  // namespace tagwire::transport

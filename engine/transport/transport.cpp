@@ -1,0 +1,105 @@
+#include "engine/transport/transport.hpp"
+
+namespace tagwire::transport {
+
+Transport::Transport(Config config, SessionUser& user, base::Stats& stats, Time now)
+    : config_(std::move(config)),
+      context_{user, stats, config_.peer_timeout, now},
+      sessions_(config_, context_),
+      handshakes_(config_, sessions_, context_),
+      connector_(handshakes_),
+      acceptor_(handshakes_) {}
+
+void Transport::handle_packet(Address from, Bytes packet, bool congestion_mark) {
+  context_.stats.packets_received.add();
+  const auto header = wire::read_header(packet);
+  if (!header || packet.size() > wire::kMaxDatagram) return context_.stats.dropped_malformed.add();
+  if (header->type == wire::PacketType::data) return handle_data(from, *header, packet, congestion_mark);
+  if (!accepting_) return context_.stats.dropped_unknown_session.add();
+
+  const Bytes body = packet.subspan(wire::kHeaderSize);
+  switch (header->type) {
+    case wire::PacketType::initiate: return acceptor_.on_initiate(from, *header, body);
+    case wire::PacketType::confirm: return handle_confirm(from, *header, body);
+    case wire::PacketType::reject: return handle_reject(from, *header);
+    case wire::PacketType::respond:
+      if (Session* loop = connector_.on_respond(from, *header, body)) {
+        establish(*loop);
+        sessions_.update(*loop);
+      }
+      return;
+    default: return context_.stats.dropped_malformed.add();
+  }
+}
+
+void Transport::handle_data(Address from, const wire::Header& header, Bytes packet, bool congestion_mark) {
+  Session* session = sessions_.find(header.session);
+  if (session == nullptr) {
+    context_.stats.dropped_unknown_session.add();
+    return handshakes_.reject(from, wire::Rejection::unknown_session, header);
+  }
+  const auto frames = session->authenticate(header, packet);
+  if (!frames) return;
+  if (session->state() == Session::State::candidate) establish(*session);
+  session->receive(header, *frames, congestion_mark);
+  sessions_.update(*session);
+}
+
+void Transport::handle_confirm(Address from, const wire::Header& header, Bytes body) {
+  const auto agreement = acceptor_.on_confirm(from, header, body);
+  if (!agreement) return;
+  // Both sides have confirmed. Each comes to the same verdict, and the loser takes the winner's.
+  if (connector_.confirming(from) && handshakes_.outranks(agreement->remote)) return;
+
+  Session* session = sessions_.create(*agreement, Session::State::open);
+  if (session == nullptr) return context_.stats.dropped_no_room.add();
+  establish(*session);
+  sessions_.update(*session);
+}
+
+void Transport::handle_reject(Address from, const wire::Header& header) {
+  if (connector_.on_reject(from, header)) return;
+  const Session* session = sessions_.find(from);
+  if (session == nullptr || static_cast<wire::Rejection>(header.flags) != wire::Rejection::unknown_session ||
+      header.session != session->remote().parameters.session || !session->was_sent(header.number)) {
+    return context_.stats.dropped_unknown_session.add();
+  }
+  // The peer may have restarted. The session goes on until a handshake proves it.
+  connector_.connect(from);
+}
+
+void Transport::establish(Session& session) {
+  sessions_.establish(session);
+  connector_.abandon(session.remote().address);
+  acceptor_.forget(session.remote().address);
+}
+
+std::optional<Outgoing> Transport::poll_transmit(Bytes buffer, Session::Urge at_least) {
+  std::optional<Outgoing> packet = handshakes_.poll_transmit(buffer);
+  while (!packet) {
+    Session* session = sessions_.pop_ready(at_least);
+    if (session == nullptr) return std::nullopt;
+    if (const std::size_t size = session->write_packet(buffer)) packet = {session->remote().address, size};
+    sessions_.update(*session);
+  }
+  context_.stats.packets_sent.add();
+  return packet;
+}
+
+void Transport::run_timers() {
+  sessions_.run_timers();
+  connector_.run_timers();
+}
+
+void Transport::close(Session& session, Status status, wire::Code reason) {
+  session.close(status, reason);
+  sessions_.update(session);
+}
+
+void Transport::close_all(Status status) {
+  accepting_ = false;
+  connector_.abandon_all();
+  sessions_.for_each([&](Session& session) { close(session, status, wire::Code::closed); });
+}
+
+}  // namespace tagwire::transport

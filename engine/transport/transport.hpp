@@ -1,0 +1,66 @@
+#pragma once
+
+#include "engine/transport/acceptor.hpp"
+#include "engine/transport/connector.hpp"
+
+namespace tagwire::transport {
+
+// Reliable, encrypted frames between one endpoint and its peers. It does no I/O and reads no clock.
+class Transport {
+ public:
+  Transport(Config config, SessionUser& user, base::Stats& stats, Time now);
+
+  [[nodiscard]] Time now() const { return context_.now; }
+  void set_time(Time now) { context_.now = now; }
+
+  // The user hears `on_established` or `on_connect_failed`. False when too many are under way.
+  bool connect(Address address) { return connector_.connect(address); }
+
+  // The user has something to send on this session.
+  void wake(Session& session, Session::Urge urge) {
+    session.raise_urge(urge);
+    sessions_.enqueue(session);
+  }
+
+  // The user has started to wait for this peer without sending it anything.
+  void watch(Session& session) {
+    if (session.watch()) sessions_.update(session);
+  }
+
+  void close(Session& session, Status status, wire::Code reason);
+
+  // Closes every session, and accepts no more.
+  void close_all(Status status);
+  [[nodiscard]] bool has_sessions() const { return sessions_.size() > 0; }
+
+  // `packet` is decrypted in place.
+  void handle_packet(Address from, Bytes packet, bool congestion_mark);
+
+  [[nodiscard]] bool wants_to_transmit(Session::Urge at_least) const {
+    return handshakes_.has_packets() || sessions_.any_ready(at_least);
+  }
+
+  // Writes one packet to `buffer`, which must hold `max_datagram` bytes.
+  std::optional<Outgoing> poll_transmit(Bytes buffer, Session::Urge at_least);
+
+  void run_timers();
+  [[nodiscard]] Time next_deadline() const {
+    return std::min(sessions_.next_deadline(), connector_.next_deadline());
+  }
+
+ private:
+  void handle_data(Address from, const wire::Header& header, Bytes packet, bool congestion_mark);
+  void handle_confirm(Address from, const wire::Header& header, Bytes body);
+  void handle_reject(Address from, const wire::Header& header);
+  void establish(Session& session);
+
+  Config config_;
+  SessionContext context_;
+  SessionTable sessions_;
+  HandshakeContext handshakes_;
+  Connector connector_;
+  Acceptor acceptor_;
+  bool accepting_ = true;
+};
+
+}  // namespace tagwire::transport

@@ -1,0 +1,145 @@
+#include "engine/wire/frames.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace tagwire::wire {
+namespace {
+
+constexpr std::uint64_t kMax32 = std::numeric_limits<std::uint32_t>::max();
+
+bool read_head(ConstBytes body, Frame& frame) {
+  const std::size_t fixed = head_size(frame.flags) - kFrameHeaderSize;
+  if (body.size() < fixed) return false;
+  const std::byte* in = body.data();
+  frame.payload = body.subspan(fixed);
+  frame.id = take<std::uint64_t>(in);
+  frame.tag = take<std::uint64_t>(in);
+  frame.offset = frame.has(kHasOffset) ? take<std::uint64_t>(in) : 0;
+  frame.length = frame.has(kHasLength) ? take<std::uint64_t>(in) : frame.payload.size();
+  frame.immediate = frame.has(kHasImmediate) ? take<std::uint64_t>(in) : 0;
+
+  const bool carries_data =
+      frame.type == FrameType::write || (frame.type == FrameType::send && !frame.has(kHeaderOnly));
+  return frame.payload.size() <= (carries_data ? frame.length : 0);
+}
+
+bool read_pair(ConstBytes body, Frame& frame) {
+  if (body.size() < 16) return false;
+  const std::byte* in = body.data();
+  frame.id = take<std::uint64_t>(in);
+  frame.value = take<std::uint64_t>(in);
+  frame.payload = body.subspan(16);
+  return true;
+}
+
+}  // namespace
+
+Status status_of(Code code) {
+  switch (code) {
+    case Code::ok: return Status::ok;
+    case Code::no_target: return Status::no_target;
+    case Code::access_denied: return Status::access_denied;
+    case Code::out_of_bounds: return Status::out_of_bounds;
+    case Code::overloaded: return Status::overloaded;
+    case Code::revoked: return Status::revoked;
+    case Code::expired: return Status::expired;
+    case Code::declined: return Status::declined;
+    case Code::aborted: return Status::aborted;
+    case Code::not_supported: return Status::not_supported;
+    case Code::closed: return Status::peer_closed;
+    case Code::protocol_error: break;
+  }
+  return Status::protocol_error;
+}
+
+bool read_frame(ConstBytes& input, Frame& frame) {
+  if (input.size() < kFrameHeaderSize) return false;
+  const std::byte* in = input.data();
+  const auto word = take<std::uint32_t>(in);
+  const std::size_t size = kFrameHeaderSize + (word >> 16);
+  if (size > input.size()) return false;
+
+  frame.type = static_cast<FrameType>(word & 0xff);
+  frame.flags = static_cast<std::uint8_t>(word >> 8);
+  frame.encoded = input.first(size);
+  input = input.subspan(size);
+  const ConstBytes body = frame.encoded.subspan(kFrameHeaderSize);
+
+  switch (frame.type) {
+    case FrameType::send:
+    case FrameType::write:
+    case FrameType::read:
+    case FrameType::finish: return read_head(body, frame);
+    case FrameType::close:
+    case FrameType::progress:
+    case FrameType::data:
+    case FrameType::cancel:
+    case FrameType::response:
+    case FrameType::pull:
+    case FrameType::hold: return read_pair(body, frame);
+    case FrameType::done:
+    case FrameType::result:
+      return read_pair(body, frame) && Outcome::unpack(frame.value).count <= Outcome::kMaxCount;
+    case FrameType::padding:
+    case FrameType::ping:
+    case FrameType::ack: frame.payload = body; return true;
+  }
+  return static_cast<std::uint8_t>(frame.type) >= kFirstOptionalFrame;
+}
+
+std::byte* write_head(std::byte* out, const Head& head, std::size_t payload) {
+  const auto flags = static_cast<std::uint8_t>(head.flags | (payload == head.length ? 0 : kHasLength));
+  out = write_frame_header(out, head.type, flags, head_size(flags) - kFrameHeaderSize + payload);
+  put<std::uint64_t>(out, head.id);
+  put<std::uint64_t>(out, head.tag);
+  if ((flags & kHasOffset) != 0) put<std::uint64_t>(out, head.offset);
+  if ((flags & kHasLength) != 0) put<std::uint64_t>(out, head.length);
+  if ((flags & kHasImmediate) != 0) put<std::uint64_t>(out, head.immediate);
+  return out;
+}
+
+std::byte* write_ack(std::byte* out, const Ack& ack) {
+  std::byte* const start = out;
+  out += kFrameHeaderSize;
+  put<std::uint64_t>(out, ack.ranges.back().last);
+  put<std::uint32_t>(out, static_cast<std::uint32_t>(std::min<std::uint64_t>(ack.delay.count(), kMax32)));
+  put<std::uint32_t>(out, ack.congested);
+
+  std::uint64_t above = 0;
+  for (auto range = ack.ranges.rbegin(); range != ack.ranges.rend(); ++range) {
+    if (range != ack.ranges.rbegin()) {
+      if (above - range->last > kMax32) break;
+      put<std::uint32_t>(out, static_cast<std::uint32_t>(above - range->last));
+    }
+    const std::uint64_t extent = std::min(range->last - range->first, kMax32);
+    put<std::uint32_t>(out, static_cast<std::uint32_t>(extent));
+    above = range->last - extent;
+  }
+  write_frame_header(start, FrameType::ack, 0, static_cast<std::size_t>(out - start) - kFrameHeaderSize);
+  return out;
+}
+
+std::optional<Ack> read_ack(ConstBytes body, std::span<PacketRange, Ack::kMaxRanges> storage) {
+  if (body.size() < 20 || (body.size() - 12) % 8 != 0) return std::nullopt;
+  const std::size_t count = (body.size() - 12) / 8;
+  if (count > storage.size()) return std::nullopt;
+
+  const std::byte* in = body.data();
+  auto last = take<std::uint64_t>(in);
+  const Ack ack{.delay = Duration(take<std::uint32_t>(in)),
+                .congested = take<std::uint32_t>(in),
+                .ranges = storage.first(count)};
+  for (std::size_t index = count; index-- > 0;) {
+    const auto extent = take<std::uint32_t>(in);
+    if (extent > last) return std::nullopt;
+    storage[index] = {last - extent, last};
+    if (index == 0) break;
+    const auto step = take<std::uint32_t>(in);
+    if (step < 2 || step > last - extent) return std::nullopt;
+    last -= std::uint64_t{extent} + step;
+  }
+  return ack;
+}
+
+}  // namespace tagwire::wire

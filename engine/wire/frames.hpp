@@ -1,0 +1,157 @@
+// The frames inside a data packet. docs/protocol.md is the specification.
+#pragma once
+
+#include "engine/wire/bytes.hpp"
+
+namespace tagwire::wire {
+
+enum class FrameType : std::uint8_t {
+  padding = 0x00,
+  ping = 0x01,
+  ack = 0x02,
+  close = 0x03,
+  progress = 0x04,
+
+  // Heads. Each starts a request, and they take effect in the order of their ids.
+  send = 0x10,
+  write = 0x11,
+  read = 0x12,
+  finish = 0x13,
+
+  // From the initiator of a request.
+  data = 0x20,
+  cancel = 0x21,
+  done = 0x22,
+
+  // To the initiator of a request.
+  response = 0x30,
+  result = 0x31,
+  pull = 0x32,
+  hold = 0x33,
+};
+
+// An unknown frame of this type or above is skipped. One below it is a protocol error.
+inline constexpr std::uint8_t kFirstOptionalFrame = 0x80;
+
+constexpr bool is_head(FrameType type) { return type >= FrameType::send && type <= FrameType::finish; }
+
+// A head's flags. A response has the level only.
+inline constexpr std::uint8_t kLevelMask = 0x03;
+inline constexpr std::uint8_t kHasOffset = 0x04;
+inline constexpr std::uint8_t kHasLength = 0x08;  // without it, the frame holds the whole payload
+inline constexpr std::uint8_t kHasImmediate = 0x10;
+inline constexpr std::uint8_t kMore = 0x20;        // RMA
+inline constexpr std::uint8_t kWait = 0x40;        // RMA
+inline constexpr std::uint8_t kUntagged = 0x20;    // sends
+inline constexpr std::uint8_t kHeaderOnly = 0x40;  // sends
+
+// Why a request or a session ended.
+enum class Code : std::uint32_t {
+  ok = 0,
+  no_target = 1,
+  access_denied = 2,
+  out_of_bounds = 3,
+  overloaded = 4,
+  revoked = 5,
+  expired = 6,
+  declined = 7,
+  aborted = 8,
+  not_supported = 9,
+  closed = 10,
+  protocol_error = 11,
+};
+
+// A code that this version doesn't know is a failure: `protocol_error`.
+Status status_of(Code code);
+
+// What an eager send costs in credit besides its length: the receiver's record of it, and rounding.
+inline constexpr std::uint64_t kMessageCharge = 512;
+
+inline constexpr std::size_t kFrameHeaderSize = 4;
+inline constexpr std::size_t kPairFrameSize = kFrameHeaderSize + 16;
+
+struct Head {
+  FrameType type{};
+  std::uint8_t flags = 0;
+  std::uint64_t id = 0;
+  std::uint64_t tag = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+  std::uint64_t immediate = 0;
+
+  [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+  [[nodiscard]] Level level() const { return static_cast<Level>(flags & kLevelMask); }
+  [[nodiscard]] std::optional<std::uint64_t> optional_immediate() const {
+    return has(kHasImmediate) ? std::optional(immediate) : std::nullopt;
+  }
+};
+
+// A parsed frame. All but heads, acks, pings and padding are *pairs*: two numbers, read into `id` and
+// `value`, and then a payload.
+struct Frame : Head {
+  std::uint64_t value = 0;
+  ConstBytes payload;
+  ConstBytes encoded;
+};
+
+// The value of `result` and `done`: one code for `count` consecutive requests.
+struct Outcome {
+  static constexpr std::uint32_t kMaxCount = 1024;
+  std::uint32_t count = 1;
+  Code code = Code::ok;
+
+  static Outcome unpack(std::uint64_t value) {
+    return {static_cast<std::uint32_t>(value), static_cast<Code>(value >> 32)};
+  }
+  [[nodiscard]] std::uint64_t pack() const { return count | (static_cast<std::uint64_t>(code) << 32); }
+};
+
+// Parses the frame that `input` starts with, and steps over it. False if it is malformed.
+bool read_frame(ConstBytes& input, Frame& frame);
+
+// Each writer returns where the frame's payload goes, or else where the next frame does.
+inline std::byte* write_frame_header(std::byte* out, FrameType type, std::uint8_t flags, std::size_t body) {
+  put<std::uint32_t>(out, static_cast<std::uint32_t>(type) | (std::uint32_t{flags} << 8) |
+                              static_cast<std::uint32_t>(body << 16));
+  return out;
+}
+
+inline std::byte* write_pair(std::byte* out, FrameType type, std::uint8_t flags, std::uint64_t id,
+                             std::uint64_t value, std::size_t payload = 0) {
+  out = write_frame_header(out, type, flags, 16 + payload);
+  put<std::uint64_t>(out, id);
+  put<std::uint64_t>(out, value);
+  return out;
+}
+
+// The bytes that a head with these flags takes before its payload.
+constexpr std::size_t head_size(std::uint8_t flags) {
+  const auto field = [flags](std::uint8_t flag) -> std::size_t { return (flags & flag) != 0 ? 8 : 0; };
+  return kPairFrameSize + field(kHasOffset) + field(kHasLength) + field(kHasImmediate);
+}
+
+// Adds `kHasLength` if the payload is not the whole.
+std::byte* write_head(std::byte* out, const Head& head, std::size_t payload);
+
+// Consecutive packet numbers, both ends included.
+struct PacketRange {
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+};
+
+struct Ack {
+  static constexpr std::size_t kMaxRanges = 32;
+  static constexpr std::size_t size_for(std::size_t ranges) { return kFrameHeaderSize + 12 + (8 * ranges); }
+
+  Duration delay{};                     // since the highest packet arrived
+  std::uint32_t congested = 0;          // packets so far that came with an ECN congestion mark
+  std::span<const PacketRange> ranges;  // ascending, apart, and at least one
+};
+
+// A range that the frame cannot express is shortened, or left out with those below it.
+std::byte* write_ack(std::byte* out, const Ack& ack);
+
+// The ranges are kept in `storage`.
+std::optional<Ack> read_ack(ConstBytes body, std::span<PacketRange, Ack::kMaxRanges> storage);
+
+}  // namespace tagwire::wire

@@ -1,0 +1,45 @@
+project(
+  'tagwire',
+  'cpp',
+  version: '0.1.0',
+  license: 'BSD-3-Clause',
+  meson_version: '>=1.0',
+  default_options: [
+    'cpp_std=c++20',
+    'buildtype=release',
+    'b_ndebug=if-release',
+    'warning_level=2',
+    'werror=true',
+  ],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  '-Wshadow',
+  '-Wconversion',
+  '-Wno-sign-conversion',
+  # Designated initialisers leave fields at their defaults on purpose.
+  '-Wno-missing-field-initializers',
+  '-fvisibility=hidden',
+  '-fvisibility-inlines-hidden',
+  language: 'cpp',
+)
+
+# The data path crosses many small files, so the product is optimised as a whole. Tests link the same
+# objects without that step, which would take longer than they do.
+whole_program = get_option('optimization') == '3' and cpp.get_id() == 'gcc'
+lto_args = whole_program ? ['-flto', '-ffat-lto-objects'] : []
+lto_link_args = whole_program ? ['-flto=auto', '-O3'] : []
+
+root = include_directories('.', 'engine/include')
+boost = dependency('boost', include_type: 'system')
+fmt = dependency('fmt')
+threads = dependency('threads')
+
+subdir('rma')
+subdir('pmd_glue')
+subdir('engine')
+subdir('apps')
+if get_option('tests')
+  subdir('tests')
+endif

@@ -1,0 +1,253 @@
+#include "pmd_glue/dpdk_link.hpp"
+
+#include <bitset>
+#include <random>
+#include <system_error>
+#include <utility>
+
+#include <boost/container/static_vector.hpp>
+#include <fmt/format.h>
+#include <rte_ethdev.h>
+
+#include "pmd_glue/eal.hpp"
+#include "pmd_glue/neighbours.hpp"
+
+namespace tagwire::pmd_glue {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+template <class T, std::size_t kSize>
+using Bounded = boost::container::static_vector<T, kSize>;
+
+// A port that takes nothing for this long has its backlog dropped, so local traffic can go on.
+constexpr auto kMaxStall = std::chrono::milliseconds(100);
+constexpr std::uint16_t kFirstFreePort = 49152;
+// Empty polls between two looks at the clock.
+constexpr unsigned kPollsPerTending = 16;
+
+std::byte* data_of(rte_mbuf* buffer) { return static_cast<std::byte*>(buffer->buf_addr) + buffer->data_off; }
+
+void set_size(rte_mbuf* buffer, std::size_t size) {
+  buffer->pkt_len = buffer->data_len = static_cast<std::uint16_t>(size);
+}
+
+template <class Buffers>
+void free_all(Buffers& buffers) {
+  if (!buffers.empty()) rte_pktmbuf_free_bulk(buffers.data(), static_cast<unsigned>(buffers.size()));
+  buffers.clear();
+}
+
+class DpdkLink final : public Link {
+ public:
+  DpdkLink(std::string name, std::unique_ptr<Medium> medium)
+      : name_(std::move(name)),
+        medium_(std::move(medium)),
+        port_(medium_->port().id()),
+        pool_(medium_->port().pool()),
+        self_{medium_->port().mac(), medium_->ip} {}
+
+  ~DpdkLink() override {
+    flush();
+    rte_pktmbuf_free(spare_);
+    for (const Unresolved& waiting : unresolved_) rte_pktmbuf_free(waiting.frame);
+    free_all(arrived_);
+    free_all(outgoing_);
+    free_all(local_);
+  }
+
+  [[nodiscard]] std::uint32_t ip() const override { return self_.ip; }
+  [[nodiscard]] std::uint32_t mtu() const override { return medium_->mtu; }
+  std::uint16_t bind(std::uint16_t port) override;
+  void unbind(std::uint16_t port) override {
+    medium_->release_port(port);
+    bound_.reset(port);
+  }
+
+  std::span<Datagram> receive() override;
+  std::span<std::byte> reserve() override;
+  void commit(std::uint16_t from_port, UdpAddress to, std::size_t size) override;
+  void flush() override;
+
+  void for_each_counter(const std::function<void(const char*, std::uint64_t)>& visit) const override {
+    visit("frames_sent", sent_);
+    visit("frames_received", received_);
+    visit("frames_foreign", foreign_);
+    visit("frames_fragmented", fragments_);
+    visit("frames_malformed", malformed_);
+    visit("frames_unsent", unsent_);
+  }
+
+ private:
+  struct Unresolved {
+    std::uint32_t ip;
+    rte_mbuf* frame;
+  };
+
+  int try_bind(std::uint16_t port);
+  void enqueue(rte_mbuf* frame);
+  void drop(rte_mbuf* frame);
+  void resolve(std::uint32_t ip, rte_mbuf* frame);
+  void send_arp(const Arp& arp);
+  void on_arp(const Arp& arp);
+
+  std::string name_;
+  std::unique_ptr<Medium> medium_;
+  std::uint16_t port_;
+  rte_mempool* pool_;
+  Station self_;
+  rte_mbuf* spare_ = nullptr;
+  Bounded<rte_mbuf*, 2 * kBurst> arrived_;
+  Bounded<rte_mbuf*, 2 * kBurst> outgoing_;  // the second half is for ARP, and what it releases
+  Bounded<rte_mbuf*, kBurst> local_;
+  Bounded<Unresolved, kBurst> unresolved_;
+  std::array<Datagram, 2 * kBurst> datagrams_;
+  Neighbours neighbours_;
+  std::bitset<65536> bound_;
+  Clock::time_point stalled_since_;
+  unsigned empty_polls_ = 0;
+  std::uint64_t sent_ = 0;
+  std::uint64_t received_ = 0;
+  std::uint64_t foreign_ = 0;
+  std::uint64_t fragments_ = 0;
+  std::uint64_t malformed_ = 0;
+  std::uint64_t unsent_ = 0;
+};
+
+int DpdkLink::try_bind(std::uint16_t port) {
+  const int error = bound_.test(port) ? EADDRINUSE : medium_->reserve_port(port);
+  if (error == 0) bound_.set(port);
+  return error;
+}
+
+std::uint16_t DpdkLink::bind(std::uint16_t port) {
+  int error = port != 0 ? try_bind(port) : EADDRINUSE;
+  if (port == 0) {
+    constexpr unsigned kRange = 65536 - kFirstFreePort;
+    const unsigned start = std::random_device()() % kRange;
+    for (unsigned step = 0; step < kRange && error == EADDRINUSE; ++step) {
+      port = static_cast<std::uint16_t>(kFirstFreePort + ((start + step) % kRange));
+      error = try_bind(port);
+    }
+  }
+  if (error == 0) return port;
+  throw LinkError(LinkError::Kind::system, name_,
+                  fmt::format("cannot take UDP port {} ({}); choose another", port,
+                              std::generic_category().message(error)));
+}
+
+std::span<Datagram> DpdkLink::receive() {
+  eal::register_thread();
+  free_all(arrived_);
+  if (medium_->carrier) {
+    arrived_.resize(kBurst, boost::container::default_init);
+    arrived_.resize(rte_eth_rx_burst(port_, 0, arrived_.data(), kBurst));
+  }
+  if (arrived_.empty() && (!medium_->carrier || ++empty_polls_ % kPollsPerTending == 0))
+    medium_->tend(Clock::now());
+  received_ += arrived_.size();
+  for (rte_mbuf* frame : local_) arrived_.push_back(frame);
+  local_.clear();
+
+  std::size_t count = 0;
+  Arp arp;
+  for (rte_mbuf* frame : arrived_) {
+    // Of a frame that took several buffers this is the first, whose lengths then don't add up.
+    switch (parse_frame({data_of(frame), frame->data_len}, self_, datagrams_[count], arp)) {
+      case FrameKind::datagram: ++(bound_.test(datagrams_[count].port) ? count : foreign_); break;
+      case FrameKind::arp: on_arp(arp); break;
+      case FrameKind::foreign: ++foreign_; break;
+      case FrameKind::fragment: ++fragments_; break;
+      case FrameKind::malformed: ++malformed_; break;
+    }
+  }
+  return std::span(datagrams_).first(count);
+}
+
+std::span<std::byte> DpdkLink::reserve() {
+  if (outgoing_.size() >= kBurst) flush();
+  if (outgoing_.size() >= kBurst || local_.size() == kBurst) return {};
+  if (spare_ == nullptr) spare_ = rte_pktmbuf_alloc(pool_);
+  if (spare_ == nullptr) return {};
+  return {data_of(spare_) + kUdpFrameOverhead, medium_->mtu - kIpUdpOverhead};
+}
+
+void DpdkLink::commit(std::uint16_t from_port, UdpAddress to, std::size_t size) {
+  rte_mbuf* frame = std::exchange(spare_, nullptr);
+  const bool local = to.ip == self_.ip;
+  const Mac* next_hop = local ? &self_.mac : neighbours_.find(to.ip);
+  write_udp_headers(data_of(frame), self_, from_port, next_hop != nullptr ? *next_hop : kBroadcastMac, to,
+                    size);
+  set_size(frame, kUdpFrameOverhead + size);
+  if (local) return local_.push_back(frame);
+  if (next_hop == nullptr) return resolve(to.ip, frame);
+  enqueue(frame);
+}
+
+void DpdkLink::enqueue(rte_mbuf* frame) {
+  if (!medium_->carrier || outgoing_.size() == outgoing_.capacity()) return drop(frame);
+  outgoing_.push_back(frame);
+}
+
+void DpdkLink::drop(rte_mbuf* frame) {
+  rte_pktmbuf_free(frame);
+  ++unsent_;
+}
+
+void DpdkLink::flush() {
+  if (outgoing_.empty()) return;
+  const std::uint16_t sent = medium_->carrier ? rte_eth_tx_burst(port_, 0, outgoing_.data(),
+                                                                 static_cast<std::uint16_t>(outgoing_.size()))
+                                              : 0;
+  sent_ += sent;
+  outgoing_.erase(outgoing_.begin(), outgoing_.begin() + sent);
+  if (sent > 0) {
+    stalled_since_ = {};
+  } else if (stalled_since_ == Clock::time_point{}) {
+    stalled_since_ = Clock::now();
+  } else if (Clock::now() - stalled_since_ > kMaxStall) {
+    unsent_ += outgoing_.size();
+    free_all(outgoing_);
+  }
+}
+
+// Keeps the newest frame for each address that is being asked for.
+void DpdkLink::resolve(std::uint32_t ip, rte_mbuf* frame) {
+  auto replaced = std::ranges::find(unresolved_, ip, &Unresolved::ip);
+  if (replaced == unresolved_.end() && unresolved_.size() == unresolved_.capacity())
+    replaced = unresolved_.begin();
+  if (replaced != unresolved_.end()) {
+    drop(replaced->frame);
+    unresolved_.erase(replaced);
+  }
+  unresolved_.push_back({ip, frame});
+  if (medium_->carrier && neighbours_.should_ask(ip, Clock::now())) {
+    send_arp({.request = true, .sender = self_, .target = {.ip = ip}});
+  }
+}
+
+void DpdkLink::send_arp(const Arp& arp) {
+  rte_mbuf* frame = rte_pktmbuf_alloc(pool_);
+  if (frame == nullptr) return;
+  write_arp(data_of(frame), arp);
+  set_size(frame, kArpFrameSize);
+  enqueue(frame);
+}
+
+void DpdkLink::on_arp(const Arp& arp) {
+  if (arp.request && medium_->answers_arp)
+    send_arp({.request = false, .sender = self_, .target = arp.sender});
+  neighbours_.learn(arp.sender);
+  const auto waiting = std::ranges::find(unresolved_, arp.sender.ip, &Unresolved::ip);
+  if (waiting == unresolved_.end()) return;
+  std::memcpy(data_of(waiting->frame), arp.sender.mac.data(), sizeof(Mac));
+  enqueue(waiting->frame);
+  unresolved_.erase(waiting);
+}
+
+}  // namespace
+
+std::unique_ptr<Link> make_dpdk_link(std::string name, std::unique_ptr<Medium> medium) {
+  return std::make_unique<DpdkLink>(std::move(name), std::move(medium));
+}
+
+}  // namespace tagwire::pmd_glue

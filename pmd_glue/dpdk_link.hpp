@@ -1,0 +1,11 @@
+#pragma once
+
+#include "pmd_glue/medium.hpp"
+
+namespace tagwire::pmd_glue {
+
+// UDP on a DPDK port: it frames and unframes datagrams, resolves neighbours, and turns around those for
+// its own address.
+std::unique_ptr<Link> make_dpdk_link(std::string name, std::unique_ptr<Medium> medium);
+
+}  // namespace tagwire::pmd_glue

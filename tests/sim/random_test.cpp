@@ -1,0 +1,213 @@
+// Random work among several hosts on a bad network. TAGWIRE_SEED replays one seed, and TAGWIRE_SEEDS
+// sets how many are run.
+#include <deque>
+
+#include <gtest/gtest.h>
+
+#include "tests/patterns.hpp"
+#include "tests/sim/simulator.hpp"
+
+namespace tagwire::sim {
+namespace {
+
+// One side of a transfer. Its buffer is freed when it completes, so a sanitizer sees any later access.
+struct Half {
+  Host* host = nullptr;
+  Data buffer;
+  Operation operation;
+  int completions = 0;
+  Status status{};
+  bool receives = false;
+  bool cancelled = false;
+};
+
+// A send with its receive, or a target with the two operations that race for it.
+struct Job {
+  std::size_t size = 0;
+  bool is_message = false;
+  bool may_cancel = false;
+  bool blind = false;  // a `reusable` write may complete before the peer has said anything
+  std::array<Half, 3> halves;
+};
+
+class Workload {
+ public:
+  explicit Workload(std::uint64_t seed) : sim_(seed) {
+    const auto share = [&](double most) { return most * static_cast<double>(sim_.below(6)) / 5; };
+    sim_.conditions = {.loss = share(0.1),
+                       .duplication = share(0.05),
+                       .reordering = share(0.2),
+                       .corruption = share(0.02),
+                       .latency = Duration(1000 + sim_.below(50000)),
+                       .bits_per_second = 1e9 * static_cast<double>(1 + sim_.below(100)),
+                       .queue_bytes = 20000 + sim_.below(500000)};
+    for (std::size_t count = 2 + sim_.below(3); count > 0; --count) {
+      HostOptions options{.mtu = std::array<std::uint32_t, 4>{576, 1500, 1500, 9000}[sim_.below(4)]};
+      options.endpoint.unexpected_bytes = std::size_t{1} << (12 + sim_.below(12));
+      hosts_.push_back(&sim_.add_host(options));
+      hosts_.back()->on_completion = [this](const Completion& done) { on_completion(done); };
+    }
+  }
+
+  void run() {
+    for (int count = 0; count < 40; ++count) {
+      plan_job();
+      take_some_steps();
+    }
+    while (!steps_.empty()) take_some_steps();
+    ASSERT_TRUE(sim_.run_until([this] { return pending_ == 0; }, 5s) || release_stranded())
+        << pending_ << " never completed";
+    sim_.run_for(30s);
+    for (const Job& job : jobs_) check(job);
+    for (Host* host : hosts_) EXPECT_EQ((*host)->stats().protocol_errors.value(), 0U);
+  }
+
+ private:
+  std::size_t pick_size() {
+    return sim_.below(
+        std::array<std::size_t, 8>{1, 100, 100, 1500, 1500, 10000, 70000, 200000}[sim_.below(8)]);
+  }
+
+  // The whole buffer, or pieces of it.
+  std::vector<Bytes> scatter(Data& buffer) {
+    std::vector<Bytes> list;
+    Bytes rest = buffer;
+    while (list.size() < 5 && sim_.chance(0.3)) {
+      list.push_back(rest.first(sim_.below(rest.size() + 1)));
+      rest = rest.subspan(list.back().size());
+    }
+    list.push_back(rest);
+    return list;
+  }
+
+  template <class Post>
+  void plan_half(std::size_t index, Host* host, bool receives, Post post) {
+    const std::size_t number = jobs_.size() - 1;
+    Job& job = jobs_.back();
+    Half& half = job.halves.at(index);
+    half = {
+        .host = host, .buffer = receives ? Data(job.size) : pattern(job.size, number), .receives = receives};
+    steps_.emplace_back([this, &half, &job, post, context = (number * 3) + index] {
+      half.operation = post(*half.host, scatter(half.buffer), context);
+      ASSERT_TRUE(half.operation);
+      ++pending_;
+      if (job.may_cancel && sim_.chance(0.4))
+        steps_.emplace_back([&half] { half.cancelled = (*half.host)->cancel(half.operation); });
+    });
+  }
+
+  void plan_job() {
+    const Tag tag{jobs_.size()};
+    Host* from = hosts_[sim_.below(hosts_.size())];
+    Host* to = hosts_[sim_.below(hosts_.size())];
+    const auto level = static_cast<Level>(sim_.below(3));
+    Job& job = jobs_.emplace_back(
+        Job{.size = pick_size(), .is_message = sim_.chance(0.4), .may_cancel = sim_.chance(0.15)});
+    const Peer origin = sim_.chance(0.5) ? from->peer() : kAnyPeer;
+    using List = const std::vector<Bytes>&;
+    const auto constant = [](List list) { return std::vector<ConstBytes>(list.begin(), list.end()); };
+
+    if (job.is_message) {
+      plan_half(0, to, true, [=](Host& host, List list, std::uint64_t context) {
+        return host->receive(tag, list, {.peer = origin, .context = context});
+      });
+      plan_half(1, from, false, [=](Host& host, List list, std::uint64_t context) {
+        return host->send(to->peer(), tag, constant(list), {.level = level, .context = context});
+      });
+      return;
+    }
+    const bool reads = sim_.chance(0.5);
+    job.blind = !reads && level == Level::reusable;
+    const TargetOptions options{.peer = origin,
+                                .access = reads ? Access::read : Access::write,
+                                .level = static_cast<Level>(sim_.below(3)),
+                                .tag = tag};
+    plan_half(0, to, !reads, [=](Host& host, List list, std::uint64_t context) -> Operation {
+      TargetOptions own = options;
+      own.context = context;
+      return host->expose(list, own);
+    });
+    for (const std::size_t index : {1, 2}) {
+      Host* user = index == 1 ? from : hosts_[sim_.below(hosts_.size())];
+      plan_half(index, user, reads, [=](Host& host, List list, std::uint64_t context) {
+        const RmaOptions rma{.level = level, .wait = index == 1, .context = context};
+        return reads ? host->read(to->peer(), tag, list, rma)
+                     : host->write(to->peer(), tag, constant(list), rma);
+      });
+    }
+  }
+
+  void take_some_steps() {
+    for (std::size_t count = sim_.below(6); count > 0 && !steps_.empty(); --count) {
+      std::swap(steps_[sim_.below(steps_.size())], steps_.back());
+      const auto step = std::move(steps_.back());
+      steps_.pop_back();
+      step();
+    }
+    sim_.run_for(Duration(sim_.below(sim_.chance(0.1) ? 3'000'000 : 50'000)));
+  }
+
+  // A waiter that lost its race expires. A half whose partner was cancelled may wait for ever.
+  bool release_stranded() {
+    sim_.run_for(11s);
+    for (Job& job : jobs_) {
+      if (!std::ranges::any_of(job.halves, &Half::cancelled)) continue;
+      for (Half& half : job.halves)
+        half.cancelled |= half.host != nullptr && (*half.host)->cancel(half.operation);
+    }
+    return sim_.run_until([this] { return pending_ == 0; }, 1s);
+  }
+
+  void on_completion(const Completion& done) {
+    const std::size_t number = done.context / 3;
+    Job& job = jobs_.at(number);
+    Half& half = job.halves.at(done.context % 3);
+    --pending_;
+    ++half.completions;
+    half.status = done.status;
+    if (done.status == Status::ok) {
+      EXPECT_EQ(done.length, job.size);
+      EXPECT_TRUE(same(half.buffer, pattern(job.size, number))) << "wrong bytes in job " << number;
+    } else if (done.effect == Effect::none && half.receives) {
+      EXPECT_TRUE(same(half.buffer, Data(job.size))) << "job " << number << " claims to have moved nothing";
+    }
+    half.buffer = Data();
+  }
+
+  static void check(const Job& job) {
+    for (const Half& half : job.halves) EXPECT_EQ(half.completions, half.host != nullptr ? 1 : 0);
+    const auto& [owner, first, second] = job.halves;
+    const int users =
+        static_cast<int>(first.status == Status::ok) + static_cast<int>(second.status == Status::ok);
+    if (!job.is_message && !job.blind) {
+      EXPECT_LE(users, 1) << "a target was used twice";
+    }
+    if (std::ranges::any_of(job.halves, &Half::cancelled)) return;
+    EXPECT_EQ(owner.status, Status::ok);
+    EXPECT_GE(users, job.is_message ? 2 : 1);
+  }
+
+  Simulator sim_;
+  std::vector<Host*> hosts_;
+  std::deque<Job> jobs_;
+  std::vector<std::function<void()>> steps_;
+  std::size_t pending_ = 0;
+};
+
+std::uint64_t setting(const char* name, std::uint64_t fallback) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::stoull(value) : fallback;
+}
+
+TEST(RandomWork, EveryOperationCompletesOnceWithTheRightBytes) {
+  const std::uint64_t first = setting("TAGWIRE_SEED", 0);
+  const std::uint64_t count = setting("TAGWIRE_SEEDS", first != 0 ? 1 : 1000);
+  for (std::uint64_t seed = std::max<std::uint64_t>(first, 1), run = 0; run < count && !HasFailure();
+       ++seed, ++run) {
+    SCOPED_TRACE(testing::Message() << "replay with TAGWIRE_SEED=" << seed);
+    EXPECT_NO_THROW(Workload(seed).run());
+  }
+}
+
+}  // namespace
+}  // namespace tagwire::sim

@@ -1,0 +1,225 @@
+#include "tests/sim/pair.hpp"
+
+namespace tagwire::sim {
+namespace {
+
+using Sessions = Pair;
+
+std::uint64_t drops(Host& host) {
+  const base::Stats& stats = host->stats();
+  return stats.dropped_malformed.value() + stats.dropped_unauthentic.value() +
+         stats.dropped_replayed.value() + stats.dropped_unknown_session.value();
+}
+
+enum class Mishap : std::uint8_t { drop, duplicate, delay };
+
+void shake_hands(std::uint64_t seed, int victim, Mishap mishap, std::optional<Duration> second_start) {
+  Simulator sim(seed);
+  Host& a = sim.add_host();
+  Host& b = sim.add_host();
+  std::vector<Packet> late;
+  int count = 0;
+  sim.filter = [&](const Packet& packet) {
+    if (count++ != victim) return true;
+    if (mishap != Mishap::drop) late.push_back(packet);
+    if (mishap == Mishap::duplicate) sim.inject(packet);
+    return mishap == Mishap::duplicate;
+  };
+  const auto exchange = [&](Host& from, Host& to) {
+    ASSERT_TRUE(to->receive(Tag{}, {}) && from->send(to.peer(), Tag{}, {}));
+  };
+  exchange(a, b);
+  sim.run_for(second_start.value_or(1s));
+  exchange(b, a);
+  sim.run_for(1s);
+  for (Packet& packet : late) sim.inject(std::move(packet));
+  sim.run_for(1s);
+  exchange(a, b);
+  sim.run_for(20s);
+  for (Host* host : {&a, &b}) {
+    EXPECT_EQ((*host)->stats().sessions_opened.value(), 1U);
+    EXPECT_EQ(std::ranges::count(host->completions, Status::ok, &Completion::status), 3);
+  }
+}
+
+TEST(Handshake, OneSessionFormsWhicheverPacketIsDroppedDuplicatedOrDelayed) {
+  for (const auto second_start : {std::optional<Duration>(), {0us}, {3us}, {8us}, {13us}}) {
+    for (const Mishap mishap : {Mishap::drop, Mishap::duplicate, Mishap::delay}) {
+      for (int victim = 0; victim < 9; ++victim) {
+        SCOPED_TRACE(testing::Message() << "packet " << victim << ", mishap " << static_cast<int>(mishap));
+        for (const std::uint64_t seed : {1, 2, 3}) shake_hands(seed, victim, mishap, second_start);
+      }
+    }
+  }
+}
+
+TEST_F(Sessions, AWrongKeyIsNamedSoon) {
+  Host& outsider = sim.add_host({.cluster_key = 2});
+  ASSERT_TRUE(outsider->send(server.peer(), kTag, {}));
+  const Completion done = next(outsider, 1s);
+  EXPECT_EQ(std::pair(done.status, done.effect), std::pair(Status::wrong_key, Effect::none));
+  EXPECT_EQ(server->stats().sessions_opened.value(), 0U);
+}
+
+TEST_F(Sessions, NoAnswerAndNoDataAreToldApart) {
+  sim.filter = [](const Packet&) { return false; };
+  ASSERT_TRUE(client->send(server.peer(), kTag, {}));
+  EXPECT_EQ(next(client, 11s).status, Status::unreachable);
+  sim.filter = [](const Packet& packet) { return packet.type() != wire::PacketType::data; };
+  ASSERT_TRUE(client->send(server.peer(), kTag, {}));
+  EXPECT_EQ(next(client, 11s).status, Status::peer_lost);
+}
+
+TEST_F(Sessions, AFullEndpointSaysSo) {
+  Host& small = sim.add_host({.endpoint = {.max_operations = 8, .max_peers = 1}});
+  ASSERT_TRUE(client->send(small.peer(), kTag, {}));
+  expect_ok(client);
+  ASSERT_TRUE(server->send(small.peer(), kTag, {}));
+  EXPECT_EQ(next(server).status, Status::overloaded);
+  EXPECT_EQ(small->send(server.peer(), kTag, {}).status(), Status::overloaded);
+}
+
+TEST_F(Sessions, TruncatedAlteredAndReplayedPacketsAreCountedAndChangeNothing) {
+  std::vector<Packet> recorded;
+  sim.filter = [&](const Packet& packet) { return recorded.push_back(packet), true; };
+  connect();
+  Data buffer(100);
+  const Data data = pattern(100);
+  const Tag tag = expose(buffer, Access::write).tag();
+  hold_packets_from(server);
+  ASSERT_TRUE(server->write(client.peer(), tag, data));
+  ASSERT_TRUE(sim.run_until([&] { return !held.empty(); }));
+
+  const Packet write = held.front();
+  const auto expect_dropped = [&](Packet packet) {
+    const std::uint64_t before = drops(client);
+    client->handle_packet(packet.from, packet.bytes);
+    EXPECT_EQ(drops(client), before + 1);
+  };
+  for (std::size_t at = 0; at < write.bytes.size(); ++at) {
+    expect_dropped(
+        {write.from, write.to, {write.bytes.begin(), write.bytes.begin() + static_cast<std::ptrdiff_t>(at)}});
+    for (unsigned bit = 0; bit < 8; ++bit) {
+      Packet altered = write;
+      altered.bytes[at] ^= static_cast<std::byte>(1U << bit);
+      expect_dropped(altered);
+    }
+  }
+  EXPECT_TRUE(same(buffer, Data(100)));
+  EXPECT_FALSE(client->has_completions());
+
+  release_held();
+  expect_ok(client);
+  expect_ok(server);
+  std::ranges::fill(buffer, std::byte{0});
+  expect_dropped(write);
+  for (const Packet& packet : recorded) sim.inject(packet);
+  expect_no_more();
+  EXPECT_TRUE(same(buffer, Data(100)));
+  EXPECT_EQ(server->stats().sessions_opened.value() + client->stats().sessions_opened.value(), 2U);
+}
+
+TEST_F(Sessions, AForgedRejectionDoesNotEndASession) {
+  connect();
+  Data buffer(8);
+  const Tag tag = expose(buffer, Access::read).tag();
+  sim.filter = [&](const Packet& packet) {
+    if (packet.type() != wire::PacketType::data) return true;
+    Packet forged{packet.to, packet.from, {packet.bytes.begin(), packet.bytes.begin() + wire::kHeaderSize}};
+    forged.bytes[0] = static_cast<std::byte>(wire::PacketType::reject);
+    forged.bytes[1] = static_cast<std::byte>(wire::Rejection::unknown_session);
+    sim.inject(forged);
+    return true;
+  };
+  connect();
+  sim.run_for(20s);
+  ASSERT_TRUE(server->read(client.peer(), tag, buffer));
+  expect_ok(client);
+  EXPECT_EQ(client->stats().sessions_opened.value(), 1U);
+}
+
+TEST_F(Sessions, ARestartedPeerIsAnotherPeer) {
+  const Peer old_client = connect();
+  Data buffer(8);
+  ASSERT_TRUE(server->expose(buffer, {.peer = client.peer(), .tag = kTag}));
+  ASSERT_TRUE(server->receive(kTag, buffer, {.peer = old_client}));
+  sim.restart(client);
+  ASSERT_TRUE(client->read(server.peer(), kTag, buffer));
+  EXPECT_EQ(next(client).status, Status::no_target);
+  EXPECT_EQ(next(server).status, Status::peer_restarted);
+  EXPECT_EQ(next(server).status, Status::peer_restarted);
+
+  ASSERT_TRUE(server->send(old_client, Tag{1}, {}));
+  EXPECT_EQ(next(server).status, Status::peer_restarted);
+  ASSERT_TRUE(server->send(client.peer(), Tag{2}, {}));
+  expect_ok(server);
+  EXPECT_FALSE(client->peek(Tag{1}));
+}
+
+TEST_F(Sessions, AReplyNeverReachesASuccessorThatItHasToConnectTo) {
+  const Peer old_client = connect();
+  client->close();
+  sim.run_for(1s);
+  sim.restart(client);
+  ASSERT_TRUE(server->send(old_client, kTag, {}));
+  const Completion done = next(server);
+  EXPECT_EQ(std::pair(done.status, done.effect), std::pair(Status::peer_restarted, Effect::none));
+  EXPECT_FALSE(client->peek(kTag));
+}
+
+TEST_F(Sessions, ARestartIsFoundInRoundTrips) {
+  connect();
+  sim.restart(server);
+  ASSERT_TRUE(client->send(server.peer(), kTag, {}));
+  EXPECT_EQ(next(client, 1ms).status, Status::peer_restarted);
+  EXPECT_FALSE(server->peek(kTag)) << "an old operation is never replayed";
+}
+
+TEST_F(Sessions, OurOwnAbsenceIsNotThePeersSilence) {
+  connect();
+  hold_packets_from(client);
+  ASSERT_TRUE(client->send(server.peer(), kTag, {}));
+  sim.run_for(10us);
+  client.frozen = true;
+  sim.run_for(60s);
+  client.frozen = false;
+  sim.filter = nullptr;
+  expect_ok(client);
+}
+
+TEST_F(Sessions, AnEndpointTalksToItself) {
+  Data data = pattern(200000);
+  Data got(data.size());
+  ASSERT_TRUE(client->read(client.peer(), client->expose(data, {.peer = client.peer()}).tag(), got));
+  expect_ok(client, 2);
+  EXPECT_TRUE(same(got, data));
+  client->close();
+  EXPECT_TRUE(sim.run_until([&] { return client->closed(); }, 10ms));
+}
+
+TEST_F(Sessions, TheSmallerMtuApplies) {
+  Host& jumbo = sim.add_host({.mtu = 9000});
+  std::size_t longest = 0;
+  sim.filter = [&](const Packet& packet) { return longest = std::max(longest, packet.bytes.size()), true; };
+  const Data data = pattern(20000);
+  ASSERT_TRUE(jumbo->send(server.peer(), kTag, data));
+  expect_ok(jumbo);
+  EXPECT_EQ(longest, 1472U);
+}
+
+TEST_F(Sessions, ASlowLinkWithAShortQueueStaysBusy) {
+  sim.conditions = {.bits_per_second = 1e9, .queue_bytes = 30000};
+  Host& other = sim.add_host();
+  const Data data = pattern(2'000'000);
+  std::array<Data, 2> got{Data(data.size()), Data(data.size())};
+  ASSERT_TRUE(server->receive(kTag, got[0]) && server->receive(kTag, got[1]));
+  ASSERT_TRUE(client->send(server.peer(), kTag, data) && other->send(server.peer(), kTag, data));
+  const Time start = sim.now();
+  expect_ok(server, 2);
+  EXPECT_GT(sim.queue_drops(), 0U);
+  EXPECT_GT(sim.now() - start, 32ms) << "4 MB cannot cross 1 Gb/s faster";
+  EXPECT_LT(sim.now() - start, 42ms);
+}
+
+}  // namespace
+}  // namespace tagwire::sim

@@ -1,0 +1,103 @@
+// A network of real protocol cores in virtual time. One seed decides everything, keys included.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <random>
+
+#include "engine/core/core.hpp"
+
+namespace tagwire::sim {
+
+using namespace std::chrono_literals;
+
+// Every host has a link of one speed to a switch, which has a queue for each of them.
+struct Conditions {
+  double loss = 0;
+  double duplication = 0;
+  double reordering = 0;  // the share of packets that are held for up to `reorder_delay`
+  double corruption = 0;  // a flipped bit, or a cut
+  Duration latency = 5us;
+  Duration reorder_delay = 100us;
+  double bits_per_second = 25e9;
+  std::size_t queue_bytes = 1 << 20;
+};
+
+struct Packet {
+  Address from;
+  Address to;
+  std::vector<std::byte> bytes;
+
+  [[nodiscard]] wire::PacketType type() const { return static_cast<wire::PacketType>(bytes.at(0)); }
+};
+
+struct HostOptions {
+  // Small limits keep a thousand simulations quick.
+  EndpointOptions endpoint{.max_operations = 4096, .max_peers = 64, .unexpected_bytes = 4 << 20};
+  std::uint32_t mtu = 1500;
+  std::uint8_t cluster_key = 1;
+};
+
+class Host {
+ public:
+  core::Core* operator->() { return core_.get(); }
+  [[nodiscard]] Peer peer() const { return Peer(address); }
+  [[nodiscard]] bool alive() const { return core_ != nullptr; }
+
+  Address address;
+  bool frozen = false;                  // it takes no turn, and what arrives waits
+  std::vector<Completion> completions;  // all so far, unless `on_completion` is set
+  std::function<void(const Completion&)> on_completion;
+
+ private:
+  friend class Simulator;
+  HostOptions options_;
+  crypto::KeyPair identity_;
+  std::unique_ptr<core::Core> core_;
+  std::vector<Packet> arrived_;
+  Time uplink_free_;
+  Time downlink_free_;
+};
+
+class Simulator {
+ public:
+  explicit Simulator(std::uint64_t seed) : random(seed) {}
+
+  Host& add_host(const HostOptions& options = {});
+  static void kill(Host& host);
+  // The same node key and address, and a new incarnation.
+  void restart(Host& host);
+
+  // Runs until `done`, and returns false if `limit` of virtual time passes first.
+  bool run_until(const std::function<bool()>& done, Duration limit = 60s);
+  void run_for(Duration duration);
+
+  // Delivers a packet at once, past the filter and the conditions.
+  void inject(Packet packet) { in_flight_.emplace(now_, std::move(packet)); }
+
+  [[nodiscard]] Time now() const { return now_; }
+  [[nodiscard]] std::uint64_t queue_drops() const { return queue_drops_; }
+  bool chance(double probability) {
+    return probability > 0 && std::bernoulli_distribution(probability)(random);
+  }
+  std::uint64_t below(std::uint64_t bound) { return random() % bound; }
+
+  Conditions conditions;
+  std::function<bool(const Packet&)> filter;  // sees each packet as it is sent, and returns false to drop it
+  std::mt19937_64 random;
+
+ private:
+  Host* find(Address address);
+  void turn(Host& host);
+  void transmit(Host& host);
+  void carry(Packet packet, Time sent);
+  [[nodiscard]] Duration time_on_wire(const Packet& packet) const;
+  [[nodiscard]] Time next_event() const;
+
+  Time now_ = Time(1h);
+  std::vector<std::unique_ptr<Host>> hosts_;
+  std::multimap<Time, Packet> in_flight_;
+  std::uint64_t queue_drops_ = 0;
+};
+
+}  // namespace tagwire::sim
