@@ -20,6 +20,8 @@ add_project_arguments(
   '-Wno-sign-conversion',
   # Designated initialisers leave fields at their defaults on purpose.
   '-Wno-missing-field-initializers',
+  # Zeroing a small record with `rep stos` takes longer than the work that is done on it.
+  get_option('optimization') == '3' ? cpp.get_supported_arguments('-mstringop-strategy=libcall') : [],
   '-fvisibility=hidden',
   '-fvisibility-inlines-hidden',
   language: 'cpp',

@@ -23,7 +23,7 @@ using Bounded = boost::container::static_vector<T, kSize>;
 constexpr auto kMaxStall = std::chrono::milliseconds(100);
 constexpr std::uint16_t kFirstFreePort = 49152;
 // Empty polls between two looks at the clock.
-constexpr unsigned kPollsPerTending = 16;
+constexpr unsigned kPollsPerTending = 256;
 
 std::byte* data_of(rte_mbuf* buffer) { return static_cast<std::byte*>(buffer->buf_addr) + buffer->data_off; }
 

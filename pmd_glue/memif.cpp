@@ -25,8 +25,8 @@ using namespace std::chrono_literals;
 
 // The memif message that ends the set-up. The server sends it.
 constexpr std::uint16_t kConnected = 7;
-// sun_path less the longest suffix below.
-constexpr std::size_t kMaxPath = 96;
+// What a socket address has room for, with the prefix and suffixes below.
+constexpr std::size_t kMaxName = 64;
 constexpr std::uint32_t kServerIp = 0x7f000001;
 constexpr std::uint32_t kClientIp = 0x7f000002;
 
@@ -46,12 +46,13 @@ class Memif final : public Medium {
     parting,  // waiting for the driver to let go of the rings
   };
 
-  void choose_role(const std::string& link);
+  bool choose_role();
   void join();
   void pump(const UniqueFd& from, const UniqueFd& to);
   void part();
   void finish_parting();
 
+  UniqueFd folder_;
   std::string path_;
   std::string driver_path_;
   UniqueFd listener_;  // of the server
@@ -62,13 +63,26 @@ class Memif final : public Medium {
   Time next_look_;
 };
 
-Memif::Memif(const MediumOptions& options) : path_(options.argument) {
-  if (path_.find('/') == std::string::npos) path_ = "./" + path_;
-  if (path_.size() > kMaxPath || path_.find_first_of(",=[]") != std::string::npos) {
-    throw LinkError(LinkError::Kind::configuration, options.link,
-                    fmt::format("choose a path of at most {} bytes, without any of , = [ ]", kMaxPath));
+Memif::Memif(const MediumOptions& options) {
+  const std::filesystem::path path = "." / std::filesystem::path(options.argument);
+  const std::string name = path.filename();
+  if (name.empty() || name.size() > kMaxName || name.find_first_of(",=[]") != std::string::npos) {
+    throw LinkError(
+        LinkError::Kind::configuration, options.link,
+        fmt::format("the socket's name is not usable; choose one of 1 to {} bytes, without , = [ ]",
+                    kMaxName));
   }
-  choose_role(options.link);
+  // By way of the folder's descriptor, the path is short and absolute, whatever the working directory.
+  folder_ = UniqueFd(::open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  path_ = fmt::format("/proc/self/fd/{}/{}", folder_.get(), name);
+  if (!folder_ || !choose_role()) {
+    const std::string cause =
+        errno == EADDRINUSE ? "a file is in the way" : std::generic_category().message(errno);
+    throw LinkError(
+        LinkError::Kind::system, options.link,
+        "cannot make a socket there (" + cause + "); choose a free path in a folder that you can write");
+  }
+  flock(folder_.get(), LOCK_UN);
   const bool server = static_cast<bool>(listener_);
   ip = options.ip != 0 ? options.ip : (server ? kServerIp : kClientIp);
   mtu = options.mtu != 0 ? options.mtu : kStandardMtu;
@@ -99,25 +113,17 @@ Memif::~Memif() {
   if (listener_) remove_socket(path_);
 }
 
-void Memif::choose_role(const std::string& link) {
+bool Memif::choose_role() {
   // Two processes that start together take turns, by a lock on the folder.
-  const UniqueFd folder(
-      ::open(std::filesystem::path(path_).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  for (int tries = 0; folder && flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && tries < 1000; ++tries) {
+  for (int tries = 0; flock(folder_.get(), LOCK_EX | LOCK_NB) != 0 && tries < 1000; ++tries) {
     std::this_thread::sleep_for(1ms);
   }
   peer_ = connect_unix(path_);
-  if (peer_ || errno == EAGAIN) return;
-  if (errno == ECONNREFUSED || errno == ENOENT) {
-    remove_socket(path_);
-    listener_ = listen_unix(path_);
-  }
-  if (listener_) return;
-  const std::string cause =
-      errno == EADDRINUSE ? "a file is in the way" : std::generic_category().message(errno);
-  throw LinkError(
-      LinkError::Kind::system, link,
-      "cannot make a socket there (" + cause + "); choose a free path in a folder that you can write");
+  if (peer_ || errno == EAGAIN) return true;
+  if (errno != ECONNREFUSED && errno != ENOENT) return false;
+  remove_socket(path_);
+  listener_ = listen_unix(path_);
+  return static_cast<bool>(listener_);
 }
 
 void Memif::tend(Time now) {

@@ -1,17 +1,45 @@
 gtest = dependency('gtest_main', include_type: 'system')
 test_link_args = whole_program ? ['-fno-lto'] : []
-# Quick to compile. The code under test is optimised as usual.
-test_options = ['optimization=1']
 
-sim_tests = executable(
-  'sim_tests',
-  'sim/message_test.cpp',
-  'sim/random_test.cpp',
-  'sim/session_test.cpp',
-  'sim/simulator.cpp',
-  'sim/target_test.cpp',
-  dependencies: [internals, gtest],
-  link_args: test_link_args,
-  override_options: test_options,
+suites = {
+  'unit': [
+    'unit/crypto_test.cpp',
+    'unit/frame_test.cpp',
+    'unit/matcher_test.cpp',
+    'unit/target_table_test.cpp',
+    'unit/text_input_test.cpp',
+    'unit/timing_test.cpp',
+    'unit/tracking_test.cpp',
+  ],
+  'sim': [
+    'sim/message_test.cpp',
+    'sim/random_test.cpp',
+    'sim/session_test.cpp',
+    'sim/simulator.cpp',
+    'sim/target_test.cpp',
+  ],
+  'api': ['e2e/api_test.cpp'],
+}
+# It replaces malloc, as the sanitizers do.
+if get_option('b_sanitize') == 'none'
+  suites += {'allocation': ['e2e/allocation_test.cpp']}
+endif
+
+foreach name, sources : suites
+  program = executable(
+    name + '_tests',
+    sources,
+    dependencies: [internals, gtest, sodium, cpp.find_library('rapidcheck')],
+    link_args: test_link_args,
+    # Quick to compile. The code under test is optimised as usual.
+    override_options: ['optimization=1'],
+  )
+  test(name, program, protocol: 'gtest', timeout: 900, env: {'RC_PARAMS': 'max_success=1000'})
+endforeach
+
+executable(
+  'matcher_bench',
+  'bench/matcher_bench.cpp',
+  include_directories: root,
+  dependencies: [boost, dependency('benchmark', include_type: 'system')],
 )
-test('sim', sim_tests, suite: 'quick', protocol: 'gtest', timeout: 600)

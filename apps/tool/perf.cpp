@@ -67,7 +67,8 @@ Plan plan_for(const PerfOptions& options) {
       .raw_key = crypto::random_secret(crypto::system_entropy).bytes};
   if (!plan.valid()) {
     throw bad_usage(
-        fmt::format("perf: keep --size to 1 GiB, --depth to {}, and with --verify their product to 1 GiB",
+        fmt::format("perf: the test is too large; keep --size to 1 GiB, --depth to {}, and with --verify "
+                    "their product to 1 GiB",
                     Plan::kMaxDepth));
   }
   return plan;
@@ -118,6 +119,7 @@ std::string perf_test_names() { return fmt::format("{}", fmt::join(perf::kTestNa
 
 int run_perf(const PerfOptions& options) {
   if (!options.listen.empty()) return listen(options);
+  if (std::isnan(options.seconds)) throw bad_usage("perf: --seconds is not a number; give one such as 2");
   Plan plan = plan_for(options);
   const bool alone = options.connect.empty();
   if (alone && !options.node.link.empty() && options.node.link != "memif" &&

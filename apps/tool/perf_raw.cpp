@@ -99,12 +99,12 @@ class RawPort {
     bool any = false;
     for (const pmd_glue::Datagram& datagram : link_.receive()) {
       const auto header = datagram.port == port_ ? wire::read_header(datagram.payload) : std::nullopt;
-      const auto payload = header ? key_.open(header->number, datagram.payload) : std::nullopt;
-      if (!header || !payload) continue;
+      if (!header || !key_.open(header->number, datagram.payload)) continue;
+      const ConstBytes payload = wire::frames_of(datagram.payload);
       const RawFrame frame{static_cast<RawKind>(header->flags), static_cast<std::uint64_t>(header->session),
-                           header->number, *payload};
-      if (!payload->empty() && frame.value + payload->size() <= message.size())
-        std::ranges::copy(*payload, &message[frame.value]);
+                           header->number, payload};
+      if (!payload.empty() && frame.value + payload.size() <= message.size())
+        std::ranges::copy(payload, &message[frame.value]);
       any = true;
       remote = datagram.from;
       on_frame(frame);

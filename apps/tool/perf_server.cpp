@@ -27,7 +27,12 @@ class Responder {
     while (pending_ > 0) {
       const std::size_t count = endpoint_.wait(batch, kStopCheck);
       pending_ -= count;
-      for (const Completion& done : std::span(batch).first(count)) on_completion(done);
+      // Answers go out before lanes are made ready again, since the client waits for those.
+      for (const bool requests : {true, false}) {
+        for (const Completion& done : std::span(batch).first(count)) {
+          if ((done.kind == Kind::receive) == requests) on_completion(done);
+        }
+      }
       if (stop && !outcome_) outcome_ = Status::cancelled;
       if (!outcome_) continue;
       // Messages that came before the stop are still to be checked, so the lanes are drained first.

@@ -17,12 +17,9 @@ using pmd_glue::UniqueFd;
 
 std::filesystem::path make_folder() {
   const char* preferred = std::getenv("TMPDIR");
-  // A socket's path must be short, so a long TMPDIR won't do.
   for (const std::string_view parent : {preferred != nullptr ? preferred : "/tmp", "/tmp", "/dev/shm"}) {
     std::string folder = fmt::format("{}/tagwire-XXXXXX", parent);
-    const bool usable =
-        !parent.empty() && parent.size() < 64 && parent.find_first_of(",=[]") == std::string::npos;
-    if (usable && mkdtemp(folder.data()) != nullptr) return folder;
+    if (!parent.empty() && mkdtemp(folder.data()) != nullptr) return folder;
   }
   throw failure("cannot make a temporary folder; set TMPDIR to one that you can write");
 }

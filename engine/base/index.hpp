@@ -35,4 +35,28 @@ class Index {
   matching::KeyedQueues table_;
 };
 
+// An `Index` with unique keys, for look-ups that mostly repeat the one before.
+template <class T, class Role>
+class CachedIndex : Index<T, Role> {
+ public:
+  using Index<T, Role>::Index;
+
+  void insert(T& object, std::uint64_t key) { Index<T, Role>::insert(object, key); }
+
+  bool erase(T& object) {
+    if (last_ == &object) last_ = nullptr;
+    return Index<T, Role>::erase(object);
+  }
+
+  [[nodiscard]] T* find(std::uint64_t key) const {
+    if (last_ != nullptr && last_key_ == key) return last_;
+    last_key_ = key;
+    return last_ = Index<T, Role>::find(key);
+  }
+
+ private:
+  mutable T* last_ = nullptr;
+  mutable std::uint64_t last_key_ = 0;
+};
+
 }  // namespace tagwire::base

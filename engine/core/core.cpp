@@ -41,7 +41,7 @@ Core::Core(const Setup& setup, Time now)
       transport_(transport_config(setup), operations_, stats_, now),
       linger_(setup.options.linger) {}
 
-void Core::run_timers() {
+void Core::run_due_timers() {
   transport_.run_timers();
   auto& starved = operations_.context().starved;
   while (!starved.empty())

@@ -33,12 +33,14 @@ class Core {
   void handle_packet(Address from, Bytes packet, bool congestion_mark = false) {
     transport_.handle_packet(from, packet, congestion_mark);
   }
-  void run_timers();
+  void run_timers() {
+    if (state_ == State::lingering || next_deadline() <= transport_.now()) run_due_timers();
+  }
   [[nodiscard]] Time next_deadline() const;
 
   [[nodiscard]] bool wants_to_transmit(Urge at_least) const { return transport_.wants_to_transmit(at_least); }
   // With `Urge::now`, acknowledgements and results go only where they can ride on something else.
-  std::optional<transport::Outgoing> poll_transmit(Bytes buffer, Urge at_least = Urge::can_wait) {
+  transport::Outgoing poll_transmit(Bytes buffer, Urge at_least = Urge::can_wait) {
     return transport_.poll_transmit(buffer, at_least);
   }
 
@@ -75,6 +77,7 @@ class Core {
  private:
   enum class State : std::uint8_t { open, lingering, closing };
 
+  void run_due_timers();
   [[nodiscard]] bool open() const { return state_ == State::open; }
 
   base::Stats stats_;

@@ -1,6 +1,6 @@
 #include "engine/crypto/gcm.hpp"
 
-#include <cstring>
+#include <emmintrin.h>
 
 // IPsec-mb aligns its structures only when this is defined.
 #define LINUX
@@ -25,19 +25,18 @@ const IMB_MGR& manager() {
   return *kManager;
 }
 
-// IPsec-mb may load 16 bytes of it.
-std::array<std::uint8_t, 16> nonce_for(std::uint64_t counter) {
-  std::array<std::uint8_t, 16> nonce{};
-  const std::uint64_t big_endian = __builtin_bswap64(counter);
-  std::memcpy(&nonce[4], &big_endian, sizeof big_endian);
-  return nonce;
+// Built in a register and stored whole. IPsec-mb loads all 16 bytes, which would stall on smaller stores.
+__m128i nonce_for(std::uint64_t counter) {
+  return _mm_slli_si128(_mm_cvtsi64_si128(static_cast<std::int64_t>(__builtin_bswap64(counter))), 4);
 }
 
 void run(aes_gcm_enc_dec_t cipher, const std::byte* key, std::uint64_t counter, ConstBytes associated,
          Bytes text, unsigned char* tag) {
   gcm_context_data context;
+  const __m128i nonce = nonce_for(counter);
   cipher(reinterpret_cast<const gcm_key_data*>(key), &context, raw(text), raw(text), text.size(),
-         nonce_for(counter).data(), raw(associated), associated.size(), tag, Gcm::kTagSize);
+         reinterpret_cast<const std::uint8_t*>(&nonce), raw(associated), associated.size(), tag,
+         Gcm::kTagSize);
 }
 
 }  // namespace

@@ -18,11 +18,9 @@ class PacketKey {
     gcm_.seal(number, packet.first(wire::kHeaderSize), packet.subspan(wire::kHeaderSize));
   }
 
-  // Decrypts in place and returns the frames. `packet` is at least a header long.
-  [[nodiscard]] std::optional<ConstBytes> open(std::uint64_t number, Bytes packet) const {
-    const Bytes sealed = packet.subspan(wire::kHeaderSize);
-    if (!gcm_.open(number, packet.first(wire::kHeaderSize), sealed)) return std::nullopt;
-    return sealed.first(sealed.size() - wire::kAuthTagSize);
+  // Decrypts in place. `packet` is at least a header long.
+  [[nodiscard]] bool open(std::uint64_t number, Bytes packet) const {
+    return gcm_.open(number, packet.first(wire::kHeaderSize), packet.subspan(wire::kHeaderSize));
   }
 
  private:

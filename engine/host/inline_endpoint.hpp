@@ -32,12 +32,12 @@ class InlineEndpoint {
 
   // The core's time is that of the last turn, which a timeout must not count from.
   core::Core& core_for(const TargetOptions& options) {
-    if (options.timeout) core().set_time(Time::clock::now());
+    if (options.timeout) core().set_time(node_->now());
     return core();
   }
 
   std::size_t poll(std::span<Completion> completions) {
-    node_->turn(Time::clock::now());
+    node_->turn(/*linger=*/false);
     return core().reap(completions);
   }
 
@@ -47,7 +47,7 @@ class InlineEndpoint {
   }
 
   void close() {
-    core().set_time(Time::clock::now());
+    core().set_time(node_->now());
     core().close();
     turn_until([this] { return core().closed(); }, Duration::max());
   }
@@ -55,12 +55,13 @@ class InlineEndpoint {
  private:
   template <class Done>
   void turn_until(Done done, Duration timeout) {
-    Time now = Time::clock::now();
-    const Time deadline = after(now, std::max(timeout, Duration::zero()));
-    for (;; now = Time::clock::now()) {
-      const bool active = node_->turn(now);
+    const Time deadline = after(node_->now(), std::max(timeout, Duration::zero()));
+    for (;;) {
+      const bool active = node_->turn(/*linger=*/!done());
       if (active) backoff_.reset();
-      if (done() || now >= deadline) return;
+      if (done()) return;
+      const Time now = node_->now();
+      if (now >= deadline) return;
       if (!active) backoff_.pause(now, std::min(deadline, node_->next_deadline()));
     }
   }

@@ -10,6 +10,8 @@ using Urge = core::Core::Urge;
 // Bounds one turn, so that a long transfer leaves time for arrivals and completions.
 constexpr std::size_t kPacketsPerTurn = pmd_glue::Link::kBurst;
 
+constexpr int kLingerPolls = 64;
+
 template <class Call>
 auto translating_errors(Call call) {
   try {
@@ -60,7 +62,7 @@ InlineNode::Bound InlineNode::attach(const EndpointOptions& options) {
     auto core = std::make_unique<core::Core>(
         core::Setup{options, credentials_, crypto::system_entropy,
                     static_cast<std::uint32_t>(link_->mtu() - pmd_glue::kIpUdpOverhead)},
-        Time::clock::now());
+        now());
     const Bound bound{link_->bind(options.port), core.get()};
     entries_.insert(std::ranges::lower_bound(entries_, bound.port, {}, &Entry::port),
                     {bound.port, std::move(core)});
@@ -73,51 +75,59 @@ void InlineNode::detach(std::uint16_t port) {
   std::erase_if(entries_, [port](const Entry& entry) { return entry.port == port; });
 }
 
-bool InlineNode::turn(Time now) {
+bool InlineNode::turn(bool linger) {
   // What the caller posted since the last turn goes first, and takes the waiting acknowledgements along.
-  bool active = false;
-  for (std::size_t count = entries_.size(), index = ++first_; count > 0; --count, ++index) {
-    const Entry& entry = entries_[entries_.size() == 1 ? 0 : index % entries_.size()];
-    entry.core->set_time(now);
-    active |= transmit({entry.port, entry.core.get()}, Urge::can_wait);
+  bool sent = false;
+  if (++first_ >= entries_.size()) first_ = 0;
+  for (std::size_t count = entries_.size(), index = first_; count > 0; --count, ++index) {
+    const Entry& entry = entries_[index < entries_.size() ? index : index - entries_.size()];
+    if (!entry.core->wants_to_transmit(Urge::can_wait)) continue;
+    entry.core->set_time(now());
+    sent |= transmit({entry.port, entry.core.get()}, Urge::can_wait);
   }
   link_->flush();
 
-  const bool arrived = receive();
+  auto datagrams = link_->receive();
+  for (int polls = linger && !sent ? kLingerPolls : 0; polls > 0 && datagrams.empty(); --polls) {
+    datagrams = link_->receive();
+  }
+  const Time time = now();
+  for (const Entry& entry : entries_) entry.core->set_time(time);
+  deliver(datagrams);
+
   for (const Entry& entry : entries_) {
     entry.core->run_timers();
     // A caller that gets completions is likely to post next, so acknowledgements wait for that.
-    if (arrived)
-      transmit({entry.port, entry.core.get()}, entry.core->has_completions() ? Urge::now : Urge::can_wait);
+    sent |=
+        transmit({entry.port, entry.core.get()}, entry.core->has_completions() ? Urge::now : Urge::can_wait);
   }
-  if (arrived) link_->flush();
-  return active || arrived;
+  if (sent) link_->flush();
+  return sent || !datagrams.empty();
 }
 
-bool InlineNode::receive() {
-  const auto datagrams = link_->receive();
+void InlineNode::deliver(std::span<pmd_glue::Datagram> datagrams) {
   for (const pmd_glue::Datagram& datagram : datagrams) {
     const auto entry = std::ranges::lower_bound(entries_, datagram.port, {}, &Entry::port);
     if (entry == entries_.end() || entry->port != datagram.port) continue;
     entry->core->handle_packet({datagram.from.ip, datagram.from.port}, datagram.payload,
                                datagram.congestion_mark);
   }
-  return !datagrams.empty();
 }
 
 bool InlineNode::transmit(Bound endpoint, Urge at_least) {
   std::size_t count = 0;
   for (; count < kPacketsPerTurn && endpoint.core->wants_to_transmit(at_least); ++count) {
     const Bytes buffer = link_->reserve();
-    const auto packet = buffer.empty() ? std::nullopt : endpoint.core->poll_transmit(buffer, at_least);
+    const auto packet =
+        buffer.empty() ? transport::Outgoing{} : endpoint.core->poll_transmit(buffer, at_least);
     if (!packet) break;
-    link_->commit(endpoint.port, {packet->to.ip, packet->to.port}, packet->size);
+    link_->commit(endpoint.port, {packet.to.ip, packet.to.port}, packet.size);
   }
   return count > 0;
 }
 
 void InlineNode::transmit_now(Bound endpoint) {
-  endpoint.core->set_time(Time::clock::now());
+  endpoint.core->set_time(now());
   transmit(endpoint, Urge::now);
   link_->flush();
 }

@@ -3,6 +3,7 @@
 #include <tagwire/tagwire.hpp>
 
 #include "engine/core/core.hpp"
+#include "engine/host/fast_clock.hpp"
 #include "pmd_glue/link.hpp"
 
 namespace tagwire::host {
@@ -26,8 +27,11 @@ class InlineNode {
   Bound attach(const EndpointOptions& options);
   void detach(std::uint16_t port);
 
-  // One turn of every core. Returns whether a packet came or went.
-  bool turn(Time now);
+  Time now() { return clock_.now(); }
+
+  // One turn of every core. Returns whether a packet came or went. With `linger`, a turn that has nothing
+  // to do keeps looking at the link for a microsecond or so, which is the quickest way to see a packet.
+  bool turn(bool linger);
   // Sends what one core has queued.
   void transmit_now(Bound endpoint);
   [[nodiscard]] Time next_deadline() const;
@@ -38,9 +42,10 @@ class InlineNode {
     std::unique_ptr<core::Core> core;
   };
 
-  bool receive();
+  void deliver(std::span<pmd_glue::Datagram> datagrams);
   bool transmit(Bound endpoint, core::Core::Urge at_least);
 
+  FastClock clock_;
   std::string link_name_;
   transport::Credentials credentials_;
   std::unique_ptr<pmd_glue::Link> link_;

@@ -17,8 +17,8 @@ class CompletionQueue {
   [[nodiscard]] bool empty() const { return size_ == 0; }
   void reserve() { ++reserved_; }
 
-  // Uses up one reservation.
-  void push(const Completion& completion) {
+  // Uses up one reservation. Inlined, so that the fields are written straight to the ring.
+  [[gnu::always_inline]] void push(const Completion& completion) {
     const std::size_t index = head_ + size_++;
     new (&ring_[index < capacity_ ? index : index - capacity_]) Completion(completion);
   }

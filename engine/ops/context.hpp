@@ -113,7 +113,7 @@ class Context {
   Channel* connect(Address address);
 
   transport::Transport& transport_;
-  base::Index<Channel, transport::ByAddress> by_address_;
+  base::CachedIndex<Channel, transport::ByAddress> by_address_;
   base::Pool<Channel> channels_;
   std::uint64_t last_serial_ = 0;
 };

@@ -256,9 +256,7 @@ void Inbox::abandon(Incoming& message, Status status) {
     message.failure = status;
     return;
   }
-  if (Receive* receive = message.receive) {
-    end(*receive, {.status = status, .effect = Effect::possible, .peer = receive->peer, .tag = receive->tag});
-  }
+  if (message.receive != nullptr) fail(*message.receive, status, Effect::possible);
   erase(message);
 }
 
@@ -305,23 +303,33 @@ void Inbox::cancel(Receive& receive) {
 void Inbox::fail_receive(ChannelMember& member, Status status) {
   auto& receive = static_cast<Receive&>(member);
   matcher(receive.untagged).cancel(receive);
-  end(receive, {.status = status, .peer = receive.peer, .tag = receive.tag});
+  fail(receive, status, Effect::none);
+}
+
+void Inbox::fail(Receive& receive, Status status, Effect effect) {
+  context_.completions.push({.context = receive.context,
+                             .kind = Kind::receive,
+                             .status = status,
+                             .effect = effect,
+                             .peer = receive.peer,
+                             .tag = receive.tag});
+  erase(receive);
 }
 
 void Inbox::deliver(Receive& receive, const wire::Head& head, const Peer& from) {
   const bool fits = head.length <= receive.memory.size();
-  end(receive, {.status = fits ? Status::ok : Status::truncated,
-                .effect = fits ? Effect::complete : Effect::possible,
-                .peer = from,
-                .tag = Tag{head.tag},
-                .length = head.length,
-                .immediate = head.optional_immediate()});
+  context_.completions.push({.context = receive.context,
+                             .kind = Kind::receive,
+                             .status = fits ? Status::ok : Status::truncated,
+                             .effect = fits ? Effect::complete : Effect::possible,
+                             .peer = from,
+                             .tag = Tag{head.tag},
+                             .length = head.length,
+                             .immediate = head.optional_immediate()});
+  erase(receive);
 }
 
-void Inbox::end(Receive& receive, Completion completion) {
-  completion.context = receive.context;
-  completion.kind = Kind::receive;
-  context_.completions.push(completion);
+void Inbox::erase(Receive& receive) {
   receive.memory.release(context_.scratch);
   receives_.destroy(receive);
 }

@@ -76,7 +76,8 @@ class Inbox {
   void erase(Incoming& message);
   void cancel(Receive& receive);
   void deliver(Receive& receive, const wire::Head& head, const Peer& from);
-  void end(Receive& receive, Completion completion);
+  void fail(Receive& receive, Status status, Effect effect);
+  void erase(Receive& receive);
 
   Context& context_;
   CreditBudget& budget_;

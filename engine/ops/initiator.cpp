@@ -82,9 +82,10 @@ Operation Initiator::finish(const Peer& peer, Tag tag, std::uint32_t code, const
               ConstBuffers(), options.context);
 }
 
+// Inlined, so that the head is written straight to its record.
 template <class Byte>
-Operation Initiator::post(const Peer& peer, const wire::Head& head, BasicBuffers<Byte> buffers,
-                          std::uint64_t context) {
+[[gnu::always_inline]] inline Operation Initiator::post(const Peer& peer, const wire::Head& head,
+                                                        BasicBuffers<Byte> buffers, std::uint64_t context) {
   if (!Context::is_valid(peer)) return Status::invalid_argument;
   if (head.level() == Level::persistent) return Status::not_supported;
   if (!context_.completions.has_room() || requests_.available() == 0) return Status::try_again;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "engine/crypto/secret.hpp"
 
 namespace tagwire::transport {
@@ -24,10 +22,11 @@ struct Config {
   std::uint32_t max_eager = 0;
 };
 
-// A packet that was written to the caller's buffer.
+// A packet that was written to the caller's buffer, or none. It is returned in registers.
 struct Outgoing {
   Address to;
   std::size_t size = 0;
+  explicit operator bool() const { return size > 0; }
 };
 
 }  // namespace tagwire::transport

@@ -16,7 +16,7 @@ class Congestion {
 
   // `in_flight` is from before the acknowledgement. A window that was not in use does not grow.
   void on_acked(std::size_t bytes, std::size_t in_flight) {
-    if (2 * in_flight < window_) return;
+    if (2 * in_flight < window_ || window_ == kMaxWindow) return;
     window_ = std::min(kMaxWindow, window_ + (slow_start_ ? bytes : datagram_ * bytes / window_));
   }
 

@@ -71,8 +71,7 @@ void HandshakeContext::reject(Address to, wire::Rejection reason, const wire::He
   send({to, {wire::PacketType::reject, static_cast<std::uint8_t>(reason), cause.session, cause.number}, 0});
 }
 
-std::optional<Outgoing> HandshakeContext::poll_transmit(Bytes buffer) {
-  if (!has_packets()) return std::nullopt;
+Outgoing HandshakeContext::pop_packet(Bytes buffer) {
   const SmallPacket& packet = queue_[sent_++ % kQueueSize];
   std::copy_n(packet.bytes.begin(), packet.size, buffer.begin());
   return Outgoing{packet.to, packet.size};

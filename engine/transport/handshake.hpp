@@ -1,6 +1,8 @@
 // What the two roles of the handshake share.
 #pragma once
 
+#include <vector>
+
 #include "engine/crypto/noise.hpp"
 #include "engine/transport/session_table.hpp"
 
@@ -47,7 +49,7 @@ class HandshakeContext {
   void send(const SmallPacket& packet);
   void reject(Address to, wire::Rejection reason, const wire::Header& cause);
   [[nodiscard]] bool has_packets() const { return queued_ != sent_; }
-  std::optional<Outgoing> poll_transmit(Bytes buffer);
+  Outgoing pop_packet(Bytes buffer);
 
   const Config& config;
   SessionTable& sessions;

@@ -44,7 +44,8 @@ class ReceivedPackets {
   std::uint32_t congested_ = 0;
   std::uint32_t count_ = 0;
   std::array<std::uint8_t, wire::Ack::kMaxRanges + 1> reports_left_{};
-  std::array<wire::PacketRange, wire::Ack::kMaxRanges + 1> ranges_;  // ascending; one spare for an insertion
+  std::array<wire::PacketRange, wire::Ack::kMaxRanges + 1>
+      ranges_{};  // ascending; one spare for an insertion
 };
 
 }  // namespace tagwire::transport

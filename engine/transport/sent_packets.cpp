@@ -49,13 +49,13 @@ bool SentPackets::on_ack(const wire::Ack& ack, Time now, Settled& settled) {
 }
 
 Time SentPackets::loss_deadline() const {
-  if (idle() || frames_.front().packet >= acked_below_) return kNever;
+  if (!overtaken()) return kNever;
   const Duration round_trip = std::max(round_trip_.latest(), round_trip_.smoothed());
   return frames_.front().sent_at + std::max(kMinLossDelay, round_trip * 9 / 8);
 }
 
 void SentPackets::detect_losses(Time now, Settled& settled) {
-  while (!idle() && (frames_.front().packet + kReorderPackets < acked_below_ || loss_deadline() <= now)) {
+  while (overtaken() && (frames_.front().packet + kReorderPackets < acked_below_ || loss_deadline() <= now)) {
     congestion_.on_lost(frames_.front().sent_at, now);
     take_oldest(settled.lost);
     ++settled.lost_packets;

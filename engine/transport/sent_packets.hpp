@@ -31,6 +31,7 @@ class SentPackets {
 
   [[nodiscard]] bool idle() const { return frames_.empty(); }
   [[nodiscard]] bool window_open() const { return in_flight_ + datagram_ <= congestion_.window(); }
+  [[nodiscard]] bool overtaken() const { return !idle() && frames_.front().packet < acked_below_; }
   [[nodiscard]] bool any_acked() const { return acked_below_ > 0; }
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return number < next_number_; }
   [[nodiscard]] const RoundTrip& round_trip() const { return round_trip_; }

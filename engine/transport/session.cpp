@@ -37,25 +37,24 @@ Session::Session(SessionContext& context, const Agreement& agreement, std::size_
   }
 }
 
-std::optional<ConstBytes> Session::authenticate(const wire::Header& header, Bytes packet) {
-  const auto frames = receive_key_.open(header.number, packet);
-  if (!frames) {
+bool Session::authenticate(const wire::Header& header, Bytes packet) {
+  if (!receive_key_.open(header.number, packet)) {
     context_.stats.dropped_unauthentic.add();
-    return std::nullopt;
+    return false;
   }
   if (received_.seen(header.number) || header.number == ~std::uint64_t{0}) {
     context_.stats.dropped_replayed.add();
-    return std::nullopt;
+    return false;
   }
-  return frames;
+  return true;
 }
 
-void Session::receive(const wire::Header& header, ConstBytes frames, bool congestion_mark) {
+void Session::receive(const wire::Header& header, ConstBytes packet, bool congestion_mark) {
   silent_since_ = context_.now;
   if (!std::exchange(heard_, true)) raise_urge(Urge::now);
 
   bool elicits_ack = false;
-  switch (read_frames(frames, elicits_ack)) {
+  switch (read_frames(wire::frames_of(packet), elicits_ack)) {
     case Verdict::accepted: break;
     case Verdict::no_room: return context_.stats.dropped_no_room.add();
     case Verdict::violation:

@@ -98,10 +98,15 @@ class Session : public base::Timed,
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return sent_.was_sent(number); }
   [[nodiscard]] Urge urge() const { return urge_; }
   [[nodiscard]] Time deadline() const;
+  // Whether the timer that is set will do, which is quicker to tell than `deadline`. Only the loss timer
+  // is ever set for less than the acknowledgement delay.
+  [[nodiscard]] bool timer_suffices() const {
+    return Timed::is_linked() && due <= context_.now + ReceivedPackets::kMaxAckDelay && !sent_.overtaken();
+  }
 
   // Checks and decrypts a data packet in place. A packet that fails is counted and changes nothing.
-  std::optional<ConstBytes> authenticate(const wire::Header& header, Bytes packet);
-  void receive(const wire::Header& header, ConstBytes frames, bool congestion_mark);
+  [[nodiscard]] bool authenticate(const wire::Header& header, Bytes packet);
+  void receive(const wire::Header& header, ConstBytes packet, bool congestion_mark);
 
   // Returns the packet's size, or 0 when there is nothing to send.
   std::size_t write_packet(Bytes buffer);

@@ -40,7 +40,7 @@ void SessionTable::update(Session& session) {
       return pool_.destroy(session);
     }
   }
-  timers_.wake_by(session, session.deadline());
+  if (!session.timer_suffices()) timers_.wake_by(session, session.deadline());
   enqueue(session);
 }
 

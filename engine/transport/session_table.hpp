@@ -51,7 +51,7 @@ class SessionTable {
   std::size_t max_datagram_;
   std::size_t max_open_;
   std::size_t open_ = 0;
-  base::Index<Session, ById> by_id_;
+  base::CachedIndex<Session, ById> by_id_;
   base::Index<Session, ByAddress> by_address_;
   List<Session, Ready> urgent_;
   List<Session, Ready> patient_;

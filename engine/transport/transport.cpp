@@ -38,10 +38,9 @@ void Transport::handle_data(Address from, const wire::Header& header, Bytes pack
     context_.stats.dropped_unknown_session.add();
     return handshakes_.reject(from, wire::Rejection::unknown_session, header);
   }
-  const auto frames = session->authenticate(header, packet);
-  if (!frames) return;
+  if (!session->authenticate(header, packet)) return;
   if (session->state() == Session::State::candidate) establish(*session);
-  session->receive(header, *frames, congestion_mark);
+  session->receive(header, packet, congestion_mark);
   sessions_.update(*session);
 }
 
@@ -74,16 +73,20 @@ void Transport::establish(Session& session) {
   acceptor_.forget(session.remote().address);
 }
 
-std::optional<Outgoing> Transport::poll_transmit(Bytes buffer, Session::Urge at_least) {
-  std::optional<Outgoing> packet = handshakes_.poll_transmit(buffer);
-  while (!packet) {
-    Session* session = sessions_.pop_ready(at_least);
-    if (session == nullptr) return std::nullopt;
-    if (const std::size_t size = session->write_packet(buffer)) packet = {session->remote().address, size};
-    sessions_.update(*session);
+Outgoing Transport::poll_transmit(Bytes buffer, Session::Urge at_least) {
+  if (handshakes_.has_packets()) {
+    context_.stats.packets_sent.add();
+    return handshakes_.pop_packet(buffer);
   }
-  context_.stats.packets_sent.add();
-  return packet;
+  while (Session* session = sessions_.pop_ready(at_least)) {
+    const Address to = session->remote().address;
+    const std::size_t size = session->write_packet(buffer);
+    sessions_.update(*session);
+    if (size == 0) continue;
+    context_.stats.packets_sent.add();
+    return {to, size};
+  }
+  return {};
 }
 
 void Transport::run_timers() {

@@ -41,7 +41,7 @@ class Transport {
   }
 
   // Writes one packet to `buffer`, which must hold `max_datagram` bytes.
-  std::optional<Outgoing> poll_transmit(Bytes buffer, Session::Urge at_least);
+  Outgoing poll_transmit(Bytes buffer, Session::Urge at_least);
 
   void run_timers();
   [[nodiscard]] Time next_deadline() const {

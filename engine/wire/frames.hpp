@@ -133,10 +133,11 @@ constexpr std::size_t head_size(std::uint8_t flags) {
 // Adds `kHasLength` if the payload is not the whole.
 std::byte* write_head(std::byte* out, const Head& head, std::size_t payload);
 
-// Consecutive packet numbers, both ends included.
+// Consecutive packet numbers, both ends included. It has no initialisers, since each acknowledgement is
+// read into an array of them.
 struct PacketRange {
-  std::uint64_t first = 0;
-  std::uint64_t last = 0;
+  std::uint64_t first;
+  std::uint64_t last;
 };
 
 struct Ack {

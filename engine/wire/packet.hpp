@@ -54,6 +54,11 @@ inline std::optional<Header> read_header(ConstBytes packet) {
                 .number = take<std::uint64_t>(in)};
 }
 
+// Of a data packet that has been authenticated.
+inline ConstBytes frames_of(ConstBytes packet) {
+  return packet.subspan(kHeaderSize, packet.size() - kHeaderSize - kAuthTagSize);
+}
+
 // What each side tells the other, under the handshake's cipher.
 struct Parameters {
   static constexpr std::size_t kSize = 44;

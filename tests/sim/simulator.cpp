@@ -102,7 +102,7 @@ void Simulator::transmit(Host& host) {
     const auto sent = host->poll_transmit(std::span(buffer).first(host.options_.mtu - 28));
     if (!sent) return;
     Packet packet{
-        host.address, sent->to, {buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(sent->size)}};
+        host.address, sent.to, {buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(sent.size)}};
     host.uplink_free_ = std::max(host.uplink_free_, now_) + time_on_wire(packet);
     if (filter && !filter(packet)) continue;
     if (chance(conditions.duplication)) carry(packet, host.uplink_free_);

@@ -1,0 +1,50 @@
+// One exact match, and the posting that replaces its receive, among few and among many.
+#include <algorithm>
+#include <random>
+#include <vector>
+
+#include <benchmark/benchmark.h>
+
+#include "matching/matcher.hpp"
+
+namespace tagwire::matching {
+namespace {
+
+enum class Order : std::uint8_t {
+  posted,     // counted tags, as the engine picks them, answered in the order they were posted
+  busy_few,   // random tags, of which ten are in use while the others wait
+  scattered,  // random tags in random order, so each match misses the cache twice
+};
+
+void exact_match(benchmark::State& state, Order order) {
+  const auto count = static_cast<std::size_t>(state.range(0));
+  std::mt19937_64 random(count);
+  std::vector<Posted> receives(count);
+  std::vector<std::uint64_t> tags(count);
+  Matcher matcher(1 << 18, 1, random());
+  for (std::size_t index = 0; index < count; ++index) {
+    tags[index] = order == Order::posted ? index : random();
+    matcher.post(receives[index], {.tag = tags[index], .source = Source{1}});
+  }
+  if (order != Order::posted) std::ranges::shuffle(tags, random);
+  std::vector<std::uint64_t> arrivals(100000);
+  for (std::size_t index = 0; index < arrivals.size(); ++index)
+    arrivals[index] = tags[index % (order == Order::busy_few ? 10 : count)];
+
+  std::size_t next = 0;
+  while (state.KeepRunning()) {
+    const std::uint64_t tag = arrivals[next];
+    if (++next == arrivals.size()) next = 0;
+    Posted* receive = matcher.arrive({tag, Source{1}});
+    if (receive == nullptr) return state.SkipWithError("no receive matched");
+    matcher.post(*receive, {.tag = tag, .source = Source{1}});
+  }
+}
+BENCHMARK_CAPTURE(exact_match, posted, Order::posted)->Arg(10)->Arg(100000);
+BENCHMARK_CAPTURE(exact_match, busy_few, Order::busy_few)->Arg(10)->Arg(100000);
+BENCHMARK_CAPTURE(exact_match, scattered, Order::scattered)->Arg(10)->Arg(100000);
+
+}  // namespace
+}  // namespace tagwire::matching
+
+BENCHMARK_MAIN();

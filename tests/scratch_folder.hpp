@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdlib>
+#include <filesystem>
+
+namespace tagwire {
+
+// A temporary folder, removed with all in it.
+struct ScratchFolder {
+  ScratchFolder() {
+    if (mkdtemp(path.data()) == nullptr) throw std::runtime_error("cannot make " + path);
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+  std::string operator/(const std::string& name) const { return path + "/" + name; }
+
+  std::string path = "/tmp/tagwire-test-XXXXXX";
+};
+
+}  // namespace tagwire

@@ -1,0 +1,68 @@
+// What people type and save: keys, addresses and names.
+#include <fstream>
+
+#include <gtest/gtest.h>
+
+#include "engine/base/text.hpp"
+#include "engine/host/key_file.hpp"
+#include "tests/scratch_folder.hpp"
+
+namespace tagwire::host {
+namespace {
+
+struct KeyFile : testing::Test {
+  // The key's first byte, or the error.
+  std::string read(const std::string& text) {
+    std::ofstream(folder / "key", std::ios::binary) << text;
+    try {
+      return std::to_string(read_key_file(folder / "key").bytes[0]);
+    } catch (const Error& error) {
+      return error.what();
+    }
+  }
+
+  ScratchFolder folder;
+  std::string line = "tagwire-cluster-key-1:2a" + std::string(62, 'F');
+};
+
+TEST_F(KeyFile, IsReadHoweverItWasSaved) {
+  for (const std::string& text :
+       {line, line + "\n", "\xef\xbb\xbf" + line + "\r\n", "# east\r\r  " + line + " \t# note\n\n"})
+    EXPECT_EQ(read(text), "42");
+}
+
+TEST_F(KeyFile, ErrorsNameTheLineAndNeverShowTheKey) {
+  for (const std::string& bad : {line.substr(0, 85), line + "0", line.substr(0, 85) + "g", line.substr(1)}) {
+    const std::string error = read("# a\r\n" + bad);
+    EXPECT_NE(error.find("line 2"), std::string::npos) << error;
+    EXPECT_EQ(error.find("FFFF"), std::string::npos) << error;
+  }
+  EXPECT_NE(read("").find("no key"), std::string::npos);
+  EXPECT_NE(read(line + "\n" + line).find("one key"), std::string::npos);
+  EXPECT_THROW(read_key_file("/dev/zero"), Error);
+  EXPECT_THROW(read_key_file(folder.path), Error);
+}
+
+TEST_F(KeyFile, ANewOneIsPrivateAndNeverReplacesAnother) {
+  ASSERT_TRUE(create_key_file(folder / "new"));
+  const crypto::Secret key = read_key_file(folder / "new");
+  EXPECT_EQ(std::filesystem::status(folder / "new").permissions(), static_cast<std::filesystem::perms>(0600));
+  EXPECT_FALSE(create_key_file(folder / "new"));
+  EXPECT_EQ(read_key_file(folder / "new").bytes, key.bytes);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path), {}), 1);
+}
+
+TEST(Address, TakesTheDefaultPortAndRefusesWhatIsNotOne) {
+  EXPECT_EQ(Address::parse("127.0.0.9").to_string(), "127.0.0.9:14791");
+  EXPECT_EQ(Address::parse("127.0.0.1:80"), (Address{0x7f000001, 80}));
+  for (const char* bad : {"", ":1", "127.0.0.1:", "127.0.0.1:0", "127.0.0.1:65536", "127.0.0.1:8x", "::1"})
+    EXPECT_THROW(Address::parse(bad), Error) << bad;
+}
+
+TEST(Printable, KeepsLettersAndEscapesWhatCouldSteerATerminal) {
+  EXPECT_EQ(base::printable("größe 日本"), "größe 日本");
+  EXPECT_EQ(base::printable("a\n\x1b[2J\xc2\x9b\xff"), "a\\x0a\\x1b[2J\\xc2\\x9b\\xff");
+}
+
+}  // namespace
+}  // namespace tagwire::host

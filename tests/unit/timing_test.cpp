@@ -1,0 +1,33 @@
+#include <gtest/gtest.h>
+
+#include "engine/host/fast_clock.hpp"
+#include "telemetry/histogram.hpp"
+
+namespace tagwire {
+namespace {
+
+TEST(Histogram, QuantilesAreWithinOnePercent) {
+  telemetry::Histogram histogram;
+  EXPECT_EQ(histogram.quantile(0.5), 0);
+  for (std::uint64_t value = 1; value <= 100000; ++value) histogram.record(value);
+  EXPECT_EQ(histogram.mean(), 50000.5);
+  for (const double fraction : {0.0001, 0.5, 0.99, 1.0})
+    EXPECT_NEAR(histogram.quantile(fraction), fraction * 100000, fraction * 1000);
+  histogram.record(~std::uint64_t{0});
+  EXPECT_GT(histogram.quantile(1), 1.8e19);
+}
+
+TEST(FastClock, NeverGoesBackAndStaysWithTheSteadyClock) {
+  constexpr auto kSlack = std::chrono::milliseconds(5);
+  host::FastClock clock;
+  Time last;
+  for (int count = 0; count < 500000; ++count) {
+    const Time before = Time::clock::now();
+    const Time now = clock.now();
+    ASSERT_TRUE(now >= last && now >= before - kSlack && now <= Time::clock::now() + kSlack);
+    last = now;
+  }
+}
+
+}  // namespace
+}  // namespace tagwire
