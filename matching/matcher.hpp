@@ -14,8 +14,10 @@ class Matcher {
       : posted_(receives, seed), unexpected_(messages, seed) {}
 
   // Returns the message that `receive` matched, or null when it was posted to wait for one.
-  Unexpected* post(Posted& receive, Pattern pattern) {
-    Unexpected* message = claim(pattern);
+  // Here and below, `wanted` can rule out held messages that the pattern accepts.
+  template <class Wanted = AnyMessage>
+  Unexpected* post(Posted& receive, Pattern pattern, Wanted wanted = {}) {
+    Unexpected* message = claim(pattern, wanted);
     if (message == nullptr) posted_.push(receive, pattern);
     return message;
   }
@@ -37,11 +39,15 @@ class Matcher {
   }
 
   // The message that a receive with this pattern would take.
-  [[nodiscard]] Unexpected* peek(Pattern pattern) { return unexpected_.find(pattern); }
+  template <class Wanted = AnyMessage>
+  [[nodiscard]] Unexpected* peek(Pattern pattern, Wanted wanted = {}) {
+    return unexpected_.find(pattern, wanted);
+  }
 
   // As `peek`, and no receive will match the message any more.
-  Unexpected* claim(Pattern pattern) {
-    Unexpected* message = peek(pattern);
+  template <class Wanted = AnyMessage>
+  Unexpected* claim(Pattern pattern, Wanted wanted = {}) {
+    Unexpected* message = peek(pattern, wanted);
     if (message != nullptr) unexpected_.erase(*message);
     return message;
   }

@@ -23,6 +23,10 @@ class Unexpected : BySourceLink, ByTagLink {
   boost::intrusive::list_member_hook<> arrival_;
 };
 
+struct AnyMessage {
+  bool operator()(const Unexpected& /*message*/) const { return true; }
+};
+
 // Unexpected messages, searched for the oldest one that a pattern accepts. A whole tag takes one
 // look-up; a masked one walks the messages in order of arrival.
 class UnexpectedQueue {
@@ -47,20 +51,27 @@ class UnexpectedQueue {
     arrivals_.erase(arrivals_.iterator_to(message));
   }
 
-  [[nodiscard]] Unexpected* find(Pattern pattern) {
-    if (pattern.ignore != 0) {
-      for (Unexpected& message : arrivals_) {
-        if (pattern.accepts(message.envelope())) return &message;
-      }
-      return nullptr;
+  // The oldest that `wanted` accepts too. It is quick as long as that is the oldest for the pattern.
+  template <class Wanted>
+  [[nodiscard]] Unexpected* find(Pattern pattern, Wanted wanted) {
+    if (pattern.ignore == 0) {
+      Unexpected* first = find_exact(pattern);
+      if (first == nullptr || wanted(*first)) return first;
     }
+    for (Unexpected& message : arrivals_) {
+      if (pattern.accepts(message.envelope()) && wanted(message)) return &message;
+    }
+    return nullptr;
+  }
+
+ private:
+  [[nodiscard]] Unexpected* find_exact(Pattern pattern) const {
     const Key key{pattern.tag, static_cast<std::uint64_t>(pattern.source)};
     if (pattern.source == Source::any)
       return static_cast<Unexpected*>(static_cast<ByTagLink*>(by_tag_.front(key)));
     return static_cast<Unexpected*>(static_cast<BySourceLink*>(by_source_.front(key)));
   }
 
- private:
   using Hook =
       boost::intrusive::member_hook<Unexpected, boost::intrusive::list_member_hook<>, &Unexpected::arrival_>;
 

@@ -142,8 +142,11 @@ std::span<Datagram> DpdkLink::receive() {
     arrived_.resize(kBurst, boost::container::default_init);
     arrived_.resize(rte_eth_rx_burst(port_, 0, arrived_.data(), kBurst));
   }
-  if (arrived_.empty() && (!medium_->carrier || ++empty_polls_ % kPollsPerTending == 0))
-    medium_->tend(Clock::now());
+  if (arrived_.empty() && (!medium_->carrier || ++empty_polls_ % kPollsPerTending == 0)) {
+    const auto now = Clock::now();
+    medium_->tend(now);
+    neighbours_.age(now);
+  }
   received_ += arrived_.size();
   for (rte_mbuf* frame : local_) arrived_.push_back(frame);
   local_.clear();
@@ -174,13 +177,14 @@ std::span<std::byte> DpdkLink::reserve() {
 void DpdkLink::commit(std::uint16_t from_port, UdpAddress to, std::size_t size) {
   rte_mbuf* frame = std::exchange(spare_, nullptr);
   const bool local = to.ip == self_.ip;
-  const Mac* next_hop = local ? &self_.mac : neighbours_.find(to.ip);
+  const auto [next_hop, stale] = local ? Neighbours::Found{&self_.mac} : neighbours_.find(to.ip);
   write_udp_headers(data_of(frame), self_, from_port, next_hop != nullptr ? *next_hop : kBroadcastMac, to,
                     size);
   set_size(frame, kUdpFrameOverhead + size);
   if (local) return local_.push_back(frame);
   if (next_hop == nullptr) return resolve(to.ip, frame);
   enqueue(frame);
+  if (stale) send_arp({.request = true, .sender = self_, .target = {.ip = to.ip}});
 }
 
 void DpdkLink::enqueue(rte_mbuf* frame) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 #include <vector>
 
 #include "pmd_glue/frame.hpp"
@@ -13,17 +14,26 @@ class Neighbours {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
-  [[nodiscard]] const Mac* find(std::uint32_t ip) const {
-    for (const Entry& entry : sets_[index_of(ip)]) {
-      if (entry.ip == ip) return entry.known ? &entry.mac : nullptr;
+  struct Found {
+    const Mac* mac = nullptr;
+    bool stale = false;  // use it, and ask again: the address may have moved. It is said once in each period.
+  };
+
+  Found find(std::uint32_t ip) {
+    for (Entry& entry : sets_[index_of(ip)]) {
+      if (entry.ip == ip && entry.known) return {&entry.mac, std::exchange(entry.period, period_) != period_};
     }
-    return nullptr;
+    return {};
   }
+
+  // Moves time on. It is apart from `find`, which so needs no clock.
+  void age(Time now) { period_ = static_cast<std::uint8_t>(now.time_since_epoch() / kRefreshPeriod); }
 
   void learn(const Station& station) {
     Entry& entry = entry_for(station.ip);
     entry.mac = station.mac;
     entry.known = true;
+    entry.period = period_;
   }
 
   // Whether to send a request for `ip` now. It says yes once in each interval.
@@ -36,12 +46,15 @@ class Neighbours {
 
  private:
   static constexpr auto kRequestInterval = std::chrono::milliseconds(10);
+  // Well inside the peer timeout, so that a connection to an address that has moved still succeeds.
+  static constexpr auto kRefreshPeriod = std::chrono::seconds(3);
   static constexpr unsigned kSetBits = 13;
 
   struct Entry {
     std::uint32_t ip = 0;
     Mac mac{};
     bool known = false;
+    std::uint8_t period = 0;
     Time next_request;
   };
   using Set = std::array<Entry, 4>;
@@ -55,6 +68,7 @@ class Neighbours {
     return set.front() = Entry{.ip = ip};
   }
 
+  std::uint8_t period_ = 0;
   std::vector<Set> sets_{std::size_t{1} << kSetBits};
 };
 

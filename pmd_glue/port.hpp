@@ -2,7 +2,7 @@
 
 #include "pmd_glue/frame.hpp"
 
-struct rte_mempool;
+struct rte_mempool;  // NOLINT(readability-identifier-naming): DPDK's name
 
 namespace tagwire::pmd_glue {
 

@@ -69,7 +69,8 @@ void TargetTable::wait(Waiter& waiter, std::uint64_t tag, PeerId peer, Time dead
 }
 
 Waiter* TargetTable::waiter_for(const Target& target) {
-  return target.posted() ? static_cast<Waiter*>(waiters_.find(target.pattern())) : nullptr;
+  return target.posted() ? static_cast<Waiter*>(waiters_.find(target.pattern(), matching::AnyMessage()))
+                         : nullptr;
 }
 
 Target* TargetTable::expired_target(Time now) {

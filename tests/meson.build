@@ -12,6 +12,7 @@ suites = {
     'unit/tracking_test.cpp',
   ],
   'sim': [
+    'sim/bad_peer_test.cpp',
     'sim/message_test.cpp',
     'sim/random_test.cpp',
     'sim/session_test.cpp',

@@ -68,7 +68,8 @@ SecondProcess::SecondProcess(NodeOptions options, const std::function<void(Node&
 
     std::array<int, 2> ends{};
     const pid_t parent = getpid();
-    if (pipe2(ends.data(), O_CLOEXEC) != 0 || (child_ = fork()) < 0) {
+    child_ = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+    if (child_ < 0) {
       throw failure("cannot start a second process; check the limits on processes and open files");
     }
     report_ = UniqueFd(ends[0]);

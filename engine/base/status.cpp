@@ -42,7 +42,8 @@ Words words_for(Status status) {
     case Status::incompatible:
       return {"incompatible", "the peer speaks another protocol version; upgrade the older node"};
     case Status::peer_lost:
-      return {"peer_lost", "the peer connected and then fell silent; check that it runs and the path is up"};
+      return {"peer_lost",
+              "the peer connected, but data stopped getting through; check that it runs, and the path's MTU"};
     case Status::peer_restarted:
       return {"peer_restarted", "the peer restarted; start again with a new operation to its address"};
     case Status::peer_closed: return {"peer_closed", "the peer closed its endpoint"};

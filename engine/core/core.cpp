@@ -11,7 +11,7 @@ void require(bool holds, std::string_view option, std::string_view range) {
                 fmt::format("endpoint: {} is out of range; give {}", option, range));
 }
 
-const EndpointOptions& checked(const EndpointOptions& options) {
+ops::Limits checked_limits(const EndpointOptions& options) {
   using std::chrono::hours;
   using std::chrono::milliseconds;
   require(options.max_operations >= 1 && options.max_operations <= 1U << 24, "max_operations", "1 to 2^24");
@@ -21,7 +21,7 @@ const EndpointOptions& checked(const EndpointOptions& options) {
           "1 ms to 24 h");
   require(options.wait_timeout >= Duration::zero(), "wait_timeout", "0 or more");
   require(options.linger >= Duration::zero(), "linger", "0 or more");
-  return options;
+  return ops::Limits(options);
 }
 
 transport::Config transport_config(const Setup& setup) {
@@ -37,7 +37,7 @@ transport::Config transport_config(const Setup& setup) {
 }  // namespace
 
 Core::Core(const Setup& setup, Time now)
-    : operations_(ops::Limits(checked(setup.options)), setup.entropy, transport_, stats_),
+    : operations_(checked_limits(setup.options), setup.entropy, transport_, stats_),
       transport_(transport_config(setup), operations_, stats_, now),
       linger_(setup.options.linger) {}
 

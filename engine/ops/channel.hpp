@@ -2,6 +2,7 @@
 
 #include "engine/ops/credit.hpp"
 #include "engine/ops/outbox.hpp"
+#include "engine/ops/reassembly.hpp"
 #include "engine/ops/sequencer.hpp"
 #include "engine/transport/session.hpp"
 
@@ -20,9 +21,12 @@ using Members = List<ChannelMember, OfChannel>;
 // The operations' state for one peer. It is made when an address is first used, binds to the first
 // session with that address, and ends with it. A later session gets a new channel.
 struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hook<Channel> {
+  explicit Channel(Reassembly::RunPool& pool) : runs(pool) {}
+
   [[nodiscard]] Peer peer() const { return Peer(address, identity); }
   [[nodiscard]] bool has_work() const {
-    return !(requests.empty() && receives.empty() && messages.empty() && targets.empty() && accesses.empty());
+    return sequencer.holds_frames() ||
+           !(requests.empty() && receives.empty() && messages.empty() && targets.empty() && accesses.empty());
   }
 
   transport::Session* session = nullptr;  // null while connecting
@@ -33,6 +37,7 @@ struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hoo
 
   Outbox outbox;
   Sequencer sequencer;
+  Reassembly::Share runs;
 
   // This side as the initiator.
   std::uint64_t next_request = 0;

@@ -9,9 +9,10 @@ Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy,
       stats(endpoint_stats),
       completions(limits.operations),
       scratch(std::min<std::size_t>(limits.operations, 1 << 16)),
-      runs(limits.inbound),
+
       frames(limits.frames()),
       transport_(transport),
+      runs_(limits.inbound),
       by_address_(limits.peers, hash_seed),
       // One for each session that the transport can hold, and one for each attempt.
       channels_(4 * limits.peers) {}
@@ -21,7 +22,7 @@ Channel* Context::connect(Address address) {
 }
 
 Channel* Context::create(Address address) {
-  Channel* channel = channels_.create();
+  Channel* channel = channels_.create(runs_);
   if (channel == nullptr) return nullptr;
   channel->address = address;
   channel->serial = ++last_serial_;

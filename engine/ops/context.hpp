@@ -105,7 +105,6 @@ class Context {
   base::Stats& stats;
   CompletionQueue completions;
   ScratchPool scratch;
-  Reassembly::RunPool runs;
   FramePool frames;
   List<Channel, Channel> starved;
 
@@ -113,6 +112,7 @@ class Context {
   Channel* connect(Address address);
 
   transport::Transport& transport_;
+  Reassembly::RunPool runs_;
   base::CachedIndex<Channel, transport::ByAddress> by_address_;
   base::Pool<Channel> channels_;
   std::uint64_t last_serial_ = 0;

@@ -59,7 +59,8 @@ Operation Inbox::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOp
   receive->untagged = !tag;
   const Operation operation(make_handle(Holder::inbox, receives_.handle_of(*receive)));
 
-  if (matching::Unexpected* message = matcher(!tag).post(*receive, pattern_of(tag, options))) {
+  if (matching::Unexpected* message =
+          matcher(!tag).post(*receive, pattern_of(tag, options), sent_by(options.peer))) {
     match(static_cast<Incoming&>(*message), *receive);
   } else if (options.peer.identity() != 0 && !is_any(options.peer)) {
     Channel* channel = context_.reach(options.peer);
@@ -75,7 +76,9 @@ Operation Inbox::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOp
 std::optional<Message> Inbox::peek(Tag tag, const ReceiveOptions& options, bool claim) {
   if (!is_any(options.peer) && !Context::is_valid(options.peer)) return std::nullopt;
   const matching::Pattern pattern = pattern_of(tag, options);
-  auto* message = static_cast<Incoming*>(claim ? tagged_.claim(pattern) : tagged_.peek(pattern));
+  const auto wanted = sent_by(options.peer);
+  auto* message =
+      static_cast<Incoming*>(claim ? tagged_.claim(pattern, wanted) : tagged_.peek(pattern, wanted));
   if (message == nullptr) return std::nullopt;
   message->claimed = claim;
   return Message{.peer = message->peer,
@@ -208,7 +211,7 @@ std::optional<Verdict> Inbox::on_data(Channel& channel, const wire::Frame& frame
 }
 
 Verdict Inbox::place(Incoming& message, std::uint64_t offset, ConstBytes payload) {
-  if (!message.arrived.add(offset, payload.size(), context_.runs)) return Verdict::no_room;
+  if (!message.arrived.add(offset, payload.size(), message.channel->runs)) return Verdict::no_room;
   if (message.receive != nullptr) {
     put(message.receive->memory, offset, payload);
   } else {
@@ -244,6 +247,7 @@ void Inbox::orphan(ChannelMember& member, Status status) {
   auto& message = static_cast<Incoming&>(member);
   Channel& channel = *std::exchange(message.channel, nullptr);
   CreditBudget::disown(channel.credit, message.charge);
+  message.arrived.release(channel.runs);
   if (message.head.has(wire::kHeaderOnly)) --channel.held_headers;
   unlist<OfChannel>(message);
   by_id_.erase(message);
@@ -275,7 +279,7 @@ void Inbox::erase(Incoming& message) {
   matcher(message.head.has(wire::kUntagged)).discard(message);
   by_id_.erase(message);
   free_copy(message);
-  message.arrived.release(context_.runs);
+  if (message.channel != nullptr) message.arrived.release(message.channel->runs);
   messages_.destroy(message);
 }
 

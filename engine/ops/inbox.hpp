@@ -61,6 +61,13 @@ class Inbox {
     [[nodiscard]] bool whole() const { return flowing && arrived.prefix() >= expected; }
   };
 
+  // Held messages may be from an earlier or later incarnation at the address that a receive names.
+  static auto sent_by(const Peer& peer) {
+    return [identity = peer.identity()](const matching::Unexpected& message) {
+      return identity == 0 || static_cast<const Incoming&>(message).peer.identity() == identity;
+    };
+  }
+
   matching::Matcher& matcher(bool untagged) { return untagged ? untagged_ : tagged_; }
   Receive* accept(Buffers buffer, std::uint64_t context, Status& refusal);
   Incoming* find_claimed(std::uint64_t handle) const;

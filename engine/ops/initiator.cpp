@@ -175,7 +175,7 @@ Verdict Initiator::on_response(Channel& channel, const wire::Frame& frame) {
     return Verdict::accepted;
   }
 
-  if (!request->arrived.add(frame.value, frame.payload.size(), context_.runs)) return Verdict::no_room;
+  if (!request->arrived.add(frame.value, frame.payload.size(), channel.runs)) return Verdict::no_room;
   request->memory.scatter(frame.value, frame.payload);
   if (request->arrived.prefix() == request->head.length) {
     if (frame.level() == Level::visible) confirm(wire::Code::ok);
@@ -262,7 +262,7 @@ void Initiator::end(Request& request, Status status, Effect effect) {
   unlist<Unconfirmed>(request);
   Outbox::withdraw(request);
   request.memory.release(context_.scratch);
-  request.arrived.release(context_.runs);
+  request.arrived.release(request.channel->runs);
   if (request.frames == 0) requests_.destroy(request);
 }
 

@@ -111,7 +111,10 @@ Verdict Operations::on_frame(Session& session, const wire::Frame& frame) {
 
 Verdict Operations::sequence(Channel& channel, const wire::Frame& frame) {
   Sequencer& sequencer = channel.sequencer;
-  if (sequencer.is_early(frame)) return sequencer.keep(frame, early_) ? Verdict::accepted : Verdict::no_room;
+  if (sequencer.is_early(frame)) {
+    channel.session->watch();
+    return sequencer.keep(frame, early_) ? Verdict::accepted : Verdict::no_room;
+  }
   const Verdict verdict = serve(channel, frame);
   if (verdict != Verdict::accepted || !sequencer.holds_frames()) return verdict;
 
@@ -159,10 +162,9 @@ void Operations::on_lost(Session& session, transport::FrameList& frames) {
   channel_of(session).outbox.on_lost(frames);
 }
 
-void Operations::write_progress(Session& session, transport::PacketBuilder& packet) {
+transport::Progress Operations::progress(Session& session) {
   Channel& channel = channel_of(session);
-  packet.cursor = wire::write_pair(packet.cursor, FrameType::progress, 0, channel.sequencer.next(),
-                                   budget_.grant(channel.credit));
+  return {channel.sequencer.next(), budget_.grant(channel.credit)};
 }
 
 bool Operations::fill(Session& session, transport::PacketBuilder& packet, bool window_open) {

@@ -41,7 +41,7 @@ class Operations final : public transport::SessionUser {
   Verdict on_frame(Session& session, const wire::Frame& frame) override;
   void on_acked(Session& session, transport::FrameList& frames) override;
   void on_lost(Session& session, transport::FrameList& frames) override;
-  void write_progress(Session& session, transport::PacketBuilder& packet) override;
+  transport::Progress progress(Session& session) override;
   bool fill(Session& session, transport::PacketBuilder& packet, bool window_open) override;
   [[nodiscard]] bool has_work(const Session& session) const override;
 

@@ -2,7 +2,7 @@
 
 namespace tagwire::ops {
 
-bool Reassembly::add_apart(std::uint64_t begin, std::uint64_t end, RunPool& pool) {
+bool Reassembly::add_apart(std::uint64_t begin, std::uint64_t end, Share& pool) {
   if (begin == end) return true;
   if (begin <= prefix_) {
     prefix_ = std::max(prefix_, end);

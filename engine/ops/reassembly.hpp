@@ -14,10 +14,32 @@ class Reassembly {
   };
   using RunPool = base::Pool<Run>;
 
+  // One peer's part of the pool. It bounds the search for a run, too.
+  class Share {
+   public:
+    explicit Share(RunPool& pool) : pool_(pool) {}
+
+    Run* create() {
+      Run* run = held_ < kMaxRuns ? pool_.create() : nullptr;
+      if (run != nullptr) ++held_;
+      return run;
+    }
+    void destroy(Run& run) {
+      --held_;
+      pool_.destroy(run);
+    }
+
+   private:
+    // Twice the packets in the largest congestion window, at the smallest MTU.
+    static constexpr std::size_t kMaxRuns = 4096;
+    RunPool& pool_;
+    std::size_t held_ = 0;
+  };
+
   [[nodiscard]] std::uint64_t prefix() const { return prefix_; }
 
   // Bytes may come twice. False, with nothing changed, when there is no room to note another run.
-  [[nodiscard]] bool add(std::uint64_t offset, std::uint64_t size, RunPool& pool) {
+  [[nodiscard]] bool add(std::uint64_t offset, std::uint64_t size, Share& pool) {
     if (offset > prefix_ || !runs_.empty()) return add_apart(offset, offset + size, pool);
     prefix_ = std::max(prefix_, offset + size);
     return true;
@@ -30,12 +52,12 @@ class Reassembly {
     for (const Run& run : runs_) use(run.begin, run.end - run.begin);
   }
 
-  void release(RunPool& pool) {
+  void release(Share& pool) {
     while (!runs_.empty()) pool.destroy(runs_.front());
   }
 
  private:
-  bool add_apart(std::uint64_t begin, std::uint64_t end, RunPool& pool);
+  bool add_apart(std::uint64_t begin, std::uint64_t end, Share& pool);
 
   std::uint64_t prefix_ = 0;
   List<Run, Run> runs_;  // ascending and apart

@@ -211,7 +211,7 @@ std::optional<Verdict> TargetService::on_data(Channel& channel, const wire::Fram
 }
 
 Verdict TargetService::place(Access& access, std::uint64_t offset, ConstBytes payload) {
-  if (!access.arrived.add(offset, payload.size(), context_.runs)) return Verdict::no_room;
+  if (!access.arrived.add(offset, payload.size(), access.channel->runs)) return Verdict::no_room;
   access.target->memory.scatter(access.request.offset + offset, payload);
   if (access.arrived.prefix() == access.request.length) succeed(access);
   return Verdict::accepted;
@@ -272,7 +272,7 @@ void TargetService::erase(Access& access) {
   unlist<OfChannel>(access);
   unlist<OfTarget>(access);
   Outbox::withdraw(access);
-  access.arrived.release(context_.runs);
+  access.arrived.release(access.channel->runs);
   if (access.frames == 0) accesses_.destroy(access);
 }
 

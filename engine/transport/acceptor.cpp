@@ -75,7 +75,7 @@ std::optional<Agreement> Acceptor::on_confirm(Address from, const wire::Header& 
     return std::nullopt;
   }
   const crypto::Noise::Secrets secrets = noise.split();
-  const Agreement agreement{*remote, handshake->id, secrets.responder, secrets.initiator};
+  Agreement agreement{*remote, handshake->id, secrets.responder, secrets.initiator};
   // A handshake yields its keys once, so no replay of `confirm` can restart their packet numbers.
   erase(*handshake);
   return agreement;

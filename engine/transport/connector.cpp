@@ -131,7 +131,8 @@ bool Connector::on_reject(Address from, const wire::Header& header) {
 
 void Connector::run_timers() {
   const Time now = context_.shared.now;
-  while (Attempt* attempt = timers_.pop_due(now)) {
+  while (next_deadline() <= now) {
+    Attempt* attempt = timers_.pop_due(now);
     // The time that this thread was not running does not count against the peer.
     if (attempt->due < attempt->deadline) attempt->deadline = after(attempt->deadline, now - attempt->due);
     if (now < attempt->deadline) {

@@ -26,7 +26,8 @@ class Connector {
   bool on_reject(Address from, const wire::Header& header);
 
   void run_timers();
-  [[nodiscard]] Time next_deadline() const { return timers_.next_deadline(); }
+  // Attempts that find the queue crowded stay due, in their order, until it has drained.
+  [[nodiscard]] Time next_deadline() const { return context_.crowded() ? kNever : timers_.next_deadline(); }
 
  private:
   struct Attempt : base::Timed, base::Indexed<ByAddress> {

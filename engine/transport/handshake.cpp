@@ -66,8 +66,7 @@ void HandshakeContext::send(const SmallPacket& packet) {
 }
 
 void HandshakeContext::reject(Address to, wire::Rejection reason, const wire::Header& cause) {
-  // Half of the queue is kept for handshakes, whatever else arrives.
-  if (queued_ - sent_ >= kQueueSize / 2) return;
+  if (crowded()) return;
   send({to, {wire::PacketType::reject, static_cast<std::uint8_t>(reason), cause.session, cause.number}, 0});
 }
 

@@ -48,6 +48,8 @@ class HandshakeContext {
   // A packet that finds the queue full is dropped, and the handshake's timer repeats it.
   void send(const SmallPacket& packet);
   void reject(Address to, wire::Rejection reason, const wire::Header& cause);
+  // What can wait, or be left out, leaves half of the queue to the answers that cannot.
+  [[nodiscard]] bool crowded() const { return queued_ - sent_ >= kQueueSize / 2; }
   [[nodiscard]] bool has_packets() const { return queued_ != sent_; }
   Outgoing pop_packet(Bytes buffer);
 

@@ -13,6 +13,7 @@ class ReceivedPackets {
   // How long an acknowledgement that nobody asked for may wait for a ride.
   static constexpr Duration kMaxAckDelay = std::chrono::microseconds(100);
 
+  [[nodiscard]] bool empty() const { return count_ == 0; }
   [[nodiscard]] bool seen(std::uint64_t number) const { return number < next_ && seen_below_top(number); }
 
   // Returns false if the packet did not directly follow the highest one so far.

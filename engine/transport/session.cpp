@@ -3,6 +3,7 @@
 //   loss     a packet that later ones overtook is declared lost
 //   probe    nothing came back in time: send again, and double the wait
 //   silence  with work outstanding, a quiet peer is pinged, and lost after `peer_timeout`
+//   stall    so is a peer that talks, but acknowledges no frame for that long
 #include "engine/transport/session.hpp"
 
 namespace tagwire::transport {
@@ -16,6 +17,11 @@ constexpr Duration kMinProbeTimeout = std::chrono::microseconds(200);
 constexpr int kProbesPerTimeout = 16;
 constexpr std::uint8_t kMaxBackoff = 20;
 constexpr std::uint8_t kCloseTries = 4;
+
+void write_progress(PacketBuilder& packet, Progress progress) {
+  packet.cursor =
+      wire::write_pair(packet.cursor, FrameType::progress, 0, progress.next_request, progress.credit_limit);
+}
 
 }  // namespace
 
@@ -70,6 +76,7 @@ void Session::receive(const wire::Header& header, ConstBytes packet, bool conges
 Verdict Session::read_frames(ConstBytes frames, bool& elicits_ack) {
   wire::Frame frame;
   bool has_data = false;
+  bool all_taken = true;
   while (!frames.empty()) {
     if (!wire::read_frame(frames, frame)) return Verdict::violation;
     Verdict verdict = Verdict::accepted;
@@ -88,8 +95,11 @@ Verdict Session::read_frames(ConstBytes frames, bool& elicits_ack) {
       elicits_ack = true;
       has_data |= wire::is_head(frame.type) || !frame.payload.empty();
     }
-    if (verdict != Verdict::accepted) return verdict;
+    if (verdict == Verdict::violation) return verdict;
+    // A later frame may be the very one that makes room.
+    all_taken &= verdict == Verdict::accepted;
   }
+  if (!all_taken) return Verdict::no_room;
   if (has_data) context_.stats.data_packets_received.add();
   return Verdict::accepted;
 }
@@ -101,6 +111,7 @@ Verdict Session::read_ack(const wire::Frame& frame) {
   SentPackets::Settled settled;
   if (!ack || !sent_.on_ack(*ack, context_.now, settled)) return Verdict::violation;
   if (!settled.acked.empty() || sent_.idle()) probes_ = 0;
+  if (!settled.acked.empty()) stalled_since_ = sent_.idle() && settled.lost.empty() ? kNever : context_.now;
   if (was_blocked && state_ == State::open) raise_urge(Urge::now);
   hand_back(settled);
   return Verdict::accepted;
@@ -131,6 +142,7 @@ std::size_t Session::write_packet(Bytes buffer) {
   urge_ = Urge::none;
   PacketBuilder packet(buffer.subspan(wire::kHeaderSize, datagram_ - wire::kHeaderSize - wire::kAuthTagSize));
   write_frames(packet);
+  if (sent_.idle() && packet.reliable.empty() && urge_ == Urge::none) stalled_since_ = kNever;
   if (packet.empty()) return 0;
 
   const std::size_t size = static_cast<std::size_t>(packet.cursor - buffer.data()) + wire::kAuthTagSize;
@@ -138,6 +150,7 @@ std::size_t Session::write_packet(Bytes buffer) {
   if (!packet.reliable.empty()) {
     packet.ack_now |= sent_.on_sent(packet.reliable, size, context_.now);
     last_elicited_ = context_.now;
+    stalled_since_ = std::min(stalled_since_, context_.now);
     watch();
   }
   if (packet.has_data) context_.stats.data_packets_sent.add();
@@ -154,22 +167,13 @@ void Session::write_frames(PacketBuilder& packet) {
   if (state_ == State::finished || state_ == State::candidate) return;
   const bool probing = std::exchange(ping_owed_, false);
 
-  if (state_ == State::open && (ack_owed_ || (probing && !sent_.any_acked()))) {
-    context_.user.write_progress(*this, packet);
-  }
-  if (std::exchange(ack_owed_, false)) {
-    packet.cursor = received_.write_ack(packet.cursor, context_.now);
-    ack_deadline_ = kNever;
-  }
-
   if (state_ == State::closing) {
-    if (!probing) return;
-    packet.cursor =
-        wire::write_pair(packet.cursor, FrameType::close, 0, static_cast<std::uint64_t>(close_reason_), 0);
-    last_elicited_ = context_.now;
-    if (--closes_left_ == 0) state_ = State::finished;
+    if (probing) write_close(packet);
     return;
   }
+
+  if (ack_owed_ || (probing && !sent_.any_acked())) write_progress(packet, context_.user.progress(*this));
+  if (ack_owed_) write_ack(packet);
 
   // Until the peer has spoken, its credit is not known.
   if (heard_ && context_.user.fill(*this, packet, probing || sent_.window_open())) urge_ = Urge::now;
@@ -179,6 +183,22 @@ void Session::write_frames(PacketBuilder& packet) {
   last_elicited_ = context_.now;
 }
 
+void Session::write_ack(PacketBuilder& packet) {
+  packet.cursor = received_.write_ack(packet.cursor, context_.now);
+  ack_owed_ = false;
+  ack_deadline_ = kNever;
+}
+
+// Each `close` repeats what has arrived, so that the peer does not fail operations that succeeded.
+void Session::write_close(PacketBuilder& packet) {
+  write_progress(packet, last_progress_);
+  if (!received_.empty()) write_ack(packet);
+  packet.cursor =
+      wire::write_pair(packet.cursor, FrameType::close, 0, static_cast<std::uint64_t>(close_reason_), 0);
+  last_elicited_ = context_.now;
+  if (--closes_left_ == 0) state_ = State::finished;
+}
+
 bool Session::watch() {
   if (watched_) return false;
   watched_ = true;
@@ -186,11 +206,14 @@ bool Session::watch() {
   return true;
 }
 
+Duration Session::probe_timeout() const {
+  return std::max(kMinProbeTimeout, sent_.round_trip().bound() + ReceivedPackets::kMaxAckDelay) *
+         (1 << probes_);
+}
+
 Time Session::probe_deadline() const {
   if (ping_owed_ || (sent_.idle() && heard_ && state_ == State::open)) return kNever;
-  const Duration timeout =
-      std::max(kMinProbeTimeout, sent_.round_trip().bound() + ReceivedPackets::kMaxAckDelay);
-  return last_elicited_ + std::min(timeout * (1 << probes_), context_.peer_timeout / kProbesPerTimeout);
+  return last_elicited_ + std::min(probe_timeout(), context_.peer_timeout / kProbesPerTimeout);
 }
 
 // The first ping waits longer than the others, since most silences end by themselves.
@@ -203,13 +226,16 @@ Time Session::silence_deadline() const {
 
 Time Session::deadline() const {
   if (state_ == State::candidate) return kNever;
-  return std::min({ack_deadline_, sent_.loss_deadline(), probe_deadline(), silence_deadline()});
+  return std::min({ack_deadline_, sent_.loss_deadline(), probe_deadline(), silence_deadline(),
+                   after(stalled_since_, context_.peer_timeout)});
 }
 
 void Session::on_timer() {
   const Time now = context_.now;
   // While this thread was not running it could not have heard the peer, so that time is not silence.
   silent_since_ = std::min(now, silent_since_ + (now - due));
+  if (stalled_since_ != kNever) stalled_since_ = std::min(now, stalled_since_ + (now - due));
+  if (after(stalled_since_, context_.peer_timeout) <= now) return finish(Status::peer_lost);
 
   if (ack_deadline_ <= now) {
     ack_deadline_ = kNever;
@@ -224,9 +250,10 @@ void Session::on_timer() {
 
 void Session::probe() {
   context_.stats.probes_sent.add();
-  probes_ = std::min<std::uint8_t>(probes_ + 1, kMaxBackoff);
   FrameList oldest;
-  sent_.take_oldest(oldest);
+  // A probe that the peer timeout hurried may be sooner than any answer can be, so it gives up on nothing.
+  if (context_.now - last_elicited_ >= probe_timeout()) sent_.take_oldest(oldest);
+  probes_ = std::min<std::uint8_t>(probes_ + 1, kMaxBackoff);
   if (!oldest.empty()) context_.user.on_lost(*this, oldest);
   ping_owed_ = true;
   raise_urge(Urge::now);
@@ -245,6 +272,7 @@ void Session::check_silence() {
 
 void Session::close(Status status, wire::Code reason) {
   if (state_ != State::open) return;
+  last_progress_ = context_.user.progress(*this);
   finish(status);
   state_ = State::closing;
   close_reason_ = reason;
@@ -256,6 +284,7 @@ void Session::close(Status status, wire::Code reason) {
 }
 
 void Session::finish(Status status) {
+  stalled_since_ = kNever;
   if (std::exchange(state_, State::finished) != State::open) return;
   FrameList in_flight;
   sent_.take_all(in_flight);

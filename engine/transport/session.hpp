@@ -33,6 +33,12 @@ enum class Verdict : std::uint8_t {
   violation,  // the session ends
 };
 
+// What the layer above adds to each acknowledgement.
+struct Progress {
+  std::uint64_t next_request = 0;
+  std::uint64_t credit_limit = 0;
+};
+
 // What the layer above keeps with a session.
 struct Attachment {};
 
@@ -48,8 +54,7 @@ class SessionUser {
   virtual void on_acked(Session& session, FrameList& frames) = 0;
   virtual void on_lost(Session& session, FrameList& frames) = 0;
 
-  // Writes the `progress` frame that goes with each acknowledgement.
-  virtual void write_progress(Session& session, PacketBuilder& packet) = 0;
+  virtual Progress progress(Session& session) = 0;
   // Adds what is queued: heads and payload only if `window_open`. Returns whether any is left that could go.
   virtual bool fill(Session& session, PacketBuilder& packet, bool window_open) = 0;
 
@@ -94,7 +99,7 @@ class Session : public base::Timed,
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] const Remote& remote() const { return remote_; }
   [[nodiscard]] wire::SessionId id() const { return id_; }
-  [[nodiscard]] bool idle() const { return sent_.idle(); }
+
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return sent_.was_sent(number); }
   [[nodiscard]] Urge urge() const { return urge_; }
   [[nodiscard]] Time deadline() const;
@@ -131,9 +136,12 @@ class Session : public base::Timed,
   void read_close(const wire::Frame& frame);
   void hand_back(SentPackets::Settled& settled);
   void write_frames(PacketBuilder& packet);
+  void write_ack(PacketBuilder& packet);
+  void write_close(PacketBuilder& packet);
   void schedule_ack(bool promptly);
   void probe();
   void check_silence();
+  [[nodiscard]] Duration probe_timeout() const;
   [[nodiscard]] Time probe_deadline() const;
   [[nodiscard]] Time silence_deadline() const;
 
@@ -152,6 +160,8 @@ class Session : public base::Timed,
   Time ack_deadline_ = kNever;
   Time last_elicited_;  // when a packet that calls for an acknowledgement last went out
   Time silent_since_;
+  Time stalled_since_ = kNever;  // since when frames have been out, and none was acknowledged
+  Progress last_progress_;
   SentPackets sent_;
   Remote remote_;
   ReceivedPackets received_;

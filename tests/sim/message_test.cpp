@@ -24,9 +24,9 @@ TEST_F(Messages, EverySizeAroundEachSegmentBoundaryArrives) {
 
 TEST_F(Messages, MatchInTheOrderSentWhateverTheirSize) {
   sim.conditions = {.loss = 0.1, .reordering = 0.3};
-  std::vector<Data> sent;
+  std::vector<Data> sent(60);
   for (std::size_t index = 0; index < 60; ++index)
-    sent.push_back(pattern(index % 3 == 0 ? 100000 : index * 50, index));
+    sent[index] = pattern(index % 3 == 0 ? 100000 : index * 50, index);
   for (const Data& data : sent) ASSERT_TRUE(client->send(server.peer(), kTag, data));
   std::vector<Data> got(sent.size());
   for (std::size_t index = 0; index < sent.size(); ++index) {

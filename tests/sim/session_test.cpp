@@ -221,5 +221,67 @@ TEST_F(Sessions, ASlowLinkWithAShortQueueStaysBusy) {
   EXPECT_LT(sim.now() - start, 42ms);
 }
 
+TEST_F(Sessions, APathSlowerThanTheProbesStillDelivers) {
+  sim.conditions.latency = 10ms;
+  Host& hasty = sim.add_host({.endpoint = {.max_operations = 8, .peer_timeout = 100ms}});
+  ASSERT_TRUE(hasty->send(server.peer(), kTag, {}));
+  expect_ok(hasty);
+}
+
+TEST_F(Sessions, APeerThatTalksButGetsNoDataIsLost) {
+  connect();
+  sim.filter = [](const Packet& packet) { return packet.bytes.size() < 1000; };
+  Data buffer(1200);
+  const Tag tag = expose(buffer, Access::write).tag();
+  ASSERT_TRUE(server->write(client.peer(), tag, buffer));
+  EXPECT_EQ(next(server, 11s).status, Status::peer_lost);
+  EXPECT_EQ(next(client, 11s).status, Status::peer_lost);
+}
+
+TEST_F(Sessions, ManyDeadAddressesDoNotKeepALiveOneWaiting) {
+  Host& busy = sim.add_host({.endpoint = {.max_operations = 1000, .max_peers = 1000}});
+  for (std::uint32_t ip = 1; ip <= 300; ++ip) ASSERT_TRUE(busy->send(Peer({ip, 1}), kTag, {}));
+  ASSERT_TRUE(busy->send(server.peer(), kTag, {}));
+  EXPECT_EQ(next(busy, 1ms).status, Status::ok);
+}
+
+TEST_F(Sessions, ClosingTellsThePeerWhatHadArrived) {
+  connect();
+  hold_packets_from(server);
+  ASSERT_TRUE(server->receive(kTag, {}) && client->send(server.peer(), kTag, {}));
+  expect_ok(server);
+  sim.filter = nullptr;
+  server->close();
+  expect_ok(client);
+}
+
+TEST_F(Sessions, AReceiveForOneIncarnationPassesOverAnothersMessage) {
+  const Peer old_client = connect();
+  ASSERT_TRUE(client->send(server.peer(), kTag, {}, {.immediate = 1}));
+  expect_ok(client);
+  sim.restart(client);
+  const Peer new_client = connect();
+  ASSERT_TRUE(client->send(server.peer(), kTag, {}, {.immediate = 2}) &&
+              client->send(server.peer(), Tag{8}, {}));
+  expect_ok(client, 2);
+  ASSERT_TRUE(server->receive(kTag, {}, {.peer = new_client}));
+  EXPECT_EQ(next(server).immediate, 2U);
+  ASSERT_TRUE(server->receive(Tag{8}, {}, {.peer = old_client}));
+  EXPECT_EQ(next(server).status, Status::peer_restarted);
+}
+
+TEST_F(Sessions, FramesKeptForAPeerThatDiedAreLetGo) {
+  connect();
+  const Data lost = pattern(1400);
+  sim.filter = [](const Packet& packet) { return packet.bytes.size() < 1400; };
+  sim.run_for(20s);
+  ASSERT_TRUE(client->send(server.peer(), kTag, lost) &&
+              client->send(server.peer(), kTag, std::span(lost).first(500)));
+  sim.run_for(1ms);
+  Simulator::kill(client);
+  sim.run_for(11s);
+  EXPECT_FALSE(server->public_key(client.peer()));
+}
+
 }  // namespace
 }  // namespace tagwire::sim

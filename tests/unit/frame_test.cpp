@@ -85,10 +85,19 @@ TEST(Neighbours, AsksOncePerIntervalAndStaysBounded) {
   const Neighbours::Time now(std::chrono::hours(1));
   EXPECT_TRUE(neighbours.should_ask(1, now));
   EXPECT_FALSE(neighbours.should_ask(1, now));
-  EXPECT_EQ(neighbours.find(1), nullptr);
+  EXPECT_EQ(neighbours.find(1).mac, nullptr);
   for (std::uint32_t ip = 1; ip <= 200000; ++ip) neighbours.learn({kOther.mac, ip});
-  EXPECT_EQ(neighbours.find(1), nullptr);
-  EXPECT_NE(neighbours.find(200000), nullptr);
+  EXPECT_EQ(neighbours.find(1).mac, nullptr);
+  EXPECT_NE(neighbours.find(200000).mac, nullptr);
+}
+
+TEST(Neighbours, AnEntryInUseIsAskedForAgainEveryFewSeconds) {
+  Neighbours neighbours;
+  neighbours.learn(kOther);
+  EXPECT_FALSE(neighbours.find(kOther.ip).stale);
+  neighbours.age(Neighbours::Time(std::chrono::seconds(4)));
+  EXPECT_TRUE(neighbours.find(kOther.ip).stale);
+  EXPECT_FALSE(neighbours.find(kOther.ip).stale);
 }
 
 }  // namespace

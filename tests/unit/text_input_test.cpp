@@ -12,7 +12,7 @@ namespace {
 
 struct KeyFile : testing::Test {
   // The key's first byte, or the error.
-  std::string read(const std::string& text) {
+  std::string read(const std::string& text) const {
     std::ofstream(folder / "key", std::ios::binary) << text;
     try {
       return std::to_string(read_key_file(folder / "key").bytes[0]);

@@ -38,7 +38,8 @@ RC_GTEST_PROP(ReceivedPackets, NeverTakesAReplayAndAcknowledgesOnlyWhatCame,
 }
 
 RC_GTEST_PROP(Reassembly, HoldsExactlyTheBytesThatCame, (const std::vector<std::uint16_t>& pieces)) {
-  ops::Reassembly::RunPool pool(8);
+  ops::Reassembly::RunPool runs(8);
+  ops::Reassembly::Share pool(runs);
   ops::Reassembly reassembly;
   std::set<std::uint64_t> expected;
   for (const std::uint16_t piece : pieces) {

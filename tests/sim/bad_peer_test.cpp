@@ -1,0 +1,181 @@
+// A peer that has the cluster key and sends frames of the test's choosing.
+#include <gtest/gtest.h>
+
+#include "engine/core/core.hpp"
+#include "tests/patterns.hpp"
+#include "tests/sim/simulator.hpp"
+
+namespace tagwire::sim {
+namespace {
+
+using transport::Session;
+using wire::FrameType;
+
+Data pair_frame(FrameType type, std::uint64_t id, std::uint64_t value, std::size_t payload = 0) {
+  Data frame(wire::kPairFrameSize + payload, std::byte{0xee});
+  wire::write_pair(frame.data(), type, 0, id, value, payload);
+  return frame;
+}
+
+Data head_frame(const wire::Head& head, std::size_t payload = 0) {
+  Data frame(wire::head_size(head.flags | (payload == head.length ? 0 : wire::kHasLength)) + payload,
+             std::byte{0xee});
+  wire::write_head(frame.data(), head, payload);
+  return frame;
+}
+
+Data operator+(Data first, const Data& second) {
+  std::ranges::copy(second, std::back_inserter(first));
+  return first;
+}
+
+// The real transport, under a user that writes what it is given and ignores all that it hears.
+class BadPeer : public testing::Test, public transport::SessionUser {
+ protected:
+  // Sends one packet, connecting first if the last one ended the session.
+  void send(const Data& frames) {
+    if (session == nullptr) peer.connect(kVictim);
+    exchange();
+    ASSERT_NE(session, nullptr);
+    script = frames;
+    peer.wake(*session, Session::Urge::now);
+    exchange();
+  }
+
+  void exchange() {
+    std::array<std::byte, 1472> buffer{};
+    peer.run_timers();
+    for (int round = 0; round < 4; ++round) {
+      while (const auto sent = peer.poll_transmit(buffer, Session::Urge::can_wait))
+        victim.handle_packet(kPeer, std::span(buffer).first(sent.size));
+      victim.run_timers();
+      while (const auto sent = victim.poll_transmit(buffer))
+        peer.handle_packet(kVictim, std::span(buffer).first(sent.size), false);
+    }
+  }
+
+  std::vector<Completion> reap() {
+    std::vector<Completion> completions(64);
+    completions.resize(victim.reap(completions));
+    return completions;
+  }
+
+  void on_established(Session& established) override { session = &established; }
+  void on_connect_failed(Address /*address*/, Status /*status*/) override {}
+  void on_ended(Session& /*session*/, Status /*status*/) override { session = nullptr; }
+  transport::Verdict on_frame(Session& /*session*/, const wire::Frame& /*frame*/) override {
+    return transport::Verdict::accepted;
+  }
+  void on_acked(Session& /*session*/, transport::FrameList& /*frames*/) override {}
+  void on_lost(Session& /*session*/, transport::FrameList& /*frames*/) override {}
+  transport::Progress progress(Session& /*session*/) override { return {0, 1 << 20}; }
+  [[nodiscard]] bool has_work(const Session& /*session*/) const override { return false; }
+  bool fill(Session& /*session*/, transport::PacketBuilder& packet, bool /*window_open*/) override {
+    packet.cursor = std::ranges::copy(std::exchange(script, {}), packet.cursor).out;
+    return false;
+  }
+
+  static constexpr Address kVictim{1, 1};
+  static constexpr Address kPeer{2, 2};
+  static constexpr Time kNow{1h};
+  std::mt19937_64 random{1};
+  crypto::Entropy entropy = [this](Bytes out) {
+    std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
+  };
+  transport::Credentials credentials{.identity = crypto::KeyPair::from(crypto::random_secret(entropy))};
+  base::Stats stats;
+  core::Core victim{{HostOptions().endpoint, credentials, entropy, 1472}, kNow};
+  transport::Transport peer{
+      {credentials, entropy, 1472, 4, 10s, wire::kMinRequests, 1000}, *this, stats, kNow};
+  Session* session = nullptr;
+  Data script;
+};
+
+TEST_F(BadPeer, ImpossibleFramesEndTheSessionAndStayInsideTheBuffer) {
+  const Data write = head_frame({.type = FrameType::write, .tag = 1, .length = 100});
+  const Data read = head_frame({.type = FrameType::read, .flags = 2, .tag = 1, .length = 100});
+  std::uint64_t errors = 0;
+  for (const Data& frames :
+       {write + pair_frame(FrameType::data, 0, 60, 41),
+        write + pair_frame(FrameType::data, 0, ~std::uint64_t{0}, 2),
+        write + pair_frame(FrameType::done, 0, 1), read + pair_frame(FrameType::done, 0, 1),
+        read + pair_frame(FrameType::data, 0, 0, 8), write + pair_frame(FrameType::progress, 5, 0),
+        write + pair_frame(FrameType::cancel, 1, 1 << 30), write + pair_frame(FrameType::ack, 1 << 30, 0, 4),
+        write + head_frame({.type = FrameType::send, .id = 1, .length = 1 << 20}),
+        write + pair_frame(static_cast<FrameType>(0x7f), 0, 0), write + Data(3)}) {
+    Data memory(300);
+    ASSERT_TRUE(victim.expose(std::span(memory).subspan(100, 100),
+                              {.peer = kAnyPeer, .access = Access::read_write, .tag = Tag{1}}));
+    send(frames);
+    EXPECT_EQ(victim.stats().protocol_errors.value(), ++errors);
+    EXPECT_EQ(reap().at(0).status, Status::protocol_error);
+    EXPECT_TRUE(same(memory, Data(300)));
+  }
+}
+
+TEST_F(BadPeer, AnUnknownOptionalFrameIsSkipped) {
+  send(pair_frame(static_cast<FrameType>(0x80), 0, 0) + head_frame({.type = FrameType::send, .tag = 1}));
+  EXPECT_TRUE(victim.peek(Tag{1}));
+}
+
+TEST_F(BadPeer, EarlyFramesAreBoundedAndDoNotHideTheHeadThatFreesThem) {
+  for (int count = 0; victim.stats().dropped_no_room.value() == 0; ++count) {
+    ASSERT_LT(count, 20000);
+    send(pair_frame(FrameType::data, 9, 0, 10));
+  }
+  send(pair_frame(FrameType::cancel, 9, 0) + head_frame({.type = FrameType::send, .tag = 1}));
+  EXPECT_TRUE(victim.peek(Tag{1}));
+}
+
+TEST_F(BadPeer, GapsInATransferAreBounded) {
+  Data buffer(20000);
+  ASSERT_TRUE(victim.expose(buffer, {.peer = kAnyPeer, .access = Access::write, .tag = Tag{1}}));
+  send(head_frame({.type = FrameType::write, .tag = 1, .length = buffer.size()}));
+  for (std::uint64_t offset = 2; offset < 10000; offset += 2) send(pair_frame(FrameType::data, 0, offset, 1));
+  EXPECT_EQ(victim.stats().dropped_no_room.value(), 4999U - 4096U);
+}
+
+TEST_F(BadPeer, RandomFramesLeaveEveryOperationExactlyOneCompletion) {
+  constexpr std::array kPairs{FrameType::data,   FrameType::cancel, FrameType::done, FrameType::response,
+                              FrameType::result, FrameType::pull,   FrameType::hold};
+  std::map<std::uint64_t, Data> buffers;  // each is freed on completion, for a sanitizer to watch
+  const auto reap_all = [&] {
+    while (victim.has_completions()) {
+      for (const Completion& done : reap()) ASSERT_EQ(buffers.erase(done.context), 1U);
+    }
+  };
+  const auto small = [&] { return std::array<std::uint64_t, 6>{0, 0, 1, 8, 16, 3000}[random() % 6]; };
+  for (std::uint64_t context = 0; context < 20000; ++context, reap_all()) {
+    Data& buffer = buffers[context] = Data(small());
+    const Tag tag{random() % 2};
+    switch (random() % 5) {
+      case 0:
+        ASSERT_TRUE(victim.expose(
+            buffer, {.peer = Peer(kPeer), .access = Access::read_write, .tag = tag, .context = context}));
+        break;
+      case 1: ASSERT_TRUE(victim.receive(tag, buffer, {.context = context})); break;
+      case 2:
+        ASSERT_TRUE(victim.send(Peer(kPeer), tag, buffer, {.level = Level::visible, .context = context}));
+        break;
+      case 3: ASSERT_TRUE(victim.read(Peer(kPeer), tag, buffer, {.context = context})); break;
+      default: ASSERT_TRUE(victim.write(Peer(kPeer), tag, buffer, {.context = context}));
+    }
+    const wire::Head head{static_cast<FrameType>(0x10 + (random() % 4)),
+                          static_cast<std::uint8_t>(random() & 0x76),
+                          random() % 8,
+                          random() % 2,
+                          small(),
+                          small()};
+    send(random() % 2 == 0
+             ? head_frame(head, random() % 4 == 0 ? std::min<std::size_t>(head.length, 8) : 0)
+             : pair_frame(kPairs.at(random() % kPairs.size()), random() % 8, small(), random() % 2 * 8));
+    if (context % 100 == 0) victim.cancel_all();
+  }
+  victim.cancel_all();
+  reap_all();
+  EXPECT_TRUE(buffers.empty());
+  EXPECT_GT(victim.stats().protocol_errors.value(), 100U);
+}
+
+}  // namespace
+}  // namespace tagwire::sim
