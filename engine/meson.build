@@ -9,6 +9,7 @@ protocol = static_library(
   'core/core.cpp',
   'crypto/gcm.cpp',
   'crypto/noise.cpp',
+  'crypto/packet_key.cpp',
   'crypto/secret.cpp',
   'ops/context.cpp',
   'ops/inbox.cpp',
@@ -37,11 +38,14 @@ host = static_library(
   'host',
   'host/address.cpp',
   'host/api.cpp',
+  'host/credentials.cpp',
+  'host/inline_endpoint.cpp',
   'host/inline_node.cpp',
   'host/key_file.cpp',
+  'host/stand_in.cpp',
   include_directories: root,
   cpp_args: lto_args,
-  dependencies: [boost, fmt, sodium],
+  dependencies: [boost, fmt, sodium, threads],
 )
 
 # For the tool and the tests, which see more than the public headers.

@@ -1,5 +1,4 @@
 // `af_packet:IFACE`: DPDK on a packet socket, beside the kernel's own traffic.
-#include <ifaddrs.h>
 #include <linux/filter.h>
 #include <net/if.h>
 #include <netinet/in.h>
@@ -12,6 +11,7 @@
 
 #include <fmt/format.h>
 
+#include "pmd_glue/interfaces.hpp"
 #include "pmd_glue/medium.hpp"
 #include "pmd_glue/unique_fd.hpp"
 
@@ -22,19 +22,6 @@ struct Interface {
   std::uint32_t mtu = 0;
   std::vector<std::uint32_t> addresses;
 };
-
-std::vector<std::uint32_t> addresses_of(const std::string& name) {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return {};
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-  std::vector<std::uint32_t> addresses;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_name == name && entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == AF_INET) {
-      addresses.push_back(ntohl(reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)->sin_addr.s_addr));
-    }
-  }
-  return addresses;
-}
 
 // Finds what DPDK would trip over, in order to say it plainly.
 Interface inspect(const MediumOptions& options) {
@@ -57,8 +44,11 @@ Interface inspect(const MediumOptions& options) {
   if (!up) throw fail(fmt::format("the interface is down; run `ip link set {} up`", name));
   if (name.find_first_of(",=[]") != std::string::npos)
     throw fail("DPDK cannot take this name; rename the interface");
-  ioctl(probe.get(), SIOCGIFMTU, &request);
-  return {static_cast<std::uint32_t>(request.ifr_mtu), addresses_of(name)};
+  Interface interface{.mtu = interface_mtu(name)};
+  for (const InterfaceAddress& address : interface_addresses()) {
+    if (address.interface == name) interface.addresses.push_back(address.ip);
+  }
+  return interface;
 }
 
 class AfPacket final : public Medium {

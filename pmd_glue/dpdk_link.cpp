@@ -68,14 +68,7 @@ class DpdkLink final : public Link {
   void commit(std::uint16_t from_port, UdpAddress to, std::size_t size) override;
   void flush() override;
 
-  void for_each_counter(const std::function<void(const char*, std::uint64_t)>& visit) const override {
-    visit("frames_sent", sent_);
-    visit("frames_received", received_);
-    visit("frames_foreign", foreign_);
-    visit("frames_fragmented", fragments_);
-    visit("frames_malformed", malformed_);
-    visit("frames_unsent", unsent_);
-  }
+  [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
 
  private:
   struct Unresolved {
@@ -105,12 +98,7 @@ class DpdkLink final : public Link {
   std::bitset<65536> bound_;
   Clock::time_point stalled_since_;
   unsigned empty_polls_ = 0;
-  std::uint64_t sent_ = 0;
-  std::uint64_t received_ = 0;
-  std::uint64_t foreign_ = 0;
-  std::uint64_t fragments_ = 0;
-  std::uint64_t malformed_ = 0;
-  std::uint64_t unsent_ = 0;
+  LinkCounters counters_;
 };
 
 int DpdkLink::try_bind(std::uint16_t port) {
@@ -147,7 +135,7 @@ std::span<Datagram> DpdkLink::receive() {
     medium_->tend(now);
     neighbours_.age(now);
   }
-  received_ += arrived_.size();
+  counters_.received += arrived_.size();
   for (rte_mbuf* frame : local_) arrived_.push_back(frame);
   local_.clear();
 
@@ -156,11 +144,11 @@ std::span<Datagram> DpdkLink::receive() {
   for (rte_mbuf* frame : arrived_) {
     // Of a frame that took several buffers this is the first, whose lengths then don't add up.
     switch (parse_frame({data_of(frame), frame->data_len}, self_, datagrams_[count], arp)) {
-      case FrameKind::datagram: ++(bound_.test(datagrams_[count].port) ? count : foreign_); break;
+      case FrameKind::datagram: ++(bound_.test(datagrams_[count].port) ? count : counters_.foreign); break;
       case FrameKind::arp: on_arp(arp); break;
-      case FrameKind::foreign: ++foreign_; break;
-      case FrameKind::fragment: ++fragments_; break;
-      case FrameKind::malformed: ++malformed_; break;
+      case FrameKind::foreign: ++counters_.foreign; break;
+      case FrameKind::fragment: ++counters_.fragmented; break;
+      case FrameKind::malformed: ++counters_.malformed; break;
     }
   }
   return std::span(datagrams_).first(count);
@@ -194,7 +182,7 @@ void DpdkLink::enqueue(rte_mbuf* frame) {
 
 void DpdkLink::drop(rte_mbuf* frame) {
   rte_pktmbuf_free(frame);
-  ++unsent_;
+  ++counters_.unsent;
 }
 
 void DpdkLink::flush() {
@@ -202,14 +190,14 @@ void DpdkLink::flush() {
   const std::uint16_t sent = medium_->carrier ? rte_eth_tx_burst(port_, 0, outgoing_.data(),
                                                                  static_cast<std::uint16_t>(outgoing_.size()))
                                               : 0;
-  sent_ += sent;
+  counters_.sent += sent;
   outgoing_.erase(outgoing_.begin(), outgoing_.begin() + sent);
   if (sent > 0) {
     stalled_since_ = {};
   } else if (stalled_since_ == Clock::time_point{}) {
     stalled_since_ = Clock::now();
   } else if (Clock::now() - stalled_since_ > kMaxStall) {
-    unsent_ += outgoing_.size();
+    counters_.unsent += outgoing_.size();
     free_all(outgoing_);
   }
 }

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "pmd_glue/dpdk_link.hpp"
+#include "pmd_glue/socket_link.hpp"
 
 namespace tagwire::pmd_glue {
 namespace {
@@ -45,12 +46,14 @@ std::unique_ptr<Link> Link::open(const LinkOptions& options) {
                              .argument = colon == std::string::npos ? "" : options.link.substr(colon + 1),
                              .ip = parse_address(options),
                              .mtu = options.mtu};
+  if (options.link == "udp") return make_socket_link(medium.ip, medium.mtu);
   if (!medium.argument.empty()) {
     if (kind == "memif") return make_dpdk_link(options.link, open_memif(medium));
     if (kind == "af_packet") return make_dpdk_link(options.link, open_af_packet(medium));
     if (kind == "vdev") return make_dpdk_link(options.link, open_vdev(medium));
   }
-  throw bad_option(options, "this version has no such link; use memif:PATH, af_packet:IFACE or vdev:STRING");
+  throw bad_option(options,
+                   "this version has no such link; use udp, memif:PATH, af_packet:IFACE or vdev:STRING");
 }
 
 }  // namespace tagwire::pmd_glue

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -33,6 +32,15 @@ struct LinkOptions {
   std::uint32_t mtu = 0;  // 0 for the link's own
 };
 
+struct LinkCounters {
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+  std::uint64_t foreign = 0;
+  std::uint64_t fragmented = 0;
+  std::uint64_t malformed = 0;
+  std::uint64_t unsent = 0;
+};
+
 // `what()` names the link, the cause and the cure.
 class LinkError : public std::runtime_error {
  public:
@@ -53,11 +61,14 @@ class Link {
   [[nodiscard]] virtual std::uint32_t ip() const = 0;
   [[nodiscard]] virtual std::uint32_t mtu() const = 0;
 
+  // Readable while datagrams wait, or -1 for a link that can only be polled.
+  [[nodiscard]] virtual int descriptor() const { return -1; }
+
   // Takes a UDP port, or a free one for 0.
   virtual std::uint16_t bind(std::uint16_t port) = 0;
   virtual void unbind(std::uint16_t port) = 0;
 
-  // Up to a burst of datagrams, for any port. They may be changed in place until the next call.
+  // A burst of datagrams, for any port. They may be changed in place until the next call.
   virtual std::span<Datagram> receive() = 0;
 
   // Room for the largest datagram, or nothing while the link is behind. It stays the same until `commit`.
@@ -65,8 +76,7 @@ class Link {
   virtual void commit(std::uint16_t from_port, UdpAddress to, std::size_t size) = 0;
   virtual void flush() = 0;
 
-  virtual void for_each_counter(
-      const std::function<void(const char* name, std::uint64_t value)>& visit) const = 0;
+  [[nodiscard]] virtual const LinkCounters& counters() const = 0;
 };
 
 }  // namespace tagwire::pmd_glue

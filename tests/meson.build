@@ -15,11 +15,13 @@ suites = {
     'sim/bad_peer_test.cpp',
     'sim/message_test.cpp',
     'sim/random_test.cpp',
+    'sim/security_test.cpp',
     'sim/session_test.cpp',
     'sim/simulator.cpp',
     'sim/target_test.cpp',
   ],
   'api': ['e2e/api_test.cpp'],
+  'threads': ['e2e/absence_test.cpp'],
 }
 # It replaces malloc, as the sanitizers do.
 if get_option('b_sanitize') == 'none'

@@ -171,7 +171,8 @@ void print_text(const Report& report) {
                transfer.seconds * 1e3, report.rate(transfer) / 1e9, transfer.packets);
   };
   fmt::print("link          memif (DPDK over shared memory), two processes, MTU {}\n", report.node.mtu);
-  fmt::print("cipher        {} on every packet, keys from a Noise handshake\n", report.node.cipher);
+  fmt::print("cipher        {}{}\n", report.node.cipher,
+             report.node.cipher == "none" ? "" : " on every packet, keys from a Noise handshake");
   fmt::print("file          {}, {} bytes\n\n", base::printable(report.file), report.bytes);
   line("there", "read", report.there);
   line("and back", "write", report.back);

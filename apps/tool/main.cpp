@@ -12,7 +12,11 @@ namespace {
 void add_common(CLI::App& command, NodeOptions& node, bool& json) {
   command.add_option("--key-file", node.key_file, "The cluster key, from `tagwire keygen`")
       ->type_name("FILE");
-  command.add_option("--security", "The protection of each packet")->check(CLI::IsMember({"gcm"}));
+  const auto choose = [&node](const std::string& name) {
+    node.security = name == "none" ? Security::none : Security::gcm;
+  };
+  command.add_option_function<std::string>("--security", choose, "Encrypt each packet, or only checksum it")
+      ->check(CLI::IsMember({"gcm", "none"}));
   command.add_option("--mtu", node.mtu, "The largest IP packet")
       ->check(CLI::Range(576, 9000))
       ->type_name("BYTES");
@@ -37,10 +41,15 @@ CLI::App* add_perf(CLI::App& app, PerfOptions& options) {
   perf->add_option("--listen", options.listen, "Serve one client after another until stopped")
       ->type_name("ADDR")
       ->excludes(test, connect);
-  perf->add_option("--link", options.node.link, "memif:PATH, af_packet:IFACE or vdev:STRING")
+  perf->add_option("--link", options.node.link, "udp, memif:PATH, af_packet:IFACE or vdev:STRING")
       ->type_name("LINK");
   perf->add_option("--address", options.node.address, "This node's address; by default the link's own")
       ->type_name("IP[/PREFIX]");
+  perf->add_option("--node-key-file", options.node.node_key_file,
+                   "This node's key, from `tagwire keygen --node`")
+      ->type_name("FILE");
+  perf->add_option("--allow-list-file", options.node.allow_list_file, "The only public keys to connect with")
+      ->type_name("FILE");
   perf->add_option("--size", options.size, "Bytes in each operation, such as 64, 4K or 1M")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
       ->type_name("BYTES");
@@ -59,10 +68,34 @@ CLI::App* add_perf(CLI::App& app, PerfOptions& options) {
   return perf;
 }
 
-int run_keygen(const std::string& path) {
-  if (!host::create_key_file(path))
-    throw failure(fmt::format("{} exists, and a key is never replaced; choose another name", path));
-  fmt::print("wrote {}; copy it to every node of the cluster, and keep it secret\n", base::printable(path));
+struct KeygenOptions {
+  std::string path;
+  bool node = false;
+  bool show = false;
+};
+
+CLI::App* add_keygen(CLI::App& app, KeygenOptions& options) {
+  CLI::App* keygen = app.add_subcommand("keygen", "Make a cluster key or a node key");
+  keygen->add_option("FILE", options.path, "Where to write it")->required();
+  auto* node =
+      keygen->add_flag("--node", options.node, "Make a node key, and print its line for allow-lists");
+  keygen->add_flag("--public", options.show, "Only print that line, for a node key that exists")
+      ->excludes(node);
+  return keygen;
+}
+
+int run_keygen(const KeygenOptions& options) {
+  if (!options.show &&
+      !host::create_key_file(options.path, options.node ? host::kNodeKey : host::kClusterKey)) {
+    throw failure(fmt::format("{} exists, and a key is never replaced; choose another name", options.path));
+  }
+  if (options.node || options.show) {
+    const auto pair = crypto::KeyPair::from(host::read_key_file(options.path, host::kNodeKey).front());
+    fmt::print("{}\n", host::public_key_line(pair.public_key));
+  } else {
+    fmt::print("wrote {}; copy it to every node of the cluster, and keep it secret\n",
+               base::printable(options.path));
+  }
   return 0;
 }
 
@@ -72,11 +105,10 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   DemoOptions demo_options;
   PerfOptions perf_options;
-  std::string key_path;
+  KeygenOptions keygen_options;
   const CLI::App* demo = add_demo(app, demo_options);
   const CLI::App* perf = add_perf(app, perf_options);
-  CLI::App* keygen = app.add_subcommand("keygen", "Make a cluster key");
-  keygen->add_option("FILE", key_path, "Where to write it")->required();
+  const CLI::App* keygen = add_keygen(app, keygen_options);
 
   try {
     app.parse(argc, argv);
@@ -88,7 +120,7 @@ int run(int argc, char** argv) {
   }
   if (demo->parsed()) return run_demo(demo_options);
   if (perf->parsed()) return run_perf(perf_options);
-  if (keygen->parsed()) return run_keygen(key_path);
+  if (keygen->parsed()) return run_keygen(keygen_options);
   throw bad_usage("no command was given; try `tagwire demo`, or see `tagwire --help`");
 }
 

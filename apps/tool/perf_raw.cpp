@@ -24,13 +24,20 @@ struct RawFrame {
   ConstBytes payload;
 };
 
+std::uint16_t take_port(Node& node) {
+  const auto presence = host::InlineNode::of(node).enter();
+  return host::InlineNode::of(node).link().bind(0);
+}
+
+// Has the link to itself, and gives the port back at its end.
 class RawPort {
  public:
   // The two directions share a key, so their packet numbers start far apart.
-  RawPort(Node& node, const Plan& plan, std::uint64_t first_number)
-      : link_(host::InlineNode::link_of(node)),
-        port_(link_.bind(0)),
-        key_(secret_of(plan)),
+  RawPort(Node& node, std::uint16_t port, const Plan& plan, std::uint64_t first_number)
+      : presence_(host::InlineNode::of(node).stand_in()),
+        link_(host::InlineNode::of(node).link()),
+        port_(port),
+        key_(secret_of(plan), host::InlineNode::of(node).security()),
         segment_(plan.mtu - pmd_glue::kIpUdpOverhead - wire::kHeaderSize - wire::kAuthTagSize),
         window_(std::min(kMaxWindow, kWindowBytes / std::clamp<std::uint64_t>(plan.size, 1, segment_))),
         number_(first_number) {}
@@ -38,7 +45,6 @@ class RawPort {
   RawPort& operator=(const RawPort&) = delete;
   ~RawPort() { link_.unbind(port_); }
 
-  [[nodiscard]] std::uint16_t port() const { return port_; }
   [[nodiscard]] std::uint64_t window() const { return window_; }
   [[nodiscard]] std::uint64_t next_number() const { return number_; }
   [[nodiscard]] std::uint64_t data_frames() const { return data_frames_; }
@@ -79,7 +85,7 @@ class RawPort {
         const Time now = Clock::now();
         silent_since = std::min(silent_since, now);
         if (now - silent_since > patience) return false;
-        backoff_.pause(now);
+        host::idle_for(backoff_.next(now));
       }
     }
     return true;
@@ -112,6 +118,7 @@ class RawPort {
     return any;
   }
 
+  host::StandIn::Presence presence_;
   pmd_glue::Link& link_;
   std::uint16_t port_;
   crypto::PacketKey key_;
@@ -119,7 +126,7 @@ class RawPort {
   std::uint64_t window_;
   std::uint64_t number_;
   std::uint64_t data_frames_ = 0;
-  host::Backoff backoff_;
+  host::Backoff backoff_{/*link_wakes=*/false};
 };
 
 // Repeats `kind` until it is echoed, and returns the echo's value.
@@ -141,7 +148,7 @@ std::uint64_t exchange(RawPort& port, RawKind kind) {
 }  // namespace
 
 Result run_raw_client(Node& node, Address server, const Plan& plan, Extent extent) {
-  RawPort port(node, plan, 0);
+  RawPort port(node, take_port(node), plan, 0);
   port.remote = {server.ip, server.port};
   Lanes buffers(plan);
   exchange(port, RawKind::hello);
@@ -185,9 +192,10 @@ Result run_raw_client(Node& node, Address server, const Plan& plan, Extent exten
 }
 
 std::uint64_t serve_raw(Node& node, const Plan& plan, const std::function<void(std::uint16_t)>& announce) {
-  RawPort port(node, plan, std::uint64_t{1} << 63);
   Lanes buffers(plan);
-  announce(port.port());
+  const std::uint16_t number = take_port(node);
+  announce(number);
+  RawPort port(node, number, plan, std::uint64_t{1} << 63);
 
   std::uint64_t arrived = 0;
   std::uint64_t reported = 0;

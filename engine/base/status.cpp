@@ -39,6 +39,10 @@ Words words_for(Status status) {
               "nothing answered; check the address, the port and the link, and that the peer runs"};
     case Status::wrong_key:
       return {"wrong_key", "the peer has a different cluster key; give both nodes the same key file"};
+    case Status::wrong_security:
+      return {"wrong_security", "only one side has security set to none; give both nodes the same setting"};
+    case Status::not_allowed:
+      return {"not_allowed", "one side's allow-list lacks the other's public key; add it there"};
     case Status::incompatible:
       return {"incompatible", "the peer speaks another protocol version; upgrade the older node"};
     case Status::peer_lost:

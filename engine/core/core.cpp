@@ -31,7 +31,8 @@ transport::Config transport_config(const Setup& setup) {
           .max_peers = setup.options.max_peers,
           .peer_timeout = setup.options.peer_timeout,
           .max_requests = ops::Limits::kMaxRequests,
-          .max_eager = ops::Limits::kMaxEager};
+          .max_eager = ops::Limits::kMaxEager,
+          .packets_per_key = setup.packets_per_key};
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ struct Setup {
   transport::Credentials credentials;
   crypto::Entropy entropy;
   std::uint32_t max_datagram = 0;
+  std::uint64_t packets_per_key = transport::Config().packets_per_key;
 };
 
 // The protocol of one endpoint, with no I/O. It takes packets, work and the time, and gives packets,

@@ -41,6 +41,8 @@ void run(aes_gcm_enc_dec_t cipher, const std::byte* key, std::uint64_t counter, 
 
 }  // namespace
 
+std::uint32_t crc32(ConstBytes bytes) { return manager().crc32_ethernet_fcs(bytes.data(), bytes.size()); }
+
 void Gcm::require_support() { manager(); }
 
 Gcm::Gcm(const Secret& key, KeySize size) : size_(size) {

@@ -31,4 +31,7 @@ class Gcm {
   KeySize size_;
 };
 
+// Ethernet's and zlib's CRC-32, from the same library.
+std::uint32_t crc32(ConstBytes bytes);
+
 }  // namespace tagwire::crypto

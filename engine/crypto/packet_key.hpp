@@ -1,36 +1,73 @@
 #pragma once
 
+#include <tagwire/tagwire.hpp>
+
 #include "engine/crypto/gcm.hpp"
 #include "engine/wire/packet.hpp"
 
 namespace tagwire::crypto {
 
-// Protects the data packets of one direction of one session: AES-128-GCM, with the header as associated
-// data and the packet number as the nonce.
+// Protects data packets with AES-128-GCM: the header is associated data, and the packet number the nonce.
+// With `Security::none` the tag is a checksum.
 class PacketKey {
  public:
-  static constexpr std::string_view kCipherName = "AES-128-GCM";
+  static std::string_view name_of(Security security) {
+    return security == Security::gcm ? "AES-128-GCM" : "none";
+  }
 
-  explicit PacketKey(const Secret& traffic_secret) : gcm_(key_from(traffic_secret), Gcm::KeySize::bits128) {}
+  PacketKey(const Secret& key, Security security) : gcm_(key, Gcm::KeySize::bits128), security_(security) {}
+  [[nodiscard]] Security security() const { return security_; }
 
   // `packet` is a header, frames, and room for the tag.
   void seal(std::uint64_t number, Bytes packet) const {
+    if (security_ == Security::none) return write_checksum(packet);
     gcm_.seal(number, packet.first(wire::kHeaderSize), packet.subspan(wire::kHeaderSize));
   }
 
   // Decrypts in place. `packet` is at least a header long.
   [[nodiscard]] bool open(std::uint64_t number, Bytes packet) const {
+    if (security_ == Security::none) return checksum_holds(packet);
     return gcm_.open(number, packet.first(wire::kHeaderSize), packet.subspan(wire::kHeaderSize));
   }
 
  private:
-  static Secret key_from(const Secret& traffic_secret) {
-    Secret key;
-    hkdf(traffic_secret, {}, {&key});
-    return key;
-  }
+  static void write_checksum(Bytes packet);
+  static bool checksum_holds(ConstBytes packet);
 
   Gcm gcm_;
+  Security security_;
+};
+
+// The keys of one direction of a session. The top bits of a packet's number are its *epoch*, and each
+// epoch has a key of its own, derived one way from the one before. So both sides change keys with no
+// message and no pause, and old keys cannot be had from a later state.
+class KeyChain {
+ public:
+  // 2^24 jumbo packets are 150 GB, well inside what one AES-GCM key may protect.
+  static constexpr unsigned kEpochShift = 24;
+
+  KeyChain(const Secret& traffic_secret, Security security);
+
+  // Numbers must not go down.
+  void seal(std::uint64_t number, Bytes packet) {
+    while (number >> kEpochShift != epoch_) advance();
+    key_->seal(number, packet);
+  }
+
+  // Takes the epoch before the current one, and a few after it. Only an authentic packet moves the chain.
+  [[nodiscard]] bool open(std::uint64_t number, Bytes packet) {
+    return number >> kEpochShift == epoch_ ? key_->open(number, packet) : open_in_other_epoch(number, packet);
+  }
+
+ private:
+  void advance();
+  bool open_in_other_epoch(std::uint64_t number, Bytes packet);
+
+  std::optional<PacketKey> key_;  // never empty
+  std::uint64_t epoch_ = 0;
+  Secret previous_key_;
+  Secret current_key_;
+  Secret next_secret_;
 };
 
 }  // namespace tagwire::crypto

@@ -3,6 +3,8 @@
 
 namespace tagwire {
 
+using core::Core;
+
 Node Node::open(const NodeOptions& options) { return Node(std::make_shared<host::InlineNode>(options)); }
 Endpoint Node::endpoint(const EndpointOptions& options) {
   return Endpoint(std::make_unique<host::InlineEndpoint>(node_, options));
@@ -18,59 +20,68 @@ Endpoint::~Endpoint() = default;
 Address Endpoint::address() const { return endpoint_->address(); }
 Peer Endpoint::peer(std::string_view address) const { return Peer(Address::parse(address)); }
 std::optional<PublicKey> Endpoint::public_key(const Peer& peer) const {
-  return endpoint_->core().public_key(peer);
+  return endpoint_->with_core([&](Core& core) { return core.public_key(peer); });
 }
 
 Operation Endpoint::send(const Peer& peer, ConstBuffers data, const SendOptions& options) {
-  return endpoint_->started(peer, endpoint_->core().send(peer, std::nullopt, data, options));
+  return endpoint_->start(peer, [&](Core& core) { return core.send(peer, std::nullopt, data, options); });
 }
 Operation Endpoint::send(const Peer& peer, Tag tag, ConstBuffers data, const SendOptions& options) {
-  return endpoint_->started(peer, endpoint_->core().send(peer, tag, data, options));
+  return endpoint_->start(peer, [&](Core& core) { return core.send(peer, tag, data, options); });
 }
 Operation Endpoint::receive(Buffers buffer, const ReceiveOptions& options) {
-  return endpoint_->core().receive(std::nullopt, buffer, options);
+  return endpoint_->with_core([&](Core& core) { return core.receive(std::nullopt, buffer, options); });
 }
 Operation Endpoint::receive(Tag tag, Buffers buffer, const ReceiveOptions& options) {
-  return endpoint_->core().receive(tag, buffer, options);
+  return endpoint_->with_core([&](Core& core) { return core.receive(tag, buffer, options); });
 }
 Operation Endpoint::receive(const Message& claimed, Buffers buffer, std::uint64_t context) {
-  return endpoint_->core().receive(claimed, buffer, context);
+  return endpoint_->with_core([&](Core& core) { return core.receive(claimed, buffer, context); });
 }
 std::optional<Message> Endpoint::peek(Tag tag, const ReceiveOptions& options) {
-  return endpoint_->core().peek(tag, options);
+  return endpoint_->with_core([&](Core& core) { return core.peek(tag, options); });
 }
 std::optional<Message> Endpoint::claim(Tag tag, const ReceiveOptions& options) {
-  return endpoint_->core().claim(tag, options);
+  return endpoint_->with_core([&](Core& core) { return core.claim(tag, options); });
 }
-bool Endpoint::discard(const Message& claimed) { return endpoint_->core().discard(claimed); }
+bool Endpoint::discard(const Message& claimed) {
+  return endpoint_->with_core([&](Core& core) { return core.discard(claimed); });
+}
 
 Target Endpoint::expose(Buffers buffer, const TargetOptions& options) {
-  return endpoint_->core_for(options).expose(buffer, options);
+  return endpoint_->expose(options, [&](Core& core) { return core.expose(buffer, options); });
 }
 Target Endpoint::expose_constant(ConstBuffers data, const TargetOptions& options) {
-  return endpoint_->core_for(options).expose_constant(data, options);
+  return endpoint_->expose(options, [&](Core& core) { return core.expose_constant(data, options); });
 }
 Operation Endpoint::write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options) {
-  return endpoint_->started(peer, endpoint_->core().write(peer, tag, data, options));
+  return endpoint_->start(peer, [&](Core& core) { return core.write(peer, tag, data, options); });
 }
 Operation Endpoint::read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options) {
-  return endpoint_->started(peer, endpoint_->core().read(peer, tag, buffer, options));
+  return endpoint_->start(peer, [&](Core& core) { return core.read(peer, tag, buffer, options); });
 }
 Operation Endpoint::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {
-  return endpoint_->started(peer, endpoint_->core().finish(peer, tag, code, options));
+  return endpoint_->start(peer, [&](Core& core) { return core.finish(peer, tag, code, options); });
 }
-bool Endpoint::cancel(const Operation& operation) { return endpoint_->core().cancel(operation); }
+bool Endpoint::cancel(const Operation& operation) {
+  return endpoint_->with_core([&](Core& core) { return core.cancel(operation); });
+}
 
-std::size_t Endpoint::poll(std::span<Completion> completions) { return endpoint_->poll(completions); }
-std::size_t Endpoint::wait(std::span<Completion> completions, std::chrono::nanoseconds timeout) {
-  return endpoint_->wait(completions, timeout);
+std::size_t Endpoint::poll(std::span<Completion> completions) {
+  return endpoint_->poll(completions, std::nullopt);
 }
+std::size_t Endpoint::wait(std::span<Completion> completions, std::chrono::nanoseconds timeout) {
+  return endpoint_->poll(completions, timeout);
+}
+int Endpoint::descriptor() { return endpoint_->descriptor(); }
 void Endpoint::close() { endpoint_->close(); }
 
 Counters Endpoint::counters() const {
   Counters counters;
-  endpoint_->core().stats().for_each(
-      [&](const char* name, const telemetry::Counter& counter) { counters[name] = counter.value(); });
+  endpoint_->with_core([&](Core& core) {
+    core.stats().for_each(
+        [&](const char* name, const telemetry::Counter& counter) { counters[name] = counter.value(); });
+  });
   return counters;
 }
 

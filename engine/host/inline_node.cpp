@@ -1,6 +1,8 @@
 #include "engine/host/inline_node.hpp"
 
-#include "engine/host/key_file.hpp"
+#include <sys/eventfd.h>
+
+#include "engine/host/credentials.hpp"
 
 namespace tagwire::host {
 namespace {
@@ -25,117 +27,143 @@ auto translating_errors(Call call) {
 }
 
 std::string link_name(const NodeOptions& options) {
-  if (!options.link.empty()) return options.link;
-  const char* name = secure_getenv("TAGWIRE_LINK");
-  if (name != nullptr && *name != '\0') return name;
-  throw Error(Error::Kind::configuration,
-              "no link was given; use --link or TAGWIRE_LINK, as in af_packet:eth1");
+  const std::string name = options.link.empty() ? from_environment("TAGWIRE_LINK") : options.link;
+  return name.empty() ? "udp" : name;
 }
+
+std::uint16_t port_of(const std::unique_ptr<InlineNode::Attachment>& attachment) { return attachment->port; }
 
 }  // namespace
 
 InlineNode::InlineNode(const NodeOptions& options)
     : link_name_(link_name(options)),
-      credentials_{load_cluster_key(options.key_file),
-                   crypto::KeyPair::from(crypto::random_secret(crypto::system_entropy))} {
-  crypto::Gcm::require_support();
-  link_ =
-      translating_errors([&] { return pmd_glue::Link::open({link_name_, options.address, options.mtu}); });
-}
+      credentials_(load_credentials(options)),
+      link_(translating_errors(
+          [&] { return pmd_glue::Link::open({link_name_, options.address, options.mtu}); })),
+      link_descriptor_(link_->descriptor()),
+      backoff_(link_descriptor_ >= 0),
+      stand_in_([this] { return turn_for_caller(); }, link_descriptor_) {}
 
 NodeInfo InlineNode::info() const {
   return {.link = link_name_,
-          .cipher = std::string(crypto::PacketKey::kCipherName),
+          .cipher = std::string(crypto::PacketKey::name_of(credentials_.security)),
           .ip = link_->ip(),
           .mtu = link_->mtu(),
           .public_key = credentials_.identity.public_key};
 }
 
-Counters InlineNode::counters() const {
-  Counters counters;
-  link_->for_each_counter([&](const char* name, std::uint64_t value) { counters[name] = value; });
-  return counters;
+Counters InlineNode::counters() {
+  const auto presence = enter();
+  const pmd_glue::LinkCounters& frames = link_->counters();
+  return {{"frames_sent", frames.sent},           {"frames_received", frames.received},
+          {"frames_foreign", frames.foreign},     {"frames_fragmented", frames.fragmented},
+          {"frames_malformed", frames.malformed}, {"frames_unsent", frames.unsent}};
 }
 
-InlineNode::Bound InlineNode::attach(const EndpointOptions& options) {
-  return translating_errors([&] {
-    auto core = std::make_unique<core::Core>(
-        core::Setup{options, credentials_, crypto::system_entropy,
-                    static_cast<std::uint32_t>(link_->mtu() - pmd_glue::kIpUdpOverhead)},
-        now());
-    const Bound bound{link_->bind(options.port), core.get()};
-    entries_.insert(std::ranges::lower_bound(entries_, bound.port, {}, &Entry::port),
-                    {bound.port, std::move(core)});
-    return bound;
+InlineNode::Attachment& InlineNode::attach(const EndpointOptions& options) {
+  const auto presence = enter();
+  return *translating_errors([&] {
+    const auto max_datagram = static_cast<std::uint32_t>(link_->mtu() - pmd_glue::kIpUdpOverhead);
+    auto attachment = std::make_unique<Attachment>();
+    attachment->core = std::make_unique<core::Core>(
+        core::Setup{options, credentials_, crypto::system_entropy, max_datagram}, now());
+    attachment->port = link_->bind(options.port);
+    const auto place = std::ranges::lower_bound(attachments_, attachment->port, {}, port_of);
+    return attachments_.insert(place, std::move(attachment))->get();
   });
 }
 
-void InlineNode::detach(std::uint16_t port) {
+void InlineNode::detach(Attachment& attachment) {
+  const std::uint16_t port = attachment.port;
   link_->unbind(port);
-  std::erase_if(entries_, [port](const Entry& entry) { return entry.port == port; });
+  attachments_.erase(std::ranges::find(attachments_, port, port_of));
 }
 
 bool InlineNode::turn(bool linger) {
   // What the caller posted since the last turn goes first, and takes the waiting acknowledgements along.
   bool sent = false;
-  if (++first_ >= entries_.size()) first_ = 0;
-  for (std::size_t count = entries_.size(), index = first_; count > 0; --count, ++index) {
-    const Entry& entry = entries_[index < entries_.size() ? index : index - entries_.size()];
-    if (!entry.core->wants_to_transmit(Urge::can_wait)) continue;
-    entry.core->set_time(now());
-    sent |= transmit({entry.port, entry.core.get()}, Urge::can_wait);
+  if (++first_ >= attachments_.size()) first_ = 0;
+  for (std::size_t count = attachments_.size(), index = first_; count > 0; --count, ++index) {
+    Attachment& each = *attachments_[index < attachments_.size() ? index : index - attachments_.size()];
+    if (!each.core->wants_to_transmit(Urge::can_wait)) continue;
+    each.core->set_time(now());
+    sent |= transmit(each, Urge::can_wait);
   }
   link_->flush();
 
+  // On a link with a descriptor, each look is a system call.
   auto datagrams = link_->receive();
-  for (int polls = linger && !sent ? kLingerPolls : 0; polls > 0 && datagrams.empty(); --polls) {
+  for (int polls = linger && !sent && link_descriptor_ < 0 ? kLingerPolls : 0; polls > 0 && datagrams.empty();
+       --polls) {
     datagrams = link_->receive();
   }
   const Time time = now();
-  for (const Entry& entry : entries_) entry.core->set_time(time);
+  for (const auto& each : attachments_) each->core->set_time(time);
   deliver(datagrams);
 
-  for (const Entry& entry : entries_) {
-    entry.core->run_timers();
+  for (const auto& each : attachments_) {
+    each->core->run_timers();
     // A caller that gets completions is likely to post next, so acknowledgements wait for that.
-    sent |=
-        transmit({entry.port, entry.core.get()}, entry.core->has_completions() ? Urge::now : Urge::can_wait);
+    sent |= transmit(*each, each->core->has_completions() ? Urge::now : Urge::can_wait);
   }
   if (sent) link_->flush();
-  return sent || !datagrams.empty();
+  const bool active = sent || !datagrams.empty();
+  if (active) backoff_.reset();
+  return active;
 }
 
 void InlineNode::deliver(std::span<pmd_glue::Datagram> datagrams) {
   for (const pmd_glue::Datagram& datagram : datagrams) {
-    const auto entry = std::ranges::lower_bound(entries_, datagram.port, {}, &Entry::port);
-    if (entry == entries_.end() || entry->port != datagram.port) continue;
-    entry->core->handle_packet({datagram.from.ip, datagram.from.port}, datagram.payload,
-                               datagram.congestion_mark);
+    const auto found = std::ranges::lower_bound(attachments_, datagram.port, {}, port_of);
+    if (found == attachments_.end() || (*found)->port != datagram.port) continue;
+    (*found)->core->handle_packet({datagram.from.ip, datagram.from.port}, datagram.payload,
+                                  datagram.congestion_mark);
   }
 }
 
-bool InlineNode::transmit(Bound endpoint, Urge at_least) {
+bool InlineNode::transmit(Attachment& attachment, Urge at_least) {
   std::size_t count = 0;
-  for (; count < kPacketsPerTurn && endpoint.core->wants_to_transmit(at_least); ++count) {
+  for (; count < kPacketsPerTurn && attachment.core->wants_to_transmit(at_least); ++count) {
     const Bytes buffer = link_->reserve();
     const auto packet =
-        buffer.empty() ? transport::Outgoing{} : endpoint.core->poll_transmit(buffer, at_least);
+        buffer.empty() ? transport::Outgoing{} : attachment.core->poll_transmit(buffer, at_least);
     if (!packet) break;
-    link_->commit(endpoint.port, {packet.to.ip, packet.to.port}, packet.size);
+    link_->commit(attachment.port, {packet.to.ip, packet.to.port}, packet.size);
   }
   return count > 0;
 }
 
-void InlineNode::transmit_now(Bound endpoint) {
-  endpoint.core->set_time(now());
-  transmit(endpoint, Urge::now);
+void InlineNode::transmit_now(Attachment& attachment) {
+  attachment.core->set_time(now());
+  transmit(attachment, Urge::now);
   link_->flush();
+  backoff_.reset();
 }
 
-Time InlineNode::next_deadline() const {
-  Time deadline = kNever;
-  for (const Entry& entry : entries_) deadline = std::min(deadline, entry.core->next_deadline());
-  return deadline;
+void InlineNode::signal_completions() {
+  for (const auto& each : attachments_) {
+    if (!each->ready || each->signalled == each->core->has_completions()) continue;
+    each->signalled = !each->signalled;
+    eventfd_t ignored = 0;
+    each->signalled ? eventfd_write(each->ready.get(), 1) : eventfd_read(each->ready.get(), &ignored);
+  }
+}
+
+Duration InlineNode::pause(Time wake_by) {
+  const Time time = now();
+  for (const auto& each : attachments_) {
+    wake_by = std::min(wake_by, each->core->next_deadline());
+    // The link is behind, and no descriptor says when it has caught up.
+    if (each->core->wants_to_transmit(Urge::can_wait))
+      wake_by = std::min(wake_by, time + std::chrono::microseconds(100));
+  }
+  return backoff_.next(time, wake_by);
+}
+
+Duration InlineNode::turn_for_caller() {
+  const bool active = turn(/*linger=*/false);
+  signal_completions();
+  return active ? Backoff::kSpin : pause(kNever);
 }
 
 }  // namespace tagwire::host

@@ -3,54 +3,68 @@
 #include <tagwire/tagwire.hpp>
 
 #include "engine/core/core.hpp"
+#include "engine/host/backoff.hpp"
 #include "engine/host/fast_clock.hpp"
+#include "engine/host/stand_in.hpp"
 #include "pmd_glue/link.hpp"
 
 namespace tagwire::host {
 
-// Inline mode: a link and the cores of its endpoints, turned by whichever of them the caller polls.
+// Inline mode: a link and the cores of its endpoints, turned by whichever of them the caller polls, or
+// by the stand-in while it polls none.
 class InlineNode {
  public:
-  explicit InlineNode(const NodeOptions& options);
+  struct Attachment {
+    std::unique_ptr<core::Core> core;
+    std::uint16_t port = 0;
+    pmd_glue::UniqueFd ready;  // readable while there are completions, once the caller has asked for it
+    bool signalled = false;
+  };
 
-  // For the bring-up tools, which measure the bare link.
-  static pmd_glue::Link& link_of(const Node& node) { return *node.node_->link_; }
+  explicit InlineNode(const NodeOptions& options);
+  static InlineNode& of(const Node& node) { return *node.node_; }
 
   [[nodiscard]] NodeInfo info() const;
-  [[nodiscard]] Counters counters() const;
+  [[nodiscard]] Counters counters();
   [[nodiscard]] std::uint32_t ip() const { return link_->ip(); }
+  [[nodiscard]] Security security() const { return credentials_.security; }
+  [[nodiscard]] int link_descriptor() const { return link_descriptor_; }
+  [[nodiscard]] StandIn& stand_in() { return stand_in_; }
+  Attachment& attach(const EndpointOptions& options);
 
-  struct Bound {
-    std::uint16_t port = 0;
-    core::Core* core = nullptr;
-  };
-  Bound attach(const EndpointOptions& options);
-  void detach(std::uint16_t port);
+  // All below needs this.
+  StandIn::Presence enter() { return StandIn::Presence(stand_in_); }
 
+  // For the bring-up tools, which measure the bare link.
+  [[nodiscard]] pmd_glue::Link& link() { return *link_; }
+
+  void detach(Attachment& attachment);
   Time now() { return clock_.now(); }
 
   // One turn of every core. Returns whether a packet came or went. With `linger`, a turn that has nothing
   // to do keeps looking at the link for a microsecond or so, which is the quickest way to see a packet.
   bool turn(bool linger);
   // Sends what one core has queued.
-  void transmit_now(Bound endpoint);
-  [[nodiscard]] Time next_deadline() const;
+  void transmit_now(Attachment& attachment);
+  // Brings the endpoints' descriptors up to date.
+  void signal_completions();
+  // How long to wait after a turn that found nothing.
+  Duration pause(Time wake_by);
 
  private:
-  struct Entry {
-    std::uint16_t port;
-    std::unique_ptr<core::Core> core;
-  };
-
   void deliver(std::span<pmd_glue::Datagram> datagrams);
-  bool transmit(Bound endpoint, core::Core::Urge at_least);
+  bool transmit(Attachment& attachment, core::Core::Urge at_least);
+  Duration turn_for_caller();
 
   FastClock clock_;
   std::string link_name_;
   transport::Credentials credentials_;
   std::unique_ptr<pmd_glue::Link> link_;
-  std::vector<Entry> entries_;  // by port
-  std::size_t first_ = 0;       // to transmit, so that none is always last at a busy link
+  int link_descriptor_;
+  Backoff backoff_;
+  std::vector<std::unique_ptr<Attachment>> attachments_;  // by port
+  std::size_t first_ = 0;  // to transmit, so that none is always last at a busy link
+  StandIn stand_in_;       // last, so that its thread ends first
 };
 
 }  // namespace tagwire::host

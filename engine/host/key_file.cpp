@@ -1,7 +1,6 @@
 #include "engine/host/key_file.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <fmt/format.h>
 #include <sodium.h>
@@ -14,18 +13,20 @@ namespace {
 namespace fs = std::filesystem;
 using pmd_glue::UniqueFd;
 
-constexpr std::string_view kPrefix = "tagwire-cluster-key-1:";
 constexpr std::size_t kHexSize = 64;
-constexpr std::size_t kMaxFileSize = 16 << 10;
 
-// Text that holds a key.
-template <std::size_t kSize>
-struct SecretText : std::array<char, kSize> {
-  ~SecretText() { crypto::wipe(this->data(), kSize); }
+// Text that may hold a key. It never grows, which would leave a copy behind.
+struct SecretText {
+  explicit SecretText(std::size_t size) : bytes(size) {}
+  SecretText(SecretText&&) = default;
+  ~SecretText() {
+    if (!bytes.empty()) crypto::wipe(bytes.data(), bytes.size());
+  }
+  std::vector<char> bytes;
 };
 
-Error key_error(Error::Kind kind, const fs::path& path, std::string_view problem) {
-  return {kind, fmt::format("key file {}: {}", path.string(), problem)};
+Error key_error(Error::Kind error, const fs::path& path, const KeyKind& kind, std::string_view problem) {
+  return {error, fmt::format("{} {}: {}", kind.file, path.string(), problem)};
 }
 
 std::string last_error() { return std::generic_category().message(errno); }
@@ -36,105 +37,86 @@ std::string_view trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kBlank) + 1);
 }
 
-crypto::Secret parse(const fs::path& path, std::string_view text) {
-  const auto fail = [&](const std::string& problem) {
-    return key_error(Error::Kind::configuration, path, problem);
-  };
-  if (text.find('\0') != std::string_view::npos)
-    throw fail("it is binary or UTF-16; save it as UTF-8, or make one with `tagwire keygen`");
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+SecretText line_for(const KeyKind& kind, const std::array<std::uint8_t, 32>& key) {
+  SecretText line(kind.prefix.size() + kHexSize + 1);
+  kind.prefix.copy(line.bytes.data(), kind.prefix.size());
+  sodium_bin2hex(&line.bytes[kind.prefix.size()], kHexSize + 1, key.data(), key.size());
+  line.bytes.back() = '\n';
+  return line;
+}
 
-  std::optional<crypto::Secret> key;
+std::vector<crypto::Secret> parse(const fs::path& path, const KeyKind& kind, std::string_view text) {
+  const auto fail = [&](const std::string& problem) {
+    return key_error(Error::Kind::configuration, path, kind, problem);
+  };
+  if (text.find('\0') != std::string_view::npos) throw fail("it is binary or UTF-16; save it as UTF-8");
+
+  std::vector<crypto::Secret> keys;
   for (int number = 1; !text.empty(); ++number) {
+    // On any line, since files get joined.
+    if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
     const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
-    const std::string_view line = trim(text.substr(0, std::min(end, text.find('#'))));
+    const std::string_view line = trim(text.substr(0, std::min(end, text.substr(0, end).find('#'))));
     text.remove_prefix(std::min(text.size(), end + (text.substr(end).starts_with("\r\n") ? 2 : 1)));
     if (line.empty()) continue;
-    if (key) throw fail(fmt::format("line {} follows the key; keep one key in the file", number));
-    key.emplace();
-    if (!line.starts_with(kPrefix) || line.size() != kPrefix.size() + kHexSize ||
-        sodium_hex2bin(key->bytes.data(), key->bytes.size(), &line[kPrefix.size()], kHexSize, nullptr,
-                       nullptr, nullptr) != 0) {
-      throw fail(fmt::format(
-          "line {} is not '{}' and 64 hex digits; copy the file again, or make one with `tagwire keygen`",
-          number, kPrefix));
+    if (keys.size() == kind.most)
+      throw fail(fmt::format("line {} is one key too many; keep at most {}", number, kind.most));
+    auto& bytes = keys.emplace_back().bytes;
+    if (!line.starts_with(kind.prefix) || line.size() != kind.prefix.size() + kHexSize ||
+        sodium_hex2bin(bytes.data(), bytes.size(), &line[kind.prefix.size()], kHexSize, nullptr, nullptr,
+                       nullptr) != 0) {
+      throw fail(fmt::format("line {} is not '{}' and 64 hex digits; copy it again, or make one with `{}`",
+                             number, kind.prefix, kind.source));
     }
   }
-  if (!key) throw fail("it holds no key; make one with `tagwire keygen`");
-  return *key;
-}
-
-std::string from_environment(const char* name) {
-  const char* value = secure_getenv(name);
-  return value != nullptr ? value : "";
-}
-
-fs::path user_key_path() {
-  fs::path folder = from_environment("XDG_CONFIG_HOME");
-  if (!folder.is_absolute()) folder = fs::path(from_environment("HOME")) / ".config";
-  if (!folder.is_absolute()) {
-    throw Error(Error::Kind::configuration,
-                "no key file, and no HOME to keep one in; give --key-file or set TAGWIRE_KEY_FILE");
-  }
-  return folder / "tagwire" / "cluster.key";
+  if (keys.empty()) throw fail(fmt::format("it holds no key; make one with `{}`", kind.source));
+  return keys;
 }
 
 }  // namespace
 
-crypto::Secret read_key_file(const fs::path& path) {
-  SecretText<kMaxFileSize + 1> text{};
+std::vector<crypto::Secret> read_key_file(const fs::path& path, const KeyKind& kind) {
+  // Room for each key and a comment on it.
+  SecretText text((16 << 10) + (256 * kind.most));
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::size_t size = 0;
-  for (ssize_t count = 1; count != 0 && size < text.size();) {
-    count = file ? read(file.get(), &text[size], text.size() - size) : -1;
+  for (ssize_t count = 1; count != 0; size += static_cast<std::size_t>(std::max<ssize_t>(count, 0))) {
+    if (size == text.bytes.size())
+      throw key_error(Error::Kind::configuration, path, kind, "it is too long; check the path");
+    count = file ? read(file.get(), &text.bytes[size], text.bytes.size() - size) : -1;
     if (count < 0 && errno != EINTR) {
-      throw key_error(Error::Kind::configuration, path,
-                      last_error() + "; check the path, or make a key with `tagwire keygen`");
+      throw key_error(Error::Kind::configuration, path, kind,
+                      fmt::format("{}; check the path, or make a key with `{}`", last_error(), kind.source));
     }
-    size += static_cast<std::size_t>(std::max<ssize_t>(count, 0));
   }
-  if (size > kMaxFileSize)
-    throw key_error(Error::Kind::configuration, path, "it is too long to be a key; check the path");
-  return parse(path, {text.data(), size});
+  return parse(path, kind, {text.bytes.data(), size});
 }
 
-bool create_key_file(const fs::path& path) {
-  const crypto::Secret key = crypto::random_secret(crypto::system_entropy);
-  SecretText<kPrefix.size() + kHexSize + 1> line{};
-  kPrefix.copy(line.data(), kPrefix.size());
-  sodium_bin2hex(&line[kPrefix.size()], kHexSize + 1, key.bytes.data(), key.bytes.size());
-  line.back() = '\n';
+std::string public_key_line(const PublicKey& key) {
+  const SecretText line = line_for(kPublicKey, key);
+  return {line.bytes.begin(), line.bytes.end() - 1};
+}
+
+bool create_key_file(const fs::path& path, const KeyKind& kind) {
+  const SecretText line = line_for(kind, crypto::random_secret(crypto::system_entropy).bytes);
 
   // `link` never replaces a file, so of two processes that race, both end up with the winner's key.
   std::string draft = path.string() + ".XXXXXX";
   const UniqueFd file(mkostemp(draft.data(), O_CLOEXEC));
-  const bool made = file &&
-                    write(file.get(), line.data(), line.size()) == static_cast<ssize_t>(line.size()) &&
-                    fsync(file.get()) == 0 && link(draft.c_str(), path.c_str()) == 0;
+  const bool made =
+      file &&
+      write(file.get(), line.bytes.data(), line.bytes.size()) == static_cast<ssize_t>(line.bytes.size()) &&
+      fsync(file.get()) == 0 && link(draft.c_str(), path.c_str()) == 0;
   const bool exists = !made && errno == EEXIST;
   const std::string cause = last_error();
   if (file) unlink(draft.c_str());
   if (!made && !exists)
-    throw key_error(Error::Kind::system, path,
+    throw key_error(Error::Kind::system, path, kind,
                     "cannot write it (" + cause + "); choose a folder that you can write");
 
   const UniqueFd folder(open(fs::absolute(path).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (folder) fsync(folder.get());
   return made;
-}
-
-crypto::Secret load_cluster_key(const std::string& path) {
-  const std::string chosen = path.empty() ? from_environment("TAGWIRE_KEY_FILE") : path;
-  if (!chosen.empty()) return read_key_file(chosen);
-
-  const fs::path own = user_key_path();
-  std::error_code ignored;  // creating the file reports what is wrong
-  if (!fs::exists(own, ignored)) {
-    fs::create_directories(own.parent_path().parent_path(), ignored);
-    mkdir(own.parent_path().c_str(), 0700);
-    create_key_file(own);
-  }
-  return read_key_file(own);
 }
 
 }  // namespace tagwire::host

@@ -9,6 +9,7 @@ constexpr std::size_t kMaxHalfOpen = 1024;
 
 Acceptor::Acceptor(HandshakeContext& context)
     : context_(context),
+      doorman_(crypto::random_secret(context.config.entropy)),
       by_id_(kMaxHalfOpen, crypto::random_number(context.config.entropy)),
       by_address_(kMaxHalfOpen, crypto::random_number(context.config.entropy)),
       by_initiator_(kMaxHalfOpen, crypto::random_number(context.config.entropy)),
@@ -17,13 +18,24 @@ Acceptor::Acceptor(HandshakeContext& context)
 void Acceptor::on_initiate(Address from, const wire::Header& header, Bytes body) {
   base::Stats& stats = context_.shared.stats;
   if (wire::kHeaderSize + body.size() < SmallPacket::kMaxSize) return stats.dropped_malformed.add();
-  if (header.flags != wire::kVersion) {
+  if (header.flags != context_.initiate_flags()) {
     stats.dropped_malformed.add();
-    return context_.reject(from, wire::Rejection::version, header);
+    const bool same_version = (header.flags & ~wire::kNoSecurity) == wire::kVersion;
+    return context_.reject(from, same_version ? wire::Rejection::wrong_security : wire::Rejection::version,
+                           header);
   }
 
-  crypto::Noise noise = context_.start(header);
-  if (!noise.read_first(body)) {
+  const Time now = context_.shared.now;
+  const bool proven = doorman_.proves(header.number, from, now);
+  if (!doorman_.admits(proven, now)) {
+    stats.dropped_no_room.add();
+    if (proven) return;
+    return context_.reject(from, wire::Rejection::cookie,
+                           {.session = header.session, .number = doorman_.cookie_for(from, now)});
+  }
+  doorman_.charge(proven, Doorman::kKeyCheck, now);
+  std::optional<crypto::Noise> noise = open_first(header, body);
+  if (!noise) {
     stats.dropped_unauthentic.add();
     return context_.reject(from, wire::Rejection::wrong_key, header);
   }
@@ -35,16 +47,17 @@ void Acceptor::on_initiate(Address from, const wire::Header& header, Bytes body)
     return context_.reject(from, wire::Rejection::busy, header);
   }
 
+  doorman_.charge(proven, Doorman::kKeyExchange, now);
   const wire::SessionId id = context_.new_session_id();
   SmallPacket response(from, {wire::PacketType::respond, 0, header.session, 0},
                        crypto::Noise::kSecondOverhead + wire::Parameters::kSize);
-  if (!noise.write_second(context_.new_ephemeral(), context_.config.credentials.identity,
-                          context_.parameters(id, from), response.body())) {
+  if (!noise->write_second(context_.new_ephemeral(), context_.config.credentials.identity,
+                           context_.parameters(id, from), response.body())) {
     return stats.dropped_unauthentic.add();
   }
 
   if (pool_.available() == 0) erase(by_age_.front());
-  HalfOpen& handshake = *pool_.create(noise);
+  HalfOpen& handshake = *pool_.create(*noise);
   handshake.id = id;
   handshake.response = response;
   by_id_.insert(handshake, static_cast<std::uint64_t>(id), pack(from));
@@ -52,6 +65,19 @@ void Acceptor::on_initiate(Address from, const wire::Header& header, Bytes body)
   by_initiator_.insert(handshake, initiator, pack(from));
   by_age_.push_back(handshake);
   context_.send(response);
+}
+
+std::optional<crypto::Noise> Acceptor::open_first(const wire::Header& header, Bytes body) const {
+  const Credentials& credentials = context_.config.credentials;
+  if (credentials.second_key) {
+    // A failed try garbles what it reads.
+    std::array<std::byte, wire::kMaxDatagram> copy;
+    std::ranges::copy(body, copy.begin());
+    crypto::Noise noise = HandshakeContext::start(header, *credentials.second_key);
+    if (noise.read_first(std::span(copy).first(body.size()))) return noise;
+  }
+  crypto::Noise noise = HandshakeContext::start(header, credentials.cluster_key);
+  return noise.read_first(body) ? std::optional(noise) : std::nullopt;
 }
 
 std::optional<Agreement> Acceptor::on_confirm(Address from, const wire::Header& header, Bytes body) {
@@ -72,6 +98,12 @@ std::optional<Agreement> Acceptor::on_confirm(Address from, const wire::Header& 
   const auto remote = payload ? context_.read_remote(from, noise, *payload) : std::nullopt;
   if (!remote) {
     stats.dropped_unauthentic.add();
+    return std::nullopt;
+  }
+  if (!context_.config.credentials.allows(remote->public_key)) {
+    stats.dropped_unauthentic.add();
+    context_.reject(from, wire::Rejection::not_allowed, header);
+    erase(*handshake);
     return std::nullopt;
   }
   const crypto::Noise::Secrets secrets = noise.split();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/transport/doorman.hpp"
 #include "engine/transport/handshake.hpp"
 
 namespace tagwire::transport {
@@ -28,9 +29,11 @@ class Acceptor {
     SmallPacket response;
   };
 
+  [[nodiscard]] std::optional<crypto::Noise> open_first(const wire::Header& header, Bytes body) const;
   void erase(HalfOpen& handshake);
 
   HandshakeContext& context_;
+  Doorman doorman_;
   base::Index<HalfOpen, ById> by_id_;
   base::Index<HalfOpen, ByAddress> by_address_;
   base::Index<HalfOpen, ByInitiator> by_initiator_;

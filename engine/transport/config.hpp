@@ -1,13 +1,23 @@
 #pragma once
 
-#include "engine/crypto/secret.hpp"
+#include <algorithm>
+#include <vector>
+
+#include "engine/crypto/packet_key.hpp"
 
 namespace tagwire::transport {
 
 // What a node proves itself with.
 struct Credentials {
+  [[nodiscard]] bool allows(const PublicKey& key) const {
+    return !allowed || key == identity.public_key || std::ranges::binary_search(*allowed, key);
+  }
+
   crypto::Secret cluster_key;
   crypto::KeyPair identity;
+  std::optional<crypto::Secret> second_key;       // during a roll-over
+  std::optional<std::vector<PublicKey>> allowed;  // sorted
+  Security security = Security::gcm;
 };
 
 struct Config {
@@ -20,6 +30,9 @@ struct Config {
   // The operations' limits, which the handshake tells the peer.
   std::uint32_t max_requests = 0;
   std::uint32_t max_eager = 0;
+
+  // A key is changed after this many packets, or at the end of its epoch.
+  std::uint64_t packets_per_key = ~std::uint64_t{0};
 };
 
 // A packet that was written to the caller's buffer, or none. It is returned in registers.

@@ -43,11 +43,15 @@ bool Connector::confirming(Address address) const {
 
 void Connector::initiate(Attempt& attempt) {
   attempt.id = context_.new_session_id();
-  const wire::Header header{wire::PacketType::initiate, wire::kVersion, attempt.id, 0};
+  const wire::Header header{wire::PacketType::initiate, context_.initiate_flags(), attempt.id,
+                            attempt.cookie};
+  const Credentials& credentials = context_.config.credentials;
   constexpr std::size_t kBodySize = SmallPacket::kMaxSize - wire::kHeaderSize;
   constexpr std::array<std::byte, kBodySize - crypto::Noise::kFirstOverhead> kPadding{};
   attempt.last_packet = {attempt.address, header, kBodySize};
-  attempt.noise.emplace(context_.start(header))
+  attempt.noise
+      .emplace(HandshakeContext::start(
+          header, attempt.second_key ? *credentials.second_key : credentials.cluster_key))
       .write_first(context_.new_ephemeral(), kPadding, attempt.last_packet.body());
 }
 
@@ -79,6 +83,11 @@ Session* Connector::on_respond(Address from, const wire::Header& header, Bytes b
     return nullptr;
   }
 
+  if (!context_.config.credentials.allows(remote->public_key)) {
+    give_up_soon(*attempt, Status::not_allowed);
+    return nullptr;
+  }
+
   // The peer still has the session that it was said to have lost.
   const Session* current = context_.sessions.find(from);
   if (current != nullptr && current->remote().parameters.session == remote->parameters.current_session) {
@@ -96,7 +105,8 @@ Session* Connector::on_respond(Address from, const wire::Header& header, Bytes b
   }
 
   attempt->candidate = context_.sessions.create(agreement, Session::State::candidate);
-  attempt->failure = attempt->candidate != nullptr ? Status::peer_lost : Status::overloaded;
+  if (attempt->failure != Status::not_allowed)
+    attempt->failure = attempt->candidate != nullptr ? Status::peer_lost : Status::overloaded;
   if (attempt->candidate == nullptr) return nullptr;
   attempt->last_packet = confirm;
   attempt->retry = kFirstRetry;
@@ -111,22 +121,42 @@ bool Connector::on_reject(Address from, const wire::Header& header) {
 
   if (attempt->candidate != nullptr) {
     if (header.session != attempt->candidate->remote().parameters.session) return false;
-    // The responder has forgotten the handshake, or had no room for its session: start over.
-    drop_candidate(*attempt);
-    attempt->noise.reset();
+    // The responder has forgotten the handshake, had no room for its session, or will not have us.
+    if (reason == wire::Rejection::not_allowed) give_up_soon(*attempt, Status::not_allowed);
+    start_over(*attempt);
     return true;
   }
 
-  if (header.session != attempt->id) return false;
+  if (!attempt->noise || header.session != attempt->id) return false;
   switch (reason) {
-    case wire::Rejection::wrong_key: attempt->failure = Status::wrong_key; break;
-    case wire::Rejection::version: attempt->failure = Status::incompatible; break;
+    case wire::Rejection::wrong_key:
+      give_up_soon(*attempt, Status::wrong_key);
+      if (!context_.config.credentials.second_key) return true;
+      attempt->second_key = !attempt->second_key;
+      start_over(*attempt);
+      return true;
+    case wire::Rejection::cookie:
+      attempt->cookie = header.number;
+      attempt->failure = Status::overloaded;
+      start_over(*attempt);
+      return true;
+    case wire::Rejection::wrong_security: give_up_soon(*attempt, Status::wrong_security); return true;
+    case wire::Rejection::version: give_up_soon(*attempt, Status::incompatible); return true;
     case wire::Rejection::busy: attempt->failure = Status::overloaded; return true;
     default: return false;
   }
-  attempt->deadline = std::min(attempt->deadline, context_.shared.now + kGraceAfterRejection);
-  timers_.wake_by(*attempt, attempt->deadline);
-  return true;
+}
+
+// The new `initiate` goes out when the old one would have been repeated, so rejections cannot speed us up.
+void Connector::start_over(Attempt& attempt) {
+  drop_candidate(attempt);
+  attempt.noise.reset();
+}
+
+void Connector::give_up_soon(Attempt& attempt, Status failure) {
+  attempt.failure = failure;
+  attempt.deadline = std::min(attempt.deadline, context_.shared.now + kGraceAfterRejection);
+  timers_.wake_by(attempt, attempt.deadline);
 }
 
 void Connector::run_timers() {

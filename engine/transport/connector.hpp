@@ -36,6 +36,8 @@ class Connector {
     std::optional<crypto::Noise> noise;
     Session* candidate = nullptr;
     SmallPacket last_packet;
+    std::uint64_t cookie = 0;
+    bool second_key = false;
     Duration retry{};
     Time deadline = kNever;
     Status failure = Status::unreachable;  // the best explanation so far
@@ -43,6 +45,8 @@ class Connector {
 
   void initiate(Attempt& attempt);
   void repeat(Attempt& attempt);
+  void start_over(Attempt& attempt);
+  void give_up_soon(Attempt& attempt, Status failure);
   void drop_candidate(Attempt& attempt);
   void end(Attempt& attempt);
 

@@ -11,10 +11,10 @@ HandshakeContext::HandshakeContext(const Config& endpoint_config, SessionTable& 
       identity_salt_(crypto::random_secret(config.entropy)),
       queue_(kQueueSize) {}
 
-crypto::Noise HandshakeContext::start(const wire::Header& initiate) const {
+crypto::Noise HandshakeContext::start(const wire::Header& initiate, const crypto::Secret& cluster_key) {
   std::array<std::byte, wire::kHeaderSize> prologue{};
   wire::write_header(prologue.data(), initiate);
-  return {prologue, config.credentials.cluster_key};
+  return {prologue, cluster_key};
 }
 
 crypto::KeyPair HandshakeContext::new_ephemeral() const {

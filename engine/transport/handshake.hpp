@@ -33,7 +33,11 @@ class HandshakeContext {
                    SessionContext& session_context);
 
   // Starts a handshake whose first packet has this header. The header is the Noise prologue.
-  [[nodiscard]] crypto::Noise start(const wire::Header& initiate) const;
+  [[nodiscard]] static crypto::Noise start(const wire::Header& initiate, const crypto::Secret& cluster_key);
+  [[nodiscard]] std::uint8_t initiate_flags() const {
+    return config.credentials.security == Security::none ? wire::kVersion | wire::kNoSecurity
+                                                         : wire::kVersion;
+  }
   [[nodiscard]] crypto::KeyPair new_ephemeral() const;
   [[nodiscard]] wire::SessionId new_session_id() const;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/crypto/packet_key.hpp"
 #include "engine/transport/congestion.hpp"
 #include "engine/transport/round_trip.hpp"
 #include "engine/wire/frames.hpp"
@@ -36,7 +37,12 @@ class SentPackets {
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return number < next_number_; }
   [[nodiscard]] const RoundTrip& round_trip() const { return round_trip_; }
 
-  std::uint64_t take_number() { return next_number_++; }
+  // After `per_epoch` numbers it skips to the next epoch, which changes the key.
+  std::uint64_t take_number(std::uint64_t per_epoch) {
+    constexpr std::uint64_t kWithinEpoch = (std::uint64_t{1} << crypto::KeyChain::kEpochShift) - 1;
+    if ((next_number_ & kWithinEpoch) >= per_epoch) next_number_ = (next_number_ | kWithinEpoch) + 1;
+    return next_number_++;
+  }
 
   // Takes the frames of the packet numbered last. True if the window needs it acknowledged promptly.
   bool on_sent(FrameList& frames, std::size_t bytes, Time now);

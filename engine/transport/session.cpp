@@ -34,8 +34,8 @@ Session::Session(SessionContext& context, const Agreement& agreement, std::size_
       silent_since_(context.now),
       sent_(datagram),
       remote_(agreement.remote),
-      send_key_(agreement.send_secret),
-      receive_key_(agreement.receive_secret) {
+      send_key_(agreement.send_secret, context.security),
+      receive_key_(agreement.receive_secret, context.security) {
   // The responder speaks first, which tells the initiator that the handshake is over.
   if (state == State::open) {
     ping_owed_ = watched_ = true;
@@ -146,7 +146,7 @@ std::size_t Session::write_packet(Bytes buffer) {
   if (packet.empty()) return 0;
 
   const std::size_t size = static_cast<std::size_t>(packet.cursor - buffer.data()) + wire::kAuthTagSize;
-  const std::uint64_t number = sent_.take_number();
+  const std::uint64_t number = sent_.take_number(context_.packets_per_key);
   if (!packet.reliable.empty()) {
     packet.ack_now |= sent_.on_sent(packet.reliable, size, context_.now);
     last_elicited_ = context_.now;

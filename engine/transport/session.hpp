@@ -70,6 +70,8 @@ struct SessionContext {
   SessionUser& user;
   base::Stats& stats;
   Duration peer_timeout;
+  Security security;
+  std::uint64_t packets_per_key;
   Time now;
 };
 
@@ -165,8 +167,8 @@ class Session : public base::Timed,
   SentPackets sent_;
   Remote remote_;
   ReceivedPackets received_;
-  crypto::PacketKey send_key_;
-  crypto::PacketKey receive_key_;
+  crypto::KeyChain send_key_;
+  crypto::KeyChain receive_key_;
 };
 
 }  // namespace tagwire::transport

@@ -4,7 +4,7 @@ namespace tagwire::transport {
 
 Transport::Transport(Config config, SessionUser& user, base::Stats& stats, Time now)
     : config_(std::move(config)),
-      context_{user, stats, config_.peer_timeout, now},
+      context_{user, stats, config_.peer_timeout, config_.credentials.security, config_.packets_per_key, now},
       sessions_(config_, context_),
       handshakes_(config_, sessions_, context_),
       connector_(handshakes_),

@@ -25,17 +25,28 @@ inline constexpr std::uint64_t kSessionIdMask = (std::uint64_t{1} << 48) - 1;
 
 enum class PacketType : std::uint8_t { initiate = 1, respond = 2, confirm = 3, data = 4, reject = 5 };
 
+// In the flags of `initiate`, above the version.
+inline constexpr std::uint8_t kNoSecurity = 0x80;
+
 // A data packet's flags.
 inline constexpr std::uint8_t kAckNow = 0x01;
 
 // A reject packet's flags. It is not authenticated, so it is only ever a hint.
-enum class Rejection : std::uint8_t { unknown_session = 1, wrong_key = 2, version = 3, busy = 4 };
+enum class Rejection : std::uint8_t {
+  unknown_session = 1,
+  wrong_key = 2,
+  version = 3,
+  busy = 4,
+  wrong_security = 5,
+  not_allowed = 6,
+  cookie = 7
+};
 
 struct Header {
   PacketType type{};
   std::uint8_t flags = 0;  // in `initiate`, the version
   SessionId session{};
-  std::uint64_t number = 0;  // the packet number, in `data` only
+  std::uint64_t number = 0;  // the packet number in `data`, and the cookie in `initiate`
 };
 
 inline void write_header(std::byte* out, const Header& header) {

@@ -34,7 +34,12 @@ class BadPeer : public testing::Test, public transport::SessionUser {
  protected:
   // Sends one packet, connecting first if the last one ended the session.
   void send(const Data& frames) {
-    if (session == nullptr) peer.connect(kVictim);
+    if (session == nullptr) {
+      now += 10ms;  // for the victim's budget for handshakes
+      victim.set_time(now);
+      peer.set_time(now);
+      peer.connect(kVictim);
+    }
     exchange();
     ASSERT_NE(session, nullptr);
     script = frames;
@@ -77,16 +82,16 @@ class BadPeer : public testing::Test, public transport::SessionUser {
 
   static constexpr Address kVictim{1, 1};
   static constexpr Address kPeer{2, 2};
-  static constexpr Time kNow{1h};
+  Time now{1h};
   std::mt19937_64 random{1};
   crypto::Entropy entropy = [this](Bytes out) {
     std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
   };
   transport::Credentials credentials{.identity = crypto::KeyPair::from(crypto::random_secret(entropy))};
   base::Stats stats;
-  core::Core victim{{HostOptions().endpoint, credentials, entropy, 1472}, kNow};
+  core::Core victim{{HostOptions().endpoint, credentials, entropy, 1472}, now};
   transport::Transport peer{
-      {credentials, entropy, 1472, 4, 10s, wire::kMinRequests, 1000}, *this, stats, kNow};
+      {credentials, entropy, 1472, 4, 10s, wire::kMinRequests, 1000}, *this, stats, now};
   Session* session = nullptr;
   Data script;
 };

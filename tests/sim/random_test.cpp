@@ -43,6 +43,7 @@ class Workload {
                        .queue_bytes = 20000 + sim_.below(500000)};
     for (std::size_t count = 2 + sim_.below(3); count > 0; --count) {
       HostOptions options{.mtu = std::array<std::uint32_t, 4>{576, 1500, 1500, 9000}[sim_.below(4)]};
+      options.packets_per_key = std::uint64_t{30} << sim_.below(12);
       options.endpoint.unexpected_bytes = std::size_t{1} << (12 + sim_.below(12));
       hosts_.push_back(&sim_.add_host(options));
       hosts_.back()->on_completion = [this](const Completion& done) { on_completion(done); };

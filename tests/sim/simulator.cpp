@@ -30,12 +30,17 @@ void Simulator::kill(Host& host) {
 void Simulator::restart(Host& host) {
   kill(host);
   core::Setup setup{.options = host.options_.endpoint,
-                    .credentials = {.identity = host.identity_},
+                    .credentials = {.identity = host.identity_,
+                                    .allowed = host.options_.allowed,
+                                    .security = host.options_.security},
                     .entropy =
                         [this](Bytes out) {
                           std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
                         },
-                    .max_datagram = host.options_.mtu - 28};
+                    .max_datagram = host.options_.mtu - 28,
+                    .packets_per_key = host.options_.packets_per_key};
+  if (host.options_.second_key != 0)
+    setup.credentials.second_key.emplace().bytes.fill(host.options_.second_key);
   setup.credentials.cluster_key.bytes.fill(host.options_.cluster_key);
   host.core_ = std::make_unique<core::Core>(setup, now_);
 }

@@ -36,12 +36,17 @@ struct HostOptions {
   EndpointOptions endpoint{.max_operations = 4096, .max_peers = 64, .unexpected_bytes = 4 << 20};
   std::uint32_t mtu = 1500;
   std::uint8_t cluster_key = 1;
+  std::uint8_t second_key = 0;  // 0 for none
+  std::optional<std::vector<PublicKey>> allowed;
+  Security security = Security::gcm;
+  std::uint64_t packets_per_key = transport::Config().packets_per_key;
 };
 
 class Host {
  public:
   core::Core* operator->() { return core_.get(); }
   [[nodiscard]] Peer peer() const { return Peer(address); }
+  [[nodiscard]] const PublicKey& public_key() const { return identity_.public_key; }
   [[nodiscard]] bool alive() const { return core_ != nullptr; }
 
   Address address;

@@ -15,7 +15,7 @@ struct KeyFile : testing::Test {
   std::string read(const std::string& text) const {
     std::ofstream(folder / "key", std::ios::binary) << text;
     try {
-      return std::to_string(read_key_file(folder / "key").bytes[0]);
+      return std::to_string(read_key_file(folder / "key", kClusterKey).front().bytes[0]);
     } catch (const Error& error) {
       return error.what();
     }
@@ -38,17 +38,17 @@ TEST_F(KeyFile, ErrorsNameTheLineAndNeverShowTheKey) {
     EXPECT_EQ(error.find("FFFF"), std::string::npos) << error;
   }
   EXPECT_NE(read("").find("no key"), std::string::npos);
-  EXPECT_NE(read(line + "\n" + line).find("one key"), std::string::npos);
-  EXPECT_THROW(read_key_file("/dev/zero"), Error);
-  EXPECT_THROW(read_key_file(folder.path), Error);
+  EXPECT_NE(read(line + "\n" + line + "\n" + line).find("line 3 is one key too many"), std::string::npos);
+  EXPECT_THROW(read_key_file("/dev/zero", kClusterKey), Error);
+  EXPECT_THROW(read_key_file(folder.path, kClusterKey), Error);
 }
 
 TEST_F(KeyFile, ANewOneIsPrivateAndNeverReplacesAnother) {
   ASSERT_TRUE(create_key_file(folder / "new"));
-  const crypto::Secret key = read_key_file(folder / "new");
+  const crypto::Secret key = read_key_file(folder / "new", kClusterKey).front();
   EXPECT_EQ(std::filesystem::status(folder / "new").permissions(), static_cast<std::filesystem::perms>(0600));
   EXPECT_FALSE(create_key_file(folder / "new"));
-  EXPECT_EQ(read_key_file(folder / "new").bytes, key.bytes);
+  EXPECT_EQ(read_key_file(folder / "new", kClusterKey).front().bytes, key.bytes);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path), {}), 1);
 }
 

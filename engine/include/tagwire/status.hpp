@@ -39,6 +39,8 @@ enum class Status : std::uint8_t {
   // There is no session with the peer.
   unreachable,
   wrong_key,
+  wrong_security,
+  not_allowed,
   incompatible,
   peer_lost,
   peer_restarted,

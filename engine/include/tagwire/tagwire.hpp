@@ -18,11 +18,19 @@ class InlineEndpoint;
 // Totals since the start, by name.
 using Counters = std::map<std::string, std::uint64_t, std::less<>>;
 
+enum class Security : std::uint8_t {
+  gcm,
+  none,  // for trusted fabrics: a checksum, and no cluster key. Both sides must choose it.
+};
+
 struct NodeOptions {
-  std::string link{};      // such as "af_packet:eth1"; by default $TAGWIRE_LINK
+  std::string link{};      // such as "af_packet:eth1"; by default $TAGWIRE_LINK, or else "udp"
   std::string address{};   // IP[/PREFIX]; by default the link's own
   std::string key_file{};  // by default $TAGWIRE_KEY_FILE, or else the user's key, made on first use
   std::uint32_t mtu = 0;   // 576 to 9000; by default the link's own
+  std::optional<Security> security{};  // by default $TAGWIRE_SECURITY, or else `gcm`
+  std::string node_key_file{};         // by default a new key pair for each run
+  std::string allow_list_file{};       // the only public keys to connect with; by default any
 };
 
 struct NodeInfo {
@@ -43,8 +51,8 @@ struct EndpointOptions {
   std::chrono::nanoseconds linger = std::chrono::seconds(1);         // in `close`
 };
 
-// One UDP port of a node. The engine runs inside the calls, so call `poll` or `wait` often.
-// A node and its endpoints belong to one thread at a time. Only `peer` throws.
+// One UDP port of a node. The engine runs inside the calls, and on the node's own thread while none polls.
+// A node and its endpoints belong to one thread at a time. Only `peer` and `descriptor` throw.
 class TAGWIRE_API Endpoint {
  public:
   Endpoint(Endpoint&&) noexcept;
@@ -95,8 +103,11 @@ class TAGWIRE_API Endpoint {
 
   // Runs the engine once, and returns how many completions it stored.
   std::size_t poll(std::span<Completion> completions);
-  // Polls until there is a completion or the time is up, and yields the core while idle.
+  // Polls until there is a completion or the time is up, and sleeps while idle.
   std::size_t wait(std::span<Completion> completions, std::chrono::nanoseconds timeout);
+
+  // For epoll: once `poll` has returned 0, this becomes readable when there is a completion. Don't read it.
+  [[nodiscard]] int descriptor();
 
   // Lets transfers finish for up to `linger`, cancels the rest and tells the peers. The completions can
   // still be polled.

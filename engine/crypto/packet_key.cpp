@@ -1,0 +1,53 @@
+#include "engine/crypto/packet_key.hpp"
+
+#include <algorithm>
+
+namespace tagwire::crypto {
+namespace {
+
+// Each costs a forged packet one key derivation.
+constexpr std::uint64_t kMaxEpochsAhead = 4;
+
+std::array<std::byte, wire::kAuthTagSize> checksum_of(ConstBytes packet) {
+  std::array<std::byte, wire::kAuthTagSize> tag{};
+  std::byte* out = tag.data();
+  wire::put<std::uint32_t>(out, crc32(packet.first(packet.size() - tag.size())));
+  return tag;
+}
+
+}  // namespace
+
+void PacketKey::write_checksum(Bytes packet) {
+  std::ranges::copy(checksum_of(packet), packet.last(wire::kAuthTagSize).begin());
+}
+
+bool PacketKey::checksum_holds(ConstBytes packet) {
+  return packet.size() >= wire::kHeaderSize + wire::kAuthTagSize &&
+         std::memcmp(checksum_of(packet).data(), packet.last(wire::kAuthTagSize).data(),
+                     wire::kAuthTagSize) == 0;
+}
+
+KeyChain::KeyChain(const Secret& traffic_secret, Security security) {
+  hkdf(traffic_secret, {}, {&current_key_, &next_secret_});
+  key_.emplace(current_key_, security);
+}
+
+void KeyChain::advance() {
+  ++epoch_;
+  previous_key_ = current_key_;
+  hkdf(next_secret_, {}, {&current_key_, &next_secret_});
+  key_.emplace(current_key_, key_->security());
+}
+
+bool KeyChain::open_in_other_epoch(std::uint64_t number, Bytes packet) {
+  const std::uint64_t epoch = number >> kEpochShift;
+  if (epoch + 1 < epoch_ || epoch > epoch_ + kMaxEpochsAhead) return false;
+  Secret key = previous_key_;
+  Secret secret = next_secret_;
+  for (std::uint64_t step = epoch_; step < epoch; ++step) hkdf(secret, {}, {&key, &secret});
+  if (!PacketKey(key, key_->security()).open(number, packet)) return false;
+  while (epoch_ < epoch) advance();
+  return true;
+}
+
+}  // namespace tagwire::crypto

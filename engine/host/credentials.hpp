@@ -1,0 +1,14 @@
+#pragma once
+
+#include "engine/transport/config.hpp"
+
+namespace tagwire::host {
+
+// From the options, or else the environment, or else the user's own key, which is made on first use.
+// Throws `Error`.
+transport::Credentials load_credentials(const NodeOptions& options);
+
+// Empty if it is not set, or the program runs with more privileges than its user.
+std::string from_environment(const char* name);
+
+}  // namespace tagwire::host

@@ -1,0 +1,100 @@
+#include "engine/host/stand_in.hpp"
+
+#include <linux/membarrier.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+
+#include "engine/host/backoff.hpp"
+
+namespace tagwire::host {
+namespace {
+
+// How often it looks for the caller. Each look takes a core for some microseconds, so it looks less
+// often at a caller that keeps polling.
+constexpr Duration kFirstLook = std::chrono::milliseconds(1);
+constexpr Duration kRarestLook = std::chrono::milliseconds(16);
+
+bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+}  // namespace
+
+StandIn::StandIn(Turn turn, int descriptor)
+    : turn_(std::move(turn)),
+      descriptor_(descriptor),
+      has_membarrier_(membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)),
+      bell_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
+  // The program's signals are for its own threads.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  try {
+    if (bell_) thread_ = std::thread([this] { run(); });
+  } catch (const std::system_error&) {
+    bell_.reset();
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (!bell_)
+    throw Error(Error::Kind::system,
+                "cannot start the node's thread; raise the limits on processes and open files");
+}
+
+StandIn::~StandIn() {
+  stopping_ = true;
+  eventfd_write(bell_.get(), 1);
+  thread_.join();
+}
+
+void StandIn::call() {
+  if (!called_.exchange(true)) eventfd_write(bell_.get(), 1);
+}
+
+void StandIn::run() {
+  pthread_setname_np(pthread_self(), "tagwire");
+  while (await_absence()) {
+    if (take_over()) stand_in();
+  }
+}
+
+// False when it is time to stop.
+bool StandIn::await_absence() {
+  for (Duration look = kFirstLook;; look = std::min(2 * look, kRarestLook)) {
+    turned_.store(false, std::memory_order_relaxed);
+    eventfd_t rings = 0;
+    if (!called_ && !stopping_ && idle_for(look, bell_.get())) eventfd_read(bell_.get(), &rings);
+    if (stopping_) return false;
+    if (called_.exchange(false)) return true;
+    if (!turned_.load(std::memory_order_relaxed) && !present_.load(std::memory_order_relaxed)) return true;
+  }
+}
+
+bool StandIn::take_over() {
+  const std::scoped_lock lock(node_mutex_);
+  standing_in_ = true;
+  const bool ordered = !has_membarrier_ || membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+  if (!ordered || present_) standing_in_ = false;
+  return standing_in_;
+}
+
+void StandIn::stand_in() {
+  // A mutex is not fair, so a caller that waits for it says so.
+  while (!dismissing_ && !stopping_) {
+    std::unique_lock lock(node_mutex_);
+    if (!standing_in_) return;
+    const Duration pause = turn_();
+    lock.unlock();
+    eventfd_t rings = 0;
+    if (idle_for(pause, bell_.get(), descriptor_)) eventfd_read(bell_.get(), &rings);
+  }
+}
+
+void StandIn::dismiss() {
+  dismissing_ = true;
+  const std::scoped_lock lock(node_mutex_);
+  standing_in_ = false;
+  dismissing_ = false;
+}
+
+}  // namespace tagwire::host

@@ -1,0 +1,21 @@
+// The kernel's network interfaces.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tagwire::pmd_glue {
+
+struct InterfaceAddress {
+  std::string interface;
+  std::uint32_t ip = 0;
+  bool external = false;  // on an interface that is up, and not a loopback
+};
+
+std::vector<InterfaceAddress> interface_addresses();
+
+// 0 if there is no such interface.
+std::uint32_t interface_mtu(const std::string& name);
+
+}  // namespace tagwire::pmd_glue
