@@ -29,6 +29,10 @@ class Matcher {
     return receive;
   }
 
+  // As `arrive` and `post` in two steps, for a receive that stays posted for several messages.
+  [[nodiscard]] Posted* receive_for(Envelope message) const { return posted_.find(message); }
+  void wait(Posted& receive, Pattern pattern) { posted_.push(receive, pattern); }
+
   void hold(Unexpected& message, Envelope envelope) { unexpected_.push(message, envelope); }
 
   // False when the receive had matched already.

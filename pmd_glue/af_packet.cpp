@@ -59,7 +59,7 @@ class AfPacket final : public Medium {
   // The kernel sees our datagrams too. A socket that drops them keeps it from answering each with an
   // ICMP error, and other programs from taking the port.
   int reserve_port(std::uint16_t port) override {
-    if (answers_arp) return 0;
+    if (owns_address) return 0;
     UniqueFd holder(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
     const sock_fprog program{.len = 1, .filter = &drop_all};
@@ -106,7 +106,10 @@ std::unique_ptr<Medium> open_af_packet(const MediumOptions& options) {
                .frame_room = room});
   medium->ip = options.ip != 0 ? options.ip : interface.addresses.front();
   medium->mtu = mtu;
-  medium->answers_arp = std::ranges::find(interface.addresses, medium->ip) == interface.addresses.end();
+  // The interface's addresses and routes are those of its untagged network.
+  medium->owns_address =
+      options.tagged || std::ranges::find(interface.addresses, medium->ip) == interface.addresses.end();
+  if (!options.tagged) medium->routes = interface_routes(options.argument);
   return medium;
 }
 

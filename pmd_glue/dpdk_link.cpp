@@ -22,6 +22,7 @@ using Bounded = boost::container::static_vector<T, kSize>;
 // A port that takes nothing for this long has its backlog dropped, so local traffic can go on.
 constexpr auto kMaxStall = std::chrono::milliseconds(100);
 constexpr std::uint16_t kFirstFreePort = 49152;
+constexpr unsigned kFreePorts = 65536 - kFirstFreePort;
 // Empty polls between two looks at the clock.
 constexpr unsigned kPollsPerTending = 256;
 
@@ -39,16 +40,17 @@ void free_all(Buffers& buffers) {
 
 class DpdkLink final : public Link {
  public:
-  DpdkLink(std::string name, std::unique_ptr<Medium> medium)
+  DpdkLink(std::string name, std::unique_ptr<Medium> medium, std::uint16_t vlan, std::uint8_t dscp)
       : name_(std::move(name)),
         medium_(std::move(medium)),
         port_(medium_->port().id()),
         pool_(medium_->port().pool()),
-        self_{medium_->port().mac(), medium_->ip} {}
+        self_{{medium_->port().mac(), medium_->ip}, vlan, dscp},
+        routes_(medium_->routes) {}
 
   ~DpdkLink() override {
     flush();
-    rte_pktmbuf_free(spare_);
+    rte_pktmbuf_free(reserved_);
     for (const Unresolved& waiting : unresolved_) rte_pktmbuf_free(waiting.frame);
     free_all(arrived_);
     free_all(outgoing_);
@@ -65,7 +67,7 @@ class DpdkLink final : public Link {
 
   std::span<Datagram> receive() override;
   std::span<std::byte> reserve() override;
-  void commit(std::uint16_t from_port, UdpAddress to, std::size_t size) override;
+  void commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) override;
   void flush() override;
 
   [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
@@ -80,15 +82,17 @@ class DpdkLink final : public Link {
   void enqueue(rte_mbuf* frame);
   void drop(rte_mbuf* frame);
   void resolve(std::uint32_t ip, rte_mbuf* frame);
-  void send_arp(const Arp& arp);
+  void send_arp(bool request, const Station& target);
+  void answer_ping(rte_mbuf* frame, const Datagram& ping);
   void on_arp(const Arp& arp);
 
   std::string name_;
   std::unique_ptr<Medium> medium_;
   std::uint16_t port_;
   rte_mempool* pool_;
-  Station self_;
-  rte_mbuf* spare_ = nullptr;
+  Self self_;
+  Routes routes_;
+  rte_mbuf* reserved_ = nullptr;
   Bounded<rte_mbuf*, 2 * kBurst> arrived_;
   Bounded<rte_mbuf*, 2 * kBurst> outgoing_;  // the second half is for ARP, and what it releases
   Bounded<rte_mbuf*, kBurst> local_;
@@ -110,10 +114,9 @@ int DpdkLink::try_bind(std::uint16_t port) {
 std::uint16_t DpdkLink::bind(std::uint16_t port) {
   int error = port != 0 ? try_bind(port) : EADDRINUSE;
   if (port == 0) {
-    constexpr unsigned kRange = 65536 - kFirstFreePort;
-    const unsigned start = std::random_device()() % kRange;
-    for (unsigned step = 0; step < kRange && error == EADDRINUSE; ++step) {
-      port = static_cast<std::uint16_t>(kFirstFreePort + ((start + step) % kRange));
+    const unsigned start = std::random_device()() % kFreePorts;
+    for (unsigned step = 0; step < kFreePorts && error == EADDRINUSE; ++step) {
+      port = static_cast<std::uint16_t>(kFirstFreePort + ((start + step) % kFreePorts));
       error = try_bind(port);
     }
   }
@@ -136,16 +139,20 @@ std::span<Datagram> DpdkLink::receive() {
     neighbours_.age(now);
   }
   counters_.received += arrived_.size();
+  backlog = arrived_.size() == kBurst;
   for (rte_mbuf* frame : local_) arrived_.push_back(frame);
   local_.clear();
 
   std::size_t count = 0;
   Arp arp;
   for (rte_mbuf* frame : arrived_) {
+    const auto vlan = static_cast<std::uint16_t>(
+        (frame->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ? frame->vlan_tci & 0xfff : 0);
     // Of a frame that took several buffers this is the first, whose lengths then don't add up.
-    switch (parse_frame({data_of(frame), frame->data_len}, self_, datagrams_[count], arp)) {
+    switch (parse_frame({data_of(frame), frame->data_len}, vlan, self_, datagrams_[count], arp)) {
       case FrameKind::datagram: ++(bound_.test(datagrams_[count].port) ? count : counters_.foreign); break;
       case FrameKind::arp: on_arp(arp); break;
+      case FrameKind::echo: answer_ping(frame, datagrams_[count]); break;
       case FrameKind::foreign: ++counters_.foreign; break;
       case FrameKind::fragment: ++counters_.fragmented; break;
       case FrameKind::malformed: ++counters_.malformed; break;
@@ -157,22 +164,24 @@ std::span<Datagram> DpdkLink::receive() {
 std::span<std::byte> DpdkLink::reserve() {
   if (outgoing_.size() >= kBurst) flush();
   if (outgoing_.size() >= kBurst || local_.size() == kBurst) return {};
-  if (spare_ == nullptr) spare_ = rte_pktmbuf_alloc(pool_);
-  if (spare_ == nullptr) return {};
-  return {data_of(spare_) + kUdpFrameOverhead, medium_->mtu - kIpUdpOverhead};
+  if (reserved_ == nullptr) reserved_ = rte_pktmbuf_alloc(pool_);
+  if (reserved_ == nullptr) return {};
+  return {data_of(reserved_) + self_.udp_overhead(), medium_->mtu - kIpUdpOverhead};
 }
 
-void DpdkLink::commit(std::uint16_t from_port, UdpAddress to, std::size_t size) {
-  rte_mbuf* frame = std::exchange(spare_, nullptr);
+void DpdkLink::commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) {
+  rte_mbuf* frame = std::exchange(reserved_, nullptr);
   const bool local = to.ip == self_.ip;
-  const auto [next_hop, stale] = local ? Neighbours::Found{&self_.mac} : neighbours_.find(to.ip);
-  write_udp_headers(data_of(frame), self_, from_port, next_hop != nullptr ? *next_hop : kBroadcastMac, to,
-                    size);
-  set_size(frame, kUdpFrameOverhead + size);
+  const std::uint32_t hop = routes_.next_hop(to.ip);
+  const auto [mac, stale] = local ? Neighbours::Found{&self_.mac} : neighbours_.find(hop);
+  if (spare != 0)
+    from_port = static_cast<std::uint16_t>(kFirstFreePort + ((from_port + (spare * 1823U)) % kFreePorts));
+  write_udp_headers(data_of(frame), self_, from_port, mac != nullptr ? *mac : kBroadcastMac, to, size);
+  set_size(frame, self_.udp_overhead() + size);
   if (local) return local_.push_back(frame);
-  if (next_hop == nullptr) return resolve(to.ip, frame);
+  if (mac == nullptr) return resolve(hop, frame);
   enqueue(frame);
-  if (stale) send_arp({.request = true, .sender = self_, .target = {.ip = to.ip}});
+  if (stale) send_arp(/*request=*/true, {.ip = hop});
 }
 
 void DpdkLink::enqueue(rte_mbuf* frame) {
@@ -213,21 +222,35 @@ void DpdkLink::resolve(std::uint32_t ip, rte_mbuf* frame) {
   }
   unresolved_.push_back({ip, frame});
   if (medium_->carrier && neighbours_.should_ask(ip, Clock::now())) {
-    send_arp({.request = true, .sender = self_, .target = {.ip = ip}});
+    send_arp(/*request=*/true, {.ip = ip});
   }
 }
 
-void DpdkLink::send_arp(const Arp& arp) {
+// Pings get what room the traffic leaves.
+void DpdkLink::answer_ping(rte_mbuf* frame, const Datagram& ping) {
+  const bool wanted =
+      medium_->owns_address && outgoing_.size() < kBurst && ping.payload.size() + 20 <= medium_->mtu;
+  rte_mbuf* reply = wanted ? rte_pktmbuf_alloc(pool_) : nullptr;
+  if (reply == nullptr) {
+    ++counters_.foreign;
+    return;
+  }
+  Station sender{.ip = ping.from.ip};
+  std::memcpy(sender.mac.data(), data_of(frame) + sizeof(Mac), sizeof(Mac));
+  set_size(reply, write_echo_reply(data_of(reply), self_, sender, ping.payload));
+  enqueue(reply);
+}
+
+void DpdkLink::send_arp(bool request, const Station& target) {
   rte_mbuf* frame = rte_pktmbuf_alloc(pool_);
   if (frame == nullptr) return;
-  write_arp(data_of(frame), arp);
+  write_arp(data_of(frame), self_, request, target);
   set_size(frame, kArpFrameSize);
   enqueue(frame);
 }
 
 void DpdkLink::on_arp(const Arp& arp) {
-  if (arp.request && medium_->answers_arp)
-    send_arp({.request = false, .sender = self_, .target = arp.sender});
+  if (arp.request && medium_->owns_address) send_arp(/*request=*/false, arp.sender);
   neighbours_.learn(arp.sender);
   const auto waiting = std::ranges::find(unresolved_, arp.sender.ip, &Unresolved::ip);
   if (waiting == unresolved_.end()) return;
@@ -238,8 +261,9 @@ void DpdkLink::on_arp(const Arp& arp) {
 
 }  // namespace
 
-std::unique_ptr<Link> make_dpdk_link(std::string name, std::unique_ptr<Medium> medium) {
-  return std::make_unique<DpdkLink>(std::move(name), std::move(medium));
+std::unique_ptr<Link> make_dpdk_link(std::string name, std::unique_ptr<Medium> medium, std::uint16_t vlan,
+                                     std::uint8_t dscp) {
+  return std::make_unique<DpdkLink>(std::move(name), std::move(medium), vlan, dscp);
 }
 
 }  // namespace tagwire::pmd_glue

@@ -5,7 +5,9 @@
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 
+#include <fstream>
 #include <memory>
+#include <sstream>
 
 #include "pmd_glue/unique_fd.hpp"
 
@@ -23,6 +25,22 @@ std::vector<InterfaceAddress> interface_addresses() {
                          (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP});
   }
   return addresses;
+}
+
+std::vector<Route> interface_routes(const std::string& name) {
+  std::ifstream table("/proc/thread-self/net/route");
+  std::vector<Route> routes;
+  for (std::string line; std::getline(table, line);) {
+    std::istringstream fields(line);
+    std::string interface;
+    std::string unused;
+    Route route;
+    fields >> interface >> std::hex >> route.network >> route.gateway >> unused >> unused >> unused >>
+        unused >> route.mask;
+    if (fields && interface == name)
+      routes.push_back({ntohl(route.network), ntohl(route.mask), ntohl(route.gateway)});
+  }
+  return routes;
 }
 
 std::uint32_t interface_mtu(const std::string& name) {

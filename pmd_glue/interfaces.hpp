@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "pmd_glue/routes.hpp"
+
 namespace tagwire::pmd_glue {
 
 struct InterfaceAddress {
@@ -14,6 +16,9 @@ struct InterfaceAddress {
 };
 
 std::vector<InterfaceAddress> interface_addresses();
+
+// The main table's routes through this interface.
+std::vector<Route> interface_routes(const std::string& name);
 
 // 0 if there is no such interface.
 std::uint32_t interface_mtu(const std::string& name);

@@ -30,6 +30,9 @@ struct LinkOptions {
   std::string link;
   std::string address;    // IP[/PREFIX], or empty for the link's own
   std::uint32_t mtu = 0;  // 0 for the link's own
+  std::uint32_t dscp = 0;
+  std::string gateway;
+  std::uint32_t vlan = 0;
 };
 
 struct LinkCounters {
@@ -54,6 +57,7 @@ class LinkError : public std::runtime_error {
 class Link {
  public:
   static constexpr std::size_t kBurst = 32;
+  static constexpr std::size_t kSparePorts = 8;
 
   static std::unique_ptr<Link> open(const LinkOptions& options);
   virtual ~Link() = default;
@@ -70,13 +74,19 @@ class Link {
 
   // A burst of datagrams, for any port. They may be changed in place until the next call.
   virtual std::span<Datagram> receive() = 0;
+  // Whether that call may have left some waiting.
+  [[nodiscard]] bool backlogged() const { return backlog; }
 
   // Room for the largest datagram, or nothing while the link is behind. It stays the same until `commit`.
   virtual std::span<std::byte> reserve() = 0;
-  virtual void commit(std::uint16_t from_port, UdpAddress to, std::size_t size) = 0;
+  // With `spare` from 1 to `kSparePorts`, it leaves from another port, which hears no answer.
+  virtual void commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) = 0;
   virtual void flush() = 0;
 
   [[nodiscard]] virtual const LinkCounters& counters() const = 0;
+
+ protected:
+  bool backlog = false;
 };
 
 }  // namespace tagwire::pmd_glue

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "pmd_glue/port.hpp"
+#include "pmd_glue/routes.hpp"
 
 namespace tagwire::pmd_glue {
 
@@ -24,8 +25,9 @@ class Medium {
 
   std::uint32_t ip = 0;
   std::uint32_t mtu = 0;
-  bool answers_arp = true;  // false where the kernel owns the address
-  bool carrier = true;      // while false, the port must not be polled
+  std::vector<Route> routes;
+  bool owns_address = true;  // false where the kernel answers ARP and pings for it
+  bool carrier = true;       // while false, the port must not be polled
 };
 
 // The parts of `LinkOptions`, checked.
@@ -34,6 +36,7 @@ struct MediumOptions {
   std::string argument;  // what follows the colon
   std::uint32_t ip = 0;  // 0 for the link's own
   std::uint32_t mtu = 0;
+  bool tagged = false;  // on a VLAN
 };
 
 // Each throws `LinkError`.

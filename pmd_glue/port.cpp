@@ -63,6 +63,9 @@ void Port::set_up(const PortSpec& spec) {
 
   rte_eth_conf configuration{};
   configuration.rxmode.mtu = spec.mtu;
+  rte_eth_dev_info info{};
+  if (rte_eth_dev_info_get(id_, &info) == 0)
+    configuration.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_STRIP;
   check(rte_eth_dev_configure(id_, 1, 1, &configuration) == 0, spec, "configure the port", "try a lower MTU");
   std::uint16_t receive = kDescriptors;
   std::uint16_t transmit = kDescriptors;

@@ -73,7 +73,7 @@ T find_control(msghdr& header, int level, int type) {
 
 class SocketLink final : public Link {
  public:
-  SocketLink(std::uint32_t ip, std::uint32_t mtu);
+  SocketLink(std::uint32_t ip, std::uint32_t mtu, std::uint8_t dscp);
 
   [[nodiscard]] std::uint32_t ip() const override { return ip_; }
   [[nodiscard]] std::uint32_t mtu() const override { return mtu_; }
@@ -83,7 +83,7 @@ class SocketLink final : public Link {
 
   std::span<Datagram> receive() override;
   std::span<std::byte> reserve() override;
-  void commit(std::uint16_t from_port, UdpAddress to, std::size_t size) override;
+  void commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) override;
   void flush() override;
   [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
 
@@ -95,7 +95,7 @@ class SocketLink final : public Link {
 
   // Datagrams that go down together. All but the last have the size `segment`.
   struct Run {
-    std::uint16_t port;
+    int fd;
     UdpAddress to;
     std::size_t offset;
     std::size_t size;
@@ -110,14 +110,18 @@ class SocketLink final : public Link {
   };
   Dialled& dialled_by(std::uint32_t peer) { return dialled_[((peer * 0x9e3779b1U) >> 16) % dialled_.size()]; }
 
+  UniqueFd open_socket(std::uint16_t port);
+  int socket_for(std::uint16_t port, std::uint8_t spare);
   void split(std::uint16_t port, mmsghdr& message);
   msghdr header_for(const Run& run, Envelope& envelope);
 
   std::uint32_t bound_ip_;
   std::uint32_t ip_;
   std::uint32_t mtu_;
+  std::uint8_t dscp_;
   UniqueFd ready_{epoll_create1(EPOLL_CLOEXEC)};
   std::vector<Socket> sockets_;
+  std::array<UniqueFd, kSparePorts> spares_;
   std::size_t next_socket_ = 0;
   bool segmenting_ = true;
   std::vector<std::byte> incoming_ = std::vector<std::byte>(kReceiveBatch * kMaxRun);
@@ -129,7 +133,8 @@ class SocketLink final : public Link {
   LinkCounters counters_;
 };
 
-SocketLink::SocketLink(std::uint32_t ip, std::uint32_t mtu) : bound_ip_(ip), ip_(ip), mtu_(mtu) {
+SocketLink::SocketLink(std::uint32_t ip, std::uint32_t mtu, std::uint8_t dscp)
+    : bound_ip_(ip), ip_(ip), mtu_(mtu), dscp_(dscp) {
   const auto addresses = interface_addresses();
   const auto own = std::ranges::find_if(
       addresses, [ip](const InterfaceAddress& each) { return ip != 0 ? each.ip == ip : each.external; });
@@ -138,34 +143,52 @@ SocketLink::SocketLink(std::uint32_t ip, std::uint32_t mtu) : bound_ip_(ip), ip_
     mtu_ = std::clamp(interface_mtu(own != addresses.end() ? own->interface : "lo"), kMinMtu, kMaxMtu);
 }
 
-std::uint16_t SocketLink::bind(std::uint16_t port) {
+// Not open if the port cannot be had.
+UniqueFd SocketLink::open_socket(std::uint16_t port) {
   UniqueFd fd(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  sockaddr_in address = socket_address({bound_ip_, port});
+  const sockaddr_in address = socket_address({bound_ip_, port});
+  if (!fd || ::bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) return {};
+  set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+  set_option(fd, IPPROTO_IP, IP_TOS, (dscp_ << 2) | IPTOS_ECN_ECT0);
+  segmenting_ &= set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+  if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, kSocketBuffer))
+    set_option(fd, SOL_SOCKET, SO_SNDBUF, kSocketBuffer);
+  return fd;
+}
+
+// A spare is opened when it is first needed, and never read.
+int SocketLink::socket_for(std::uint16_t port, std::uint8_t spare) {
+  if (spare != 0) {
+    UniqueFd& fd = spares_[spare - 1];
+    if (!fd && (fd = open_socket(0))) set_option(fd, SOL_SOCKET, SO_RCVBUF, 0);
+    if (fd) return fd.get();
+  }
+  return std::ranges::find(sockets_, port, &Socket::port)->fd.get();
+}
+
+std::uint16_t SocketLink::bind(std::uint16_t port) {
+  UniqueFd fd = open_socket(port);
+  sockaddr_in address{};
   socklen_t size = sizeof address;
   epoll_event readable{.events = EPOLLIN, .data = {}};
-  if (!fd || ::bind(fd.get(), reinterpret_cast<sockaddr*>(&address), size) != 0 ||
-      getsockname(fd.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0 ||
+  if (!fd || getsockname(fd.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0 ||
       epoll_ctl(ready_.get(), EPOLL_CTL_ADD, fd.get(), &readable) != 0) {
     const char* cure = errno == EADDRNOTAVAIL ? "give an address of this machine" : "choose another";
     throw LinkError(
         LinkError::Kind::system, "udp",
         fmt::format("cannot take UDP port {} ({}); {}", port, std::generic_category().message(errno), cure));
   }
-  set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
   set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
   set_option(fd, IPPROTO_IP, IP_PKTINFO, bound_ip_ == 0 ? 1 : 0);
   set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
-  segmenting_ &= set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
   if (!set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, kSocketBuffer))
     set_option(fd, SOL_SOCKET, SO_RCVBUF, kSocketBuffer);
-  if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, kSocketBuffer))
-    set_option(fd, SOL_SOCKET, SO_SNDBUF, kSocketBuffer);
   return sockets_.emplace_back(Socket{ntohs(address.sin_port), std::move(fd)}).port;
 }
 
 void SocketLink::unbind(std::uint16_t port) {
   flush();
-  runs_.erase(std::ranges::remove(runs_, port, &Run::port).begin(), runs_.end());
+  runs_.erase(std::ranges::remove(runs_, socket_for(port, 0), &Run::fd).begin(), runs_.end());
   std::erase_if(sockets_, [port](const Socket& socket) { return socket.port == port; });
 }
 
@@ -181,6 +204,7 @@ std::span<Datagram> SocketLink::receive() {
     }
     const int count = recvmmsg(socket.fd.get(), messages.data(), kReceiveBatch, 0, nullptr);
     for (mmsghdr& message : std::span(messages).first(std::max(count, 0))) split(socket.port, message);
+    backlog = count == kReceiveBatch || (count > 0 && tried + 1 < sockets_.size());
   }
   counters_.received += datagrams_.size();
   return {datagrams_.data(), datagrams_.size()};
@@ -213,15 +237,16 @@ std::span<std::byte> SocketLink::reserve() {
                 : std::span(outgoing_).subspan(outgoing_size_, mtu_ - kIpUdpOverhead);
 }
 
-void SocketLink::commit(std::uint16_t from_port, UdpAddress to, std::size_t size) {
+void SocketLink::commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) {
+  const int fd = socket_for(from_port, spare);
   Run* last = runs_.empty() || !segmenting_ ? nullptr : &runs_.back();
-  if (last != nullptr && last->port == from_port && last->to.ip == to.ip && last->to.port == to.port &&
+  if (last != nullptr && last->fd == fd && last->to.ip == to.ip && last->to.port == to.port &&
       last->offset + last->size == outgoing_size_ && last->size == last->count * last->segment &&
       size <= last->segment && last->size + size <= kMaxRun && last->count < kMaxSegments) {
     last->size += size;
     ++last->count;
   } else {
-    runs_.push_back({from_port, to, outgoing_size_, size, size, 1});
+    runs_.push_back({fd, to, outgoing_size_, size, size, 1});
   }
   outgoing_size_ += size;
 }
@@ -241,12 +266,11 @@ void SocketLink::flush() {
   std::array<Envelope, kBurst> envelopes;
   std::array<mmsghdr, kBurst> messages;
   while (!runs_.empty()) {
-    const std::uint16_t port = runs_.front().port;
+    const int fd = runs_.front().fd;
     unsigned count = 0;
-    for (; count < runs_.size() && runs_[count].port == port; ++count)
+    for (; count < runs_.size() && runs_[count].fd == fd; ++count)
       messages[count].msg_hdr = header_for(runs_[count], envelopes[count]);
-    const int sent =
-        sendmmsg(std::ranges::find(sockets_, port, &Socket::port)->fd.get(), messages.data(), count, 0);
+    const int sent = sendmmsg(fd, messages.data(), count, 0);
     if (sent < 0 && (errno == EAGAIN || errno == EINTR)) return;
 
     // Any other failure is a lost packet. This one says that the route's device cannot segment.
@@ -261,8 +285,8 @@ void SocketLink::flush() {
 
 }  // namespace
 
-std::unique_ptr<Link> make_socket_link(std::uint32_t ip, std::uint32_t mtu) {
-  return std::make_unique<SocketLink>(ip, mtu);
+std::unique_ptr<Link> make_socket_link(std::uint32_t ip, std::uint32_t mtu, std::uint8_t dscp) {
+  return std::make_unique<SocketLink>(ip, mtu, dscp);
 }
 
 }  // namespace tagwire::pmd_glue

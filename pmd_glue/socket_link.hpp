@@ -6,6 +6,6 @@ namespace tagwire::pmd_glue {
 
 // `udp`: a kernel socket for each port. With `ip` 0 it listens on every address, and with `mtu` 0 it takes
 // the interface's.
-std::unique_ptr<Link> make_socket_link(std::uint32_t ip, std::uint32_t mtu);
+std::unique_ptr<Link> make_socket_link(std::uint32_t ip, std::uint32_t mtu, std::uint8_t dscp);
 
 }  // namespace tagwire::pmd_glue

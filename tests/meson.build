@@ -13,8 +13,13 @@ suites = {
   ],
   'sim': [
     'sim/bad_peer_test.cpp',
+    'sim/congestion_test.cpp',
+    'sim/fence_test.cpp',
+    'sim/idle_test.cpp',
     'sim/message_test.cpp',
+    'sim/path_test.cpp',
     'sim/random_test.cpp',
+    'sim/receive_many_test.cpp',
     'sim/security_test.cpp',
     'sim/session_test.cpp',
     'sim/simulator.cpp',
@@ -37,12 +42,18 @@ foreach name, sources : suites
     # Quick to compile. The code under test is optimised as usual.
     override_options: ['optimization=1'],
   )
-  test(name, program, protocol: 'gtest', timeout: 900, env: {'RC_PARAMS': 'max_success=1000'})
+  # Meson's own MALLOC_PERTURB_ would fill the pools, which are address space until they are used.
+  settings = {'RC_PARAMS': 'max_success=1000', 'MALLOC_PERTURB_': '0'}
+  test(name, program, protocol: 'gtest', timeout: 900, env: settings)
 endforeach
 
+executable('engine_peer', 'interop/engine_peer.cpp', dependencies: tagwire, override_options: ['optimization=1'])
+
 executable(
-  'matcher_bench',
+  'micro_bench',
   'bench/matcher_bench.cpp',
-  include_directories: root,
-  dependencies: [boost, dependency('benchmark', include_type: 'system')],
+  'bench/peers_bench.cpp',
+  'sim/simulator.cpp',
+  link_args: test_link_args,
+  dependencies: [internals, dependency('benchmark', include_type: 'system')],
 )

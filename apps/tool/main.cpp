@@ -45,6 +45,14 @@ CLI::App* add_perf(CLI::App& app, PerfOptions& options) {
       ->type_name("LINK");
   perf->add_option("--address", options.node.address, "This node's address; by default the link's own")
       ->type_name("IP[/PREFIX]");
+  perf->add_option("--gateway", options.node.gateway, "On a DPDK link, the router for other networks")
+      ->type_name("IP");
+  perf->add_option("--vlan", options.node.vlan, "On a DPDK link, the VLAN")
+      ->check(CLI::Range(1, 4094))
+      ->type_name("ID");
+  perf->add_option("--dscp", options.node.dscp, "The class of service")
+      ->check(CLI::Range(0, 63))
+      ->type_name("N");
   perf->add_option("--node-key-file", options.node.node_key_file,
                    "This node's key, from `tagwire keygen --node`")
       ->type_name("FILE");

@@ -85,6 +85,7 @@ void report(const PerfOptions& options, const NodeInfo& info, const Plan& plan, 
       {"link", base::printable(info.link)},
       {"cipher", info.cipher},
       {"mtu", plan.mtu},
+      {"path_mtu", result.path_mtu},
       {"size", plan.size},
       {"depth", plan.depth},
       {"ops", result.ops},
@@ -97,6 +98,7 @@ void report(const PerfOptions& options, const NodeInfo& info, const Plan& plan, 
       {"packets_per_op", static_cast<double>(result.packets.data) / ops / halves},
       {"control_packets_per_op",
        static_cast<double>(result.packets.all - result.packets.data) / ops / halves},
+      {"packets_lost", result.lost_packets},
       {"errors", result.errors}};
   if (options.json) return fmt::print("{}\n", json.dump());
 
@@ -104,12 +106,14 @@ void report(const PerfOptions& options, const NodeInfo& info, const Plan& plan, 
   fmt::print("test        {}, {} bytes, depth {}{}\n", options.test, plan.size, plan.depth,
              options.verify ? ", verified" : "");
   fmt::print("link        {}, {}, MTU {}\n", base::printable(info.link), info.cipher, plan.mtu);
+  if (result.path_mtu < plan.mtu)
+    fmt::print("path        drops large packets, so the MTU fell to {}\n", result.path_mtu);
   fmt::print("operations  {} in {:.2f} s: {:.0f} a second, {:.3f} GB/s\n", result.ops,
              seconds(result.elapsed), rate, number("bytes_per_s") / 1e9);
   fmt::print("latency     mean {:.2f} us, p50 {:.2f}, p99 {:.2f}, p99.9 {:.2f}{}\n", number("mean_us"),
              number("p50_us"), number("p99_us"), number("p999_us"), halves > 1 ? " (half a round trip)" : "");
-  fmt::print("packets     {:.3f} with data and {:.3f} without, for each\n", number("packets_per_op"),
-             number("control_packets_per_op"));
+  fmt::print("packets     {:.3f} with data and {:.3f} without, for each; {} of ours lost\n",
+             number("packets_per_op"), number("control_packets_per_op"), result.lost_packets);
   fmt::print("errors      {}\n", result.errors);
 }
 

@@ -130,6 +130,8 @@ Result run_client(Node& node, const Address& server_address, Plan& plan, Extent 
   must(endpoint.send(server, kStopTag, {}));
   succeed(endpoint, 2);
   result.errors += server_errors;
+  result.lost_packets = endpoint.counters().at("packets_lost");
+  result.path_mtu = endpoint.path(server).value_or(Path{.mtu = plan.mtu}).mtu;
   return result;
 }
 

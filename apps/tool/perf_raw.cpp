@@ -15,7 +15,7 @@ enum class RawKind : std::uint8_t { hello, data, last_data, seen, end };
 // Frames that `raw-send` may be ahead, so that a link with no back-pressure does not drop them.
 constexpr std::uint64_t kWindowBytes = 1 << 20;
 constexpr std::uint64_t kMaxWindow = 768;
-constexpr auto kSilenceTimeout = 5s;
+constexpr auto kSilenceTimeout = 5000ms;
 
 struct RawFrame {
   RawKind kind;
@@ -58,7 +58,7 @@ class RawPort {
     std::ranges::copy(payload, buffer.begin() + wire::kHeaderSize);
     const std::size_t size = wire::kHeaderSize + payload.size() + wire::kAuthTagSize;
     key_.seal(number_++, buffer.first(size));
-    link_.commit(port_, remote, size);
+    link_.commit(port_, remote, size, 0);
   }
 
   template <class BeforeEach>
@@ -161,8 +161,10 @@ Result run_raw_client(Node& node, Address server, const Plan& plan, Extent exten
     answered |= frame.kind == RawKind::last_data;
   };
   const auto await = [&](auto done) {
-    if (!port.receive_until(buffers.incoming(0), kSilenceTimeout, on_frame, done)) {
-      throw failure("the server stopped answering; the raw tests need a link that loses nothing");
+    // af_packet can keep the end of a burst until the next frame is sent.
+    for (int waits = 0; !port.receive_until(buffers.incoming(0), kSilenceTimeout / 50, on_frame, done); ++waits) {
+      if (waits == 50) throw failure("the server stopped answering; the raw tests need a link that loses nothing");
+      port.send(RawKind::hello, 0);
     }
   };
   const auto window_open = [&] { return port.next_number() - seen < port.window(); };

@@ -129,6 +129,8 @@ struct Result {
   std::uint64_t ops = 0;
   Clock::duration elapsed{};
   PacketCount packets;
+  std::uint64_t lost_packets = 0;
+  std::uint32_t path_mtu = 0;
   std::uint64_t errors = 0;
   std::unique_ptr<telemetry::Histogram> latency_ns = std::make_unique<telemetry::Histogram>();
 };

@@ -15,6 +15,9 @@ struct Stats {
   Counter packets_lost;
   Counter probes_sent;
   Counter sessions_opened;
+  Counter sessions_evicted;
+  Counter mtu_fallbacks;
+  Counter route_changes;
   Counter dropped_malformed;
   Counter dropped_unauthentic;
   Counter dropped_replayed;
@@ -32,6 +35,9 @@ struct Stats {
     visit("packets_lost", packets_lost);
     visit("probes_sent", probes_sent);
     visit("sessions_opened", sessions_opened);
+    visit("sessions_evicted", sessions_evicted);
+    visit("mtu_fallbacks", mtu_fallbacks);
+    visit("route_changes", route_changes);
     visit("dropped_malformed", dropped_malformed);
     visit("dropped_unauthentic", dropped_unauthentic);
     visit("dropped_replayed", dropped_replayed);

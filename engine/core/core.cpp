@@ -19,6 +19,7 @@ ops::Limits checked_limits(const EndpointOptions& options) {
   require(options.unexpected_bytes <= std::size_t{1} << 34, "unexpected_bytes", "at most 16 GiB");
   require(options.peer_timeout >= milliseconds(1) && options.peer_timeout <= hours(24), "peer_timeout",
           "1 ms to 24 h");
+  require(options.idle_timeout >= milliseconds(1), "idle_timeout", "1 ms or more");
   require(options.wait_timeout >= Duration::zero(), "wait_timeout", "0 or more");
   require(options.linger >= Duration::zero(), "linger", "0 or more");
   return ops::Limits(options);
@@ -30,6 +31,7 @@ transport::Config transport_config(const Setup& setup) {
           .max_datagram = setup.max_datagram,
           .max_peers = setup.options.max_peers,
           .peer_timeout = setup.options.peer_timeout,
+          .idle_timeout = setup.options.idle_timeout,
           .max_requests = ops::Limits::kMaxRequests,
           .max_eager = ops::Limits::kMaxEager,
           .packets_per_key = setup.packets_per_key};
@@ -58,7 +60,8 @@ void Core::run_due_timers() {
 }
 
 Time Core::next_deadline() const {
-  if (!operations_.context().starved.empty()) return transport_.now();
+  if (!operations_.context().starved.empty() || (state_ == State::lingering && !operations_.busy()))
+    return transport_.now();
   return std::min({transport_.next_deadline(), operations_.targets().next_deadline(), linger_deadline_});
 }
 
@@ -79,6 +82,10 @@ Operation Core::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOpt
 
 Operation Core::receive(const Message& claimed, Buffers buffer, std::uint64_t context) {
   return open() ? operations_.inbox().receive_claimed(claimed.handle, buffer, context) : Status::closed;
+}
+
+Operation Core::receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options) {
+  return open() ? operations_.inbox().receive_many(tag, buffer, options) : Status::closed;
 }
 
 std::optional<Message> Core::peek(Tag tag, const ReceiveOptions& options) {
@@ -109,11 +116,20 @@ Operation Core::finish(const Peer& peer, Tag tag, std::uint32_t code, const Fini
   return open() ? operations_.initiator().finish(peer, tag, code, options) : Status::closed;
 }
 
-std::optional<PublicKey> Core::public_key(const Peer& peer) const {
+const transport::Session* Core::session_with(const Peer& peer) const {
   const ops::Channel* channel = operations_.context().find(peer.address());
-  if (channel == nullptr || channel->session == nullptr) return std::nullopt;
-  if (peer.identity() != 0 && peer.identity() != channel->identity) return std::nullopt;
-  return channel->session->remote().public_key;
+  if (channel == nullptr || (peer.identity() != 0 && peer.identity() != channel->identity)) return nullptr;
+  return channel->session;
+}
+
+std::optional<PublicKey> Core::public_key(const Peer& peer) const {
+  const transport::Session* session = session_with(peer);
+  return session != nullptr ? std::optional(session->remote().public_key) : std::nullopt;
+}
+
+std::optional<Path> Core::path(const Peer& peer) const {
+  const transport::Session* session = session_with(peer);
+  return session != nullptr ? std::optional(session->path()) : std::nullopt;
 }
 
 bool Core::is_lone(const Peer& peer) const {

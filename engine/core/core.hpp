@@ -27,15 +27,16 @@ class Core {
   Core(const Setup& setup, Time now);
 
   // Time never goes back. Targets that are past their deadline expire here, before any packet can use them.
-  void set_time(Time now) {
-    transport_.set_time(now);
+  // `unseen` is how long the packets that follow may have waited on this host, which is not congestion.
+  void set_time(Time now, Duration unseen = {}) {
+    transport_.set_time(now, unseen);
     if (operations_.targets().next_deadline() <= now) operations_.targets().expire();
   }
   void handle_packet(Address from, Bytes packet, bool congestion_mark = false) {
     transport_.handle_packet(from, packet, congestion_mark);
   }
   void run_timers() {
-    if (state_ == State::lingering || next_deadline() <= transport_.now()) run_due_timers();
+    if (next_deadline() <= transport_.now()) run_due_timers();
   }
   [[nodiscard]] Time next_deadline() const;
 
@@ -53,6 +54,7 @@ class Core {
                  const SendOptions& options = {});
   Operation receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options = {});
   Operation receive(const Message& claimed, Buffers buffer, std::uint64_t context = 0);
+  Operation receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options = {});
   std::optional<Message> peek(Tag tag, const ReceiveOptions& options = {});
   std::optional<Message> claim(Tag tag, const ReceiveOptions& options = {});
   bool discard(const Message& claimed) { return operations_.inbox().discard(claimed.handle); }
@@ -63,6 +65,7 @@ class Core {
   Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options = {});
   bool cancel(const Operation& operation) { return operations_.cancel(operation.handle()); }
   [[nodiscard]] std::optional<PublicKey> public_key(const Peer& peer) const;
+  [[nodiscard]] std::optional<Path> path(const Peer& peer) const;
 
   // Whether one operation on `peer` is all there is, so that holding it back could gain nothing.
   [[nodiscard]] bool is_lone(const Peer& peer) const;
@@ -79,6 +82,7 @@ class Core {
   enum class State : std::uint8_t { open, lingering, closing };
 
   void run_due_timers();
+  [[nodiscard]] const transport::Session* session_with(const Peer& peer) const;
   [[nodiscard]] bool open() const { return state_ == State::open; }
 
   base::Stats stats_;

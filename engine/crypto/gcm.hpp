@@ -26,8 +26,8 @@ class Gcm {
   [[nodiscard]] bool open(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const;
 
  private:
-  // IPsec-mb's `gcm_key_data`, whose header is too heavy to include everywhere.
-  alignas(64) std::array<std::byte, 1024> expanded_;
+  // IPsec-mb's `gcm_key_data`, whose header is too heavy to include everywhere.  Version 1.3 takes 1 KiB.
+  alignas(64) std::array<std::byte, 1280> expanded_;
   KeySize size_;
 };
 

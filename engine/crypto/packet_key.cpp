@@ -27,26 +27,32 @@ bool PacketKey::checksum_holds(ConstBytes packet) {
                      wire::kAuthTagSize) == 0;
 }
 
-KeyChain::KeyChain(const Secret& traffic_secret, Security security) {
+KeyChain::KeyChain(const Secret& traffic_secret, Security security, Pool& pool)
+    : pool_(pool), security_(security) {
   hkdf(traffic_secret, {}, {&current_key_, &next_secret_});
-  key_.emplace(current_key_, security);
 }
 
-void KeyChain::advance() {
-  ++epoch_;
-  previous_key_ = current_key_;
-  hkdf(next_secret_, {}, {&current_key_, &next_secret_});
-  key_.emplace(current_key_, key_->security());
+void KeyChain::rest() {
+  if (key_ != nullptr) pool_.destroy(*std::exchange(key_, nullptr));
 }
 
-bool KeyChain::open_in_other_epoch(std::uint64_t number, Bytes packet) {
+void KeyChain::move_to(std::uint64_t epoch) {
+  for (; epoch_ < epoch; ++epoch_) {
+    previous_key_ = current_key_;
+    hkdf(next_secret_, {}, {&current_key_, &next_secret_});
+  }
+  rest();
+  key_ = pool_.create(current_key_, security_);
+}
+
+bool KeyChain::open_with_other_key(std::uint64_t number, Bytes packet) {
   const std::uint64_t epoch = number >> kEpochShift;
   if (epoch + 1 < epoch_ || epoch > epoch_ + kMaxEpochsAhead) return false;
-  Secret key = previous_key_;
+  Secret key = epoch < epoch_ ? previous_key_ : current_key_;
   Secret secret = next_secret_;
   for (std::uint64_t step = epoch_; step < epoch; ++step) hkdf(secret, {}, {&key, &secret});
-  if (!PacketKey(key, key_->security()).open(number, packet)) return false;
-  while (epoch_ < epoch) advance();
+  if (!PacketKey(key, security_).open(number, packet)) return false;
+  if (epoch >= epoch_) move_to(epoch);
   return true;
 }
 

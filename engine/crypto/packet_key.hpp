@@ -2,6 +2,7 @@
 
 #include <tagwire/tagwire.hpp>
 
+#include "engine/base/pool.hpp"
 #include "engine/crypto/gcm.hpp"
 #include "engine/wire/packet.hpp"
 
@@ -16,7 +17,6 @@ class PacketKey {
   }
 
   PacketKey(const Secret& key, Security security) : gcm_(key, Gcm::KeySize::bits128), security_(security) {}
-  [[nodiscard]] Security security() const { return security_; }
 
   // `packet` is a header, frames, and room for the tag.
   void seal(std::uint64_t number, Bytes packet) const {
@@ -46,25 +46,39 @@ class KeyChain {
   // 2^24 jumbo packets are 150 GB, well inside what one AES-GCM key may protect.
   static constexpr unsigned kEpochShift = 24;
 
-  KeyChain(const Secret& traffic_secret, Security security);
+  // Expanded keys are larger than all the rest of a session, so a chain has one only while it is in use.
+  using Pool = base::Pool<PacketKey>;
+
+  // The pool must have room for a key of each chain.
+  KeyChain(const Secret& traffic_secret, Security security, Pool& pool);
+  KeyChain(const KeyChain&) = delete;
+  KeyChain& operator=(const KeyChain&) = delete;
+  ~KeyChain() { rest(); }
+
+  void rest();
 
   // Numbers must not go down.
   void seal(std::uint64_t number, Bytes packet) {
-    while (number >> kEpochShift != epoch_) advance();
+    if (!ready_for(number)) move_to(number >> kEpochShift);
     key_->seal(number, packet);
   }
 
   // Takes the epoch before the current one, and a few after it. Only an authentic packet moves the chain.
   [[nodiscard]] bool open(std::uint64_t number, Bytes packet) {
-    return number >> kEpochShift == epoch_ ? key_->open(number, packet) : open_in_other_epoch(number, packet);
+    return ready_for(number) ? key_->open(number, packet) : open_with_other_key(number, packet);
   }
 
  private:
-  void advance();
-  bool open_in_other_epoch(std::uint64_t number, Bytes packet);
+  [[nodiscard]] bool ready_for(std::uint64_t number) const {
+    return key_ != nullptr && number >> kEpochShift == epoch_;
+  }
+  void move_to(std::uint64_t epoch);
+  bool open_with_other_key(std::uint64_t number, Bytes packet);
 
-  std::optional<PacketKey> key_;  // never empty
+  PacketKey* key_ = nullptr;
   std::uint64_t epoch_ = 0;
+  Pool& pool_;
+  Security security_;
   Secret previous_key_;
   Secret current_key_;
   Secret next_secret_;

@@ -22,6 +22,9 @@ Peer Endpoint::peer(std::string_view address) const { return Peer(Address::parse
 std::optional<PublicKey> Endpoint::public_key(const Peer& peer) const {
   return endpoint_->with_core([&](Core& core) { return core.public_key(peer); });
 }
+std::optional<Path> Endpoint::path(const Peer& peer) const {
+  return endpoint_->with_core([&](Core& core) { return core.path(peer); });
+}
 
 Operation Endpoint::send(const Peer& peer, ConstBuffers data, const SendOptions& options) {
   return endpoint_->start(peer, [&](Core& core) { return core.send(peer, std::nullopt, data, options); });
@@ -37,6 +40,12 @@ Operation Endpoint::receive(Tag tag, Buffers buffer, const ReceiveOptions& optio
 }
 Operation Endpoint::receive(const Message& claimed, Buffers buffer, std::uint64_t context) {
   return endpoint_->with_core([&](Core& core) { return core.receive(claimed, buffer, context); });
+}
+Operation Endpoint::receive_many(std::span<std::byte> buffer, const ReceiveManyOptions& options) {
+  return endpoint_->with_core([&](Core& core) { return core.receive_many(std::nullopt, buffer, options); });
+}
+Operation Endpoint::receive_many(Tag tag, std::span<std::byte> buffer, const ReceiveManyOptions& options) {
+  return endpoint_->with_core([&](Core& core) { return core.receive_many(tag, buffer, options); });
 }
 std::optional<Message> Endpoint::peek(Tag tag, const ReceiveOptions& options) {
   return endpoint_->with_core([&](Core& core) { return core.peek(tag, options); });

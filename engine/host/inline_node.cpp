@@ -14,6 +14,11 @@ constexpr std::size_t kPacketsPerTurn = pmd_glue::Link::kBurst;
 
 constexpr int kLingerPolls = 64;
 
+// How late a sleeping thread may be woken by a packet, as far as that is not taken for congestion.
+constexpr Duration kWakeUp = std::chrono::microseconds(300);
+
+static_assert(transport::Route::kSparePorts == pmd_glue::Link::kSparePorts);
+
 template <class Call>
 auto translating_errors(Call call) {
   try {
@@ -38,8 +43,10 @@ std::uint16_t port_of(const std::unique_ptr<InlineNode::Attachment>& attachment)
 InlineNode::InlineNode(const NodeOptions& options)
     : link_name_(link_name(options)),
       credentials_(load_credentials(options)),
-      link_(translating_errors(
-          [&] { return pmd_glue::Link::open({link_name_, options.address, options.mtu}); })),
+      link_(translating_errors([&] {
+        return pmd_glue::Link::open(
+            {link_name_, options.address, options.mtu, options.dscp, options.gateway, options.vlan});
+      })),
       link_descriptor_(link_->descriptor()),
       backoff_(link_descriptor_ >= 0),
       stand_in_([this] { return turn_for_caller(); }, link_descriptor_) {}
@@ -98,7 +105,9 @@ bool InlineNode::turn(bool linger) {
     datagrams = link_->receive();
   }
   const Time time = now();
-  for (const auto& each : attachments_) each->core->set_time(time);
+  if (std::exchange(slept_on_link_, false)) drained_at_ = std::max(drained_at_, time - kWakeUp);
+  for (const auto& each : attachments_) each->core->set_time(time, time - drained_at_);
+  if (!link_->backlogged()) drained_at_ = time;
   deliver(datagrams);
 
   for (const auto& each : attachments_) {
@@ -128,7 +137,7 @@ bool InlineNode::transmit(Attachment& attachment, Urge at_least) {
     const auto packet =
         buffer.empty() ? transport::Outgoing{} : attachment.core->poll_transmit(buffer, at_least);
     if (!packet) break;
-    link_->commit(attachment.port, {packet.to.ip, packet.to.port}, packet.size);
+    link_->commit(attachment.port, {packet.to.ip, packet.to.port}, packet.size, packet.source_port);
   }
   return count > 0;
 }
@@ -157,7 +166,9 @@ Duration InlineNode::pause(Time wake_by) {
     if (each->core->wants_to_transmit(Urge::can_wait))
       wake_by = std::min(wake_by, time + std::chrono::microseconds(100));
   }
-  return backoff_.next(time, wake_by);
+  const Duration pause = backoff_.next(time, wake_by);
+  slept_on_link_ = pause > Backoff::kYield && link_descriptor_ >= 0;
+  return pause;
 }
 
 Duration InlineNode::turn_for_caller() {

@@ -62,6 +62,8 @@ class InlineNode {
   std::unique_ptr<pmd_glue::Link> link_;
   int link_descriptor_;
   Backoff backoff_;
+  Time drained_at_ = clock_.now();  // what arrives later may have waited since then
+  bool slept_on_link_ = false;
   std::vector<std::unique_ptr<Attachment>> attachments_;  // by port
   std::size_t first_ = 0;  // to transmit, so that none is always last at a busy link
   StandIn stand_in_;       // last, so that its thread ends first

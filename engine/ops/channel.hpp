@@ -46,6 +46,8 @@ struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hoo
   std::uint32_t max_eager = 0;
   std::uint32_t open_sends = 0;
   std::uint32_t open_rma = 0;
+  std::uint32_t unfenced = 0;  // open requests that no fence holds
+  List<Outbound, Outbound> fenced;
   SendCredit send_credit;
   Members requests;
   List<Hook<Unconfirmed>, Unconfirmed> unconfirmed;  // acknowledged sends behind a head that is not

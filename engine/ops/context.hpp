@@ -76,6 +76,7 @@ class Context {
   // As `adopt`, for the caller's operation on `peer`. False if the channel has reached somebody else.
   [[nodiscard]] bool join(Channel& channel, Members& list, ChannelMember& member, const Peer& peer);
 
+  [[nodiscard]] bool reconnect(const Channel& channel) { return transport_.connect(channel.address); }
   Channel* create(Address address);
   void destroy(Channel& channel);
 

@@ -10,6 +10,9 @@ namespace tagwire::ops {
 // What a message of this length costs while it is on its way or waits for its receive.
 constexpr std::uint64_t charge_for(std::uint64_t length) { return length + wire::kMessageCharge; }
 
+// The credit that a peer starts with, where the budget allows, and keeps while it is quiet.
+inline constexpr std::uint64_t kFirstWindow = 128 << 10;
+
 // The sender's view: how much it may still send without being asked for it.
 class SendCredit {
  public:
@@ -19,6 +22,13 @@ class SendCredit {
     if (charge > limit_ - used_) return false;
     used_ += charge;
     return true;
+  }
+
+  std::uint64_t take_surplus() {
+    const std::uint64_t unused = limit_ - used_;
+    if (unused <= kFirstWindow) return 0;
+    used_ += unused - kFirstWindow;
+    return unused - kFirstWindow;
   }
 
  private:
@@ -74,6 +84,16 @@ class CreditBudget {
     return true;
   }
 
+  // The peer has given up credit that it had, so it starts small again. False if it had not that much.
+  [[nodiscard]] bool take_back(Account& account, std::uint64_t amount) {
+    if (amount > account.promised()) return false;
+    account.spent += amount;
+    free_ += amount;
+    if (amount > 0) account.window = std::min(account.window, kFirstWindow);
+    account.grow_at = account.spent + account.window;
+    return true;
+  }
+
   // Holds a charge that was not promised, if the peer's share allows.
   [[nodiscard]] bool borrow(Account& account, std::uint64_t charge) {
     if (charge > headroom(account)) return false;
@@ -94,7 +114,6 @@ class CreditBudget {
 
  private:
   static constexpr std::uint64_t kSmallestWindow = 4 << 10;
-  static constexpr std::uint64_t kFirstWindow = 128 << 10;
   static constexpr std::uint64_t kLargestWindow = 4 << 20;
 
   [[nodiscard]] std::uint64_t headroom(const Account& account) const {

@@ -31,46 +31,91 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
       budget_(budget),
       by_id_(context.limits.inbound, context.hash_seed),
       arena_(context.limits.unexpected_bytes / Block::kSize),
-      receives_(context.limits.operations),
+      receives_(context),
       // For all that the budget pays for, the headers, and one for each receive.
       messages_((context.limits.unexpected_bytes / wire::kMessageCharge) + context.limits.inbound +
                 context.limits.operations),
       tagged_(context.limits.operations, context.limits.inbound, context.hash_seed),
       untagged_(context.limits.peers, context.limits.peers, context.hash_seed) {}
 
-Inbox::Receive* Inbox::accept(Buffers buffer, std::uint64_t context, Status& refusal) {
-  Memory memory;
-  refusal = context_.completions.has_room() ? memory.attach(buffer, context_.scratch) : Status::try_again;
-  if (refusal != Status::ok) return nullptr;
-  context_.completions.reserve();
-  Receive* receive = receives_.create();
-  receive->memory = memory;
-  receive->context = context;
+Receive* Inbox::accept(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options,
+                       Status& refusal) {
+  refusal = Status::invalid_argument;
+  if (!is_any(options.peer) && !Context::is_valid(options.peer)) return nullptr;
+  Receive* receive = receives_.accept(buffer, options.context, refusal);
+  if (receive == nullptr) return nullptr;
+  receive->peer = options.peer;
+  receive->tag = tag.value_or(Tag{});
+  receive->untagged = !tag;
   return receive;
 }
 
 Operation Inbox::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) {
-  if (!is_any(options.peer) && !Context::is_valid(options.peer)) return Status::invalid_argument;
   Status refusal{};
-  Receive* receive = accept(buffer, options.context, refusal);
+  Receive* receive = accept(tag, buffer, options, refusal);
   if (receive == nullptr) return refusal;
-  receive->peer = options.peer;
-  receive->tag = tag.value_or(Tag{});
-  receive->untagged = !tag;
-  const Operation operation(make_handle(Holder::inbox, receives_.handle_of(*receive)));
-
+  const Operation operation = receives_.operation_of(*receive);
   if (matching::Unexpected* message =
           matcher(!tag).post(*receive, pattern_of(tag, options), sent_by(options.peer))) {
     match(static_cast<Incoming&>(*message), *receive);
-  } else if (options.peer.identity() != 0 && !is_any(options.peer)) {
-    Channel* channel = context_.reach(options.peer);
-    if (channel == nullptr) {
-      fail_receive(*receive, Status::overloaded);
-    } else if (!context_.join(*channel, channel->receives, *receive, options.peer)) {
-      fail_receive(*receive, Status::peer_restarted);
-    }
+  } else {
+    pin(*receive);
   }
   return operation;
+}
+
+Operation Inbox::receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options) {
+  if (buffer.size() < std::max<std::uint64_t>(options.min_free, 1)) return Status::invalid_argument;
+  const ReceiveOptions plain{.peer = options.peer, .ignore = options.ignore, .context = options.context};
+  Status refusal{};
+  Receive* whole = accept(tag, buffer, plain, refusal);
+  if (whole == nullptr) return refusal;
+  whole->many = true;
+  whole->min_free = options.min_free;
+  const Operation operation = receives_.operation_of(*whole);
+
+  const matching::Pattern pattern = pattern_of(tag, plain);
+  while (auto* message = static_cast<Incoming*>(matcher(!tag).peek(pattern, sent_by(options.peer)))) {
+    Receive* part = receives_.carve(*whole, message->head.length);
+    if (part != nullptr) {
+      matcher(!tag).discard(*message);
+      match(*message, *part);
+    }
+    if (part != nullptr && !Receives::full(*whole)) continue;
+    receives_.seal(*whole, Status::ok);
+    return operation;
+  }
+  matcher(!tag).wait(*whole, pattern);
+  pin(*whole);
+  return operation;
+}
+
+// A receive that names one incarnation ends with it.
+void Inbox::pin(Receive& receive) {
+  if (receive.peer.identity() == 0 || is_any(receive.peer)) return;
+  Channel* channel = context_.reach(receive.peer);
+  if (channel == nullptr) {
+    fail_receive(receive, Status::overloaded);
+  } else if (!context_.join(*channel, channel->receives, receive, receive.peer)) {
+    fail_receive(receive, Status::peer_restarted);
+  }
+}
+
+Receive* Inbox::take_receive(const wire::Head& head, const Peer& from) {
+  matching::Matcher& queues = matcher(head.has(wire::kUntagged));
+  while (auto* receive = static_cast<Receive*>(queues.receive_for(envelope_of(head, from)))) {
+    if (!receive->many) {
+      queues.cancel(*receive);
+      return receive;
+    }
+    Receive* part = receives_.carve(*receive, head.length);
+    if (part == nullptr || Receives::full(*receive)) {
+      queues.cancel(*receive);
+      receives_.seal(*receive, Status::ok);
+    }
+    if (part != nullptr) return part;
+  }
+  return nullptr;
 }
 
 std::optional<Message> Inbox::peek(Tag tag, const ReceiveOptions& options, bool claim) {
@@ -88,7 +133,7 @@ std::optional<Message> Inbox::peek(Tag tag, const ReceiveOptions& options, bool 
                  .handle = claim ? messages_.handle_of(*message) : 0};
 }
 
-Inbox::Incoming* Inbox::find_claimed(std::uint64_t handle) const {
+Incoming* Inbox::find_claimed(std::uint64_t handle) const {
   Incoming* message = messages_.find(handle);
   return message != nullptr && message->claimed ? message : nullptr;
 }
@@ -97,9 +142,9 @@ Operation Inbox::receive_claimed(std::uint64_t handle, Buffers buffer, std::uint
   Incoming* message = find_claimed(handle);
   if (message == nullptr) return Status::invalid_argument;
   Status refusal{};
-  Receive* receive = accept(buffer, context, refusal);
+  Receive* receive = receives_.accept(buffer, context, refusal);
   if (receive == nullptr) return refusal;
-  const Operation operation(make_handle(Holder::inbox, receives_.handle_of(*receive)));
+  const Operation operation = receives_.operation_of(*receive);
   message->claimed = false;
   match(*message, *receive);
   return operation;
@@ -120,14 +165,13 @@ Verdict Inbox::on_send(Channel& channel, const wire::Frame& frame) {
       (frame.length > Limits::kMaxEager || !CreditBudget::spend(channel.credit, charge_for(frame.length)))) {
     return Verdict::violation;
   }
-  auto* receive =
-      static_cast<Receive*>(matcher(frame.has(wire::kUntagged)).arrive(envelope_of(frame, channel.peer())));
+  Receive* receive = take_receive(frame, channel.peer());
 
   if (receive != nullptr && eager && frame.payload.size() == frame.length) {
     put(receive->memory, 0, frame.payload);
     budget_.release(&channel.credit, charge_for(frame.length));
     if (frame.level() == Level::visible) context_.result(channel, frame.id, Code::ok);
-    deliver(*receive, frame, channel.peer());
+    receives_.deliver(*receive, frame, channel.peer());
     return Verdict::accepted;
   }
   // Twice the peer's limit, because it counts a send as over once it has cancelled it.
@@ -147,7 +191,7 @@ Verdict Inbox::on_send(Channel& channel, const wire::Frame& frame) {
   return eager ? place(message, 0, frame.payload) : Verdict::accepted;
 }
 
-Inbox::Incoming& Inbox::record(Channel& channel, const wire::Frame& frame) {
+Incoming& Inbox::record(Channel& channel, const wire::Frame& frame) {
   Incoming& message = *messages_.create();
   message.head = static_cast<const wire::Head&>(frame);
   message.peer = channel.peer();
@@ -226,7 +270,7 @@ void Inbox::settle(Incoming& message) {
   if (!message.whole()) return;
   if (message.receive != nullptr || message.head.level() != Level::visible) answer(message, Code::ok);
   if (message.receive == nullptr) return;
-  deliver(*message.receive, message.head, message.peer);
+  receives_.deliver(*message.receive, message.head, message.peer);
   erase(message);
 }
 
@@ -260,7 +304,7 @@ void Inbox::abandon(Incoming& message, Status status) {
     message.failure = status;
     return;
   }
-  if (message.receive != nullptr) fail(*message.receive, status, Effect::possible);
+  if (message.receive != nullptr) receives_.fail(*message.receive, status, Effect::possible);
   erase(message);
 }
 
@@ -285,57 +329,35 @@ void Inbox::erase(Incoming& message) {
 
 bool Inbox::cancel(std::uint64_t slot) {
   Receive* receive = receives_.find(slot);
-  // The sender of an eager message may be told that it arrived, so once matched it has to.
-  if (receive == nullptr || (receive->message != nullptr && !receive->message->owes_result)) return false;
-  cancel(*receive);
-  return true;
+  return receive != nullptr && receive->whole == nullptr && cancel(*receive, /*force=*/false);
 }
 
 void Inbox::cancel_all() {
-  receives_.for_each([this](Receive& receive) { cancel(receive); });
+  receives_.for_each([this](Receive& receive) {
+    if (receive.whole == nullptr) cancel(receive, /*force=*/true);
+  });
 }
 
-void Inbox::cancel(Receive& receive) {
+bool Inbox::cancel(Receive& receive, bool force) {
   if (Incoming* message = receive.message) {
+    // The sender of an eager message may be told that it arrived, so once matched it has to.
+    if (!message->owes_result && !force) return false;
     answer(*message, Code::aborted);
     abandon(*message, Status::cancelled);
-  } else {
-    fail_receive(receive, Status::cancelled);
+    return true;
   }
+  // So that it outlives its parts.
+  receive.sealed = false;
+  for (auto next = receive.parts.begin(); next != receive.parts.end();) cancel(*next++, force);
+  const bool stopped = receive.parts.empty();
+  fail_receive(receive, Status::cancelled);
+  return stopped;
 }
 
 void Inbox::fail_receive(ChannelMember& member, Status status) {
   auto& receive = static_cast<Receive&>(member);
   matcher(receive.untagged).cancel(receive);
-  fail(receive, status, Effect::none);
-}
-
-void Inbox::fail(Receive& receive, Status status, Effect effect) {
-  context_.completions.push({.context = receive.context,
-                             .kind = Kind::receive,
-                             .status = status,
-                             .effect = effect,
-                             .peer = receive.peer,
-                             .tag = receive.tag});
-  erase(receive);
-}
-
-void Inbox::deliver(Receive& receive, const wire::Head& head, const Peer& from) {
-  const bool fits = head.length <= receive.memory.size();
-  context_.completions.push({.context = receive.context,
-                             .kind = Kind::receive,
-                             .status = fits ? Status::ok : Status::truncated,
-                             .effect = fits ? Effect::complete : Effect::possible,
-                             .peer = from,
-                             .tag = Tag{head.tag},
-                             .length = head.length,
-                             .immediate = head.optional_immediate()});
-  erase(receive);
-}
-
-void Inbox::erase(Receive& receive) {
-  receive.memory.release(context_.scratch);
-  receives_.destroy(receive);
+  receive.many ? receives_.seal(receive, status) : receives_.fail(receive, status, Effect::none);
 }
 
 }  // namespace tagwire::ops

@@ -1,11 +1,28 @@
 #pragma once
 
-#include "engine/ops/context.hpp"
+#include "engine/ops/receives.hpp"
 #include "matching/matcher.hpp"
 
 namespace tagwire::ops {
 
-// Receives, and the messages that peers send.
+// A message that is held, or still arriving.
+struct Incoming : matching::Unexpected, ChannelMember, base::Indexed<Incoming> {
+  wire::Head head;
+  Peer peer;
+  Receive* receive = nullptr;
+  Reassembly arrived;
+  BlockChain copy;
+  std::uint64_t expected = 0;  // bytes that will come, once `flowing`
+  std::uint64_t charge = 0;    // held in the budget
+  bool flowing = false;
+  bool claimed = false;
+  bool owes_result = false;
+  Status failure = Status::ok;  // of a claimed message that will never be whole
+
+  [[nodiscard]] bool whole() const { return flowing && arrived.prefix() >= expected; }
+};
+
+// The messages that peers send, and their matching with receives.
 //
 // A whole message that finds its receive goes straight from the packet to the buffer and needs no record.
 // An unexpected one is copied to the arena, which its credit paid for. A header-only one waits for its
@@ -15,6 +32,7 @@ class Inbox {
   Inbox(Context& context, CreditBudget& budget);
 
   Operation receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options);
+  Operation receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options);
   Operation receive_claimed(std::uint64_t handle, Buffers buffer, std::uint64_t context);
   std::optional<Message> peek(Tag tag, const ReceiveOptions& options, bool claim);
   bool discard(std::uint64_t handle);
@@ -34,33 +52,6 @@ class Inbox {
   void orphan(ChannelMember& member, Status status);
 
  private:
-  struct Incoming;
-
-  struct Receive : matching::Posted, ChannelMember {
-    Memory memory;
-    Incoming* message = nullptr;  // matched, and still arriving
-    std::uint64_t context = 0;
-    Peer peer;
-    Tag tag{};
-    bool untagged = false;
-  };
-
-  struct Incoming : matching::Unexpected, ChannelMember, base::Indexed<Incoming> {
-    wire::Head head;
-    Peer peer;
-    Receive* receive = nullptr;
-    Reassembly arrived;
-    BlockChain copy;
-    std::uint64_t expected = 0;  // bytes that will come, once `flowing`
-    std::uint64_t charge = 0;    // held in the budget
-    bool flowing = false;
-    bool claimed = false;
-    bool owes_result = false;
-    Status failure = Status::ok;  // of a claimed message that will never be whole
-
-    [[nodiscard]] bool whole() const { return flowing && arrived.prefix() >= expected; }
-  };
-
   // Held messages may be from an earlier or later incarnation at the address that a receive names.
   static auto sent_by(const Peer& peer) {
     return [identity = peer.identity()](const matching::Unexpected& message) {
@@ -69,7 +60,9 @@ class Inbox {
   }
 
   matching::Matcher& matcher(bool untagged) { return untagged ? untagged_ : tagged_; }
-  Receive* accept(Buffers buffer, std::uint64_t context, Status& refusal);
+  Receive* accept(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options, Status& refusal);
+  void pin(Receive& receive);
+  Receive* take_receive(const wire::Head& head, const Peer& from);
   Incoming* find_claimed(std::uint64_t handle) const;
   Incoming& record(Channel& channel, const wire::Frame& frame);
   void hold(Incoming& message);
@@ -81,17 +74,14 @@ class Inbox {
   void abandon(Incoming& message, Status status);
   void free_copy(Incoming& message);
   void erase(Incoming& message);
-  void cancel(Receive& receive);
-  void deliver(Receive& receive, const wire::Head& head, const Peer& from);
-  void fail(Receive& receive, Status status, Effect effect);
-  void erase(Receive& receive);
+  bool cancel(Receive& receive, bool force);
 
   Context& context_;
   CreditBudget& budget_;
   base::Index<Incoming, Incoming> by_id_;
   BlockPool arena_;
   // The matchers' lists run through these records, so they are destroyed after them.
-  base::Pool<Receive> receives_;
+  Receives receives_;
   base::Pool<Incoming> messages_;
   matching::Matcher tagged_;
   matching::Matcher untagged_;

@@ -66,26 +66,27 @@ Operation Initiator::send(const Peer& peer, std::optional<Tag> tag, ConstBuffers
                                          flag_if(!tag, wire::kUntagged)),
       .tag = static_cast<std::uint64_t>(tag.value_or(Tag{})),
       .immediate = options.immediate.value_or(0)};
-  return post(peer, head, data, options.context);
+  return post(peer, head, data, options.fence, options.context);
 }
 
 Operation Initiator::write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options) {
-  return post(peer, rma_head(FrameType::write, tag, options), data, options.context);
+  return post(peer, rma_head(FrameType::write, tag, options), data, options.fence, options.context);
 }
 
 Operation Initiator::read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options) {
-  return post(peer, rma_head(FrameType::read, tag, options), buffer, options.context);
+  return post(peer, rma_head(FrameType::read, tag, options), buffer, options.fence, options.context);
 }
 
 Operation Initiator::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {
   return post(peer, rma_head(FrameType::finish, tag, {.wait = options.wait, .immediate = code}),
-              ConstBuffers(), options.context);
+              ConstBuffers(), options.fence, options.context);
 }
 
 // Inlined, so that the head is written straight to its record.
 template <class Byte>
 [[gnu::always_inline]] inline Operation Initiator::post(const Peer& peer, const wire::Head& head,
-                                                        BasicBuffers<Byte> buffers, std::uint64_t context) {
+                                                        BasicBuffers<Byte> buffers, bool fence,
+                                                        std::uint64_t context) {
   if (!Context::is_valid(peer)) return Status::invalid_argument;
   if (head.level() == Level::persistent) return Status::not_supported;
   if (!context_.completions.has_room() || requests_.available() == 0) return Status::try_again;
@@ -105,6 +106,9 @@ template <class Byte>
   request.source = &request.memory;
   request.end = head.type == FrameType::read ? 0 : memory.size();
   request.context = context;
+  request.fence = fence;
+  request.held = (fence && channel->unfenced > 0) || !channel->fenced.empty();
+  if (!request.held) ++channel->unfenced;
   const Operation operation(make_handle(Holder::initiator, requests_.handle_of(request)));
 
   if (!context_.join(*channel, channel->requests, request, peer)) {
@@ -115,8 +119,45 @@ template <class Byte>
       request.memory.copy(context_.scratch)) {
     complete(request, Status::ok, Effect::possible);
   }
-  context_.send(*channel, request);
+  request.held ? channel->fenced.push_back(request) : context_.send(*channel, request);
   return operation;
+}
+
+void Initiator::lift_fences(Channel& channel) {
+  while (!channel.fenced.empty() && !channel.ending) {
+    auto& request = static_cast<Request&>(channel.fenced.front());
+    if (request.fence && channel.unfenced > 0) return;
+    channel.fenced.pop_front();
+    request.held = false;
+    ++channel.unfenced;
+    context_.send(channel, request);
+  }
+}
+
+bool Initiator::can_restart(const Channel& channel) {
+  return std::ranges::none_of(channel.requests, [&](const ChannelMember& member) {
+    const auto& request = static_cast<const Request&>(member);
+    return request.pulled || (request.started && request.head.id < channel.delivered_below);
+  });
+}
+
+void Initiator::restart(Channel& channel) {
+  channel.next_request = channel.delivered_below = 0;
+  channel.send_credit = {};
+  for (ChannelMember& member : channel.requests) {
+    auto& request = static_cast<Request&>(member);
+    if (request.held) continue;
+    awaiting_.erase(request);
+    unlist<Unconfirmed>(request);
+    unlist<Outbound>(request);
+    if (request.head.type == FrameType::send)
+      request.head.flags &= static_cast<std::uint8_t>(~wire::kHeaderOnly);
+    request.started = request.head_written = request.wants_prompt_ack = false;
+    request.needs_result = true;
+    request.sent = request.charge = 0;
+    request.end = request.head.type == FrameType::read ? 0 : request.head.length;
+    channel.outbox.push(request);
+  }
 }
 
 void Initiator::on_start(Outbound& outbound) {
@@ -256,14 +297,17 @@ void Initiator::complete(Request& request, Status status, Effect effect) {
 
 void Initiator::end(Request& request, Status status, Effect effect) {
   complete(request, status, effect);
-  --open_count(*request.channel, request.head.type);
+  Channel& channel = *request.channel;
+  --open_count(channel, request.head.type);
+  if (!request.held) --channel.unfenced;
   awaiting_.erase(request);
   unlist<OfChannel>(request);
   unlist<Unconfirmed>(request);
   Outbox::withdraw(request);
   request.memory.release(context_.scratch);
-  request.arrived.release(request.channel->runs);
+  request.arrived.release(channel.runs);
   if (request.frames == 0) requests_.destroy(request);
+  if (!channel.fenced.empty()) lift_fences(channel);
 }
 
 }  // namespace tagwire::ops

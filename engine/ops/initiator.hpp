@@ -31,6 +31,10 @@ class Initiator final : OutboundOwner {
 
   void fail(ChannelMember& member, Status status);
 
+  // Whether the peer has acted on none of the channel's requests, so that a new session can carry them.
+  [[nodiscard]] static bool can_restart(const Channel& channel);
+  void restart(Channel& channel);
+
  private:
   struct Request : Outbound, ChannelMember, base::Indexed<Request>, Hook<Unconfirmed> {
     Memory memory;
@@ -40,10 +44,14 @@ class Initiator final : OutboundOwner {
     bool needs_result = true;
     bool pulled = false;
     bool completed = false;
+    bool fence = false;
+    bool held = false;  // by its own fence, or an earlier one
   };
 
   template <class Byte>
-  Operation post(const Peer& peer, const wire::Head& head, BasicBuffers<Byte> buffers, std::uint64_t context);
+  Operation post(const Peer& peer, const wire::Head& head, BasicBuffers<Byte> buffers, bool fence,
+                 std::uint64_t context);
+  void lift_fences(Channel& channel);
   void on_start(Outbound& outbound) override;
   void on_drained(Outbound& outbound) override;
   bool cancel(Request& request);

@@ -28,6 +28,9 @@ class Memory {
  public:
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
+  // Not for a list.
+  [[nodiscard]] Bytes contiguous() const { return {data_, size_}; }
+
   template <class Byte>
   Status attach(BasicBuffers<Byte> buffers, ScratchPool& pool) {
     const auto segments = buffers.segments();

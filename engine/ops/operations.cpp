@@ -69,8 +69,31 @@ void Operations::on_connect_failed(Address address, Status status) {
 }
 
 void Operations::on_ended(Session& session, Status status) {
-  end(channel_of(session), status);
+  Channel& channel = channel_of(session);
   session.attachment = nullptr;
+  if (status != Status::ok || !carry_over(channel))
+    end(channel, status == Status::ok ? Status::peer_lost : status);
+}
+
+// The peer found the session idle while work was on its way to it. That work waits for a new one.
+bool Operations::carry_over(Channel& channel) {
+  if ((channel.requests.empty() && channel.receives.empty() && channel.targets.empty()) ||
+      !channel.accesses.empty() || listed<Channel>(channel) || !Initiator::can_restart(channel) ||
+      !context_.reconnect(channel)) {
+    return false;
+  }
+  channel.session = nullptr;
+  while (!channel.messages.empty()) inbox_.orphan(channel.messages.front(), Status::peer_lost);
+  for (ChannelMember& target : channel.targets) target.pinned_identity = channel.identity;
+  initiator_.restart(channel);
+  forget_session(channel);
+  return true;
+}
+
+void Operations::forget_session(Channel& channel) {
+  channel.outbox.clear(context_.frames);
+  channel.sequencer.clear(early_);
+  budget_.close(std::exchange(channel.credit, {}));
 }
 
 template <class Select>
@@ -90,9 +113,7 @@ void Operations::fail_members(Channel& channel, Status status, Select select) {
 void Operations::end(Channel& channel, Status status) {
   channel.ending = true;
   fail_members(channel, status, [](const ChannelMember&) { return true; });
-  channel.outbox.clear(context_.frames);
-  channel.sequencer.clear(early_);
-  budget_.close(channel.credit);
+  forget_session(channel);
   context_.destroy(channel);
 }
 
@@ -149,9 +170,7 @@ Verdict Operations::open(Channel& channel, const wire::Frame& frame) {
   if (frame.type == FrameType::send) return inbox_.on_send(channel, frame);
   if (frame.type != FrameType::cancel) return targets_.on_head(channel, frame);
   // The request never came, but its credit is used up all the same.
-  if (!CreditBudget::spend(channel.credit, frame.value)) return Verdict::violation;
-  budget_.release(&channel.credit, frame.value);
-  return Verdict::accepted;
+  return budget_.take_back(channel.credit, frame.value) ? Verdict::accepted : Verdict::violation;
 }
 
 void Operations::on_acked(Session& session, transport::FrameList& frames) {
@@ -177,5 +196,12 @@ bool Operations::fill(Session& session, transport::PacketBuilder& packet, bool w
 }
 
 bool Operations::has_work(const Session& session) const { return channel_of(session).has_work(); }
+
+// Credit that a quiet peer keeps is lost to the others, so it goes back as a request that is only cancelled.
+void Operations::on_quiet(Session& session) {
+  Channel& channel = channel_of(session);
+  if (const std::uint64_t surplus = channel.send_credit.take_surplus())
+    context_.note(channel, FrameType::cancel, channel.next_request++, surplus);
+}
 
 }  // namespace tagwire::ops

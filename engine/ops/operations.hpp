@@ -44,6 +44,7 @@ class Operations final : public transport::SessionUser {
   transport::Progress progress(Session& session) override;
   bool fill(Session& session, transport::PacketBuilder& packet, bool window_open) override;
   [[nodiscard]] bool has_work(const Session& session) const override;
+  void on_quiet(Session& session) override;
 
   Verdict sequence(Channel& channel, const wire::Frame& frame);
   Verdict serve(Channel& channel, const wire::Frame& frame);
@@ -51,6 +52,8 @@ class Operations final : public transport::SessionUser {
   template <class Select>
   void fail_members(Channel& channel, Status status, Select select);
   void end(Channel& channel, Status status);
+  bool carry_over(Channel& channel);
+  void forget_session(Channel& channel);
 
   Context context_;
   CreditBudget budget_;

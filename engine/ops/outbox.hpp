@@ -72,7 +72,7 @@ class Outbox {
   void on_acked(transport::FrameList& frames, FramePool& pool);
   void on_lost(transport::FrameList& frames);
 
-  // Frees the waiting frames. Every `Outbound` must have been withdrawn.
+  // Frees the waiting frames. Every `Outbound` must have been withdrawn, or queued from its start.
   void clear(FramePool& pool);
 
  private:

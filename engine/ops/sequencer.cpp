@@ -45,6 +45,7 @@ void Sequencer::erase_first(EarlyStore& store) {
 
 void Sequencer::clear(EarlyStore& store) {
   while (!early_.empty()) erase_first(store);
+  next_ = 0;
 }
 
 }  // namespace tagwire::ops

@@ -26,6 +26,7 @@ struct Config {
   std::uint32_t max_datagram = 0;  // the largest UDP payload that the link carries
   std::uint32_t max_peers = 0;
   Duration peer_timeout{};
+  Duration idle_timeout = Duration::max();
 
   // The operations' limits, which the handshake tells the peer.
   std::uint32_t max_requests = 0;
@@ -38,7 +39,8 @@ struct Config {
 // A packet that was written to the caller's buffer, or none. It is returned in registers.
 struct Outgoing {
   Address to;
-  std::size_t size = 0;
+  std::uint32_t size = 0;
+  std::uint8_t source_port = 0;  // 0 for the endpoint's own, or which of the link's spare ones
   explicit operator bool() const { return size > 0; }
 };
 

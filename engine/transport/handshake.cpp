@@ -73,7 +73,7 @@ void HandshakeContext::reject(Address to, wire::Rejection reason, const wire::He
 Outgoing HandshakeContext::pop_packet(Bytes buffer) {
   const SmallPacket& packet = queue_[sent_++ % kQueueSize];
   std::copy_n(packet.bytes.begin(), packet.size, buffer.begin());
-  return Outgoing{packet.to, packet.size};
+  return {packet.to, static_cast<std::uint32_t>(packet.size)};
 }
 
 }  // namespace tagwire::transport

@@ -6,12 +6,11 @@
 
 namespace tagwire::transport {
 
-// The round-trip time of a path, smoothed as in RFC 9002.
+// How long an acknowledgement takes, with the time in both hosts, smoothed as in RFC 9002.
 class RoundTrip {
  public:
-  // `elapsed` runs from sending to the acknowledgement, of which the peer held it for `ack_delay`.
-  void sample(Duration elapsed, Duration ack_delay) {
-    latest_ = elapsed > ack_delay ? elapsed - ack_delay : elapsed;
+  void sample(Duration elapsed) {
+    latest_ = elapsed;
     if (!measured_) {
       measured_ = true;
       smoothed_ = latest_;

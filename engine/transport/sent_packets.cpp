@@ -3,8 +3,11 @@
 namespace tagwire::transport {
 namespace {
 
+constexpr std::uint64_t kReorderPackets = 3;
 // Keeps the time threshold above the jitter of a polling loop on a path of a few microseconds.
 constexpr Duration kMinLossDelay = std::chrono::microseconds(20);
+// Each step doubles the threshold in packets, and adds an eighth of a round trip to that in time.
+constexpr std::uint8_t kMaxReordering = 7;
 
 }  // namespace
 
@@ -17,58 +20,101 @@ bool SentPackets::on_sent(FrameList& frames, std::size_t bytes, Time now) {
   frames.front().packet_bytes = static_cast<std::uint32_t>(bytes);
   frames_.splice(frames_.end(), frames);
   in_flight_ += bytes;
+  congestion_.on_sent(bytes, in_flight_, now);
 
   since_ack_request_ += bytes;
-  if (window_open() && since_ack_request_ < congestion_.window() / 4) return false;
+  if (window_open(now) && since_ack_request_ < congestion_.window() / 4) return false;
   since_ack_request_ = 0;
   return true;
 }
 
-bool SentPackets::on_ack(const wire::Ack& ack, Time now, Settled& settled) {
+bool SentPackets::on_ack(const wire::Ack& ack, Time now, Duration unseen, Settled& settled) {
   const std::uint64_t highest = ack.ranges.back().last;
   if (!was_sent(highest)) return false;
   acked_below_ = std::max(acked_below_, highest + 1);
+  if (doubted_ != kNoPacket || last_lost_ != kNoPacket) review(ack, settled);
 
   std::size_t bytes = 0;
+  const SentFrame* newest = nullptr;
   auto cursor = frames_.begin();
   for (const wire::PacketRange range : ack.ranges) {
     while (cursor != frames_.end() && cursor->packet < range.first) ++cursor;
     const auto first = cursor;
-    for (; cursor != frames_.end() && cursor->packet <= range.last; ++cursor) bytes += cursor->packet_bytes;
+    for (; cursor != frames_.end() && cursor->packet <= range.last; ++cursor) {
+      if (cursor->packet_bytes == 0) continue;
+      newest = &*cursor;
+      bytes += newest->packet_bytes;
+      ++settled.acked_packets;
+      settled.largest_acked = std::max<std::size_t>(settled.largest_acked, newest->packet_bytes);
+    }
     settled.acked.splice(settled.acked.end(), frames_, first, cursor);
   }
+  in_flight_ -= bytes;
 
-  if (bytes > 0) {
-    const SentFrame& newest = settled.acked.back();
-    if (newest.packet == highest) round_trip_.sample(now - newest.sent_at, ack.delay);
-    congestion_.on_acked(bytes, in_flight_);
-    in_flight_ -= bytes;
+  if (newest != nullptr && newest->packet == highest) {
+    const Duration whole = now - newest->sent_at;
+    round_trip_.sample(whole);
+    congestion_.on_delay(newest->packet_bytes, whole, std::max(whole - ack.delay - unseen, Duration::zero()));
   }
   detect_losses(now, settled);
+  if (newest == nullptr) return true;
+
+  // The count wraps, and an acknowledgement that was overtaken has a lower one.
+  const auto marks =
+      static_cast<std::uint32_t>(std::max(static_cast<std::int32_t>(ack.congested - marks_), 0));
+  marks_ += marks;
+  congestion_.on_acked(settled.acked_packets, bytes, marks);
+  if (newest->packet >= round_start_) {
+    congestion_.end_round();
+    round_start_ = next_number_;
+  }
   return true;
+}
+
+// Looks at what became of the packets that were last given up.
+void SentPackets::review(const wire::Ack& ack, Settled& settled) {
+  if (doubted_ < acked_below_ && !ack.covers(std::exchange(doubted_, kNoPacket))) {
+    congestion_.on_lost();
+    ++settled.lost_packets;
+  }
+  if (last_lost_ == kNoPacket) return;
+  if (ack.covers(last_lost_)) {
+    reordering_ = std::min<std::uint8_t>(reordering_ + 1, kMaxReordering);
+    last_lost_ = kNoPacket;
+  } else if (acked_below_ - last_lost_ > kReorderPackets << (kMaxReordering + 1)) {
+    last_lost_ = kNoPacket;
+  }
 }
 
 Time SentPackets::loss_deadline() const {
   if (!overtaken()) return kNever;
   const Duration round_trip = std::max(round_trip_.latest(), round_trip_.smoothed());
-  return frames_.front().sent_at + std::max(kMinLossDelay, round_trip * 9 / 8);
+  return frames_.front().sent_at + std::max(kMinLossDelay, round_trip * (9 + reordering_) / 8);
 }
 
 void SentPackets::detect_losses(Time now, Settled& settled) {
-  while (overtaken() && (frames_.front().packet + kReorderPackets < acked_below_ || loss_deadline() <= now)) {
-    congestion_.on_lost(frames_.front().sent_at, now);
-    take_oldest(settled.lost);
+  while (overtaken() && (frames_.front().packet + (kReorderPackets << reordering_) < acked_below_ ||
+                         loss_deadline() <= now)) {
+    congestion_.on_lost();
+    last_lost_ = frames_.front().packet;
+    settled.largest_lost = std::max(settled.largest_lost, take_oldest(settled.lost));
     ++settled.lost_packets;
   }
 }
 
-void SentPackets::take_oldest(FrameList& frames) {
-  if (idle()) return;
+std::size_t SentPackets::doubt_oldest(FrameList& frames) {
+  if (idle()) return 0;
+  doubted_ = std::min(doubted_, frames_.front().packet);
+  return take_oldest(frames);
+}
+
+std::size_t SentPackets::take_oldest(FrameList& frames) {
   const SentFrame& oldest = frames_.front();
   in_flight_ -= oldest.packet_bytes;
   const auto end =
       std::ranges::find_if(frames_, [&](const SentFrame& frame) { return frame.packet != oldest.packet; });
   frames.splice(frames.end(), frames_, frames_.begin(), end);
+  return oldest.packet_bytes;
 }
 
 void SentPackets::take_all(FrameList& frames) {

@@ -18,24 +18,36 @@ using FrameList = List<SentFrame, SentFrame>;
 // The packets in flight on one session, and the detection of their loss.
 //
 // A packet is lost when one sent three or more after it has been acknowledged, or a later one has and
-// 9/8 of a round trip has passed. The last packets of a burst have no later one, so after a probe timeout
-// the oldest is sent again, and the acknowledgement of that probe settles the rest.
+// 9/8 of a round trip has passed. Both bounds widen on a path that turns out to reorder. The last packets
+// of a burst have no later one, so after a probe timeout the oldest is sent again, and the acknowledgement
+// of that probe settles the rest.
 class SentPackets {
  public:
   struct Settled {
     FrameList acked;
     FrameList lost;
+    std::size_t acked_packets = 0;
     std::size_t lost_packets = 0;
+    std::size_t largest_acked = 0;  // in bytes
+    std::size_t largest_lost = 0;
   };
 
-  explicit SentPackets(std::size_t datagram) : congestion_(datagram), datagram_(datagram) {}
+  explicit SentPackets(std::size_t datagram) : congestion_(datagram) {}
 
   [[nodiscard]] bool idle() const { return frames_.empty(); }
-  [[nodiscard]] bool window_open() const { return in_flight_ + datagram_ <= congestion_.window(); }
+  [[nodiscard]] bool window_open(Time now) const { return opens_at() <= now; }
+  // When more may be sent, unless that takes an acknowledgement.
+  [[nodiscard]] Time opens_at() const {
+    return in_flight_ < congestion_.window() ? congestion_.next_send() : kNever;
+  }
   [[nodiscard]] bool overtaken() const { return !idle() && frames_.front().packet < acked_below_; }
   [[nodiscard]] bool any_acked() const { return acked_below_ > 0; }
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return number < next_number_; }
   [[nodiscard]] const RoundTrip& round_trip() const { return round_trip_; }
+  [[nodiscard]] const Congestion& congestion() const { return congestion_; }
+  // The first ping finds the path's delay before this session, and others that start with it, fill a queue.
+  void on_ping_answered(std::size_t bytes, Duration took) { congestion_.lower_base(bytes, took); }
+  void on_new_route() { congestion_.forget_base(); }
 
   // After `per_epoch` numbers it skips to the next epoch, which changes the key.
   std::uint64_t take_number(std::uint64_t per_epoch) {
@@ -47,27 +59,36 @@ class SentPackets {
   // Takes the frames of the packet numbered last. True if the window needs it acknowledged promptly.
   bool on_sent(FrameList& frames, std::size_t bytes, Time now);
 
-  // False, with nothing changed, if it acknowledges a packet that was never sent.
-  bool on_ack(const wire::Ack& ack, Time now, Settled& settled);
+  // It may have waited on this host for up to `unseen`. False, with nothing changed, if it acknowledges a
+  // packet that was never sent.
+  bool on_ack(const wire::Ack& ack, Time now, Duration unseen, Settled& settled);
 
   void detect_losses(Time now, Settled& settled);
   [[nodiscard]] Time loss_deadline() const;
 
-  // Gives up on the oldest packet, for a probe to carry its frames. That is no sign of congestion.
-  void take_oldest(FrameList& frames);
+  // Gives up on the oldest packet, for a probe to carry its frames, and returns its size. Whether it was
+  // lost is for the next acknowledgement to say.
+  std::size_t doubt_oldest(FrameList& frames);
   void take_all(FrameList& frames);
 
  private:
-  static constexpr std::uint64_t kReorderPackets = 3;
+  static constexpr std::uint64_t kNoPacket = ~std::uint64_t{0};
+
+  std::size_t take_oldest(FrameList& frames);
+  void review(const wire::Ack& ack, Settled& settled);
 
   FrameList frames_;  // by packet number
-  RoundTrip round_trip_;
-  Congestion congestion_;
-  std::size_t datagram_;
   std::size_t in_flight_ = 0;
   std::size_t since_ack_request_ = 0;
   std::uint64_t next_number_ = 0;
   std::uint64_t acked_below_ = 0;  // one above the highest acknowledged number
+  std::uint64_t round_start_ = 0;
+  std::uint64_t doubted_ = kNoPacket;
+  std::uint64_t last_lost_ = kNoPacket;
+  std::uint32_t marks_ = 0;      // as the peer counts them
+  std::uint8_t reordering_ = 0;  // how often a packet came after it was declared lost
+  RoundTrip round_trip_;
+  Congestion congestion_;
 };
 
 }  // namespace tagwire::transport

@@ -2,8 +2,10 @@
 //   ack      an acknowledgement that found no ride goes out alone
 //   loss     a packet that later ones overtook is declared lost
 //   probe    nothing came back in time: send again, and double the wait
+//   pacing   a window of a few packets or less lets the next one go
 //   silence  with work outstanding, a quiet peer is pinged, and lost after `peer_timeout`
 //   stall    so is a peer that talks, but acknowledges no frame for that long
+//   idle     with no work, a quiet session is closed after `idle_timeout`
 #include "engine/transport/session.hpp"
 
 namespace tagwire::transport {
@@ -17,6 +19,8 @@ constexpr Duration kMinProbeTimeout = std::chrono::microseconds(200);
 constexpr int kProbesPerTimeout = 16;
 constexpr std::uint8_t kMaxBackoff = 20;
 constexpr std::uint8_t kCloseTries = 4;
+// Longer than a peer is usually off its core, or away before its stand-in starts.
+constexpr Duration kBadRoute = std::chrono::milliseconds(50);
 
 void write_progress(PacketBuilder& packet, Progress progress) {
   packet.cursor =
@@ -28,19 +32,25 @@ void write_progress(PacketBuilder& packet, Progress progress) {
 Session::Session(SessionContext& context, const Agreement& agreement, std::size_t datagram, State state)
     : context_(context),
       id_(agreement.local_id),
-      datagram_(datagram),
       state_(state),
       last_elicited_(context.now),
       silent_since_(context.now),
+      mtu_(datagram),
       sent_(datagram),
       remote_(agreement.remote),
-      send_key_(agreement.send_secret, context.security),
-      receive_key_(agreement.receive_secret, context.security) {
+      send_key_(agreement.send_secret, context.security, context.keys),
+      receive_key_(agreement.receive_secret, context.security, context.keys) {
   // The responder speaks first, which tells the initiator that the handshake is over.
   if (state == State::open) {
     ping_owed_ = watched_ = true;
     urge_ = Urge::now;
   }
+}
+
+Path Session::path() const {
+  return {.mtu = static_cast<std::uint32_t>(mtu_.datagram() + wire::kIpUdpOverhead),
+          .round_trip = sent_.round_trip().smoothed(),
+          .window = sent_.congestion().window()};
 }
 
 bool Session::authenticate(const wire::Header& header, Bytes packet) {
@@ -57,6 +67,7 @@ bool Session::authenticate(const wire::Header& header, Bytes packet) {
 
 void Session::receive(const wire::Header& header, ConstBytes packet, bool congestion_mark) {
   silent_since_ = context_.now;
+  watched_ = true;
   if (!std::exchange(heard_, true)) raise_urge(Urge::now);
 
   bool elicits_ack = false;
@@ -68,9 +79,11 @@ void Session::receive(const wire::Header& header, ConstBytes packet, bool conges
       return close(Status::protocol_error, wire::Code::protocol_error);
   }
 
-  const bool in_order = received_.record(header.number, context_.now);
+  const bool in_order = received_.record(header.number, context_.now - context_.unseen);
+  if (!elicits_ack) return;
   if (congestion_mark) received_.count_congestion_mark();
-  if (elicits_ack) schedule_ack((header.flags & wire::kAckNow) != 0 || !in_order || congestion_mark);
+  if ((header.flags & wire::kUnanswered) != 0 && context_.unseen < kBadRoute / 2) change_route();
+  schedule_ack((header.flags & wire::kAckNow) != 0 || !in_order || congestion_mark);
 }
 
 Verdict Session::read_frames(ConstBytes frames, bool& elicits_ack) {
@@ -107,28 +120,39 @@ Verdict Session::read_frames(ConstBytes frames, bool& elicits_ack) {
 Verdict Session::read_ack(const wire::Frame& frame) {
   std::array<wire::PacketRange, wire::Ack::kMaxRanges> ranges;
   const auto ack = wire::read_ack(frame.payload, ranges);
-  const bool was_blocked = !sent_.window_open();
   SentPackets::Settled settled;
-  if (!ack || !sent_.on_ack(*ack, context_.now, settled)) return Verdict::violation;
+  if (!ack || !sent_.on_ack(*ack, context_.now, context_.unseen, settled)) return Verdict::violation;
   if (!settled.acked.empty() || sent_.idle()) probes_ = 0;
   if (!settled.acked.empty()) stalled_since_ = sent_.idle() && settled.lost.empty() ? kNever : context_.now;
-  if (was_blocked && state_ == State::open) raise_urge(Urge::now);
+  if (const auto took = mtu_.round_trip(*ack, context_.now)) sent_.on_ping_answered(mtu_.datagram(), *took);
+  if (mtu_.on_ack(*ack, settled.largest_acked, context_.now)) context_.stats.mtu_fallbacks.add();
+  if ((held_back_ || mtu_.wants_probe()) && state_ == State::open) raise_urge(Urge::now);
   hand_back(settled);
   return Verdict::accepted;
 }
 
 void Session::hand_back(SentPackets::Settled& settled) {
   if (!settled.acked.empty()) context_.user.on_acked(*this, settled.acked);
-  if (settled.lost.empty()) return;
+  if (route_.judge(settled.acked_packets, settled.lost_packets)) change_route();
+  if (settled.lost_packets == 0) return;
   context_.stats.packets_lost.add(settled.lost_packets);
+  if (settled.lost.empty()) return;
+  mtu_.on_missed(settled.largest_lost);
   context_.user.on_lost(*this, settled.lost);
   raise_urge(Urge::now);
 }
 
+void Session::change_route() {
+  route_.change();
+  sent_.on_new_route();
+  context_.stats.route_changes.add();
+}
+
 void Session::read_close(const wire::Frame& frame) {
   if (state_ != State::open) return finish(Status::closed);
-  const Status reason = wire::status_of(static_cast<wire::Code>(frame.id));
-  close(reason == Status::ok ? Status::peer_closed : reason, wire::Code::closed);
+  const auto code = static_cast<wire::Code>(frame.id);
+  const Status reason = code == wire::Code::ok ? Status::peer_closed : wire::status_of(code);
+  close(code == wire::Code::idle ? Status::ok : reason, wire::Code::closed);
   closes_left_ = 1;
 }
 
@@ -139,8 +163,9 @@ void Session::schedule_ack(bool promptly) {
 }
 
 std::size_t Session::write_packet(Bytes buffer) {
+  if (mtu_.wants_probe() && heard_ && state_ == State::open) return write_mtu_probe(buffer);
   urge_ = Urge::none;
-  PacketBuilder packet(buffer.subspan(wire::kHeaderSize, datagram_ - wire::kHeaderSize - wire::kAuthTagSize));
+  PacketBuilder packet(wire::room_for_frames(buffer.first(mtu_.datagram())));
   write_frames(packet);
   if (sent_.idle() && packet.reliable.empty() && urge_ == Urge::none) stalled_since_ = kNever;
   if (packet.empty()) return 0;
@@ -155,12 +180,28 @@ std::size_t Session::write_packet(Bytes buffer) {
   }
   if (packet.has_data) context_.stats.data_packets_sent.add();
 
-  wire::write_header(buffer.data(), {.type = wire::PacketType::data,
-                                     .flags = packet.ack_now ? wire::kAckNow : std::uint8_t{0},
-                                     .session = remote_.parameters.session,
-                                     .number = number});
-  send_key_.seal(number, buffer.first(size));
+  seal(buffer.first(size), number,
+       (packet.ack_now ? wire::kAckNow : 0) | (std::exchange(unanswered_, false) ? wire::kUnanswered : 0));
   return size;
+}
+
+std::size_t Session::write_mtu_probe(Bytes buffer) {
+  constexpr std::size_t kShortest = wire::kHeaderSize + (2 * wire::kFrameHeaderSize) + wire::kAuthTagSize;
+  const Bytes packet = buffer.first(std::max(mtu_.probe_size(), kShortest));
+  std::byte* out = wire::write_frame_header(wire::room_for_frames(packet).data(), FrameType::ping, 0, 0);
+  out = wire::write_frame_header(out, FrameType::padding, 0, packet.size() - kShortest);
+  std::fill_n(out, packet.size() - kShortest, std::byte{0});
+
+  const std::uint64_t number = sent_.take_number(context_.packets_per_key);
+  mtu_.on_probe_sent(number, context_.now);
+  seal(packet, number, wire::kAckNow);
+  urge_ = Urge::now;
+  return packet.size();
+}
+
+void Session::seal(Bytes packet, std::uint64_t number, std::uint8_t flags) {
+  wire::write_header(packet.data(), {wire::PacketType::data, flags, remote_.parameters.session, number});
+  send_key_.seal(number, packet);
 }
 
 void Session::write_frames(PacketBuilder& packet) {
@@ -176,7 +217,8 @@ void Session::write_frames(PacketBuilder& packet) {
   if (ack_owed_) write_ack(packet);
 
   // Until the peer has spoken, its credit is not known.
-  if (heard_ && context_.user.fill(*this, packet, probing || sent_.window_open())) urge_ = Urge::now;
+  held_back_ = !sent_.window_open(context_.now);
+  if (heard_ && context_.user.fill(*this, packet, probing || !held_back_)) urge_ = Urge::now;
   if (!probing) return;
   if (packet.reliable.empty()) packet.cursor = wire::write_frame_header(packet.cursor, FrameType::ping, 0, 0);
   packet.ack_now = true;
@@ -206,9 +248,13 @@ bool Session::watch() {
   return true;
 }
 
+// Senders that overflowed one queue together must not all come back together, so a repeat adds up to half.
 Duration Session::probe_timeout() const {
-  return std::max(kMinProbeTimeout, sent_.round_trip().bound() + ReceivedPackets::kMaxAckDelay) *
-         (1 << probes_);
+  const Duration first =
+      std::max(kMinProbeTimeout, sent_.round_trip().bound() + ReceivedPackets::kMaxAckDelay);
+  if (probes_ == 0) return first;
+  const auto jitter = static_cast<int>((static_cast<std::uint64_t>(id_) >> (2 * probes_)) % 256);
+  return (first + (first * jitter / 512)) * (1 << probes_);
 }
 
 Time Session::probe_deadline() const {
@@ -218,7 +264,7 @@ Time Session::probe_deadline() const {
 
 // The first ping waits longer than the others, since most silences end by themselves.
 Time Session::silence_deadline() const {
-  if (!watched_) return kNever;
+  if (!watched_) return after(silent_since_, context_.idle_timeout);
   const Time ping = std::max(after(silent_since_, context_.peer_timeout / 4),
                              after(last_elicited_, context_.peer_timeout / kProbesPerTimeout));
   return std::min(ping_owed_ ? kNever : ping, after(silent_since_, context_.peer_timeout));
@@ -226,8 +272,8 @@ Time Session::silence_deadline() const {
 
 Time Session::deadline() const {
   if (state_ == State::candidate) return kNever;
-  return std::min({ack_deadline_, sent_.loss_deadline(), probe_deadline(), silence_deadline(),
-                   after(stalled_since_, context_.peer_timeout)});
+  return std::min({ack_deadline_, pacing_deadline(), sent_.loss_deadline(), probe_deadline(),
+                   silence_deadline(), after(stalled_since_, context_.peer_timeout)});
 }
 
 void Session::on_timer() {
@@ -241,6 +287,10 @@ void Session::on_timer() {
     ack_deadline_ = kNever;
     raise_urge(Urge::now);
   }
+  if (pacing_deadline() <= now) {
+    held_back_ = false;
+    raise_urge(Urge::now);
+  }
   SentPackets::Settled settled;
   sent_.detect_losses(now, settled);
   hand_back(settled);
@@ -252,21 +302,34 @@ void Session::probe() {
   context_.stats.probes_sent.add();
   FrameList oldest;
   // A probe that the peer timeout hurried may be sooner than any answer can be, so it gives up on nothing.
-  if (context_.now - last_elicited_ >= probe_timeout()) sent_.take_oldest(oldest);
+  if (context_.now - last_elicited_ >= probe_timeout()) mtu_.on_missed(sent_.doubt_oldest(oldest));
   probes_ = std::min<std::uint8_t>(probes_ + 1, kMaxBackoff);
   if (!oldest.empty()) context_.user.on_lost(*this, oldest);
+  ping(probes_ > 2 && after(heard_ ? stalled_since_ : silent_since_, kBadRoute) <= context_.now);
+}
+
+// Either direction may be the bad one, so both sides change their route.
+void Session::ping(bool unanswered) {
+  if (unanswered) change_route();
+  unanswered_ = unanswered;
   ping_owed_ = true;
   raise_urge(Urge::now);
 }
 
 void Session::check_silence() {
-  if (state_ == State::open && heard_ && sent_.idle() && !context_.user.has_work(*this)) {
-    watched_ = false;
-  } else if (context_.now - silent_since_ >= context_.peer_timeout) {
-    finish(Status::peer_lost);
+  const Duration silence = context_.now - silent_since_;
+  if (state_ != State::open || !heard_ || !sent_.idle() || context_.user.has_work(*this)) {
+    if (watch()) return;
+    if (silence >= context_.peer_timeout) return finish(Status::peer_lost);
+    // Frames in flight have probes of their own.
+    ping(sent_.idle() && last_elicited_ >= silent_since_ + (context_.peer_timeout / 4));
+  } else if (std::exchange(watched_, false)) {
+    send_key_.rest();
+    receive_key_.rest();
+    context_.user.on_quiet(*this);
   } else {
-    ping_owed_ = true;
-    raise_urge(Urge::now);
+    context_.stats.sessions_evicted.add();
+    close(Status::ok, wire::Code::idle);
   }
 }
 
@@ -278,13 +341,13 @@ void Session::close(Status status, wire::Code reason) {
   close_reason_ = reason;
   closes_left_ = kCloseTries;
   probes_ = 0;
-  ping_owed_ = true;
-  raise_urge(Urge::now);
+  ping(/*unanswered=*/false);
   watch();
 }
 
 void Session::finish(Status status) {
   stalled_since_ = kNever;
+  held_back_ = false;
   if (std::exchange(state_, State::finished) != State::open) return;
   FrameList in_flight;
   sent_.take_all(in_flight);

@@ -5,7 +5,9 @@
 #include "engine/base/timers.hpp"
 #include "engine/crypto/packet_key.hpp"
 #include "engine/transport/packet_builder.hpp"
+#include "engine/transport/path_mtu.hpp"
 #include "engine/transport/received_packets.hpp"
+#include "engine/transport/route.hpp"
 
 namespace tagwire::transport {
 
@@ -47,7 +49,8 @@ class SessionUser {
  public:
   virtual void on_established(Session& session) = 0;
   virtual void on_connect_failed(Address address, Status status) = 0;
-  // Every frame in flight has been handed back as lost by now.
+  // Every frame in flight has been handed back as lost by now. `ok` means that one side found the session
+  // idle, so what the peer has not acted on may go on in a new one.
   virtual void on_ended(Session& session, Status status) = 0;
 
   virtual Verdict on_frame(Session& session, const wire::Frame& frame) = 0;
@@ -60,6 +63,8 @@ class SessionUser {
 
   // Whether something waits for this peer, so that its silence matters.
   [[nodiscard]] virtual bool has_work(const Session& session) const = 0;
+  // Nothing has, and the peer has been quiet for a while.
+  virtual void on_quiet(Session& session) = 0;
 
  protected:
   ~SessionUser() = default;
@@ -70,9 +75,12 @@ struct SessionContext {
   SessionUser& user;
   base::Stats& stats;
   Duration peer_timeout;
+  Duration idle_timeout;
   Security security;
   std::uint64_t packets_per_key;
+  crypto::KeyChain::Pool keys;
   Time now;
+  Duration unseen{};  // how long the packets now coming in may have waited on this host
 };
 
 struct ById;
@@ -105,11 +113,15 @@ class Session : public base::Timed,
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return sent_.was_sent(number); }
   [[nodiscard]] Urge urge() const { return urge_; }
   [[nodiscard]] Time deadline() const;
-  // Whether the timer that is set will do, which is quicker to tell than `deadline`. Only the loss timer
-  // is ever set for less than the acknowledgement delay.
+  // Whether the timer that is set will do, which is quicker to tell than `deadline`. Only the loss and
+  // pacing timers are ever set for less than the acknowledgement delay.
   [[nodiscard]] bool timer_suffices() const {
-    return Timed::is_linked() && due <= context_.now + ReceivedPackets::kMaxAckDelay && !sent_.overtaken();
+    return Timed::is_linked() && due <= context_.now + ReceivedPackets::kMaxAckDelay && !sent_.overtaken() &&
+           due <= pacing_deadline();
   }
+
+  [[nodiscard]] std::uint8_t source_port() const { return route_.port(); }
+  [[nodiscard]] Path path() const;
 
   // Checks and decrypts a data packet in place. A packet that fails is counted and changes nothing.
   [[nodiscard]] bool authenticate(const wire::Header& header, Bytes packet);
@@ -137,24 +149,30 @@ class Session : public base::Timed,
   Verdict read_ack(const wire::Frame& frame);
   void read_close(const wire::Frame& frame);
   void hand_back(SentPackets::Settled& settled);
+  std::size_t write_mtu_probe(Bytes buffer);
+  void seal(Bytes packet, std::uint64_t number, std::uint8_t flags);
   void write_frames(PacketBuilder& packet);
   void write_ack(PacketBuilder& packet);
   void write_close(PacketBuilder& packet);
   void schedule_ack(bool promptly);
   void probe();
+  void ping(bool unanswered);
   void check_silence();
+  void change_route();
+  [[nodiscard]] Time pacing_deadline() const { return held_back_ ? sent_.opens_at() : kNever; }
   [[nodiscard]] Duration probe_timeout() const;
   [[nodiscard]] Time probe_deadline() const;
   [[nodiscard]] Time silence_deadline() const;
 
   SessionContext& context_;
   wire::SessionId id_;
-  std::size_t datagram_;
   State state_;
   Urge urge_ = Urge::none;
-  bool heard_ = false;      // a data packet has arrived
-  bool ack_owed_ = false;   // one has, since the last acknowledgement, that calls for one
-  bool ping_owed_ = false;  // the next packet is a probe
+  bool heard_ = false;       // a data packet has arrived
+  bool ack_owed_ = false;    // one has, since the last acknowledgement, that calls for one
+  bool ping_owed_ = false;   // the next packet is a probe
+  bool unanswered_ = false;  // and asks the peer to change its route
+  bool held_back_ = false;   // the window was closed at the last try
   bool watched_ = false;
   std::uint8_t probes_ = 0;  // in a row without an answer
   std::uint8_t closes_left_ = 0;
@@ -164,6 +182,8 @@ class Session : public base::Timed,
   Time silent_since_;
   Time stalled_since_ = kNever;  // since when frames have been out, and none was acknowledged
   Progress last_progress_;
+  Route route_;
+  PathMtu mtu_;
   SentPackets sent_;
   Remote remote_;
   ReceivedPackets received_;

@@ -8,8 +8,7 @@ SessionTable::SessionTable(const Config& config, SessionContext& context)
       max_open_(config.max_peers),
       by_id_(config.max_peers, crypto::random_number(config.entropy)),
       by_address_(config.max_peers, crypto::random_number(config.entropy)),
-      // Beside each open session there may be its successor and its closing predecessor.
-      pool_(std::size_t{3} * config.max_peers) {}
+      pool_(capacity_for(config)) {}
 
 Session* SessionTable::create(const Agreement& agreement, Session::State state) {
   if (!has_room_for(agreement.remote.address) || find(agreement.local_id) != nullptr) return nullptr;

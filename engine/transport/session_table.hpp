@@ -12,6 +12,9 @@ class SessionTable {
  public:
   SessionTable(const Config& config, SessionContext& context);
 
+  // Beside each open session there may be its successor and its closing predecessor.
+  static std::size_t capacity_for(const Config& config) { return std::size_t{3} * config.max_peers; }
+
   [[nodiscard]] std::size_t size() const { return pool_.size(); }
   [[nodiscard]] Session* find(wire::SessionId id) const {
     return by_id_.find(static_cast<std::uint64_t>(id));

@@ -4,7 +4,14 @@ namespace tagwire::transport {
 
 Transport::Transport(Config config, SessionUser& user, base::Stats& stats, Time now)
     : config_(std::move(config)),
-      context_{user, stats, config_.peer_timeout, config_.credentials.security, config_.packets_per_key, now},
+      context_{user,
+               stats,
+               config_.peer_timeout,
+               config_.idle_timeout,
+               config_.credentials.security,
+               config_.packets_per_key,
+               crypto::KeyChain::Pool(2 * SessionTable::capacity_for(config_)),
+               now},
       sessions_(config_, context_),
       handshakes_(config_, sessions_, context_),
       connector_(handshakes_),
@@ -80,11 +87,12 @@ Outgoing Transport::poll_transmit(Bytes buffer, Session::Urge at_least) {
   }
   while (Session* session = sessions_.pop_ready(at_least)) {
     const Address to = session->remote().address;
-    const std::size_t size = session->write_packet(buffer);
+    const std::uint8_t source_port = session->source_port();
+    const auto size = static_cast<std::uint32_t>(session->write_packet(buffer));
     sessions_.update(*session);
     if (size == 0) continue;
     context_.stats.packets_sent.add();
-    return {to, size};
+    return {to, size, source_port};
   }
   return {};
 }

@@ -11,7 +11,10 @@ class Transport {
   Transport(Config config, SessionUser& user, base::Stats& stats, Time now);
 
   [[nodiscard]] Time now() const { return context_.now; }
-  void set_time(Time now) { context_.now = now; }
+  void set_time(Time now, Duration unseen = {}) {
+    context_.now = now;
+    context_.unseen = unseen;
+  }
 
   // The user hears `on_established` or `on_connect_failed`. False when too many are under way.
   bool connect(Address address) { return connector_.connect(address); }

@@ -48,7 +48,8 @@ Status status_of(Code code) {
     case Code::aborted: return Status::aborted;
     case Code::not_supported: return Status::not_supported;
     case Code::closed: return Status::peer_closed;
-    case Code::protocol_error: break;
+    case Code::protocol_error:
+    case Code::idle: break;
   }
   return Status::protocol_error;
 }

@@ -1,6 +1,8 @@
 // The frames inside a data packet. docs/protocol.md is the specification.
 #pragma once
 
+#include <algorithm>
+
 #include "engine/wire/bytes.hpp"
 
 namespace tagwire::wire {
@@ -59,6 +61,7 @@ enum class Code : std::uint32_t {
   not_supported = 9,
   closed = 10,
   protocol_error = 11,
+  idle = 12,
 };
 
 // A code that this version doesn't know is a failure: `protocol_error`.
@@ -147,6 +150,11 @@ struct Ack {
   Duration delay{};                     // since the highest packet arrived
   std::uint32_t congested = 0;          // packets so far that came with an ECN congestion mark
   std::span<const PacketRange> ranges;  // ascending, apart, and at least one
+
+  [[nodiscard]] bool covers(std::uint64_t number) const {
+    return std::ranges::any_of(
+        ranges, [number](PacketRange range) { return range.first <= number && number <= range.last; });
+  }
 };
 
 // A range that the frame cannot express is shortened, or left out with those below it.

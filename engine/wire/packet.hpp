@@ -12,6 +12,7 @@ inline constexpr std::size_t kHeaderSize = 16;
 inline constexpr std::size_t kAuthTagSize = 16;
 
 // UDP payloads: those of IPv4 packets of 576 and 9000 bytes.
+inline constexpr std::size_t kIpUdpOverhead = 28;
 inline constexpr std::size_t kMinDatagram = 548;
 inline constexpr std::size_t kMaxDatagram = 8972;
 
@@ -30,6 +31,7 @@ inline constexpr std::uint8_t kNoSecurity = 0x80;
 
 // A data packet's flags.
 inline constexpr std::uint8_t kAckNow = 0x01;
+inline constexpr std::uint8_t kUnanswered = 0x02;
 
 // A reject packet's flags. It is not authenticated, so it is only ever a hint.
 enum class Rejection : std::uint8_t {
@@ -63,6 +65,10 @@ inline std::optional<Header> read_header(ConstBytes packet) {
                 .flags = static_cast<std::uint8_t>(word >> 8),
                 .session = SessionId{word >> 16},
                 .number = take<std::uint64_t>(in)};
+}
+
+inline Bytes room_for_frames(Bytes packet) {
+  return packet.subspan(kHeaderSize, packet.size() - kHeaderSize - kAuthTagSize);
 }
 
 // Of a data packet that has been authenticated.

@@ -1,25 +1,12 @@
 """Measures the engine against its ceilings, as ratios of medians of interleaved runs."""
 import argparse
-import dataclasses
 import json
 import pathlib
-import statistics
 import subprocess
 import sys
-from collections.abc import Callable
 from typing import Any
 
-Measure = Callable[[], float]
-
-
-@dataclasses.dataclass
-class Comparison:
-    name: str
-    unit: str
-    subject: Measure
-    baseline: Measure
-    at_least: float = 0
-    at_most: float = float("inf")
+from tests.bench.table import Comparison, Measure, report
 
 
 def output_of(*words: str) -> Any:
@@ -31,8 +18,8 @@ def comparisons(build: pathlib.Path) -> list[Comparison]:
         command = [str(build / "apps/tagwire"), "perf", *words.split(), "--seconds", "0.5", "--json"]
         return lambda: float(output_of(*command)[key]) / scale
 
-    def match(order: str, entries: int) -> Measure:
-        command = [str(build / "tests/matcher_bench"), f"--benchmark_filter=/{order}/{entries}$",
+    def micro(case: str) -> Measure:
+        command = [str(build / "tests/micro_bench"), f"--benchmark_filter={case}$",
                    "--benchmark_format=json", "--benchmark_min_time=0.2"]
         return lambda: float(output_of(*command)["benchmarks"][0]["cpu_time"])
 
@@ -47,14 +34,12 @@ def comparisons(build: pathlib.Path) -> list[Comparison]:
         bulk("tagged-write", 1500, 0.7),
         bulk("tagged-write", 9000, 0.7),
         bulk("tagged-read", 1500, 0),
-        *(Comparison(f"exact match among 100,000 / among 10, {order}", "ns", match(order, 100000),
-                     match(order, 10), at_most=limit)
+        *(Comparison(f"exact match among 100,000 / among 10, {order}", "ns", micro(f"{order}/100000"),
+                     micro(f"{order}/10"), at_most=limit)
           for order, limit in (("posted", 3), ("busy_few", 3), ("scattered", float("inf")))),
+        Comparison("simulated send beside 10,000 idle peers / beside none", "ns", micro("idle_peers/10000"),
+                   micro("idle_peers/0"), at_most=1.2),
     ]
-
-
-def summary(values: list[float]) -> str:
-    return f"{statistics.median(values):.2f} ({min(values):.2f}-{max(values):.2f})"
 
 
 def main() -> int:
@@ -62,21 +47,7 @@ def main() -> int:
     parser.add_argument("build", type=pathlib.Path)
     parser.add_argument("--rounds", type=int, default=11)
     arguments = parser.parse_args()
-
-    missed = False
-    print("| comparison | median (range) | baseline | ratio | target |\n|---|---|---|---|---|")
-    for each in comparisons(arguments.build):
-        pairs = [(each.subject(), each.baseline()) for _ in range(arguments.rounds)]
-        subject, baseline = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        ratio = statistics.median(subject) / statistics.median(baseline)
-        target = f"at least {each.at_least}" if each.at_least else "none"
-        if each.at_most != float("inf"):
-            target = f"at most {each.at_most}"
-        if not each.at_least <= ratio <= each.at_most:
-            missed, target = True, target + ": MISSED"
-        print(f"| {each.name} | {summary(subject)} {each.unit} | {summary(baseline)} {each.unit} "
-              f"| {ratio:.2f} | {target} |", flush=True)
-    return 1 if missed else 0
+    return 0 if report(comparisons(arguments.build), arguments.rounds) else 1
 
 
 if __name__ == "__main__":

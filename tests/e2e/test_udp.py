@@ -3,7 +3,7 @@ import pathlib
 import socket
 
 import pytest
-from conftest import TAGWIRE, assert_one_line, report_of, run, started
+from conftest import TAGWIRE, assert_one_line, perf_on, report_of, run, started
 
 
 @pytest.fixture
@@ -56,8 +56,8 @@ def test_it_talks_to_a_dpdk_node_in_both_roles(hosts):
     client.ip("link", "set", "eth0", "gso_max_segs", 1)
     kernel = [*client.enter, TAGWIRE, "perf", "--link", "udp"]
     work = ["--size", "1M", "--count", 20, "--verify", "--json"]
-    with server.serving():
+    with started(*perf_on(server), "--listen", server.address, ready="listening"):
         assert report_of(run(*kernel, "tagged-write", "--connect", server.address, *work))["errors"] == 0
     client.ip("address", "add", "198.18.0.3/24", "dev", "eth0")
     with started(*kernel, "--listen", "0.0.0.0", ready="listening"):
-        assert report_of(run(*server.perf, "tagged-read", "--connect", "198.18.0.3", *work))["errors"] == 0
+        assert report_of(run(*perf_on(server), "rpc-put", "--connect", "198.18.0.3", *work))["errors"] == 0

@@ -103,7 +103,9 @@ class Driver {
     const bool tagged = command.number("tag").has_value();
     const Tag tag{command.number("tag").value_or(0)};
     if (verb == "send") {
-      const SendOptions options{command.level(Level::received), command.number("immediate"), context};
+      const SendOptions options{.level = command.level(Level::received),
+                                .immediate = command.number("immediate"),
+                                .context = context};
       return tagged ? endpoint_.send(peer_, tag, buffer, options) : endpoint_.send(peer_, buffer, options);
     }
     if (verb == "receive") {

@@ -1,14 +1,11 @@
 // A peer that has the cluster key and sends frames of the test's choosing.
 #include <gtest/gtest.h>
 
-#include "engine/core/core.hpp"
-#include "tests/patterns.hpp"
-#include "tests/sim/simulator.hpp"
+#include "tests/sim/scripted_peer.hpp"
 
 namespace tagwire::sim {
 namespace {
 
-using transport::Session;
 using wire::FrameType;
 
 Data pair_frame(FrameType type, std::uint64_t id, std::uint64_t value, std::size_t payload = 0) {
@@ -29,72 +26,7 @@ Data operator+(Data first, const Data& second) {
   return first;
 }
 
-// The real transport, under a user that writes what it is given and ignores all that it hears.
-class BadPeer : public testing::Test, public transport::SessionUser {
- protected:
-  // Sends one packet, connecting first if the last one ended the session.
-  void send(const Data& frames) {
-    if (session == nullptr) {
-      now += 10ms;  // for the victim's budget for handshakes
-      victim.set_time(now);
-      peer.set_time(now);
-      peer.connect(kVictim);
-    }
-    exchange();
-    ASSERT_NE(session, nullptr);
-    script = frames;
-    peer.wake(*session, Session::Urge::now);
-    exchange();
-  }
-
-  void exchange() {
-    std::array<std::byte, 1472> buffer{};
-    peer.run_timers();
-    for (int round = 0; round < 4; ++round) {
-      while (const auto sent = peer.poll_transmit(buffer, Session::Urge::can_wait))
-        victim.handle_packet(kPeer, std::span(buffer).first(sent.size));
-      victim.run_timers();
-      while (const auto sent = victim.poll_transmit(buffer))
-        peer.handle_packet(kVictim, std::span(buffer).first(sent.size), false);
-    }
-  }
-
-  std::vector<Completion> reap() {
-    std::vector<Completion> completions(64);
-    completions.resize(victim.reap(completions));
-    return completions;
-  }
-
-  void on_established(Session& established) override { session = &established; }
-  void on_connect_failed(Address /*address*/, Status /*status*/) override {}
-  void on_ended(Session& /*session*/, Status /*status*/) override { session = nullptr; }
-  transport::Verdict on_frame(Session& /*session*/, const wire::Frame& /*frame*/) override {
-    return transport::Verdict::accepted;
-  }
-  void on_acked(Session& /*session*/, transport::FrameList& /*frames*/) override {}
-  void on_lost(Session& /*session*/, transport::FrameList& /*frames*/) override {}
-  transport::Progress progress(Session& /*session*/) override { return {0, 1 << 20}; }
-  [[nodiscard]] bool has_work(const Session& /*session*/) const override { return false; }
-  bool fill(Session& /*session*/, transport::PacketBuilder& packet, bool /*window_open*/) override {
-    packet.cursor = std::ranges::copy(std::exchange(script, {}), packet.cursor).out;
-    return false;
-  }
-
-  static constexpr Address kVictim{1, 1};
-  static constexpr Address kPeer{2, 2};
-  Time now{1h};
-  std::mt19937_64 random{1};
-  crypto::Entropy entropy = [this](Bytes out) {
-    std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
-  };
-  transport::Credentials credentials{.identity = crypto::KeyPair::from(crypto::random_secret(entropy))};
-  base::Stats stats;
-  core::Core victim{{HostOptions().endpoint, credentials, entropy, 1472}, now};
-  transport::Transport peer{
-      {credentials, entropy, 1472, 4, 10s, wire::kMinRequests, 1000}, *this, stats, now};
-  Session* session = nullptr;
-  Data script;
-};
+class BadPeer : public testing::Test, public ScriptedPeer {};
 
 TEST_F(BadPeer, ImpossibleFramesEndTheSessionAndStayInsideTheBuffer) {
   const Data write = head_frame({.type = FrameType::write, .tag = 1, .length = 100});
@@ -143,11 +75,10 @@ TEST_F(BadPeer, GapsInATransferAreBounded) {
 TEST_F(BadPeer, RandomFramesLeaveEveryOperationExactlyOneCompletion) {
   constexpr std::array kPairs{FrameType::data,   FrameType::cancel, FrameType::done, FrameType::response,
                               FrameType::result, FrameType::pull,   FrameType::hold};
+  std::mt19937_64 random(1);
   std::map<std::uint64_t, Data> buffers;  // each is freed on completion, for a sanitizer to watch
   const auto reap_all = [&] {
-    while (victim.has_completions()) {
-      for (const Completion& done : reap()) ASSERT_EQ(buffers.erase(done.context), 1U);
-    }
+    for (const Completion& done : reap()) ASSERT_EQ(buffers.erase(done.context), 1U);
   };
   const auto small = [&] { return std::array<std::uint64_t, 6>{0, 0, 1, 8, 16, 3000}[random() % 6]; };
   for (std::uint64_t context = 0; context < 20000; ++context, reap_all()) {

@@ -90,7 +90,8 @@ TEST_F(Messages, ASendBehindALostHeadIsNotYetReceived) {
   const Data second = pattern(500);
   sim.filter = [](const Packet& packet) { return packet.bytes.size() < 1400; };
   ASSERT_TRUE(client->send(server.peer(), kTag, first) && client->send(server.peer(), kTag, second));
-  EXPECT_THROW(next(client, 1s), std::runtime_error);
+  EXPECT_THROW(next(client, 100us), std::runtime_error);
+  EXPECT_EQ(server->stats().data_packets_received.value(), 2U) << "the greeting and the second";
   sim.filter = nullptr;
   expect_ok(client, 2);
 }

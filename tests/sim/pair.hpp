@@ -42,8 +42,8 @@ class Pair : public testing::Test {
   // From now on the host's packets are kept in `held`, and not delivered.
   void hold_packets_from(const Host& host) {
     sim.filter = [this, from = host.address](const Packet& packet) {
-      if (packet.from == from) held.push_back(packet);
-      return packet.from != from;
+      if (packet.from.ip == from.ip) held.push_back(packet);
+      return packet.from.ip != from.ip;
     };
   }
 

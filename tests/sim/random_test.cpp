@@ -1,4 +1,5 @@
-// Random work among several hosts on a bad network. TAGWIRE_SEED replays one seed, and TAGWIRE_SEEDS
+// Random work among several hosts on a bad network, in every other seed with partitions and restarts.
+// TAGWIRE_SEED replays one seed, and TAGWIRE_SEEDS
 // sets how many are run.
 #include <deque>
 
@@ -19,6 +20,8 @@ struct Half {
   Status status{};
   bool receives = false;
   bool cancelled = false;
+  bool died = false;  // with its host
+  Effect effect{};
 };
 
 // A send with its receive, or a target with the two operations that race for it.
@@ -32,7 +35,7 @@ struct Job {
 
 class Workload {
  public:
-  explicit Workload(std::uint64_t seed) : sim_(seed) {
+  explicit Workload(std::uint64_t seed) : sim_(seed), stormy_(seed % 2 == 0) {
     const auto share = [&](double most) { return most * static_cast<double>(sim_.below(6)) / 5; };
     sim_.conditions = {.loss = share(0.1),
                        .duplication = share(0.05),
@@ -45,25 +48,72 @@ class Workload {
       HostOptions options{.mtu = std::array<std::uint32_t, 4>{576, 1500, 1500, 9000}[sim_.below(4)]};
       options.packets_per_key = std::uint64_t{30} << sim_.below(12);
       options.endpoint.unexpected_bytes = std::size_t{1} << (12 + sim_.below(12));
+      if (stormy_) options.endpoint.idle_timeout = 1ms * (1 << sim_.below(16));
       hosts_.push_back(&sim_.add_host(options));
       hosts_.back()->on_completion = [this](const Completion& done) { on_completion(done); };
     }
+    sim_.filter = [this](const Packet& packet) {
+      return packet.bytes.size() <= longest_ &&
+             (sim_.now() >= healed_at_ || !cut_.contains({packet.from.ip, packet.to.ip}));
+    };
   }
 
   void run() {
     for (int count = 0; count < 40; ++count) {
       plan_job();
       take_some_steps();
+      if (stormy_ && sim_.chance(0.15)) disturb();
     }
     while (!steps_.empty()) take_some_steps();
     ASSERT_TRUE(sim_.run_until([this] { return pending_ == 0; }, 5s) || release_stranded())
         << pending_ << " never completed";
-    sim_.run_for(30s);
+    sim_.run_for(stormy_ ? 60s : 30s);
     for (const Job& job : jobs_) check(job);
+    if (stormy_) expect_recovery();
     for (Host* host : hosts_) EXPECT_EQ((*host)->stats().protocol_errors.value(), 0U);
   }
 
  private:
+  void disturb() {
+    Host& host = *hosts_[sim_.below(hosts_.size())];
+    const auto some_time = [&] { return Duration(sim_.below(std::uint64_t{1} << (16 + sim_.below(20)))); };
+    switch (sim_.below(5)) {
+      case 0: return restart(host);
+      case 1: return sim_.run_for(some_time());
+      case 2:
+        longest_ = sim_.chance(0.5) ? wire::kMinDatagram + sim_.below(2000) : wire::kMaxDatagram;
+        return;
+      case 3:
+        host.frozen = true;
+        sim_.run_for(some_time());
+        host.frozen = false;
+        return;
+      default:
+        cut_.clear();
+        for (const Host* other : hosts_) {
+          if (sim_.chance(0.7)) cut_.emplace(host.address.ip, other->address.ip);
+          if (sim_.chance(0.7)) cut_.emplace(other->address.ip, host.address.ip);
+        }
+        healed_at_ = sim_.now() + some_time();
+    }
+  }
+
+  void restart(Host& host) {
+    sim_.restart(host);
+    for (Job& job : jobs_) {
+      for (Half& half : job.halves) {
+        if (half.host != &host || !half.operation) continue;
+        // Its handle means nothing to the new core.
+        half.operation = {};
+        if (half.completions > 0) continue;
+        half.died = true;
+        half.status = Status::closed;
+        half.effect = Effect::possible;
+        --pending_;
+      }
+    }
+  }
+
   std::size_t pick_size() {
     return sim_.below(
         std::array<std::size_t, 8>{1, 100, 100, 1500, 1500, 10000, 70000, 200000}[sim_.below(8)]);
@@ -104,6 +154,8 @@ class Workload {
     const auto level = static_cast<Level>(sim_.below(3));
     Job& job = jobs_.emplace_back(
         Job{.size = pick_size(), .is_message = sim_.chance(0.4), .may_cancel = sim_.chance(0.15)});
+    // A fence behind an operation that waits for a later one would wait for ever, as it should.
+    const bool fence = stormy_ && sim_.chance(0.1);
     const Peer origin = sim_.chance(0.5) ? from->peer() : kAnyPeer;
     using List = const std::vector<Bytes>&;
     const auto constant = [](List list) { return std::vector<ConstBytes>(list.begin(), list.end()); };
@@ -113,7 +165,8 @@ class Workload {
         return host->receive(tag, list, {.peer = origin, .context = context});
       });
       plan_half(1, from, false, [=](Host& host, List list, std::uint64_t context) {
-        return host->send(to->peer(), tag, constant(list), {.level = level, .context = context});
+        return host->send(to->peer(), tag, constant(list),
+                          {.level = level, .fence = fence, .context = context});
       });
       return;
     }
@@ -150,9 +203,9 @@ class Workload {
 
   // A waiter that lost its race expires. A half whose partner was cancelled may wait for ever.
   bool release_stranded() {
-    sim_.run_for(11s);
+    sim_.run_for(stormy_ ? 60s : 11s);
     for (Job& job : jobs_) {
-      if (!std::ranges::any_of(job.halves, &Half::cancelled)) continue;
+      if (!stormy_ && !std::ranges::any_of(job.halves, &Half::cancelled)) continue;
       for (Half& half : job.halves)
         half.cancelled |= half.host != nullptr && (*half.host)->cancel(half.operation);
     }
@@ -166,6 +219,7 @@ class Workload {
     --pending_;
     ++half.completions;
     half.status = done.status;
+    half.effect = done.effect;
     if (done.status == Status::ok) {
       EXPECT_EQ(done.length, job.size);
       EXPECT_TRUE(same(half.buffer, pattern(job.size, number))) << "wrong bytes in job " << number;
@@ -175,20 +229,45 @@ class Workload {
     half.buffer = Data();
   }
 
-  static void check(const Job& job) {
-    for (const Half& half : job.halves) EXPECT_EQ(half.completions, half.host != nullptr ? 1 : 0);
+  void check(const Job& job) const {
+    for (const Half& half : job.halves)
+      EXPECT_EQ(half.completions, half.host != nullptr && !half.died ? 1 : 0);
     const auto& [owner, first, second] = job.halves;
     const int users =
         static_cast<int>(first.status == Status::ok) + static_cast<int>(second.status == Status::ok);
     if (!job.is_message && !job.blind) {
       EXPECT_LE(users, 1) << "a target was used twice";
     }
-    if (std::ranges::any_of(job.halves, &Half::cancelled)) return;
+    if (owner.status == Status::ok) {
+      EXPECT_TRUE(first.effect != Effect::none || second.effect != Effect::none)
+          << "it happened, yet surely did not";
+    }
+    if (stormy_ || std::ranges::any_of(job.halves, &Half::cancelled)) return;
     EXPECT_EQ(owner.status, Status::ok);
     EXPECT_GE(users, job.is_message ? 2 : 1);
   }
 
+  // A session that one side has lost fails one operation, and then everybody reaches everybody again.
+  void expect_recovery() {
+    for (Host* from : hosts_) {
+      from->on_completion = nullptr;
+      for (const Host* to : hosts_) {
+        const auto reaches = [&] {
+          from->completions.clear();
+          return (*from)->finish(to->peer(), Tag{~0U}, 0) &&
+                 sim_.run_until([&] { return !from->completions.empty(); }) &&
+                 from->completions[0].status == Status::no_target;
+        };
+        EXPECT_TRUE(reaches() || reaches()) << from->completions.at(0).status;
+      }
+    }
+  }
+
   Simulator sim_;
+  bool stormy_;
+  std::set<std::pair<std::uint32_t, std::uint32_t>> cut_;
+  Time healed_at_;
+  std::size_t longest_ = wire::kMaxDatagram;
   std::vector<Host*> hosts_;
   std::deque<Job> jobs_;
   std::vector<std::function<void()>> steps_;

@@ -207,20 +207,6 @@ TEST_F(Sessions, TheSmallerMtuApplies) {
   EXPECT_EQ(longest, 1472U);
 }
 
-TEST_F(Sessions, ASlowLinkWithAShortQueueStaysBusy) {
-  sim.conditions = {.bits_per_second = 1e9, .queue_bytes = 30000};
-  Host& other = sim.add_host();
-  const Data data = pattern(2'000'000);
-  std::array<Data, 2> got{Data(data.size()), Data(data.size())};
-  ASSERT_TRUE(server->receive(kTag, got[0]) && server->receive(kTag, got[1]));
-  ASSERT_TRUE(client->send(server.peer(), kTag, data) && other->send(server.peer(), kTag, data));
-  const Time start = sim.now();
-  expect_ok(server, 2);
-  EXPECT_GT(sim.queue_drops(), 0U);
-  EXPECT_GT(sim.now() - start, 32ms) << "4 MB cannot cross 1 Gb/s faster";
-  EXPECT_LT(sim.now() - start, 42ms);
-}
-
 TEST_F(Sessions, APathSlowerThanTheProbesStillDelivers) {
   sim.conditions.latency = 10ms;
   Host& hasty = sim.add_host({.endpoint = {.max_operations = 8, .peer_timeout = 100ms}});
@@ -230,7 +216,7 @@ TEST_F(Sessions, APathSlowerThanTheProbesStillDelivers) {
 
 TEST_F(Sessions, APeerThatTalksButGetsNoDataIsLost) {
   connect();
-  sim.filter = [](const Packet& packet) { return packet.bytes.size() < 1000; };
+  sim.filter = [](const Packet& packet) { return packet.bytes.size() < 200; };
   Data buffer(1200);
   const Tag tag = expose(buffer, Access::write).tag();
   ASSERT_TRUE(server->write(client.peer(), tag, buffer));

@@ -4,27 +4,51 @@ namespace tagwire::sim {
 namespace {
 
 constexpr std::uint32_t kFirstIp = 0xc6120001;
-constexpr std::size_t kWireOverhead = 28 + 38;
 // How far a host may run ahead of its link, like a short transmit ring.
 constexpr Duration kTransmitAhead = 4us;
 constexpr std::size_t kMaxWaitingPackets = 1024;
 
+template <class Events>
+Time first(const Events& events) {
+  return events.empty() ? kNever : events.begin()->first;
+}
+
 }  // namespace
 
-Host& Simulator::add_host(const HostOptions& options) {
-  Host& host = *hosts_.emplace_back(std::make_unique<Host>());
+core::Core* Host::operator->() {
+  auto& touched = simulator_.touched_;
+  if (touched.empty() || touched.back() != this) touched.push_back(this);
+  if (!frozen) core_->set_time(simulator_.now_);
+  return core_.get();
+}
+
+Host& Simulator::add_dead_host(const HostOptions& options) {
+  Host& host = *hosts_.emplace_back(std::make_unique<Host>(*this));
   host.address = {static_cast<std::uint32_t>(kFirstIp + hosts_.size() - 1), kDefaultPort};
   host.options_ = options;
   crypto::Secret secret;
   std::ranges::generate(secret.bytes, [this] { return static_cast<std::uint8_t>(random()); });
   host.identity_ = crypto::KeyPair::from(secret);
+  return host;
+}
+
+Host& Simulator::add_host(const HostOptions& options) {
+  Host& host = add_dead_host(options);
   restart(host);
   return host;
 }
 
+std::vector<Host*> Simulator::add_dead_hosts(std::size_t count) {
+  std::vector<Host*> hosts(count);
+  for (Host*& host : hosts)
+    host = &add_dead_host({.endpoint = {.max_operations = 8, .max_peers = 1, .unexpected_bytes = 0}});
+  return hosts;
+}
+
 void Simulator::kill(Host& host) {
   host.core_.reset();
-  host.arrived_.clear();
+  host.arrived_ = std::vector<Packet>();
+  host.completions = std::vector<Completion>();
 }
 
 void Simulator::restart(Host& host) {
@@ -53,20 +77,37 @@ Host* Simulator::find(Address address) {
 bool Simulator::run_until(const std::function<bool()>& done, Duration limit) {
   const Time end = now_ + limit;
   for (int turns_at_this_time = 0;;) {
-    while (!in_flight_.empty() && in_flight_.begin()->first <= now_) {
-      Packet packet = std::move(in_flight_.extract(in_flight_.begin()).mapped());
-      Host* host = find(packet.to);
-      if (host != nullptr && host->alive() && host->arrived_.size() < kMaxWaitingPackets)
-        host->arrived_.push_back(std::move(packet));
+    deliver_due();
+    for (Host* host : std::exchange(touched_, {})) schedule(*host);
+    std::vector<Host*> due;
+    while (!agenda_.empty() && agenda_.begin()->first <= now_) {
+      due.push_back(hosts_[agenda_.extract(agenda_.begin()).value().second - kFirstIp].get());
+      due.back()->wake_at_ = kNever;
     }
-    for (const auto& host : hosts_) turn(*host);
+    for (Host* host : due) turn(*host);
     if (done()) return true;
     if (now_ >= end) return false;
 
-    const Time next = std::clamp(next_event(), now_, end);
+    for (Host* host : std::exchange(touched_, {})) schedule(*host);
+    const Time next = std::clamp(std::min({first(to_switch_), first(in_flight_), first(agenda_)}), now_, end);
     turns_at_this_time = next == now_ ? turns_at_this_time + 1 : 0;
     if (turns_at_this_time > 10000) throw std::logic_error("livelock: a deadline that is due never moves");
     now_ = next;
+  }
+}
+
+void Simulator::deliver_due() {
+  while (!to_switch_.empty() && to_switch_.begin()->first <= now_) {
+    auto entry = to_switch_.extract(to_switch_.begin());
+    carry(std::move(entry.mapped()), entry.key());
+  }
+  while (!in_flight_.empty() && in_flight_.begin()->first <= now_) {
+    Packet packet = std::move(in_flight_.extract(in_flight_.begin()).mapped());
+    Host* host = find(packet.to);
+    if (host == nullptr || !host->alive() || host->arrived_.size() == kMaxWaitingPackets) continue;
+    if (host->arrived_.empty()) host->waiting_since_ = now_;
+    host->arrived_.push_back(std::move(packet));
+    wake(*host, now_);
   }
 }
 
@@ -74,23 +115,32 @@ void Simulator::run_for(Duration duration) {
   run_until([] { return false; }, duration);
 }
 
-Time Simulator::next_event() const {
-  Time next = in_flight_.empty() ? kNever : in_flight_.begin()->first;
-  for (const auto& host : hosts_) {
-    if (!host->alive() || host->frozen) continue;
-    next = std::min(next, host->core_->has_completions() ? now_ : host->core_->next_deadline());
-    if (host->core_->wants_to_transmit(core::Core::Urge::can_wait))
-      next = std::min(next, host->uplink_free_ - kTransmitAhead);
+void Simulator::wake(Host& host, Time at) {
+  if (at >= host.wake_at_) return;
+  agenda_.erase({host.wake_at_, host.address.ip});
+  agenda_.emplace(host.wake_at_ = at, host.address.ip);
+}
+
+void Simulator::schedule(Host& host) {
+  if (!host.alive()) return;
+  if (host.frozen) {
+    if (std::ranges::find(touched_, &host) == touched_.end()) touched_.push_back(&host);
+    return;
   }
-  return next;
+  const core::Core& core = *host.core_;
+  wake(host, core.has_completions() || !host.arrived_.empty() ? now_ : core.next_deadline());
+  if (core.wants_to_transmit(core::Core::Urge::can_wait)) wake(host, host.uplink_free_ - kTransmitAhead);
 }
 
 void Simulator::turn(Host& host) {
-  if (!host.alive() || host.frozen) return;
-  host->set_time(now_);
-  for (Packet& packet : host.arrived_) host->handle_packet(packet.from, packet.bytes);
+  if (!host.alive()) return;
+  touched_.push_back(&host);
+  if (host.frozen) return;
+  core::Core& core = *host.core_;
+  core.set_time(now_, host.arrived_.empty() ? Duration() : now_ - host.waiting_since_);
+  for (Packet& packet : host.arrived_) core.handle_packet(packet.from, packet.bytes, packet.marked);
   host.arrived_.clear();
-  host->run_timers();
+  core.run_timers();
   for (Completion done; host->reap({&done, 1}) == 1;) {
     if (host.on_completion) {
       host.on_completion(done);
@@ -106,12 +156,15 @@ void Simulator::transmit(Host& host) {
   while (host.uplink_free_ <= now_ + kTransmitAhead) {
     const auto sent = host->poll_transmit(std::span(buffer).first(host.options_.mtu - 28));
     if (!sent) return;
-    Packet packet{
-        host.address, sent.to, {buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(sent.size)}};
+    const Address from{host.address.ip, static_cast<std::uint16_t>(host.address.port + sent.source_port)};
+    Packet packet{from, sent.to, {buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(sent.size)}};
     host.uplink_free_ = std::max(host.uplink_free_, now_) + time_on_wire(packet);
     if (filter && !filter(packet)) continue;
-    if (chance(conditions.duplication)) carry(packet, host.uplink_free_);
-    carry(std::move(packet), host.uplink_free_);
+    // Without some jitter, one sender at line rate takes every slot that frees in a full queue.
+    const Time at_switch =
+        host.uplink_free_ - Duration(below(std::min<Duration>(time_on_wire(packet), 500ns).count()));
+    if (chance(conditions.duplication)) to_switch_.emplace(at_switch, packet);
+    to_switch_.emplace(at_switch, std::move(packet));
   }
 }
 
@@ -129,6 +182,8 @@ void Simulator::carry(Packet packet, Time sent) {
     ++queue_drops_;
     return;
   }
+  if (on_forward) on_forward(packet, std::max(queued_bytes, 0.0));
+  packet.marked = queued_bytes > static_cast<double>(conditions.mark_above);
   host->downlink_free_ = std::max(host->downlink_free_, sent) + time_on_wire(packet);
 
   Time arrival = host->downlink_free_ + conditions.latency;

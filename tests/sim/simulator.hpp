@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <random>
+#include <set>
 
 #include "engine/core/core.hpp"
 
@@ -21,12 +22,14 @@ struct Conditions {
   Duration reorder_delay = 100us;
   double bits_per_second = 25e9;
   std::size_t queue_bytes = 1 << 20;
+  std::size_t mark_above = ~std::size_t{0};  // bytes in the queue, for ECN
 };
 
 struct Packet {
   Address from;
   Address to;
   std::vector<std::byte> bytes;
+  bool marked = false;
 
   [[nodiscard]] wire::PacketType type() const { return static_cast<wire::PacketType>(bytes.at(0)); }
 };
@@ -42,9 +45,13 @@ struct HostOptions {
   std::uint64_t packets_per_key = transport::Config().packets_per_key;
 };
 
+class Simulator;
+
 class Host {
  public:
-  core::Core* operator->() { return core_.get(); }
+  explicit Host(Simulator& simulator) : simulator_(simulator) {}
+
+  core::Core* operator->();
   [[nodiscard]] Peer peer() const { return Peer(address); }
   [[nodiscard]] const PublicKey& public_key() const { return identity_.public_key; }
   [[nodiscard]] bool alive() const { return core_ != nullptr; }
@@ -56,19 +63,27 @@ class Host {
 
  private:
   friend class Simulator;
+  Simulator& simulator_;
   HostOptions options_;
   crypto::KeyPair identity_;
   std::unique_ptr<core::Core> core_;
   std::vector<Packet> arrived_;
+  Time waiting_since_;  // of the first that arrived
+  Time wake_at_ = kNever;
   Time uplink_free_;
   Time downlink_free_;
 };
 
 class Simulator {
  public:
+  // UDP, IP and Ethernet, with its preamble and gap.
+  static constexpr std::size_t kWireOverhead = 28 + 38;
+
   explicit Simulator(std::uint64_t seed) : random(seed) {}
 
   Host& add_host(const HostOptions& options = {});
+  // Each has small limits, and waits for its `restart`.
+  std::vector<Host*> add_dead_hosts(std::size_t count);
   static void kill(Host& host);
   // The same node key and address, and a new incarnation.
   void restart(Host& host);
@@ -89,19 +104,28 @@ class Simulator {
 
   Conditions conditions;
   std::function<bool(const Packet&)> filter;  // sees each packet as it is sent, and returns false to drop it
+  std::function<void(const Packet&, double queued_bytes)> on_forward;  // sees each that the switch takes
   std::mt19937_64 random;
 
  private:
+  friend class Host;
+  Host& add_dead_host(const HostOptions& options);
   Host* find(Address address);
+  void wake(Host& host, Time at);
+  void schedule(Host& host);
+  void deliver_due();
   void turn(Host& host);
   void transmit(Host& host);
   void carry(Packet packet, Time sent);
   [[nodiscard]] Duration time_on_wire(const Packet& packet) const;
-  [[nodiscard]] Time next_event() const;
 
   Time now_ = Time(1h);
   std::vector<std::unique_ptr<Host>> hosts_;
+  std::multimap<Time, Packet> to_switch_;
   std::multimap<Time, Packet> in_flight_;
+  // Only hosts with something to do take a turn, so idle ones cost nothing.
+  std::set<std::pair<Time, std::uint32_t>> agenda_;  // by IP address
+  std::vector<Host*> touched_;                       // by the test, or frozen when their turn came
   std::uint64_t queue_drops_ = 0;
 };
 

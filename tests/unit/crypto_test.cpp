@@ -48,12 +48,13 @@ TEST(Noise, AgreesWithAnIndependentImplementation) {
   EXPECT_EQ(responder.remote_identity(), KeyPair::from(filled(3)).public_key);
 
   Data packet(wire::kHeaderSize + 4 + wire::kAuthTagSize);
-  KeyChain(initiator.split().initiator, Security::gcm).seal(258, packet);
+  KeyChain::Pool keys(1);
+  KeyChain(initiator.split().initiator, Security::gcm, keys).seal(258, packet);
   EXPECT_EQ(hex(std::span(packet).subspan(wire::kHeaderSize)), "8daecee57b230bab7526c595112e870385567880");
   copy = packet;
-  EXPECT_FALSE(KeyChain(responder.split().responder, Security::gcm).open(258, copy))
+  EXPECT_FALSE(KeyChain(responder.split().responder, Security::gcm, keys).open(258, copy))
       << "each direction has its own key";
-  EXPECT_TRUE(KeyChain(responder.split().initiator, Security::gcm).open(258, packet));
+  EXPECT_TRUE(KeyChain(responder.split().initiator, Security::gcm, keys).open(258, packet));
 }
 
 }  // namespace

@@ -3,16 +3,17 @@
 #include <gtest/gtest.h>
 
 #include "pmd_glue/neighbours.hpp"
+#include "pmd_glue/routes.hpp"
 
 namespace tagwire::pmd_glue {
 namespace {
 
-constexpr Station kSelf{{2, 0, 0, 0, 0, 1}, 0xc0000201};
-constexpr Station kOther{{2, 0, 0, 0, 0, 2}, 0xc0000202};
+constexpr Self kSelf{{{2, 0, 0, 0, 0, 1}, 0xc0000201}};
+constexpr Self kOther{{{2, 0, 0, 0, 0, 2}, 0xc0000202}};
 
 struct Frames : testing::Test {
   Frames() { write_udp_headers(frame.data(), kOther, 1000, kSelf.mac, {kSelf.ip, 2000}, 10); }
-  FrameKind parse() { return parse_frame(frame, kSelf, datagram, arp); }
+  FrameKind parse() { return parse_frame(frame, 0, kSelf, datagram, arp); }
 
   // Sets a byte of the IP header, and mends its checksum.
   void set_ip_byte(std::size_t offset, unsigned value) {
@@ -33,8 +34,8 @@ struct Frames : testing::Test {
 
 TEST_F(Frames, ADatagramComesBackWithoutEthernetsPadding) {
   const auto written = frame;
-  set_ip_byte(1, 0);
-  EXPECT_TRUE(frame == written) << "the checksum is RFC 791's";
+  set_ip_byte(1, 2);
+  EXPECT_TRUE(frame == written) << "the checksum is RFC 791's, and the packet takes ECN";
   set_ip_byte(1, 3);
   ASSERT_EQ(parse(), FrameKind::datagram);
   EXPECT_EQ(std::tuple(datagram.from.ip, datagram.from.port, datagram.port, datagram.payload.size(),
@@ -43,7 +44,7 @@ TEST_F(Frames, ADatagramComesBackWithoutEthernetsPadding) {
 }
 
 TEST_F(Frames, EveryRuntIsMalformed) {
-  for (std::size_t size = kUdpFrameOverhead + 10; size-- > 0;) {
+  for (std::size_t size = kSelf.udp_overhead() + 10; size-- > 0;) {
     frame = {frame.begin(), frame.begin() + static_cast<std::ptrdiff_t>(size)};
     EXPECT_EQ(parse(), FrameKind::malformed) << size;
   }
@@ -73,11 +74,34 @@ TEST_F(Frames, OtherTrafficIsNeverTakenForOurs) {
 }
 
 TEST_F(Frames, ArpCountsOnlyWhenItIsAboutUs) {
-  write_arp(frame.data(), {.request = true, .sender = kOther, .target = {.ip = kSelf.ip}});
+  write_arp(frame.data(), kOther, true, {.ip = kSelf.ip});
   ASSERT_EQ(parse(), FrameKind::arp);
   EXPECT_TRUE(arp.request && arp.sender.mac == kOther.mac && arp.sender.ip == kOther.ip);
-  write_arp(frame.data(), {.request = true, .sender = kOther, .target = {.ip = kSelf.ip + 7}});
+  write_arp(frame.data(), kOther, true, {.ip = kSelf.ip + 7});
   EXPECT_EQ(parse(), FrameKind::foreign);
+}
+
+TEST_F(Frames, OnlyOurVlanIsOursWhetherItsTagIsStrippedOrNot) {
+  const auto on = [](Self self, std::uint16_t vlan) { return self.vlan = vlan, self; };
+  EXPECT_EQ(parse_frame(frame, 7, on(kSelf, 7), datagram, arp), FrameKind::datagram);
+  EXPECT_EQ(parse_frame(frame, 0, on(kSelf, 7), datagram, arp), FrameKind::foreign);
+  EXPECT_EQ(parse_frame(frame, 7, kSelf, datagram, arp), FrameKind::foreign);
+
+  Self sender = on(kOther, 7);
+  sender.dscp = 46;
+  write_udp_headers(frame.data(), sender, 1000, kSelf.mac, {kSelf.ip, 2000}, 10);
+  EXPECT_EQ(frame[14], std::byte{5 << 5}) << "the priority";
+  EXPECT_EQ(parse_frame(frame, 0, on(kSelf, 7), datagram, arp), FrameKind::datagram);
+  EXPECT_EQ(parse_frame(frame, 0, on(kSelf, 8), datagram, arp), FrameKind::foreign);
+  EXPECT_EQ(parse(), FrameKind::foreign);
+}
+
+TEST(Routes, TheLongestPrefixWins) {
+  const Routes routes({{.gateway = 1}, {0x0a000000, mask_of(8), 2}, {0x0a010000, mask_of(16), 0}});
+  EXPECT_EQ(routes.next_hop(0x0b000001), 1U);
+  EXPECT_EQ(routes.next_hop(0x0a020001), 2U);
+  EXPECT_EQ(routes.next_hop(0x0a010001), 0x0a010001U);
+  EXPECT_EQ(Routes().next_hop(9), 9U);
 }
 
 TEST(Neighbours, AsksOncePerIntervalAndStaysBounded) {

@@ -50,6 +50,13 @@ inline const Peer kAnyPeer{Address{.ip = 0xffffffff, .port = 0xffff}};
 
 using PublicKey = std::array<std::uint8_t, 32>;
 
+// What the engine has measured on the way to a peer.
+struct Path {
+  std::uint32_t mtu = 0;  // below the two nodes' own if the path drops large packets
+  std::chrono::nanoseconds round_trip{};
+  std::uint64_t window = 0;  // bytes that may be in flight
+};
+
 // What a successful completion promises. Each level includes those before it.
 enum class Level : std::uint8_t {
   reusable,    // the source buffer will not be read again
@@ -62,6 +69,7 @@ enum class Access : std::uint8_t { read = 1, write = 2, read_write = 3 };
 
 struct SendOptions {
   Level level = Level::received;
+  bool fence = false;  // hold this and later operations until the earlier ones to the peer have ended
   std::optional<std::uint64_t> immediate{};
   std::uint64_t context = 0;  // comes back in the completion
 };
@@ -69,6 +77,13 @@ struct SendOptions {
 struct ReceiveOptions {
   Peer peer = kAnyPeer;
   std::uint64_t ignore = 0;  // tag bits that need not match
+  std::uint64_t context = 0;
+};
+
+struct ReceiveManyOptions {
+  Peer peer = kAnyPeer;
+  std::uint64_t ignore = 0;
+  std::uint64_t min_free = 0;  // release the buffer as soon as less than this is left
   std::uint64_t context = 0;
 };
 
@@ -86,12 +101,14 @@ struct RmaOptions {
   Level level = Level::visible;
   bool more = false;  // keep the claim for further operations, up to one without it or a `finish`
   bool wait = false;  // if no target has the tag yet, wait for one
+  bool fence = false;
   std::optional<std::uint64_t> immediate{};
   std::uint64_t context = 0;
 };
 
 struct FinishOptions {
   bool wait = false;
+  bool fence = false;
   std::uint64_t context = 0;
 };
 
@@ -134,7 +151,8 @@ struct Message {
   std::uint64_t handle = 0;  // set by `claim`
 };
 
-enum class Kind : std::uint8_t { send, receive, write, read, finish, target };
+// `release` is the last completion of a `receive_many`, after a `receive` for each of its messages.
+enum class Kind : std::uint8_t { send, receive, release, write, read, finish, target };
 
 // How much of an operation took place.
 enum class Effect : std::uint8_t {
@@ -152,7 +170,7 @@ struct Completion {
   Peer peer{};
   Tag tag{};
   std::uint64_t length = 0;  // bytes moved; for `truncated`, the length of the whole message
-  std::uint64_t offset = 0;  // of a target: the lowest offset that was used
+  std::uint64_t offset = 0;  // in a target, the lowest that was used; in a `receive_many`, the message's
   std::optional<std::uint64_t> immediate{};
 };
 

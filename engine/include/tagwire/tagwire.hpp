@@ -31,6 +31,9 @@ struct NodeOptions {
   std::optional<Security> security{};  // by default $TAGWIRE_SECURITY, or else `gcm`
   std::string node_key_file{};         // by default a new key pair for each run
   std::string allow_list_file{};       // the only public keys to connect with; by default any
+  std::uint32_t dscp = 0;              // 0 to 63
+  std::string gateway{};  // on DPDK links, the router for what is outside the prefix; by default the kernel's
+  std::uint32_t vlan = 0;  // on DPDK links, 1 to 4094; by default frames are untagged
 };
 
 struct NodeInfo {
@@ -47,6 +50,7 @@ struct EndpointOptions {
   std::uint32_t max_peers = 1U << 14;
   std::size_t unexpected_bytes = 64U << 20;  // for messages that arrive before their receive
   std::chrono::nanoseconds peer_timeout = std::chrono::seconds(10);  // of silence, with work outstanding
+  std::chrono::nanoseconds idle_timeout = std::chrono::minutes(2);   // of silence, with none
   std::chrono::nanoseconds wait_timeout = std::chrono::seconds(10);  // for a peer's `wait` operation
   std::chrono::nanoseconds linger = std::chrono::seconds(1);         // in `close`
 };
@@ -65,8 +69,9 @@ class TAGWIRE_API Endpoint {
   // Names the endpoint at `HOST[:PORT]`. The first operation connects.
   [[nodiscard]] Peer peer(std::string_view address) const;
 
-  // The key that the peer proved, while there is a session with it.
+  // The key that the peer proved, and the way to it, while there is a session.
   [[nodiscard]] std::optional<PublicKey> public_key(const Peer& peer) const;
+  [[nodiscard]] std::optional<Path> path(const Peer& peer) const;
 
   // Untagged messages match untagged receives only.
   Operation send(const Peer& peer, ConstBuffers data, const SendOptions& options = {});
@@ -74,7 +79,11 @@ class TAGWIRE_API Endpoint {
   Operation receive(Buffers buffer, const ReceiveOptions& options = {});
   Operation receive(Tag tag, Buffers buffer, const ReceiveOptions& options = {});
 
-  // The message that such a receive would take now. `claim` also reserves it for `receive` or `discard`.
+  // Packs one message after another into the buffer, until the next does not fit.
+  Operation receive_many(std::span<std::byte> buffer, const ReceiveManyOptions& options = {});
+  Operation receive_many(Tag tag, std::span<std::byte> buffer, const ReceiveManyOptions& options = {});
+
+  // The message that a receive would take now. `claim` also reserves it for `receive` or `discard`.
   [[nodiscard]] std::optional<Message> peek(Tag tag, const ReceiveOptions& options = {});
   [[nodiscard]] std::optional<Message> claim(Tag tag, const ReceiveOptions& options = {});
   Operation receive(const Message& claimed, Buffers buffer, std::uint64_t context = 0);

@@ -1,0 +1,82 @@
+#include "engine/ops/receives.hpp"
+
+namespace tagwire::ops {
+
+Receive* Receives::accept(Buffers buffer, std::uint64_t context, Status& refusal) {
+  Memory memory;
+  refusal = context_.completions.has_room() ? memory.attach(buffer, context_.scratch) : Status::try_again;
+  if (refusal != Status::ok) return nullptr;
+  context_.completions.reserve();
+  Receive* receive = pool_.create();
+  receive->memory = memory;
+  receive->context = context;
+  return receive;
+}
+
+Receive* Receives::carve(Receive& whole, std::uint64_t length) {
+  const Bytes free = whole.memory.contiguous().subspan(whole.offset);
+  if (length > free.size() && whole.offset > 0) return nullptr;
+  Status refusal{};
+  Receive* part = accept(free.first(std::min(length, free.size())), whole.context, refusal);
+  if (part == nullptr) return nullptr;
+  part->whole = &whole;
+  part->offset = whole.offset;
+  whole.offset += part->memory.size();
+  whole.parts.push_back(*part);
+  return part;
+}
+
+void Receives::seal(Receive& whole, Status status) {
+  unlist<OfChannel>(whole);
+  whole.sealed = true;
+  whole.ending = status;
+  release_if_done(whole);
+}
+
+void Receives::release_if_done(Receive& whole) {
+  if (!whole.sealed || !whole.parts.empty()) return;
+  context_.completions.push({.context = whole.context,
+                             .kind = Kind::release,
+                             .status = whole.ending,
+                             .effect = whole.ending == Status::ok ? Effect::complete
+                                       : whole.offset > 0         ? Effect::possible
+                                                                  : Effect::none,
+                             .peer = whole.peer,
+                             .tag = whole.tag,
+                             .length = whole.offset});
+  pool_.destroy(whole);
+}
+
+void Receives::deliver(Receive& receive, const wire::Head& head, const Peer& from) {
+  const bool fits = head.length <= receive.memory.size();
+  context_.completions.push({.context = receive.context,
+                             .kind = Kind::receive,
+                             .status = fits ? Status::ok : Status::truncated,
+                             .effect = fits ? Effect::complete : Effect::possible,
+                             .peer = from,
+                             .tag = Tag{head.tag},
+                             .length = head.length,
+                             .offset = receive.offset,
+                             .immediate = head.optional_immediate()});
+  erase(receive);
+}
+
+void Receives::fail(Receive& receive, Status status, Effect effect) {
+  context_.completions.push({.context = receive.context,
+                             .kind = Kind::receive,
+                             .status = status,
+                             .effect = effect,
+                             .peer = receive.peer,
+                             .tag = receive.tag,
+                             .offset = receive.offset});
+  erase(receive);
+}
+
+void Receives::erase(Receive& receive) {
+  Receive* whole = receive.whole;
+  receive.memory.release(context_.scratch);
+  pool_.destroy(receive);
+  if (whole != nullptr) release_if_done(*whole);
+}
+
+}  // namespace tagwire::ops

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace tagwire::pmd_glue {
+
+// In host byte order.
+struct Route {
+  std::uint32_t network = 0;
+  std::uint32_t mask = 0;
+  std::uint32_t gateway = 0;  // 0 for a network on the link
+};
+
+constexpr std::uint32_t mask_of(unsigned prefix) {
+  return prefix == 0 ? 0 : ~std::uint32_t{0} << (32 - prefix);
+}
+
+// Whom to hand a packet to. The longest prefix wins, and an address with no route is taken to be on the link.
+class Routes {
+ public:
+  Routes() = default;
+  explicit Routes(std::vector<Route> routes) : routes_(std::move(routes)) {
+    std::ranges::stable_sort(routes_, std::ranges::greater(), &Route::mask);
+  }
+
+  [[nodiscard]] std::uint32_t next_hop(std::uint32_t ip) const {
+    for (const Route& route : routes_) {
+      if ((ip & route.mask) == route.network) return route.gateway != 0 ? route.gateway : ip;
+    }
+    return ip;
+  }
+
+ private:
+  std::vector<Route> routes_;
+};
+
+}  // namespace tagwire::pmd_glue

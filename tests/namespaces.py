@@ -1,0 +1,105 @@
+"""Test networks of namespaces and veth pairs, for the end-to-end tests and the benchmarks. They need root."""
+import contextlib
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from typing import Any
+
+
+def must(*words: object) -> str:
+    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=120)
+    if result.returncode != 0:
+        raise RuntimeError(f"{' '.join(result.args)}: {result.stderr.strip()}")
+    return result.stdout
+
+
+@contextlib.contextmanager
+def started(*words: object, ready: str, stream: str = "stdout") -> Iterator["subprocess.Popen[str]"]:
+    """Runs a program for the length of the block, from when it has printed `ready`."""
+    pipe: dict[str, Any] = {stream: subprocess.PIPE}
+    with subprocess.Popen(list(map(str, words)), text=True, **pipe) as process:
+        try:
+            if not any(ready in line for line in getattr(process, stream)):
+                raise RuntimeError(f"{words} did not start")
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(20)
+            finally:
+                process.kill()
+
+
+class Namespace:
+    def __init__(self, name: str, address: str = "") -> None:
+        self.name = f"tagwire-{os.getpid()}-{name}"
+        self.address = address
+        self.enter = ["ip", "netns", "exec", self.name]
+
+    def ip(self, *words: object) -> str:
+        return must("ip", "-n", self.name, *words)
+
+    def run(self, *words: object) -> str:
+        return must(*self.enter, *words)
+
+    def bring_up(self, interface: str, address: str = "") -> None:
+        if address:
+            self.ip("address", "add", f"{address}/24", "dev", interface)
+        # A kernel without IPv6 refuses this, and is quiet anyway.
+        with contextlib.suppress(RuntimeError):
+            self.ip("link", "set", interface, "addrgenmode", "none")
+        self.ip("link", "set", interface, "up")
+
+    def packets_sent(self) -> int:
+        return int(json.loads(self.ip("-s", "-j", "link", "show", "eth0"))[0]["stats64"]["tx"]["packets"])
+
+
+class Network(contextlib.ExitStack):
+    """Deletes its namespaces when it is left."""
+
+    def add(self, name: str, address: str = "") -> Namespace:
+        namespace = Namespace(name, address)
+        must("ip", "netns", "add", namespace.name)
+        self.callback(must, "ip", "netns", "delete", namespace.name)
+        return namespace
+
+    def attach(self, name: str, address: str, other: Namespace, port: str) -> Namespace:
+        """A new host, whose eth0 leads to a new `port` of the other."""
+        host = self.add(name, address)
+        host.ip("link", "add", "eth0", "type", "veth", "peer", "name", port, "netns", other.name)
+        host.bring_up("eth0", address)
+        other.bring_up(port, other.address)
+        return host
+
+
+class Switch:
+    """A bridge that can lose packets, or be slow. Its hosts send no packet larger than a wire would carry."""
+
+    def __init__(self, network: Network, hosts: int) -> None:
+        self.inside = network.add("switch")
+        self.inside.ip("link", "add", "bridge0", "type", "bridge")
+        self.inside.bring_up("bridge0")
+        self.hosts = [network.attach(f"host{index}", f"198.18.0.{index + 1}", self.inside, f"port{index}")
+                      for index in range(hosts)]
+        for index, host in enumerate(self.hosts):
+            self.inside.ip("link", "set", f"port{index}", "master", "bridge0")
+            host.ip("link", "set", "eth0", "gso_max_segs", 1)
+
+    def drop(self, condition: str) -> None:
+        """Drops the UDP packets that meet this nftables condition, and no others."""
+        chains = "".join(f"chain port{index} {{ type filter hook ingress device port{index} priority 0; "
+                         f"ip protocol udp {condition} drop; }}; " for index in range(len(self.hosts)))
+        self.inside.run("nft", f"flush ruleset; table netdev faults {{ {chains} }}")
+
+    def lose(self, percent: int) -> None:
+        self.drop(f"numgen random mod 100 < {percent}")
+
+    def limit(self, port: int, megabits: int, queue_bytes: int) -> None:
+        self.inside.run("tc", "qdisc", "replace", "dev", f"port{port}", "root", "tbf", "rate", f"{megabits}mbit",
+                        "burst", 16000, "limit", queue_bytes)
+
+    def queue_counts(self, port: int) -> tuple[int, int]:
+        """The packets that a limited port has sent, and dropped."""
+        queue = json.loads(self.inside.run("tc", "-s", "-j", "qdisc", "show", "dev", f"port{port}"))[0]
+        return queue["packets"], queue["drops"]

@@ -1,0 +1,93 @@
+#pragma once
+
+#include "engine/core/core.hpp"
+#include "tests/patterns.hpp"
+#include "tests/sim/simulator.hpp"
+
+namespace tagwire::sim {
+
+// A real core, and a peer with the cluster key that sends it frames of the test's choosing: the real
+// transport, under a user that writes what it is given and ignores all that it hears.
+class ScriptedPeer : transport::SessionUser {
+ public:
+  static constexpr Address kVictim{1, 1};
+  static constexpr Address kPeer{2, 2};
+  static constexpr std::uint32_t kDatagram = 1472;
+
+  // Sends one packet, connecting first if the last one ended the session.
+  void send(const Data& frames) {
+    for (int tries = 0; session_ == nullptr; ++tries) {
+      if (tries == 1000) throw std::runtime_error("the victim takes no connection");
+      peer_.connect(kVictim);
+      pass(10ms);
+    }
+    script_ = frames;
+    peer_.wake(*session_, Session::Urge::now);
+    pass({});
+  }
+
+  void pass(Duration time) {
+    victim.set_time(now_ += time);
+    peer_.set_time(now_);
+    peer_.run_timers();
+    std::array<std::byte, kDatagram> buffer{};
+    for (int round = 0; round < 4; ++round) {
+      while (const auto sent = peer_.poll_transmit(buffer, Session::Urge::can_wait))
+        victim.handle_packet(kPeer, std::span(buffer).first(sent.size));
+      victim.run_timers();
+      while (const auto sent = victim.poll_transmit(buffer))
+        peer_.handle_packet(kVictim, std::span(buffer).first(sent.size), false);
+    }
+  }
+
+  std::vector<Completion> reap() {
+    std::vector<Completion> completions;
+    for (Completion done; victim.reap({&done, 1}) == 1;) completions.push_back(done);
+    return completions;
+  }
+
+ private:
+  using Session = transport::Session;
+
+  void on_established(Session& established) override { session_ = &established; }
+  void on_connect_failed(Address /*address*/, Status /*status*/) override {}
+  void on_ended(Session& /*session*/, Status /*status*/) override { session_ = nullptr; }
+  transport::Verdict on_frame(Session& /*session*/, const wire::Frame& /*frame*/) override {
+    return transport::Verdict::accepted;
+  }
+  void on_acked(Session& /*session*/, transport::FrameList& /*frames*/) override {}
+  void on_lost(Session& /*session*/, transport::FrameList& /*frames*/) override {}
+  transport::Progress progress(Session& /*session*/) override { return {0, 1 << 20}; }
+  [[nodiscard]] bool has_work(const Session& /*session*/) const override { return false; }
+  void on_quiet(Session& /*session*/) override {}
+  bool fill(Session& /*session*/, transport::PacketBuilder& packet, bool /*window_open*/) override {
+    if (script_.size() > packet.room()) return true;
+    packet.cursor = std::ranges::copy(std::exchange(script_, {}), packet.cursor).out;
+    return false;
+  }
+
+  Time now_{1h};
+  std::mt19937_64 random_{1};
+  crypto::Entropy entropy_ = [this](Bytes out) {
+    std::ranges::generate(out, [this] { return static_cast<std::byte>(random_()); });
+  };
+  transport::Credentials credentials_{.identity = crypto::KeyPair::from(crypto::random_secret(entropy_))};
+  base::Stats stats_;
+  transport::Transport peer_{{.credentials = credentials_,
+                              .entropy = entropy_,
+                              .max_datagram = kDatagram,
+                              .max_peers = 4,
+                              .peer_timeout = 10s,
+                              .max_requests = wire::kMinRequests,
+                              .max_eager = 1000},
+                             *this,
+                             stats_,
+                             now_};
+  Session* session_ = nullptr;
+  Data script_;
+
+ public:
+  core::Core victim{{HostOptions().endpoint, credentials_, entropy_, kDatagram}, now_};
+};
+
+}  // namespace tagwire::sim
