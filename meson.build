@@ -27,6 +27,15 @@ add_project_arguments(
   language: 'cpp',
 )
 
+if get_option('fuzz')
+  # The other tests run on the same objects, and tracing comparisons would slow them severalfold.
+  add_project_arguments(
+    '-fsanitize=fuzzer-no-link',
+    '-fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth',
+    language: 'cpp',
+  )
+endif
+
 # The data path crosses many small files, so the product is optimised as a whole. Tests link the same
 # objects without that step, which would take longer than they do.
 whole_program = get_option('optimization') == '3' and cpp.get_id() == 'gcc'

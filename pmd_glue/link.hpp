@@ -17,6 +17,7 @@ inline constexpr std::uint32_t kMaxMtu = 9000;
 struct UdpAddress {
   std::uint32_t ip = 0;
   std::uint16_t port = 0;
+  bool operator==(const UdpAddress&) const = default;
 };
 
 struct Datagram {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -21,15 +20,14 @@ constexpr std::uint32_t mask_of(unsigned prefix) {
 class Routes {
  public:
   Routes() = default;
-  explicit Routes(std::vector<Route> routes) : routes_(std::move(routes)) {
-    std::ranges::stable_sort(routes_, std::ranges::greater(), &Route::mask);
-  }
+  explicit Routes(std::vector<Route> routes) : routes_(std::move(routes)) {}
 
   [[nodiscard]] std::uint32_t next_hop(std::uint32_t ip) const {
+    const Route* best = nullptr;
     for (const Route& route : routes_) {
-      if ((ip & route.mask) == route.network) return route.gateway != 0 ? route.gateway : ip;
+      if ((ip & route.mask) == route.network && (best == nullptr || route.mask > best->mask)) best = &route;
     }
-    return ip;
+    return best != nullptr && best->gateway != 0 ? best->gateway : ip;
   }
 
  private:

@@ -105,10 +105,12 @@ class SocketLink final : public Link {
 
   // A peer must be answered from the address that it wrote to, which routing alone may not choose.
   struct Dialled {
-    std::uint32_t peer = 0;
+    UdpAddress peer;
     in_addr local{};
   };
-  Dialled& dialled_by(std::uint32_t peer) { return dialled_[((peer * 0x9e3779b1U) >> 16) % dialled_.size()]; }
+  Dialled& dialled_by(UdpAddress peer) {
+    return dialled_[(((peer.ip * 0x9e3779b1U) >> 16) + peer.port) % dialled_.size()];
+  }
 
   UniqueFd open_socket(std::uint16_t port);
   int socket_for(std::uint16_t port, std::uint8_t spare);
@@ -215,7 +217,7 @@ void SocketLink::split(std::uint16_t port, mmsghdr& message) {
   const auto& source = *static_cast<const sockaddr_in*>(header.msg_name);
   const UdpAddress from{ntohl(source.sin_addr.s_addr), ntohs(source.sin_port)};
   if (bound_ip_ == 0)
-    dialled_by(from.ip) = {from.ip, find_control<in_pktinfo>(header, IPPROTO_IP, IP_PKTINFO).ipi_spec_dst};
+    dialled_by(from) = {from, find_control<in_pktinfo>(header, IPPROTO_IP, IP_PKTINFO).ipi_spec_dst};
   const bool marked = IPTOS_ECN(find_control<std::uint8_t>(header, IPPROTO_IP, IP_TOS)) == IPTOS_ECN_CE;
   const auto segment = static_cast<std::size_t>(find_control<int>(header, IPPROTO_UDP, UDP_GRO));
 
@@ -238,11 +240,13 @@ std::span<std::byte> SocketLink::reserve() {
 }
 
 void SocketLink::commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) {
+  // Two datagrams of different sizes stay apart: they may be probes, of which only the first is too large.
   const int fd = socket_for(from_port, spare);
   Run* last = runs_.empty() || !segmenting_ ? nullptr : &runs_.back();
-  if (last != nullptr && last->fd == fd && last->to.ip == to.ip && last->to.port == to.port &&
-      last->offset + last->size == outgoing_size_ && last->size == last->count * last->segment &&
-      size <= last->segment && last->size + size <= kMaxRun && last->count < kMaxSegments) {
+  if (last != nullptr && last->fd == fd && last->to == to && last->offset + last->size == outgoing_size_ &&
+      last->size == last->count * last->segment &&
+      (size == last->segment || (size < last->segment && last->count > 1)) && last->size + size <= kMaxRun &&
+      last->count < kMaxSegments) {
     last->size += size;
     ++last->count;
   } else {
@@ -256,7 +260,7 @@ msghdr SocketLink::header_for(const Run& run, Envelope& envelope) {
   msghdr header = envelope.header(std::span(outgoing_).subspan(run.offset, run.size));
   header.msg_controllen = 0;
   if (run.count > 1) add_control(header, IPPROTO_UDP, UDP_SEGMENT, static_cast<std::uint16_t>(run.segment));
-  if (const Dialled& dialled = dialled_by(run.to.ip); dialled.peer == run.to.ip) {
+  if (const Dialled& dialled = dialled_by(run.to); dialled.peer == run.to) {
     add_control(header, IPPROTO_IP, IP_PKTINFO, in_pktinfo{.ipi_spec_dst = dialled.local});
   }
   return header;

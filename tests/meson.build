@@ -1,6 +1,11 @@
 gtest = dependency('gtest_main', include_type: 'system')
 test_link_args = whole_program ? ['-fno-lto'] : []
 
+simulator = declare_dependency(
+  link_with: static_library('simulator', 'sim/simulator.cpp', dependencies: internals),
+  dependencies: internals,
+)
+
 suites = {
   'unit': [
     'unit/crypto_test.cpp',
@@ -22,7 +27,6 @@ suites = {
     'sim/receive_many_test.cpp',
     'sim/security_test.cpp',
     'sim/session_test.cpp',
-    'sim/simulator.cpp',
     'sim/target_test.cpp',
   ],
   'api': ['e2e/api_test.cpp'],
@@ -33,18 +37,33 @@ if get_option('b_sanitize') == 'none'
   suites += {'allocation': ['e2e/allocation_test.cpp']}
 endif
 
+# Meson's own MALLOC_PERTURB_ would fill the pools, which are address space until they are used.
+settings = {'RC_PARAMS': 'max_success=1000', 'MALLOC_PERTURB_': '0'}
+
 foreach name, sources : suites
   program = executable(
     name + '_tests',
     sources,
-    dependencies: [internals, gtest, sodium, cpp.find_library('rapidcheck')],
+    cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DTAGWIRE_SANITIZED'],
+    dependencies: [simulator, gtest, sodium, cpp.find_library('rapidcheck')],
     link_args: test_link_args,
     # Quick to compile. The code under test is optimised as usual.
     override_options: ['optimization=1'],
   )
-  # Meson's own MALLOC_PERTURB_ would fill the pools, which are address space until they are used.
-  settings = {'RC_PARAMS': 'max_success=1000', 'MALLOC_PERTURB_': '0'}
   test(name, program, protocol: 'gtest', timeout: 900, env: settings)
+endforeach
+
+# The runs of a short seeded test. Without libFuzzer they are only there for the linter.
+foreach name, runs : {'ethernet': 200000, 'frames': 2000, 'packets': 1500, 'text': 50000, 'wire': 300000}
+  sources = ['fuzz/entry.cpp', 'fuzz' / name + '.cpp']
+  if get_option('fuzz')
+    program = executable('fuzz_' + name, sources, dependencies: simulator, link_args: '-fsanitize=fuzzer')
+    # libFuzzer's own status for a failure is 77, which Meson takes for a skipped test.
+    arguments = ['-seed=1', '-runs=@0@'.format(runs), '-max_len=512', '-len_control=0', '-error_exitcode=1']
+    test('fuzz_' + name, program, args: arguments, suite: 'fuzz', timeout: 900, env: settings)
+  else
+    static_library('fuzz_' + name, sources, dependencies: simulator, build_by_default: false)
+  endif
 endforeach
 
 executable('engine_peer', 'interop/engine_peer.cpp', dependencies: tagwire, override_options: ['optimization=1'])
@@ -53,7 +72,6 @@ executable(
   'micro_bench',
   'bench/matcher_bench.cpp',
   'bench/peers_bench.cpp',
-  'sim/simulator.cpp',
   link_args: test_link_args,
-  dependencies: [internals, dependency('benchmark', include_type: 'system')],
+  dependencies: [simulator, dependency('benchmark', include_type: 'system')],
 )

@@ -99,7 +99,7 @@ class Switch:
         self.inside.run("tc", "qdisc", "replace", "dev", f"port{port}", "root", "tbf", "rate", f"{megabits}mbit",
                         "burst", 16000, "limit", queue_bytes)
 
-    def queue_counts(self, port: int) -> tuple[int, int]:
-        """The packets that a limited port has sent, and dropped."""
+    def queue_counts(self, port: int) -> tuple[int, int, int]:
+        """The bytes and packets that a limited port has sent, and the packets that it has dropped."""
         queue = json.loads(self.inside.run("tc", "-s", "-j", "qdisc", "show", "dev", f"port{port}"))[0]
-        return queue["packets"], queue["drops"]
+        return queue["bytes"], queue["packets"], queue["drops"]

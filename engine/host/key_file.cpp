@@ -45,7 +45,9 @@ SecretText line_for(const KeyKind& kind, const std::array<std::uint8_t, 32>& key
   return line;
 }
 
-std::vector<crypto::Secret> parse(const fs::path& path, const KeyKind& kind, std::string_view text) {
+}  // namespace
+
+std::vector<crypto::Secret> parse_keys(std::string_view text, const fs::path& path, const KeyKind& kind) {
   const auto fail = [&](const std::string& problem) {
     return key_error(Error::Kind::configuration, path, kind, problem);
   };
@@ -73,8 +75,6 @@ std::vector<crypto::Secret> parse(const fs::path& path, const KeyKind& kind, std
   return keys;
 }
 
-}  // namespace
-
 std::vector<crypto::Secret> read_key_file(const fs::path& path, const KeyKind& kind) {
   // Room for each key and a comment on it.
   SecretText text((16 << 10) + (256 * kind.most));
@@ -89,7 +89,7 @@ std::vector<crypto::Secret> read_key_file(const fs::path& path, const KeyKind& k
                       fmt::format("{}; check the path, or make a key with `{}`", last_error(), kind.source));
     }
   }
-  return parse(path, kind, {text.bytes.data(), size});
+  return parse_keys({text.bytes.data(), size}, path, kind);
 }
 
 std::string public_key_line(const PublicKey& key) {

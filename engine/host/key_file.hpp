@@ -22,6 +22,10 @@ inline constexpr KeyKind kPublicKey{"allow-list", "tagwire-public-key-1:", "tagw
 // At least one key.
 std::vector<crypto::Secret> read_key_file(const std::filesystem::path& path, const KeyKind& kind);
 
+// `path` is for messages.
+std::vector<crypto::Secret> parse_keys(std::string_view text, const std::filesystem::path& path,
+                                       const KeyKind& kind);
+
 // Writes a new key with mode 0600. The file appears whole or not at all. False if one is there already.
 bool create_key_file(const std::filesystem::path& path, const KeyKind& kind = kClusterKey);
 

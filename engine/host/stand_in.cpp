@@ -95,6 +95,8 @@ void StandIn::dismiss() {
   const std::scoped_lock lock(node_mutex_);
   standing_in_ = false;
   dismissing_ = false;
+  // It may be asleep for long, and would not see that this call has left it work.
+  eventfd_write(bell_.get(), 1);
 }
 
 }  // namespace tagwire::host

@@ -84,7 +84,9 @@ bool Operations::carry_over(Channel& channel) {
   }
   channel.session = nullptr;
   while (!channel.messages.empty()) inbox_.orphan(channel.messages.front(), Status::peer_lost);
-  for (ChannelMember& target : channel.targets) target.pinned_identity = channel.identity;
+  for (Members* members : {&channel.targets, &channel.requests}) {
+    for (ChannelMember& member : *members) member.pinned_identity = channel.identity;
+  }
   initiator_.restart(channel);
   forget_session(channel);
   return true;

@@ -18,6 +18,7 @@ constexpr Duration kLongPath = 150us;
 // A cut aims a little below the base, which is how a base that was measured too high comes down.
 constexpr double kUndershoot = 0.9;
 constexpr double kDeepestCut = 0.5;
+constexpr unsigned kCutsPerPause = 2;
 constexpr double kPacedGain = 0.25;
 // Between two packets of the smallest window.
 constexpr Duration kLongestGap = 5ms;
@@ -63,7 +64,7 @@ void Congestion::pace() {
 }
 
 Duration Congestion::lower_base(std::size_t bytes, Duration whole) {
-  const std::size_t quarter = (bytes - 1) * base_.size() / datagram_;
+  const std::size_t quarter = (std::min(bytes, datagram_) - 1) * base_.size() / datagram_;
   if (whole >= base_[quarter]) return base_[quarter];
   for (Duration& base : std::span(base_).first(quarter + 1)) base = std::min(base, whole);
   return whole;
@@ -71,7 +72,8 @@ Duration Congestion::lower_base(std::size_t bytes, Duration whole) {
 
 void Congestion::on_delay(std::size_t bytes, Duration whole, Duration network) {
   const Duration base = lower_base(bytes, whole);
-  const Duration excess = network - std::max(target_, base + (base < kLongPath ? base / 4 : base));
+  const Duration by_base = base >= kLongPath ? 2 * base : (yielding_ ? Duration() : base + (base / 4));
+  const Duration excess = network - std::max(target_, by_base);
   round_.whole = std::min(round_.whole, whole);
   // The lowest of two samples would favour a flow over one that gets only one.
   if (excess >= round_.excess && !paced()) return;
@@ -137,9 +139,9 @@ double Congestion::loss_factor() {
   return congested || loss_rate_ > tolerated ? std::clamp(1.0 - share, 0.25, kLossCut) : kNoSay;
 }
 
-void Congestion::end_round() {
-  const bool calm =
-      round_.excess <= 0us && round_.lost == 0 && round_.marked == 0 && loss_rate_ == 0 && mark_rate_ == 0;
+void Congestion::end_round(Time now) {
+  const bool calm = round_.excess <= 0us && round_.lost == 0 && round_.marked == 0 && loss_rate_ == 0 &&
+                    mark_rate_ == 0 && !just_cut_ && !yielding_;
   const bool may_grow = window_ < (round_.used ? kMaxWindow : kInitialWindow);
   if (may_grow || !calm) {
     const double factor = std::min({may_grow ? growth() : 1, delay_factor(), mark_factor(), loss_factor()});
@@ -149,8 +151,12 @@ void Congestion::end_round() {
     if (measured())
       pace_delay_ = std::max(round_.delay - times(round_.excess, 1 - (freshness() / 2)), round_.base);
     doubt_base();
+    // One flow's cut may be too shallow to get below its base, so every few it lets all of its queue go.
+    const bool pause = just_cut_ && !paced() && round_.delay - round_.excess > target_ &&
+                       round_.base < kLongPath && cuts_++ % kCutsPerPause == 0;
     resize(static_cast<double>(window_) * factor);
     pace();
+    if (pause) next_send_ = now + round_.base;
   }
   round_ = {};
 }
@@ -158,6 +164,10 @@ void Congestion::end_round() {
 // A path that has become longer looks like a queue that no window drains. Measuring the base again is
 // safe, since one that is too high comes down by itself.
 void Congestion::doubt_base() {
+  // A queue that outlasts a cut is others', and may have been there when the base was measured.
+  if (measured()) yielding_ = queued() && (yielding_ || just_cut_);
+  just_cut_ = measured() && round_.excess > 0us;
+
   // Many flows that all joined a full queue took it for the base, and only their losses say otherwise.
   if (paced() && measured() && !gentle() && round_.lost > 0 && round_.base < kLongPath)
     lower_base(datagram_, times(round_.base, kLossCut));

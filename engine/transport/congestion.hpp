@@ -41,8 +41,11 @@ class Congestion {
   void on_lost() { ++round_.lost; }
 
   // Call when a packet is acknowledged that was sent after the last call.
-  void end_round();
+  void end_round(Time now);
 
+  void set_datagram(std::size_t datagram) {
+    if (std::exchange(datagram_, datagram) != datagram) forget_base();
+  }
   // Packets take another way now, whose delay may differ.
   void forget_base() { base_.fill(Duration::max()); }
 
@@ -84,7 +87,10 @@ class Congestion {
   std::uint8_t clear_rounds_ = 0;  // in a row, with no queue
   std::uint16_t rounds_far_above_ = 0;
   std::uint16_t paced_rounds_ = 0;
+  std::uint8_t cuts_ = 0;
   bool slow_start_ = true;
+  bool just_cut_ = false;
+  bool yielding_ = false;  // to a queue that is not its own, so the base does not raise the target
   Time last_sent_;
   std::size_t last_bytes_ = 0;
   Duration pace_delay_{};

@@ -130,7 +130,8 @@ bool Connector::on_reject(Address from, const wire::Header& header) {
   if (!attempt->noise || header.session != attempt->id) return false;
   switch (reason) {
     case wire::Rejection::wrong_key:
-      give_up_soon(*attempt, Status::wrong_key);
+      if (!context_.config.credentials.second_key || attempt->second_key)
+        give_up_soon(*attempt, Status::wrong_key);
       if (!context_.config.credentials.second_key) return true;
       attempt->second_key = !attempt->second_key;
       start_over(*attempt);

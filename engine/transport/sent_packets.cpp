@@ -65,7 +65,7 @@ bool SentPackets::on_ack(const wire::Ack& ack, Time now, Duration unseen, Settle
   marks_ += marks;
   congestion_.on_acked(settled.acked_packets, bytes, marks);
   if (newest->packet >= round_start_) {
-    congestion_.end_round();
+    congestion_.end_round(now);
     round_start_ = next_number_;
   }
   return true;

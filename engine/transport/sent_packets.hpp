@@ -47,6 +47,7 @@ class SentPackets {
   [[nodiscard]] const Congestion& congestion() const { return congestion_; }
   // The first ping finds the path's delay before this session, and others that start with it, fill a queue.
   void on_ping_answered(std::size_t bytes, Duration took) { congestion_.lower_base(bytes, took); }
+  void set_datagram(std::size_t datagram) { congestion_.set_datagram(datagram); }
   void on_new_route() { congestion_.forget_base(); }
 
   // After `per_epoch` numbers it skips to the next epoch, which changes the key.

@@ -13,8 +13,6 @@ namespace {
 
 using wire::FrameType;
 
-// A probe too early costs one packet, and one too late costs its wait on every tail loss.
-constexpr Duration kMinProbeTimeout = std::chrono::microseconds(200);
 // A quiet peer gets at least this many chances to answer.
 constexpr int kProbesPerTimeout = 16;
 constexpr std::uint8_t kMaxBackoff = 20;
@@ -126,6 +124,7 @@ Verdict Session::read_ack(const wire::Frame& frame) {
   if (!settled.acked.empty()) stalled_since_ = sent_.idle() && settled.lost.empty() ? kNever : context_.now;
   if (const auto took = mtu_.round_trip(*ack, context_.now)) sent_.on_ping_answered(mtu_.datagram(), *took);
   if (mtu_.on_ack(*ack, settled.largest_acked, context_.now)) context_.stats.mtu_fallbacks.add();
+  sent_.set_datagram(mtu_.datagram());
   if ((held_back_ || mtu_.wants_probe()) && state_ == State::open) raise_urge(Urge::now);
   hand_back(settled);
   return Verdict::accepted;
@@ -175,6 +174,7 @@ std::size_t Session::write_packet(Bytes buffer) {
   if (!packet.reliable.empty()) {
     packet.ack_now |= sent_.on_sent(packet.reliable, size, context_.now);
     last_elicited_ = context_.now;
+    asked_promptly_ = packet.ack_now;
     stalled_since_ = std::min(stalled_since_, context_.now);
     watch();
   }
@@ -250,8 +250,8 @@ bool Session::watch() {
 
 // Senders that overflowed one queue together must not all come back together, so a repeat adds up to half.
 Duration Session::probe_timeout() const {
-  const Duration first =
-      std::max(kMinProbeTimeout, sent_.round_trip().bound() + ReceivedPackets::kMaxAckDelay);
+  const Duration first = sent_.round_trip().bound() + kProbeSlack +
+                         (asked_promptly_ ? Duration() : ReceivedPackets::kMaxAckDelay);
   if (probes_ == 0) return first;
   const auto jitter = static_cast<int>((static_cast<std::uint64_t>(id_) >> (2 * probes_)) % 256);
   return (first + (first * jitter / 512)) * (1 << probes_);

@@ -114,9 +114,9 @@ class Session : public base::Timed,
   [[nodiscard]] Urge urge() const { return urge_; }
   [[nodiscard]] Time deadline() const;
   // Whether the timer that is set will do, which is quicker to tell than `deadline`. Only the loss and
-  // pacing timers are ever set for less than the acknowledgement delay.
+  // pacing timers are ever set for less than the probe's slack.
   [[nodiscard]] bool timer_suffices() const {
-    return Timed::is_linked() && due <= context_.now + ReceivedPackets::kMaxAckDelay && !sent_.overtaken() &&
+    return Timed::is_linked() && due <= context_.now + kProbeSlack && !sent_.overtaken() &&
            due <= pacing_deadline();
   }
 
@@ -145,6 +145,9 @@ class Session : public base::Timed,
   Urge queued_as = Urge::none;  // the table's note of which queue holds the session
 
  private:
+  // A probe too early costs one packet, and one too late costs its wait on every tail loss.
+  static constexpr Duration kProbeSlack = std::chrono::microseconds(40);
+
   Verdict read_frames(ConstBytes frames, bool& elicits_ack);
   Verdict read_ack(const wire::Frame& frame);
   void read_close(const wire::Frame& frame);
@@ -168,11 +171,12 @@ class Session : public base::Timed,
   wire::SessionId id_;
   State state_;
   Urge urge_ = Urge::none;
-  bool heard_ = false;       // a data packet has arrived
-  bool ack_owed_ = false;    // one has, since the last acknowledgement, that calls for one
-  bool ping_owed_ = false;   // the next packet is a probe
-  bool unanswered_ = false;  // and asks the peer to change its route
-  bool held_back_ = false;   // the window was closed at the last try
+  bool heard_ = false;           // a data packet has arrived
+  bool ack_owed_ = false;        // one has, since the last acknowledgement, that calls for one
+  bool ping_owed_ = false;       // the next packet is a probe
+  bool unanswered_ = false;      // and asks the peer to change its route
+  bool asked_promptly_ = false;  // for the acknowledgement of the last frames
+  bool held_back_ = false;       // the window was closed at the last try
   bool watched_ = false;
   std::uint8_t probes_ = 0;  // in a row without an answer
   std::uint8_t closes_left_ = 0;

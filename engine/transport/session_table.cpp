@@ -39,7 +39,8 @@ void SessionTable::update(Session& session) {
       return pool_.destroy(session);
     }
   }
-  if (!session.timer_suffices()) timers_.wake_by(session, session.deadline());
+  // A timer that fires late takes this thread to have been away, so none is set in the past.
+  if (!session.timer_suffices()) timers_.wake_by(session, std::max(session.deadline(), context_.now));
   enqueue(session);
 }
 

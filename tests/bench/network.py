@@ -76,10 +76,13 @@ class Bench:
             clients = [stack.enter_context(subprocess.Popen(
                 [*self.perf(host, "udp", None), "--connect", address, *words], stdout=subprocess.PIPE))
                 for host, address in zip(self.switch.hosts[1:], addresses)]
+            time.sleep(2)
+            start, before = time.monotonic(), self.switch.queue_counts(0)
+            time.sleep(6)
+            seconds, after = time.monotonic() - start, self.switch.queue_counts(0)
             rates = [json.loads(client.communicate()[0])["bytes_per_s"] for client in clients]
-        sent, dropped = self.switch.queue_counts(0)
-        # Of a 1514-byte frame, 1420 bytes are payload.
-        busy = sum(rates) * 8 * 1514 / 1420 / (BOTTLENECK_MEGABITS * 1e6)
+        size, sent, dropped = (late - early for early, late in zip(before, after))
+        busy = size * 8 / seconds / (BOTTLENECK_MEGABITS * 1e6)
         fairness = statistics.fmean(rates) ** 2 / statistics.fmean(rate * rate for rate in rates)
         return (f"{SENDERS} senders through tbf at {BOTTLENECK_MEGABITS} Mb/s: {busy:.0%} busy, "
                 f"{dropped / sent:.3%} dropped, Jain fairness {fairness:.3f}")

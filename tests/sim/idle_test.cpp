@@ -57,16 +57,18 @@ TEST_F(Idle, WorkThatCrossesAnEvictionGoesOnInANewSessionExactlyOnce) {
   EXPECT_EQ(client->stats().sessions_opened.value(), 2U);
 }
 
-TEST_F(Idle, ATargetThatCrossesAnEvictionDoesNotPassToASuccessor) {
+TEST_F(Idle, WorkThatCrossesAnEvictionDoesNotPassToASuccessor) {
   connect();
   const auto evicted = [](Host& host) { return host->stats().sessions_evicted.value() == 1; };
   ASSERT_TRUE(sim.run_until([&] { return evicted(client) || evicted(server); }, 200s));
   Host& gone = evicted(client) ? client : server;
   Host& owner = evicted(client) ? server : client;
   Data buffer(8);
-  ASSERT_TRUE(owner->expose(buffer, {.peer = gone.peer()}));
+  ASSERT_TRUE(owner->expose(buffer, {.peer = gone.peer()}) && owner->send(gone.peer(), kTag, {}));
   sim.restart(gone);
   EXPECT_EQ(next(owner).status, Status::peer_restarted);
+  EXPECT_EQ(next(owner).status, Status::peer_restarted);
+  EXPECT_FALSE(gone->peek(kTag));
 }
 
 TEST_F(Idle, QuietPeersGiveTheirCreditBack) {
@@ -96,7 +98,7 @@ std::size_t resident_bytes() {
 
 // The peers go away without a word, so that only the server's memory is left to count.
 TEST_F(Idle, TenThousandPeersTakeAtMostFourKiBEach) {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef TAGWIRE_SANITIZED
   GTEST_SKIP() << "the sanitizer's own memory would be counted; the release build runs this";
 #endif
   constexpr std::size_t kPeers = 10000;

@@ -274,11 +274,6 @@ class Workload {
   std::size_t pending_ = 0;
 };
 
-std::uint64_t setting(const char* name, std::uint64_t fallback) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? std::stoull(value) : fallback;
-}
-
 TEST(RandomWork, EveryOperationCompletesOnceWithTheRightBytes) {
   const std::uint64_t first = setting("TAGWIRE_SEED", 0);
   const std::uint64_t count = setting("TAGWIRE_SEEDS", first != 0 ? 1 : 1000);

@@ -103,5 +103,13 @@ TEST_F(Keys, AFloodOfFirstPacketsGetsCookiesWhilePeersAreServedAndNewOnesJoin) {
   EXPECT_GT(answers[wire::PacketType::reject], 19000U);
 }
 
+TEST_F(Keys, TheRefusalOfOneOfTwoKeysDoesNotShortenTheWait) {
+  Host& added = sim.add_host({.cluster_key = 2, .second_key = 1});
+  sim.filter = [this, start = sim.now()](const Packet&) {
+    return sim.now() < start + 1ms || sim.now() > start + 2s;
+  };
+  EXPECT_EQ(outcome(added, server), Status::ok);
+}
+
 }  // namespace
 }  // namespace tagwire::sim

@@ -269,5 +269,15 @@ TEST_F(Sessions, FramesKeptForAPeerThatDiedAreLetGo) {
   EXPECT_FALSE(server->public_key(client.peer()));
 }
 
+TEST_F(Sessions, ADeadPeerIsLostOnTimeThoughTheWindowIsFull) {
+  Host& patient = sim.add_host({.endpoint = {.max_operations = 8, .max_peers = 4, .peer_timeout = 2h}});
+  ASSERT_TRUE(patient->send(server.peer(), kTag, {}));
+  expect_ok(patient);
+  Simulator::kill(server);
+  const Data data = pattern(1'000'000);
+  ASSERT_TRUE(patient->write(server.peer(), kTag, data));
+  EXPECT_EQ(next(patient, 2h + 1s).status, Status::peer_lost);
+}
+
 }  // namespace
 }  // namespace tagwire::sim

@@ -45,6 +45,12 @@ struct HostOptions {
   std::uint64_t packets_per_key = transport::Config().packets_per_key;
 };
 
+// A number from the environment.
+inline std::uint64_t setting(const char* name, std::uint64_t fallback) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::stoull(value) : fallback;
+}
+
 class Simulator;
 
 class Host {

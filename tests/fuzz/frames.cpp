@@ -1,0 +1,118 @@
+// The frames behind the cipher: a peer with the cluster key sends what the input says, between the
+// victim's own calls. Each buffer is freed when it completes, so a sanitizer sees any later access.
+#include "tests/fuzz/input.hpp"
+#include "tests/sim/scripted_peer.hpp"
+
+namespace tagwire::fuzz {
+namespace {
+
+using sim::ScriptedPeer;
+using wire::FrameType;
+
+Data next_frame(Input& input) {
+  constexpr std::array kPairs{FrameType::data,   FrameType::cancel, FrameType::done, FrameType::response,
+                              FrameType::result, FrameType::pull,   FrameType::hold, FrameType::progress,
+                              FrameType::close,  FrameType::ack};
+  const std::size_t choice = input.byte() % 16;
+  if (choice == 15) return input.bytes(input.byte());
+  const std::uint8_t flags = input.byte();
+  const std::size_t payload = input.number() % 256;
+  Data frame(64 + payload);
+  std::byte* end = nullptr;
+  if (choice < kPairs.size()) {
+    const std::uint64_t id = input.number();
+    end = wire::write_pair(frame.data(), kPairs.at(choice), flags, id, input.number(), payload);
+  } else {
+    const wire::Head head{static_cast<FrameType>(0x10 + (choice % 4)),
+                          flags,
+                          input.number(),
+                          input.number(),
+                          input.number(),
+                          input.number(),
+                          input.number()};
+    end = wire::write_head(frame.data(), head, payload);
+  }
+  frame.resize(static_cast<std::size_t>(end - frame.data()) + payload);
+  return frame;
+}
+
+class Victim {
+ public:
+  void step(Input& input) {
+    const std::uint8_t choice = input.byte() % 16;
+    if (choice < 6) {
+      post(choice, input);
+    } else if (choice == 6) {
+      peer_.victim.cancel(operations_.empty() ? Operation() : operations_[input.byte() % operations_.size()]);
+    } else if (choice == 7) {
+      if (const auto message = peer_.victim.claim(Tag{input.number()})) peer_.victim.discard(*message);
+    } else if (choice == 8) {
+      peer_.pass(Duration(std::int64_t{1} << (input.byte() % 38)));
+    } else {
+      Data frames = next_frame(input);
+      if (choice % 2 == 0) std::ranges::copy(next_frame(input), std::back_inserter(frames));
+      peer_.send(frames);
+    }
+    reap();
+  }
+
+  void end() {
+    peer_.victim.cancel_all();
+    reap();
+    require(buffers_.empty(), "every operation completes");
+  }
+
+ private:
+  void post(std::uint8_t choice, Input& input) {
+    const std::uint64_t context = operations_.size();
+    Data& buffer = buffers_[context] = Data(input.number() % 5000);
+    const Peer peer(ScriptedPeer::kPeer);
+    const Tag tag{input.number() % 8};
+    const std::uint8_t flags = input.byte();
+    const auto level = static_cast<Level>(flags % 3);
+    const bool fence = flags >= 224;
+    const RmaOptions rma{.level = level, .wait = (flags & 4) != 0, .fence = fence, .context = context};
+    core::Core& core = peer_.victim;
+    Operation operation;
+    switch (choice) {
+      case 0: operation = core.receive(tag, buffer, {.context = context}); break;
+      case 1: operation = core.receive_many(tag, buffer, {.context = context}); break;
+      case 2:
+        operation = core.send(peer, tag, buffer, {.level = level, .fence = fence, .context = context});
+        break;
+      case 3: operation = core.read(peer, tag, buffer, rma); break;
+      case 4: operation = core.write(peer, tag, buffer, rma); break;
+      default:
+        operation = core.expose(buffer, {.peer = fence ? kAnyPeer : peer,
+                                         .access = Access::read_write,
+                                         .level = level,
+                                         .tag = tag,
+                                         .context = context});
+    }
+    operations_.push_back(operation);
+    if (!operation) buffers_.erase(context);
+    if (choice == 1) many_.insert(context);
+  }
+
+  void reap() {
+    for (const Completion& done : peer_.reap()) {
+      require(buffers_.contains(done.context), "no operation completes twice");
+      if (done.kind != Kind::receive || !many_.contains(done.context)) buffers_.erase(done.context);
+    }
+  }
+
+  ScriptedPeer peer_;
+  std::map<std::uint64_t, Data> buffers_;
+  std::set<std::uint64_t> many_;
+  std::vector<Operation> operations_;
+};
+
+}  // namespace
+
+void run(Input& input) {
+  Victim victim;
+  while (!input.empty()) victim.step(input);
+  victim.end();
+}
+
+}  // namespace tagwire::fuzz

@@ -1,0 +1,51 @@
+// What users type or store: key files, allow-lists, addresses and link options.
+#include "engine/base/text.hpp"
+
+#include "engine/host/key_file.hpp"
+#include "pmd_glue/link.hpp"
+#include "tests/fuzz/input.hpp"
+
+namespace tagwire::fuzz {
+namespace {
+
+template <class Parse>
+void expect_value_or_one_line(Parse parse) {
+  try {
+    parse();
+  } catch (const Error& error) {
+    require(std::ranges::none_of(std::string_view(error.what()),
+                                 [](char each) { return each >= 0 && each < ' '; }),
+            "an error is one line of text");
+  } catch (const pmd_glue::LinkError& error) {
+    require(error.kind == pmd_glue::LinkError::Kind::configuration, "nothing is opened");
+  }
+}
+
+}  // namespace
+
+void run(Input& input) {
+  const host::KeyKind& kind = input.byte() % 2 == 0 ? host::kClusterKey : host::kPublicKey;
+  // Pieces that chance would take long to find.
+  const std::array<std::string, 4> words{std::string(kind.prefix), std::string(32, 'a'), "\xef\xbb\xbf",
+                                         "192.0.2.1"};
+  std::string text;
+  for (const std::byte each : input.bytes()) {
+    const auto index = static_cast<std::size_t>(each) - 1;
+    text += index < words.size() ? words[index] : std::string(1, static_cast<char>(each));
+  }
+
+  require(base::printable(base::printable(text)) == base::printable(text), "printable text stays as it is");
+  expect_value_or_one_line(
+      [&] { require(host::parse_keys(text, "file", kind).size() <= kind.most, "keys are bounded"); });
+  // The host is fixed, since any other would be looked up.
+  expect_value_or_one_line(
+      [&] { require(Address::parse("127.0.0.1:" + text).port != 0, "a port is not 0"); });
+  const std::size_t split = std::min(text.find(' '), text.size());
+  expect_value_or_one_line([&] {
+    pmd_glue::Link::open({.link = "none",
+                          .address = text.substr(0, split),
+                          .gateway = text.substr(std::min(split + 1, text.size()))});
+  });
+}
+
+}  // namespace tagwire::fuzz
