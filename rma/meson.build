@@ -1,7 +1,10 @@
 rma = static_library(
   'rma',
+  'atomic.cpp',
+  'file_medium.cpp',
+  'medium.cpp',
   'target_table.cpp',
   include_directories: root,
   cpp_args: lto_args,
-  dependencies: boost,
+  dependencies: [boost, dependency('libpmem2')],
 )

@@ -16,7 +16,7 @@ void TargetTable::arm(Target& target, const TargetSpec& spec) {
   target.rights_ = spec.rights;
   target.deadline_ = spec.deadline;
   target.operations_ = 0;
-  target.state_ = TargetState::armed;
+  target.state_ = spec.standing ? TargetState::standing : TargetState::armed;
   armed_.push(target, {.tag = spec.tag, .source = spec.peer});
   // Most programs use one timeout, so the hint makes this constant time.
   if (spec.deadline != Time::max()) deadlines_.insert(deadlines_.end(), target);
@@ -29,11 +29,14 @@ Claim TargetTable::claim(const Attempt& attempt) {
   if (found == nullptr) return {.refusal = Refusal::no_target};
 
   auto& target = static_cast<Target&>(*found);
-  if ((attempt.needs & ~target.rights_) != 0) return {.refusal = Refusal::wrong_access};
+  if (const int lacking = attempt.needs & ~target.rights_; lacking != 0)
+    return {.refusal =
+                (lacking & ~(kDurable | kVolatile)) != 0 ? Refusal::wrong_access : Refusal::wrong_level};
   if (attempt.offset > target.length_ || attempt.length > target.length_ - attempt.offset) {
     return {.refusal = Refusal::out_of_bounds};
   }
 
+  if (target.state_ == TargetState::standing) return {.target = &target};
   const bool first = target.state_ == TargetState::armed;
   ++target.operations_;
   close(target);
@@ -45,6 +48,7 @@ Claim TargetTable::claim(const Attempt& attempt) {
 }
 
 bool TargetTable::release(Target& target) {
+  if (target.state_ == TargetState::standing) return false;
   assert(target.operations_ > 0);
   if (--target.operations_ > 0 || target.state_ != TargetState::claimed) return false;
   remove(target);
@@ -58,7 +62,7 @@ void TargetTable::remove(Target& target) {
 }
 
 void TargetTable::close(Target& target) {
-  if (target.state_ == TargetState::armed) armed_.erase(target);
+  if (target.state_ == TargetState::armed || target.state_ == TargetState::standing) armed_.erase(target);
   if (target.state_ == TargetState::streaming) streaming_.erase(target);
   target.state_ = TargetState::claimed;
 }

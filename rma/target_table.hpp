@@ -18,10 +18,14 @@ using PeerId = matching::Source;
 using Rights = std::uint8_t;
 inline constexpr Rights kRead = 1;
 inline constexpr Rights kWrite = 2;
+inline constexpr Rights kAtomic = 4;
+inline constexpr Rights kDurable = 8;    // its memory can be made persistent
+inline constexpr Rights kVolatile = 16;  // a peer that cannot make its own copy persistent may use it
 
 enum class TargetState : std::uint8_t {
   idle,       // not in the table
   armed,      // waiting for its one operation
+  standing,   // a region, open to any number of operations
   streaming,  // claimed with `more`: the claimant's later operations join the claim
   claimed,    // open to nothing further, and waiting for the operations under way
 };
@@ -32,6 +36,7 @@ struct TargetSpec {
   std::uint64_t length = 0;
   Rights rights = 0;
   Time deadline = Time::max();
+  bool standing = false;
 };
 
 // The base of an exposed buffer. The table decides who may use it; its owner moves the bytes.
@@ -70,7 +75,7 @@ struct Attempt {
 };
 
 // Another peer's target is `no_target`: a peer learns nothing about tags that are not its own.
-enum class Refusal : std::uint8_t { none, no_target, wrong_access, out_of_bounds };
+enum class Refusal : std::uint8_t { none, no_target, wrong_access, out_of_bounds, wrong_level };
 
 struct Claim {
   Target* target = nullptr;  // null when refused
@@ -78,7 +83,8 @@ struct Claim {
   bool first = false;  // this attempt took the target out of `armed`
 };
 
-// The use-once targets of one endpoint.
+// The use-once targets of one endpoint, or its regions. A region's tag is its key, and a single-use region
+// is a target in all else.
 //
 // The caller presents each operation once, however often the network repeats it, and calls `release`
 // when an accepted one has ended. A refused attempt changes nothing.

@@ -17,12 +17,15 @@ Words words_for(Status status) {
     case Status::invalid_argument:
       return {"invalid_argument", "an argument is not valid; check the peer, tag, access and buffer list"};
     case Status::not_supported:
-      return {"not_supported", "this level or operation is not available here; ask for a lower level"};
+      return {"not_supported",
+              "the peer or the memory cannot give that level or operation; use a mapped file for "
+              "`persistent`, or upgrade the peer"};
     case Status::closed: return {"closed", "the endpoint is closed; open another"};
     case Status::cancelled: return {"cancelled", "the operation was cancelled on this side"};
     case Status::truncated: return {"truncated", "the message is longer than the buffer; post a larger one"};
     case Status::no_target:
-      return {"no_target", "no target with that tag is open to this peer; expose one for each operation"};
+      return {"no_target",
+              "no target or region with that tag or key is open to this peer; expose one for each operation"};
     case Status::access_denied:
       return {"access_denied", "the target does not allow that access; expose it with the right one"};
     case Status::out_of_bounds:
@@ -34,6 +37,9 @@ Words words_for(Status status) {
     case Status::expired: return {"expired", "the target's timeout passed; give it a longer one"};
     case Status::declined: return {"declined", "the peer declined it"};
     case Status::aborted: return {"aborted", "the peer cancelled its half of the operation"};
+    case Status::flush_failed:
+      return {"flush_failed",
+              "the destination could not make the data durable; check its disk, and map the file again"};
     case Status::unreachable:
       return {"unreachable",
               "nothing answered; check the address, the port and the link, and that the peer runs"};

@@ -34,13 +34,14 @@ transport::Config transport_config(const Setup& setup) {
           .idle_timeout = setup.options.idle_timeout,
           .max_requests = ops::Limits::kMaxRequests,
           .max_eager = ops::Limits::kMaxEager,
+          .features = setup.features,
           .packets_per_key = setup.packets_per_key};
 }
 
 }  // namespace
 
 Core::Core(const Setup& setup, Time now)
-    : operations_(checked_limits(setup.options), setup.entropy, transport_, stats_),
+    : operations_(checked_limits(setup.options), setup.entropy, setup.media, transport_, stats_),
       transport_(transport_config(setup), operations_, stats_, now),
       linger_(setup.options.linger) {}
 
@@ -104,12 +105,29 @@ Target Core::expose_constant(ConstBuffers data, const TargetOptions& options) {
   return open() ? operations_.targets().expose(data, options) : Status::closed;
 }
 
-Operation Core::write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options) {
-  return open() ? operations_.initiator().write(peer, tag, data, options) : Status::closed;
+Region Core::open_region(Buffers buffer, const RegionOptions& options) {
+  return open() ? operations_.targets().open_region(buffer, options) : Status::closed;
 }
 
-Operation Core::read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options) {
-  return open() ? operations_.initiator().read(peer, tag, buffer, options) : Status::closed;
+Region Core::open_constant_region(ConstBuffers data, const RegionOptions& options) {
+  return open() ? operations_.targets().open_region(data, options) : Status::closed;
+}
+
+Operation Core::write(const Peer& peer, ops::Place place, ConstBuffers data, const RmaOptions& options) {
+  return open() ? operations_.initiator().write(peer, place, data, options) : Status::closed;
+}
+
+Operation Core::read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options) {
+  return open() ? operations_.initiator().read(peer, place, buffer, options) : Status::closed;
+}
+
+Operation Core::atomic(const Peer& peer, ops::Place place, const Atomic& atomic, const RmaOptions& options) {
+  return open() ? operations_.initiator().atomic(peer, place, atomic, options) : Status::closed;
+}
+
+Operation Core::commit(const Peer& peer, Key key, std::span<const Range> ranges,
+                       const CommitOptions& options) {
+  return open() ? operations_.initiator().commit(peer, key, ranges, options) : Status::closed;
 }
 
 Operation Core::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {

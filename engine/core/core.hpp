@@ -10,6 +10,8 @@ struct Setup {
   crypto::Entropy entropy;
   std::uint32_t max_datagram = 0;
   std::uint64_t packets_per_key = transport::Config().packets_per_key;
+  const rma::Media* media = nullptr;  // the memory that is persistent
+  std::uint64_t features = wire::kAllFeatures;
 };
 
 // The protocol of one endpoint, with no I/O. It takes packets, work and the time, and gives packets,
@@ -46,6 +48,11 @@ class Core {
     return transport_.poll_transmit(buffer, at_least);
   }
 
+  // Ranges to make persistent. The host answers each, in any order and whenever it is done.
+  [[nodiscard]] bool wants_flush() const { return !operations_.context().flushes.empty(); }
+  ops::Flush poll_flush() { return operations_.context().flushes.pop(); }
+  void handle_flushed(std::uint64_t ticket, bool succeeded) { operations_.on_flushed(ticket, succeeded); }
+
   [[nodiscard]] bool has_completions() const { return !operations_.context().completions.empty(); }
   std::size_t reap(std::span<Completion> out) { return operations_.context().completions.pop(out); }
 
@@ -60,8 +67,13 @@ class Core {
   bool discard(const Message& claimed) { return operations_.inbox().discard(claimed.handle); }
   Target expose(Buffers buffer, const TargetOptions& options);
   Target expose_constant(ConstBuffers data, const TargetOptions& options);
-  Operation write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options = {});
-  Operation read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options = {});
+  Region open_region(Buffers buffer, const RegionOptions& options = {});
+  Region open_constant_region(ConstBuffers data, const RegionOptions& options = {});
+  Operation write(const Peer& peer, ops::Place place, ConstBuffers data, const RmaOptions& options = {});
+  Operation read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options = {});
+  Operation atomic(const Peer& peer, ops::Place place, const Atomic& atomic, const RmaOptions& options = {});
+  Operation commit(const Peer& peer, Key key, std::span<const Range> ranges,
+                   const CommitOptions& options = {});
   Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options = {});
   bool cancel(const Operation& operation) { return operations_.cancel(operation.handle()); }
   [[nodiscard]] std::optional<PublicKey> public_key(const Peer& peer) const;

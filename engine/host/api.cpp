@@ -9,6 +9,12 @@ Node Node::open(const NodeOptions& options) { return Node(std::make_shared<host:
 Endpoint Node::endpoint(const EndpointOptions& options) {
   return Endpoint(std::make_unique<host::InlineEndpoint>(node_, options));
 }
+MappedFile Node::map_file(const std::string& path, std::uint64_t size) {
+  rma::Medium& medium = node_->map_file(path, size);
+  return {
+      std::shared_ptr<rma::Medium>(&medium, [node = node_](rma::Medium* mapped) { node->unmap(*mapped); }),
+      medium.bytes()};
+}
 NodeInfo Node::info() const { return node_->info(); }
 Counters Node::counters() const { return node_->counters(); }
 
@@ -63,11 +69,33 @@ Target Endpoint::expose(Buffers buffer, const TargetOptions& options) {
 Target Endpoint::expose_constant(ConstBuffers data, const TargetOptions& options) {
   return endpoint_->expose(options, [&](Core& core) { return core.expose_constant(data, options); });
 }
+Region Endpoint::open_region(Buffers buffer, const RegionOptions& options) {
+  return endpoint_->with_core([&](Core& core) { return core.open_region(buffer, options); });
+}
+Region Endpoint::open_constant_region(ConstBuffers data, const RegionOptions& options) {
+  return endpoint_->with_core([&](Core& core) { return core.open_constant_region(data, options); });
+}
 Operation Endpoint::write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options) {
   return endpoint_->start(peer, [&](Core& core) { return core.write(peer, tag, data, options); });
 }
 Operation Endpoint::read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options) {
   return endpoint_->start(peer, [&](Core& core) { return core.read(peer, tag, buffer, options); });
+}
+Operation Endpoint::write(const Peer& peer, Key key, ConstBuffers data, const RmaOptions& options) {
+  return endpoint_->start(peer, [&](Core& core) { return core.write(peer, key, data, options); });
+}
+Operation Endpoint::read(const Peer& peer, Key key, Buffers buffer, const RmaOptions& options) {
+  return endpoint_->start(peer, [&](Core& core) { return core.read(peer, key, buffer, options); });
+}
+Operation Endpoint::atomic(const Peer& peer, Tag tag, const Atomic& atomic, const RmaOptions& options) {
+  return endpoint_->start(peer, [&](Core& core) { return core.atomic(peer, tag, atomic, options); });
+}
+Operation Endpoint::atomic(const Peer& peer, Key key, const Atomic& atomic, const RmaOptions& options) {
+  return endpoint_->start(peer, [&](Core& core) { return core.atomic(peer, key, atomic, options); });
+}
+Operation Endpoint::commit(const Peer& peer, Key key, std::span<const Range> ranges,
+                           const CommitOptions& options) {
+  return endpoint_->start(peer, [&](Core& core) { return core.commit(peer, key, ranges, options); });
 }
 Operation Endpoint::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {
   return endpoint_->start(peer, [&](Core& core) { return core.finish(peer, tag, code, options); });

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "engine/host/credentials.hpp"
+#include "rma/file_medium.hpp"
 
 namespace tagwire::host {
 namespace {
@@ -72,12 +73,51 @@ InlineNode::Attachment& InlineNode::attach(const EndpointOptions& options) {
   return *translating_errors([&] {
     const auto max_datagram = static_cast<std::uint32_t>(link_->mtu() - pmd_glue::kIpUdpOverhead);
     auto attachment = std::make_unique<Attachment>();
-    attachment->core = std::make_unique<core::Core>(
-        core::Setup{options, credentials_, crypto::system_entropy, max_datagram}, now());
+    attachment->core = std::make_unique<core::Core>(core::Setup{.options = options,
+                                                                .credentials = credentials_,
+                                                                .entropy = crypto::system_entropy,
+                                                                .max_datagram = max_datagram,
+                                                                .media = &media_},
+                                                    now());
+    attachment->serial = ++last_serial_;
     attachment->port = link_->bind(options.port);
     const auto place = std::ranges::lower_bound(attachments_, attachment->port, {}, port_of);
     return attachments_.insert(place, std::move(attachment))->get();
   });
+}
+
+rma::Medium& InlineNode::map_file(const std::string& path, std::uint64_t size) {
+  std::shared_ptr<rma::Medium> medium;
+  try {
+    medium = rma::map_file(path, size);
+  } catch (const std::runtime_error& error) {
+    throw Error(Error::Kind::system, "file " + path + ": " + error.what());
+  }
+  const auto presence = enter();
+  if (!flusher_) flusher_.emplace();
+  media_.add(medium);
+  return *medium;
+}
+
+void InlineNode::unmap(const rma::Medium& medium) {
+  const auto presence = enter();
+  media_.remove(medium);
+}
+
+bool InlineNode::exchange_flushes() {
+  const bool any_done = flusher_->collect([this](const rma::FlushJob& job) {
+    const auto owner = std::ranges::find(attachments_, job.owner, &Attachment::serial);
+    if (owner != attachments_.end()) (*owner)->core->handle_flushed(job.ticket, job.succeeded);
+  });
+  for (const auto& each : attachments_) {
+    while (each->core->wants_flush() && !flusher_->full()) {
+      const ops::Flush flush = each->core->poll_flush();
+      const auto* medium = media_.find(flush.range);
+      flusher_->add({medium != nullptr ? *medium : nullptr, flush.range, each->serial, flush.ticket});
+    }
+  }
+  flusher_->submit();
+  return any_done;
 }
 
 void InlineNode::detach(Attachment& attachment) {
@@ -109,6 +149,7 @@ bool InlineNode::turn(bool linger) {
   for (const auto& each : attachments_) each->core->set_time(time, time - drained_at_);
   if (!link_->backlogged()) drained_at_ = time;
   deliver(datagrams);
+  const bool flushed = flusher_ && exchange_flushes();
 
   for (const auto& each : attachments_) {
     each->core->run_timers();
@@ -116,7 +157,7 @@ bool InlineNode::turn(bool linger) {
     sent |= transmit(*each, each->core->has_completions() ? Urge::now : Urge::can_wait);
   }
   if (sent) link_->flush();
-  const bool active = sent || !datagrams.empty();
+  const bool active = sent || flushed || !datagrams.empty();
   if (active) backoff_.reset();
   return active;
 }
@@ -166,6 +207,8 @@ Duration InlineNode::pause(Time wake_by) {
     if (each->core->wants_to_transmit(Urge::can_wait))
       wake_by = std::min(wake_by, time + std::chrono::microseconds(100));
   }
+  // Nor does one say when a flush is done.
+  if (flusher_ && !flusher_->idle()) wake_by = std::min(wake_by, time + std::chrono::microseconds(50));
   const Duration pause = backoff_.next(time, wake_by);
   slept_on_link_ = pause > Backoff::kYield && link_descriptor_ >= 0;
   return pause;

@@ -5,6 +5,7 @@
 #include "engine/core/core.hpp"
 #include "engine/host/backoff.hpp"
 #include "engine/host/fast_clock.hpp"
+#include "engine/host/flush_worker.hpp"
 #include "engine/host/stand_in.hpp"
 #include "pmd_glue/link.hpp"
 
@@ -17,6 +18,7 @@ class InlineNode {
   struct Attachment {
     std::unique_ptr<core::Core> core;
     std::uint16_t port = 0;
+    std::uint64_t serial = 0;  // never reused, as a port is
     pmd_glue::UniqueFd ready;  // readable while there are completions, once the caller has asked for it
     bool signalled = false;
   };
@@ -31,6 +33,8 @@ class InlineNode {
   [[nodiscard]] int link_descriptor() const { return link_descriptor_; }
   [[nodiscard]] StandIn& stand_in() { return stand_in_; }
   Attachment& attach(const EndpointOptions& options);
+  rma::Medium& map_file(const std::string& path, std::uint64_t size);
+  void unmap(const rma::Medium& medium);
 
   // All below needs this.
   StandIn::Presence enter() { return StandIn::Presence(stand_in_); }
@@ -54,6 +58,7 @@ class InlineNode {
  private:
   void deliver(std::span<pmd_glue::Datagram> datagrams);
   bool transmit(Attachment& attachment, core::Core::Urge at_least);
+  bool exchange_flushes();
   Duration turn_for_caller();
 
   FastClock clock_;
@@ -64,6 +69,9 @@ class InlineNode {
   Backoff backoff_;
   Time drained_at_ = clock_.now();  // what arrives later may have waited since then
   bool slept_on_link_ = false;
+  rma::Media media_;
+  std::optional<FlushWorker> flusher_;  // from the first mapped file on
+  std::uint64_t last_serial_ = 0;
   std::vector<std::unique_ptr<Attachment>> attachments_;  // by port
   std::size_t first_ = 0;  // to transmit, so that none is always last at a busy link
   StandIn stand_in_;       // last, so that its thread ends first

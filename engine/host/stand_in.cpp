@@ -4,9 +4,8 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
-#include <csignal>
-
 #include "engine/host/backoff.hpp"
+#include "engine/host/quiet_thread.hpp"
 
 namespace tagwire::host {
 namespace {
@@ -25,20 +24,8 @@ StandIn::StandIn(Turn turn, int descriptor)
       descriptor_(descriptor),
       has_membarrier_(membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)),
       bell_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
-  // The program's signals are for its own threads.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  try {
-    if (bell_) thread_ = std::thread([this] { run(); });
-  } catch (const std::system_error&) {
-    bell_.reset();
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (!bell_)
-    throw Error(Error::Kind::system,
-                "cannot start the node's thread; raise the limits on processes and open files");
+  if (!bell_) throw Error(Error::Kind::system, "cannot make a descriptor; raise the limit on open files");
+  thread_ = start_quiet_thread("tagwire", [this] { run(); });
 }
 
 StandIn::~StandIn() {
@@ -52,7 +39,6 @@ void StandIn::call() {
 }
 
 void StandIn::run() {
-  pthread_setname_np(pthread_self(), "tagwire");
   while (await_absence()) {
     if (take_over()) stand_in();
   }

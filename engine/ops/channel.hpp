@@ -32,7 +32,8 @@ struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hoo
   transport::Session* session = nullptr;  // null while connecting
   Address address;
   std::uint64_t identity = 0;
-  std::uint64_t serial = 0;  // never reused
+  std::uint64_t serial = 0;                     // never reused
+  std::uint64_t features = wire::kAllFeatures;  // the peer's, once it has said
   bool ending = false;
 
   Outbox outbox;

@@ -13,9 +13,10 @@ class CompletionQueue {
   explicit CompletionQueue(std::size_t capacity)
       : ring_(std::make_unique_for_overwrite<Slot[]>(capacity)), capacity_(capacity) {}
 
-  [[nodiscard]] bool has_room() const { return reserved_ < capacity_; }
+  [[nodiscard]] bool has_room(std::size_t count = 1) const { return reserved_ + count <= capacity_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
   void reserve() { ++reserved_; }
+  void unreserve() { --reserved_; }
 
   // Uses up one reservation. Inlined, so that the fields are written straight to the ring.
   [[gnu::always_inline]] void push(const Completion& completion) {

@@ -2,15 +2,15 @@
 
 namespace tagwire::ops {
 
-Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy,
+Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, const rma::Media* media,
                  transport::Transport& transport, base::Stats& endpoint_stats)
     : limits(endpoint_limits),
       hash_seed(crypto::random_number(entropy)),
       stats(endpoint_stats),
       completions(limits.operations),
       scratch(std::min<std::size_t>(limits.operations, 1 << 16)),
-
       frames(limits.frames()),
+      flushes(media, limits.frames()),
       transport_(transport),
       runs_(limits.inbound),
       by_address_(limits.peers, hash_seed),

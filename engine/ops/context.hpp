@@ -4,6 +4,7 @@
 
 #include "engine/ops/channel.hpp"
 #include "engine/ops/completion_queue.hpp"
+#include "engine/ops/flushes.hpp"
 #include "engine/ops/reassembly.hpp"
 #include "engine/transport/transport.hpp"
 
@@ -35,10 +36,14 @@ struct Limits {
 };
 
 // An operation's handle says in its top bits which part of the engine has it.
-enum class Holder : std::uint8_t { initiator = 1, inbox = 2, targets = 3 };
+enum class Holder : std::uint8_t { initiator = 1, inbox = 2, targets = 3, accesses = 4 };
 inline constexpr unsigned kHolderShift = base::Pool<int>::kHandleBits;
 constexpr std::uint64_t make_handle(Holder holder, std::uint64_t slot) {
   return (static_cast<std::uint64_t>(holder) << kHolderShift) | slot;
+}
+constexpr Holder holder_of(std::uint64_t handle) { return static_cast<Holder>(handle >> kHolderShift); }
+constexpr std::uint64_t slot_of(std::uint64_t handle) {
+  return handle & ((std::uint64_t{1} << kHolderShift) - 1);
 }
 
 inline bool is_any(const Peer& peer) { return peer.address() == kAnyPeer.address(); }
@@ -51,8 +56,8 @@ inline bool within(const wire::Frame& frame, std::uint64_t length) {
 // What the parts of the operations layer share: the channels, the pools and the completion queue.
 class Context {
  public:
-  Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, transport::Transport& transport,
-          base::Stats& endpoint_stats);
+  Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, const rma::Media* media,
+          transport::Transport& transport, base::Stats& endpoint_stats);
 
   [[nodiscard]] Time now() const { return transport_.now(); }
   [[nodiscard]] Channel* find(Address address) const { return by_address_.find(pack(address)); }
@@ -107,6 +112,7 @@ class Context {
   CompletionQueue completions;
   ScratchPool scratch;
   FramePool frames;
+  Flushes flushes;
   List<Channel, Channel> starved;
 
  private:

@@ -1,5 +1,7 @@
 #include "engine/ops/initiator.hpp"
 
+#include "engine/ops/arguments.hpp"
+
 namespace tagwire::ops {
 namespace {
 
@@ -7,21 +9,23 @@ using wire::FrameType;
 
 constexpr std::uint8_t flag_if(bool condition, std::uint8_t flag) { return condition ? flag : 0; }
 
-// A level that doesn't exist becomes `persistent`, which is refused.
+// A level that doesn't exist becomes the strongest.
 constexpr std::uint8_t flags_for(Level level, bool immediate) {
   return static_cast<std::uint8_t>(std::min(level, Level::persistent)) |
          flag_if(immediate, wire::kHasImmediate);
 }
 
-wire::Head rma_head(FrameType type, Tag tag, const RmaOptions& options) {
+wire::Head rma_head(FrameType type, Place place, const RmaOptions& options, std::uint64_t extra = 0) {
+  extra |= (place.keyed ? wire::kKeyed : 0) | (options.notice ? wire::kNotice : 0);
   return {.type = type,
-          .flags = static_cast<std::uint8_t>(flags_for(options.level, options.immediate.has_value()) |
-                                             flag_if(options.offset != 0, wire::kHasOffset) |
-                                             flag_if(options.more, wire::kMore) |
-                                             flag_if(options.wait, wire::kWait)),
-          .tag = static_cast<std::uint64_t>(tag),
+          .flags = static_cast<std::uint8_t>(
+              flags_for(options.level, options.immediate.has_value()) |
+              flag_if(options.offset != 0, wire::kHasOffset) | flag_if(options.more, wire::kMore) |
+              flag_if(options.wait, wire::kWait) | flag_if(extra != 0, wire::kHasExtra)),
+          .tag = place.name,
           .offset = options.offset,
-          .immediate = options.immediate.value_or(0)};
+          .immediate = options.immediate.value_or(0),
+          .extra = extra};
 }
 
 Kind kind_of(FrameType type) {
@@ -29,6 +33,8 @@ Kind kind_of(FrameType type) {
     case FrameType::send: return Kind::send;
     case FrameType::write: return Kind::write;
     case FrameType::read: return Kind::read;
+    case FrameType::atomic: return Kind::atomic;
+    case FrameType::commit: return Kind::commit;
     default: return Kind::finish;
   }
 }
@@ -69,12 +75,32 @@ Operation Initiator::send(const Peer& peer, std::optional<Tag> tag, ConstBuffers
   return post(peer, head, data, options.fence, options.context);
 }
 
-Operation Initiator::write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options) {
-  return post(peer, rma_head(FrameType::write, tag, options), data, options.fence, options.context);
+Operation Initiator::write(const Peer& peer, Place place, ConstBuffers data, const RmaOptions& options) {
+  return post(peer, rma_head(FrameType::write, place, options), data, options.fence, options.context);
 }
 
-Operation Initiator::read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options) {
-  return post(peer, rma_head(FrameType::read, tag, options), buffer, options.fence, options.context);
+Operation Initiator::read(const Peer& peer, Place place, Buffers buffer, const RmaOptions& options) {
+  return post(peer, rma_head(FrameType::read, place, options), buffer, options.fence, options.context);
+}
+
+Operation Initiator::atomic(const Peer& peer, Place place, const Atomic& atomic, const RmaOptions& options) {
+  const std::size_t size = atomic.operands.size();
+  if (size > kMaxAtomicBytes || atomic.compare.size() != (atomic.op == AtomicOp::compare_swap ? size : 0) ||
+      (!atomic.fetched.empty() && atomic.fetched.size() != size)) {
+    return Status::invalid_argument;
+  }
+  std::array<std::byte, wire::kMaxArguments> payload;
+  std::ranges::copy(atomic.compare, std::ranges::copy(atomic.operands, payload.begin()).out);
+  return post(peer, rma_head(FrameType::atomic, place, options, extra_for(atomic)),
+              ConstBuffers(std::span(payload).first(size + atomic.compare.size())), options.fence,
+              options.context, atomic.fetched.data());
+}
+
+Operation Initiator::commit(const Peer& peer, Key key, std::span<const Range> ranges,
+                            const CommitOptions& options) {
+  if (ranges.size() > kMaxCommitRanges) return Status::invalid_argument;
+  return post(peer, rma_head(FrameType::commit, key, {.level = Level::persistent}), ConstBuffers(ranges),
+              options.fence, options.context);
 }
 
 Operation Initiator::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {
@@ -84,19 +110,32 @@ Operation Initiator::finish(const Peer& peer, Tag tag, std::uint32_t code, const
 
 // Inlined, so that the head is written straight to its record.
 template <class Byte>
-[[gnu::always_inline]] inline Operation Initiator::post(const Peer& peer, const wire::Head& head,
+[[gnu::always_inline]] inline Operation Initiator::post(const Peer& peer, wire::Head head,
                                                         BasicBuffers<Byte> buffers, bool fence,
-                                                        std::uint64_t context) {
-  if (!Context::is_valid(peer)) return Status::invalid_argument;
-  if (head.level() == Level::persistent) return Status::not_supported;
-  if (!context_.completions.has_room() || requests_.available() == 0) return Status::try_again;
+                                                        std::uint64_t context, std::byte* fetched) {
+  const bool persistent = head.level() == Level::persistent;
+  const bool notice = (head.extra & wire::kNotice) != 0;
+  const bool has_arguments = head.type >= FrameType::atomic;
+  if (has_arguments) head.length = buffers.segments()[0].size();
+  if (!Context::is_valid(peer) || !well_formed(head) ||
+      (notice && (head.type != FrameType::write || !persistent)))
+    return Status::invalid_argument;
+  if (!context_.completions.has_room(notice ? 2 : 1) || requests_.available() == 0) return Status::try_again;
   Channel* channel = context_.reach(peer);
   if (channel == nullptr) return Status::overloaded;
+  if ((head.features() & ~channel->features) != 0 || (persistent && head.type == FrameType::send))
+    return Status::not_supported;
   if (open_count(*channel, head.type) >= channel->max_requests) return Status::try_again;
   Memory memory;
   if (const Status status = memory.attach(buffers, context_.scratch); status != Status::ok) return status;
+  if (has_arguments && !memory.copy(context_.scratch)) return Status::try_again;
+  if (persistent && head.type == FrameType::read && !context_.flushes.durable(memory)) {
+    memory.release(context_.scratch);
+    return Status::not_supported;
+  }
 
   context_.completions.reserve();
+  if (notice) context_.completions.reserve();
   ++open_count(*channel, head.type);
   Request& request = *requests_.create();
   request.head = head;
@@ -106,6 +145,8 @@ template <class Byte>
   request.source = &request.memory;
   request.end = head.type == FrameType::read ? 0 : memory.size();
   request.context = context;
+  request.fetched = fetched;
+  request.owes_notice = notice;
   request.fence = fence;
   request.held = (fence && channel->unfenced > 0) || !channel->fenced.empty();
   if (!request.held) ++channel->unfenced;
@@ -115,8 +156,8 @@ template <class Byte>
     fail(request, Status::peer_restarted);
     return operation;
   }
-  if (head.level() == Level::reusable && head.type != FrameType::read &&
-      request.memory.copy(context_.scratch)) {
+  if (head.level() == Level::reusable && head.type != FrameType::read && !fetches(head) &&
+      (has_arguments || request.memory.copy(context_.scratch))) {
     complete(request, Status::ok, Effect::possible);
   }
   request.held ? channel->fenced.push_back(request) : context_.send(*channel, request);
@@ -137,7 +178,8 @@ void Initiator::lift_fences(Channel& channel) {
 bool Initiator::can_restart(const Channel& channel) {
   return std::ranges::none_of(channel.requests, [&](const ChannelMember& member) {
     const auto& request = static_cast<const Request&>(member);
-    return request.pulled || (request.started && request.head.id < channel.delivered_below);
+    return request.pulled || request.flushing.started ||
+           (request.started && request.head.id < channel.delivered_below);
   });
 }
 
@@ -204,25 +246,61 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
 Verdict Initiator::on_response(Channel& channel, const wire::Frame& frame) {
   Request* request = find(channel, frame.id);
   if (request == nullptr) return Verdict::accepted;
-  if (request->head.type != FrameType::read || !within(frame, request->head.length))
-    return Verdict::violation;
-
-  const auto confirm = [&](wire::Code code) {
-    context_.note(channel, FrameType::done, frame.id, wire::Outcome{.code = code}.pack());
-  };
-  if (frame.level() == Level::persistent) {
-    confirm(wire::Code::not_supported);
-    end(*request, Status::not_supported, Effect::none);
+  if (fetches(request->head) && request->head_written && frame.payload.size() == extent_of(request->head)) {
+    std::ranges::copy(frame.payload, request->fetched);
+    end(*request, Status::ok, Effect::complete);
     return Verdict::accepted;
   }
+  if (request->head.type != FrameType::read || !within(frame, request->head.length))
+    return Verdict::violation;
+  if (request->flushing.started) return Verdict::accepted;
 
+  request->owes_done = frame.level() >= Level::visible;
+  if (frame.level() == Level::persistent && !context_.flushes.durable(request->memory)) {
+    end_read(*request, wire::Code::not_supported, Effect::none);
+    return Verdict::accepted;
+  }
   if (!request->arrived.add(frame.value, frame.payload.size(), channel.runs)) return Verdict::no_room;
   request->memory.scatter(frame.value, frame.payload);
-  if (request->arrived.prefix() == request->head.length) {
-    if (frame.level() == Level::visible) confirm(wire::Code::ok);
-    end(*request, Status::ok, Effect::complete);
+  if (request->arrived.prefix() < request->head.length) return Verdict::accepted;
+  if (std::max(frame.level(), request->head.level()) != Level::persistent) {
+    end_read(*request, wire::Code::ok, Effect::complete);
+    return Verdict::accepted;
   }
+  const std::uint64_t slot = requests_.handle_of(*request);
+  request->flushing = {.left = 1, .started = true};
+  context_.flushes.add(request->flushing, make_handle(Holder::initiator, slot), request->memory,
+                       {0, request->head.length});
+  on_flushed(slot, true);
   return Verdict::accepted;
+}
+
+void Initiator::on_flushed(std::uint64_t slot, bool succeeded) {
+  Request* request = requests_.find(slot);
+  if (request == nullptr || request->withdrawn || !request->flushing.note(succeeded)) return;
+  const bool failed = request->flushing.failed;
+  end_read(*request, failed ? wire::Code::flush_failed : wire::Code::ok,
+           failed ? Effect::possible : Effect::complete);
+}
+
+void Initiator::end_read(Request& request, wire::Code code, Effect effect) {
+  if (request.owes_done)
+    context_.note(*request.channel, FrameType::done, request.head.id, wire::Outcome{.code = code}.pack());
+  end(request, wire::status_of(code), effect);
+}
+
+Verdict Initiator::on_visible(Channel& channel, const wire::Frame& frame) {
+  Request* request = find(channel, frame.id);
+  if (request != nullptr && std::exchange(request->owes_notice, false))
+    report(*request, Kind::notice, Status::ok, Effect::complete);
+  return Verdict::accepted;
+}
+
+void Initiator::on_features(Channel& channel) {
+  for (auto next = channel.requests.begin(); next != channel.requests.end();) {
+    auto& request = static_cast<Request&>(*next++);
+    if ((request.head.features() & ~channel.features) != 0) fail(request, Status::not_supported);
+  }
 }
 
 Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
@@ -232,7 +310,8 @@ Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
     Request* request = find(channel, frame.id + index);
     if (request == nullptr) continue;
     // A read succeeds by its data alone, and nothing can succeed before it was sent.
-    if (status == Status::ok && (request->head.type == FrameType::read || !request->head_written)) {
+    if (status == Status::ok &&
+        (request->head.type == FrameType::read || fetches(request->head) || !request->head_written)) {
       return Verdict::violation;
     }
     end(*request, status, effect_of(status));
@@ -243,7 +322,7 @@ Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
 Verdict Initiator::on_pull(Channel& channel, const wire::Frame& frame) {
   Request* request = find(channel, frame.id);
   if (request == nullptr || request->pulled) return Verdict::accepted;
-  if (request->head.type == FrameType::read || !request->head_written || frame.value > request->head.length) {
+  if (request->head.type > FrameType::write || !request->head_written || frame.value > request->head.length) {
     return Verdict::violation;
   }
   request->pulled = true;
@@ -283,16 +362,23 @@ void Initiator::fail(ChannelMember& member, Status status) {
 
 void Initiator::complete(Request& request, Status status, Effect effect) {
   if (std::exchange(request.completed, true)) return;
+  // The notice may have been lost or overtaken.
+  if (std::exchange(request.owes_notice, false))
+    status == Status::ok ? report(request, Kind::notice, status, effect) : context_.completions.unreserve();
+  report(request, kind_of(request.head.type), status, effect);
+}
+
+void Initiator::report(const Request& request, Kind kind, Status status, Effect effect) {
   const Channel& channel = *request.channel;
   context_.completions.push(
       {.context = request.context,
-       .kind = kind_of(request.head.type),
+       .kind = kind,
        .status = status,
        .effect = effect,
        .peer =
            Peer(channel.address, request.pinned_identity != 0 ? request.pinned_identity : channel.identity),
        .tag = Tag{request.head.tag},
-       .length = status == Status::ok ? request.head.length : 0});
+       .length = status == Status::ok ? extent_of(request.head) : 0});
 }
 
 void Initiator::end(Request& request, Status status, Effect effect) {

@@ -4,18 +4,29 @@
 
 namespace tagwire::ops {
 
-// The operations that this endpoint starts: send, write, read and finish.
+// A target's tag, or a region's key.
+struct Place {
+  Place(Tag tag) : name(static_cast<std::uint64_t>(tag)) {}
+  Place(Key key) : name(static_cast<std::uint64_t>(key)), keyed(true) {}
+
+  std::uint64_t name;
+  bool keyed = false;
+};
+
+// The operations that this endpoint starts.
 //
 // A request gets its id when its head first goes out, so cancelling one before that leaves no trace.
-// An eager send below `visible` ends with its acknowledgement, a read with its last byte, and everything
-// else with the peer's `result`.
+// An eager send below `visible` ends with its acknowledgement, a read or a fetch with its last byte (and
+// its flush), and everything else with the peer's `result`.
 class Initiator final : OutboundOwner {
  public:
   explicit Initiator(Context& context);
 
   Operation send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data, const SendOptions& options);
-  Operation write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options);
-  Operation read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options);
+  Operation write(const Peer& peer, Place place, ConstBuffers data, const RmaOptions& options);
+  Operation read(const Peer& peer, Place place, Buffers buffer, const RmaOptions& options);
+  Operation atomic(const Peer& peer, Place place, const Atomic& atomic, const RmaOptions& options);
+  Operation commit(const Peer& peer, Key key, std::span<const Range> ranges, const CommitOptions& options);
   Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options);
 
   bool cancel(std::uint64_t slot);
@@ -28,6 +39,10 @@ class Initiator final : OutboundOwner {
   Verdict on_result(Channel& channel, const wire::Frame& frame);
   Verdict on_pull(Channel& channel, const wire::Frame& frame);
   Verdict on_hold(Channel& channel, const wire::Frame& frame);
+  Verdict on_visible(Channel& channel, const wire::Frame& frame);
+  void on_flushed(std::uint64_t slot, bool succeeded);
+  // Fails what needs an extension that the peer has turned out to lack.
+  void on_features(Channel& channel);
 
   void fail(ChannelMember& member, Status status);
 
@@ -39,6 +54,10 @@ class Initiator final : OutboundOwner {
   struct Request : Outbound, ChannelMember, base::Indexed<Request>, Hook<Unconfirmed> {
     Memory memory;
     Reassembly arrived;  // of a read
+    std::byte* fetched = nullptr;
+    Flushing flushing;
+    bool owes_done = false;
+    bool owes_notice = false;  // room for it is reserved
     std::uint64_t context = 0;
     std::uint64_t charge = 0;  // the credit that it took
     bool needs_result = true;
@@ -49,8 +68,10 @@ class Initiator final : OutboundOwner {
   };
 
   template <class Byte>
-  Operation post(const Peer& peer, const wire::Head& head, BasicBuffers<Byte> buffers, bool fence,
-                 std::uint64_t context);
+  Operation post(const Peer& peer, wire::Head head, BasicBuffers<Byte> buffers, bool fence,
+                 std::uint64_t context, std::byte* fetched = nullptr);
+  void end_read(Request& request, wire::Code code, Effect effect);
+  void report(const Request& request, Kind kind, Status status, Effect effect);
   void lift_fences(Channel& channel);
   void on_start(Outbound& outbound) override;
   void on_drained(Outbound& outbound) override;

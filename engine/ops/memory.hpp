@@ -28,7 +28,7 @@ class Memory {
  public:
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
-  // Not for a list.
+  // Its data is null for a list.
   [[nodiscard]] Bytes contiguous() const { return {data_, size_}; }
 
   template <class Byte>
@@ -75,6 +75,11 @@ class Memory {
   void scatter(std::uint64_t offset, ConstBytes in) const {
     visit(offset, in.size(),
           [&](std::byte* at, std::size_t done, std::size_t size) { std::memcpy(at, &in[done], size); });
+  }
+
+  template <class Use>
+  void for_each_run(std::uint64_t offset, std::uint64_t size, Use use) const {
+    visit(offset, size, [&](std::byte* at, std::size_t /*done*/, std::size_t run) { use(Bytes(at, run)); });
   }
 
  private:

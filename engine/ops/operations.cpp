@@ -12,27 +12,32 @@ constexpr std::size_t kMaxNotes = std::size_t{4} * Limits::kMaxRequests;
 
 }  // namespace
 
-Operations::Operations(const Limits& limits, const crypto::Entropy& entropy, transport::Transport& transport,
-                       base::Stats& stats)
-    : context_(limits, entropy, transport, stats),
+Operations::Operations(const Limits& limits, const crypto::Entropy& entropy, const rma::Media* media,
+                       transport::Transport& transport, base::Stats& stats)
+    : context_(limits, entropy, media, transport, stats),
       budget_(limits.unexpected_bytes),
       early_(limits.early_bytes()),
       initiator_(context_),
       inbox_(context_, budget_),
-      targets_(context_, crypto::random_number(entropy)) {}
+      targets_(context_, entropy) {}
 
 Operations::~Operations() {
   context_.for_each_channel([this](Channel& channel) { channel.sequencer.clear(early_); });
 }
 
+void Operations::on_flushed(std::uint64_t ticket, bool succeeded) {
+  holder_of(ticket) == Holder::initiator ? initiator_.on_flushed(slot_of(ticket), succeeded)
+                                         : targets_.on_flushed(slot_of(ticket), succeeded);
+}
+
 bool Operations::cancel(std::uint64_t handle) {
-  const std::uint64_t slot = handle & ((std::uint64_t{1} << kHolderShift) - 1);
-  switch (static_cast<Holder>(handle >> kHolderShift)) {
+  const std::uint64_t slot = slot_of(handle);
+  switch (holder_of(handle)) {
     case Holder::initiator: return initiator_.cancel(slot);
     case Holder::inbox: return inbox_.cancel(slot);
     case Holder::targets: return targets_.revoke(slot);
+    default: return false;
   }
-  return false;
 }
 
 void Operations::cancel_all() {
@@ -56,11 +61,13 @@ void Operations::on_established(Session& session) {
   channel.identity = remote.identity;
   channel.max_requests = remote.parameters.max_requests;
   channel.max_eager = remote.parameters.max_eager;
+  channel.features = remote.parameters.features;
   budget_.open(channel.credit);
   session.watch();
   fail_members(channel, Status::peer_restarted, [&](const ChannelMember& member) {
     return member.pinned_identity != 0 && member.pinned_identity != remote.identity;
   });
+  initiator_.on_features(channel);
 }
 
 void Operations::on_connect_failed(Address address, Status status) {
@@ -127,6 +134,7 @@ Verdict Operations::on_frame(Session& session, const wire::Frame& frame) {
     case FrameType::result: return initiator_.on_result(channel, frame);
     case FrameType::pull: return initiator_.on_pull(channel, frame);
     case FrameType::hold: return initiator_.on_hold(channel, frame);
+    case FrameType::visible: return initiator_.on_visible(channel, frame);
     case FrameType::done: return targets_.on_done(channel, frame);
     default: return sequence(channel, frame);
   }

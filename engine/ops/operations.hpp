@@ -10,8 +10,8 @@ namespace tagwire::ops {
 // order, and hands each frame to the part that it is for.
 class Operations final : public transport::SessionUser {
  public:
-  Operations(const Limits& limits, const crypto::Entropy& entropy, transport::Transport& transport,
-             base::Stats& stats);
+  Operations(const Limits& limits, const crypto::Entropy& entropy, const rma::Media* media,
+             transport::Transport& transport, base::Stats& stats);
   ~Operations();
 
   [[nodiscard]] Context& context() { return context_; }
@@ -21,6 +21,7 @@ class Operations final : public transport::SessionUser {
   [[nodiscard]] TargetService& targets() { return targets_; }
   [[nodiscard]] const TargetService& targets() const { return targets_; }
 
+  void on_flushed(std::uint64_t ticket, bool succeeded);
   bool cancel(std::uint64_t handle);
   // After this no buffer of the caller's is in use.
   void cancel_all();

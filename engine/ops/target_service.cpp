@@ -1,4 +1,8 @@
+// An operation goes: claim (or wait for a target), move its bytes, land, flush if it is to be persistent,
+// succeed. A whole write to volatile memory does all that within its frame, and needs no record.
 #include "engine/ops/target_service.hpp"
+
+#include "engine/ops/arguments.hpp"
 
 namespace tagwire::ops {
 namespace {
@@ -6,94 +10,41 @@ namespace {
 using wire::Code;
 using wire::FrameType;
 
-static_assert(static_cast<rma::Rights>(tagwire::Access::read) == rma::kRead &&
-              static_cast<rma::Rights>(tagwire::Access::write) == rma::kWrite);
-
-rma::PeerId id_of(const Channel& channel) { return rma::PeerId{channel.serial}; }
-
-Code code_for(rma::Refusal refusal) {
-  if (refusal == rma::Refusal::wrong_access) return Code::access_denied;
-  return refusal == rma::Refusal::out_of_bounds ? Code::out_of_bounds : Code::no_target;
+// Leaves the old values in place of the operands.
+void apply(const wire::Head& request, Bytes payload, const Memory& memory) {
+  const Bytes operands = payload.first(extent_of(request));
+  const auto apply_at = [&](std::byte* at) {
+    rma::apply_atomic(op_of(request), type_of(request), at, operands, payload.data() + operands.size());
+  };
+  if (const Bytes whole = memory.contiguous(); whole.data() != nullptr)
+    return apply_at(&whole[request.offset]);
+  std::array<std::byte, kMaxAtomicBytes> copy;
+  memory.gather(request.offset, std::span(copy).first(operands.size()));
+  apply_at(copy.data());
+  memory.scatter(request.offset, std::span(copy).first(operands.size()));
 }
 
-Status check(const TargetOptions& options, bool constant) {
-  const auto rights = static_cast<rma::Rights>(options.access);
-  const rma::Rights possible = constant ? rma::kRead : rma::kRead | rma::kWrite;
-  if (rights == 0 || (rights & ~possible) != 0 ||
-      (!is_any(options.peer) && !Context::is_valid(options.peer)) ||
-      (static_cast<std::uint64_t>(options.tag.value_or(Tag{})) & rma::TargetTable::kPickedBit) != 0 ||
-      options.timeout.value_or(Duration::zero()) < Duration::zero()) {
-    return Status::invalid_argument;
-  }
-  return options.level >= Level::persistent ? Status::not_supported : Status::ok;
+Level level_of(const wire::Head& request, const Exposed& target) {
+  return std::max(request.level(), target.level);
 }
 
 }  // namespace
 
-TargetService::TargetService(Context& context, std::uint64_t first_tag)
+TargetService::TargetService(Context& context, const crypto::Entropy& entropy)
     : context_(context),
       by_id_(context.limits.inbound, context.hash_seed),
-      targets_(context.limits.operations),
+      arguments_(context.limits.inbound),
       accesses_(context.limits.inbound),
-      table_(context.limits.operations, context.hash_seed, first_tag) {}
+      exposures_(context, entropy) {}
 
-template <class Byte>
-Target TargetService::expose(BasicBuffers<Byte> buffers, const TargetOptions& options) {
-  if (const Status status = check(options, std::is_const_v<Byte>); status != Status::ok) return status;
-  if (!context_.completions.has_room()) return Status::try_again;
-  Channel* channel = is_any(options.peer) ? nullptr : context_.reach(options.peer);
-  if (channel == nullptr && !is_any(options.peer)) return Status::overloaded;
-  Memory memory;
-  if (const Status status = memory.attach(buffers, context_.scratch); status != Status::ok) return status;
-
-  context_.completions.reserve();
-  const Tag tag = options.tag ? *options.tag : Tag{table_.pick_tag()};
-  Exposed& target = *targets_.create();
-  target.memory = memory;
-  target.level = options.level;
-  target.outcome = {.context = options.context, .kind = Kind::target, .peer = options.peer, .tag = tag};
-  table_.arm(target, {.tag = static_cast<std::uint64_t>(tag),
-                      .peer = channel != nullptr ? id_of(*channel) : rma::PeerId::any,
-                      .length = memory.size(),
-                      .rights = static_cast<rma::Rights>(options.access),
-                      .deadline = options.timeout ? after(context_.now(), *options.timeout) : kNever});
-  const Target handle(make_handle(Holder::targets, targets_.handle_of(target)), tag);
-
-  if (channel != nullptr && !context_.join(*channel, channel->targets, target, options.peer)) {
-    fail_target(target, Status::peer_restarted);
-  } else if (waiting_ > 0) {
+Target TargetService::announce(Exposed& target, Status status) {
+  const Target handle(make_handle(Holder::targets, exposures_.slot_of(target)), target.outcome.tag);
+  if (status != Status::ok) {
+    fail_target(target, status);
+  } else if (waiting_ > 0 && target.outcome.kind == Kind::target) {
     serve_waiters(target);
   }
   return handle;
-}
-
-template Target TargetService::expose(Buffers, const TargetOptions&);
-template Target TargetService::expose(ConstBuffers, const TargetOptions&);
-
-rma::Claim TargetService::claim(Channel& channel, const wire::Head& request) {
-  rma::Attempt attempt{.tag = request.tag, .peer = id_of(channel)};
-  if (request.type != FrameType::finish) {
-    attempt.needs = request.type == FrameType::read ? rma::kRead : rma::kWrite;
-    attempt.offset = request.offset;
-    attempt.length = request.length;
-    attempt.more = request.has(wire::kMore);
-  }
-  const rma::Claim claim = table_.claim(attempt);
-  if (claim.target == nullptr) return claim;
-
-  auto& target = static_cast<Exposed&>(*claim.target);
-  Completion& outcome = target.outcome;
-  if (target.channel == nullptr) context_.adopt(channel, channel.targets, target);
-  outcome.peer = channel.peer();
-  if (request.type == FrameType::finish) {
-    outcome.code = static_cast<std::uint32_t>(request.immediate);
-    if (claim.first || outcome.code != 0) outcome.status = Status::declined;
-  } else {
-    outcome.effect = Effect::possible;
-    outcome.offset = claim.first ? request.offset : std::min(outcome.offset, request.offset);
-    if (request.has(wire::kHasImmediate)) outcome.immediate = request.immediate;
-  }
-  return claim;
 }
 
 Verdict TargetService::refuse(Channel& channel, const wire::Head& request, Code code) {
@@ -103,38 +54,50 @@ Verdict TargetService::refuse(Channel& channel, const wire::Head& request, Code 
 }
 
 Verdict TargetService::on_head(Channel& channel, const wire::Frame& frame) {
-  if (frame.level() == Level::persistent) return refuse(channel, frame, Code::not_supported);
+  if ((frame.features() & ~channel.features) != 0 || !well_formed(frame))
+    return refuse(channel, frame, Code::not_supported);
   // Twice the peer's limit, because a read is over for the peer before its `done` gets here.
-  if (accesses_.available() == 0 || channel.open_accesses >= 2 * Limits::kMaxRequests) {
+  if (accesses_.available() == 0 || channel.open_accesses >= 2 * Limits::kMaxRequests ||
+      (frame.keyed() && frame.has(wire::kHasImmediate) && !context_.completions.has_room())) {
     return refuse(channel, frame, Code::overloaded);
   }
 
-  const rma::Claim claimed = claim(channel, frame);
-  if (claimed.target == nullptr) {
+  Code refusal{};
+  Exposed* target = exposures_.claim(channel, frame, frame.payload, refusal);
+  if (target == nullptr) {
     // A tag of the engine's is never given out again, so waiting for one would be in vain.
-    const bool waits = claimed.refusal == rma::Refusal::no_target && frame.has(wire::kWait) &&
+    const bool waits = refusal == Code::no_target && frame.has(wire::kWait) &&
                        (frame.tag & rma::TargetTable::kPickedBit) == 0;
-    return waits ? park(channel, frame) : refuse(channel, frame, code_for(claimed.refusal));
+    return waits ? park(channel, frame) : refuse(channel, frame, refusal);
   }
 
-  auto& target = static_cast<Exposed&>(*claimed.target);
+  const bool notifies = target->standing() && frame.has(wire::kHasImmediate);
+  if (notifies) context_.completions.reserve();
   if (frame.type == FrameType::finish ||
-      (frame.type == FrameType::write && frame.payload.size() == frame.length)) {
-    target.memory.scatter(frame.offset, frame.payload);
-    succeed(channel, frame, target);
+      (frame.type == FrameType::write && frame.payload.size() == frame.length &&
+       level_of(frame, *target) != Level::persistent)) {
+    target->memory.scatter(frame.offset, frame.payload);
+    succeed(channel, frame, *target);
     return Verdict::accepted;
   }
   Access& access = record(channel, frame);
-  begin(access, target);
-  return frame.type == FrameType::write ? place(access, 0, frame.payload) : Verdict::accepted;
+  access.owes_immediate = notifies;
+  attach(access, *target);
+  if (frame.type == FrameType::write) return place(access, 0, frame.payload);
+  begin(access);
+  return Verdict::accepted;
 }
 
-TargetService::Access& TargetService::record(Channel& channel, const wire::Head& request) {
+TargetService::Access& TargetService::record(Channel& channel, const wire::Frame& frame) {
   Access& access = *accesses_.create();
-  access.request = request;
+  access.request = static_cast<const wire::Head&>(frame);
+  if (frame.type >= FrameType::atomic) {
+    access.arguments = arguments_.create();
+    std::ranges::copy(frame.payload, access.arguments->begin());
+  }
   ++channel.open_accesses;
   context_.adopt(channel, channel.accesses, access);
-  by_id_.insert(access, request.id, channel.serial);
+  by_id_.insert(access, frame.id, channel.serial);
   return access;
 }
 
@@ -144,8 +107,8 @@ Verdict TargetService::park(Channel& channel, const wire::Frame& frame) {
   }
   ++channel.waiting_accesses;
   ++waiting_;
-  table_.wait(record(channel, frame), frame.tag, id_of(channel),
-              after(context_.now(), context_.limits.wait_timeout));
+  exposures_.targets().wait(record(channel, frame), frame.tag, id_of(channel),
+                            after(context_.now(), context_.limits.wait_timeout));
   if (frame.type == FrameType::write && frame.payload.size() < frame.length) {
     context_.note(channel, FrameType::hold, frame.id, 0);
   }
@@ -153,51 +116,64 @@ Verdict TargetService::park(Channel& channel, const wire::Frame& frame) {
 }
 
 void TargetService::serve_waiters(Exposed& target) {
-  const std::uint64_t handle = targets_.handle_of(target);
-  while (targets_.find(handle) != nullptr) {
-    auto* access = static_cast<Access*>(table_.waiter_for(target));
+  const std::uint64_t slot = exposures_.slot_of(target);
+  while (exposures_.find(slot) != nullptr) {
+    auto* access = static_cast<Access*>(exposures_.targets().waiter_for(target));
     if (access == nullptr) return;
-    Channel& channel = *access->channel;
-    const wire::Head& request = access->request;
-    const rma::Claim claimed = claim(channel, request);
-    if (claimed.target == nullptr) {
-      refuse(channel, request, code_for(claimed.refusal));
+    Code refusal{};
+    if (Exposed* claimed = exposures_.claim(*access->channel, access->request, {}, refusal)) {
+      stop_waiting(*access);
+      attach(*access, *claimed);
+      begin(*access);
+    } else {
+      refuse(*access->channel, access->request, refusal);
       erase(*access);
-      continue;
-    }
-    stop_waiting(*access);
-    begin(*access, static_cast<Exposed&>(*claimed.target));
-    if (request.type == FrameType::write && request.length > 0) {
-      context_.note(channel, FrameType::pull, request.id, request.length);
-    } else if (request.type != FrameType::read) {
-      succeed(*access);
     }
   }
 }
 
 void TargetService::stop_waiting(Access& access) {
   if (!access.waiting()) return;
-  table_.stop_waiting(access);
+  exposures_.targets().stop_waiting(access);
   --access.channel->waiting_accesses;
   --waiting_;
 }
 
-void TargetService::begin(Access& access, Exposed& target) {
+void TargetService::attach(Access& access, Exposed& target) {
   access.target = &target;
   target.accesses.push_back(access);
-  const wire::Head& request = access.request;
-  if (request.type != FrameType::read) return;
+}
 
-  const Level level = std::max(target.level, request.level());
+// For all but a write that comes with its data.
+void TargetService::begin(Access& access) {
+  const wire::Head& request = access.request;
+  Exposed& target = *access.target;
+  switch (request.type) {
+    case FrameType::read: {
+      // Nobody here waits for a plain read of a region, so the reader need not report it.
+      const bool heeded = !target.standing() || access.owes_immediate;
+      return respond(access, target.memory, request.offset,
+                     heeded ? level_of(request, target) : Level::received);
+    }
+    case FrameType::write:
+      return request.length > 0 ? context_.note(*access.channel, FrameType::pull, request.id, request.length)
+                                : land(access);
+    case FrameType::atomic: apply(request, access.payload(), target.memory); return land(access);
+    case FrameType::commit: ++target.waiting_commits; return run_commits(target);
+    default: return succeed(access);
+  }
+}
+
+void TargetService::respond(Access& access, const Memory& source, std::uint64_t offset, Level level) {
+  access.end = extent_of(access.request);
   access.head = {.type = FrameType::response,
                  .flags = static_cast<std::uint8_t>(level),
-                 .id = request.id,
-                 .length = request.length};
+                 .id = access.request.id,
+                 .length = access.end};
   access.owner = this;
-  access.source = &target.memory;
-  access.source_offset = request.offset;
-  access.end = request.length;
-  access.wants_prompt_ack = level < Level::visible;
+  access.source = &source;
+  access.source_offset = offset;
+  access.wants_prompt_ack = level < Level::visible && access.target != nullptr && !access.target->standing();
   context_.send(*access.channel, access);
 }
 
@@ -206,15 +182,73 @@ std::optional<Verdict> TargetService::on_data(Channel& channel, const wire::Fram
   if (access == nullptr) return std::nullopt;
   if (access->request.type != FrameType::write || !within(frame, access->request.length))
     return Verdict::violation;
-  // A waiting write is pulled again from its start.
-  return access->waiting() ? Verdict::accepted : place(*access, frame.value, frame.payload);
+  // A waiting write is pulled again from its start. One that is being flushed is visible, so a repeated
+  // piece could undo a later write.
+  if (access->waiting() || access->flushing.started) return Verdict::accepted;
+  return place(*access, frame.value, frame.payload);
 }
 
 Verdict TargetService::place(Access& access, std::uint64_t offset, ConstBytes payload) {
   if (!access.arrived.add(offset, payload.size(), access.channel->runs)) return Verdict::no_room;
-  access.target->memory.scatter(access.request.offset + offset, payload);
-  if (access.arrived.prefix() == access.request.length) succeed(access);
+  Exposed& target = *access.target;
+  target.memory.scatter(access.request.offset + offset, payload);
+  if (access.arrived.prefix() < access.request.length) return Verdict::accepted;
+  // Only a standing region has those, and it outlasts the write.
+  const bool commits_wait = target.waiting_commits > 0;
+  land(access);
+  if (commits_wait) run_commits(target);
   return Verdict::accepted;
+}
+
+void TargetService::land(Access& access) {
+  if (level_of(access.request, *access.target) != Level::persistent) return succeed(access);
+  if ((access.request.extra & wire::kNotice) != 0)
+    context_.note(*access.channel, FrameType::visible, access.request.id, 0);
+  flush(access);
+}
+
+void TargetService::flush(Access& access) {
+  const auto add = [&](Range range) {
+    context_.flushes.add(access.flushing, make_handle(Holder::accesses, accesses_.handle_of(access)),
+                         access.target->memory, range);
+  };
+  // One more than there are, so that none at all ends it too.
+  access.flushing = {.left = 1, .started = true};
+  if (access.request.type == FrameType::commit) {
+    for_each_range(access.payload(), add);
+  } else {
+    add({access.request.offset, extent_of(access.request)});
+  }
+  on_flushed(accesses_.handle_of(access), true);
+}
+
+void TargetService::on_flushed(std::uint64_t slot, bool succeeded) {
+  Access* access = accesses_.find(slot);
+  if (access == nullptr || access->withdrawn || !access->flushing.note(succeeded)) return;
+  if (!access->flushing.failed) return succeed(*access);
+  context_.result(*access->channel, access->request.id, Code::flush_failed);
+  abort(*access, Status::flush_failed);
+}
+
+// Starts each commit that has no unfinished write of its own peer before it.
+void TargetService::run_commits(Exposed& region) {
+  const auto lands_later = [](const Hook<OfTarget>& each, const Channel* channel) {
+    const auto& other = static_cast<const Access&>(each);
+    return other.channel == channel && other.request.type == FrameType::write && !other.flushing.started;
+  };
+  for (auto next = region.accesses.begin();;) {
+    const auto place = next++;
+    auto& commit = static_cast<Access&>(*place);
+    const bool waits = commit.request.type == FrameType::commit && !commit.flushing.started;
+    // Its flush may end it, and a single-use region with it.
+    const bool last = next == region.accesses.end();
+    if (waits && std::none_of(region.accesses.begin(), place,
+                              [&](const auto& each) { return lands_later(each, commit.channel); })) {
+      --region.waiting_commits;
+      flush(commit);
+    }
+    if (last) return;
+  }
 }
 
 Verdict TargetService::on_done(Channel& channel, const wire::Frame& frame) {
@@ -237,36 +271,61 @@ Verdict TargetService::on_done(Channel& channel, const wire::Frame& frame) {
 void TargetService::on_drained(Outbound& outbound) {
   auto& access = static_cast<Access&>(outbound);
   if (access.withdrawn) return accesses_.destroy(access);
+  if (access.target == nullptr) return erase(access);
   if (access.head.level() < Level::visible) succeed(access);
 }
 
 void TargetService::succeed(Access& access) {
   Channel& channel = *access.channel;
-  Exposed& target = *access.target;
+  Exposed& target = *std::exchange(access.target, nullptr);
   const wire::Head request = access.request;
-  erase(access);
+  access.owes_immediate = false;
+  if (fetches(request)) {
+    unlist<OfTarget>(access);
+    access.fetched.attach(Buffers(access.payload()), context_.scratch);
+    respond(access, access.fetched, 0, Level::received);
+  } else {
+    erase(access);
+  }
   succeed(channel, request, target);
 }
 
 void TargetService::succeed(Channel& channel, const wire::Head& request, Exposed& target) {
-  if (request.type != FrameType::read) context_.result(channel, request.id, Code::ok);
-  if (request.type != FrameType::finish) target.outcome.length += request.length;
-  if (table_.release(target)) end(target, target.outcome.status, Code::ok);
+  if (request.type != FrameType::read && !fetches(request)) context_.result(channel, request.id, Code::ok);
+  if (!target.standing()) {
+    if (request.type != FrameType::finish) target.outcome.length += extent_of(request);
+    if (exposures_.release(target)) end(target, target.outcome.status, Code::ok);
+  } else if (request.has(wire::kHasImmediate)) {
+    context_.completions.push({.context = target.outcome.context,
+                               .kind = Kind::immediate,
+                               .effect = Effect::complete,
+                               .peer = channel.peer(),
+                               .tag = target.outcome.tag,
+                               .length = extent_of(request),
+                               .offset = request.offset,
+                               .immediate = request.immediate});
+  }
 }
 
 void TargetService::on_cancel(Channel& channel, std::uint64_t id) {
   if (Access* access = by_id_.find(id, channel.serial)) abort(*access, Status::aborted);
 }
 
-// The initiator has given up, which spends the target.
+// The operation has failed, which spends its target. A region that stands goes on.
 void TargetService::abort(Access& access, Status status) {
   Exposed* target = access.target;
   erase(access);
-  if (target != nullptr) end(*target, status, Code::aborted);
+  if (target == nullptr) return;
+  if (!target->standing())
+    return end(*target, status, status == Status::flush_failed ? Code::flush_failed : Code::aborted);
+  if (target->waiting_commits > 0) run_commits(*target);
 }
 
 void TargetService::erase(Access& access) {
   stop_waiting(access);
+  if (access.owes_immediate) context_.completions.unreserve();
+  if (access.request.type == FrameType::commit && !access.flushing.started) --access.target->waiting_commits;
+  if (access.arguments != nullptr) arguments_.destroy(*access.arguments);
   --access.channel->open_accesses;
   by_id_.erase(access);
   unlist<OfChannel>(access);
@@ -279,33 +338,28 @@ void TargetService::erase(Access& access) {
 // Operations still under way are told `code`.
 void TargetService::end(Exposed& target, Status status, Code code) {
   while (!target.accesses.empty()) {
-    Access& access = target.accesses.front();
+    auto& access = static_cast<Access&>(target.accesses.front());
     context_.result(*access.channel, access.request.id, code);
     erase(access);
   }
-  table_.remove(target);
-  target.outcome.status = status;
-  if (status == Status::ok) target.outcome.effect = Effect::complete;
-  context_.completions.push(target.outcome);
-  target.memory.release(context_.scratch);
-  targets_.destroy(target);
+  exposures_.complete(target, status);
 }
 
 bool TargetService::revoke(std::uint64_t slot) {
-  Exposed* target = targets_.find(slot);
+  Exposed* target = exposures_.find(slot);
   if (target != nullptr) end(*target, Status::revoked, Code::revoked);
   return target != nullptr;
 }
 
 void TargetService::revoke_all() {
-  targets_.for_each([this](Exposed& target) { end(target, Status::revoked, Code::revoked); });
+  exposures_.for_each([this](Exposed& target) { end(target, Status::revoked, Code::revoked); });
 }
 
 void TargetService::expire() {
-  while (rma::Target* target = table_.expired_target(context_.now())) {
+  while (rma::Target* target = exposures_.targets().expired_target(context_.now())) {
     end(static_cast<Exposed&>(*target), Status::expired, Code::expired);
   }
-  while (auto* access = static_cast<Access*>(table_.expired_waiter(context_.now()))) {
+  while (auto* access = static_cast<Access*>(exposures_.targets().expired_waiter(context_.now()))) {
     refuse(*access->channel, access->request, Code::no_target);
     erase(*access);
   }

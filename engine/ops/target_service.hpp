@@ -1,63 +1,81 @@
 #pragma once
 
-#include "engine/ops/context.hpp"
-#include "rma/target_table.hpp"
+#include "engine/ops/exposures.hpp"
 
 namespace tagwire::ops {
 
-// Exposed buffers, and the peers' reads and writes on them. `rma::TargetTable` decides who may use a
-// target; this class moves the bytes and tells both sides.
+// The peers' operations on targets and regions. `Exposures` decides who may use one; this class moves the
+// bytes, has them flushed, and tells both sides.
 class TargetService final : OutboundOwner {
  public:
-  TargetService(Context& context, std::uint64_t first_tag);
+  TargetService(Context& context, const crypto::Entropy& entropy);
 
   template <class Byte>
-  Target expose(BasicBuffers<Byte> buffers, const TargetOptions& options);
+  Target expose(BasicBuffers<Byte> buffers, const TargetOptions& options) {
+    Status status{};
+    Exposed* target = exposures_.expose(buffers, options, status);
+    return target != nullptr ? announce(*target, status) : status;
+  }
+
+  template <class Byte>
+  Region open_region(BasicBuffers<Byte> buffers, const RegionOptions& options) {
+    Status status{};
+    Exposed* region = exposures_.open_region(buffers, options, status);
+    if (region == nullptr) return status;
+    const Target target = announce(*region, status);
+    return {target.handle(), static_cast<Key>(target.tag())};
+  }
 
   bool revoke(std::uint64_t slot);
   void revoke_all();
   // Whether a peer's operation is under way.
   [[nodiscard]] bool busy() const { return accesses_.size() > waiting_; }
 
-  // A `write`, `read` or `finish`.
+  // Any head but a `send`.
   Verdict on_head(Channel& channel, const wire::Frame& frame);
   // Nothing if the id is not that of an operation on a target.
   std::optional<Verdict> on_data(Channel& channel, const wire::Frame& frame);
   Verdict on_done(Channel& channel, const wire::Frame& frame);
   void on_cancel(Channel& channel, std::uint64_t id);
+  void on_flushed(std::uint64_t slot, bool succeeded);
 
   void expire();
-  [[nodiscard]] Time next_deadline() const { return table_.next_deadline(); }
+  [[nodiscard]] Time next_deadline() const { return exposures_.targets().next_deadline(); }
 
   void fail_target(ChannelMember& member, Status status);
   void fail_access(ChannelMember& member);
 
  private:
-  struct OfTarget;
-  struct Exposed;
+  using Arguments = std::array<std::byte, wire::kMaxArguments>;
 
-  // An operation that lasts beyond the frame that started it. For a read, the `Outbound` is its response.
+  // An operation that lasts beyond the frame that started it. The `Outbound` is its response, if it has one.
   struct Access : Outbound, rma::Waiter, ChannelMember, base::Indexed<Access>, Hook<OfTarget> {
     wire::Head request;
-    Exposed* target = nullptr;  // null while it waits
+    Exposed* target = nullptr;  // null while it waits, and while an atomic's old values go back
     Reassembly arrived;
+    Arguments* arguments = nullptr;
+    Memory fetched;
+    Flushing flushing;
+    bool owes_immediate = false;  // room for that completion is reserved
+
+    [[nodiscard]] Bytes payload() const {
+      return arguments != nullptr ? Bytes(*arguments).first(request.length) : Bytes();
+    }
   };
 
-  struct Exposed : rma::Target, ChannelMember {
-    Memory memory;
-    List<Access, OfTarget> accesses;
-    Completion outcome;  // as far as it is known
-    Level level{};
-  };
-
-  rma::Claim claim(Channel& channel, const wire::Head& request);
+  Target announce(Exposed& target, Status status);
   Verdict refuse(Channel& channel, const wire::Head& request, wire::Code code);
-  Access& record(Channel& channel, const wire::Head& request);
+  Access& record(Channel& channel, const wire::Frame& frame);
   Verdict park(Channel& channel, const wire::Frame& frame);
   void serve_waiters(Exposed& target);
   void stop_waiting(Access& access);
-  void begin(Access& access, Exposed& target);
+  void attach(Access& access, Exposed& target);
+  void begin(Access& access);
+  void respond(Access& access, const Memory& source, std::uint64_t offset, Level level);
   Verdict place(Access& access, std::uint64_t offset, ConstBytes payload);
+  void land(Access& access);
+  void flush(Access& access);
+  void run_commits(Exposed& region);
   void on_start(Outbound& /*outbound*/) override {}
   void on_drained(Outbound& outbound) override;
   void succeed(Access& access);
@@ -68,10 +86,10 @@ class TargetService final : OutboundOwner {
 
   Context& context_;
   base::Index<Access, Access> by_id_;
-  // The table's lists run through these records, so they are destroyed after it.
-  base::Pool<Exposed> targets_;
+  base::Pool<Arguments> arguments_;
+  // The tables' lists run through these records, so they are destroyed after them.
   base::Pool<Access> accesses_;
-  rma::TargetTable table_;
+  Exposures exposures_;
   std::size_t waiting_ = 0;
 };
 

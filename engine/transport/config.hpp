@@ -31,6 +31,7 @@ struct Config {
   // The operations' limits, which the handshake tells the peer.
   std::uint32_t max_requests = 0;
   std::uint32_t max_eager = 0;
+  std::uint64_t features = 0;
 
   // A key is changed after this many packets, or at the end of its epoch.
   std::uint64_t packets_per_key = ~std::uint64_t{0};

@@ -31,6 +31,7 @@ std::array<std::byte, wire::Parameters::kSize> HandshakeContext::parameters(wire
   return wire::write_parameters({.session = id,
                                  .current_session = current != nullptr ? current->id() : wire::SessionId{},
                                  .incarnation = incarnation_,
+                                 .features = config.features,
                                  .max_datagram = config.max_datagram,
                                  .max_requests = config.max_requests,
                                  .max_eager = config.max_eager});

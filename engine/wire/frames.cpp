@@ -18,7 +18,10 @@ bool read_head(ConstBytes body, Frame& frame) {
   frame.offset = frame.has(kHasOffset) ? take<std::uint64_t>(in) : 0;
   frame.length = frame.has(kHasLength) ? take<std::uint64_t>(in) : frame.payload.size();
   frame.immediate = frame.has(kHasImmediate) ? take<std::uint64_t>(in) : 0;
+  frame.extra = frame.has(kHasExtra) ? take<std::uint64_t>(in) : 0;
 
+  if (frame.type >= FrameType::atomic)
+    return frame.payload.size() == frame.length && frame.length <= kMaxArguments;
   const bool carries_data =
       frame.type == FrameType::write || (frame.type == FrameType::send && !frame.has(kHeaderOnly));
   return frame.payload.size() <= (carries_data ? frame.length : 0);
@@ -47,6 +50,7 @@ Status status_of(Code code) {
     case Code::declined: return Status::declined;
     case Code::aborted: return Status::aborted;
     case Code::not_supported: return Status::not_supported;
+    case Code::flush_failed: return Status::flush_failed;
     case Code::closed: return Status::peer_closed;
     case Code::protocol_error:
     case Code::idle: break;
@@ -71,14 +75,17 @@ bool read_frame(ConstBytes& input, Frame& frame) {
     case FrameType::send:
     case FrameType::write:
     case FrameType::read:
-    case FrameType::finish: return read_head(body, frame);
+    case FrameType::finish:
+    case FrameType::atomic:
+    case FrameType::commit: return read_head(body, frame);
     case FrameType::close:
     case FrameType::progress:
     case FrameType::data:
     case FrameType::cancel:
     case FrameType::response:
     case FrameType::pull:
-    case FrameType::hold: return read_pair(body, frame);
+    case FrameType::hold:
+    case FrameType::visible: return read_pair(body, frame);
     case FrameType::done:
     case FrameType::result:
       return read_pair(body, frame) && Outcome::unpack(frame.value).count <= Outcome::kMaxCount;
@@ -97,6 +104,7 @@ std::byte* write_head(std::byte* out, const Head& head, std::size_t payload) {
   if ((flags & kHasOffset) != 0) put<std::uint64_t>(out, head.offset);
   if ((flags & kHasLength) != 0) put<std::uint64_t>(out, head.length);
   if ((flags & kHasImmediate) != 0) put<std::uint64_t>(out, head.immediate);
+  if ((flags & kHasExtra) != 0) put<std::uint64_t>(out, head.extra);
   return out;
 }
 

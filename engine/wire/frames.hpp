@@ -19,6 +19,8 @@ enum class FrameType : std::uint8_t {
   write = 0x11,
   read = 0x12,
   finish = 0x13,
+  atomic = 0x14,
+  commit = 0x15,
 
   // From the initiator of a request.
   data = 0x20,
@@ -30,12 +32,13 @@ enum class FrameType : std::uint8_t {
   result = 0x31,
   pull = 0x32,
   hold = 0x33,
+  visible = 0x34,
 };
 
 // An unknown frame of this type or above is skipped. One below it is a protocol error.
 inline constexpr std::uint8_t kFirstOptionalFrame = 0x80;
 
-constexpr bool is_head(FrameType type) { return type >= FrameType::send && type <= FrameType::finish; }
+constexpr bool is_head(FrameType type) { return type >= FrameType::send && type <= FrameType::commit; }
 
 // A head's flags. A response has the level only.
 inline constexpr std::uint8_t kLevelMask = 0x03;
@@ -46,6 +49,22 @@ inline constexpr std::uint8_t kMore = 0x20;        // RMA
 inline constexpr std::uint8_t kWait = 0x40;        // RMA
 inline constexpr std::uint8_t kUntagged = 0x20;    // sends
 inline constexpr std::uint8_t kHeaderOnly = 0x40;  // sends
+inline constexpr std::uint8_t kHasExtra = 0x80;
+
+// A head's extra word, which only extensions use. Its second and third bytes are an atomic's operation and
+// type.
+inline constexpr std::uint64_t kKeyed = 0x01;
+inline constexpr std::uint64_t kNotice = 0x02;
+inline constexpr std::uint64_t kFetch = 0x04;
+
+// The extensions' feature bits.
+inline constexpr std::uint64_t kRegions = 0x01;
+inline constexpr std::uint64_t kAtomics = 0x02;
+inline constexpr std::uint64_t kPersistence = 0x04;
+inline constexpr std::uint64_t kAllFeatures = kRegions | kAtomics | kPersistence;
+
+// The payload of an `atomic` or a `commit`, which is all in its head.
+inline constexpr std::size_t kMaxArguments = 256;
 
 // Why a request or a session ended.
 enum class Code : std::uint32_t {
@@ -62,6 +81,7 @@ enum class Code : std::uint32_t {
   closed = 10,
   protocol_error = 11,
   idle = 12,
+  flush_failed = 13,
 };
 
 // A code that this version doesn't know is a failure: `protocol_error`.
@@ -81,7 +101,14 @@ struct Head {
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
   std::uint64_t immediate = 0;
+  std::uint64_t extra = 0;
 
+  [[nodiscard]] bool keyed() const { return (extra & kKeyed) != 0; }
+  // The extensions that it uses.
+  [[nodiscard]] std::uint64_t features() const {
+    return (keyed() ? kRegions : 0) | (type == FrameType::atomic ? kAtomics : 0) |
+           (level() == Level::persistent ? kPersistence : 0);
+  }
   [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
   [[nodiscard]] Level level() const { return static_cast<Level>(flags & kLevelMask); }
   [[nodiscard]] std::optional<std::uint64_t> optional_immediate() const {
@@ -130,7 +157,7 @@ inline std::byte* write_pair(std::byte* out, FrameType type, std::uint8_t flags,
 // The bytes that a head with these flags takes before its payload.
 constexpr std::size_t head_size(std::uint8_t flags) {
   const auto field = [flags](std::uint8_t flag) -> std::size_t { return (flags & flag) != 0 ? 8 : 0; };
-  return kPairFrameSize + field(kHasOffset) + field(kHasLength) + field(kHasImmediate);
+  return kPairFrameSize + field(kHasOffset) + field(kHasLength) + field(kHasImmediate) + field(kHasExtra);
 }
 
 // Adds `kHasLength` if the payload is not the whole.

@@ -35,10 +35,16 @@ class Bench:
                                    *words.split(), "--verify", "--json"))
 
     def rxd(self, loss: int) -> float:
-        """The mean half round trip of fi_pingpong, in microseconds."""
+        """The mean half round trip of fi_pingpong, in microseconds. Under loss it sometimes never ends."""
         self.switch.lose(loss)
+        for _ in range(3):
+            with contextlib.suppress(RuntimeError):
+                return self.rxd_once()
+        return self.rxd_once()
+
+    def rxd_once(self) -> float:
         cpus = sorted(os.sched_getaffinity(0))
-        words = ["timeout", "20", "fi_pingpong", "-p", "udp;ofi_rxd", "-e", "rdm", "-S", "64", "-I", "20000"]
+        words = ["timeout", "8", "fi_pingpong", "-p", "udp;ofi_rxd", "-e", "rdm", "-S", "64", "-I", "20000"]
         with subprocess.Popen([*self.server.enter, "taskset", "-c", str(cpus[0]), *words],
                               stdout=subprocess.DEVNULL) as server:
             while server.poll() is None and not self.server.run("ss", "-Hlt"):

@@ -9,28 +9,33 @@ namespace {
 using sim::ScriptedPeer;
 using wire::FrameType;
 
-Data next_frame(Input& input) {
-  constexpr std::array kPairs{FrameType::data,   FrameType::cancel, FrameType::done, FrameType::response,
-                              FrameType::result, FrameType::pull,   FrameType::hold, FrameType::progress,
-                              FrameType::close,  FrameType::ack};
-  const std::size_t choice = input.byte() % 16;
-  if (choice == 15) return input.bytes(input.byte());
+// `key` is that of the victim's region.
+Data next_frame(Input& input, Key key) {
+  constexpr std::array kPairs{FrameType::data,   FrameType::cancel, FrameType::done,   FrameType::response,
+                              FrameType::result, FrameType::pull,   FrameType::hold,   FrameType::progress,
+                              FrameType::close,  FrameType::ack,    FrameType::visible};
+  const std::size_t choice = input.byte() % 24;
+  if (choice == 23) return input.bytes(input.byte());
   const std::uint8_t flags = input.byte();
-  const std::size_t payload = input.number() % 256;
+  const std::size_t payload = input.byte() % 2 == 0 ? input.number() % 256 : 16 * (input.number() % 4);
   Data frame(64 + payload);
   std::byte* end = nullptr;
   if (choice < kPairs.size()) {
     const std::uint64_t id = input.number();
     end = wire::write_pair(frame.data(), kPairs.at(choice), flags, id, input.number(), payload);
   } else {
-    const wire::Head head{static_cast<FrameType>(0x10 + (choice % 4)),
-                          flags,
-                          input.number(),
-                          input.number(),
-                          input.number(),
-                          input.number(),
-                          input.number()};
+    wire::Head head{static_cast<FrameType>(0x10 + (choice % 6)),
+                    flags,
+                    input.number(),
+                    input.number(),
+                    input.number(),
+                    input.number(),
+                    input.number()};
+    head.extra = (input.byte() % 8U) | (input.number() << 8) | (input.number() << 16);
+    if (head.type >= FrameType::atomic) head.length = payload;
+    if (head.keyed()) head.tag = static_cast<std::uint64_t>(key);
     end = wire::write_head(frame.data(), head, payload);
+    if (payload > 8) end[8] = std::byte{input.byte()};
   }
   frame.resize(static_cast<std::size_t>(end - frame.data()) + payload);
   return frame;
@@ -39,9 +44,12 @@ Data next_frame(Input& input) {
 class Victim {
  public:
   void step(Input& input) {
-    const std::uint8_t choice = input.byte() % 16;
-    if (choice < 6) {
+    const std::uint8_t choice = input.byte() % 24;
+    if (choice < 6 || choice == 9 || choice == 10) {
       post(choice, input);
+    } else if (choice == 11) {
+      if (peer_.victim.wants_flush())
+        peer_.victim.handle_flushed(peer_.victim.poll_flush().ticket, input.byte() < 200);
     } else if (choice == 6) {
       peer_.victim.cancel(operations_.empty() ? Operation() : operations_[input.byte() % operations_.size()]);
     } else if (choice == 7) {
@@ -49,8 +57,8 @@ class Victim {
     } else if (choice == 8) {
       peer_.pass(Duration(std::int64_t{1} << (input.byte() % 38)));
     } else {
-      Data frames = next_frame(input);
-      if (choice % 2 == 0) std::ranges::copy(next_frame(input), std::back_inserter(frames));
+      Data frames = next_frame(input, key_);
+      if (choice % 2 == 0) std::ranges::copy(next_frame(input, key_), std::back_inserter(frames));
       peer_.send(frames);
     }
     reap();
@@ -65,11 +73,12 @@ class Victim {
  private:
   void post(std::uint8_t choice, Input& input) {
     const std::uint64_t context = operations_.size();
-    Data& buffer = buffers_[context] = Data(input.number() % 5000);
+    Data& own = buffers_[context] = Data(input.number() % 5000);
+    const Bytes buffer = input.byte() < 128 ? Bytes(own) : peer_.disk->bytes().first(own.size());
     const Peer peer(ScriptedPeer::kPeer);
     const Tag tag{input.number() % 8};
     const std::uint8_t flags = input.byte();
-    const auto level = static_cast<Level>(flags % 3);
+    const auto level = static_cast<Level>(flags % 4);
     const bool fence = flags >= 224;
     const RmaOptions rma{.level = level, .wait = (flags & 4) != 0, .fence = fence, .context = context};
     core::Core& core = peer_.victim;
@@ -81,10 +90,18 @@ class Victim {
         operation = core.send(peer, tag, buffer, {.level = level, .fence = fence, .context = context});
         break;
       case 3: operation = core.read(peer, tag, buffer, rma); break;
+      case 9: operation = core.atomic(peer, tag, {.operands = buffer, .fetched = buffer}, rma); break;
+      case 10: {
+        const Region region =
+            core.open_region(buffer, {.access = Access::all, .single_use = fence, .context = context});
+        key_ = region.key();
+        operation = static_cast<const Operation&>(region);
+        break;
+      }
       case 4: operation = core.write(peer, tag, buffer, rma); break;
       default:
         operation = core.expose(buffer, {.peer = fence ? kAnyPeer : peer,
-                                         .access = Access::read_write,
+                                         .access = Access::all,
                                          .level = level,
                                          .tag = tag,
                                          .context = context});
@@ -97,7 +114,8 @@ class Victim {
   void reap() {
     for (const Completion& done : peer_.reap()) {
       require(buffers_.contains(done.context), "no operation completes twice");
-      if (done.kind != Kind::receive || !many_.contains(done.context)) buffers_.erase(done.context);
+      if (done.kind != Kind::immediate && (done.kind != Kind::receive || !many_.contains(done.context)))
+        buffers_.erase(done.context);
     }
   }
 
@@ -105,6 +123,7 @@ class Victim {
   std::map<std::uint64_t, Data> buffers_;
   std::set<std::uint64_t> many_;
   std::vector<Operation> operations_;
+  Key key_{};
 };
 
 }  // namespace

@@ -14,6 +14,8 @@ class ScriptedPeer : transport::SessionUser {
   static constexpr Address kPeer{2, 2};
   static constexpr std::uint32_t kDatagram = 1472;
 
+  ScriptedPeer() { media_.add(disk); }
+
   // Sends one packet, connecting first if the last one ended the session.
   void send(const Data& frames) {
     for (int tries = 0; session_ == nullptr; ++tries) {
@@ -79,15 +81,23 @@ class ScriptedPeer : transport::SessionUser {
                               .max_peers = 4,
                               .peer_timeout = 10s,
                               .max_requests = wire::kMinRequests,
-                              .max_eager = 1000},
+                              .max_eager = 1000,
+                              .features = wire::kAllFeatures},
                              *this,
                              stats_,
                              now_};
   Session* session_ = nullptr;
   Data script_;
+  rma::Media media_;
 
  public:
-  core::Core victim{{HostOptions().endpoint, credentials_, entropy_, kDatagram}, now_};
+  std::shared_ptr<ForgetfulMedium> disk = std::make_shared<ForgetfulMedium>(5000);
+  core::Core victim{{.options = HostOptions().endpoint,
+                     .credentials = credentials_,
+                     .entropy = entropy_,
+                     .max_datagram = kDatagram,
+                     .media = &media_},
+                    now_};
 };
 
 }  // namespace tagwire::sim

@@ -47,6 +47,8 @@ std::vector<Host*> Simulator::add_dead_hosts(std::size_t count) {
 
 void Simulator::kill(Host& host) {
   host.core_.reset();
+  host.flushing_.clear();
+  host.flushed_at_ = kNever;
   host.arrived_ = std::vector<Packet>();
   host.completions = std::vector<Completion>();
 }
@@ -62,7 +64,9 @@ void Simulator::restart(Host& host) {
                           std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
                         },
                     .max_datagram = host.options_.mtu - 28,
-                    .packets_per_key = host.options_.packets_per_key};
+                    .packets_per_key = host.options_.packets_per_key,
+                    .media = &host.media_,
+                    .features = host.options_.features};
   if (host.options_.second_key != 0)
     setup.credentials.second_key.emplace().bytes.fill(host.options_.second_key);
   setup.credentials.cluster_key.bytes.fill(host.options_.cluster_key);
@@ -129,6 +133,7 @@ void Simulator::schedule(Host& host) {
   }
   const core::Core& core = *host.core_;
   wake(host, core.has_completions() || !host.arrived_.empty() ? now_ : core.next_deadline());
+  wake(host, host.flushed_at_);
   if (core.wants_to_transmit(core::Core::Urge::can_wait)) wake(host, host.uplink_free_ - kTransmitAhead);
 }
 
@@ -140,6 +145,7 @@ void Simulator::turn(Host& host) {
   core.set_time(now_, host.arrived_.empty() ? Duration() : now_ - host.waiting_since_);
   for (Packet& packet : host.arrived_) core.handle_packet(packet.from, packet.bytes, packet.marked);
   host.arrived_.clear();
+  flush(host);
   core.run_timers();
   for (Completion done; host->reap({&done, 1}) == 1;) {
     if (host.on_completion) {
@@ -149,6 +155,23 @@ void Simulator::turn(Host& host) {
     }
   }
   transmit(host);
+}
+
+void Simulator::flush(Host& host) const {
+  if (host.flushed_at_ <= now_) {
+    std::vector<rma::Range> ranges;
+    rma::flush_together(host.flushing_, ranges);
+    for (const rma::FlushJob& job : std::exchange(host.flushing_, {}))
+      host.core_->handle_flushed(job.ticket, job.succeeded);
+    host.flushed_at_ = kNever;
+  }
+  if (host.flushed_at_ != kNever) return;
+  while (host.core_->wants_flush()) {
+    const ops::Flush flush = host.core_->poll_flush();
+    host.flushing_.push_back(
+        {.medium = *host.media_.find(flush.range), .range = flush.range, .ticket = flush.ticket});
+    host.flushed_at_ = now_ + host.flush_time;
+  }
 }
 
 void Simulator::transmit(Host& host) {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "engine/core/core.hpp"
+#include "tests/sim/forgetful_medium.hpp"
 
 namespace tagwire::sim {
 
@@ -43,6 +44,7 @@ struct HostOptions {
   std::optional<std::vector<PublicKey>> allowed;
   Security security = Security::gcm;
   std::uint64_t packets_per_key = transport::Config().packets_per_key;
+  std::uint64_t features = wire::kAllFeatures;
 };
 
 // A number from the environment.
@@ -62,7 +64,14 @@ class Host {
   [[nodiscard]] const PublicKey& public_key() const { return identity_.public_key; }
   [[nodiscard]] bool alive() const { return core_ != nullptr; }
 
+  ForgetfulMedium& add_medium(std::size_t size) {
+    const auto medium = std::make_shared<ForgetfulMedium>(size);
+    media_.add(medium);
+    return *medium;
+  }
+
   Address address;
+  Duration flush_time = 50us;           // of each batch, which takes effect at its end
   bool frozen = false;                  // it takes no turn, and what arrives waits
   std::vector<Completion> completions;  // all so far, unless `on_completion` is set
   std::function<void(const Completion&)> on_completion;
@@ -72,7 +81,10 @@ class Host {
   Simulator& simulator_;
   HostOptions options_;
   crypto::KeyPair identity_;
+  rma::Media media_;
   std::unique_ptr<core::Core> core_;
+  std::vector<rma::FlushJob> flushing_;
+  Time flushed_at_ = kNever;
   std::vector<Packet> arrived_;
   Time waiting_since_;  // of the first that arrived
   Time wake_at_ = kNever;
@@ -121,6 +133,7 @@ class Simulator {
   void schedule(Host& host);
   void deliver_due();
   void turn(Host& host);
+  void flush(Host& host) const;
   void transmit(Host& host);
   void carry(Packet packet, Time sent);
   [[nodiscard]] Duration time_on_wire(const Packet& packet) const;

@@ -54,10 +54,6 @@ TEST_F(Targets, BadArgumentsAreRefusedWithoutACompletion) {
             Status::invalid_argument);
   EXPECT_EQ(client->expose_constant(buffer, {.peer = kAnyPeer, .access = Access::write}).status(),
             Status::invalid_argument);
-  EXPECT_EQ(client->expose(buffer, {.peer = kAnyPeer, .level = Level::persistent}).status(),
-            Status::not_supported);
-  EXPECT_EQ(client->write(server.peer(), kTag, buffer, {.level = Level::persistent}).status(),
-            Status::not_supported);
   EXPECT_EQ(client->write(kAnyPeer, kTag, buffer).status(), Status::invalid_argument);
   EXPECT_EQ(client->read(server.peer(), kTag, std::vector<Bytes>(kMaxSegments + 1)).status(),
             Status::invalid_argument);

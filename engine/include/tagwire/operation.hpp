@@ -15,6 +15,7 @@ namespace tagwire {
 inline constexpr std::uint16_t kDefaultPort = 14791;
 
 enum class Tag : std::uint64_t {};
+enum class Key : std::uint64_t {};  // of a region
 
 // An IPv4 address and UDP port, in host byte order.
 struct Address {
@@ -65,7 +66,10 @@ enum class Level : std::uint8_t {
   persistent,  // it survives a power cut; `not_supported` for ordinary memory
 };
 
-enum class Access : std::uint8_t { read = 1, write = 2, read_write = 3 };
+enum class Access : std::uint8_t { read = 1, write = 2, read_write = 3, atomic = 4, all = 7 };
+constexpr Access operator|(Access a, Access b) {
+  return static_cast<Access>(static_cast<std::uint8_t>(a) | static_cast<std::uint8_t>(b));
+}
 
 struct SendOptions {
   Level level = Level::received;
@@ -91,23 +95,43 @@ struct TargetOptions {
   Peer peer{};  // required: one peer, or `kAnyPeer`
   Access access = Access::read;
   std::optional<std::chrono::nanoseconds> timeout{};
-  Level level = Level::visible;  // how far a reader must have got before the target completes
+  Level level = Level::visible;  // how far the data must have got before the target completes
   std::optional<Tag> tag{};      // below 2^63; by default the engine picks one that it never picks again
   std::uint64_t context = 0;
 };
 
+struct RegionOptions {
+  Peer peer = kAnyPeer;  // that has the key
+  Access access = Access::read;
+  bool single_use = false;
+  std::uint64_t context = 0;
+};
+
+// `more` and `wait` are for targets only.
 struct RmaOptions {
-  std::uint64_t offset = 0;  // into the target
+  std::uint64_t offset = 0;  // into the target or region
   Level level = Level::visible;
   bool more = false;  // keep the claim for further operations, up to one without it or a `finish`
   bool wait = false;  // if no target has the tag yet, wait for one
   bool fence = false;
+  bool notice = false;  // for a `persistent` write: a completion of kind `notice` as soon as it is visible
   std::optional<std::uint64_t> immediate{};
   std::uint64_t context = 0;
 };
 
 struct FinishOptions {
   bool wait = false;
+  bool fence = false;
+  std::uint64_t context = 0;
+};
+
+struct Range {
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+};
+inline constexpr std::size_t kMaxCommitRanges = 16;
+
+struct CommitOptions {
   bool fence = false;
   std::uint64_t context = 0;
 };
@@ -142,6 +166,19 @@ class [[nodiscard]] Target : public Operation {
   Tag tag_{};
 };
 
+// A buffer that is open to those who have its key.
+class [[nodiscard]] Region : public Operation {
+ public:
+  Region() = default;
+  Region(Status refusal) : Operation(refusal) {}
+  Region(std::uint64_t handle, Key key) : Operation(handle), key_(key) {}
+
+  [[nodiscard]] Key key() const { return key_; }
+
+ private:
+  Key key_{};
+};
+
 // A message that has arrived and that no receive has matched.
 struct Message {
   Peer peer{};
@@ -151,8 +188,20 @@ struct Message {
   std::uint64_t handle = 0;  // set by `claim`
 };
 
-// `release` is the last completion of a `receive_many`, after a `receive` for each of its messages.
-enum class Kind : std::uint8_t { send, receive, release, write, read, finish, target };
+enum class Kind : std::uint8_t {
+  send,
+  receive,
+  release,  // the last completion of a `receive_many`, after a `receive` for each of its messages
+  write,
+  read,
+  atomic,
+  commit,
+  finish,
+  notice,  // a write that asked for it is visible, and its own completion is still to come
+  target,
+  region,     // it has ended
+  immediate,  // a peer's operation on a region came with immediate data
+};
 
 // How much of an operation took place.
 enum class Effect : std::uint8_t {
@@ -168,7 +217,7 @@ struct Completion {
   Effect effect = Effect::none;
   std::uint32_t code = 0;  // of a target: what the peer passed to `finish`
   Peer peer{};
-  Tag tag{};
+  Tag tag{};                 // or a region's key
   std::uint64_t length = 0;  // bytes moved; for `truncated`, the length of the whole message
   std::uint64_t offset = 0;  // in a target, the lowest that was used; in a `receive_many`, the message's
   std::optional<std::uint64_t> immediate{};

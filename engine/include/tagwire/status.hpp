@@ -25,7 +25,7 @@ enum class Status : std::uint8_t {
   truncated,  // the message was longer than the receive buffer, which holds its start
 
   // The target's side refused the operation, and no byte moved.
-  no_target,  // none has that tag, it is used up, or it belongs to another peer
+  no_target,  // none has that tag or key, it is used up, or it belongs to another peer
   access_denied,
   out_of_bounds,
   overloaded,
@@ -35,6 +35,9 @@ enum class Status : std::uint8_t {
   expired,
   declined,  // the peer called `finish` without success, or `discard`
   aborted,   // the peer cancelled its half
+
+  // The data is visible, but its medium failed to make it persistent.
+  flush_failed,
 
   // There is no session with the peer.
   unreachable,

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include <tagwire/atomic.hpp>
 #include <tagwire/buffers.hpp>
 #include <tagwire/operation.hpp>
 #include <tagwire/status.hpp>
@@ -97,9 +98,25 @@ class TAGWIRE_API Endpoint {
     return expose_constant(std::forward<Range>(data), options);
   }
 
-  // Use the peer's target with this tag.
+  // Opens a buffer until it is revoked, under a key that cannot be guessed.
+  Region open_region(Buffers buffer, const RegionOptions& options = {});
+  template <class Bytes>
+    requires(std::is_convertible_v<Bytes, ConstBuffers> && !std::is_convertible_v<Bytes, Buffers>)
+  Region open_region(Bytes&& data, const RegionOptions& options = {}) {
+    return open_constant_region(std::forward<Bytes>(data), options);
+  }
+
+  // Use the peer's target with this tag, or its region with this key.
   Operation write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options = {});
+  Operation write(const Peer& peer, Key key, ConstBuffers data, const RmaOptions& options = {});
   Operation read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options = {});
+  Operation read(const Peer& peer, Key key, Buffers buffer, const RmaOptions& options = {});
+  Operation atomic(const Peer& peer, Tag tag, const Atomic& atomic, const RmaOptions& options = {});
+  Operation atomic(const Peer& peer, Key key, const Atomic& atomic, const RmaOptions& options = {});
+
+  // Makes ranges of a region persistent, once this endpoint's earlier writes to it have landed.
+  Operation commit(const Peer& peer, Key key, std::span<const Range> ranges,
+                   const CommitOptions& options = {});
 
   // Ends a claim that `more` kept open, or declines a target unused. The target completes with `code`,
   // and with `ok` only if it was used and the code is 0.
@@ -109,6 +126,7 @@ class TAGWIRE_API Endpoint {
   // Either way its own completion, and no other, reports the outcome.
   bool cancel(const Operation& operation);
   bool revoke(const Target& target) { return cancel(target); }
+  bool revoke(const Region& region) { return cancel(region); }
 
   // Runs the engine once, and returns how many completions it stored.
   std::size_t poll(std::span<Completion> completions);
@@ -128,16 +146,34 @@ class TAGWIRE_API Endpoint {
   friend class Node;
   explicit Endpoint(std::unique_ptr<host::InlineEndpoint> endpoint);
   Target expose_constant(ConstBuffers data, const TargetOptions& options);
+  Region open_constant_region(ConstBuffers data, const RegionOptions& options);
 
   std::unique_ptr<host::InlineEndpoint> endpoint_;
+};
+
+// A file in memory. For its node's endpoints, any buffer inside it can reach `Level::persistent`.
+// Copies share the mapping. It must outlast the operations on it, and belongs to its node's thread.
+class MappedFile {
+ public:
+  [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  friend class Node;
+  MappedFile(std::shared_ptr<void> mapping, std::span<std::byte> bytes)
+      : mapping_(std::move(mapping)), bytes_(bytes) {}
+
+  std::shared_ptr<void> mapping_;
+  std::span<std::byte> bytes_;
 };
 
 // The owner of a link. The link stays open until the node and all its endpoints are gone.
 class TAGWIRE_API Node {
  public:
-  // Both throw `Error`.
+  // These three throw `Error`.
   static Node open(const NodeOptions& options = {});
   Endpoint endpoint(const EndpointOptions& options = {});
+  // Maps the first `size` bytes, creating or growing the file as needed, or with 0 all of one that exists.
+  MappedFile map_file(const std::string& path, std::uint64_t size = 0);
 
   [[nodiscard]] NodeInfo info() const;
   [[nodiscard]] Counters counters() const;

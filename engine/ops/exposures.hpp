@@ -1,0 +1,70 @@
+#pragma once
+
+#include "engine/ops/context.hpp"
+#include "rma/target_table.hpp"
+
+namespace tagwire::ops {
+
+struct OfTarget;
+
+// A target or a region.
+struct Exposed : rma::Target, ChannelMember {
+  Memory memory;
+  List<Hook<OfTarget>, OfTarget> accesses;  // in the order they began
+  std::uint32_t waiting_commits = 0;
+  Level level{};
+  Completion outcome;  // as far as it is known
+
+  [[nodiscard]] bool standing() const { return state() == rma::TargetState::standing; }
+};
+
+// The buffers that the caller has opened to peers: who may use each, and how it completes.
+class Exposures {
+ public:
+  Exposures(Context& context, const crypto::Entropy& entropy);
+
+  // Null with the reason in `refusal`. One for a peer that has gone is made all the same, for the caller to
+  // end.
+  template <class Byte>
+  Exposed* expose(BasicBuffers<Byte> buffers, const TargetOptions& options, Status& refusal);
+  template <class Byte>
+  Exposed* open_region(BasicBuffers<Byte> buffers, const RegionOptions& options, Status& refusal);
+
+  // Null with the reason in `refusal`, and nothing changed. `arguments` are a commit's ranges.
+  Exposed* claim(Channel& channel, const wire::Head& request, ConstBytes arguments, wire::Code& refusal);
+  // Ends one claim. True when that was the target's last.
+  bool release(Exposed& target) { return table_of(target).release(target); }
+  // It must have no access left.
+  void complete(Exposed& target, Status status);
+
+  [[nodiscard]] std::uint64_t slot_of(Exposed& target) const { return pool_.handle_of(target); }
+  [[nodiscard]] Exposed* find(std::uint64_t slot) const { return pool_.find(slot); }
+  template <class Visit>
+  void for_each(Visit visit) {
+    pool_.for_each(visit);
+  }
+
+  // For the waiters and the deadlines, which only targets have.
+  [[nodiscard]] rma::TargetTable& targets() { return targets_; }
+  [[nodiscard]] const rma::TargetTable& targets() const { return targets_; }
+
+ private:
+  template <class Byte>
+  Exposed* accept(BasicBuffers<Byte> buffers, const TargetOptions& options, rma::TargetSpec& spec,
+                  Status& refusal);
+  rma::TargetTable& table_of(const Exposed& target) {
+    return target.outcome.kind == Kind::region ? regions_ : targets_;
+  }
+
+  Context& context_;
+  crypto::Secret key_secret_;
+  std::uint64_t keys_made_ = 0;
+  // The tables' lists run through these records, so they are destroyed after them.
+  base::Pool<Exposed> pool_;
+  rma::TargetTable targets_;
+  rma::TargetTable regions_;
+};
+
+inline rma::PeerId id_of(const Channel& channel) { return rma::PeerId{channel.serial}; }
+
+}  // namespace tagwire::ops

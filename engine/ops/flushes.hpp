@@ -1,0 +1,68 @@
+#pragma once
+
+#include "engine/ops/memory.hpp"
+#include "rma/medium.hpp"
+
+namespace tagwire::ops {
+
+struct Flush {
+  ConstBytes range;
+  std::uint64_t ticket = 0;
+};
+
+// What an operation knows of the flushes that it waits for.
+struct Flushing {
+  std::uint16_t left = 0;
+  bool started = false;
+  bool failed = false;
+
+  // True when that was the last.
+  bool note(bool succeeded) {
+    failed |= !succeeded;
+    return --left == 0;
+  }
+};
+
+// Flushes that wait for the host to take them. A ticket is its operation's handle, so the answer to one
+// that has ended finds nothing.
+class Flushes {
+ public:
+  // Without `media` no memory is persistent.
+  Flushes(const rma::Media* media, std::size_t capacity) : media_(media), pool_(capacity) {}
+
+  [[nodiscard]] bool durable(const Memory& memory) const {
+    bool all = media_ != nullptr && !media_->empty();
+    if (all)
+      memory.for_each_run(0, memory.size(), [&](ConstBytes run) { all &= media_->find(run) != nullptr; });
+    return all;
+  }
+
+  void add(Flushing& flushing, std::uint64_t ticket, const Memory& memory, Range range) {
+    memory.for_each_run(range.offset, range.length, [&](ConstBytes run) {
+      Queued* queued = pool_.create();
+      flushing.failed |= queued == nullptr;
+      if (queued == nullptr) return;
+      queued->flush = {run, ticket};
+      queue_.push_back(*queued);
+      ++flushing.left;
+    });
+  }
+
+  [[nodiscard]] bool empty() const { return queue_.empty(); }
+  Flush pop() {
+    const Flush flush = queue_.front().flush;
+    pool_.destroy(queue_.front());
+    return flush;
+  }
+
+ private:
+  struct Queued : Hook<Queued> {
+    Flush flush;
+  };
+
+  const rma::Media* media_;
+  List<Queued, Queued> queue_;
+  base::Pool<Queued> pool_;
+};
+
+}  // namespace tagwire::ops

@@ -1,0 +1,40 @@
+#include "rma/medium.hpp"
+
+#include <algorithm>
+
+namespace tagwire::rma {
+namespace {
+
+std::uintptr_t address_of(Range range) { return reinterpret_cast<std::uintptr_t>(range.data()); }
+std::uintptr_t start_of(const std::shared_ptr<Medium>& medium) { return address_of(medium->bytes()); }
+
+}  // namespace
+
+void Media::add(std::shared_ptr<Medium> medium) {
+  const auto place = std::ranges::upper_bound(by_address_, start_of(medium), {}, start_of);
+  by_address_.insert(place, std::move(medium));
+}
+
+void Media::remove(const Medium& medium) {
+  std::erase_if(by_address_, [&](const auto& each) { return each.get() == &medium; });
+}
+
+const std::shared_ptr<Medium>* Media::find(Range range) const {
+  const auto above = std::ranges::upper_bound(by_address_, address_of(range), {}, start_of);
+  if (above == by_address_.begin()) return nullptr;
+  const std::shared_ptr<Medium>& medium = *std::prev(above);
+  return address_of(range) - start_of(medium) + range.size() <= medium->bytes().size() ? &medium : nullptr;
+}
+
+void flush_together(std::span<FlushJob> jobs, std::vector<Range>& ranges) {
+  std::ranges::sort(jobs, {}, [](const FlushJob& job) { return address_of(job.range); });
+  for (auto first = jobs.begin(); first != jobs.end();) {
+    ranges.clear();
+    auto last = first;
+    for (; last != jobs.end() && last->medium == first->medium; ++last) ranges.push_back(last->range);
+    const bool succeeded = first->medium && first->medium->flush(ranges);
+    for (; first != last; ++first) first->succeeded = succeeded;
+  }
+}
+
+}  // namespace tagwire::rma
