@@ -1,3 +1,14 @@
+store = static_library(
+  'store',
+  'store/client.cpp',
+  'store/folder.cpp',
+  'store/output.cpp',
+  'store/protocol.cpp',
+  'store/server.cpp',
+  include_directories: root,
+  dependencies: threads,
+)
+
 tool = executable(
   'tagwire',
   'tool/demo.cpp',
@@ -8,6 +19,8 @@ tool = executable(
   'tool/perf_raw.cpp',
   'tool/perf_server.cpp',
   'tool/second_process.cpp',
+  'tool/store.cpp',
+  link_with: store,
   cpp_args: lto_args + ['-DTAGWIRE_VERSION="@0@"'.format(meson.project_version())],
   link_args: lto_link_args,
   dependencies: [

@@ -43,6 +43,8 @@ void check(bool succeeded, const std::string& step, const std::string& cure) {
 
 std::uint64_t page_size() { return static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)); }
 
+std::uint64_t round_up(std::uint64_t size, std::uint64_t unit) { return (size + unit - 1) / unit * unit; }
+
 // Gives the file all its blocks, so that no store can find the disk full, and makes them and its name
 // durable.
 std::uint64_t prepare(const Descriptor& file, const std::string& path, std::uint64_t size) {
@@ -55,10 +57,13 @@ std::uint64_t prepare(const Descriptor& file, const std::string& path, std::uint
     throw std::runtime_error("it is not a plain file or a DAX device; check the path");
   if (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)
     throw std::runtime_error("it is in memory, which a power cut empties; choose a folder on a disk");
-  if (size == 0) size = static_cast<std::uint64_t>(facts.st_size);
-  if (size == 0) throw std::runtime_error("it is empty; give a size");
+  if (size == 0) {
+    size = static_cast<std::uint64_t>(facts.st_size);
+    if (size == 0 || size % page_size() != 0)
+      throw std::runtime_error("it is not a whole number of pages; give a size, and it is grown to one");
+  }
 
-  errno = posix_fallocate(file.number, 0, static_cast<off_t>(size));
+  errno = posix_fallocate(file.number, 0, static_cast<off_t>(round_up(size, page_size())));
   check(errno == 0, "give it room", "free some space, or give a smaller size");
   const Descriptor folder(std::filesystem::canonical(path).parent_path(), O_RDONLY | O_DIRECTORY);
   check(fsync(file.number) == 0 && fsync(folder.number) == 0, "flush it", "check the disk and the folder");
@@ -78,7 +83,7 @@ class FileMedium final : public Medium {
     if (pmem2_source_from_fd(&source.pointer, file.number) != 0 ||
         pmem2_source_alignment(source.pointer, &unit) != 0 || pmem2_config_new(&config.pointer) != 0 ||
         pmem2_config_set_required_store_granularity(config.pointer, PMEM2_GRANULARITY_PAGE) != 0 ||
-        pmem2_config_set_length(config.pointer, (size + unit - 1) / unit * unit) != 0 ||
+        pmem2_config_set_length(config.pointer, round_up(size, unit)) != 0 ||
         pmem2_map_new(&map_.pointer, config.pointer, source.pointer) != 0) {
       throw std::runtime_error(std::string("cannot map it (") + pmem2_errormsg() +
                                "); check the file and its size");

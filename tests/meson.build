@@ -68,6 +68,7 @@ foreach name, runs : {'ethernet': 200000, 'frames': 2000, 'packets': 1500, 'text
   endif
 endforeach
 
+shared_module('failing_flush', 'e2e/failing_flush.cpp')
 executable('engine_peer', 'interop/engine_peer.cpp', dependencies: tagwire, override_options: ['optimization=1'])
 
 executable(

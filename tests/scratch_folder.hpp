@@ -7,7 +7,7 @@ namespace tagwire {
 
 // A temporary folder, removed with all in it.
 struct ScratchFolder {
-  ScratchFolder() {
+  explicit ScratchFolder(const std::string& parent = "/tmp") : path(parent + "/tagwire-test-XXXXXX") {
     if (mkdtemp(path.data()) == nullptr) throw std::runtime_error("cannot make " + path);
   }
   ScratchFolder(const ScratchFolder&) = delete;
@@ -18,7 +18,7 @@ struct ScratchFolder {
   }
   std::string operator/(const std::string& name) const { return path + "/" + name; }
 
-  std::string path = "/tmp/tagwire-test-XXXXXX";
+  std::string path;
 };
 
 }  // namespace tagwire

@@ -3,13 +3,14 @@
 
 #include "apps/tool/demo.hpp"
 #include "apps/tool/perf.hpp"
+#include "apps/tool/store.hpp"
 #include "engine/base/text.hpp"
 #include "engine/host/key_file.hpp"
 
 namespace tagwire::tool {
 namespace {
 
-void add_common(CLI::App& command, NodeOptions& node, bool& json) {
+void add_common(CLI::App& command, NodeOptions& node, bool* json) {
   command.add_option("--key-file", node.key_file, "The cluster key, from `tagwire keygen`")
       ->type_name("FILE");
   const auto choose = [&node](const std::string& name) {
@@ -20,7 +21,24 @@ void add_common(CLI::App& command, NodeOptions& node, bool& json) {
   command.add_option("--mtu", node.mtu, "The largest IP packet")
       ->check(CLI::Range(576, 9000))
       ->type_name("BYTES");
-  command.add_flag("--json", json, "Report in JSON");
+  if (json != nullptr) command.add_flag("--json", *json, "Report in JSON");
+}
+
+void add_link(CLI::App& command, NodeOptions& node) {
+  command.add_option("--link", node.link, "udp, memif:PATH, af_packet:IFACE or vdev:STRING")
+      ->type_name("LINK");
+  command.add_option("--address", node.address, "This node's address; by default the link's own")
+      ->type_name("IP[/PREFIX]");
+  command.add_option("--gateway", node.gateway, "On a DPDK link, the router for other networks")
+      ->type_name("IP");
+  command.add_option("--vlan", node.vlan, "On a DPDK link, the VLAN")
+      ->check(CLI::Range(1, 4094))
+      ->type_name("ID");
+  command.add_option("--dscp", node.dscp, "The class of service")->check(CLI::Range(0, 63))->type_name("N");
+  command.add_option("--node-key-file", node.node_key_file, "This node's key, from `tagwire keygen --node`")
+      ->type_name("FILE");
+  command.add_option("--allow-list-file", node.allow_list_file, "The only public keys to connect with")
+      ->type_name("FILE");
 }
 
 CLI::App* add_demo(CLI::App& app, DemoOptions& options) {
@@ -28,7 +46,7 @@ CLI::App* add_demo(CLI::App& app, DemoOptions& options) {
       app.add_subcommand("demo", "Send a file to a second process and back, by tagged RMA on memif");
   demo->add_option("FILE", options.file, "The file; by default this program");
   demo->add_option("--out", options.out, "Save the copy that came back")->type_name("PATH");
-  add_common(*demo, options.node, options.json);
+  add_common(*demo, options.node, &options.json);
   return demo;
 }
 
@@ -41,23 +59,7 @@ CLI::App* add_perf(CLI::App& app, PerfOptions& options) {
   perf->add_option("--listen", options.listen, "Serve one client after another until stopped")
       ->type_name("ADDR")
       ->excludes(test, connect);
-  perf->add_option("--link", options.node.link, "udp, memif:PATH, af_packet:IFACE or vdev:STRING")
-      ->type_name("LINK");
-  perf->add_option("--address", options.node.address, "This node's address; by default the link's own")
-      ->type_name("IP[/PREFIX]");
-  perf->add_option("--gateway", options.node.gateway, "On a DPDK link, the router for other networks")
-      ->type_name("IP");
-  perf->add_option("--vlan", options.node.vlan, "On a DPDK link, the VLAN")
-      ->check(CLI::Range(1, 4094))
-      ->type_name("ID");
-  perf->add_option("--dscp", options.node.dscp, "The class of service")
-      ->check(CLI::Range(0, 63))
-      ->type_name("N");
-  perf->add_option("--node-key-file", options.node.node_key_file,
-                   "This node's key, from `tagwire keygen --node`")
-      ->type_name("FILE");
-  perf->add_option("--allow-list-file", options.node.allow_list_file, "The only public keys to connect with")
-      ->type_name("FILE");
+  add_link(*perf, options.node);
   perf->add_option("--size", options.size, "Bytes in each operation, such as 64, 4K or 1M")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
       ->type_name("BYTES");
@@ -71,9 +73,56 @@ CLI::App* add_perf(CLI::App& app, PerfOptions& options) {
       ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40))
       ->type_name("N")
       ->excludes(seconds);
+  perf->add_option("--level", options.level,
+                   "What a completion means; by default received for messages, else visible")
+      ->check(CLI::IsMember(kLevelNames))
+      ->type_name("LEVEL");
+  perf->add_option("--dir", options.folder, "Where this side maps a file for --level persistent")
+      ->capture_default_str()
+      ->type_name("DIR");
+  perf->add_flag("--classic", options.classic,
+                 "For rpc-put and rpc-get: a region and a reply, in place of a target");
   perf->add_flag("--verify", options.verify, "Give each operation its own bytes, and check them");
-  add_common(*perf, options.node, options.json);
+  add_common(*perf, options.node, &options.json);
   return perf;
+}
+
+using Runners = std::vector<std::pair<const CLI::App*, std::function<int()>>>;
+
+void add_store(CLI::App& app, StoreOptions& options, Runners& runners) {
+  CLI::App* store = app.add_subcommand("store", "Keep files on servers, durably")->require_subcommand(1);
+  const auto add = [&](const std::string& name, const std::string& summary, int (*run)(const StoreOptions&)) {
+    CLI::App* command = store->add_subcommand(name, summary);
+    if (name == "serve") {
+      command->add_option("--listen", options.listen, "This server's address, or 0.0.0.0 for the link's")
+          ->type_name("ADDR")
+          ->required();
+    } else {
+      command->add_option("--connect", options.connect, "A server; twice or more for mirrors")
+          ->type_name("ADDR")
+          ->allow_extra_args(false)
+          ->required();
+    }
+    add_link(*command, options.node);
+    add_common(*command, options.node, name == "serve" ? nullptr : &options.json);
+    runners.emplace_back(command, [&options, run] { return run(options); });
+    return command;
+  };
+  const auto name = [&](CLI::App* command) {
+    command->add_option("NAME", options.name, "The object")->required();
+  };
+
+  add("serve", "Serve a folder until stopped", run_store_serve)
+      ->add_option("DIR", options.path, "Where the objects are")
+      ->required();
+  CLI::App* put = add("put", "Store a file on every server", run_store_put);
+  put->add_option("FILE", options.path, "The file, or - for standard input")->required();
+  name(put);
+  CLI::App* get = add("get", "Fetch an object from the first server that can give it", run_store_get);
+  name(get);
+  get->add_option("FILE", options.path, "The file, or - for standard output")->required();
+  add("ls", "List the objects, each as its size, a tab and its name", run_store_ls);
+  name(add("rm", "Remove an object from every server", run_store_rm));
 }
 
 struct KeygenOptions {
@@ -114,21 +163,24 @@ int run(int argc, char** argv) {
   DemoOptions demo_options;
   PerfOptions perf_options;
   KeygenOptions keygen_options;
-  const CLI::App* demo = add_demo(app, demo_options);
-  const CLI::App* perf = add_perf(app, perf_options);
-  const CLI::App* keygen = add_keygen(app, keygen_options);
+  StoreOptions store_options;
+  Runners runners{{add_demo(app, demo_options), [&] { return run_demo(demo_options); }},
+                  {add_perf(app, perf_options), [&] { return run_perf(perf_options); }},
+                  {add_keygen(app, keygen_options), [&] { return run_keygen(keygen_options); }}};
+  add_store(app, store_options, runners);
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    const auto commands = app.get_subcommands();
-    throw bad_usage(fmt::format("{}; see `tagwire {}--help`", error.what(),
-                                commands.empty() ? "" : commands[0]->get_name() + " "));
+    std::string words;
+    for (const CLI::App* level = &app; !level->get_subcommands().empty(); words += level->get_name() + " ")
+      level = level->get_subcommands()[0];
+    throw bad_usage(fmt::format("{}; see `tagwire {}--help`", error.what(), words));
   }
-  if (demo->parsed()) return run_demo(demo_options);
-  if (perf->parsed()) return run_perf(perf_options);
-  if (keygen->parsed()) return run_keygen(keygen_options);
+  for (const auto& [command, runner] : runners) {
+    if (command->parsed()) return runner();
+  }
   throw bad_usage("no command was given; try `tagwire demo`, or see `tagwire --help`");
 }
 

@@ -1,10 +1,9 @@
 #include "apps/tool/perf.hpp"
 
-#include <csignal>
-
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "apps/tool/listener.hpp"
 #include "apps/tool/perf_run.hpp"
 #include "apps/tool/second_process.hpp"
 #include "engine/base/text.hpp"
@@ -16,34 +15,25 @@ namespace {
 using perf::Plan;
 using perf::Test;
 
-std::atomic<bool> stop_requested{false};
-
 int listen(const PerfOptions& options) {
-  const Address address = Address::parse(options.listen);
-  NodeOptions node_options = options.node;
-  if (address.ip != 0 && node_options.address.empty()) {
-    const std::string text = address.to_string();
-    node_options.address = text.substr(0, text.find(':'));
-  }
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop_requested = true; });
-
-  Node node = Node::open(node_options);
-  Endpoint endpoint = node.endpoint({.port = address.port});
-  const auto log = [](const std::string& line) {
-    fmt::print("{}\n", base::printable(line));
-    std::fflush(stdout);
-  };
-  const NodeInfo info = node.info();
-  log(fmt::format("listening on {}, link {}, {}, MTU {}", endpoint.address().to_string(), info.link,
-                  info.cipher, info.mtu));
-  perf::serve(node, endpoint, stop_requested, log);
+  Listener listener(options.node, options.listen);
+  perf::serve({listener.node, options.folder}, listener.endpoint, Listener::stop, log_line);
   return 0;
+}
+
+Level level_for(const PerfOptions& options, Test test) {
+  const bool message = test == Test::pingpong || test == Test::send;
+  if (options.level.empty()) return message ? Level::received : Level::visible;
+  const auto level = static_cast<Level>(std::ranges::find(kLevelNames, options.level) - kLevelNames.begin());
+  if (perf::is_raw(test) || (message && level == Level::persistent))
+    throw bad_usage(fmt::format("perf: {} has no level {}; leave --level out, or choose an RMA test",
+                                options.test, options.level));
+  return level;
 }
 
 // Enough to keep the link busy: 8 MiB or 256 operations, and 1 where latency is the point.
 std::uint32_t default_depth(Test test, std::uint64_t size) {
-  if (perf::is_pingpong(test) || perf::is_raw(test) || test == Test::rpc_put || test == Test::rpc_get)
-    return 1;
+  if (perf::is_pingpong(test) || perf::is_raw(test) || perf::is_rpc(test)) return 1;
   return static_cast<std::uint32_t>(
       std::clamp<std::uint64_t>((8 << 20) / std::max<std::uint64_t>(size, 1), 1, 256));
 }
@@ -57,13 +47,17 @@ Plan plan_for(const PerfOptions& options) {
         perf_test_names()));
   }
   const auto test = static_cast<Test>(found - perf::kTestNames.begin());
+  if (options.classic && !perf::is_rpc(test))
+    throw bad_usage("perf: --classic is for rpc-put and rpc-get; leave it out");
   Plan plan{
       .test = test,
       .depth = options.depth != 0 && !perf::is_raw(test) ? options.depth : default_depth(test, options.size),
-      .size = options.size,
+      .size = test == Test::atomic ? sizeof(std::uint64_t) : options.size,
       .first_tag = (crypto::random_number(crypto::system_entropy) >> 3) | (1U << 16),
       .verify = options.verify ? 1U : 0U,
       .mtu = 9000,
+      .level_number = static_cast<std::uint32_t>(level_for(options, test)),
+      .classic = options.classic ? 1U : 0U,
       .raw_key = crypto::random_secret(crypto::system_entropy).bytes};
   if (!plan.valid()) {
     throw bad_usage(
@@ -88,6 +82,7 @@ void report(const PerfOptions& options, const NodeInfo& info, const Plan& plan, 
       {"path_mtu", result.path_mtu},
       {"size", plan.size},
       {"depth", plan.depth},
+      {"level", kLevelNames[plan.level_number]},
       {"ops", result.ops},
       {"ops_per_s", rate},
       {"bytes_per_s", rate * static_cast<double>(plan.size) * halves},
@@ -98,12 +93,15 @@ void report(const PerfOptions& options, const NodeInfo& info, const Plan& plan, 
       {"packets_per_op", static_cast<double>(result.packets.data) / ops / halves},
       {"control_packets_per_op",
        static_cast<double>(result.packets.all - result.packets.data) / ops / halves},
+      {"server_ops_per_op", static_cast<double>(result.server.operations) /
+                                static_cast<double>(std::max<std::uint64_t>(result.server.requests, 1))},
       {"packets_lost", result.lost_packets},
       {"errors", result.errors}};
   if (options.json) return fmt::print("{}\n", json.dump());
 
   const auto number = [&](const char* key) { return json[key].get<double>(); };
-  fmt::print("test        {}, {} bytes, depth {}{}\n", options.test, plan.size, plan.depth,
+  fmt::print("test        {}{}, {} bytes, depth {}{}{}\n", options.test, options.classic ? " (classic)" : "",
+             plan.size, plan.depth, options.level.empty() ? "" : ", " + options.level,
              options.verify ? ", verified" : "");
   fmt::print("link        {}, {}, MTU {}\n", base::printable(info.link), info.cipher, plan.mtu);
   if (result.path_mtu < plan.mtu)
@@ -136,8 +134,8 @@ int run_perf(const PerfOptions& options) {
 
   std::optional<SecondProcess> server;
   if (alone) {
-    server.emplace(options.node, [](Node& node, Endpoint& endpoint) {
-      perf::serve(node, endpoint, stop_requested, [](const std::string&) {});
+    server.emplace(options.node, [&](Node& node, Endpoint& endpoint) {
+      perf::serve({node, options.folder}, endpoint, Listener::stop, [](const std::string&) {});
     });
   }
   Node node = server ? server->open_node() : Node::open(options.node);
@@ -147,7 +145,7 @@ int run_perf(const PerfOptions& options) {
       std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(options.seconds));
   const perf::Extent extent =
       options.count != 0 ? perf::Extent{.count = options.count} : perf::Extent{.time = time};
-  const perf::Result result = perf::run_client(node, address, plan, extent, [&] {
+  const perf::Result result = perf::run_client({node, options.folder}, address, plan, extent, [&] {
     if (server) server->remove_files();
   });
   report(options, node.info(), plan, result);

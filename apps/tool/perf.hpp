@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "apps/tool/calls.hpp"
 
 namespace tagwire::tool {
@@ -9,13 +11,18 @@ struct PerfOptions {
   std::string test;
   std::string listen;
   std::string connect;
+  std::string level;
+  std::string folder = "/var/tmp";
   std::uint64_t size = 64;
   std::uint32_t depth = 0;  // 0 to suit the test and the size
   double seconds = 2;
   std::uint64_t count = 0;  // if not 0, it replaces `seconds`
+  bool classic = false;
   bool verify = false;
   bool json = false;
 };
+
+inline const std::vector<std::string> kLevelNames{"reusable", "received", "visible", "persistent"};
 
 // The tests' names, with commas between.
 std::string perf_test_names();

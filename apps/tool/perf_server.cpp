@@ -8,17 +8,26 @@ constexpr auto kStopCheck = 100ms;
 // The server's side of one run.
 class Responder {
  public:
-  Responder(Endpoint& endpoint, const Peer& client, const Plan& plan)
+  Responder(Endpoint& endpoint, const Peer& client, const Plan& plan, const Side& side)
       : endpoint_(endpoint),
         client_(client),
         plan_(plan),
-        buffers_(plan),
-        lanes_(is_raw(plan.test) ? 0 : plan.lanes()) {
+        buffers_(plan, side),
+        lanes_(is_raw(plan.test) || uses_region(plan.test) ? 0 : plan.lanes()) {
+    if (uses_region(plan.test)) {
+      for (std::size_t lane = 0; lane < plan.lanes(); ++lane) static_cast<void>(buffers_.outgoing(lane));
+      must(region_ = endpoint.open_region(
+               buffers_.all(), {.peer = client, .access = Access::all, .context = kControlContext}));
+      ++pending_;
+    }
     for (std::size_t lane = 0; lane < lanes_.size(); ++lane) arm(lane);
   }
 
-  // Returns how the run ended. No buffer is in use after it.
-  Status run(const std::atomic<bool>& stop) {
+  // Sends `ready` if there is one, and returns how the run ended. No buffer is in use after it.
+  Status run(const std::atomic<bool>& stop, const Ready* ready) {
+    if (ready != nullptr && endpoint_.send(client_, kReadyTag, one(*ready),
+                                           {.level = Level::reusable, .context = kControlContext}))
+      ++pending_;
     const Operation stop_message =
         endpoint_.receive(kStopTag, {}, {.peer = client_, .context = kControlContext});
     must(stop_message);
@@ -38,17 +47,19 @@ class Responder {
       // Messages that came before the stop are still to be checked, so the lanes are drained first.
       if (count > 0 && outcome_ == Status::ok) continue;
       endpoint_.cancel(stop_message);
+      endpoint_.revoke(region_);
       for (const Lane& lane : lanes_) endpoint_.cancel(lane.operation);
     }
     return outcome_.value_or(Status::ok);
   }
 
-  [[nodiscard]] std::uint64_t errors() const { return buffers_.errors(); }
+  [[nodiscard]] Key key() const { return region_.key(); }
+  [[nodiscard]] Tally tally() const { return {buffers_.errors(), requests_, operations_}; }
 
  private:
   struct Lane {
     Operation operation;
-    Tag request{};
+    std::uint64_t request = 0;
   };
 
   void post(std::size_t lane, const Operation& operation) {
@@ -63,7 +74,11 @@ class Responder {
   void arm(std::size_t lane) {
     const Tag tag = plan_.tag_of(lane);
     const auto expose = [&](std::span<std::byte> data, Access access) {
-      post(lane, endpoint_.expose(data, {.peer = client_, .access = access, .tag = tag, .context = lane}));
+      post(lane, endpoint_.expose(data, {.peer = client_,
+                                         .access = access,
+                                         .level = std::min(plan_.level(), Level::visible),
+                                         .tag = tag,
+                                         .context = lane}));
     };
     const auto receive = [&](Buffers buffer) {
       post(lane, endpoint_.receive(tag, buffer, {.peer = client_, .context = lane}));
@@ -78,6 +93,7 @@ class Responder {
   }
 
   void on_completion(const Completion& done) {
+    if (done.context == kControlContext && done.kind == Kind::send) return;
     if (done.context == kControlContext || done.status != Status::ok) {
       if (!outcome_) outcome_ = done.status;
       return;
@@ -85,24 +101,29 @@ class Responder {
     if (outcome_.value_or(Status::ok) != Status::ok) return;
     const std::size_t lane = done.context;
     if (done.kind == Kind::receive && plan_.test != Test::send) return answer(lane);
-    if (plan_.test == Test::send || plan_.test == Test::tagged_write || plan_.test == Test::rpc_put) {
+    if (plan_.test == Test::send || plan_.test == Test::tagged_write || done.kind == Kind::read)
       buffers_.check_incoming(lane, done.length);
+    if (plan_.classic != 0 && done.kind != Kind::send) {
+      ++operations_;
+      return post(lane, endpoint_.send(client_, plan_.tag_of(lane), {}, {.context = lane}));
     }
     buffers_.next_round(lane);
     arm(lane);
   }
 
   void answer(std::size_t lane) {
-    const Tag target = lanes_[lane].request;
-    switch (plan_.test) {
-      case Test::rpc_put:
-        return post(lane, endpoint_.read(client_, target, buffers_.incoming(lane), {.context = lane}));
-      case Test::rpc_get:
-        return post(lane, endpoint_.write(client_, target, buffers_.outgoing(lane), {.context = lane}));
-      default:
-        return post(lane,
-                    endpoint_.send(client_, plan_.tag_of(lane), buffers_.incoming(lane), {.context = lane}));
-    }
+    ++requests_;
+    ++operations_;
+    if (plan_.test == Test::pingpong)
+      return post(lane, endpoint_.send(client_, plan_.tag_of(lane), buffers_.incoming(lane),
+                                       {.level = std::max(plan_.level(), Level::received), .context = lane}));
+    const auto move = [&](auto place) {
+      const RmaOptions options{.level = plan_.level(), .context = lane};
+      post(lane, plan_.test == Test::rpc_put
+                     ? endpoint_.read(client_, place, buffers_.incoming(lane), options)
+                     : endpoint_.write(client_, place, buffers_.outgoing(lane), options));
+    };
+    plan_.classic != 0 ? move(Key{lanes_[lane].request}) : move(Tag{lanes_[lane].request});
   }
 
   Endpoint& endpoint_;
@@ -110,7 +131,10 @@ class Responder {
   Plan plan_;
   Lanes buffers_;
   std::vector<Lane> lanes_;
+  Region region_;
   std::size_t pending_ = 0;
+  std::uint64_t requests_ = 0;
+  std::uint64_t operations_ = 0;
   std::optional<Status> outcome_;
 };
 
@@ -120,30 +144,35 @@ void tell(Endpoint& endpoint, const Peer& client, Tag tag, const T& message) {
   if (endpoint.send(client, tag, one(message), {.level = Level::reusable})) next_completion(endpoint);
 }
 
-std::string serve_one(Node& node, Endpoint& endpoint, const Peer& client, Plan plan,
+std::string serve_one(const Side& side, Endpoint& endpoint, const Peer& client, Plan plan,
                       const std::atomic<bool>& stop) {
-  plan.mtu = std::min(plan.mtu, node.info().mtu);
-  const auto accept = [&](std::uint16_t raw_port) {
-    tell(endpoint, client, kReadyTag, Ready{1, plan.mtu, raw_port});
-  };
-  std::uint64_t errors = 0;
-  if (is_raw(plan.test)) {
-    errors = serve_raw(node, plan, accept);
-  } else {
-    accept(0);
-  }
+  plan.mtu = std::min(plan.mtu, side.node.info().mtu);
+  Ready ready{1, plan.mtu};
+  std::uint64_t raw_errors = 0;
+  if (is_raw(plan.test))
+    raw_errors = serve_raw(side.node, plan, [&](std::uint16_t port) {
+      tell(endpoint, client, kReadyTag, Ready{1, plan.mtu, port});
+    });
 
-  Responder responder(endpoint, client, plan);
-  const Status status = responder.run(stop);
-  errors += responder.errors();
-  if (status == Status::ok) tell(endpoint, client, kErrorsTag, errors);
+  std::optional<Responder> responder;
+  try {
+    responder.emplace(endpoint, client, plan, side);
+  } catch (const Error& error) {
+    tell(endpoint, client, kReadyTag, Ready{});
+    return error.what();
+  }
+  ready.place = static_cast<std::uint64_t>(responder->key());
+  const Status status = responder->run(stop, is_raw(plan.test) ? nullptr : &ready);
+  Tally tally = responder->tally();
+  const std::uint64_t errors = tally.errors += raw_errors;
+  if (status == Status::ok) tell(endpoint, client, kTallyTag, tally);
   return fmt::format("{}, {} bytes: {}", kTestNames[static_cast<std::size_t>(plan.test)], plan.size,
                      status == Status::ok ? fmt::format("{} errors", errors) : std::string(describe(status)));
 }
 
 }  // namespace
 
-void serve(Node& node, Endpoint& endpoint, const std::atomic<bool>& stop,
+void serve(const Side& side, Endpoint& endpoint, const std::atomic<bool>& stop,
            const std::function<void(const std::string&)>& log) {
   Plan plan;
   while (!stop) {
@@ -157,7 +186,7 @@ void serve(Node& node, Endpoint& endpoint, const std::atomic<bool>& stop,
 
     const std::string client = done.peer.address().to_string();
     if (done.status == Status::ok && done.length == sizeof plan && plan.valid()) {
-      log(fmt::format("{}: {}", client, serve_one(node, endpoint, done.peer, plan, stop)));
+      log(fmt::format("{}: {}", client, serve_one(side, endpoint, done.peer, plan, stop)));
     } else {
       tell(endpoint, done.peer, kReadyTag, Ready{});
       log(fmt::format("{}: refused a test that this version cannot run", client));

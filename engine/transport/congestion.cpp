@@ -136,7 +136,11 @@ double Congestion::loss_factor() {
   const double tolerated =
       0.02 + (0.25 / std::sqrt(1 + (static_cast<double>(window_) / static_cast<double>(datagram_))));
   const bool congested = queued() || (measured() && round_.whole > round_.base + kHostQueue);
-  return congested || loss_rate_ > tolerated ? std::clamp(1.0 - share, 0.25, kLossCut) : kNoSay;
+  if (!congested && loss_rate_ <= tolerated) return kNoSay;
+  // Where growth is slowed and cuts are not, some random loss would hold a small window down for good.
+  const double weight =
+      measured() && gentle() && round_.excess < 0us && loss_rate_ <= tolerated ? freshness() / 2 : 1;
+  return 1 - (weight * std::clamp<double>(share, 1 - kLossCut, 0.75));
 }
 
 void Congestion::end_round(Time now) {

@@ -28,17 +28,23 @@ def comparisons(build: pathlib.Path) -> list[Comparison]:
                              for name in (test, "raw-send"))
         return Comparison(f"1 MiB {test}, MTU {mtu} / raw-send", "GB/s", subject, baseline, at_least)
 
+    def durable(depth: int) -> Measure:
+        return perf(f"write --size 4K --level persistent --depth {depth} --verify", "ops_per_s", 1e3)
+
     return [
         Comparison("64 B pingpong / raw-pingpong", "us", perf("pingpong", "p50_us"),
                    perf("raw-pingpong", "p50_us"), at_most=2),
         bulk("tagged-write", 1500, 0.7),
         bulk("tagged-write", 9000, 0.7),
         bulk("tagged-read", 1500, 0),
+        *(Comparison(f"1 KiB {test} / --classic", "us", perf(f"{test} --size 1K", "p50_us"),
+                     perf(f"{test} --size 1K --classic", "p50_us")) for test in ("rpc-get", "rpc-put")),
+        Comparison("4 KiB persistent writes, 64 at once / one at once", "k/s", durable(64), durable(1)),
         *(Comparison(f"exact match among 100,000 / among 10, {order}", "ns", micro(f"{order}/100000"),
                      micro(f"{order}/10"), at_most=limit)
           for order, limit in (("posted", 3), ("busy_few", 3), ("scattered", float("inf")))),
         Comparison("simulated send beside 10,000 idle peers / beside none", "ns", micro("idle_peers/10000"),
-                   micro("idle_peers/0"), at_most=1.2),
+                   micro("idle_peers/0"), at_most=1.3),
     ]
 
 

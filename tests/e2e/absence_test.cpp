@@ -106,5 +106,23 @@ TEST_F(Absence, TheNodeChangesHandsUnderTraffic) {
   exchange(busy, to_absent, 1409);
 }
 
+TEST_F(Absence, DurableWritesReachTheFileWhileItsOwnerIsAway) {
+  const ScratchFolder on_disk("/var/tmp");
+  const Data data = pattern(512'000);
+  {
+    Node node = open();
+    const MappedFile file = node.map_file(on_disk / "file", data.size());
+    Endpoint owner = node.endpoint();
+    const Key key = owner.open_region(file.bytes(), {.access = Access::write}).key();
+    for (std::size_t offset = 0; offset < data.size(); offset += 1000) {
+      ASSERT_TRUE(busy.write(Peer(owner.address()), key, std::span(data).subspan(offset, 1000),
+                             {.offset = offset, .level = Level::persistent}));
+    }
+    for (std::size_t count = data.size() / 1000; count > 0; --count) ASSERT_EQ(next(busy).status, Status::ok);
+  }
+  EXPECT_TRUE(std::ranges::equal(open().map_file(on_disk / "file").bytes(), data));
+  EXPECT_THROW(open().map_file(on_disk / "nonesuch"), Error);
+}
+
 }  // namespace
 }  // namespace tagwire

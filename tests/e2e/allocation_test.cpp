@@ -44,8 +44,25 @@ class DataPath : public MemifPair {
            done() && client.send(to_server, Tag{2}, from) && unexpected() && server.receive(Tag{2}, to) &&
            done() && server.read(to_client, expose(Access::read), to) && done() &&
            server.write(to_client, expose(Access::write), to) && done() &&
-           server.cancel(server.receive(to)) && next(server, client).status == Status::cancelled;
+           server.cancel(server.receive(to)) && next(server, client).status == Status::cancelled &&
+           on_a_region(from);
   }
+
+  bool on_a_region(std::span<std::byte> data) {
+    const Region region = server.open_region(file.bytes(), {.access = Access::all});
+    const auto done = [&] { return next(client, server).status == Status::ok; };
+    std::uint64_t old = 0;
+    return client.write(to_server, region.key(), data) && done() &&
+           client.read(to_server, region.key(), data) && done() &&
+           client.atomic(to_server, region.key(), Atomic::of<std::uint64_t>(AtomicOp::add, 1, &old)) &&
+           done() && client.commit(to_server, region.key(), std::array{Range{0, 8}}) && done() &&
+           server.revoke(region) && next(server, client).kind == Kind::region &&
+           server.receive_many(file.bytes().first(data.size())) && client.send(to_server, data) && done() &&
+           next(server, client).kind == Kind::receive && next(server, client).kind == Kind::release;
+  }
+
+  ScratchFolder on_disk{"/var/tmp"};
+  MappedFile file = first.map_file(on_disk / "file", 1 << 20);
 };
 
 TEST_F(DataPath, TakesNothingFromTheHeap) {

@@ -172,7 +172,8 @@ class TAGWIRE_API Node {
   // These three throw `Error`.
   static Node open(const NodeOptions& options = {});
   Endpoint endpoint(const EndpointOptions& options = {});
-  // Maps the first `size` bytes, creating or growing the file as needed, or with 0 all of one that exists.
+  // Maps the first `size` bytes, creating the file or growing it to whole pages, or with 0 all of one that
+  // exists.
   MappedFile map_file(const std::string& path, std::uint64_t size = 0);
 
   [[nodiscard]] NodeInfo info() const;

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "apps/store/protocol.hpp"
+
+namespace tagwire::store {
+
+// Blocking calls on stores. Those that return text give the cause and the cure of a failure, or nothing.
+// A source or sink may throw, after which the client must not be used again.
+class Client {
+ public:
+  // Fills the buffer, except at the end, and returns how far.
+  using Source = std::function<std::size_t(std::span<std::byte>)>;
+  // Gets the bytes in order, with the whole size. At least one call is made.
+  using Sink = std::function<void(std::span<const std::byte>, std::uint64_t size)>;
+
+  explicit Client(Node& node) : endpoint_(node.endpoint({.max_operations = 4096, .max_peers = 256})) {}
+
+  // To all servers in parallel. One that fails is left behind, and the others go on.
+  std::vector<std::string> put(const std::vector<Address>& servers, const std::string& name,
+                               const Source& source);
+  std::vector<std::string> remove(const std::vector<Address>& servers, const std::string& name);
+
+  std::string get(Address server, const std::string& name, const Sink& sink) {
+    return fetch(server, Verb::get, name, sink);
+  }
+  // Sizes by name.
+  std::string list(Address server, std::map<std::string, std::uint64_t>& objects);
+
+ private:
+  using Buffer = std::array<std::byte, kChunk>;
+
+  // One server's part in a transfer.
+  struct Party {
+    Peer peer;
+    std::uint64_t transfer = 0;
+    std::string failure;
+    std::array<std::optional<Target>, kWindow> targets;  // by slot, while unanswered
+    std::array<Completion, kWindow> answers;
+  };
+
+  void begin(const std::vector<Address>& servers);
+  void request(std::size_t party, std::size_t slot, Request request, const std::string& name);
+  void await(std::size_t slot);
+  void on_completion(const Completion& done);
+  void fail(Party& party, const std::string& failure);
+  [[nodiscard]] bool any_left() const;
+  std::vector<std::string> end();
+  std::string fetch(Address server, Verb verb, const std::string& name, const Sink& sink);
+
+  std::unique_ptr<Buffer[]> buffers_ = std::make_unique_for_overwrite<Buffer[]>(kWindow);
+  std::vector<Party> parties_;
+  std::map<std::uint64_t, std::vector<std::byte>> messages_;  // being sent, by context
+  std::uint64_t last_number_ = 0;
+  Endpoint endpoint_;  // last, so that it lets go of the buffers first
+};
+
+}  // namespace tagwire::store

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "apps/store/file.hpp"
+#include "apps/store/protocol.hpp"
+
+namespace tagwire::store {
+
+// The objects on disk. Any thread may call it, and every call may block. Those that can fail throw a `Fault`.
+//
+// A name is followed one part at a time, and never through a symbolic link, so nothing outside is reached.
+// A put is written to a draft in the store's own folder, which takes the name once it is durable.
+class Folder {
+ public:
+  // Creates it if need be, takes it for this process, and clears the drafts of an earlier one. Throws
+  // `Error`.
+  explicit Folder(const std::string& path);
+
+  // It is deleted with this, unless it has been published.
+  class Draft {
+   public:
+    explicit Draft(Folder& folder);
+    Draft(const Draft&) = delete;
+    Draft& operator=(const Draft&) = delete;
+    ~Draft();
+
+    void write(std::span<const std::byte> bytes, std::uint64_t offset, bool more_follows) const;
+    // Returns once data and name are durable. After a failure the name has its old object.
+    void publish(const std::string& name);
+
+   private:
+    Folder& folder_;
+    std::string name_;
+    File file_;
+  };
+
+  struct Object {
+    File file;
+    std::uint64_t size = 0;
+  };
+  [[nodiscard]] Object open(const std::string& name) const;
+  void remove(const std::string& name);
+  // Throws if a put of that name is bound to fail.
+  void check_for_put(const std::string& name) const;
+
+  [[nodiscard]] const File& root() const { return root_; }
+
+ private:
+  // The folders on the way to a name, from the root on, and its last part.
+  struct Place {
+    std::vector<File> folders;
+    std::string leaf;
+    [[nodiscard]] int parent() const { return folders.back().get(); }
+  };
+  [[nodiscard]] Place find(const std::string& name, bool create) const;
+  static bool holds_object(const Place& place);
+  static void remove_empty_folders(const Place& place, std::string_view name);
+
+  File root_;
+  File drafts_;
+  std::atomic<std::uint64_t> last_draft_{0};
+  std::mutex names_;  // held while names change, and never over a flush
+};
+
+}  // namespace tagwire::store

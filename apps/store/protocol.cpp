@@ -1,0 +1,41 @@
+#include "apps/store/protocol.hpp"
+
+#include <system_error>
+
+namespace tagwire::store {
+
+std::string Fault::describe() const {
+  const std::string cause = " (" + std::generic_category().message(error_number) + ")";
+  switch (problem) {
+    case Problem::none: return "success";
+    case Problem::bad_request:
+      return "the server did not understand the request; check that both run the same version";
+    case Problem::bad_name:
+      return "that is not a name inside the store; give a relative path of up to 1024 bytes, with no empty, "
+             "'.' or '..' part, "
+             "and not under .tagwire";
+    case Problem::missing: return "there is no such object; `tagwire store ls` lists them";
+    case Problem::symlink:
+      return "the name leads through a symbolic link, which may leave the store; use another name";
+    case Problem::not_a_file:
+      return "the name, or a folder in it, is taken by something else; use another name";
+    case Problem::busy: return "the server has too many transfers; try again";
+    case Problem::disk:
+      return "the server's disk failed" + cause +
+             (error_number == ENOSPC || error_number == EDQUOT ? "; free some space there" : "; check it");
+    case Problem::flush: return "the server could not flush its disk" + cause + "; check it, and try again";
+  }
+  return "the server gave an unknown error; upgrade this client";
+}
+
+bool valid_name(std::string_view name) {
+  if (name.size() > kMaxName || name.find('\0') != std::string_view::npos) return false;
+  for (std::size_t start = 0; start <= name.size();) {
+    const std::string_view part = name.substr(start, name.find('/', start) - start);
+    if (part.empty() || part == "." || part == ".." || (start == 0 && part == kOwnFolder)) return false;
+    start += part.size() + 1;
+  }
+  return true;
+}
+
+}  // namespace tagwire::store

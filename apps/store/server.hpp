@@ -1,0 +1,96 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "apps/store/disk_threads.hpp"
+#include "apps/store/listing.hpp"
+
+namespace tagwire::store {
+
+// Serves a folder on an endpoint.
+//
+// A request takes a buffer from a fixed pool, has its chunk moved by tagged RMA and by a disk thread, and
+// gives the buffer back. A client has only a few buffers at a time, so one that stalls holds up no other.
+class Server {
+ public:
+  Server(Endpoint& endpoint, Folder& folder) : endpoint_(endpoint), folder_(folder) {}
+
+  // When it returns, the endpoint is closed and no draft is left.
+  void run(const std::atomic<bool>& stop);
+
+ private:
+  static constexpr std::size_t kBuffers = 128;
+  static constexpr std::size_t kBuffersPerClient = kWindow;
+  static constexpr std::size_t kMaxTransfers = 512;
+  static constexpr std::size_t kMaxTransfersPerClient = 16;
+  static constexpr std::size_t kInboxes = 4;
+  static constexpr std::size_t kInboxSize = 64 << 10;
+
+  using Buffer = std::array<std::byte, kChunk>;
+  using Handler = std::function<void(const Completion&)>;
+  using Id = std::pair<std::uint64_t, std::uint64_t>;  // the client's identity, and its number
+
+  // Only disk threads touch these, and one of them destroys them.
+  struct Files {
+    std::optional<Folder::Draft> draft;
+    Folder::Object object;
+    std::optional<Listing> listing;
+  };
+
+  struct Transfer {
+    Id id;
+    Peer peer;
+    Verb verb{};
+    std::string name;
+    std::unique_ptr<Files> files = std::make_unique<Files>();
+    std::deque<Request> queue;
+    std::size_t active = 0;       // requests that have a buffer
+    std::uint64_t requested = 0;  // bytes
+    bool opened = false;
+    bool ended = false;  // no further request will be taken
+    Fault fault;
+    std::optional<Operation> watch;  // ends if the client closes or is lost
+  };
+
+  // A request at work.
+  struct Step {
+    Transfer* transfer;
+    Request request;
+    Buffer* buffer;
+
+    [[nodiscard]] std::span<std::byte> bytes() const { return std::span(*buffer).first(request.length); }
+  };
+
+  template <class Post>
+  std::optional<Operation> post(Post post, Handler then);
+  void dispatch(const Completion& done);
+  void post_inbox(std::size_t index);
+  void on_request(const Peer& from, std::span<const std::byte> message);
+  Transfer* begin(const Peer& from, const Request& request, std::string name);
+  void answer(const Peer& to, Tag target, Fault fault);
+
+  void abandon(Transfer& transfer);
+  void advance();
+  [[nodiscard]] bool may_start(const Transfer& transfer) const;
+  void start(const Step& step);
+  void take_chunk(const Step& step);
+  void give_chunk(const Step& step);
+  void remove(const Step& step);
+  void end(const Step& step, Fault fault);
+
+  Endpoint& endpoint_;
+  Folder& folder_;
+  std::vector<std::byte> inboxes_ = std::vector<std::byte>(kInboxes * kInboxSize);
+  // Untouched until they are used, and the last to be freed is the next.
+  std::unique_ptr<Buffer[]> pool_ = std::make_unique_for_overwrite<Buffer[]>(kBuffers);
+  std::vector<Buffer*> free_;
+  std::map<Id, Transfer> transfers_;
+  Id last_served_;
+  std::unordered_map<std::uint64_t, Handler> handlers_;  // by context
+  std::uint64_t last_context_ = 0;
+  bool changed_ = false;
+  DiskThreads disk_;
+};
+
+}  // namespace tagwire::store

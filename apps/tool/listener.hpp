@@ -1,0 +1,40 @@
+#pragma once
+
+#include <atomic>
+#include <csignal>
+
+#include "apps/tool/calls.hpp"
+#include "engine/base/text.hpp"
+
+namespace tagwire::tool {
+
+inline void log_line(const std::string& line) {
+  fmt::print("{}\n", base::printable(line));
+  std::fflush(stdout);
+}
+
+// What `--listen ADDR` opens. It says so on standard output.
+struct Listener {
+  Listener(const NodeOptions& options, const std::string& text)
+      : address(Address::parse(text)),
+        node(Node::open(at(options, address))),
+        endpoint(node.endpoint({.port = address.port})) {
+    for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop = true; });
+    const NodeInfo info = node.info();
+    log_line(fmt::format("listening on {}, link {}, {}, MTU {}", endpoint.address().to_string(), info.link,
+                         info.cipher, info.mtu));
+  }
+
+  static NodeOptions at(NodeOptions options, Address address) {
+    const std::string text = address.to_string();
+    if (address.ip != 0 && options.address.empty()) options.address = text.substr(0, text.find(':'));
+    return options;
+  }
+
+  static inline std::atomic<bool> stop{false};
+  Address address;
+  Node node;
+  Endpoint endpoint;
+};
+
+}  // namespace tagwire::tool

@@ -1,0 +1,33 @@
+// For LD_PRELOAD: a flush fails while the file named by TAGWIRE_FAIL_FLUSH says so. It holds the kind
+// to fail: `file`, `folder` or `mapping`.
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+
+namespace {
+
+bool failing(const std::string& kind) {
+  const char* path = std::getenv("TAGWIRE_FAIL_FLUSH");
+  std::string word;
+  std::ifstream(path != nullptr ? path : "") >> word;
+  errno = EIO;
+  return word == kind;
+}
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] int fsync(int descriptor) {
+  struct stat facts{};
+  fstat(descriptor, &facts);
+  return failing(S_ISDIR(facts.st_mode) ? "folder" : "file")
+             ? -1
+             : static_cast<int>(syscall(SYS_fsync, descriptor));
+}
+
+extern "C" [[gnu::visibility("default")]] int msync(void* start, std::size_t size, int flags) {
+  return failing("mapping") ? -1 : static_cast<int>(syscall(SYS_msync, start, size, flags));
+}

@@ -1,0 +1,278 @@
+"""`tagwire store` on loopback."""
+import contextlib
+import filecmp
+import json
+import os
+import pathlib
+import pty
+import random
+import re
+import signal
+import socket
+import subprocess
+import time
+
+import pytest
+from conftest import BUILD, TAGWIRE, assert_one_line, report_of, run, started
+
+CHUNK = 1 << 20
+
+
+def data_of(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+class Store:
+    def __init__(self, name):
+        self.folder = pathlib.Path(name)
+        with socket.socket(type=socket.SOCK_DGRAM) as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def serving(self, *before):
+        return started(*before, TAGWIRE, "store", "serve", self.folder, "--listen", self.address, ready="listening")
+
+    def words(self, *words):
+        return [str(word) for word in (TAGWIRE, "store", *words, "--connect", self.address)]
+
+    def run(self, *words):
+        return run(*self.words(*words))
+
+    def put(self, name, data, *words):
+        pathlib.Path("in").write_bytes(data)
+        return self.run("put", "in", name, *words)
+
+    def get(self, name):
+        return subprocess.run(self.words("get", name, "-"), capture_output=True, check=True, timeout=120).stdout
+
+    def objects(self):
+        return {each["name"]: each["bytes"] for each in report_of(self.run("ls", "--json"))["objects"]}
+
+    def drafts(self):
+        return list((self.folder / ".tagwire").iterdir())
+
+    @contextlib.contextmanager
+    def half_put(self, name):
+        """A client that has sent some of an object, and waits for the rest on its standard input."""
+        with subprocess.Popen(self.words("put", "-", name), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as client:
+            try:
+                client.stdin.write(data_of(2 * CHUNK + 1))
+                client.stdin.flush()
+                wait_for(self.drafts)
+                yield client
+            finally:
+                client.kill()
+
+
+@pytest.fixture
+def store():
+    made = Store("store")
+    with made.serving() as made.process:
+        yield made
+    assert made.process.returncode == 0
+
+
+def test_every_size_goes_there_and_back(store):
+    for size in (0, 1, CHUNK - 1, CHUNK, CHUNK + 1, 4 * CHUNK, 9 * CHUNK + 7):
+        assert report_of(store.put("object", data_of(size, size), "--json"))["bytes"] == size
+        assert (store.folder / "object").read_bytes() == data_of(size, size)
+        assert store.run("get", "object", "out").returncode == 0
+        assert filecmp.cmp("in", "out", shallow=False)
+    wait_for(lambda: not store.drafts())
+
+
+def test_names_are_any_text_and_stay_text(store):
+    names = ["with space", "gr\u00fc\u00dfe \u65e5\u672c", "a/b/c", "a/d", "line\nbreak\x1b[2J", "x" * 255]
+    for name in names:
+        assert "\x1b" not in store.put(name, name.encode()).stdout
+        assert store.get(name) == name.encode()
+    assert store.objects() == {name: len(name.encode()) for name in names}
+    assert "14\tline\\x0abreak\\x1b[2J\n" in store.run("ls").stdout
+    for name in names:
+        assert store.run("rm", name).returncode == 0
+    assert os.listdir(store.folder) == [".tagwire"]
+
+
+def test_a_listing_of_many_chunks_is_whole(store):
+    names = {f"{index:0200}" for index in range(12000)}
+    for name in names:
+        (store.folder / name).touch()
+    assert set(store.objects()) == names
+
+
+def test_standard_input_and_output(store):
+    data = data_of(3 * CHUNK + 5)
+    subprocess.run(store.words("put", "-", "piped"), input=data, check=True, timeout=120)
+    assert store.get("piped") == data
+
+
+def test_a_terminal_gets_a_progress_bar(store):
+    pathlib.Path("in").write_bytes(bytes(8 * CHUNK))
+    ours, theirs = pty.openpty()
+    subprocess.run(store.words("put", "in", "object"), stderr=theirs, check=True, timeout=120)
+    assert re.search(rb"\[#+ +\] +\d+%.*MB/s", os.read(ours, 4096))
+
+
+def test_no_name_leaves_the_folder(store, folder):
+    pathlib.Path("secret").write_text("secret")
+    (store.folder / "link").symlink_to(folder / "secret")
+    (store.folder / "up").symlink_to(folder)
+    os.mkfifo(store.folder / "fifo")
+    for name, phrase in [("../secret", "inside the store"), (folder / "secret", "inside the store"),
+                         (".tagwire/x", "inside the store"), ("", "inside the store"), ("y" * 256, "inside the store"),
+                         ("link", "symbolic link"), ("up/secret", "symbolic link"), ("fifo", "something else")]:
+        for result in (store.put(name, b"new"), store.run("get", name, "out"), store.run("rm", name)):
+            assert_one_line(result, 1, phrase)
+    assert pathlib.Path("secret").read_text() == "secret"
+    assert store.objects() == {}
+    assert not os.path.exists("out")
+
+
+def test_local_mistakes_and_a_missing_object_are_named(store):
+    pathlib.Path("out").write_text("old")
+    assert_one_line(store.run("get", "nonesuch", "out"), 1, "no such object", store.address)
+    assert pathlib.Path("out").read_text() == "old"
+    assert_one_line(store.run("rm", "nonesuch"), 1, "no such object")
+    assert_one_line(store.run("put", "nonesuch", "name"), 1, "cannot read nonesuch")
+    assert_one_line(store.run("put", ".", "name"), 1, "cannot read .")
+    assert_one_line(store.run("get", "name", "nonesuch/out"), 1, "cannot write")
+    assert_one_line(store.run("ls", "--connect", store.address), 2, "twice")
+    assert_one_line(run(TAGWIRE, "store", "ls"), 2, "--connect", "tagwire store ls --help")
+    assert_one_line(run(TAGWIRE, "store", "serve", store.folder, "--listen", "127.0.0.1:1"), 1, "other server")
+
+
+def test_a_full_disk_keeps_the_old_object():
+    if os.geteuid() != 0 or run("unshare", "-m", "true").returncode != 0:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("mounting a small disk needs root")
+    store = Store("small")
+    store.folder.mkdir()
+    with store.serving("unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=4m none small && exec "$@"', "sh"):
+        assert store.put("object", b"old").returncode == 0
+        for size in (4 * CHUNK + 1, 40 * CHUNK):
+            assert_one_line(store.put("object", bytes(size)), 1, "No space left", "free some space")
+            assert store.get("object") == b"old"
+        wait_for(lambda: store.put("object", bytes(3 * CHUNK)).returncode == 0)
+
+
+@pytest.mark.parametrize("kind", ["file", "folder"])
+def test_a_failed_flush_keeps_the_old_object(kind):
+    store = Store("store")
+    with store.serving("env", f"LD_PRELOAD={BUILD}/tests/libfailing_flush.so", "TAGWIRE_FAIL_FLUSH=switch"):
+        assert store.put("object", b"old").returncode == 0
+        pathlib.Path("switch").write_text(kind)
+        for name in ("object", "new"):
+            assert_one_line(store.put(name, b"newer"), 1, "could not flush")
+        assert (store.objects(), store.get("object")) == ({"object": 3}, b"old")
+
+
+def test_mirrors_all_get_it_or_are_named_and_a_get_fails_over(store):
+    second = Store("second")
+    both = ["--connect", second.address]
+    data = data_of(6 * CHUNK)
+    with second.serving():
+        assert len(report_of(store.put("both", data, *both, "--json"))["servers"]) == 2
+        assert store.get("both") == second.get("both") == data
+
+        (second.folder / "one").mkdir()
+        result = store.put("one", data, *both)
+        assert_one_line(result, 1, f"succeeded on {store.address}, but failed on {second.address}")
+        result = store.run("get", "one", "out", *both, "--json")
+        assert (result.returncode, list(json.loads(result.stdout)["failed"])) == (0, [second.address])
+        assert pathlib.Path("out").read_bytes() == data
+
+
+def test_a_get_that_loses_its_server_fails_over_or_leaves_no_file(store):
+    doomed = Store("doomed")
+    with doomed.serving() as process:
+        with open(doomed.folder / "object", "wb") as huge:
+            huge.truncate(1 << 40)
+        store.put("object", b"mirror")
+        os.mkdir("got")
+        with (subprocess.Popen(doomed.words("get", "object", "got/alone")) as alone,
+              subprocess.Popen(store.words("get", "object", "got/over", "--connect", doomed.address)) as over):
+            for client in (alone, over):
+                wait_for(lambda: int(re.search(r"wchar: (\d+)", open(f"/proc/{client.pid}/io").read())[1]) > CHUNK)
+            process.kill()
+    assert (alone.returncode, over.returncode) == (1, 0)
+    assert {each.name: each.read_bytes() for each in pathlib.Path("got").iterdir()} == {"over": b"mirror"}
+
+
+def test_sixteen_clients_go_on_beside_a_frozen_one_whose_draft_is_then_cleared(store):
+    for index in range(15):
+        pathlib.Path(f"in{index}").write_bytes(data_of(5 * CHUNK, index))
+    with store.half_put("frozen") as frozen:
+        frozen.send_signal(signal.SIGSTOP)
+        clients = [subprocess.Popen(store.words("put", f"in{index}", index)) for index in range(15)]
+        assert [client.wait(120) for client in clients] == [0] * 15
+        assert store.drafts(), "they ended before the frozen one was given up"
+        wait_for(lambda: not store.drafts())
+    assert all(filecmp.cmp(f"in{index}", store.folder / str(index), shallow=False) for index in range(15))
+    assert len(store.objects()) == 15
+
+
+def test_stopping_the_server_in_mid_put_leaves_nothing(store):
+    with store.half_put("object"):
+        store.process.terminate()
+        assert store.process.wait(20) == 0
+    assert (os.listdir(store.folder), store.drafts()) == ([".tagwire"], [])
+
+
+def test_fifty_kills_during_puts_lose_no_acknowledged_object_and_show_no_partial_one():
+    store = Store("store")
+    chance = random.Random(1)
+    versions = [data_of(size, size) for size in (100, 2 * CHUNK + 3, 7 * CHUNK)]
+    for index, data in enumerate(versions):
+        pathlib.Path(f"in{index}").write_bytes(data)
+    allowed = {}  # the contents that each name may have, where None is absent
+    acknowledged = leftovers = 0
+    for _ in range(50):
+        with store.serving() as server:
+            assert store.drafts() == []
+            objects = store.objects()
+            assert set(objects) <= set(allowed)
+            for name, contents in allowed.items():
+                assert ((store.folder / name).read_bytes() if name in objects else None) in contents
+            puts = [(f"d{lane}/{chance.randrange(3)}", chance.randrange(3)) for lane in range(3)]
+            clients = [subprocess.Popen(store.words("put", f"in{version}", name), stdout=subprocess.PIPE)
+                       for name, version in puts]
+            # At a random point of the work: the first draft, or some time after the first success.
+            goal = chance.randrange(3)
+            wait_for(lambda: sum(each.poll() == 0 for each in clients) >= max(goal, 1) or goal == 0 and store.drafts())
+            time.sleep(chance.random() * 0.004)
+            server.kill()
+        for client, (name, version) in zip(clients, puts):
+            client.kill()
+            if b"durable" in client.communicate()[0]:
+                acknowledged += 1
+                allowed[name] = [versions[version]]
+            else:
+                allowed[name] = [*allowed.get(name, [None]), versions[version]]
+        leftovers += len(store.drafts())
+    assert acknowledged >= 20 and leftovers >= 10
+
+
+def test_a_large_object_takes_little_memory(store):
+    """TAGWIRE_LARGE_GIB makes it larger."""
+    size = int(float(os.environ.get("TAGWIRE_LARGE_GIB", 0.4)) * 1024) * CHUNK
+    with open("in", "wb") as file:
+        for index in range(size // CHUNK):
+            file.write(data_of(CHUNK // 256, index) * 256)
+    peak_kib = 0
+    for words in (("put", "in", "large"), ("get", "large", "out")):
+        with subprocess.Popen(store.words(*words)) as client:
+            while client.poll() is None:
+                for process in (client, store.process):
+                    found = re.search(r"RssAnon:\s+(\d+)", open(f"/proc/{process.pid}/status").read())
+                    peak_kib = max(peak_kib, int(found[1]) if found else 0)
+                time.sleep(0.02)
+        assert client.returncode == 0
+    print("the larger side's peak:", peak_kib, "KiB")
+    assert 0 < peak_kib < 64 << 10
+    assert filecmp.cmp("in", "out", shallow=False)
