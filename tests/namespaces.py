@@ -96,7 +96,8 @@ class Switch:
         self.drop(f"numgen random mod 100 < {percent}")
 
     def limit(self, port: int, megabits: int, queue_bytes: int) -> None:
-        self.inside.run("tc", "qdisc", "replace", "dev", f"port{port}", "root", "tbf", "rate", f"{megabits}mbit",
+        self.inside.run("tc", "qdisc", "replace", "dev", f"port{port}", "root", "tbf", "rate",
+                        f"{megabits}mbit",
                         "burst", 16000, "limit", queue_bytes)
 
     def queue_counts(self, port: int) -> tuple[int, int, int]:

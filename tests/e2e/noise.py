@@ -7,7 +7,8 @@ import time
 
 
 def ipv4(source: bytes, destination: bytes, payload: bytes, fragment: int = 0) -> bytes:
-    header = struct.pack("!BBHHHBBH4s4s", 0x45, 0, 20 + len(payload), 0, fragment, 64, 17, 0, source, destination)
+    header = struct.pack("!BBHHHBBH4s4s", 0x45, 0, 20 + len(payload), 0, fragment, 64, 17, 0, source,
+                         destination)
     checksum = 0xffff - int.from_bytes(header, "big") % 0xffff
     return b"\x08\x00" + header[:10] + checksum.to_bytes(2, "big") + header[12:] + payload
 

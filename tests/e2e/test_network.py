@@ -22,7 +22,8 @@ def switch(network):
 @contextlib.contextmanager
 def capture(host, count, selection):
     """Gives a list, which holds tcpdump's text after the block."""
-    words = [*host.enter, "tcpdump", "-i", "eth0", "-Z", "root", "--immediate-mode", "-c", count, "-w", "dump"]
+    words = [*host.enter, "tcpdump", "-i", "eth0", "-Z", "root", "--immediate-mode", "-c", count, "-w",
+             "dump"]
     text = []
     with started(*words, selection, ready="listening", stream="stderr") as process:
         yield text

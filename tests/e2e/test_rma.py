@@ -10,8 +10,9 @@ def perf(words, *before):
 
 
 @pytest.mark.parametrize("level", ["received", "persistent"])
-@pytest.mark.parametrize("test", ["write", "read", "atomic", "tagged-write", "tagged-read", "rpc-put", "rpc-get",
-                                  "rpc-put --classic", "rpc-get --classic"])
+@pytest.mark.parametrize("test",
+                         ["write", "read", "atomic", "tagged-write", "tagged-read", "rpc-put", "rpc-get",
+                          "rpc-put --classic", "rpc-get --classic"])
 def test_each_is_verified_at_each_level(test, level):
     report = report_of(perf(f"{test} --level {level} --size 70001 --depth 4 --count 60"))
     assert (report["ops"], report["errors"], report["level"]) == (60, 0, level)
@@ -26,7 +27,8 @@ def test_a_bulk_rpc_is_one_server_operation_where_the_classic_form_has_two(test)
 
 
 def test_a_durable_write_is_one_request():
-    report = report_of(run(TAGWIRE, "perf", *"write --level persistent --size 1K --depth 1 --count 300 --json".split()))
+    report = report_of(run(TAGWIRE, "perf",
+                           *"write --level persistent --size 1K --depth 1 --count 300 --json".split()))
     assert 1 <= report["packets_per_op"] < 1.3
 
 

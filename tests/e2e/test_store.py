@@ -37,7 +37,8 @@ class Store:
             self.address = f"127.0.0.1:{probe.getsockname()[1]}"
 
     def serving(self, *before):
-        return started(*before, TAGWIRE, "store", "serve", self.folder, "--listen", self.address, ready="listening")
+        return started(*before, TAGWIRE, "store", "serve", self.folder, "--listen", self.address,
+                       ready="listening")
 
     def words(self, *words):
         return [str(word) for word in (TAGWIRE, "store", *words, "--connect", self.address)]
@@ -50,7 +51,8 @@ class Store:
         return self.run("put", "in", name, *words)
 
     def get(self, name):
-        return subprocess.run(self.words("get", name, "-"), capture_output=True, check=True, timeout=120).stdout
+        return subprocess.run(self.words("get", name, "-"), capture_output=True, check=True,
+                              timeout=120).stdout
 
     def objects(self):
         return {each["name"]: each["bytes"] for each in report_of(self.run("ls", "--json"))["objects"]}
@@ -61,7 +63,8 @@ class Store:
     @contextlib.contextmanager
     def half_put(self, name):
         """A client that has sent some of an object, and waits for the rest on its standard input."""
-        with subprocess.Popen(self.words("put", "-", name), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as client:
+        with subprocess.Popen(self.words("put", "-", name), stdin=subprocess.PIPE,
+                              stdout=subprocess.DEVNULL) as client:
             try:
                 client.stdin.write(data_of(2 * CHUNK + 1))
                 client.stdin.flush()
@@ -126,8 +129,10 @@ def test_no_name_leaves_the_folder(store, folder):
     (store.folder / "up").symlink_to(folder)
     os.mkfifo(store.folder / "fifo")
     for name, phrase in [("../secret", "inside the store"), (folder / "secret", "inside the store"),
-                         (".tagwire/x", "inside the store"), ("", "inside the store"), ("y" * 256, "inside the store"),
-                         ("link", "symbolic link"), ("up/secret", "symbolic link"), ("fifo", "something else")]:
+                         (".tagwire/x", "inside the store"), ("", "inside the store"), ("y" * 256,
+                                                                                        "inside the store"),
+                         ("link", "symbolic link"), ("up/secret", "symbolic link"), ("fifo",
+                                                                                     "something else")]:
         for result in (store.put(name, b"new"), store.run("get", name, "out"), store.run("rm", name)):
             assert_one_line(result, 1, phrase)
     assert pathlib.Path("secret").read_text() == "secret"
@@ -145,7 +150,8 @@ def test_local_mistakes_and_a_missing_object_are_named(store):
     assert_one_line(store.run("get", "name", "nonesuch/out"), 1, "cannot write")
     assert_one_line(store.run("ls", "--connect", store.address), 2, "twice")
     assert_one_line(run(TAGWIRE, "store", "ls"), 2, "--connect", "tagwire store ls --help")
-    assert_one_line(run(TAGWIRE, "store", "serve", store.folder, "--listen", "127.0.0.1:1"), 1, "other server")
+    assert_one_line(run(TAGWIRE, "store", "serve", store.folder, "--listen", "127.0.0.1:1"), 1,
+                    "other server")
 
 
 def test_a_full_disk_keeps_the_old_object():
@@ -153,7 +159,8 @@ def test_a_full_disk_keeps_the_old_object():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("mounting a small disk needs root")
     store = Store("small")
     store.folder.mkdir()
-    with store.serving("unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=4m none small && exec "$@"', "sh"):
+    with store.serving("unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=4m none small && exec "$@"',
+                       "sh"):
         assert store.put("object", b"old").returncode == 0
         for size in (4 * CHUNK + 1, 40 * CHUNK):
             assert_one_line(store.put("object", bytes(size)), 1, "No space left", "free some space")
@@ -196,9 +203,11 @@ def test_a_get_that_loses_its_server_fails_over_or_leaves_no_file(store):
         store.put("object", b"mirror")
         os.mkdir("got")
         with (subprocess.Popen(doomed.words("get", "object", "got/alone")) as alone,
-              subprocess.Popen(store.words("get", "object", "got/over", "--connect", doomed.address)) as over):
+              subprocess.Popen(store.words("get", "object", "got/over", "--connect",
+                                           doomed.address)) as over):
             for client in (alone, over):
-                wait_for(lambda: int(re.search(r"wchar: (\d+)", open(f"/proc/{client.pid}/io").read())[1]) > CHUNK)
+                wait_for(lambda: int(re.search(r"wchar: (\d+)",
+                                               open(f"/proc/{client.pid}/io").read())[1]) > CHUNK)
             process.kill()
     assert (alone.returncode, over.returncode) == (1, 0)
     assert {each.name: each.read_bytes() for each in pathlib.Path("got").iterdir()} == {"over": b"mirror"}
@@ -244,7 +253,8 @@ def test_fifty_kills_during_puts_lose_no_acknowledged_object_and_show_no_partial
                        for name, version in puts]
             # At a random point of the work: the first draft, or some time after the first success.
             goal = chance.randrange(3)
-            wait_for(lambda: sum(each.poll() == 0 for each in clients) >= max(goal, 1) or goal == 0 and store.drafts())
+            wait_for(lambda: sum(each.poll() == 0 for each in clients) >= max(goal, 1)
+                     or goal == 0 and store.drafts())
             time.sleep(chance.random() * 0.004)
             server.kill()
         for client, (name, version) in zip(clients, puts):

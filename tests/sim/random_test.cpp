@@ -249,6 +249,13 @@ class Workload {
 
   // A session that one side has lost fails one operation, and then everybody reaches everybody again.
   void expect_recovery() {
+    // A `reusable` send may have completed and still wait for its receive, and so hold up a fence.
+    for (int round = 0; round < 40; ++round, sim_.run_for(100ms)) {
+      for (Host* host : hosts_) {
+        while (const auto message = (*host)->claim(Tag{}, {.ignore = ~std::uint64_t{0}}))
+          (*host)->discard(*message);
+      }
+    }
     for (Host* from : hosts_) {
       from->on_completion = nullptr;
       for (const Host* to : hosts_) {
