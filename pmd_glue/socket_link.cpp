@@ -162,7 +162,10 @@ UniqueFd SocketLink::open_socket(std::uint16_t port) {
 int SocketLink::socket_for(std::uint16_t port, std::uint8_t spare) {
   if (spare != 0) {
     UniqueFd& fd = spares_[spare - 1];
-    if (!fd && (fd = open_socket(0))) set_option(fd, SOL_SOCKET, SO_RCVBUF, 0);
+    if (!fd) {
+      fd = open_socket(0);
+      set_option(fd, SOL_SOCKET, SO_RCVBUF, 0);
+    }
     if (fd) return fd.get();
   }
   return std::ranges::find(sockets_, port, &Socket::port)->fd.get();

@@ -49,8 +49,8 @@ foreach name, sources : suites
     cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DTAGWIRE_SANITIZED'],
     dependencies: [simulator, gtest, sodium, cpp.find_library('rapidcheck')],
     link_args: test_link_args,
-    # Quick to compile. The code under test is optimised as usual.
-    override_options: ['optimization=1'],
+    # Quick to compile, and to lint. The code under test is optimised as usual.
+    override_options: ['optimization=1', 'unity=on', 'unity_size=7'],
   )
   test(name, program, protocol: 'gtest', timeout: 900, env: settings)
 endforeach

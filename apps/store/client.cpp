@@ -5,6 +5,12 @@
 #include <cstring>
 
 namespace tagwire::store {
+namespace {
+
+// Just above the peer timeout, which names the other causes.
+constexpr std::chrono::seconds kGreetingTimeout{11};
+
+}  // namespace
 
 void Client::begin(const std::vector<Address>& servers) {
   parties_.clear();
@@ -27,7 +33,13 @@ void Client::request(std::size_t party, std::size_t slot, Request request, const
   message.resize(sizeof request + (request.offset == 0 ? name.size() : 0));
   std::memcpy(message.data(), &request, sizeof request);
   std::memcpy(message.data() + sizeof request, name.data(), message.size() - sizeof request);
-  const Operation sent = endpoint_.send(to.peer, kRequestTag, message, {.context = last_number_});
+  const Operation sent = endpoint_.send(
+      to.peer, kRequestTag, message,
+      {.level = request.offset == 0 ? Level::visible : Level::received, .context = last_number_});
+  if (request.offset == 0) {
+    to.greeting = last_number_;
+    greeted_ = std::chrono::steady_clock::now();
+  }
   if (!sent) return fail(to, std::string(describe(sent.status())));
   // A request that waits to share a packet must not wait for the disk too.
   endpoint_.poll({});
@@ -37,8 +49,13 @@ void Client::await(std::size_t slot) {
   while (
       std::ranges::any_of(parties_, [slot](const Party& party) { return party.targets[slot].has_value(); })) {
     std::array<Completion, 16> batch;
-    for (const Completion& done : std::span(batch).first(endpoint_.wait(batch, std::chrono::seconds(1))))
-      on_completion(done);
+    const std::size_t count = endpoint_.wait(batch, std::chrono::milliseconds(100));
+    for (const Completion& done : std::span(batch).first(count)) on_completion(done);
+    if (count > 0 || std::chrono::steady_clock::now() - greeted_ < kGreetingTimeout) continue;
+    for (Party& party : parties_) {
+      if (party.greeting != 0)
+        fail(party, "it runs Tagwire, but takes no request; check that it is `tagwire store serve`");
+    }
   }
 }
 
@@ -46,6 +63,9 @@ void Client::await(std::size_t slot) {
 void Client::on_completion(const Completion& done) {
   if (done.kind == Kind::send) {
     messages_.erase(done.context);
+    for (Party& party : parties_) {
+      if (party.greeting == done.context) party.greeting = 0;
+    }
     return;
   }
   Party& party = parties_[done.context / kWindow];

@@ -38,6 +38,7 @@ class Client {
     Peer peer;
     std::uint64_t transfer = 0;
     std::string failure;
+    std::uint64_t greeting = 0;  // the context of its first request, until the server has taken that
     std::array<std::optional<Target>, kWindow> targets;  // by slot, while unanswered
     std::array<Completion, kWindow> answers;
   };
@@ -55,6 +56,7 @@ class Client {
   std::vector<Party> parties_;
   std::map<std::uint64_t, std::vector<std::byte>> messages_;  // being sent, by context
   std::uint64_t last_number_ = 0;
+  std::chrono::steady_clock::time_point greeted_;
   Endpoint endpoint_;  // last, so that it lets go of the buffers first
 };
 

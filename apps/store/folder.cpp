@@ -1,7 +1,9 @@
 #include "apps/store/folder.hpp"
 
+#include <dirent.h>
+#include <linux/magic.h>
 #include <sys/file.h>
-#include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <filesystem>
 
@@ -25,6 +27,19 @@ std::optional<struct stat> inspect(int folder, const std::string& name) {
   }
   if (S_ISLNK(facts.st_mode)) throw Fault{Problem::symlink};
   return facts;
+}
+
+// Removes a folder that holds nothing but such folders, as a put that was cut short can leave.
+bool prune(int parent, const char* name, std::size_t depth = 0) {
+  const int descriptor = depth < kMaxName / 2 ? openat(parent, name, kFolderFlags) : -1;
+  if (descriptor < 0) return false;
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(fdopendir(descriptor), closedir);
+  if (!folder) close(descriptor);
+  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
+    const std::string_view part = entry->d_name;
+    if (part != "." && part != ".." && !prune(descriptor, entry->d_name, depth + 1)) return false;
+  }
+  return unlinkat(parent, name, AT_REMOVEDIR) == 0;
 }
 
 }  // namespace
@@ -74,27 +89,38 @@ Folder::Place Folder::find(const std::string& name, bool create) const {
   }
 }
 
-bool Folder::holds_object(const Place& place) {
-  const auto facts = inspect(place.parent(), place.leaf);
-  if (facts && !S_ISREG(facts->st_mode)) throw Fault{Problem::not_a_file};
-  return facts.has_value();
+bool Folder::in_memory() const {
+  struct statfs system{};
+  return fstatfs(root_.get(), &system) == 0 && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
 }
 
-void Folder::check_for_put(const std::string& name) const {
+std::optional<struct stat> Folder::object_at(const Place& place) {
+  const auto facts = inspect(place.parent(), place.leaf);
+  if (facts && !S_ISREG(facts->st_mode)) throw Fault{Problem::not_a_file};
+  return facts;
+}
+
+std::optional<mode_t> Folder::prepare_put(const std::string& name) {
   try {
-    holds_object(find(name, /*create=*/false));
+    const std::scoped_lock lock(names_);
+    const Place place = find(name, /*create=*/false);
+    prune(place.parent(), place.leaf.c_str());
+    if (const auto old = object_at(place)) return old->st_mode & 0777;
   } catch (const Fault& fault) {
     if (fault.problem != Problem::missing) throw;
   }
+  return std::nullopt;
 }
 
-Folder::Object Folder::open(const std::string& name) const {
+Folder::Object Folder::open(const std::string& name) const try {
   const Place place = find(name, /*create=*/false);
-  if (!holds_object(place)) throw Fault{Problem::missing};
+  if (!object_at(place)) throw Fault{Problem::missing};
   File file(openat(place.parent(), place.leaf.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   struct stat facts{};
   check(file && fstat(file.get(), &facts) == 0);
   return {std::move(file), static_cast<std::uint64_t>(facts.st_size)};
+} catch (const Fault& fault) {
+  throw fault.problem == Problem::not_a_file ? Fault{Problem::missing} : fault;
 }
 
 void Folder::remove(const std::string& name) {
@@ -134,17 +160,19 @@ void Folder::Draft::write(std::span<const std::byte> bytes, std::uint64_t offset
 }
 
 // An old object changes places with the draft, so that it can be put back, and is then deleted as the draft.
-void Folder::Draft::publish(const std::string& name) {
+void Folder::Draft::publish(const std::string& name, const std::atomic<bool>& superseded) {
   struct stat own{};
   check(fstat(file_.get(), &own) == 0);
+  if (const auto mode = folder_.prepare_put(name)) check(fchmod(file_.get(), *mode) == 0);
   check(fsync(file_.get()) == 0, Problem::flush);
 
   std::unique_lock lock(folder_.names_);
+  if (superseded) return;
   const Place place = folder_.find(name, /*create=*/true);
   const auto move = [&](unsigned flags) {
     return renameat2(folder_.drafts_.get(), name_.c_str(), place.parent(), place.leaf.c_str(), flags) == 0;
   };
-  const bool replaces = holds_object(place);
+  const bool replaces = object_at(place).has_value();
   const bool exchanged = replaces && move(RENAME_EXCHANGE);
   check(exchanged || move(0));
   lock.unlock();

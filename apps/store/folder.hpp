@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <atomic>
 #include <mutex>
 #include <vector>
@@ -29,7 +31,8 @@ class Folder {
 
     void write(std::span<const std::byte> bytes, std::uint64_t offset, bool more_follows) const;
     // Returns once data and name are durable. After a failure the name has its old object.
-    void publish(const std::string& name);
+    // If it is `superseded` by then, it counts as published and replaced.
+    void publish(const std::string& name, const std::atomic<bool>& superseded);
 
    private:
     Folder& folder_;
@@ -43,8 +46,10 @@ class Folder {
   };
   [[nodiscard]] Object open(const std::string& name) const;
   void remove(const std::string& name);
-  // Throws if a put of that name is bound to fail.
-  void check_for_put(const std::string& name) const;
+  // Throws if a put of that name is bound to fail. Folders with no object in them make way. Returns the
+  // permissions of the object that it would replace.
+  std::optional<mode_t> prepare_put(const std::string& name);
+  [[nodiscard]] bool in_memory() const;
 
   [[nodiscard]] const File& root() const { return root_; }
 
@@ -56,7 +61,7 @@ class Folder {
     [[nodiscard]] int parent() const { return folders.back().get(); }
   };
   [[nodiscard]] Place find(const std::string& name, bool create) const;
-  static bool holds_object(const Place& place);
+  static std::optional<struct stat> object_at(const Place& place);
   static void remove_empty_folders(const Place& place, std::string_view name);
 
   File root_;

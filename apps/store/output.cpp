@@ -20,8 +20,11 @@ std::string draft_beside(const fs::path& path) {
 Output::Output(const std::string& path) : name_(path == "-" ? "standard output" : path) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
-  if (path == "-" || (exists && !S_ISREG(old.st_mode))) {
-    file_ = File(path == "-" ? dup(STDOUT_FILENO) : open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  struct stat out{};
+  const bool is_stdout = path == "-" || (exists && fstat(STDOUT_FILENO, &out) == 0 &&
+                                         out.st_dev == old.st_dev && out.st_ino == old.st_ino);
+  if (is_stdout || (exists && !S_ISREG(old.st_mode))) {
+    file_ = File(is_stdout ? dup(STDOUT_FILENO) : open(path.c_str(), O_WRONLY | O_CLOEXEC));
     check(static_cast<bool>(file_));
     return;
   }

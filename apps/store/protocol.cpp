@@ -11,9 +11,8 @@ std::string Fault::describe() const {
     case Problem::bad_request:
       return "the server did not understand the request; check that both run the same version";
     case Problem::bad_name:
-      return "that is not a name inside the store; give a relative path of up to 1024 bytes, with no empty, "
-             "'.' or '..' part, "
-             "and not under .tagwire";
+      return "that is not a name inside the store; give a relative path of up to 1024 bytes, outside "
+             ".tagwire, whose parts have 1 to 255 bytes and are not '.' or '..'";
     case Problem::missing: return "there is no such object; `tagwire store ls` lists them";
     case Problem::symlink:
       return "the name leads through a symbolic link, which may leave the store; use another name";
@@ -32,7 +31,9 @@ bool valid_name(std::string_view name) {
   if (name.size() > kMaxName || name.find('\0') != std::string_view::npos) return false;
   for (std::size_t start = 0; start <= name.size();) {
     const std::string_view part = name.substr(start, name.find('/', start) - start);
-    if (part.empty() || part == "." || part == ".." || (start == 0 && part == kOwnFolder)) return false;
+    if (part.empty() || part.size() > 255 || part == "." || part == ".." ||
+        (start == 0 && part == kOwnFolder))
+      return false;
     start += part.size() + 1;
   }
   return true;

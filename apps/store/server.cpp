@@ -88,23 +88,18 @@ void Server::on_request(const Peer& from, std::span<const std::byte> message) {
 
   const auto found = transfers_.find({from.identity(), request.transfer});
   if (request.verb == Verb::abandon) return found != transfers_.end() ? abandon(found->second) : void();
-  if (found == transfers_.end() && request.offset > 0) return refuse(Problem::bad_request);
-  const auto name = message.subspan(sizeof request);
-  Transfer* transfer = found != transfers_.end()
-                           ? &found->second
-                           : begin(from, request, {reinterpret_cast<const char*>(name.data()), name.size()});
+  Transfer* transfer = found != transfers_.end() ? &found->second : begin(from, request);
   if (transfer == nullptr) return refuse(Problem::busy);
-  if (transfer->ended || request.verb != transfer->verb || request.offset != transfer->requested ||
-      transfer->queue.size() == kWindow) {
+  if (transfer->ended || request.verb != transfer->verb || request.offset < transfer->next_offset ||
+      transfer->queue.size() == kWindow || !transfer->queue.emplace(request.offset, request).second) {
     return refuse(Problem::bad_request);
   }
-  transfer->requested += request.length;
-  transfer->ended = request.last != 0 || request.verb == Verb::remove;
-  transfer->queue.push_back(request);
+  const auto name = message.subspan(sizeof request);
+  if (request.offset == 0) transfer->name.assign(reinterpret_cast<const char*>(name.data()), name.size());
   changed_ = true;
 }
 
-Server::Transfer* Server::begin(const Peer& from, const Request& request, std::string name) {
+Server::Transfer* Server::begin(const Peer& from, const Request& request) {
   if (transfers_.size() == kMaxTransfers ||
       std::ranges::distance(of_client(transfers_, from.identity())) == kMaxTransfersPerClient)
     return nullptr;
@@ -113,7 +108,7 @@ Server::Transfer* Server::begin(const Peer& from, const Request& request, std::s
   transfer.id = id;
   transfer.peer = from;
   transfer.verb = request.verb;
-  transfer.name = std::move(name);
+
   transfer.watch = post(
       [&](std::uint64_t context) {
         return endpoint_.receive(kWatchTag, {}, {.peer = from, .context = context});
@@ -137,11 +132,12 @@ void Server::advance() {
   for (std::size_t count = transfers_.size(); count > 0; --count) {
     if (next == transfers_.end()) next = transfers_.begin();
     Transfer& transfer = (next++)->second;
-    for (; transfer.fault && !transfer.queue.empty(); transfer.queue.pop_front())
-      answer(transfer.peer, transfer.queue.front().target, transfer.fault);
+    if (transfer.fault) {
+      for (const auto& [offset, request] : std::exchange(transfer.queue, {}))
+        answer(transfer.peer, request.target, transfer.fault);
+    }
     if (may_start(transfer)) {
-      const Step step{&transfer, transfer.queue.front(), free_.back()};
-      transfer.queue.pop_front();
+      const Step step{&transfer, transfer.queue.extract(transfer.queue.begin()).mapped(), free_.back()};
       free_.pop_back();
       ++transfer.active;
       last_served_ = transfer.id;
@@ -162,16 +158,27 @@ void Server::advance() {
 }
 
 bool Server::may_start(const Transfer& transfer) const {
-  if (transfer.queue.empty() || free_.empty()) return false;
+  if (transfer.queue.empty() || free_.empty() || transfer.queue.begin()->first != transfer.next_offset)
+    return false;
   // The first request opens the files, the last of a put publishes them, and a listing has one position.
-  const bool alone = !transfer.opened || transfer.queue.front().last != 0 || transfer.verb == Verb::list;
+  const bool alone =
+      !transfer.opened || transfer.queue.begin()->second.last != 0 || transfer.verb == Verb::list;
   std::size_t held = 0;
   for (const auto& [id, other] : of_client(transfers_, transfer.id.first)) held += other.active;
   return held < kBuffersPerClient && (!alone || transfer.active == 0);
 }
 
 void Server::start(const Step& step) {
-  switch (step.transfer->verb) {
+  Transfer& transfer = *step.transfer;
+  // Never 0 again, so that the name stays as it is.
+  transfer.next_offset += std::max<std::uint64_t>(step.request.length, 1);
+  if (step.request.last != 0 || transfer.verb == Verb::remove) {
+    transfer.ended = true;
+    transfer.order = ++last_order_;
+    for (const auto& [offset, request] : std::exchange(transfer.queue, {}))
+      answer(transfer.peer, request.target, {Problem::bad_request});
+  }
+  switch (transfer.verb) {
     case Verb::put: return take_chunk(step);
     case Verb::remove: return remove(step);
     default: return give_chunk(step);
@@ -185,11 +192,11 @@ void Server::take_chunk(const Step& step) {
   const bool last = step.request.last != 0;
   const auto store = [this, step, last, &files = *transfer.files, &name = transfer.name] {
     if (!files.draft) {
-      folder_.check_for_put(name);
+      if (!last) folder_.prepare_put(name);
       files.draft.emplace(folder_);
     }
     files.draft->write(step.bytes(), step.request.offset, !last);
-    if (last) files.draft->publish(name);
+    if (last) files.draft->publish(name, files.superseded);
   };
   post(
       [&](std::uint64_t context) {
@@ -198,10 +205,8 @@ void Server::take_chunk(const Step& step) {
       },
       [this, step, last, store](const Completion& done) {
         if (done.status != Status::ok) return end(step, kClientGone);
-        disk_.run(store, [this, step, last](Fault fault) {
-          if (last) answer(step.transfer->peer, step.request.target, fault);
-          end(step, fault);
-        });
+        disk_.run(store,
+                  [this, step, last](Fault fault) { last ? conclude(step, fault) : end(step, fault); });
       });
 }
 
@@ -246,10 +251,19 @@ void Server::give_chunk(const Step& step) {
 
 void Server::remove(const Step& step) {
   disk_.run([this, &name = step.transfer->name] { folder_.remove(name); },
-            [this, step](Fault fault) {
-              answer(step.transfer->peer, step.request.target, fault);
-              end(step, fault);
-            });
+            [this, step](Fault fault) { conclude(step, fault); });
+}
+
+// An earlier put of the name that is still being flushed, perhaps for a client that has been killed, must not
+// undo what is acknowledged here.
+void Server::conclude(const Step& step, Fault fault) {
+  const Transfer& transfer = *step.transfer;
+  for (auto& [id, other] : transfers_) {
+    if (!fault && other.order < transfer.order && other.files && other.name == transfer.name)
+      other.files->superseded = true;
+  }
+  answer(transfer.peer, step.request.target, fault);
+  end(step, fault);
 }
 
 void Server::end(const Step& step, Fault fault) {

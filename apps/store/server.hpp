@@ -36,6 +36,7 @@ class Server {
     std::optional<Folder::Draft> draft;
     Folder::Object object;
     std::optional<Listing> listing;
+    std::atomic<bool> superseded{false};  // set by the polling thread
   };
 
   struct Transfer {
@@ -44,9 +45,10 @@ class Server {
     Verb verb{};
     std::string name;
     std::unique_ptr<Files> files = std::make_unique<Files>();
-    std::deque<Request> queue;
-    std::size_t active = 0;       // requests that have a buffer
-    std::uint64_t requested = 0;  // bytes
+    std::map<std::uint64_t, Request> queue;   // by offset, since messages may complete in any order
+    std::uint64_t order = ~std::uint64_t{0};  // in which puts and removals came to their last step
+    std::size_t active = 0;                   // requests that have a buffer
+    std::uint64_t next_offset = 0;
     bool opened = false;
     bool ended = false;  // no further request will be taken
     Fault fault;
@@ -67,7 +69,8 @@ class Server {
   void dispatch(const Completion& done);
   void post_inbox(std::size_t index);
   void on_request(const Peer& from, std::span<const std::byte> message);
-  Transfer* begin(const Peer& from, const Request& request, std::string name);
+  Transfer* begin(const Peer& from, const Request& request);
+  void conclude(const Step& step, Fault fault);
   void answer(const Peer& to, Tag target, Fault fault);
 
   void abandon(Transfer& transfer);
@@ -89,6 +92,7 @@ class Server {
   Id last_served_;
   std::unordered_map<std::uint64_t, Handler> handlers_;  // by context
   std::uint64_t last_context_ = 0;
+  std::uint64_t last_order_ = 0;
   bool changed_ = false;
   DiskThreads disk_;
 };

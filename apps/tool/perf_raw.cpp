@@ -162,8 +162,10 @@ Result run_raw_client(Node& node, Address server, const Plan& plan, Extent exten
   };
   const auto await = [&](auto done) {
     // af_packet can keep the end of a burst until the next frame is sent.
-    for (int waits = 0; !port.receive_until(buffers.incoming(0), kSilenceTimeout / 50, on_frame, done); ++waits) {
-      if (waits == 50) throw failure("the server stopped answering; the raw tests need a link that loses nothing");
+    for (int waits = 0; !port.receive_until(buffers.incoming(0), kSilenceTimeout / 50, on_frame, done);
+         ++waits) {
+      if (waits == 50)
+        throw failure("the server stopped answering; the raw tests need a link that loses nothing");
       port.send(RawKind::hello, 0);
     }
   };

@@ -119,6 +119,9 @@ int run_store_serve(const StoreOptions& options) {
   // A limit on the size of files must fail one put, and a closed log nothing.
   for (const int signal : {SIGXFSZ, SIGPIPE}) std::signal(signal, SIG_IGN);
   store::Folder folder(options.path);
+  if (folder.in_memory())
+    fmt::print(stderr, "tagwire: {} is in memory, so no put survives a power cut; serve a folder on a disk\n",
+               base::printable(options.path));
   Listener listener(options.node, options.listen);
   store::Server(listener.endpoint, folder).run(Listener::stop);
   return 0;

@@ -314,11 +314,12 @@ void TargetService::on_cancel(Channel& channel, std::uint64_t id) {
 // The operation has failed, which spends its target. A region that stands goes on.
 void TargetService::abort(Access& access, Status status) {
   Exposed* target = access.target;
+  const bool held_commits = access.request.type == FrameType::write && !access.flushing.started;
   erase(access);
   if (target == nullptr) return;
   if (!target->standing())
     return end(*target, status, status == Status::flush_failed ? Code::flush_failed : Code::aborted);
-  if (target->waiting_commits > 0) run_commits(*target);
+  if (held_commits && target->waiting_commits > 0) run_commits(*target);
 }
 
 void TargetService::erase(Access& access) {

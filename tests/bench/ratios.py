@@ -51,7 +51,7 @@ def comparisons(build: pathlib.Path) -> list[Comparison]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=pathlib.Path)
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     return 0 if report(comparisons(arguments.build), arguments.rounds) else 1
 

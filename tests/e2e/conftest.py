@@ -15,6 +15,10 @@ TAGWIRE = BUILD / "apps/tagwire"
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=-all"]
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "alone: other load would add probes to its counts, or slow it much")
+
+
 def run(*words, **options):
     return subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=120, **options)
 

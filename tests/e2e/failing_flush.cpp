@@ -1,5 +1,5 @@
 // For LD_PRELOAD: a flush fails while the file named by TAGWIRE_FAIL_FLUSH says so. It holds the kind
-// to fail: `file`, `folder` or `mapping`.
+// to fail: `file`, `folder` or `mapping`. While it holds `large`, that of a file of over a megabyte waits.
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -23,6 +23,7 @@ bool failing(const std::string& kind) {
 extern "C" [[gnu::visibility("default")]] int fsync(int descriptor) {
   struct stat facts{};
   fstat(descriptor, &facts);
+  while (facts.st_size > 1'000'000 && failing("large")) usleep(1000);
   return failing(S_ISDIR(facts.st_mode) ? "folder" : "file")
              ? -1
              : static_cast<int>(syscall(SYS_fsync, descriptor));

@@ -9,6 +9,7 @@ COUNT = 2000
 
 
 @pytest.mark.parametrize("mtu", [1500, 9000])
+@pytest.mark.alone
 def test_one_server_verifies_every_test(hosts, mtu):
     client, server = hosts
     for host in hosts:
@@ -20,6 +21,7 @@ def test_one_server_verifies_every_test(hosts, mtu):
 
 
 @pytest.mark.parametrize("test", ["tagged-write", "tagged-read"])
+@pytest.mark.alone
 def test_a_small_operation_is_one_packet_each_way(hosts, test):
     client, server = hosts
     with serving(server):

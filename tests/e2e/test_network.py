@@ -1,6 +1,7 @@
 """Real links through switches and routers that lose, drop and mix in other traffic."""
 import contextlib
 import pathlib
+import random
 import re
 import sys
 
@@ -71,6 +72,19 @@ def test_packets_carry_the_dscp_and_take_ecn(hosts, link):
     assert re.findall(r"tos (\S+), ttl", text[0]) == ["0xba,ECT(0)"] * 5
 
 
+def test_the_store_takes_requests_that_loss_has_put_out_of_order(switch):
+    client, server = switch.hosts
+    switch.lose(10)
+    data = random.Random(1).randbytes((1 << 20) + 1)
+    pathlib.Path("in").write_bytes(data)
+    name = "/".join(["x" * 250] * 4)
+    with started(*server.enter, TAGWIRE, "store", "serve", "store", "--listen", "0.0.0.0", ready="listening"):
+        for _ in range(15):
+            client.run(TAGWIRE, "store", "put", "in", name, "--connect", server.address, "--mtu", 576)
+        client.run(TAGWIRE, "store", "get", name, "out", "--connect", server.address)
+    assert pathlib.Path("out").read_bytes() == data
+
+
 def test_a_router_is_found_in_the_kernels_table_or_given(network):
     router = network.add("router")
     router.run("sh", "-c", "echo 1 >/proc/sys/net/ipv4/ip_forward")
@@ -113,6 +127,7 @@ def test_a_ping_gets_one_answer(hosts, kernel_has_the_address):
             assert "3 received" in answer and not re.search("DUP|wrong|BAD", answer)
 
 
+@pytest.mark.alone
 def test_foreign_frames_and_a_flood_of_handshakes_disturb_nothing_and_take_no_memory(hosts):
     client, server = hosts
     mac = server.run("cat", "/sys/class/net/eth0/address").strip()

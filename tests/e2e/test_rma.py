@@ -19,6 +19,7 @@ def test_each_is_verified_at_each_level(test, level):
 
 
 @pytest.mark.parametrize("test", ["rpc-put", "rpc-get"])
+@pytest.mark.alone
 def test_a_bulk_rpc_is_one_server_operation_where_the_classic_form_has_two(test):
     tagged, classic = (report_of(perf(f"{test} {form} --size 1K --count 2000")) for form in ("", "--classic"))
     assert (tagged["server_ops_per_op"], classic["server_ops_per_op"]) == (1, 2)
@@ -26,6 +27,7 @@ def test_a_bulk_rpc_is_one_server_operation_where_the_classic_form_has_two(test)
     assert 0.7 < classic["packets_per_op"] - tagged["packets_per_op"] < 1.3
 
 
+@pytest.mark.alone
 def test_a_durable_write_is_one_request():
     report = report_of(run(TAGWIRE, "perf",
                            *"write --level persistent --size 1K --depth 1 --count 300 --json".split()))

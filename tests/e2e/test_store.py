@@ -1,4 +1,5 @@
 """`tagwire store` on loopback."""
+import concurrent.futures
 import contextlib
 import filecmp
 import json
@@ -16,6 +17,7 @@ import pytest
 from conftest import BUILD, TAGWIRE, assert_one_line, report_of, run, started
 
 CHUNK = 1 << 20
+FAILING_FLUSH = ["env", f"LD_PRELOAD={BUILD}/tests/libfailing_flush.so", "TAGWIRE_FAIL_FLUSH=switch"]
 
 
 def data_of(size, seed=0):
@@ -127,12 +129,10 @@ def test_no_name_leaves_the_folder(store, folder):
     pathlib.Path("secret").write_text("secret")
     (store.folder / "link").symlink_to(folder / "secret")
     (store.folder / "up").symlink_to(folder)
-    os.mkfifo(store.folder / "fifo")
     for name, phrase in [("../secret", "inside the store"), (folder / "secret", "inside the store"),
                          (".tagwire/x", "inside the store"), ("", "inside the store"), ("y" * 256,
                                                                                         "inside the store"),
-                         ("link", "symbolic link"), ("up/secret", "symbolic link"), ("fifo",
-                                                                                     "something else")]:
+                         ("link", "symbolic link"), ("up/secret", "symbolic link")]:
         for result in (store.put(name, b"new"), store.run("get", name, "out"), store.run("rm", name)):
             assert_one_line(result, 1, phrase)
     assert pathlib.Path("secret").read_text() == "secret"
@@ -171,12 +171,66 @@ def test_a_full_disk_keeps_the_old_object():
 @pytest.mark.parametrize("kind", ["file", "folder"])
 def test_a_failed_flush_keeps_the_old_object(kind):
     store = Store("store")
-    with store.serving("env", f"LD_PRELOAD={BUILD}/tests/libfailing_flush.so", "TAGWIRE_FAIL_FLUSH=switch"):
+    with store.serving(*FAILING_FLUSH):
         assert store.put("object", b"old").returncode == 0
         pathlib.Path("switch").write_text(kind)
         for name in ("object", "new"):
             assert_one_line(store.put(name, b"newer"), 1, "could not flush")
         assert (store.objects(), store.get("object")) == ({"object": 3}, b"old")
+
+
+def test_a_killed_put_that_is_slow_to_flush_does_not_undo_a_later_one():
+    store = Store("store")
+    pathlib.Path("switch").write_text("large")
+    pathlib.Path("large").write_bytes(bytes(CHUNK - 1))
+    with store.serving(*FAILING_FLUSH):
+        with subprocess.Popen(store.words("put", "large", "object")) as killed:
+            wait_for(lambda: [each.stat().st_size for each in store.drafts()] == [CHUNK - 1])
+            killed.kill()
+        assert store.put("object", b"later").returncode == 0
+        pathlib.Path("switch").write_text("")
+        wait_for(lambda: not store.drafts())
+        assert store.get("object") == b"later"
+
+
+def test_what_is_not_an_object_is_kept_but_empty_folders_make_way(store):
+    os.mkfifo(store.folder / "fifo")
+    (store.folder / "empty/deeper").mkdir(parents=True)
+    assert_one_line(store.put("fifo", b"new"), 1, "something else")
+    assert_one_line(store.run("get", "fifo", "out"), 1, "no such object")
+    assert store.put("empty", b"new").returncode == 0
+    (store.folder / "empty").chmod(0o600)
+    assert store.put("empty", b"newer").returncode == 0
+    assert (store.folder / "empty").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_get_to_the_file_behind_standard_output_appends(store):
+    store.put("object", b"new")
+    pathlib.Path("log").write_text("old ")
+    with open("log", "a") as log:
+        subprocess.run(store.words("get", "object", "/dev/stdout"), stdout=log, check=True, timeout=120)
+    assert pathlib.Path("log").read_text() == "old new"
+
+
+def test_a_peer_that_is_no_store_is_passed_over(store):
+    store.put("object", b"data")
+    other = Store("unused")
+    with started(TAGWIRE, "perf", "--listen", other.address, ready="listening"):
+        result = store.run("get", "object", "out", "--connect", other.address)
+    assert (result.returncode, "takes no request" in result.stderr) == (0, True)
+
+
+def test_many_small_objects_go_there_and_back(store):
+    """TAGWIRE_SMALL_OBJECTS makes them more."""
+    def there_and_back(index):
+        data = data_of(index % 8000, index)
+        subprocess.run(store.words("put", "-", index), input=data, capture_output=True, check=True)
+        return store.get(index) == data
+
+    count = int(os.environ.get("TAGWIRE_SMALL_OBJECTS", 200))
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(there_and_back, range(count)))
+    assert len(store.objects()) == count
 
 
 def test_mirrors_all_get_it_or_are_named_and_a_get_fails_over(store):
@@ -187,7 +241,7 @@ def test_mirrors_all_get_it_or_are_named_and_a_get_fails_over(store):
         assert len(report_of(store.put("both", data, *both, "--json"))["servers"]) == 2
         assert store.get("both") == second.get("both") == data
 
-        (second.folder / "one").mkdir()
+        os.mkfifo(second.folder / "one")
         result = store.put("one", data, *both)
         assert_one_line(result, 1, f"succeeded on {store.address}, but failed on {second.address}")
         result = store.run("get", "one", "out", *both, "--json")
@@ -213,6 +267,7 @@ def test_a_get_that_loses_its_server_fails_over_or_leaves_no_file(store):
     assert {each.name: each.read_bytes() for each in pathlib.Path("got").iterdir()} == {"over": b"mirror"}
 
 
+@pytest.mark.alone
 def test_sixteen_clients_go_on_beside_a_frozen_one_whose_draft_is_then_cleared(store):
     for index in range(15):
         pathlib.Path(f"in{index}").write_bytes(data_of(5 * CHUNK, index))
@@ -233,6 +288,7 @@ def test_stopping_the_server_in_mid_put_leaves_nothing(store):
     assert (os.listdir(store.folder), store.drafts()) == ([".tagwire"], [])
 
 
+@pytest.mark.alone
 def test_fifty_kills_during_puts_lose_no_acknowledged_object_and_show_no_partial_one():
     store = Store("store")
     chance = random.Random(1)

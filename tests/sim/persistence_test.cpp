@@ -102,6 +102,23 @@ TEST_F(Persistence, AFailedFlushTellsBothSidesAndTheMediumStaysFailed) {
   EXPECT_EQ(next(client).status, Status::flush_failed);
 }
 
+TEST_F(Persistence, CommitsThatFindNoRoomToFlushFailOneByOne) {
+  server.flush_time = 1h;
+  std::vector<Bytes> list;
+  for (std::size_t index = 0; index < kMaxSegments; ++index) list.push_back(file.subspan(index * 1000, 1000));
+  const Key pieces = server->open_region(list, {.access = Access::write}).key();
+  const std::vector<Range> ranges(kMaxCommitRanges, {0, 64000});
+  const Data many = pattern(64000);
+  for (int count = 0; count < 300; ++count) ASSERT_TRUE(client->commit(server.peer(), pieces, ranges));
+  sim.run_for(10ms);
+  client.completions.clear();
+  sim.conditions.reordering = 0.5;
+  ASSERT_TRUE(client->write(server.peer(), pieces, many));
+  for (int count = 0; count < 3; ++count) ASSERT_TRUE(client->commit(server.peer(), pieces, ranges));
+  sim.run_for(10ms);
+  EXPECT_EQ(std::ranges::count(client.completions, Status::flush_failed, &Completion::status), 3);
+}
+
 // Each job fills a stretch of the file in one of the ways that promise persistence.
 class Crash {
  public:
