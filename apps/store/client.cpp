@@ -98,8 +98,8 @@ bool Client::any_left() const {
 
 std::vector<std::string> Client::end() {
   for (std::size_t slot = 0; slot < kWindow; ++slot) await(slot);
-  std::vector<std::string> failures;
-  for (const Party& party : parties_) failures.push_back(party.failure);
+  std::vector<std::string> failures(parties_.size());
+  std::ranges::transform(parties_, failures.begin(), &Party::failure);
   return failures;
 }
 
@@ -158,7 +158,7 @@ std::string Client::list(Address server, std::map<std::string, std::uint64_t>& o
     for (std::size_t end = 0; (end = text.find('\0')) != std::string_view::npos;
          text.remove_prefix(end + 1)) {
       std::uint64_t size = 0;
-      const char* const space = std::from_chars(text.data(), &text[end], size).ptr;
+      const char* const space = std::from_chars(&text.front(), &text[end], size).ptr;
       if (*space == ' ') objects[std::string(space + 1)] = size;
     }
   });

@@ -104,8 +104,8 @@ TEST_F(Persistence, AFailedFlushTellsBothSidesAndTheMediumStaysFailed) {
 
 TEST_F(Persistence, CommitsThatFindNoRoomToFlushFailOneByOne) {
   server.flush_time = 1h;
-  std::vector<Bytes> list;
-  for (std::size_t index = 0; index < kMaxSegments; ++index) list.push_back(file.subspan(index * 1000, 1000));
+  std::vector<Bytes> list(kMaxSegments);
+  for (std::size_t index = 0; index < list.size(); ++index) list[index] = file.subspan(index * 1000, 1000);
   const Key pieces = server->open_region(list, {.access = Access::write}).key();
   const std::vector<Range> ranges(kMaxCommitRanges, {0, 64000});
   const Data many = pattern(64000);
