@@ -144,10 +144,17 @@ Result run_client(const Side& side, const Address& server_address, Plan& plan, E
   if (!is_raw(plan.test)) buffers.emplace(plan, side);
   Endpoint endpoint = node.endpoint();
   must(endpoint.send(Peer(server_address), kPlanTag, one(plan)));
-  const Peer server = succeed(endpoint).peer;
+  // A server in a raw test acknowledges nothing, so the plan's completion may come only after the test.
+  Completion done;
+  std::optional<Message> answer;
+  while (!answer && endpoint.wait({&done, 1}, 1ms) == 0) answer = endpoint.peek(kReadyTag);
+  must_succeed(done);
+  const Peer server = answer ? answer->peer : done.peer;
   Ready ready;
   must(endpoint.receive(kReadyTag, one(ready), {.peer = server}));
-  succeed(endpoint);
+  int unfinished = answer ? 1 : 0;
+  while (succeed(endpoint).kind != Kind::receive) --unfinished;
+  if (!is_raw(plan.test)) succeed(endpoint, std::exchange(unfinished, 0));
   connected();
   if (ready.accepted == 0)
     throw failure("the server refused this test; see its log, and lower --size or --depth");
@@ -155,6 +162,8 @@ Result run_client(const Side& side, const Address& server_address, Plan& plan, E
 
   Result result;
   if (is_raw(plan.test)) {
+    // The server starts when its `Ready` is acknowledged.
+    endpoint.poll({});
     result = run_raw_client(node, {server_address.ip, static_cast<std::uint16_t>(ready.place)}, plan, extent);
   } else {
     Driver driver(endpoint, server, plan, *buffers, Key{ready.place});
@@ -166,7 +175,7 @@ Result run_client(const Side& side, const Address& server_address, Plan& plan, E
 
   must(endpoint.receive(kTallyTag, one(result.server), {.peer = server}));
   must(endpoint.send(server, kStopTag, {}));
-  succeed(endpoint, 2);
+  succeed(endpoint, 2 + unfinished);
   result.errors += result.server.errors;
   result.lost_packets = endpoint.counters().at("packets_lost");
   result.path_mtu = endpoint.path(server).value_or(Path{.mtu = plan.mtu}).mtu;

@@ -151,7 +151,9 @@ std::string serve_one(const Side& side, Endpoint& endpoint, const Peer& client, 
   std::uint64_t raw_errors = 0;
   if (is_raw(plan.test))
     raw_errors = serve_raw(side.node, plan, [&](std::uint16_t port) {
-      tell(endpoint, client, kReadyTag, Ready{1, plan.mtu, port});
+      // The engine stands still during a raw test, so this has to arrive first.
+      ready.place = port;
+      if (endpoint.send(client, kReadyTag, one(ready))) next_completion(endpoint);
     });
 
   std::optional<Responder> responder;
