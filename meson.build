@@ -10,6 +10,9 @@ project(
     'b_ndebug=if-release',
     'warning_level=2',
     'werror=true',
+    # Most of a file's time goes to the same headers, for the compiler and the linter alike.
+    'unity=on',
+    'unity_size=9',
   ],
 )
 
@@ -45,6 +48,7 @@ lto_link_args = whole_program ? ['-flto=auto', '-O3'] : []
 root = include_directories('.', 'engine/include')
 boost = dependency('boost', include_type: 'system')
 fmt = dependency('fmt')
+json = dependency('nlohmann_json', include_type: 'system')
 threads = dependency('threads')
 
 subdir('rma')

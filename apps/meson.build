@@ -9,6 +9,9 @@ store = static_library(
   dependencies: threads,
 )
 
+cli11 = dependency('CLI11', include_type: 'system')
+version_args = ['-DTAGWIRE_VERSION="@0@"'.format(meson.project_version())]
+
 tool = executable(
   'tagwire',
   'tool/demo.cpp',
@@ -21,12 +24,24 @@ tool = executable(
   'tool/second_process.cpp',
   'tool/store.cpp',
   link_with: store,
-  cpp_args: lto_args + ['-DTAGWIRE_VERSION="@0@"'.format(meson.project_version())],
+  cpp_args: lto_args + version_args,
+  link_args: lto_link_args,
+  dependencies: [internals, cli11, json],
+)
+
+daemon = executable(
+  'tagwired',
+  'daemon/config.cpp',
+  'daemon/main.cpp',
+  'daemon/supervisor.cpp',
+  cpp_args: version_args,
   link_args: lto_link_args,
   dependencies: [
     internals,
-    dependency('CLI11', include_type: 'system'),
-    dependency('nlohmann_json', include_type: 'system'),
+    cli11,
+    dependency('libsystemd'),
+    dependency('spdlog', include_type: 'system'),
+    dependency('tomlplusplus', include_type: 'system'),
   ],
 )
 

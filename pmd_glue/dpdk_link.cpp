@@ -1,157 +1,202 @@
 #include "pmd_glue/dpdk_link.hpp"
 
-#include <bitset>
-#include <random>
-#include <system_error>
-#include <utility>
+#include <rte_ip.h>
 
-#include <boost/container/static_vector.hpp>
-#include <fmt/format.h>
-#include <rte_ethdev.h>
-
+#include "pmd_glue/device.hpp"
 #include "pmd_glue/eal.hpp"
-#include "pmd_glue/neighbours.hpp"
+#include "pmd_glue/queue_alarm.hpp"
+#include "pmd_glue/resolver.hpp"
 
 namespace tagwire::pmd_glue {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-template <class T, std::size_t kSize>
-using Bounded = boost::container::static_vector<T, kSize>;
+using namespace std::chrono_literals;
+using Lane = HandOff::Lane;
 
-// A port that takes nothing for this long has its backlog dropped, so local traffic can go on.
-constexpr auto kMaxStall = std::chrono::milliseconds(100);
-constexpr std::uint16_t kFirstFreePort = 49152;
-constexpr unsigned kFreePorts = 65536 - kFirstFreePort;
 // Empty polls between two looks at the clock.
 constexpr unsigned kPollsPerTending = 256;
 
-std::byte* data_of(rte_mbuf* buffer) { return static_cast<std::byte*>(buffer->buf_addr) + buffer->data_off; }
+struct PortBinding final : Binding {
+  PortBinding(std::shared_ptr<Device> shared, std::uint16_t wanted, std::size_t core)
+      : device(std::move(shared)) {
+    port = device->steering.take(wanted, core);
+  }
+  ~PortBinding() override { device->steering.release(port); }
 
-void set_size(rte_mbuf* buffer, std::size_t size) {
-  buffer->pkt_len = buffer->data_len = static_cast<std::uint16_t>(size);
+  std::shared_ptr<Device> device;
+};
+
+std::vector<std::uint16_t> queues_of(const Port& port, std::size_t core, std::size_t cores) {
+  std::vector<std::uint16_t> queues;
+  for (std::size_t queue = core; queue < port.queues(); queue += cores)
+    queues.push_back(static_cast<std::uint16_t>(queue));
+  return queues;
 }
 
-template <class Buffers>
-void free_all(Buffers& buffers) {
-  if (!buffers.empty()) rte_pktmbuf_free_bulk(buffers.data(), static_cast<unsigned>(buffers.size()));
-  buffers.clear();
+bool checksum_failed(const rte_mbuf& frame) {
+  return (frame.ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) == RTE_MBUF_F_RX_IP_CKSUM_BAD ||
+         (frame.ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_BAD;
 }
 
 class DpdkLink final : public Link {
  public:
-  DpdkLink(std::string name, std::unique_ptr<Medium> medium, std::uint16_t vlan, std::uint8_t dscp)
-      : name_(std::move(name)),
-        medium_(std::move(medium)),
-        port_(medium_->port().id()),
-        pool_(medium_->port().pool()),
-        self_{{medium_->port().mac(), medium_->ip}, vlan, dscp},
-        routes_(medium_->routes) {}
-
+  DpdkLink(std::shared_ptr<Device> device, const MediumOptions& options, std::size_t core, std::uint8_t dscp);
   ~DpdkLink() override {
-    flush();
     rte_pktmbuf_free(reserved_);
-    for (const Unresolved& waiting : unresolved_) rte_pktmbuf_free(waiting.frame);
     free_all(arrived_);
-    free_all(outgoing_);
     free_all(local_);
   }
 
   [[nodiscard]] std::uint32_t ip() const override { return self_.ip; }
-  [[nodiscard]] std::uint32_t mtu() const override { return medium_->mtu; }
-  std::uint16_t bind(std::uint16_t port) override;
-  void unbind(std::uint16_t port) override {
-    medium_->release_port(port);
-    bound_.reset(port);
+  [[nodiscard]] std::uint32_t mtu() const override { return medium_.mtu; }
+  [[nodiscard]] LinkStatus status() const override;
+  std::unique_ptr<Binding> bind(std::uint16_t port) override {
+    return std::make_unique<PortBinding>(device_, port, core_);
   }
+
+  [[nodiscard]] int descriptor() const override { return alarm_.descriptor(); }
+  Duration doze() override;
 
   std::span<Datagram> receive() override;
   std::span<std::byte> reserve() override;
   void commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) override;
-  void flush() override;
+  void flush() override { transmitter_.flush(); }
 
   [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
 
  private:
-  struct Unresolved {
-    std::uint32_t ip;
-    rte_mbuf* frame;
-  };
-
-  int try_bind(std::uint16_t port);
-  void enqueue(rte_mbuf* frame);
-  void drop(rte_mbuf* frame);
-  void resolve(std::uint32_t ip, rte_mbuf* frame);
-  void send_arp(bool request, const Station& target);
+  std::size_t gather();
+  void tend();
+  void hand_over(rte_mbuf* frame, std::size_t core);
+  void on_arp(rte_mbuf* frame, const Arp& arp);
   void answer_ping(rte_mbuf* frame, const Datagram& ping);
-  void on_arp(const Arp& arp);
+  void offload_checksums(rte_mbuf* frame) const;
 
-  std::string name_;
-  std::unique_ptr<Medium> medium_;
+  std::shared_ptr<Device> device_;
+  Medium& medium_;
+  std::size_t core_;
   std::uint16_t port_;
+  std::vector<std::uint16_t> queues_;  // that it receives from
   rte_mempool* pool_;
+  std::uint64_t checksum_flags_;
+  HandOff* hand_off_;  // null for a single core
   Self self_;
   Routes routes_;
-  rte_mbuf* reserved_ = nullptr;
-  Bounded<rte_mbuf*, 2 * kBurst> arrived_;
-  Bounded<rte_mbuf*, 2 * kBurst> outgoing_;  // the second half is for ARP, and what it releases
-  Bounded<rte_mbuf*, kBurst> local_;
-  Bounded<Unresolved, kBurst> unresolved_;
-  std::array<Datagram, 2 * kBurst> datagrams_;
-  Neighbours neighbours_;
-  std::bitset<65536> bound_;
-  Clock::time_point stalled_since_;
-  unsigned empty_polls_ = 0;
   LinkCounters counters_;
+  Transmitter transmitter_;
+  Resolver resolver_;
+  QueueAlarm alarm_;
+  rte_mbuf* reserved_ = nullptr;
+  Frames<3> arrived_;  // from the port, from other cores, and from this one
+  Frames<1> local_;
+  std::array<Datagram, 3 * kBurst> datagrams_;
+  std::size_t next_queue_ = 0;
+  unsigned empty_polls_ = 0;
+  Duration allowed_sleep_{};  // not 0 once the alarm is set
 };
 
-int DpdkLink::try_bind(std::uint16_t port) {
-  const int error = bound_.test(port) ? EADDRINUSE : medium_->reserve_port(port);
-  if (error == 0) bound_.set(port);
-  return error;
+DpdkLink::DpdkLink(std::shared_ptr<Device> device, const MediumOptions& options, std::size_t core,
+                   std::uint8_t dscp)
+    : device_(std::move(device)),
+      medium_(*device_->medium),
+      core_(core),
+      port_(medium_.port().id()),
+      queues_(queues_of(medium_.port(), core, options.cpus.size())),
+      pool_(medium_.port().pool(core)),
+      checksum_flags_(medium_.port().checksum_flags()),
+      hand_off_(device_->hand_offs.empty() ? nullptr : &device_->hand_offs[core]),
+      self_{{medium_.port().mac(), medium_.ip}, options.vlan, dscp},
+      routes_(medium_.routes),
+      transmitter_(medium_, core,
+                   queues_.empty() ? &device_->hand_offs[core % medium_.port().queues()] : nullptr,
+                   counters_),
+      resolver_(medium_, self_, pool_, transmitter_),
+      alarm_(medium_.port(), queues_) {
+  alarm_.add(resolver_.socket());
+  if (hand_off_ != nullptr) alarm_.add(hand_off_->bell());
+  traits = {.wakes = alarm_.works(), .looks_cost = false};
 }
 
-std::uint16_t DpdkLink::bind(std::uint16_t port) {
-  int error = port != 0 ? try_bind(port) : EADDRINUSE;
-  if (port == 0) {
-    const unsigned start = std::random_device()() % kFreePorts;
-    for (unsigned step = 0; step < kFreePorts && error == EADDRINUSE; ++step) {
-      port = static_cast<std::uint16_t>(kFirstFreePort + ((start + step) % kFreePorts));
-      error = try_bind(port);
-    }
+LinkStatus DpdkLink::status() const {
+  LinkStatus status{.up = medium_.carrier(), .changes = medium_.changes(), .interrupts = wakes()};
+  device_->steering.describe(status);
+  return status;
+}
+
+Link::Duration DpdkLink::doze() {
+  if (allowed_sleep_ != Duration::zero()) return std::exchange(allowed_sleep_, {});
+  tend();
+  if (hand_off_ != nullptr) hand_off_->ask_for_bell();
+  // A driver may ring before it has the frame to give. Nothing rings when the port has room again, or a
+  // carrier.
+  allowed_sleep_ =
+      !transmitter_.idle() ? 100us : (alarm_.set() || !medium_.carrier() ? 5ms : Duration::max());
+  return {};
+}
+
+void DpdkLink::tend() {
+  const auto now = Medium::Time::clock::now();
+  if (core_ == 0) medium_.tend(now);
+  resolver_.age(now);
+}
+
+// Returns how many of the frames came straight from the port.
+std::size_t DpdkLink::gather() {
+  free_all(arrived_);
+  for (std::size_t left = medium_.carrier() ? queues_.size() : 0; left > 0 && arrived_.size() < kBurst;
+       --left) {
+    if (++next_queue_ >= queues_.size()) next_queue_ = 0;
+    append(arrived_, kBurst - arrived_.size(), [&](rte_mbuf** frames, std::uint16_t most) {
+      return rte_eth_rx_burst(port_, queues_[next_queue_], frames, most);
+    });
   }
-  if (error == 0) return port;
-  throw LinkError(LinkError::Kind::system, name_,
-                  fmt::format("cannot take UDP port {} ({}); choose another", port,
-                              std::generic_category().message(error)));
+  const std::size_t direct = arrived_.size();
+  counters_.received += direct;
+  backlog = direct == kBurst;
+  if (hand_off_ != nullptr) {
+    backlog |= append(arrived_, kBurst, [&](rte_mbuf** frames, unsigned most) {
+                 return hand_off_->take(Lane::arriving, frames, most);
+               }) == kBurst;
+    help = transmitter_.relay(*hand_off_);
+  }
+  for (rte_mbuf* frame : local_) arrived_.push_back(frame);
+  local_.clear();
+  return direct;
 }
 
 std::span<Datagram> DpdkLink::receive() {
   eal::register_thread();
-  free_all(arrived_);
-  if (medium_->carrier) {
-    arrived_.resize(kBurst, boost::container::default_init);
-    arrived_.resize(rte_eth_rx_burst(port_, 0, arrived_.data(), kBurst));
+  const std::size_t direct = gather();
+  if (resolver_.listening()) resolver_.overhear();
+  if (arrived_.empty() && !help) {
+    if (!medium_.carrier() || ++empty_polls_ % kPollsPerTending == 0) tend();
+    return {};
   }
-  if (arrived_.empty() && (!medium_->carrier || ++empty_polls_ % kPollsPerTending == 0)) {
-    const auto now = Clock::now();
-    medium_->tend(now);
-    neighbours_.age(now);
-  }
-  counters_.received += arrived_.size();
-  backlog = arrived_.size() == kBurst;
-  for (rte_mbuf* frame : local_) arrived_.push_back(frame);
-  local_.clear();
+  allowed_sleep_ = {};
+  alarm_.unset();
 
   std::size_t count = 0;
   Arp arp;
-  for (rte_mbuf* frame : arrived_) {
+  for (std::size_t index = 0; index < arrived_.size(); ++index) {
+    rte_mbuf* const frame = arrived_[index];
     const auto vlan = static_cast<std::uint16_t>(
         (frame->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ? frame->vlan_tci & 0xfff : 0);
     // Of a frame that took several buffers this is the first, whose lengths then don't add up.
-    switch (parse_frame({data_of(frame), frame->data_len}, vlan, self_, datagrams_[count], arp)) {
-      case FrameKind::datagram: ++(bound_.test(datagrams_[count].port) ? count : counters_.foreign); break;
-      case FrameKind::arp: on_arp(arp); break;
+    const FrameKind kind = checksum_failed(*frame) ? FrameKind::malformed
+                                                   : parse_frame({data_of(frame), frame->data_len}, vlan,
+                                                                 self_, datagrams_[count], arp);
+    switch (kind) {
+      case FrameKind::datagram:
+        if (const std::size_t owner = device_->steering.core_of(datagrams_[count].port); owner == core_) {
+          ++count;
+        } else if (owner == Steering::kNobody) {
+          ++counters_.foreign;
+        } else {
+          counters_.handed_off += index < direct ? 1 : 0;
+          hand_over(std::exchange(arrived_[index], nullptr), owner);
+        }
+        break;
+      case FrameKind::arp: index < direct ? on_arp(frame, arp) : resolver_.learn(arp.sender); break;
       case FrameKind::echo: answer_ping(frame, datagrams_[count]); break;
       case FrameKind::foreign: ++counters_.foreign; break;
       case FrameKind::fragment: ++counters_.fragmented; break;
@@ -161,75 +206,59 @@ std::span<Datagram> DpdkLink::receive() {
   return std::span(datagrams_).first(count);
 }
 
+void DpdkLink::hand_over(rte_mbuf* frame, std::size_t core) {
+  help = true;
+  if (device_->hand_offs[core].give(Lane::arriving, {&frame, 1}) == 0) transmitter_.drop(frame);
+}
+
+// Any core may have asked, so each gets a look.
+void DpdkLink::on_arp(rte_mbuf* frame, const Arp& arp) {
+  if (arp.request && medium_.owns_address) resolver_.answer(arp.sender);
+  resolver_.learn(arp.sender);
+  for (std::size_t other = 0; other < device_->hand_offs.size(); ++other) {
+    if (other == core_) continue;
+    rte_mbuf_refcnt_update(frame, 1);
+    hand_over(frame, other);
+  }
+}
+
 std::span<std::byte> DpdkLink::reserve() {
-  if (outgoing_.size() >= kBurst) flush();
-  if (outgoing_.size() >= kBurst || local_.size() == kBurst) return {};
+  if (transmitter_.full()) flush();
+  if (transmitter_.full() || local_.size() == kBurst) return {};
   if (reserved_ == nullptr) reserved_ = rte_pktmbuf_alloc(pool_);
   if (reserved_ == nullptr) return {};
-  return {data_of(reserved_) + self_.udp_overhead(), medium_->mtu - kIpUdpOverhead};
+  return {data_of(reserved_) + self_.udp_overhead(), medium_.mtu - kIpUdpOverhead};
 }
 
 void DpdkLink::commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) {
   rte_mbuf* frame = std::exchange(reserved_, nullptr);
   const bool local = to.ip == self_.ip;
   const std::uint32_t hop = routes_.next_hop(to.ip);
-  const auto [mac, stale] = local ? Neighbours::Found{&self_.mac} : neighbours_.find(hop);
+  const auto [mac, stale] = local ? Neighbours::Found{&self_.mac} : resolver_.find(hop);
   if (spare != 0)
     from_port = static_cast<std::uint16_t>(kFirstFreePort + ((from_port + (spare * 1823U)) % kFreePorts));
   write_udp_headers(data_of(frame), self_, from_port, mac != nullptr ? *mac : kBroadcastMac, to, size);
   set_size(frame, self_.udp_overhead() + size);
   if (local) return local_.push_back(frame);
-  if (mac == nullptr) return resolve(hop, frame);
-  enqueue(frame);
-  if (stale) send_arp(/*request=*/true, {.ip = hop});
+  if (checksum_flags_ != 0) offload_checksums(frame);
+  if (mac == nullptr) return resolver_.resolve(hop, frame);
+  transmitter_.enqueue(frame);
+  if (stale) resolver_.ask(hop);
 }
 
-void DpdkLink::enqueue(rte_mbuf* frame) {
-  if (!medium_->carrier || outgoing_.size() == outgoing_.capacity()) return drop(frame);
-  outgoing_.push_back(frame);
-}
-
-void DpdkLink::drop(rte_mbuf* frame) {
-  rte_pktmbuf_free(frame);
-  ++counters_.unsent;
-}
-
-void DpdkLink::flush() {
-  if (outgoing_.empty()) return;
-  const std::uint16_t sent = medium_->carrier ? rte_eth_tx_burst(port_, 0, outgoing_.data(),
-                                                                 static_cast<std::uint16_t>(outgoing_.size()))
-                                              : 0;
-  counters_.sent += sent;
-  outgoing_.erase(outgoing_.begin(), outgoing_.begin() + sent);
-  if (sent > 0) {
-    stalled_since_ = {};
-  } else if (stalled_since_ == Clock::time_point{}) {
-    stalled_since_ = Clock::now();
-  } else if (Clock::now() - stalled_since_ > kMaxStall) {
-    counters_.unsent += outgoing_.size();
-    free_all(outgoing_);
-  }
-}
-
-// Keeps the newest frame for each address that is being asked for.
-void DpdkLink::resolve(std::uint32_t ip, rte_mbuf* frame) {
-  auto replaced = std::ranges::find(unresolved_, ip, &Unresolved::ip);
-  if (replaced == unresolved_.end() && unresolved_.size() == unresolved_.capacity())
-    replaced = unresolved_.begin();
-  if (replaced != unresolved_.end()) {
-    drop(replaced->frame);
-    unresolved_.erase(replaced);
-  }
-  unresolved_.push_back({ip, frame});
-  if (medium_->carrier && neighbours_.should_ask(ip, Clock::now())) {
-    send_arp(/*request=*/true, {.ip = ip});
-  }
+void DpdkLink::offload_checksums(rte_mbuf* frame) const {
+  frame->ol_flags |= RTE_MBUF_F_TX_IPV4 | checksum_flags_;
+  frame->tx_offload =
+      rte_mbuf_tx_offload(self_.ethernet_size(), sizeof(rte_ipv4_hdr), sizeof(rte_udp_hdr), 0, 0, 0, 0);
+  if ((checksum_flags_ & RTE_MBUF_F_TX_IP_CKSUM) != 0)
+    std::memset(data_of(frame) + self_.ethernet_size() + offsetof(rte_ipv4_hdr, hdr_checksum), 0, 2);
+  // The driver writes whatever start its NIC wants for the UDP checksum.
+  rte_eth_tx_prepare(port_, queues_.empty() ? 0 : queues_.front(), &frame, 1);
 }
 
 // Pings get what room the traffic leaves.
 void DpdkLink::answer_ping(rte_mbuf* frame, const Datagram& ping) {
-  const bool wanted =
-      medium_->owns_address && outgoing_.size() < kBurst && ping.payload.size() + 20 <= medium_->mtu;
+  const bool wanted = medium_.owns_address && !transmitter_.full() && ping.payload.size() + 20 <= medium_.mtu;
   rte_mbuf* reply = wanted ? rte_pktmbuf_alloc(pool_) : nullptr;
   if (reply == nullptr) {
     ++counters_.foreign;
@@ -238,32 +267,18 @@ void DpdkLink::answer_ping(rte_mbuf* frame, const Datagram& ping) {
   Station sender{.ip = ping.from.ip};
   std::memcpy(sender.mac.data(), data_of(frame) + sizeof(Mac), sizeof(Mac));
   set_size(reply, write_echo_reply(data_of(reply), self_, sender, ping.payload));
-  enqueue(reply);
-}
-
-void DpdkLink::send_arp(bool request, const Station& target) {
-  rte_mbuf* frame = rte_pktmbuf_alloc(pool_);
-  if (frame == nullptr) return;
-  write_arp(data_of(frame), self_, request, target);
-  set_size(frame, kArpFrameSize);
-  enqueue(frame);
-}
-
-void DpdkLink::on_arp(const Arp& arp) {
-  if (arp.request && medium_->owns_address) send_arp(/*request=*/false, arp.sender);
-  neighbours_.learn(arp.sender);
-  const auto waiting = std::ranges::find(unresolved_, arp.sender.ip, &Unresolved::ip);
-  if (waiting == unresolved_.end()) return;
-  std::memcpy(data_of(waiting->frame), arp.sender.mac.data(), sizeof(Mac));
-  enqueue(waiting->frame);
-  unresolved_.erase(waiting);
+  transmitter_.enqueue(reply);
 }
 
 }  // namespace
 
-std::unique_ptr<Link> make_dpdk_link(std::string name, std::unique_ptr<Medium> medium, std::uint16_t vlan,
-                                     std::uint8_t dscp) {
-  return std::make_unique<DpdkLink>(std::move(name), std::move(medium), vlan, dscp);
+std::vector<std::unique_ptr<Link>> make_dpdk_links(const MediumOptions& options,
+                                                   std::unique_ptr<Medium> medium, std::uint8_t dscp) {
+  const auto device = std::make_shared<Device>(options, std::move(medium));
+  std::vector<std::unique_ptr<Link>> links(options.cpus.size());
+  for (std::size_t core = 0; core < links.size(); ++core)
+    links[core] = std::make_unique<DpdkLink>(device, options, core, dscp);
+  return links;
 }
 
 }  // namespace tagwire::pmd_glue

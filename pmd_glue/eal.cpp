@@ -56,13 +56,20 @@ std::string lcore_map() {
 }
 
 // Returns the reason for a failure, or nothing.
-std::string initialise() {
+std::string initialise(const Needs& needs) {
   rte_openlog_stream(
       fopencookie(nullptr, "w", {.read = nullptr, .write = write_log, .seek = nullptr, .close = nullptr}));
   // DPDK keeps pointers into its arguments.
   static auto* const kWords =
-      new std::vector<std::string>{"tagwire",  "--no-huge",      "-m",       "256",      "--no-shconf",
-                                   "--no-pci", "--no-telemetry", "--lcores", lcore_map()};
+      new std::vector<std::string>{"tagwire", "--no-telemetry", "--lcores", lcore_map()};
+  if (needs.pci_device.empty()) {
+    // Memory is touched when it is used, so the rest is there for later links at no cost.
+    const std::size_t mebibytes = std::max<std::size_t>(256, (needs.bytes >> 20) + 128);
+    kWords->insert(kWords->end(), {"--no-huge", "-m", std::to_string(mebibytes), "--no-shconf", "--no-pci"});
+  } else {
+    // Nothing is left in a file system, so a crash needs no clean-up.
+    kWords->insert(kWords->end(), {"--in-memory", "--allow", needs.pci_device});
+  }
   std::vector<char*> arguments;
   for (std::string& word : *kWords) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -87,9 +94,9 @@ struct ThreadRegistration {
 
 }  // namespace
 
-void start(const std::string& link) {
+void start(const std::string& link, const Needs& needs) {
   static const pid_t kOwner = getpid();
-  static const std::string kFailure = initialise();
+  static const std::string kFailure = initialise(needs);
   if (!kFailure.empty()) {
     throw LinkError(LinkError::Kind::system, link,
                     "DPDK did not start (" + kFailure + "); set TAGWIRE_DPDK_LOG=1 to see its log");
@@ -99,6 +106,15 @@ void start(const std::string& link) {
     throw LinkError(LinkError::Kind::system, link,
                     "this process was forked after DPDK started; fork first, or exec");
   }
+  if (!needs.pci_device.empty() && rte_eal_has_hugepages() == 0) {
+    throw LinkError(LinkError::Kind::system, link,
+                    "another link has started DPDK without hugepages in this process; open this one first");
+  }
+}
+
+std::mutex& control_mutex() {
+  static std::mutex mutex;
+  return mutex;
 }
 
 void register_thread() { [[maybe_unused]] static thread_local const ThreadRegistration kRegistration; }

@@ -1,13 +1,22 @@
 // DPDK's runtime, started the way a library must: quietly, once, and without pinning the caller.
 #pragma once
 
+#include <mutex>
 #include <string>
 
 namespace tagwire::pmd_glue::eal {
 
-// Starts the runtime if this process has not. It needs no hugepages, files or privileges.
-// Throws `LinkError` in the name of `link`.
-void start(const std::string& link);
+// What the first link of a process asks for.
+struct Needs {
+  std::size_t bytes = 0;   // for packet buffers
+  std::string pci_device;  // without one it needs no hugepages, files or privileges
+};
+
+// Starts the runtime if this process has not. Throws `LinkError` in the name of `link`.
+void start(const std::string& link, const Needs& needs);
+
+// DPDK's control calls are not safe against each other.
+std::mutex& control_mutex();
 
 // Gives the calling thread a cache in the packet pools. It is cheap to repeat.
 void register_thread();

@@ -58,40 +58,60 @@ std::vector<Route> routes_for(const LinkOptions& options, const Prefixed& own) {
   return {{.network = own.ip & mask, .mask = mask}, {.gateway = gateway}};
 }
 
-std::unique_ptr<Medium> open_medium(const LinkOptions& options, std::uint32_t ip) {
-  const std::size_t colon = options.link.find(':');
-  const std::string kind = options.link.substr(0, colon);
-  const MediumOptions medium{.link = options.link,
-                             .argument = colon == std::string::npos ? "" : options.link.substr(colon + 1),
-                             .ip = ip,
-                             .mtu = options.mtu,
-                             .tagged = options.vlan != 0};
-  if (!medium.argument.empty()) {
-    if (kind == "memif") return open_memif(medium);
-    if (kind == "af_packet") return open_af_packet(medium);
-    if (kind == "vdev") return open_vdev(medium);
+using OpenMedium = std::unique_ptr<Medium> (*)(const MediumOptions&);
+
+OpenMedium opener_for(const LinkOptions& options) {
+  constexpr std::array<std::pair<std::string_view, OpenMedium>, 5> kKinds{{{"pci:", open_pci},
+                                                                           {"af_xdp:", open_af_xdp},
+                                                                           {"af_packet:", open_af_packet},
+                                                                           {"memif:", open_memif},
+                                                                           {"vdev:", open_vdev}}};
+  for (const auto& [prefix, opener] : kKinds) {
+    if (options.link.starts_with(prefix) && options.link != prefix) return opener;
   }
   throw bad_option(options,
-                   "this version has no such link; use udp, memif:PATH, af_packet:IFACE or vdev:STRING");
+                   "there is no such link; use pci:BDF, af_xdp:IFACE, af_packet:IFACE, memif:PATH, "
+                   "vdev:STRING, udp or daemon");
 }
 
 }  // namespace
 
-std::unique_ptr<Link> Link::open(const LinkOptions& options) {
+void Link::check(const LinkOptions& options) {
   check_range(options, "MTU", options.mtu, kMinMtu, kMaxMtu);
   check_range(options, "DSCP", options.dscp, 0, 63);
   check_range(options, "VLAN", options.vlan, 1, 4094);
+  if (options.cpus.empty() || options.cpus.size() > kMaxCores)
+    throw bad_option(options,
+                     fmt::format("it cannot have {} cores; give 1 to {}", options.cpus.size(), kMaxCores));
   const Prefixed own = parse_address(options, options.address, "192.0.2.1/24");
-  const auto dscp = static_cast<std::uint8_t>(options.dscp);
-  if (options.link == "udp") {
-    if (options.vlan == 0 && options.gateway.empty()) return make_socket_link(own.ip, options.mtu, dscp);
+  if (options.link != "udp") {
+    routes_for(options, own);
+    opener_for(options);
+  } else if (options.vlan != 0 || !options.gateway.empty()) {
     throw bad_option(
         options, "the kernel chooses this link's gateway and VLAN; set them with `ip`, or use a DPDK link");
   }
-  std::vector<Route> routes = routes_for(options, own);
-  std::unique_ptr<Medium> medium = open_medium(options, own.ip);
-  if (!routes.empty()) medium->routes = std::move(routes);
-  return make_dpdk_link(options.link, std::move(medium), static_cast<std::uint16_t>(options.vlan), dscp);
+}
+
+std::vector<std::unique_ptr<Link>> Link::open(const LinkOptions& options) {
+  check(options);
+  const Prefixed own = parse_address(options, options.address, "");
+  const auto dscp = static_cast<std::uint8_t>(options.dscp);
+  if (options.link == "udp") {
+    std::vector<std::unique_ptr<Link>> links(options.cpus.size());
+    for (auto& link : links) link = make_socket_link(own.ip, options.mtu, dscp);
+    return links;
+  }
+  const MediumOptions chosen{.link = options.link,
+                             .argument = options.link.substr(options.link.find(':') + 1),
+                             .ip = own.ip,
+                             .mtu = options.mtu,
+                             .vlan = static_cast<std::uint16_t>(options.vlan),
+                             .cpus = options.cpus,
+                             .spin = options.spin};
+  std::unique_ptr<Medium> medium = opener_for(options)(chosen);
+  if (!options.gateway.empty()) medium->routes = routes_for(options, own);
+  return make_dpdk_links(chosen, std::move(medium), dscp);
 }
 
 }  // namespace tagwire::pmd_glue

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace tagwire::pmd_glue {
 
@@ -12,6 +14,8 @@ namespace tagwire::pmd_glue {
 inline constexpr std::size_t kIpUdpOverhead = 28;
 inline constexpr std::uint32_t kMinMtu = 576;
 inline constexpr std::uint32_t kMaxMtu = 9000;
+inline constexpr std::size_t kMaxCores = 64;
+inline constexpr int kAnyCpu = -1;
 
 // In host byte order.
 struct UdpAddress {
@@ -34,6 +38,8 @@ struct LinkOptions {
   std::uint32_t dscp = 0;
   std::string gateway;
   std::uint32_t vlan = 0;
+  std::vector<int> cpus{kAnyCpu};  // where each core runs
+  bool spin = false;               // the cores never sleep, and need no interrupts
 };
 
 struct LinkCounters {
@@ -43,6 +49,25 @@ struct LinkCounters {
   std::uint64_t fragmented = 0;
   std::uint64_t malformed = 0;
   std::uint64_t unsent = 0;
+  std::uint64_t handed_off = 0;  // came on this core's queue, for another core
+};
+
+struct LinkStatus {
+  bool up = true;
+  std::uint64_t changes = 0;  // of `up`
+  bool interrupts = false;    // an arrival wakes a core that sleeps
+  std::string steering{};     // none, kernel, rte_flow or software
+  std::string steering_reason{};
+};
+
+// A UDP port, with all that leads its datagrams to one core.
+struct Binding {
+  Binding() = default;
+  Binding(const Binding&) = delete;
+  Binding& operator=(const Binding&) = delete;
+  virtual ~Binding() = default;
+
+  std::uint16_t port = 0;
 };
 
 // `what()` names the link, the cause and the cure.
@@ -54,29 +79,46 @@ class LinkError : public std::runtime_error {
   Kind kind;
 };
 
-// UDP datagrams in bursts, for one thread at a time. Only opening and binding throw.
+// One core's share of a link: UDP datagrams in bursts, for one thread at a time. Only opening and binding
+// throw.
 class Link {
  public:
+  using Duration = std::chrono::nanoseconds;
   static constexpr std::size_t kBurst = 32;
   static constexpr std::size_t kSparePorts = 8;
 
-  static std::unique_ptr<Link> open(const LinkOptions& options);
+  // Finds what is wrong with the options as they are written, and opens nothing.
+  static void check(const LinkOptions& options);
+  // One for each core.
+  static std::vector<std::unique_ptr<Link>> open(const LinkOptions& options);
   virtual ~Link() = default;
 
+  // These four are for any thread, so that a core need not wait for the kernel or a NIC's firmware.
   [[nodiscard]] virtual std::uint32_t ip() const = 0;
   [[nodiscard]] virtual std::uint32_t mtu() const = 0;
-
-  // Readable while datagrams wait, or -1 for a link that can only be polled.
-  [[nodiscard]] virtual int descriptor() const { return -1; }
-
+  [[nodiscard]] virtual LinkStatus status() const = 0;
   // Takes a UDP port, or a free one for 0.
-  virtual std::uint16_t bind(std::uint16_t port) = 0;
-  virtual void unbind(std::uint16_t port) = 0;
+  virtual std::unique_ptr<Binding> bind(std::uint16_t port) = 0;
+
+  // The core uses a port between these two.
+  virtual void listen(const Binding& /*binding*/) {}
+  virtual void forget(const Binding& /*binding*/) {}
+
+  // To sleep on, after `doze`. It may be -1.
+  [[nodiscard]] virtual int descriptor() const = 0;
+  // Whether every arrival ends such a sleep.
+  [[nodiscard]] bool wakes() const { return traits.wakes; }
+  // Whether `receive` is a system call.
+  [[nodiscard]] bool looks_cost() const { return traits.looks_cost; }
+  // The longest that the core may sleep now. For 0, it must `receive` once more and ask again.
+  virtual Duration doze() { return Duration::max(); }
 
   // A burst of datagrams, for any port. They may be changed in place until the next call.
   virtual std::span<Datagram> receive() = 0;
   // Whether that call may have left some waiting.
   [[nodiscard]] bool backlogged() const { return backlog; }
+  // Whether it did work for another core.
+  [[nodiscard]] bool helped() const { return help; }
 
   // Room for the largest datagram, or nothing while the link is behind. It stays the same until `commit`.
   virtual std::span<std::byte> reserve() = 0;
@@ -87,7 +129,12 @@ class Link {
   [[nodiscard]] virtual const LinkCounters& counters() const = 0;
 
  protected:
+  struct {
+    bool wakes = true;
+    bool looks_cost = true;
+  } traits;
   bool backlog = false;
+  bool help = false;
 };
 
 }  // namespace tagwire::pmd_glue

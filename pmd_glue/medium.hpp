@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 
 #include "pmd_glue/port.hpp"
@@ -16,18 +17,32 @@ class Medium {
 
   [[nodiscard]] virtual Port& port() = 0;
 
-  // Keeps others from a UDP port. Returns 0, or an errno value.
+  // Keeps others from a UDP port. Returns 0, or an errno value. For one thread at a time.
   virtual int reserve_port(std::uint16_t /*port*/) { return 0; }
   virtual void release_port(std::uint16_t /*port*/) {}
 
-  // Called now and then while nothing arrives. It may change `carrier`.
+  // The first core calls this now and then, while nothing arrives.
   virtual void tend(Time /*now*/) {}
+  // Another thread calls this ten times a second.
+  virtual void watch() { set_carrier(port().link_up()); }
+
+  // While it is false, the port is not polled.
+  [[nodiscard]] bool carrier() const { return changes() % 2 == 0; }
+  [[nodiscard]] std::uint64_t changes() const { return changes_.load(std::memory_order_relaxed); }
 
   std::uint32_t ip = 0;
   std::uint32_t mtu = 0;
   std::vector<Route> routes;
   bool owns_address = true;  // false where the kernel answers ARP and pings for it
-  bool carrier = true;       // while false, the port must not be polled
+  int arp_interface = 0;     // the index of the kernel's interface, if the port never sees an ARP reply
+
+ protected:
+  void set_carrier(bool up) {
+    if (up != carrier()) ++changes_;
+  }
+
+ private:
+  std::atomic<std::uint64_t> changes_{0};
 };
 
 // The parts of `LinkOptions`, checked.
@@ -36,20 +51,21 @@ struct MediumOptions {
   std::string argument;  // what follows the colon
   std::uint32_t ip = 0;  // 0 for the link's own
   std::uint32_t mtu = 0;
-  bool tagged = false;  // on a VLAN
+  std::uint16_t vlan = 0;
+  std::vector<int> cpus;
+  bool spin = false;
 };
 
 // Each throws `LinkError`.
 std::unique_ptr<Medium> open_memif(const MediumOptions& options);
 std::unique_ptr<Medium> open_af_packet(const MediumOptions& options);
+std::unique_ptr<Medium> open_af_xdp(const MediumOptions& options);
 std::unique_ptr<Medium> open_vdev(const MediumOptions& options);
+std::unique_ptr<Medium> open_pci(const MediumOptions& options);
 
 inline constexpr std::uint32_t kStandardMtu = 1500;
 
 // Buffers of one of two sizes hold a whole frame, with what a driver puts before it.
 constexpr std::size_t frame_room_for(std::uint32_t mtu) { return mtu <= 1900 ? 2048 : 9216; }
-
-// Throws unless the port starts.
-void start_or_throw(Port& port, const std::string& link);
 
 }  // namespace tagwire::pmd_glue

@@ -37,6 +37,7 @@ class Memif final : public Medium {
 
   Port& port() override { return *port_; }
   void tend(Time now) override;
+  void watch() override {}
 
  private:
   enum class State : std::uint8_t {
@@ -86,7 +87,7 @@ Memif::Memif(const MediumOptions& options) {
   const bool server = static_cast<bool>(listener_);
   ip = options.ip != 0 ? options.ip : (server ? kServerIp : kClientIp);
   mtu = options.mtu != 0 ? options.mtu : kStandardMtu;
-  carrier = false;
+  set_carrier(false);
 
   driver_path_ = server ? path_ + ".dpdk" : fmt::format("{}.{}", path_, gettid());
   remove_socket(driver_path_);
@@ -99,8 +100,10 @@ Memif::Memif(const MediumOptions& options) {
       .arguments =
           fmt::format("role={},socket={},socket-abstract=no,bsize={},rsize={},mac=02:00:00:00:00:0{}",
                       server ? "server" : "client", driver_path_, room, room > 2048 ? 8 : 10, server ? 1 : 2),
-      .frame_room = room});
-  if (server) start_or_throw(*port_, options.link);
+      .cpus = options.cpus,
+      .pool = {.frame_room = room},
+      .queues = 1});
+  if (server) port_->start_or_throw();
 }
 
 Memif::~Memif() {
@@ -166,13 +169,13 @@ void Memif::pump(const UniqueFd& from, const UniqueFd& to) {
     if (relayed == Relayed::hang_up) return part();
     if (type == kConnected) {
       state_ = State::joined;
-      carrier = true;
+      set_carrier(true);
     }
   }
 }
 
 void Memif::part() {
-  carrier = false;
+  set_carrier(false);
   peer_.reset();
   shutdown(driver_.get(), SHUT_WR);
   state_ = State::parting;

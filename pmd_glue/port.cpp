@@ -1,11 +1,12 @@
 #include "pmd_glue/port.hpp"
 
 #include <atomic>
-#include <mutex>
 #include <utility>
 
 #include <rte_bus_vdev.h>
+#include <rte_dev.h>
 #include <rte_ethdev.h>
+#include <rte_flow.h>
 
 #include "pmd_glue/eal.hpp"
 
@@ -13,77 +14,125 @@ namespace tagwire::pmd_glue {
 namespace {
 
 constexpr std::uint16_t kDescriptors = 1024;
-constexpr unsigned kBuffers = 4095;
-constexpr unsigned kCacheSize = 256;
-
-// DPDK's control calls are not safe against each other.
-std::mutex& control_mutex() {
-  static std::mutex mutex;
-  return mutex;
-}
-
-void check(bool succeeded, const PortSpec& spec, const std::string& step, const std::string& cure) {
-  if (succeeded) return;
-  const std::string logged = eal::take_error();
-  throw LinkError(LinkError::Kind::system, spec.link,
-                  "DPDK could not " + step + (logged.empty() ? "" : " (" + logged + ")") + "; " + cure);
-}
+constexpr unsigned kLentToACore = 384;
+constexpr unsigned kHandedOver = 1024;
+constexpr const char* kAdvice =
+    "check the driver's name, arguments and privileges, or set TAGWIRE_DPDK_LOG=1";
 
 }  // namespace
+
+PoolSpec PortSpec::pool_spec() const {
+  PoolSpec sized = pool;
+  if (cpus.size() > 1) sized.buffers += kHandedOver + (kLentToACore * static_cast<unsigned>(cpus.size() - 1));
+  return sized;
+}
 
 std::string Port::unique_name(const std::string& driver) {
   static std::atomic<unsigned> count{0};
   return driver + "_tw" + std::to_string(count++);
 }
 
-Port::Port(const PortSpec& spec) {
-  eal::start(spec.link);
+Port::Port(PortSpec spec) : spec_(std::move(spec)) {
+  eal::start(spec_.link, {.bytes = spec_.bytes(), .pci_device = spec_.pci ? spec_.device : ""});
   try {
-    set_up(spec);
+    create();
   } catch (...) {
     close();
     throw;
   }
 }
 
-void Port::set_up(const PortSpec& spec) {
-  const std::scoped_lock lock(control_mutex());
+void Port::require(bool succeeded, const std::string& step, const std::string& cure) const {
+  if (succeeded) return;
+  const std::string logged = eal::take_error();
+  throw LinkError(LinkError::Kind::system, spec_.link,
+                  "DPDK could not " + step + (logged.empty() ? "" : " (" + logged + ")") + "; " + cure);
+}
+
+void Port::create() {
+  const std::scoped_lock lock(eal::control_mutex());
   eal::take_error();
-  const std::string advice = "check the driver's name, arguments and privileges, or set TAGWIRE_DPDK_LOG=1";
-  check(rte_vdev_init(spec.device.c_str(), spec.arguments.c_str()) == 0, spec, "create the device", advice);
-  device_ = spec.device;
-  found_ = rte_eth_dev_get_port_by_name(device_.c_str(), &id_) == 0;
-  check(found_, spec, "find an Ethernet port on the device", "name a net_* driver");
+  NewDescriptors opened(spec_.sockets);
+  const char* const name = spec_.device.c_str();
+  if (spec_.pci) {
+    // The first was probed when DPDK started.
+    if (rte_eth_dev_get_port_by_name(name, &id_) != 0) rte_dev_probe(name);
+    rte_eth_dev_info info{};
+    found_ = rte_eth_dev_get_port_by_name(name, &id_) == 0 && rte_eth_dev_info_get(id_, &info) == 0;
+    require(found_, "take the device",
+            "check that no other program has it, that its driver is installed, and the access to /dev/vfio");
+    found_ = info.nb_rx_queues == 0;
+    require(found_, "take the device", "close the other node of this process that has it");
+  } else {
+    created_ = rte_vdev_init(name, spec_.arguments.c_str()) == 0;
+    require(created_, "create the device", kAdvice);
+    found_ = rte_eth_dev_get_port_by_name(name, &id_) == 0;
+    require(found_, "find an Ethernet port on the device", "name a net_* driver");
+  }
+  if (rte_flow_error error{}; spec_.isolate)
+    require(rte_flow_isolate(id_, 1, &error) == 0, "leave the kernel its traffic",
+            "use af_xdp on this interface");
 
-  pool_ = rte_pktmbuf_pool_create(unique_name("pool").c_str(), kBuffers, kCacheSize, 0,
-                                  static_cast<std::uint16_t>(RTE_PKTMBUF_HEADROOM + spec.frame_room),
-                                  SOCKET_ID_ANY);
-  check(pool_ != nullptr, spec, "make packet buffers",
-        "close another node of this process, or lower the MTU");
+  for (std::size_t index = 0; index < spec_.pools(); ++index) {
+    pools_.push_back(make_pool(spec_.pool_spec(), spec_.cpus[index % spec_.cpus.size()]));
+    require(pools_.back() != nullptr, "make packet buffers",
+            spec_.pci ? "add hugepages, or raise `ulimit -l`"
+                      : "close another node of this process, or lower the MTU");
+  }
+  require(configure() || (std::exchange(spec_.interrupts, false) && configure()), "configure the port",
+          "try a lower MTU");
+  require(set_up_queues(), "set up the port's queues", kAdvice);
+  sockets_ = opened.take();
+  if (sockets_.size() != queues_) sockets_.clear();
+}
 
-  rte_eth_conf configuration{};
-  configuration.rxmode.mtu = spec.mtu;
+bool Port::configure() {
   rte_eth_dev_info info{};
-  if (rte_eth_dev_info_get(id_, &info) == 0)
-    configuration.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_STRIP;
-  check(rte_eth_dev_configure(id_, 1, 1, &configuration) == 0, spec, "configure the port", "try a lower MTU");
+  if (rte_eth_dev_info_get(id_, &info) != 0) return false;
+  queues_ = static_cast<std::uint16_t>(
+      spec_.queues != 0
+          ? spec_.queues
+          : std::min<std::size_t>(spec_.cpus.size(), std::min(info.max_rx_queues, info.max_tx_queues)));
+  rte_eth_conf configuration{};
+  configuration.rxmode.mtu = spec_.mtu;
+  configuration.intr_conf.rxq = spec_.interrupts ? 1 : 0;
+  // Virtual devices offer checksums too, and work them out in software.
+  constexpr std::uint64_t kReceive = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM;
+  constexpr std::uint64_t kTransmit = RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
+  configuration.rxmode.offloads =
+      info.rx_offload_capa & (RTE_ETH_RX_OFFLOAD_VLAN_STRIP | (spec_.pci ? kReceive : 0));
+  const std::uint64_t offloads = configuration.txmode.offloads =
+      spec_.pci ? info.tx_offload_capa & kTransmit : 0;
+  checksum_flags_ = ((offloads & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM) != 0 ? RTE_MBUF_F_TX_IP_CKSUM : 0) |
+                    ((offloads & RTE_ETH_TX_OFFLOAD_UDP_CKSUM) != 0 ? RTE_MBUF_F_TX_UDP_CKSUM : 0);
+  return rte_eth_dev_configure(id_, queues_, queues_, &configuration) == 0;
+}
+
+bool Port::set_up_queues() {
   std::uint16_t receive = kDescriptors;
   std::uint16_t transmit = kDescriptors;
-  const auto socket = static_cast<unsigned>(SOCKET_ID_ANY);
-  check(rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive, &transmit) == 0 &&
-            rte_eth_rx_queue_setup(id_, 0, receive, socket, nullptr, pool_) == 0 &&
-            rte_eth_tx_queue_setup(id_, 0, transmit, socket, nullptr) == 0,
-        spec, "set up the port's queues", advice);
+  bool done = rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive, &transmit) == 0;
+  for (std::uint16_t queue = 0; done && queue < queues_; ++queue) {
+    const auto node = static_cast<unsigned>(pool(queue)->socket_id);
+    done = rte_eth_rx_queue_setup(id_, queue, receive, node, nullptr, pool(queue)) == 0 &&
+           rte_eth_tx_queue_setup(id_, queue, transmit, node, nullptr) == 0;
+  }
+  return done;
 }
 
 bool Port::start() {
-  const std::scoped_lock lock(control_mutex());
+  const std::scoped_lock lock(eal::control_mutex());
   started_ = rte_eth_dev_start(id_) == 0;
+  // Some drivers find out only now that they have no interrupts.
+  if (!started_ && std::exchange(spec_.interrupts, false))
+    started_ = configure() && set_up_queues() && rte_eth_dev_start(id_) == 0;
   return started_;
 }
 
+void Port::start_or_throw() { require(start(), "start the port", "set TAGWIRE_DPDK_LOG=1 to see its log"); }
+
 void Port::stop() {
-  const std::scoped_lock lock(control_mutex());
+  const std::scoped_lock lock(eal::control_mutex());
   if (std::exchange(started_, false)) rte_eth_dev_stop(id_);
 }
 
@@ -93,12 +142,21 @@ Mac Port::mac() const {
   return std::to_array(address.addr_bytes);
 }
 
+bool Port::link_up() const {
+  const std::scoped_lock lock(eal::control_mutex());
+  rte_eth_link link{};
+  return rte_eth_link_get_nowait(id_, &link) != 0 || link.link_status == RTE_ETH_LINK_UP;
+}
+
 void Port::close() {
   stop();
-  const std::scoped_lock lock(control_mutex());
+  const std::scoped_lock lock(eal::control_mutex());
+  rte_eth_dev_info info{};
+  if (found_ && spec_.pci) rte_eth_dev_info_get(id_, &info);
   if (found_) rte_eth_dev_close(id_);
-  if (!device_.empty()) rte_vdev_uninit(device_.c_str());
-  rte_mempool_free(pool_);
+  if (info.device != nullptr) rte_dev_remove(info.device);
+  if (created_) rte_vdev_uninit(spec_.device.c_str());
+  pools_.clear();
 }
 
 }  // namespace tagwire::pmd_glue

@@ -78,8 +78,14 @@ class SocketLink final : public Link {
   [[nodiscard]] std::uint32_t ip() const override { return ip_; }
   [[nodiscard]] std::uint32_t mtu() const override { return mtu_; }
   [[nodiscard]] int descriptor() const override { return ready_.get(); }
-  std::uint16_t bind(std::uint16_t port) override;
-  void unbind(std::uint16_t port) override;
+  [[nodiscard]] LinkStatus status() const override {
+    return {.interrupts = true,
+            .steering = "kernel",
+            .steering_reason = "each endpoint has a socket, which its core reads"};
+  }
+  std::unique_ptr<Binding> bind(std::uint16_t port) override;
+  void listen(const Binding& binding) override;
+  void forget(const Binding& binding) override;
 
   std::span<Datagram> receive() override;
   std::span<std::byte> reserve() override;
@@ -88,8 +94,7 @@ class SocketLink final : public Link {
   [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
 
  private:
-  struct Socket {
-    std::uint16_t port;
+  struct Socket : Binding {
     UniqueFd fd;
   };
 
@@ -112,7 +117,7 @@ class SocketLink final : public Link {
     return dialled_[(((peer.ip * 0x9e3779b1U) >> 16) + peer.port) % dialled_.size()];
   }
 
-  UniqueFd open_socket(std::uint16_t port);
+  [[nodiscard]] UniqueFd open_socket(std::uint16_t port) const;
   int socket_for(std::uint16_t port, std::uint8_t spare);
   void split(std::uint16_t port, mmsghdr& message);
   msghdr header_for(const Run& run, Envelope& envelope);
@@ -122,10 +127,11 @@ class SocketLink final : public Link {
   std::uint32_t mtu_;
   std::uint8_t dscp_;
   UniqueFd ready_{epoll_create1(EPOLL_CLOEXEC)};
-  std::vector<Socket> sockets_;
+  std::vector<const Socket*> sockets_;
   std::array<UniqueFd, kSparePorts> spares_;
   std::size_t next_socket_ = 0;
-  bool segmenting_ = true;
+  bool segmenting_ =
+      set_option(UniqueFd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)), IPPROTO_UDP, UDP_SEGMENT, 0);
   std::vector<std::byte> incoming_ = std::vector<std::byte>(kReceiveBatch * kMaxRun);
   std::vector<std::byte> outgoing_ = std::vector<std::byte>(kSendBytes);
   std::size_t outgoing_size_ = 0;
@@ -146,13 +152,13 @@ SocketLink::SocketLink(std::uint32_t ip, std::uint32_t mtu, std::uint8_t dscp)
 }
 
 // Not open if the port cannot be had.
-UniqueFd SocketLink::open_socket(std::uint16_t port) {
+UniqueFd SocketLink::open_socket(std::uint16_t port) const {
   UniqueFd fd(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const sockaddr_in address = socket_address({bound_ip_, port});
   if (!fd || ::bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) return {};
   set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
   set_option(fd, IPPROTO_IP, IP_TOS, (dscp_ << 2) | IPTOS_ECN_ECT0);
-  segmenting_ &= set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+
   if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, kSocketBuffer))
     set_option(fd, SOL_SOCKET, SO_SNDBUF, kSocketBuffer);
   return fd;
@@ -168,10 +174,10 @@ int SocketLink::socket_for(std::uint16_t port, std::uint8_t spare) {
     }
     if (fd) return fd.get();
   }
-  return std::ranges::find(sockets_, port, &Socket::port)->fd.get();
+  return (*std::ranges::find(sockets_, port, &Socket::port))->fd.get();
 }
 
-std::uint16_t SocketLink::bind(std::uint16_t port) {
+std::unique_ptr<Binding> SocketLink::bind(std::uint16_t port) {
   UniqueFd fd = open_socket(port);
   sockaddr_in address{};
   socklen_t size = sizeof address;
@@ -188,13 +194,20 @@ std::uint16_t SocketLink::bind(std::uint16_t port) {
   set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
   if (!set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, kSocketBuffer))
     set_option(fd, SOL_SOCKET, SO_RCVBUF, kSocketBuffer);
-  return sockets_.emplace_back(Socket{ntohs(address.sin_port), std::move(fd)}).port;
+  auto bound = std::make_unique<Socket>();
+  bound->port = ntohs(address.sin_port);
+  bound->fd = std::move(fd);
+  return bound;
 }
 
-void SocketLink::unbind(std::uint16_t port) {
+void SocketLink::listen(const Binding& binding) { sockets_.push_back(static_cast<const Socket*>(&binding)); }
+
+void SocketLink::forget(const Binding& binding) {
+  const auto& socket = static_cast<const Socket&>(binding);
   flush();
-  runs_.erase(std::ranges::remove(runs_, socket_for(port, 0), &Run::fd).begin(), runs_.end());
-  std::erase_if(sockets_, [port](const Socket& socket) { return socket.port == port; });
+  runs_.erase(std::ranges::remove(runs_, socket.fd.get(), &Run::fd).begin(), runs_.end());
+  epoll_ctl(ready_.get(), EPOLL_CTL_DEL, socket.fd.get(), nullptr);
+  std::erase(sockets_, &socket);
 }
 
 std::span<Datagram> SocketLink::receive() {
@@ -202,7 +215,7 @@ std::span<Datagram> SocketLink::receive() {
   std::array<Envelope, kReceiveBatch> envelopes;
   std::array<mmsghdr, kReceiveBatch> messages;
   for (std::size_t tried = 0; tried < sockets_.size() && datagrams_.empty(); ++tried) {
-    const Socket& socket = sockets_[++next_socket_ % sockets_.size()];
+    const Socket& socket = *sockets_[++next_socket_ % sockets_.size()];
     for (std::size_t index = 0; index < kReceiveBatch; ++index) {
       messages[index].msg_hdr =
           envelopes[index].header(std::span(incoming_).subspan(index * kMaxRun, kMaxRun));

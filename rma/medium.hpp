@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -15,13 +16,16 @@ class Medium {
   virtual ~Medium() = default;
   [[nodiscard]] virtual std::span<std::byte> bytes() const = 0;
 
-  // Blocks, on one thread at a time. After one failure all later calls fail, because the kernel reports a
-  // lost page only once.
-  bool flush(std::span<const Range> ascending) { return sound_ = sound_ && make_durable(ascending); }
+  // Blocks. After one failure all later calls fail, because the kernel reports a lost page only once.
+  bool flush(std::span<const Range> ascending) {
+    const std::scoped_lock lock(mutex_);
+    return sound_ = sound_ && make_durable(ascending);
+  }
 
  private:
   virtual bool make_durable(std::span<const Range> ascending) = 0;
 
+  std::mutex mutex_;
   bool sound_ = true;
 };
 

@@ -32,7 +32,7 @@ suites = {
     'sim/target_test.cpp',
   ],
   'api': ['e2e/api_test.cpp'],
-  'threads': ['e2e/absence_test.cpp'],
+  'threads': ['e2e/absence_test.cpp', 'e2e/daemon_test.cpp', 'e2e/modes_test.cpp'],
 }
 # It replaces malloc, as the sanitizers do.
 if get_option('b_sanitize') == 'none'
@@ -50,13 +50,22 @@ foreach name, sources : suites
     dependencies: [simulator, gtest, sodium, cpp.find_library('rapidcheck')],
     link_args: test_link_args,
     # Quick to compile, and to lint. The code under test is optimised as usual.
-    override_options: ['optimization=1', 'unity=on', 'unity_size=7'],
+    override_options: ['optimization=1', 'unity_size=7'],
   )
   test(name, program, protocol: 'gtest', timeout: 900, env: settings)
 endforeach
 
 # The runs of a short seeded test. Without libFuzzer they are only there for the linter.
-foreach name, runs : {'ethernet': 200000, 'frames': 2000, 'packets': 1500, 'text': 50000, 'wire': 300000}
+fuzz_runs = {
+  'control': 30000,
+  'ethernet': 200000,
+  'frames': 2000,
+  'packets': 1500,
+  'queues': 3000,
+  'text': 50000,
+  'wire': 300000,
+}
+foreach name, runs : fuzz_runs
   sources = ['fuzz/entry.cpp', 'fuzz' / name + '.cpp']
   if get_option('fuzz')
     program = executable('fuzz_' + name, sources, dependencies: simulator, link_args: '-fsanitize=fuzzer')
@@ -69,6 +78,7 @@ foreach name, runs : {'ethernet': 200000, 'frames': 2000, 'packets': 1500, 'text
 endforeach
 
 shared_module('failing_flush', 'e2e/failing_flush.cpp')
+executable('probe', 'e2e/probe.cpp', include_directories: root, dependencies: tagwire, override_options: ['optimization=2'])
 executable('engine_peer', 'interop/engine_peer.cpp', dependencies: tagwire, override_options: ['optimization=1'])
 
 executable(

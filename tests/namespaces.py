@@ -51,8 +51,8 @@ class Namespace:
             self.ip("link", "set", interface, "addrgenmode", "none")
         self.ip("link", "set", interface, "up")
 
-    def packets_sent(self) -> int:
-        return int(json.loads(self.ip("-s", "-j", "link", "show", "eth0"))[0]["stats64"]["tx"]["packets"])
+    def sent(self, interface: str = "eth0") -> dict[str, int]:
+        return dict(json.loads(self.ip("-s", "-j", "link", "show", interface))[0]["stats64"]["tx"])
 
 
 class Network(contextlib.ExitStack):

@@ -44,16 +44,18 @@ void Server::run(const std::atomic<bool>& stop) {
   for (std::size_t index = 0; index < kInboxes; ++index) post_inbox(index);
   std::array<Completion, 64> batch;
   for (bool closed = false; !closed || !transfers_.empty() || !disk_.idle();) {
-    if (stop && !std::exchange(closed, true)) endpoint_.close();
+    if ((stop || daemon_lost_) && !std::exchange(closed, true)) endpoint_.close();
     const std::size_t count =
         disk_.idle() ? endpoint_.wait(batch, kStopCheck) : endpoint_.wait(batch, kDiskCheck);
     for (const Completion& done : std::span(batch).first(count)) dispatch(done);
     disk_.finish_jobs();
     while (std::exchange(changed_, false)) advance();
   }
+  if (daemon_lost_) throw Error(Error::Kind::system, std::string(describe(Status::daemon_lost)));
 }
 
 void Server::dispatch(const Completion& done) {
+  daemon_lost_ |= done.status == Status::daemon_lost;
   if (done.context >= kInboxContext) {
     const std::size_t index = done.context - kInboxContext;
     if (done.kind == Kind::release) return post_inbox(index);

@@ -16,7 +16,8 @@ class Server {
  public:
   Server(Endpoint& endpoint, Folder& folder) : endpoint_(endpoint), folder_(folder) {}
 
-  // When it returns, the endpoint is closed and no draft is left.
+  // When it returns, the endpoint is closed and no draft is left. It then throws `Error` if the daemon has
+  // stopped.
   void run(const std::atomic<bool>& stop);
 
  private:
@@ -94,6 +95,7 @@ class Server {
   std::uint64_t last_context_ = 0;
   std::uint64_t last_order_ = 0;
   bool changed_ = false;
+  bool daemon_lost_ = false;
   DiskThreads disk_;
 };
 

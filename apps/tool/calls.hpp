@@ -19,6 +19,7 @@ inline void must(const Operation& operation) {
 
 inline void must_succeed(const Completion& done) {
   if (done.status == Status::ok) return;
+  if (done.status == Status::daemon_lost) throw failure(std::string(describe(done.status)));
   throw failure(fmt::format("peer {}: {}", done.peer.address().to_string(), describe(done.status)));
 }
 

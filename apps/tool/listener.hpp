@@ -21,13 +21,14 @@ struct Listener {
         endpoint(node.endpoint({.port = address.port})) {
     for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop = true; });
     const NodeInfo info = node.info();
-    log_line(fmt::format("listening on {}, link {}, {}, MTU {}", endpoint.address().to_string(), info.link,
-                         info.cipher, info.mtu));
+    log_line(fmt::format(
+        "listening on {}, link {}, {}, MTU {}{}", endpoint.address().to_string(), info.link, info.cipher,
+        info.mtu,
+        info.cores > 1 ? fmt::format(", steering {} ({})", info.steering, info.steering_reason) : ""));
   }
 
   static NodeOptions at(NodeOptions options, Address address) {
-    const std::string text = address.to_string();
-    if (address.ip != 0 && options.address.empty()) options.address = text.substr(0, text.find(':'));
+    if (address.ip != 0 && options.address.empty()) options.address = base::dotted(address.ip);
     return options;
   }
 

@@ -25,7 +25,9 @@ void add_common(CLI::App& command, NodeOptions& node, bool* json) {
 }
 
 void add_link(CLI::App& command, NodeOptions& node) {
-  command.add_option("--link", node.link, "udp, memif:PATH, af_packet:IFACE or vdev:STRING")
+  command
+      .add_option("--link", node.link,
+                  "daemon[:SOCKET], udp, pci:BDF, af_xdp:IFACE, af_packet:IFACE, memif:PATH or vdev:STRING")
       ->type_name("LINK");
   command.add_option("--address", node.address, "This node's address; by default the link's own")
       ->type_name("IP[/PREFIX]");
@@ -35,6 +37,12 @@ void add_link(CLI::App& command, NodeOptions& node) {
       ->check(CLI::Range(1, 4094))
       ->type_name("ID");
   command.add_option("--dscp", node.dscp, "The class of service")->check(CLI::Range(0, 63))->type_name("N");
+  command
+      .add_option("--cores", node.cores,
+                  "Run the engine on a polling core on each of these CPUs, such as 2,3")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("CPUS");
   command.add_option("--node-key-file", node.node_key_file, "This node's key, from `tagwire keygen --node`")
       ->type_name("FILE");
   command.add_option("--allow-list-file", node.allow_list_file, "The only public keys to connect with")

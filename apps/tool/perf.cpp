@@ -140,6 +140,8 @@ int run_perf(const PerfOptions& options) {
   }
   Node node = server ? server->open_node() : Node::open(options.node);
   plan.mtu = node.info().mtu;
+  if (!perf::can_run(node, plan.test))
+    throw bad_usage("perf: a raw test needs the link to itself; use neither a daemon nor --cores");
 
   const auto time =
       std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(options.seconds));

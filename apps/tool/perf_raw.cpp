@@ -24,26 +24,33 @@ struct RawFrame {
   ConstBytes payload;
 };
 
-std::uint16_t take_port(Node& node) {
-  const auto presence = host::InlineNode::of(node).enter();
-  return host::InlineNode::of(node).link().bind(0);
+host::InlineNode& inline_host(const Node& node) {
+  return dynamic_cast<host::InlineNode&>(host::NodeHost::of(node));
+}
+
+std::unique_ptr<pmd_glue::Binding> take_port(const Node& node) {
+  return inline_host(node).shard().link().bind(0);
 }
 
 // Has the link to itself, and gives the port back at its end.
 class RawPort {
  public:
   // The two directions share a key, so their packet numbers start far apart.
-  RawPort(Node& node, std::uint16_t port, const Plan& plan, std::uint64_t first_number)
-      : presence_(host::InlineNode::of(node).stand_in()),
-        link_(host::InlineNode::of(node).link()),
-        port_(port),
-        key_(secret_of(plan), host::InlineNode::of(node).security()),
+  RawPort(Node& node, std::unique_ptr<pmd_glue::Binding> binding, const Plan& plan,
+          std::uint64_t first_number)
+      : presence_(&inline_host(node).stand_in()),
+        link_(inline_host(node).shard().link()),
+        binding_(std::move(binding)),
+        port_(binding_->port),
+        key_(secret_of(plan), inline_host(node).security()),
         segment_(plan.mtu - pmd_glue::kIpUdpOverhead - wire::kHeaderSize - wire::kAuthTagSize),
         window_(std::min(kMaxWindow, kWindowBytes / std::clamp<std::uint64_t>(plan.size, 1, segment_))),
-        number_(first_number) {}
+        number_(first_number) {
+    link_.listen(*binding_);
+  }
   RawPort(const RawPort&) = delete;
   RawPort& operator=(const RawPort&) = delete;
-  ~RawPort() { link_.unbind(port_); }
+  ~RawPort() { link_.forget(*binding_); }
 
   [[nodiscard]] std::uint64_t window() const { return window_; }
   [[nodiscard]] std::uint64_t next_number() const { return number_; }
@@ -120,6 +127,7 @@ class RawPort {
 
   host::StandIn::Presence presence_;
   pmd_glue::Link& link_;
+  std::unique_ptr<pmd_glue::Binding> binding_;
   std::uint16_t port_;
   crypto::PacketKey key_;
   std::size_t segment_;
@@ -150,7 +158,7 @@ std::uint64_t exchange(RawPort& port, RawKind kind) {
 Result run_raw_client(Node& node, Address server, const Plan& plan, Extent extent) {
   RawPort port(node, take_port(node), plan, 0);
   port.remote = {server.ip, server.port};
-  Lanes buffers(plan);
+  Lanes buffers(plan, {node});
   exchange(port, RawKind::hello);
 
   Result result;
@@ -196,10 +204,10 @@ Result run_raw_client(Node& node, Address server, const Plan& plan, Extent exten
 }
 
 std::uint64_t serve_raw(Node& node, const Plan& plan, const std::function<void(std::uint16_t)>& announce) {
-  Lanes buffers(plan);
-  const std::uint16_t number = take_port(node);
-  announce(number);
-  RawPort port(node, number, plan, std::uint64_t{1} << 63);
+  Lanes buffers(plan, {node});
+  auto binding = take_port(node);
+  announce(binding->port);
+  RawPort port(node, std::move(binding), plan, std::uint64_t{1} << 63);
 
   std::uint64_t arrived = 0;
   std::uint64_t reported = 0;

@@ -87,7 +87,7 @@ struct Tally {
 // A node, and the folder for its file at the persistent level.
 struct Side {
   Node& node;
-  std::string folder;
+  std::string folder{};
 };
 
 // One side's buffers. With `verify`, each round of each lane has bytes of its own, which the receiver checks.
@@ -95,18 +95,10 @@ class Lanes {
  public:
   static constexpr std::byte kFill{'t'};
 
-  explicit Lanes(const Plan& plan)
-      : plan_(plan), heap_(plan.memory(), kFill), memory_(heap_), rounds_(plan.lanes()) {}
-
   // In a mapped file, if the plan's level needs that.
-  Lanes(const Plan& plan, const Side& side) : Lanes(plan) {
-    if (plan.level() != Level::persistent) return;
-    std::string path = side.folder + "/tagwire-perf-XXXXXX";
-    const pmd_glue::UniqueFd made(mkstemp(path.data()));
-    if (!made) throw failure(fmt::format("perf: cannot make a file in {}; give another --dir", side.folder));
-    const std::unique_ptr<const char, int (*)(const char*)> remove(path.c_str(), unlink);
-    heap_ = std::vector<std::byte>();
-    memory_ = file_.emplace(side.node.map_file(path, std::max<std::uint64_t>(plan.memory(), 1))).bytes();
+  Lanes(const Plan& plan, const Side& side) : plan_(plan), rounds_(plan.lanes()) {
+    memory_ =
+        plan.level() == Level::persistent ? map(side) : (shared_ = side.node.allocate(plan.memory())).bytes();
     std::ranges::fill(memory_, kFill);
   }
 
@@ -144,6 +136,14 @@ class Lanes {
   [[nodiscard]] std::uint64_t errors() const { return errors_; }
 
  private:
+  std::span<std::byte> map(const Side& side) {
+    std::string path = side.folder + "/tagwire-perf-XXXXXX";
+    const pmd_glue::UniqueFd made(mkstemp(path.data()));
+    if (!made) throw failure(fmt::format("perf: cannot make a file in {}; give another --dir", side.folder));
+    const std::unique_ptr<const char, int (*)(const char*)> remove(path.c_str(), unlink);
+    return file_.emplace(side.node.map_file(path, std::max<std::uint64_t>(plan_.memory(), 1))).bytes();
+  }
+
   // The first word is the text "tagwire!", which a capture can be searched for.
   template <class Use>
   void for_each_word(std::size_t lane, std::span<std::byte> bytes, Use use) const {
@@ -155,7 +155,7 @@ class Lanes {
   }
 
   Plan plan_;
-  std::vector<std::byte> heap_;
+  SharedBuffer shared_;
   std::optional<MappedFile> file_;
   std::span<std::byte> memory_;
   std::vector<std::uint64_t> rounds_;
@@ -186,6 +186,9 @@ Result run_client(const Side& side, const Address& server, Plan& plan, Extent ex
 // Serves one client after another until `stop` is set. `log` gets a line for each.
 void serve(const Side& side, Endpoint& endpoint, const std::atomic<bool>& stop,
            const std::function<void(const std::string&)>& log);
+
+// Polling cores never leave the link to a raw test.
+inline bool can_run(const Node& node, Test test) { return !is_raw(test) || node.info().cores == 0; }
 
 // The two raw tests: the same link, frame size, cipher and copies, with no protocol.
 Result run_raw_client(Node& node, Address server, const Plan& plan, Extent extent);

@@ -185,13 +185,15 @@ void serve(const Side& side, Endpoint& endpoint, const std::atomic<bool>& stop,
       if (stop) endpoint.cancel(waiting);
     }
     if (done.status == Status::cancelled) return;
+    if (done.status == Status::daemon_lost) must_succeed(done);
 
     const std::string client = done.peer.address().to_string();
-    if (done.status == Status::ok && done.length == sizeof plan && plan.valid()) {
+    if (done.status == Status::ok && done.length == sizeof plan && plan.valid() &&
+        can_run(side.node, plan.test)) {
       log(fmt::format("{}: {}", client, serve_one(side, endpoint, done.peer, plan, stop)));
     } else {
       tell(endpoint, done.peer, kReadyTag, Ready{});
-      log(fmt::format("{}: refused a test that this version cannot run", client));
+      log(fmt::format("{}: refused a test that this version or this link cannot run", client));
     }
   }
 }

@@ -77,6 +77,15 @@ class Pool {
     return object_in(slots_[index]);
   }
 
+  // For a holder that has no room for a whole handle, and knows that the object lives.
+  [[nodiscard]] std::uint32_t index_of(T& object) const {
+    return static_cast<std::uint32_t>(slot_of(object) - slots_.get());
+  }
+  [[nodiscard]] T* at(std::size_t index) const {
+    return index < touched_ ? object_in(slots_[index]) : nullptr;
+  }
+  [[nodiscard]] std::size_t extent() const { return touched_; }
+
   // `visit` may destroy any object.
   template <class Visit>
   void for_each(Visit visit) {

@@ -57,6 +57,7 @@ Words words_for(Status status) {
     case Status::peer_restarted:
       return {"peer_restarted", "the peer restarted; start again with a new operation to its address"};
     case Status::peer_closed: return {"peer_closed", "the peer closed its endpoint"};
+    case Status::daemon_lost: return {"daemon_lost", "tagwired has stopped; start it, and attach again"};
     case Status::protocol_error:
       return {"protocol_error", "one side broke the protocol; report it, with both nodes' versions"};
   }

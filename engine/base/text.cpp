@@ -1,6 +1,9 @@
 #include "engine/base/text.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <numeric>
+#include <vector>
 
 #include <fmt/format.h>
 
@@ -25,7 +28,33 @@ std::size_t printable_length(std::string_view text) {
   return code >= kLowest[length] && code <= 0x10ffff && !surrogate ? length : 0;
 }
 
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char each : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t at = 1; at < row.size(); ++at) {
+      const std::size_t replaced =
+          diagonal + (std::tolower(static_cast<unsigned char>(each)) == to[at - 1] ? 0 : 1);
+      diagonal = row[at];
+      row[at] = std::min({replaced, row[at] + 1, row[at - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
 }  // namespace
+
+std::string dotted(std::uint32_t ip) {
+  return fmt::format("{}.{}.{}.{}", ip >> 24, (ip >> 16) & 0xff, (ip >> 8) & 0xff, ip & 0xff);
+}
+
+std::string_view nearest(std::string_view text, std::span<const std::string_view> names) {
+  // One that was cut short is nearer than its edits say.
+  return std::ranges::min(names, {}, [text](std::string_view name) {
+    return text.size() > 2 && name.starts_with(text) ? 1 : 2 * edit_distance(text, name);
+  });
+}
 
 std::string printable(std::string_view text) {
   std::string result;

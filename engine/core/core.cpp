@@ -11,7 +11,7 @@ void require(bool holds, std::string_view option, std::string_view range) {
                 fmt::format("endpoint: {} is out of range; give {}", option, range));
 }
 
-ops::Limits checked_limits(const EndpointOptions& options) {
+ops::Limits checked_limits(const EndpointOptions& options, bool queued) {
   using std::chrono::hours;
   using std::chrono::milliseconds;
   require(options.max_operations >= 1 && options.max_operations <= 1U << 24, "max_operations", "1 to 2^24");
@@ -22,7 +22,7 @@ ops::Limits checked_limits(const EndpointOptions& options) {
   require(options.idle_timeout >= milliseconds(1), "idle_timeout", "1 ms or more");
   require(options.wait_timeout >= Duration::zero(), "wait_timeout", "0 or more");
   require(options.linger >= Duration::zero(), "linger", "0 or more");
-  return ops::Limits(options);
+  return {options, queued};
 }
 
 transport::Config transport_config(const Setup& setup) {
@@ -41,7 +41,8 @@ transport::Config transport_config(const Setup& setup) {
 }  // namespace
 
 Core::Core(const Setup& setup, Time now)
-    : operations_(checked_limits(setup.options), setup.entropy, setup.media, transport_, stats_),
+    : operations_(checked_limits(setup.options, setup.queued), setup.entropy, setup.media, transport_,
+                  stats_),
       transport_(transport_config(setup), operations_, stats_, now),
       linger_(setup.options.linger) {}
 
@@ -72,6 +73,14 @@ void Core::close() {
   linger_deadline_ = after(transport_.now(), linger_);
 }
 
+bool Core::add_completion(const Completion& completion) {
+  ops::CompletionQueue& queue = operations_.context().completions;
+  if (!queue.has_room()) return false;
+  queue.reserve();
+  queue.push(completion);
+  return true;
+}
+
 Operation Core::send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
                      const SendOptions& options) {
   return open() ? operations_.initiator().send(peer, tag, data, options) : Status::closed;
@@ -97,16 +106,16 @@ std::optional<Message> Core::claim(Tag tag, const ReceiveOptions& options) {
   return operations_.inbox().peek(tag, options, /*claim=*/true);
 }
 
-Target Core::expose(Buffers buffer, const TargetOptions& options) {
-  return open() ? operations_.targets().expose(buffer, options) : Status::closed;
+Target Core::expose(Buffers buffer, const TargetOptions& options, const ops::Handed& handed) {
+  return open() ? operations_.targets().expose(buffer, options, handed) : Status::closed;
 }
 
 Target Core::expose_constant(ConstBuffers data, const TargetOptions& options) {
   return open() ? operations_.targets().expose(data, options) : Status::closed;
 }
 
-Region Core::open_region(Buffers buffer, const RegionOptions& options) {
-  return open() ? operations_.targets().open_region(buffer, options) : Status::closed;
+Region Core::open_region(Buffers buffer, const RegionOptions& options, const ops::Handed& handed) {
+  return open() ? operations_.targets().open_region(buffer, options, handed) : Status::closed;
 }
 
 Region Core::open_constant_region(ConstBuffers data, const RegionOptions& options) {
@@ -117,8 +126,9 @@ Operation Core::write(const Peer& peer, ops::Place place, ConstBuffers data, con
   return open() ? operations_.initiator().write(peer, place, data, options) : Status::closed;
 }
 
-Operation Core::read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options) {
-  return open() ? operations_.initiator().read(peer, place, buffer, options) : Status::closed;
+Operation Core::read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options,
+                     ops::Backing backing) {
+  return open() ? operations_.initiator().read(peer, place, buffer, options, backing) : Status::closed;
 }
 
 Operation Core::atomic(const Peer& peer, ops::Place place, const Atomic& atomic, const RmaOptions& options) {
@@ -152,7 +162,7 @@ std::optional<Path> Core::path(const Peer& peer) const {
 
 bool Core::is_lone(const Peer& peer) const {
   const ops::Channel* channel = operations_.context().find(peer.address());
-  return channel != nullptr && channel->open_sends + channel->open_rma == 1;
+  return channel != nullptr && channel->sends.open + channel->rma.open == 1;
 }
 
 }  // namespace tagwire::core

@@ -12,6 +12,7 @@ struct Setup {
   std::uint64_t packets_per_key = transport::Config().packets_per_key;
   const rma::Media* media = nullptr;  // the memory that is persistent
   std::uint64_t features = wire::kAllFeatures;
+  bool queued = false;  // the calls come through a queue, which has accepted them
 };
 
 // The protocol of one endpoint, with no I/O. It takes packets, work and the time, and gives packets,
@@ -53,8 +54,17 @@ class Core {
   ops::Flush poll_flush() { return operations_.context().flushes.pop(); }
   void handle_flushed(std::uint64_t ticket, bool succeeded) { operations_.on_flushed(ticket, succeeded); }
 
+  // The same for the owner of a copied buffer. Its answers may be lies, which harm only this endpoint.
+  [[nodiscard]] bool wants_errand() const { return !operations_.context().errands.empty(); }
+  std::optional<ops::Errand> poll_errand() { return operations_.pop_errand(); }
+  void handle_errand(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
+    operations_.on_errand(ticket, succeeded, fetched);
+  }
+
   [[nodiscard]] bool has_completions() const { return !operations_.context().completions.empty(); }
   std::size_t reap(std::span<Completion> out) { return operations_.context().completions.pop(out); }
+  // For a queued call that was refused. False if there is no room.
+  bool add_completion(const Completion& completion);
 
   // These are the calls of `Endpoint`. No tag means an untagged message.
   Operation send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
@@ -65,12 +75,13 @@ class Core {
   std::optional<Message> peek(Tag tag, const ReceiveOptions& options = {});
   std::optional<Message> claim(Tag tag, const ReceiveOptions& options = {});
   bool discard(const Message& claimed) { return operations_.inbox().discard(claimed.handle); }
-  Target expose(Buffers buffer, const TargetOptions& options);
+  Target expose(Buffers buffer, const TargetOptions& options, const ops::Handed& handed = {});
   Target expose_constant(ConstBuffers data, const TargetOptions& options);
-  Region open_region(Buffers buffer, const RegionOptions& options = {});
+  Region open_region(Buffers buffer, const RegionOptions& options = {}, const ops::Handed& handed = {});
   Region open_constant_region(ConstBuffers data, const RegionOptions& options = {});
   Operation write(const Peer& peer, ops::Place place, ConstBuffers data, const RmaOptions& options = {});
-  Operation read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options = {});
+  Operation read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options = {},
+                 ops::Backing backing = ops::Backing::direct);
   Operation atomic(const Peer& peer, ops::Place place, const Atomic& atomic, const RmaOptions& options = {});
   Operation commit(const Peer& peer, Key key, std::span<const Range> ranges,
                    const CommitOptions& options = {});
@@ -82,6 +93,11 @@ class Core {
   // Whether one operation on `peer` is all there is, so that holding it back could gain nothing.
   [[nodiscard]] bool is_lone(const Peer& peer) const;
 
+  // For later handshakes. Sessions with keys that are no longer allowed end. The identity must stay as it is.
+  void set_credentials(const transport::Credentials& credentials) { transport_.set_credentials(credentials); }
+
+  // Whether a transfer is under way.
+  [[nodiscard]] bool busy() const { return operations_.busy(); }
   // After this no buffer of the caller's is in use.
   void cancel_all() { operations_.cancel_all(); }
   // Starts to close. Keep turning until `closed`, which takes at most the linger and a few round trips.

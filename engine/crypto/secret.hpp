@@ -43,6 +43,20 @@ void hkdf(const Secret& chaining_key, ConstBytes input, std::initializer_list<Se
 // A keyed hash for table keys that peers must not be able to predict or collide.
 std::uint64_t short_hash(const Secret& key, ConstBytes input);
 
+// Numbers that are a secret function of a counter, so one says nothing of another.
+class NameMaker {
+ public:
+  explicit NameMaker(const Entropy& entropy) : secret_(random_secret(entropy)) {}
+  std::uint64_t next() {
+    ++count_;
+    return short_hash(secret_, std::as_bytes(std::span(&count_, 1)));
+  }
+
+ private:
+  Secret secret_;
+  std::uint64_t count_ = 0;
+};
+
 inline ConstBytes bytes_of(const std::array<std::uint8_t, 32>& key) { return std::as_bytes(std::span(key)); }
 
 // For the C libraries, which take `unsigned char`.

@@ -8,6 +8,8 @@
 
 #include <tagwire/operation.hpp>
 
+#include "engine/base/text.hpp"
+
 namespace tagwire {
 
 Address Address::parse(std::string_view text) {
@@ -39,8 +41,6 @@ Address Address::parse(std::string_view text) {
   return address;
 }
 
-std::string Address::to_string() const {
-  return fmt::format("{}.{}.{}.{}:{}", ip >> 24, (ip >> 16) & 0xff, (ip >> 8) & 0xff, ip & 0xff, port);
-}
+std::string Address::to_string() const { return fmt::format("{}:{}", base::dotted(ip), port); }
 
 }  // namespace tagwire

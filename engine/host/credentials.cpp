@@ -20,8 +20,7 @@ fs::path user_key_path() {
 }
 
 fs::path cluster_key_path(const NodeOptions& options) {
-  const std::string chosen =
-      options.key_file.empty() ? from_environment("TAGWIRE_KEY_FILE") : options.key_file;
+  const std::string chosen = chosen_key_file(options);
   if (!chosen.empty()) return chosen;
 
   fs::path own = user_key_path();
@@ -34,14 +33,6 @@ fs::path cluster_key_path(const NodeOptions& options) {
   return own;
 }
 
-Security security_for(const NodeOptions& options) {
-  if (options.security) return *options.security == Security::none ? Security::none : Security::gcm;
-  const std::string name = from_environment("TAGWIRE_SECURITY");
-  if (name == "none") return Security::none;
-  if (name.empty() || name == "gcm") return Security::gcm;
-  throw Error(Error::Kind::configuration, "TAGWIRE_SECURITY is '" + name + "'; set it to gcm or none");
-}
-
 }  // namespace
 
 std::string from_environment(const char* name) {
@@ -49,9 +40,21 @@ std::string from_environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
+std::optional<Security> chosen_security(const NodeOptions& options) {
+  if (options.security) return *options.security == Security::none ? Security::none : Security::gcm;
+  const std::string name = from_environment("TAGWIRE_SECURITY");
+  if (name.empty()) return std::nullopt;
+  if (name == "none" || name == "gcm") return name == "none" ? Security::none : Security::gcm;
+  throw Error(Error::Kind::configuration, "TAGWIRE_SECURITY is '" + name + "'; set it to gcm or none");
+}
+
+std::string chosen_key_file(const NodeOptions& options) {
+  return options.key_file.empty() ? from_environment("TAGWIRE_KEY_FILE") : options.key_file;
+}
+
 transport::Credentials load_credentials(const NodeOptions& options) {
   crypto::Gcm::require_support();
-  transport::Credentials credentials{.security = security_for(options)};
+  transport::Credentials credentials{.security = chosen_security(options).value_or(Security::gcm)};
   if (credentials.security == Security::gcm) {
     const auto keys = read_key_file(cluster_key_path(options), kClusterKey);
     credentials.cluster_key = keys.front();
@@ -61,10 +64,11 @@ transport::Credentials load_credentials(const NodeOptions& options) {
                                                    ? crypto::random_secret(crypto::system_entropy)
                                                    : read_key_file(options.node_key_file, kNodeKey).front());
   if (!options.allow_list_file.empty()) {
-    auto& allowed = credentials.allowed.emplace();
+    std::vector<PublicKey> allowed;
     for (const crypto::Secret& key : read_key_file(options.allow_list_file, kPublicKey))
       allowed.push_back(key.bytes);
     std::ranges::sort(allowed);
+    credentials.allowed = std::make_shared<const std::vector<PublicKey>>(std::move(allowed));
   }
   return credentials;
 }

@@ -8,6 +8,10 @@ namespace tagwire::host {
 // Throws `Error`.
 transport::Credentials load_credentials(const NodeOptions& options);
 
+// What the options or the environment ask for, if anything.
+std::optional<Security> chosen_security(const NodeOptions& options);
+std::string chosen_key_file(const NodeOptions& options);
+
 // Empty if it is not set, or the program runs with more privileges than its user.
 std::string from_environment(const char* name);
 

@@ -14,13 +14,15 @@ namespace tagwire::host {
 // makes a system call only to wake the worker.
 class FlushWorker {
  public:
+  static constexpr std::uint32_t kCapacity = 4096;
+
   FlushWorker();
   FlushWorker(const FlushWorker&) = delete;
   FlushWorker& operator=(const FlushWorker&) = delete;
   ~FlushWorker();
 
   [[nodiscard]] bool idle() const { return added_ == collected_; }
-  [[nodiscard]] bool full() const { return added_ - collected_ == kCapacity; }
+  [[nodiscard]] std::size_t room() const { return kCapacity - (added_ - collected_); }
   void add(rma::FlushJob job) { ring_[added_++ % kCapacity] = std::move(job); }
   // Hands over what has been added.
   void submit();
@@ -35,8 +37,6 @@ class FlushWorker {
   }
 
  private:
-  static constexpr std::uint32_t kCapacity = 4096;
-
   void run();
 
   std::vector<rma::FlushJob> ring_{kCapacity};

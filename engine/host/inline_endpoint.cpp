@@ -1,54 +1,156 @@
 #include "engine/host/inline_endpoint.hpp"
 
-#include <sys/eventfd.h>
+#include "engine/host/links.hpp"
+#include "pmd_glue/wake_set.hpp"
 
 namespace tagwire::host {
 
-InlineEndpoint::InlineEndpoint(std::shared_ptr<InlineNode> node, const EndpointOptions& options)
-    : node_(std::move(node)), attachment_(node_->attach(options)) {}
+InlineEndpoint::InlineEndpoint(std::shared_ptr<InlineNode> node, Attachment attachment)
+    : EndpointHost({node->shard().link().ip(), attachment.port}),
+      node_(std::move(node)),
+      shard_(node_->shard()),
+      attachment_(std::move(attachment)) {
+  const auto presence = node_->enter();
+  shard_.attach(attachment_);
+}
 
 InlineEndpoint::~InlineEndpoint() {
   const auto presence = node_->enter();
+  unlist<InlineNode::Signal>(signal_);
   core().cancel_all();
   close_core();
-  node_->detach(attachment_);
+  shard_.detach(attachment_);
+}
+
+template <class Call>
+auto InlineEndpoint::with_core(Call call) {
+  const auto presence = node_->enter();
+  return call();
+}
+
+// A lone operation goes out at once. With others under way it waits for the next poll, to share a packet.
+template <class Post>
+Operation InlineEndpoint::start(const Peer& peer, Post post) {
+  const auto presence = node_->enter();
+  const Operation operation = post();
+  if (operation && core().is_lone(peer)) shard_.transmit_now(attachment_);
+  return operation;
+}
+
+// The core's time is that of the last turn, which a timeout must not count from.
+template <class Expose>
+Target InlineEndpoint::arm(const TargetOptions& options, Expose expose) {
+  const auto presence = node_->enter();
+  if (options.timeout) core().set_time(shard_.now());
+  return expose();
+}
+
+Operation InlineEndpoint::send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+                               const SendOptions& options) {
+  return start(peer, [&] { return core().send(peer, tag, data, options); });
+}
+Operation InlineEndpoint::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) {
+  return with_core([&] { return core().receive(tag, buffer, options); });
+}
+Operation InlineEndpoint::receive(const Message& claimed, Buffers buffer, std::uint64_t context) {
+  return with_core([&] { return core().receive(claimed, buffer, context); });
+}
+Operation InlineEndpoint::receive_many(std::optional<Tag> tag, Bytes buffer,
+                                       const ReceiveManyOptions& options) {
+  return with_core([&] { return core().receive_many(tag, buffer, options); });
+}
+std::optional<Message> InlineEndpoint::peek(Tag tag, const ReceiveOptions& options, bool claim) {
+  return with_core([&] { return claim ? core().claim(tag, options) : core().peek(tag, options); });
+}
+bool InlineEndpoint::discard(const Message& claimed) {
+  return with_core([&] { return core().discard(claimed); });
+}
+Target InlineEndpoint::expose(Buffers buffer, const TargetOptions& options) {
+  return arm(options, [&] { return core().expose(buffer, options); });
+}
+Target InlineEndpoint::expose_constant(ConstBuffers data, const TargetOptions& options) {
+  return arm(options, [&] { return core().expose_constant(data, options); });
+}
+Region InlineEndpoint::open_region(Buffers buffer, const RegionOptions& options) {
+  return with_core([&] { return core().open_region(buffer, options); });
+}
+Region InlineEndpoint::open_constant_region(ConstBuffers data, const RegionOptions& options) {
+  return with_core([&] { return core().open_constant_region(data, options); });
+}
+Operation InlineEndpoint::write(const Peer& peer, ops::Place place, ConstBuffers data,
+                                const RmaOptions& options) {
+  return start(peer, [&] { return core().write(peer, place, data, options); });
+}
+Operation InlineEndpoint::read(const Peer& peer, ops::Place place, Buffers buffer,
+                               const RmaOptions& options) {
+  return start(peer, [&] { return core().read(peer, place, buffer, options); });
+}
+Operation InlineEndpoint::atomic(const Peer& peer, ops::Place place, const Atomic& atomic,
+                                 const RmaOptions& options) {
+  return start(peer, [&] { return core().atomic(peer, place, atomic, options); });
+}
+Operation InlineEndpoint::commit(const Peer& peer, Key key, std::span<const Range> ranges,
+                                 const CommitOptions& options) {
+  return start(peer, [&] { return core().commit(peer, key, ranges, options); });
+}
+Operation InlineEndpoint::finish(const Peer& peer, Tag tag, std::uint32_t code,
+                                 const FinishOptions& options) {
+  return start(peer, [&] { return core().finish(peer, tag, code, options); });
+}
+bool InlineEndpoint::cancel(const Operation& operation) {
+  return with_core([&] { return core().cancel(operation); });
+}
+std::optional<PublicKey> InlineEndpoint::public_key(const Peer& peer) {
+  return with_core([&] { return core().public_key(peer); });
+}
+std::optional<Path> InlineEndpoint::path(const Peer& peer) {
+  return with_core([&] { return core().path(peer); });
+}
+
+Counters InlineEndpoint::counters() {
+  Counters counters;
+  core().stats().for_each(
+      [&](const char* name, const telemetry::Counter& counter) { counters[name] = counter.value(); });
+  return counters;
 }
 
 int InlineEndpoint::descriptor() {
   const auto presence = node_->enter();
-  if (!attachment_.ready) attachment_.ready = pmd_glue::UniqueFd(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
-  if (!attachment_.ready)
-    throw Error(Error::Kind::system, "cannot make a descriptor; raise the limit on open files");
-  return attachment_.ready.get();
+  if (!signal_.ready) {
+    signal_.core = &core();
+    signal_.ready = pmd_glue::make_bell();
+    if (!signal_.ready) throw no_descriptor();
+    node_->add_signal(signal_);
+  }
+  return signal_.ready.get();
 }
 
 template <class Done>
 void InlineEndpoint::turn_until(Done done, Duration timeout) {
-  const Time deadline = after(node_->now(), std::max(timeout, Duration::zero()));
+  const Time deadline = after(shard_.now(), std::max(timeout, Duration::zero()));
   for (;;) {
-    const bool active = node_->turn(/*linger=*/!done());
-    if (done() || node_->now() >= deadline) return;
+    const bool active = shard_.turn(/*linger=*/!done());
+    if (done() || shard_.now() >= deadline) return;
     node_->signal_completions();
-    if (!active) idle_for(node_->pause(deadline), node_->link_descriptor());
+    if (!active) idle_for(shard_.pause(deadline), shard_.link().descriptor());
   }
 }
 
 std::size_t InlineEndpoint::poll(std::span<Completion> completions, std::optional<Duration> timeout) {
   std::size_t count = 0;
-  bool caller_may_sleep = false;
   {
     const auto presence = node_->enter();
     if (timeout) {
       turn_until([this] { return core().has_completions(); }, *timeout);
     } else {
-      node_->turn(/*linger=*/false);
+      shard_.turn(/*linger=*/false);
     }
     count = core().reap(completions);
     node_->signal_completions();
     node_->stand_in().note_turn();
-    caller_may_sleep = count == 0 && attachment_.ready;
   }
-  if (caller_may_sleep) node_->stand_in().call();
+  // The caller may go to sleep now.
+  if (count == 0 && signal_.ready) node_->stand_in().call();
   return count;
 }
 
@@ -59,7 +161,7 @@ void InlineEndpoint::close() {
 }
 
 void InlineEndpoint::close_core() {
-  core().set_time(node_->now());
+  core().set_time(shard_.now());
   core().close();
   turn_until([this] { return core().closed(); }, Duration::max());
 }

@@ -5,51 +5,53 @@
 namespace tagwire::host {
 
 // An endpoint in inline mode: one core of a node, and the calls that turn it.
-class InlineEndpoint {
+class InlineEndpoint final : public EndpointHost {
  public:
-  InlineEndpoint(std::shared_ptr<InlineNode> node, const EndpointOptions& options);
-  InlineEndpoint(const InlineEndpoint&) = delete;
-  InlineEndpoint& operator=(const InlineEndpoint&) = delete;
-  ~InlineEndpoint();
+  InlineEndpoint(std::shared_ptr<InlineNode> node, Attachment attachment);
+  ~InlineEndpoint() override;
 
-  [[nodiscard]] Address address() const { return {node_->ip(), attachment_.port}; }
-  int descriptor();
-
-  template <class Call>
-  auto with_core(Call call) {
-    const auto presence = node_->enter();
-    return call(core());
-  }
-
-  // A lone operation goes out at once. With others under way it waits for the next poll, to share a packet.
-  template <class Post>
-  Operation start(const Peer& peer, Post post) {
-    const auto presence = node_->enter();
-    const Operation operation = post(core());
-    if (operation && core().is_lone(peer)) node_->transmit_now(attachment_);
-    return operation;
-  }
-
-  // The core's time is that of the last turn, which a timeout must not count from.
-  template <class Expose>
-  Target expose(const TargetOptions& options, Expose expose) {
-    const auto presence = node_->enter();
-    if (options.timeout) core().set_time(node_->now());
-    return expose(core());
-  }
-
-  // With no timeout, it makes one turn.
-  std::size_t poll(std::span<Completion> completions, std::optional<Duration> timeout);
-  void close();
+  Operation send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+                 const SendOptions& options) override;
+  Operation receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) override;
+  Operation receive(const Message& claimed, Buffers buffer, std::uint64_t context) override;
+  Operation receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options) override;
+  std::optional<Message> peek(Tag tag, const ReceiveOptions& options, bool claim) override;
+  bool discard(const Message& claimed) override;
+  Target expose(Buffers buffer, const TargetOptions& options) override;
+  Target expose_constant(ConstBuffers data, const TargetOptions& options) override;
+  Region open_region(Buffers buffer, const RegionOptions& options) override;
+  Region open_constant_region(ConstBuffers data, const RegionOptions& options) override;
+  Operation write(const Peer& peer, ops::Place place, ConstBuffers data, const RmaOptions& options) override;
+  Operation read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options) override;
+  Operation atomic(const Peer& peer, ops::Place place, const Atomic& atomic,
+                   const RmaOptions& options) override;
+  Operation commit(const Peer& peer, Key key, std::span<const Range> ranges,
+                   const CommitOptions& options) override;
+  Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) override;
+  bool cancel(const Operation& operation) override;
+  std::optional<PublicKey> public_key(const Peer& peer) override;
+  std::optional<Path> path(const Peer& peer) override;
+  Counters counters() override;
+  std::size_t poll(std::span<Completion> completions, std::optional<Duration> timeout) override;
+  int descriptor() override;
+  void close() override;
 
  private:
   [[nodiscard]] core::Core& core() const { return *attachment_.core; }
+  template <class Call>
+  auto with_core(Call call);
+  template <class Post>
+  Operation start(const Peer& peer, Post post);
+  template <class Expose>
+  Target arm(const TargetOptions& options, Expose expose);
   template <class Done>
   void turn_until(Done done, Duration timeout);
   void close_core();
 
   std::shared_ptr<InlineNode> node_;
-  InlineNode::Attachment& attachment_;
+  Shard& shard_;
+  Attachment attachment_;
+  InlineNode::Signal signal_;
 };
 
 }  // namespace tagwire::host

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include "engine/host/backoff.hpp"
+#include "engine/host/links.hpp"
 #include "engine/host/quiet_thread.hpp"
 
 namespace tagwire::host {
@@ -24,7 +25,7 @@ StandIn::StandIn(Turn turn, int descriptor)
       descriptor_(descriptor),
       has_membarrier_(membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)),
       bell_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
-  if (!bell_) throw Error(Error::Kind::system, "cannot make a descriptor; raise the limit on open files");
+  if (!bell_) throw no_descriptor();
   thread_ = start_quiet_thread("tagwire", [this] { run(); });
 }
 

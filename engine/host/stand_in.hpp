@@ -26,24 +26,27 @@ class StandIn {
   StandIn& operator=(const StandIn&) = delete;
   ~StandIn();
 
-  // While one exists, the stand-in does not touch the node. They don't nest.
+  // While one exists, the stand-in does not touch the node. They don't nest. There may be no stand-in.
   class [[nodiscard]] Presence {
    public:
-    explicit Presence(StandIn& stand_in) : stand_in_(stand_in) {
-      stand_in.present_.store(true, std::memory_order_relaxed);
-      if (stand_in.has_membarrier_) {
+    explicit Presence(StandIn* stand_in) : stand_in_(stand_in) {
+      if (stand_in == nullptr) return;
+      stand_in->present_.store(true, std::memory_order_relaxed);
+      if (stand_in->has_membarrier_) {
         std::atomic_signal_fence(std::memory_order_seq_cst);
       } else {
-        stand_in.present_.store(true);
+        stand_in->present_.store(true);
       }
-      if (stand_in.standing_in_.load()) stand_in.dismiss();
+      if (stand_in->standing_in_.load()) stand_in->dismiss();
     }
     Presence(const Presence&) = delete;
     Presence& operator=(const Presence&) = delete;
-    ~Presence() { stand_in_.present_.store(false, std::memory_order_release); }
+    ~Presence() {
+      if (stand_in_ != nullptr) stand_in_->present_.store(false, std::memory_order_release);
+    }
 
    private:
-    StandIn& stand_in_;
+    StandIn* stand_in_;
   };
 
   // The caller has turned the node itself. One that only posts is stood in for all the same.

@@ -3,6 +3,7 @@
 
 #include <tagwire/atomic.hpp>
 
+#include "engine/ops/memory.hpp"
 #include "engine/wire/frames.hpp"
 #include "rma/atomic.hpp"
 
@@ -12,6 +13,8 @@ static_assert(static_cast<int>(AtomicOp::bit_xor) == static_cast<int>(rma::Atomi
               static_cast<int>(NumberType::f64) == static_cast<int>(rma::NumberType::f64));
 static_assert(2 * kMaxAtomicBytes == wire::kMaxArguments &&
               kMaxCommitRanges * sizeof(Range) == wire::kMaxArguments);
+
+using Arguments = std::array<std::byte, wire::kMaxArguments>;
 
 inline std::uint64_t extra_for(const Atomic& atomic) {
   return (static_cast<std::uint64_t>(atomic.op) << 8) | (static_cast<std::uint64_t>(atomic.type) << 16) |
@@ -46,6 +49,19 @@ inline bool well_formed(const wire::Head& head) {
   const std::size_t parts = op_of(head) == rma::AtomicOp::compare_swap ? 2 : 1;
   return width > 0 && head.length > 0 && head.length % (parts * width) == 0 &&
          extent_of(head) <= kMaxAtomicBytes;
+}
+
+// Applies an atomic to `range`, and leaves the old values in place of the operands.
+inline void apply(rma::AtomicOp op, rma::NumberType type, Bytes payload, const Memory& memory, Range range) {
+  const Bytes operands = payload.first(range.length);
+  const auto apply_at = [&](std::byte* at) {
+    rma::apply_atomic(op, type, at, operands, payload.data() + operands.size());
+  };
+  if (const Bytes whole = memory.contiguous(); whole.data() != nullptr) return apply_at(&whole[range.offset]);
+  std::array<std::byte, kMaxAtomicBytes> copy;
+  memory.gather(range.offset, std::span(copy).first(operands.size()));
+  apply_at(copy.data());
+  memory.scatter(range.offset, std::span(copy).first(operands.size()));
 }
 
 template <class Use>

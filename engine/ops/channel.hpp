@@ -18,6 +18,13 @@ struct ChannelMember : Hook<OfChannel> {
 };
 using Members = List<ChannelMember, OfChannel>;
 
+// A peer takes only so many requests of one kind at a time.
+struct RequestWindow {
+  std::uint32_t open = 0;
+  std::uint32_t launched = 0;
+  List<Outbound, Outbound> waiting;  // for room
+};
+
 // The operations' state for one peer. It is made when an address is first used, binds to the first
 // session with that address, and ends with it. A later session gets a new channel.
 struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hook<Channel> {
@@ -45,8 +52,8 @@ struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hoo
   std::uint64_t delivered_below = 0;  // the peer has acted on every head below this
   std::uint32_t max_requests = wire::kMinRequests;
   std::uint32_t max_eager = 0;
-  std::uint32_t open_sends = 0;
-  std::uint32_t open_rma = 0;
+  RequestWindow sends;
+  RequestWindow rma;
   std::uint32_t unfenced = 0;  // open requests that no fence holds
   List<Outbound, Outbound> fenced;
   SendCredit send_credit;

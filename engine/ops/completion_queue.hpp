@@ -14,6 +14,8 @@ class CompletionQueue {
       : ring_(std::make_unique_for_overwrite<Slot[]>(capacity)), capacity_(capacity) {}
 
   [[nodiscard]] bool has_room(std::size_t count = 1) const { return reserved_ + count <= capacity_; }
+  [[nodiscard]] std::size_t reserved() const { return reserved_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
   void reserve() { ++reserved_; }
   void unreserve() { --reserved_; }

@@ -8,9 +8,10 @@ Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, 
       hash_seed(crypto::random_number(entropy)),
       stats(endpoint_stats),
       completions(limits.operations),
-      scratch(std::min<std::size_t>(limits.operations, 1 << 16)),
+      scratch(limits.copies * (limits.queued ? 2 : 1)),
       frames(limits.frames()),
       flushes(media, limits.frames()),
+      errands(limits.queued ? limits.frames() : 0),
       transport_(transport),
       runs_(limits.inbound),
       by_address_(limits.peers, hash_seed),
@@ -39,6 +40,16 @@ bool Context::join(Channel& channel, Members& list, ChannelMember& member, const
   adopt(channel, list, member);
   member.pinned_identity = peer.identity();
   return channel.session == nullptr || peer.identity() == 0 || peer.identity() == channel.identity;
+}
+
+void Context::flush(Flushing& flushing, const Memory& memory, Backing backing, const Errand& errand) {
+  if (backing == Backing::direct) return flushes.add(flushing, errand.ticket, memory, errand.range);
+  if (errand.range.length == 0) return;
+  if (errands.add(errand)) {
+    ++flushing.left;
+  } else {
+    flushing.failed = true;
+  }
 }
 
 void Context::note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value) {

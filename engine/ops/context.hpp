@@ -2,8 +2,10 @@
 
 #include <tagwire/tagwire.hpp>
 
+#include "engine/ops/calls.hpp"
 #include "engine/ops/channel.hpp"
 #include "engine/ops/completion_queue.hpp"
+#include "engine/ops/errands.hpp"
 #include "engine/ops/flushes.hpp"
 #include "engine/ops/reassembly.hpp"
 #include "engine/transport/transport.hpp"
@@ -18,8 +20,14 @@ struct Limits {
   static constexpr std::uint32_t kMaxWaiting = 1024;    // operations from one peer that wait for a target
   static constexpr std::uint32_t kMaxEager = 64 << 10;  // a longer message sends only its header
 
-  explicit Limits(const EndpointOptions& options)
-      : operations(options.max_operations),
+  // A call that comes through a queue has been accepted already, and cannot be told to try again. Its
+  // program keeps within `max_operations`, so room for that many is set aside from what the engine takes
+  // itself.
+  Limits(const EndpointOptions& options, bool behind_queue)
+      : queued(behind_queue),
+        unasked(options.max_operations),
+        operations(unasked * (queued ? 2 : 1)),
+        copies(std::min(unasked, kMaxScratch)),
         peers(options.max_peers),
         unexpected_bytes(options.unexpected_bytes),
         inbound(std::max<std::size_t>(options.max_operations, std::size_t{4} * kMaxRequests)),
@@ -28,7 +36,10 @@ struct Limits {
   [[nodiscard]] std::size_t frames() const { return 4 * inbound; }
   [[nodiscard]] std::size_t early_bytes() const { return 128 * inbound; }
 
+  bool queued;
+  std::size_t unasked;  // with this many completions reserved, none is made that no call asked for
   std::size_t operations;
+  std::size_t copies;  // the same for scratch records, and `reusable` copies
   std::size_t peers;
   std::size_t unexpected_bytes;
   std::size_t inbound;  // headers held for all peers, and as many RMA operations served
@@ -45,8 +56,6 @@ constexpr Holder holder_of(std::uint64_t handle) { return static_cast<Holder>(ha
 constexpr std::uint64_t slot_of(std::uint64_t handle) {
   return handle & ((std::uint64_t{1} << kHolderShift) - 1);
 }
-
-inline bool is_any(const Peer& peer) { return peer.address() == kAnyPeer.address(); }
 
 // Whether a frame's payload lies within a transfer of `length` bytes.
 inline bool within(const wire::Frame& frame, std::uint64_t length) {
@@ -67,9 +76,14 @@ class Context {
     Channel* channel = find(peer.address());
     return channel != nullptr ? channel : connect(peer.address());
   }
-  static bool is_valid(const Peer& peer) {
-    return peer.address().ip != 0 && peer.address().port != 0 && !is_any(peer);
+
+  [[nodiscard]] bool has_room_unasked() const { return completions.reserved() < limits.unasked; }
+
+  [[nodiscard]] bool durable(const Memory& memory, Backing backing) const {
+    return backing == Backing::direct ? flushes.durable(memory) : backing == Backing::durable_copy;
   }
+  // `errand` has the ticket and the range in either case.
+  void flush(Flushing& flushing, const Memory& memory, Backing backing, const Errand& errand);
 
   // Makes `member` end with the channel, and watches the peer for as long as it lasts.
   void adopt(Channel& channel, Members& list, ChannelMember& member) {
@@ -113,6 +127,7 @@ class Context {
   ScratchPool scratch;
   FramePool frames;
   Flushes flushes;
+  Errands errands;
   List<Channel, Channel> starved;
 
  private:

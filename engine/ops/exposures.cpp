@@ -1,7 +1,5 @@
 #include "engine/ops/exposures.hpp"
 
-#include "engine/ops/arguments.hpp"
-
 namespace tagwire::ops {
 namespace {
 
@@ -19,15 +17,6 @@ Code code_for(rma::Refusal refusal) {
     case rma::Refusal::wrong_level: return Code::not_supported;
     default: return Code::no_target;
   }
-}
-
-bool valid(const TargetOptions& options, bool constant) {
-  const auto rights = static_cast<rma::Rights>(options.access);
-  const auto possible = static_cast<rma::Rights>(constant ? Access::read : Access::all);
-  return rights != 0 && (rights & ~possible) == 0 &&
-         (is_any(options.peer) || Context::is_valid(options.peer)) &&
-         (static_cast<std::uint64_t>(options.tag.value_or(Tag{})) & rma::TargetTable::kPickedBit) == 0 &&
-         options.timeout.value_or(Duration::zero()) >= Duration::zero() && options.level <= Level::persistent;
 }
 
 rma::Attempt attempt_for(const Channel& channel, const wire::Head& request, ConstBytes arguments) {
@@ -56,14 +45,14 @@ rma::Attempt attempt_for(const Channel& channel, const wire::Head& request, Cons
 
 Exposures::Exposures(Context& context, const crypto::Entropy& entropy)
     : context_(context),
-      key_secret_(crypto::random_secret(entropy)),
+      keys_(entropy),
       pool_(context.limits.operations),
       targets_(context.limits.operations, context.hash_seed, crypto::random_number(entropy)),
       regions_(context.limits.operations, context.hash_seed, 0) {}
 
 template <class Byte>
-Exposed* Exposures::accept(BasicBuffers<Byte> buffers, const TargetOptions& options, rma::TargetSpec& spec,
-                           Status& refusal) {
+Exposed* Exposures::accept(BasicBuffers<Byte> buffers, const TargetOptions& options, const Handed& handed,
+                           rma::TargetSpec& spec, Status& refusal) {
   const auto refuse = [&](Status status) { return refusal = status, nullptr; };
   if (!valid(options, std::is_const_v<Byte>)) return refuse(Status::invalid_argument);
   if (!context_.completions.has_room()) return refuse(Status::try_again);
@@ -73,7 +62,7 @@ Exposed* Exposures::accept(BasicBuffers<Byte> buffers, const TargetOptions& opti
   if (const Status status = memory.attach(buffers, context_.scratch); status != Status::ok)
     return refuse(status);
 
-  const bool durable = context_.flushes.durable(memory);
+  const bool durable = context_.durable(memory, handed.backing);
   const bool persistent = options.level == Level::persistent;
   if (persistent && (options.access != Access::read
                          ? !durable
@@ -89,7 +78,9 @@ Exposed* Exposures::accept(BasicBuffers<Byte> buffers, const TargetOptions& opti
   target.outcome.context = options.context;
   target.outcome.peer = options.peer;
   spec.peer = channel != nullptr ? id_of(*channel) : rma::PeerId::any;
-  spec.length = memory.size();
+  spec.length = handed.backing == Backing::direct ? memory.size() : std::min(handed.length, memory.size());
+  target.backing = handed.backing;
+  target.read_base = memory.size() - spec.length;
   spec.rights = static_cast<rma::Rights>(options.access) | (durable ? rma::kDurable : 0) |
                 (persistent ? 0 : rma::kVolatile);
   const bool reached = channel == nullptr || context_.join(*channel, channel->targets, target, options.peer);
@@ -98,11 +89,13 @@ Exposed* Exposures::accept(BasicBuffers<Byte> buffers, const TargetOptions& opti
 }
 
 template <class Byte>
-Exposed* Exposures::expose(BasicBuffers<Byte> buffers, const TargetOptions& options, Status& refusal) {
+Exposed* Exposures::expose(BasicBuffers<Byte> buffers, const TargetOptions& options, const Handed& handed,
+                           Status& refusal) {
   rma::TargetSpec spec;
-  Exposed* target = accept(buffers, options, spec, refusal);
+  Exposed* target = accept(buffers, options, handed, spec, refusal);
   if (target == nullptr) return nullptr;
-  spec.tag = options.tag ? static_cast<std::uint64_t>(*options.tag) : targets_.pick_tag();
+  spec.tag = options.tag ? static_cast<std::uint64_t>(*options.tag)
+                         : (handed.name ? *handed.name : targets_.pick_tag());
   if (options.timeout) spec.deadline = after(context_.now(), *options.timeout);
   target->outcome.kind = Kind::target;
   target->outcome.tag = Tag{spec.tag};
@@ -110,25 +103,25 @@ Exposed* Exposures::expose(BasicBuffers<Byte> buffers, const TargetOptions& opti
   return target;
 }
 
-// A key is a secret function of a counter, so one key says nothing of another.
 template <class Byte>
-Exposed* Exposures::open_region(BasicBuffers<Byte> buffers, const RegionOptions& options, Status& refusal) {
+Exposed* Exposures::open_region(BasicBuffers<Byte> buffers, const RegionOptions& options,
+                                const Handed& handed, Status& refusal) {
   rma::TargetSpec spec{.standing = !options.single_use};
-  Exposed* region = accept(
-      buffers, {.peer = options.peer, .access = options.access, .context = options.context}, spec, refusal);
+  Exposed* region =
+      accept(buffers, {.peer = options.peer, .access = options.access, .context = options.context}, handed,
+             spec, refusal);
   if (region == nullptr) return nullptr;
-  ++keys_made_;
-  spec.tag = crypto::short_hash(key_secret_, std::as_bytes(std::span(&keys_made_, 1)));
+  spec.tag = handed.name ? *handed.name : keys_.next();
   region->outcome.kind = Kind::region;
   region->outcome.tag = Tag{spec.tag};
   regions_.arm(*region, spec);
   return region;
 }
 
-template Exposed* Exposures::expose(Buffers, const TargetOptions&, Status&);
-template Exposed* Exposures::expose(ConstBuffers, const TargetOptions&, Status&);
-template Exposed* Exposures::open_region(Buffers, const RegionOptions&, Status&);
-template Exposed* Exposures::open_region(ConstBuffers, const RegionOptions&, Status&);
+template Exposed* Exposures::expose(Buffers, const TargetOptions&, const Handed&, Status&);
+template Exposed* Exposures::expose(ConstBuffers, const TargetOptions&, const Handed&, Status&);
+template Exposed* Exposures::open_region(Buffers, const RegionOptions&, const Handed&, Status&);
+template Exposed* Exposures::open_region(ConstBuffers, const RegionOptions&, const Handed&, Status&);
 
 Exposed* Exposures::claim(Channel& channel, const wire::Head& request, ConstBytes arguments, Code& refusal) {
   const rma::Claim claim =

@@ -13,7 +13,9 @@ struct Exposed : rma::Target, ChannelMember {
   List<Hook<OfTarget>, OfTarget> accesses;  // in the order they began
   std::uint32_t waiting_commits = 0;
   Level level{};
-  Completion outcome;  // as far as it is known
+  Backing backing = Backing::direct;
+  std::uint64_t read_base = 0;  // where in `memory` reads are served from
+  Completion outcome;           // as far as it is known
 
   [[nodiscard]] bool standing() const { return state() == rma::TargetState::standing; }
 };
@@ -26,9 +28,11 @@ class Exposures {
   // Null with the reason in `refusal`. One for a peer that has gone is made all the same, for the caller to
   // end.
   template <class Byte>
-  Exposed* expose(BasicBuffers<Byte> buffers, const TargetOptions& options, Status& refusal);
+  Exposed* expose(BasicBuffers<Byte> buffers, const TargetOptions& options, const Handed& handed,
+                  Status& refusal);
   template <class Byte>
-  Exposed* open_region(BasicBuffers<Byte> buffers, const RegionOptions& options, Status& refusal);
+  Exposed* open_region(BasicBuffers<Byte> buffers, const RegionOptions& options, const Handed& handed,
+                       Status& refusal);
 
   // Null with the reason in `refusal`, and nothing changed. `arguments` are a commit's ranges.
   Exposed* claim(Channel& channel, const wire::Head& request, ConstBytes arguments, wire::Code& refusal);
@@ -50,15 +54,14 @@ class Exposures {
 
  private:
   template <class Byte>
-  Exposed* accept(BasicBuffers<Byte> buffers, const TargetOptions& options, rma::TargetSpec& spec,
-                  Status& refusal);
+  Exposed* accept(BasicBuffers<Byte> buffers, const TargetOptions& options, const Handed& handed,
+                  rma::TargetSpec& spec, Status& refusal);
   rma::TargetTable& table_of(const Exposed& target) {
     return target.outcome.kind == Kind::region ? regions_ : targets_;
   }
 
   Context& context_;
-  crypto::Secret key_secret_;
-  std::uint64_t keys_made_ = 0;
+  crypto::NameMaker keys_;
   // The tables' lists run through these records, so they are destroyed after them.
   base::Pool<Exposed> pool_;
   rma::TargetTable targets_;

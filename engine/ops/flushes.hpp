@@ -16,8 +16,9 @@ struct Flushing {
   bool started = false;
   bool failed = false;
 
-  // True when that was the last.
+  // True when that was the last. An answer that nobody asked for changes nothing.
   bool note(bool succeeded) {
+    if (left == 0) return false;
     failed |= !succeeded;
     return --left == 0;
   }

@@ -41,7 +41,7 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
 Receive* Inbox::accept(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options,
                        Status& refusal) {
   refusal = Status::invalid_argument;
-  if (!is_any(options.peer) && !Context::is_valid(options.peer)) return nullptr;
+  if (!is_one_or_any(options.peer)) return nullptr;
   Receive* receive = receives_.accept(buffer, options.context, refusal);
   if (receive == nullptr) return nullptr;
   receive->peer = options.peer;
@@ -65,7 +65,7 @@ Operation Inbox::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOp
 }
 
 Operation Inbox::receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options) {
-  if (buffer.size() < std::max<std::uint64_t>(options.min_free, 1)) return Status::invalid_argument;
+  if (!valid(buffer, options)) return Status::invalid_argument;
   const ReceiveOptions plain{.peer = options.peer, .ignore = options.ignore, .context = options.context};
   Status refusal{};
   Receive* whole = accept(tag, buffer, plain, refusal);
@@ -119,7 +119,7 @@ Receive* Inbox::take_receive(const wire::Head& head, const Peer& from) {
 }
 
 std::optional<Message> Inbox::peek(Tag tag, const ReceiveOptions& options, bool claim) {
-  if (!is_any(options.peer) && !Context::is_valid(options.peer)) return std::nullopt;
+  if (!is_one_or_any(options.peer)) return std::nullopt;
   const matching::Pattern pattern = pattern_of(tag, options);
   const auto wanted = sent_by(options.peer);
   auto* message =

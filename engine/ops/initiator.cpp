@@ -1,32 +1,9 @@
 #include "engine/ops/initiator.hpp"
 
-#include "engine/ops/arguments.hpp"
-
 namespace tagwire::ops {
 namespace {
 
 using wire::FrameType;
-
-constexpr std::uint8_t flag_if(bool condition, std::uint8_t flag) { return condition ? flag : 0; }
-
-// A level that doesn't exist becomes the strongest.
-constexpr std::uint8_t flags_for(Level level, bool immediate) {
-  return static_cast<std::uint8_t>(std::min(level, Level::persistent)) |
-         flag_if(immediate, wire::kHasImmediate);
-}
-
-wire::Head rma_head(FrameType type, Place place, const RmaOptions& options, std::uint64_t extra = 0) {
-  extra |= (place.keyed ? wire::kKeyed : 0) | (options.notice ? wire::kNotice : 0);
-  return {.type = type,
-          .flags = static_cast<std::uint8_t>(
-              flags_for(options.level, options.immediate.has_value()) |
-              flag_if(options.offset != 0, wire::kHasOffset) | flag_if(options.more, wire::kMore) |
-              flag_if(options.wait, wire::kWait) | flag_if(extra != 0, wire::kHasExtra)),
-          .tag = place.name,
-          .offset = options.offset,
-          .immediate = options.immediate.value_or(0),
-          .extra = extra};
-}
 
 Kind kind_of(FrameType type) {
   switch (type) {
@@ -39,8 +16,8 @@ Kind kind_of(FrameType type) {
   }
 }
 
-std::uint32_t& open_count(Channel& channel, FrameType type) {
-  return type == FrameType::send ? channel.open_sends : channel.open_rma;
+RequestWindow& window_of(Channel& channel, FrameType type) {
+  return type == FrameType::send ? channel.sends : channel.rma;
 }
 
 // The peer sends these codes only for a request that it did not act on.
@@ -79,21 +56,17 @@ Operation Initiator::write(const Peer& peer, Place place, ConstBuffers data, con
   return post(peer, rma_head(FrameType::write, place, options), data, options.fence, options.context);
 }
 
-Operation Initiator::read(const Peer& peer, Place place, Buffers buffer, const RmaOptions& options) {
-  return post(peer, rma_head(FrameType::read, place, options), buffer, options.fence, options.context);
+Operation Initiator::read(const Peer& peer, Place place, Buffers buffer, const RmaOptions& options,
+                          Backing backing) {
+  return post(peer, rma_head(FrameType::read, place, options), buffer, options.fence, options.context,
+              nullptr, backing);
 }
 
 Operation Initiator::atomic(const Peer& peer, Place place, const Atomic& atomic, const RmaOptions& options) {
-  const std::size_t size = atomic.operands.size();
-  if (size > kMaxAtomicBytes || atomic.compare.size() != (atomic.op == AtomicOp::compare_swap ? size : 0) ||
-      (!atomic.fetched.empty() && atomic.fetched.size() != size)) {
-    return Status::invalid_argument;
-  }
-  std::array<std::byte, wire::kMaxArguments> payload;
-  std::ranges::copy(atomic.compare, std::ranges::copy(atomic.operands, payload.begin()).out);
+  if (!valid(atomic)) return Status::invalid_argument;
+  Arguments room;
   return post(peer, rma_head(FrameType::atomic, place, options, extra_for(atomic)),
-              ConstBuffers(std::span(payload).first(size + atomic.compare.size())), options.fence,
-              options.context, atomic.fetched.data());
+              ConstBuffers(payload_of(atomic, room)), options.fence, options.context, atomic.fetched.data());
 }
 
 Operation Initiator::commit(const Peer& peer, Key key, std::span<const Range> ranges,
@@ -112,31 +85,31 @@ Operation Initiator::finish(const Peer& peer, Tag tag, std::uint32_t code, const
 template <class Byte>
 [[gnu::always_inline]] inline Operation Initiator::post(const Peer& peer, wire::Head head,
                                                         BasicBuffers<Byte> buffers, bool fence,
-                                                        std::uint64_t context, std::byte* fetched) {
+                                                        std::uint64_t context, std::byte* fetched,
+                                                        Backing backing) {
   const bool persistent = head.level() == Level::persistent;
   const bool notice = (head.extra & wire::kNotice) != 0;
   const bool has_arguments = head.type >= FrameType::atomic;
   if (has_arguments) head.length = buffers.segments()[0].size();
-  if (!Context::is_valid(peer) || !well_formed(head) ||
-      (notice && (head.type != FrameType::write || !persistent)))
-    return Status::invalid_argument;
+  if (!valid(peer, head)) return Status::invalid_argument;
   if (!context_.completions.has_room(notice ? 2 : 1) || requests_.available() == 0) return Status::try_again;
   Channel* channel = context_.reach(peer);
   if (channel == nullptr) return Status::overloaded;
   if ((head.features() & ~channel->features) != 0 || (persistent && head.type == FrameType::send))
     return Status::not_supported;
-  if (open_count(*channel, head.type) >= channel->max_requests) return Status::try_again;
+  RequestWindow& window = window_of(*channel, head.type);
+  if (window.open >= channel->max_requests && !context_.limits.queued) return Status::try_again;
   Memory memory;
   if (const Status status = memory.attach(buffers, context_.scratch); status != Status::ok) return status;
   if (has_arguments && !memory.copy(context_.scratch)) return Status::try_again;
-  if (persistent && head.type == FrameType::read && !context_.flushes.durable(memory)) {
+  if (persistent && head.type == FrameType::read && !context_.durable(memory, backing)) {
     memory.release(context_.scratch);
     return Status::not_supported;
   }
 
   context_.completions.reserve();
   if (notice) context_.completions.reserve();
-  ++open_count(*channel, head.type);
+  ++window.open;
   Request& request = *requests_.create();
   request.head = head;
   request.head.length = memory.size();
@@ -146,6 +119,7 @@ template <class Byte>
   request.end = head.type == FrameType::read ? 0 : memory.size();
   request.context = context;
   request.fetched = fetched;
+  request.backing = backing;
   request.owes_notice = notice;
   request.fence = fence;
   request.held = (fence && channel->unfenced > 0) || !channel->fenced.empty();
@@ -157,11 +131,28 @@ template <class Byte>
     return operation;
   }
   if (head.level() == Level::reusable && head.type != FrameType::read && !fetches(head) &&
+      context_.scratch.size() < context_.limits.copies &&
       (has_arguments || request.memory.copy(context_.scratch))) {
     complete(request, Status::ok, Effect::possible);
   }
-  request.held ? channel->fenced.push_back(request) : context_.send(*channel, request);
+  request.held ? channel->fenced.push_back(request) : launch(request, window);
   return operation;
+}
+
+void Initiator::launch(Request& request, RequestWindow& window) {
+  if (window.launched >= request.channel->max_requests) return window.waiting.push_back(request);
+  ++window.launched;
+  request.launched = true;
+  context_.send(*request.channel, request);
+}
+
+// Whoever makes room calls this, so a later request finds none while an earlier one waits.
+void Initiator::launch_waiting(Channel& channel, RequestWindow& window) {
+  while (!window.waiting.empty() && window.launched < channel.max_requests && !channel.ending) {
+    auto& request = static_cast<Request&>(window.waiting.front());
+    window.waiting.pop_front();
+    launch(request, window);
+  }
 }
 
 void Initiator::lift_fences(Channel& channel) {
@@ -171,7 +162,7 @@ void Initiator::lift_fences(Channel& channel) {
     channel.fenced.pop_front();
     request.held = false;
     ++channel.unfenced;
-    context_.send(channel, request);
+    launch(request, window_of(channel, request.head.type));
   }
 }
 
@@ -188,7 +179,7 @@ void Initiator::restart(Channel& channel) {
   channel.send_credit = {};
   for (ChannelMember& member : channel.requests) {
     auto& request = static_cast<Request&>(member);
-    if (request.held) continue;
+    if (!request.launched) continue;
     awaiting_.erase(request);
     unlist<Unconfirmed>(request);
     unlist<Outbound>(request);
@@ -256,7 +247,7 @@ Verdict Initiator::on_response(Channel& channel, const wire::Frame& frame) {
   if (request->flushing.started) return Verdict::accepted;
 
   request->owes_done = frame.level() >= Level::visible;
-  if (frame.level() == Level::persistent && !context_.flushes.durable(request->memory)) {
+  if (frame.level() == Level::persistent && !context_.durable(request->memory, request->backing)) {
     end_read(*request, wire::Code::not_supported, Effect::none);
     return Verdict::accepted;
   }
@@ -269,8 +260,9 @@ Verdict Initiator::on_response(Channel& channel, const wire::Frame& frame) {
   }
   const std::uint64_t slot = requests_.handle_of(*request);
   request->flushing = {.left = 1, .started = true};
-  context_.flushes.add(request->flushing, make_handle(Holder::initiator, slot), request->memory,
-                       {0, request->head.length});
+  context_.flush(
+      request->flushing, request->memory, request->backing,
+      {Chore::flush, request->context, {0, request->head.length}, make_handle(Holder::initiator, slot)});
   on_flushed(slot, true);
   return Verdict::accepted;
 }
@@ -301,6 +293,7 @@ void Initiator::on_features(Channel& channel) {
     auto& request = static_cast<Request&>(*next++);
     if ((request.head.features() & ~channel.features) != 0) fail(request, Status::not_supported);
   }
+  for (RequestWindow* window : {&channel.sends, &channel.rma}) launch_waiting(channel, *window);
 }
 
 Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
@@ -384,7 +377,9 @@ void Initiator::report(const Request& request, Kind kind, Status status, Effect 
 void Initiator::end(Request& request, Status status, Effect effect) {
   complete(request, status, effect);
   Channel& channel = *request.channel;
-  --open_count(channel, request.head.type);
+  RequestWindow& window = window_of(channel, request.head.type);
+  --window.open;
+  if (request.launched) --window.launched;
   if (!request.held) --channel.unfenced;
   awaiting_.erase(request);
   unlist<OfChannel>(request);
@@ -393,6 +388,7 @@ void Initiator::end(Request& request, Status status, Effect effect) {
   request.memory.release(context_.scratch);
   request.arrived.release(channel.runs);
   if (request.frames == 0) requests_.destroy(request);
+  if (!window.waiting.empty()) launch_waiting(channel, window);
   if (!channel.fenced.empty()) lift_fences(channel);
 }
 

@@ -4,15 +4,6 @@
 
 namespace tagwire::ops {
 
-// A target's tag, or a region's key.
-struct Place {
-  Place(Tag tag) : name(static_cast<std::uint64_t>(tag)) {}
-  Place(Key key) : name(static_cast<std::uint64_t>(key)), keyed(true) {}
-
-  std::uint64_t name;
-  bool keyed = false;
-};
-
 // The operations that this endpoint starts.
 //
 // A request gets its id when its head first goes out, so cancelling one before that leaves no trace.
@@ -24,7 +15,7 @@ class Initiator final : OutboundOwner {
 
   Operation send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data, const SendOptions& options);
   Operation write(const Peer& peer, Place place, ConstBuffers data, const RmaOptions& options);
-  Operation read(const Peer& peer, Place place, Buffers buffer, const RmaOptions& options);
+  Operation read(const Peer& peer, Place place, Buffers buffer, const RmaOptions& options, Backing backing);
   Operation atomic(const Peer& peer, Place place, const Atomic& atomic, const RmaOptions& options);
   Operation commit(const Peer& peer, Key key, std::span<const Range> ranges, const CommitOptions& options);
   Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options);
@@ -65,14 +56,18 @@ class Initiator final : OutboundOwner {
     bool completed = false;
     bool fence = false;
     bool held = false;  // by its own fence, or an earlier one
+    bool launched = false;
+    Backing backing = Backing::direct;
   };
 
   template <class Byte>
   Operation post(const Peer& peer, wire::Head head, BasicBuffers<Byte> buffers, bool fence,
-                 std::uint64_t context, std::byte* fetched = nullptr);
+                 std::uint64_t context, std::byte* fetched = nullptr, Backing backing = Backing::direct);
   void end_read(Request& request, wire::Code code, Effect effect);
   void report(const Request& request, Kind kind, Status status, Effect effect);
   void lift_fences(Channel& channel);
+  void launch(Request& request, RequestWindow& window);
+  void launch_waiting(Channel& channel, RequestWindow& window);
   void on_start(Outbound& outbound) override;
   void on_drained(Outbound& outbound) override;
   bool cancel(Request& request);

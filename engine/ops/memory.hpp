@@ -22,6 +22,7 @@ union Scratch {
   std::byte copy[kMaxCopy];
 };
 using ScratchPool = base::Pool<Scratch>;
+inline constexpr std::size_t kMaxScratch = 1 << 16;
 
 // The caller's buffers of one operation, as one run of bytes. Callers keep within `size()`.
 class Memory {

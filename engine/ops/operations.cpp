@@ -30,6 +30,18 @@ void Operations::on_flushed(std::uint64_t ticket, bool succeeded) {
                                          : targets_.on_flushed(slot_of(ticket), succeeded);
 }
 
+std::optional<Errand> Operations::pop_errand() {
+  Errand errand = context_.errands.pop();
+  return holder_of(errand.ticket) == Holder::initiator || targets_.complete_errand(errand)
+             ? std::optional(errand)
+             : std::nullopt;
+}
+
+void Operations::on_errand(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
+  holder_of(ticket) == Holder::initiator ? initiator_.on_flushed(slot_of(ticket), succeeded)
+                                         : targets_.on_errand(slot_of(ticket), succeeded, fetched);
+}
+
 bool Operations::cancel(std::uint64_t handle) {
   const std::uint64_t slot = slot_of(handle);
   switch (holder_of(handle)) {

@@ -15,7 +15,7 @@ Receive* Receives::accept(Buffers buffer, std::uint64_t context, Status& refusal
 
 Receive* Receives::carve(Receive& whole, std::uint64_t length) {
   const Bytes free = whole.memory.contiguous().subspan(whole.offset);
-  if (length > free.size() && whole.offset > 0) return nullptr;
+  if ((length > free.size() && whole.offset > 0) || !context_.has_room_unasked()) return nullptr;
   Status refusal{};
   Receive* part = accept(free.first(std::min(length, free.size())), whole.context, refusal);
   if (part == nullptr) return nullptr;

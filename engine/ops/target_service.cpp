@@ -2,27 +2,13 @@
 // succeed. A whole write to volatile memory does all that within its frame, and needs no record.
 #include "engine/ops/target_service.hpp"
 
-#include "engine/ops/arguments.hpp"
-
 namespace tagwire::ops {
 namespace {
 
 using wire::Code;
 using wire::FrameType;
 
-// Leaves the old values in place of the operands.
-void apply(const wire::Head& request, Bytes payload, const Memory& memory) {
-  const Bytes operands = payload.first(extent_of(request));
-  const auto apply_at = [&](std::byte* at) {
-    rma::apply_atomic(op_of(request), type_of(request), at, operands, payload.data() + operands.size());
-  };
-  if (const Bytes whole = memory.contiguous(); whole.data() != nullptr)
-    return apply_at(&whole[request.offset]);
-  std::array<std::byte, kMaxAtomicBytes> copy;
-  memory.gather(request.offset, std::span(copy).first(operands.size()));
-  apply_at(copy.data());
-  memory.scatter(request.offset, std::span(copy).first(operands.size()));
-}
+Range range_of(const wire::Head& request) { return {request.offset, extent_of(request)}; }
 
 Level level_of(const wire::Head& request, const Exposed& target) {
   return std::max(request.level(), target.level);
@@ -58,7 +44,7 @@ Verdict TargetService::on_head(Channel& channel, const wire::Frame& frame) {
     return refuse(channel, frame, Code::not_supported);
   // Twice the peer's limit, because a read is over for the peer before its `done` gets here.
   if (accesses_.available() == 0 || channel.open_accesses >= 2 * Limits::kMaxRequests ||
-      (frame.keyed() && frame.has(wire::kHasImmediate) && !context_.completions.has_room())) {
+      (frame.keyed() && frame.has(wire::kHasImmediate) && !context_.has_room_unasked())) {
     return refuse(channel, frame, Code::overloaded);
   }
 
@@ -75,7 +61,7 @@ Verdict TargetService::on_head(Channel& channel, const wire::Frame& frame) {
   if (notifies) context_.completions.reserve();
   if (frame.type == FrameType::finish ||
       (frame.type == FrameType::write && frame.payload.size() == frame.length &&
-       level_of(frame, *target) != Level::persistent)) {
+       level_of(frame, *target) != Level::persistent && target->backing == Backing::direct)) {
     target->memory.scatter(frame.offset, frame.payload);
     succeed(channel, frame, *target);
     return Verdict::accepted;
@@ -148,20 +134,59 @@ void TargetService::attach(Access& access, Exposed& target) {
 void TargetService::begin(Access& access) {
   const wire::Head& request = access.request;
   Exposed& target = *access.target;
+  const bool copied = target.backing != Backing::direct;
   switch (request.type) {
-    case FrameType::read: {
-      // Nobody here waits for a plain read of a region, so the reader need not report it.
-      const bool heeded = !target.standing() || access.owes_immediate;
-      return respond(access, target.memory, request.offset,
-                     heeded ? level_of(request, target) : Level::received);
-    }
+    case FrameType::read: return copied ? send_owner(access, Chore::load) : serve_read(access);
     case FrameType::write:
       return request.length > 0 ? context_.note(*access.channel, FrameType::pull, request.id, request.length)
                                 : land(access);
-    case FrameType::atomic: apply(request, access.payload(), target.memory); return land(access);
+    case FrameType::atomic:
+      if (copied) return send_owner(access, Chore::atomic);
+      apply(op_of(request), type_of(request), access.payload(), target.memory, range_of(request));
+      return land(access);
     case FrameType::commit: ++target.waiting_commits; return run_commits(target);
     default: return succeed(access);
   }
+}
+
+void TargetService::serve_read(Access& access) {
+  const Exposed& target = *access.target;
+  // Nobody here waits for a plain read of a region, so the reader need not report it.
+  const bool heeded = !target.standing() || access.owes_immediate;
+  respond(access, target.memory, target.read_base + access.request.offset,
+          heeded ? level_of(access.request, target) : Level::received);
+}
+
+void TargetService::send_owner(Access& access, Chore chore) {
+  const std::uint64_t slot = accesses_.handle_of(access);
+  access.away = true;
+  if (!context_.errands.add({chore, access.target->outcome.context, range_of(access.request),
+                             make_handle(Holder::accesses, slot)}))
+    on_errand(slot, /*succeeded=*/false, {});
+}
+
+bool TargetService::complete_errand(Errand& errand) const {
+  const Access* access = accesses_.find(slot_of(errand.ticket));
+  if (access == nullptr || access->withdrawn) return false;
+  errand.op = op_of(access->request);
+  errand.type = type_of(access->request);
+  if (errand.chore == Chore::atomic) errand.arguments = access->payload();
+  return true;
+}
+
+void TargetService::on_errand(std::uint64_t slot, bool succeeded, ConstBytes fetched) {
+  Access* access = accesses_.find(slot);
+  if (access == nullptr || access->withdrawn) return;
+  if (!std::exchange(access->away, false)) return on_flushed(slot, succeeded);
+  if (!succeeded) {
+    refuse(*access->channel, access->request, Code::overloaded);
+    return abort(*access, Status::overloaded);
+  }
+  if (access->request.type == FrameType::read) return serve_read(*access);
+  if (access->request.type == FrameType::write) return land_write(*access);
+  std::ranges::copy(fetched.first(std::min(fetched.size(), access->payload().size())),
+                    access->payload().begin());
+  land(*access);
 }
 
 void TargetService::respond(Access& access, const Memory& source, std::uint64_t offset, Level level) {
@@ -182,9 +207,9 @@ std::optional<Verdict> TargetService::on_data(Channel& channel, const wire::Fram
   if (access == nullptr) return std::nullopt;
   if (access->request.type != FrameType::write || !within(frame, access->request.length))
     return Verdict::violation;
-  // A waiting write is pulled again from its start. One that is being flushed is visible, so a repeated
-  // piece could undo a later write.
-  if (access->waiting() || access->flushing.started) return Verdict::accepted;
+  // A waiting write is pulled again from its start. One that is being stored or flushed is visible, so a
+  // repeated piece could undo a later write.
+  if (access->waiting() || access->away || access->flushing.started) return Verdict::accepted;
   return place(*access, frame.value, frame.payload);
 }
 
@@ -193,11 +218,16 @@ Verdict TargetService::place(Access& access, std::uint64_t offset, ConstBytes pa
   Exposed& target = *access.target;
   target.memory.scatter(access.request.offset + offset, payload);
   if (access.arrived.prefix() < access.request.length) return Verdict::accepted;
+  target.backing == Backing::direct ? land_write(access) : send_owner(access, Chore::store);
+  return Verdict::accepted;
+}
+
+void TargetService::land_write(Access& access) {
+  Exposed& target = *access.target;
   // Only a standing region has those, and it outlasts the write.
   const bool commits_wait = target.waiting_commits > 0;
   land(access);
   if (commits_wait) run_commits(target);
-  return Verdict::accepted;
 }
 
 void TargetService::land(Access& access) {
@@ -209,15 +239,17 @@ void TargetService::land(Access& access) {
 
 void TargetService::flush(Access& access) {
   const auto add = [&](Range range) {
-    context_.flushes.add(access.flushing, make_handle(Holder::accesses, accesses_.handle_of(access)),
-                         access.target->memory, range);
+    const Exposed& target = *access.target;
+    context_.flush(access.flushing, target.memory, target.backing,
+                   {Chore::flush, target.outcome.context, range,
+                    make_handle(Holder::accesses, accesses_.handle_of(access))});
   };
   // One more than there are, so that none at all ends it too.
   access.flushing = {.left = 1, .started = true};
   if (access.request.type == FrameType::commit) {
     for_each_range(access.payload(), add);
   } else {
-    add({access.request.offset, extent_of(access.request)});
+    add(range_of(access.request));
   }
   on_flushed(accesses_.handle_of(access), true);
 }

@@ -11,16 +11,16 @@ class TargetService final : OutboundOwner {
   TargetService(Context& context, const crypto::Entropy& entropy);
 
   template <class Byte>
-  Target expose(BasicBuffers<Byte> buffers, const TargetOptions& options) {
+  Target expose(BasicBuffers<Byte> buffers, const TargetOptions& options, const Handed& handed = {}) {
     Status status{};
-    Exposed* target = exposures_.expose(buffers, options, status);
+    Exposed* target = exposures_.expose(buffers, options, handed, status);
     return target != nullptr ? announce(*target, status) : status;
   }
 
   template <class Byte>
-  Region open_region(BasicBuffers<Byte> buffers, const RegionOptions& options) {
+  Region open_region(BasicBuffers<Byte> buffers, const RegionOptions& options, const Handed& handed = {}) {
     Status status{};
-    Exposed* region = exposures_.open_region(buffers, options, status);
+    Exposed* region = exposures_.open_region(buffers, options, handed, status);
     if (region == nullptr) return status;
     const Target target = announce(*region, status);
     return {target.handle(), static_cast<Key>(target.tag())};
@@ -38,6 +38,9 @@ class TargetService final : OutboundOwner {
   Verdict on_done(Channel& channel, const wire::Frame& frame);
   void on_cancel(Channel& channel, std::uint64_t id);
   void on_flushed(std::uint64_t slot, bool succeeded);
+  // Adds an atomic's arguments. False if the operation has ended.
+  bool complete_errand(Errand& errand) const;
+  void on_errand(std::uint64_t slot, bool succeeded, ConstBytes fetched);
 
   void expire();
   [[nodiscard]] Time next_deadline() const { return exposures_.targets().next_deadline(); }
@@ -46,8 +49,6 @@ class TargetService final : OutboundOwner {
   void fail_access(ChannelMember& member);
 
  private:
-  using Arguments = std::array<std::byte, wire::kMaxArguments>;
-
   // An operation that lasts beyond the frame that started it. The `Outbound` is its response, if it has one.
   struct Access : Outbound, rma::Waiter, ChannelMember, base::Indexed<Access>, Hook<OfTarget> {
     wire::Head request;
@@ -57,6 +58,7 @@ class TargetService final : OutboundOwner {
     Memory fetched;
     Flushing flushing;
     bool owes_immediate = false;  // room for that completion is reserved
+    bool away = false;            // waiting for a load, a store or an atomic
 
     [[nodiscard]] Bytes payload() const {
       return arguments != nullptr ? Bytes(*arguments).first(request.length) : Bytes();
@@ -71,6 +73,9 @@ class TargetService final : OutboundOwner {
   void stop_waiting(Access& access);
   void attach(Access& access, Exposed& target);
   void begin(Access& access);
+  void serve_read(Access& access);
+  void send_owner(Access& access, Chore chore);
+  void land_write(Access& access);
   void respond(Access& access, const Memory& source, std::uint64_t offset, Level level);
   Verdict place(Access& access, std::uint64_t offset, ConstBytes payload);
   void land(Access& access);

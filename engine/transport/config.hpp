@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <vector>
 
 #include "engine/crypto/packet_key.hpp"
@@ -15,8 +16,8 @@ struct Credentials {
 
   crypto::Secret cluster_key;
   crypto::KeyPair identity;
-  std::optional<crypto::Secret> second_key;       // during a roll-over
-  std::optional<std::vector<PublicKey>> allowed;  // sorted
+  std::optional<crypto::Secret> second_key;               // during a roll-over
+  std::shared_ptr<const std::vector<PublicKey>> allowed;  // sorted; null for any
   Security security = Security::gcm;
 };
 

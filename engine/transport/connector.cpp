@@ -36,6 +36,10 @@ void Connector::abandon_all() {
   attempts_.for_each([this](Attempt& attempt) { end(attempt); });
 }
 
+void Connector::start_all_over() {
+  attempts_.for_each([this](Attempt& attempt) { start_over(attempt); });
+}
+
 bool Connector::confirming(Address address) const {
   const Attempt* attempt = by_address_.find(pack(address));
   return attempt != nullptr && attempt->candidate != nullptr;
@@ -50,8 +54,9 @@ void Connector::initiate(Attempt& attempt) {
   constexpr std::array<std::byte, kBodySize - crypto::Noise::kFirstOverhead> kPadding{};
   attempt.last_packet = {attempt.address, header, kBodySize};
   attempt.noise
-      .emplace(HandshakeContext::start(
-          header, attempt.second_key ? *credentials.second_key : credentials.cluster_key))
+      .emplace(HandshakeContext::start(header, attempt.second_key
+                                                   ? credentials.second_key.value_or(credentials.cluster_key)
+                                                   : credentials.cluster_key))
       .write_first(context_.new_ephemeral(), kPadding, attempt.last_packet.body());
 }
 

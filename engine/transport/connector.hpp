@@ -16,6 +16,8 @@ class Connector {
   bool connect(Address address);
   void abandon(Address address);
   void abandon_all();
+  // Handshakes that have got some way begin again, under the credentials as they are now.
+  void start_all_over();
 
   // Whether an attempt has sent `confirm`, so that the peer may complete it at any moment.
   [[nodiscard]] bool confirming(Address address) const;

@@ -107,6 +107,15 @@ void Transport::close(Session& session, Status status, wire::Code reason) {
   sessions_.update(session);
 }
 
+void Transport::set_credentials(const Credentials& credentials) {
+  config_.credentials = credentials;
+  connector_.start_all_over();
+  sessions_.for_each([&](Session& session) {
+    if (!credentials.allows(session.remote().public_key))
+      close(session, Status::not_allowed, wire::Code::closed);
+  });
+}
+
 void Transport::close_all(Status status) {
   accepting_ = false;
   connector_.abandon_all();

@@ -31,6 +31,7 @@ class Transport {
   }
 
   void close(Session& session, Status status, wire::Code reason);
+  void set_credentials(const Credentials& credentials);
 
   // Closes every session, and accepts no more.
   void close_all(Status status);

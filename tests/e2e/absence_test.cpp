@@ -1,5 +1,4 @@
 // A program that makes no calls, or sleeps in epoll, on a kernel socket.
-#include <poll.h>
 
 #include <thread>
 
@@ -8,30 +7,18 @@
 #include <tagwire/tagwire.hpp>
 
 #include "engine/host/key_file.hpp"
+#include "tests/e2e/waiting.hpp"
 #include "tests/patterns.hpp"
 #include "tests/scratch_folder.hpp"
 
 namespace tagwire {
 namespace {
 
-using namespace std::chrono_literals;
-
 class Absence : public testing::Test {
  protected:
   Node open() {
     host::create_key_file(folder / "key");
     return Node::open({.link = "udp", .address = "127.0.0.1", .key_file = folder / "key"});
-  }
-
-  static Completion next(Endpoint& endpoint) {
-    Completion done;
-    if (endpoint.wait({&done, 1}, 60s) == 0) throw std::runtime_error("no completion came");
-    return done;
-  }
-
-  static bool readable(int descriptor, int timeout_ms) {
-    pollfd entry{descriptor, POLLIN, 0};
-    return poll(&entry, 1, timeout_ms) == 1;
   }
 
   ScratchFolder folder;
@@ -71,20 +58,6 @@ TEST_F(Absence, PeersConnectGetTheirRmaAndLoseNoMessage) {
       const Completion done = next(absent);
       ASSERT_EQ(done.immediate, done.context);
     }
-  }
-}
-
-TEST_F(Absence, TheDescriptorIsReadableExactlyWhileCompletionsWait) {
-  const int descriptor = absent.descriptor();
-  Completion done;
-  for (int round = 0; round < 50; ++round) {
-    ASSERT_TRUE(absent.receive({}));
-    ASSERT_EQ(absent.poll({&done, 1}), 0U);
-    EXPECT_FALSE(readable(descriptor, 0));
-    ASSERT_TRUE(busy.send(to_absent, {}));
-    ASSERT_TRUE(readable(descriptor, 60000));
-    ASSERT_EQ(absent.poll({&done, 1}), 1U);
-    EXPECT_EQ(next(busy).status, Status::ok);
   }
 }
 

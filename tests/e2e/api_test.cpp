@@ -1,4 +1,4 @@
-// The public API on real DPDK ports.
+// What is particular to inline mode, on real DPDK ports.
 #include <sched.h>
 
 #include "tests/e2e/memif_pair.hpp"
@@ -7,17 +7,6 @@ namespace tagwire {
 namespace {
 
 using Api = MemifPair;
-
-TEST_F(Api, ListsOfAnyShapeMoveByTaggedRma) {
-  const Data data = pattern(300000);
-  Data got(data.size());
-  const std::array<std::span<std::byte>, 3> list{std::span(got).first(7), {}, std::span(got).subspan(7)};
-  const Target target = client.expose(data, {.peer = to_server, .timeout = 20s});
-  ASSERT_TRUE(target && server.read(to_client, target.tag(), list));
-  EXPECT_TRUE(both_succeed(server, client));
-  EXPECT_TRUE(same(got, data));
-  EXPECT_EQ(server.public_key(to_client), second.value().info().public_key);
-}
 
 TEST_F(Api, ALoneOperationGoesOutWithoutAPoll) {
   ASSERT_TRUE(client.send(to_server, {}) && server.receive({}) && both_succeed(client, server));
@@ -46,22 +35,6 @@ TEST_F(Api, ANewProcessCanTakeThePlaceOfOneThatLeftTheLink) {
     second.reset();
     client = second.emplace(open()).endpoint();
   }
-}
-
-TEST_F(Api, CompletionsCanBePolledAfterClose) {
-  ASSERT_TRUE(server.receive({}, {.context = 3}));
-  Completion done;
-  EXPECT_EQ(server.wait({&done, 1}, 1ms), 0U);
-  server.close();
-  ASSERT_EQ(server.wait({&done, 1}, std::chrono::nanoseconds::max()), 1U);
-  EXPECT_EQ(std::pair(done.status, done.context), std::pair(Status::cancelled, std::uint64_t{3}));
-  EXPECT_EQ(server.receive({}).status(), Status::closed);
-}
-
-TEST_F(Api, SetUpErrorsThrow) {
-  EXPECT_THROW(first.endpoint({.port = kDefaultPort}), Error);
-  EXPECT_THROW(first.endpoint({.max_operations = 0}), Error);
-  EXPECT_THROW(open("vdev:net_nonesuch"), Error);
 }
 
 TEST_F(Api, TheCallersThreadIsNotPinned) {

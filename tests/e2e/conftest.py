@@ -8,10 +8,13 @@ import tempfile
 
 import pytest
 
+from tests.daemons import Daemon
 from tests.namespaces import Network, started
 
 BUILD = pathlib.Path(os.environ.get("TAGWIRE_BUILD", pathlib.Path(__file__).parents[2] / "build/release"))
 TAGWIRE = BUILD / "apps/tagwire"
+TAGWIRED = BUILD / "apps/tagwired"
+PROBE = BUILD / "tests/probe"
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=-all"]
 
 
@@ -87,3 +90,20 @@ def hosts(network):
     """A client and a server, each in its own namespace, on a veth pair."""
     server = network.add("server", "198.18.0.2")
     return network.attach("client", "198.18.0.1", server, "eth0"), server
+
+
+@pytest.fixture
+def daemon(folder):
+    """Makes daemons, by default on loopback. All have the key of the test's home."""
+    def make(name="node", host=None, **keys):
+        defaults = {} if "link" in keys else {"link": "udp", "address": "127.0.0.1"}
+        return Daemon(BUILD, folder, name, host.enter if host else (), **{**defaults, **keys})
+    return make
+
+
+@pytest.fixture
+def alone_host(network):
+    """A namespace with only its loopback, where the default port is free."""
+    host = network.add("alone", "127.0.0.1")
+    host.bring_up("lo")
+    return host

@@ -28,7 +28,7 @@ def test_a_small_operation_is_one_packet_each_way(hosts, test):
         verified(client, server, test, "--size", 1024, "--depth", 1, "--count", COUNT)
     # The slack is for the handshake, and for probes while the other process is off its core.
     for host in hosts:
-        assert COUNT <= host.packets_sent() < 1.25 * COUNT
+        assert COUNT <= host.sent()["packets"] < 1.25 * COUNT
 
 
 def test_a_capture_holds_no_plaintext(hosts):

@@ -55,18 +55,21 @@ void Simulator::kill(Host& host) {
 
 void Simulator::restart(Host& host) {
   kill(host);
-  core::Setup setup{.options = host.options_.endpoint,
-                    .credentials = {.identity = host.identity_,
-                                    .allowed = host.options_.allowed,
-                                    .security = host.options_.security},
-                    .entropy =
-                        [this](Bytes out) {
-                          std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
-                        },
-                    .max_datagram = host.options_.mtu - 28,
-                    .packets_per_key = host.options_.packets_per_key,
-                    .media = &host.media_,
-                    .features = host.options_.features};
+  core::Setup setup{
+      .options = host.options_.endpoint,
+      .credentials = {.identity = host.identity_,
+                      .allowed = host.options_.allowed
+                                     ? std::make_shared<const std::vector<PublicKey>>(*host.options_.allowed)
+                                     : nullptr,
+                      .security = host.options_.security},
+      .entropy =
+          [this](Bytes out) {
+            std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
+          },
+      .max_datagram = host.options_.mtu - std::uint32_t{wire::kIpUdpOverhead},
+      .packets_per_key = host.options_.packets_per_key,
+      .media = &host.media_,
+      .features = host.options_.features};
   if (host.options_.second_key != 0)
     setup.credentials.second_key.emplace().bytes.fill(host.options_.second_key);
   setup.credentials.cluster_key.bytes.fill(host.options_.cluster_key);
@@ -177,7 +180,8 @@ void Simulator::flush(Host& host) const {
 void Simulator::transmit(Host& host) {
   std::array<std::byte, wire::kMaxDatagram> buffer;
   while (host.uplink_free_ <= now_ + kTransmitAhead) {
-    const auto sent = host->poll_transmit(std::span(buffer).first(host.options_.mtu - 28));
+    const auto sent =
+        host->poll_transmit(std::span(buffer).first(host.options_.mtu - std::uint32_t{wire::kIpUdpOverhead}));
     if (!sent) return;
     const Address from{host.address.ip, static_cast<std::uint16_t>(host.address.port + sent.source_port)};
     Packet packet{from, sent.to, {buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(sent.size)}};

@@ -49,6 +49,9 @@ enum class Status : std::uint8_t {
   peer_restarted,
   peer_closed,
   protocol_error,
+
+  // The daemon has stopped or died. Open another node.
+  daemon_lost,
 };
 
 // The enumerator's name, such as "no_target".

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <vector>
 
 #include <tagwire/atomic.hpp>
 #include <tagwire/buffers.hpp>
@@ -12,8 +13,8 @@
 namespace tagwire {
 
 namespace host {
-class InlineNode;
-class InlineEndpoint;
+class NodeHost;
+class EndpointHost;
 }  // namespace host
 
 // Totals since the start, by name.
@@ -25,7 +26,7 @@ enum class Security : std::uint8_t {
 };
 
 struct NodeOptions {
-  std::string link{};      // such as "af_packet:eth1"; by default $TAGWIRE_LINK, or else "udp"
+  std::string link{};  // such as "af_packet:eth1"; by default $TAGWIRE_LINK, a daemon that answers, or "udp"
   std::string address{};   // IP[/PREFIX]; by default the link's own
   std::string key_file{};  // by default $TAGWIRE_KEY_FILE, or else the user's key, made on first use
   std::uint32_t mtu = 0;   // 576 to 9000; by default the link's own
@@ -35,6 +36,9 @@ struct NodeOptions {
   std::uint32_t dscp = 0;              // 0 to 63
   std::string gateway{};  // on DPDK links, the router for what is outside the prefix; by default the kernel's
   std::uint32_t vlan = 0;  // on DPDK links, 1 to 4094; by default frames are untagged
+  // A polling core on each of these CPUs, or anywhere for -1. By default the engine runs inside the calls.
+  std::vector<int> cores{};
+  bool spin = false;  // the cores never back off
 };
 
 struct NodeInfo {
@@ -43,6 +47,12 @@ struct NodeInfo {
   std::uint32_t ip = 0;
   std::uint32_t mtu = 0;
   PublicKey public_key{};
+  std::string daemon_link{};  // the one that the daemon has, if `link` is a daemon
+  std::uint32_t cores = 0;
+  bool up = true;
+  bool interrupts = false;  // an arrival wakes a core that sleeps
+  std::string steering{};   // how packets reach their core: "rte_flow", "software", "kernel" or "none"
+  std::string steering_reason{};
 };
 
 struct EndpointOptions {
@@ -54,10 +64,12 @@ struct EndpointOptions {
   std::chrono::nanoseconds idle_timeout = std::chrono::minutes(2);   // of silence, with none
   std::chrono::nanoseconds wait_timeout = std::chrono::seconds(10);  // for a peer's `wait` operation
   std::chrono::nanoseconds linger = std::chrono::seconds(1);         // in `close`
+  std::optional<std::uint32_t> core{};  // counting from 0; by default the one with the fewest endpoints
 };
 
-// One UDP port of a node. The engine runs inside the calls, and on the node's own thread while none polls.
-// A node and its endpoints belong to one thread at a time. Only `peer` and `descriptor` throw.
+// One UDP port of a node, for one thread at a time. If the node has neither cores nor a daemon, the engine
+// runs inside the calls, and that is one thread for the node and all its endpoints. Only `peer` and
+// `descriptor` throw.
 class TAGWIRE_API Endpoint {
  public:
   Endpoint(Endpoint&&) noexcept;
@@ -144,11 +156,27 @@ class TAGWIRE_API Endpoint {
 
  private:
   friend class Node;
-  explicit Endpoint(std::unique_ptr<host::InlineEndpoint> endpoint);
+  explicit Endpoint(std::shared_ptr<host::EndpointHost> endpoint);
   Target expose_constant(ConstBuffers data, const TargetOptions& options);
   Region open_constant_region(ConstBuffers data, const RegionOptions& options);
 
-  std::unique_ptr<host::InlineEndpoint> endpoint_;
+  std::shared_ptr<host::EndpointHost> endpoint_;
+};
+
+// Memory that a daemon can reach, so that it needs no copy and nothing of this process. Copies share it, and
+// it must outlast the operations on it.
+class SharedBuffer {
+ public:
+  SharedBuffer() = default;
+  [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  friend class Node;
+  SharedBuffer(std::shared_ptr<void> memory, std::span<std::byte> bytes)
+      : memory_(std::move(memory)), bytes_(bytes) {}
+
+  std::shared_ptr<void> memory_;
+  std::span<std::byte> bytes_;
 };
 
 // A file in memory. For its node's endpoints, any buffer inside it can reach `Level::persistent`.
@@ -169,9 +197,11 @@ class MappedFile {
 // The owner of a link. The link stays open until the node and all its endpoints are gone.
 class TAGWIRE_API Node {
  public:
-  // These three throw `Error`.
+  // These four throw `Error`.
   static Node open(const NodeOptions& options = {});
   Endpoint endpoint(const EndpointOptions& options = {});
+  // Zeroed, and on a page boundary.
+  SharedBuffer allocate(std::size_t size);
   // Maps the first `size` bytes, creating the file or growing it to whole pages, or with 0 all of one that
   // exists.
   MappedFile map_file(const std::string& path, std::uint64_t size = 0);
@@ -180,10 +210,10 @@ class TAGWIRE_API Node {
   [[nodiscard]] Counters counters() const;
 
  private:
-  friend class host::InlineNode;
-  explicit Node(std::shared_ptr<host::InlineNode> node) : node_(std::move(node)) {}
+  friend class host::NodeHost;
+  explicit Node(std::shared_ptr<host::NodeHost> node) : node_(std::move(node)) {}
 
-  std::shared_ptr<host::InlineNode> node_;
+  std::shared_ptr<host::NodeHost> node_;
 };
 
 }  // namespace tagwire

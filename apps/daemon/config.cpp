@@ -1,0 +1,185 @@
+#include "apps/daemon/config.hpp"
+
+#include <sched.h>
+#include <toml++/toml.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include <fmt/ranges.h>
+
+#include "engine/base/text.hpp"
+#include "engine/daemon/control.hpp"
+#include "engine/host/key_file.hpp"
+#include "engine/host/links.hpp"
+
+namespace tagwire::tagwired {
+namespace {
+
+namespace fs = std::filesystem;
+using Names = std::vector<std::string_view>;
+
+constexpr std::size_t kMaxFileSize = 1 << 20;
+
+Error mistake(const std::string& text) { return {Error::Kind::configuration, text}; }
+
+std::string text_of(const toml::node& value) {
+  if (!value.is_string()) throw mistake("it is not a string; put it in quotes");
+  std::string text = value.as_string()->get();
+  if (text.empty() || text.find('\0') != std::string::npos)
+    throw mistake("it is empty, or holds a zero byte; leave the key out for its default");
+  return text;
+}
+
+std::int64_t number_of(const toml::node& value, std::int64_t lowest, std::int64_t highest) {
+  if (value.is_integer() && value.as_integer()->get() >= lowest && value.as_integer()->get() <= highest)
+    return value.as_integer()->get();
+  throw mistake(fmt::format("it is {}; give a whole number from {} to {}, without quotes",
+                            value.is_integer() ? "out of range" : "not a whole number", lowest, highest));
+}
+
+void require_one_of(const std::string& text, const Names& names) {
+  if (std::ranges::find(names, text) != names.end()) return;
+  throw mistake(fmt::format("there is no '{}'; did you mean '{}'? The choices are {}", text,
+                            base::nearest(text, names), fmt::join(names, ", ")));
+}
+
+std::vector<int> cores_of(const toml::node& value) {
+  const toml::array* list = value.as_array();
+  if (list == nullptr || list->empty()) throw mistake("it is not a list of CPUs; write it as [1, 2]");
+  std::vector<int> cpus;
+  for (const toml::node& each : *list)
+    cpus.push_back(static_cast<int>(
+        number_of(each, pmd_glue::kAnyCpu, std::min<long>(sysconf(_SC_NPROCESSORS_CONF), CPU_SETSIZE) - 1)));
+  return cpus;
+}
+
+struct Key {
+  std::string_view name;
+  std::function<void(const toml::node&)> read;
+};
+
+// In the order that they are read, which lets each be checked against those before it.
+std::vector<Key> keys_of(Config& config, const fs::path& folder) {
+  NodeOptions& node = config.host.node;
+  daemon::Quotas& quotas = config.host.quotas;
+  const auto text = [](std::string& field) {
+    return [&field](const toml::node& value) { field = text_of(value); };
+  };
+  const auto number = []<class T>(T& field, std::int64_t lowest, std::int64_t highest) {
+    return [&field, lowest, highest](const toml::node& value) {
+      field = static_cast<T>(number_of(value, lowest, highest));
+    };
+  };
+  const auto keys = [folder](std::string& field, const host::KeyKind& kind) {
+    return [&field, &kind, folder](const toml::node& value) {
+      host::read_key_file(field = folder / text_of(value), kind);
+    };
+  };
+  return {
+      {"link",
+       [&](const toml::node& value) {
+         node.link = text_of(value);
+         require_one_of(node.link.substr(0, node.link.find(':')),
+                        {"pci", "af_xdp", "af_packet", "memif", "vdev", "udp"});
+       }},
+      {"address", text(node.address)},
+      {"gateway", text(node.gateway)},
+      {"vlan", number(node.vlan, 1, 4094)},
+      {"dscp", number(node.dscp, 0, 63)},
+      {"mtu", number(node.mtu, pmd_glue::kMinMtu, pmd_glue::kMaxMtu)},
+      {"cores", [&](const toml::node& value) { node.cores = cores_of(value); }},
+      {"spin",
+       [&](const toml::node& value) {
+         if (!value.is_boolean())
+           throw mistake("it is not true or false; write one of those, without quotes");
+         node.spin = value.as_boolean()->get();
+       }},
+      {"security",
+       [&](const toml::node& value) {
+         require_one_of(text_of(value), {"gcm", "none"});
+         node.security = text_of(value) == "none" ? Security::none : Security::gcm;
+       }},
+      {"key_file", keys(node.key_file, host::kClusterKey)},
+      {"node_key_file", keys(node.node_key_file, host::kNodeKey)},
+      {"allow_list_file", keys(node.allow_list_file, host::kPublicKey)},
+      {"socket",
+       [&, folder](const toml::node& value) {
+         daemon::socket_address(config.host.socket = folder / text_of(value));
+       }},
+      {"group",
+       [&](const toml::node& value) { daemon::Door::find_group(config.host.group = text_of(value)); }},
+      {"drain_seconds", number(config.drain, 0, 3600)},
+      {"log_level",
+       [&](const toml::node& value) {
+         require_one_of(config.log_level = text_of(value), {"debug", "info", "warning", "error"});
+       }},
+      {"max_clients", number(quotas.clients, 1, 1 << 16)},
+      {"max_clients_per_user", number(quotas.clients_per_user, 1, 1 << 16)},
+      {"client_endpoints", number(quotas.endpoints, 1, 1 << 14)},
+      {"client_memory_mib", number(quotas.memory_mib, 1, 1 << 24)},
+      {"endpoint_operations", number(quotas.operations, 1, 1 << 24)},
+      {"endpoint_peers", number(quotas.peers, 1, 1 << 20)},
+      {"endpoint_unexpected_mib", number(quotas.unexpected_mib, 0, 1 << 14)},
+  };
+}
+
+toml::table parse_file(const std::string& path) {
+  std::string text(kMaxFileSize, '\0');
+  std::ifstream file(path, std::ios::binary);
+  text.resize(file.read(text.data(), kMaxFileSize).gcount());
+  if (!file.eof())
+    throw mistake(fmt::format("{}: {}; check the path", path,
+                              text.empty() ? std::generic_category().message(errno) : "it is too long"));
+  if (text.find('\0') != std::string::npos)
+    throw mistake(path + ": it is binary or UTF-16; save it as UTF-8");
+  try {
+    return toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    // The line's key, if it is one that can be quoted without a secret in it.
+    std::istringstream lines(text);
+    std::string line;
+    for (auto left = error.source().begin.line; left > 0; --left) std::getline(lines, line);
+    std::string key;
+    std::istringstream(line.substr(0, line.find('=') < 40 ? line.find('=') : 0)) >> key;
+    throw mistake(fmt::format("{}:{}: {}{}; write each line as key = value, with strings in quotes", path,
+                              error.source().begin.line, key.empty() ? "" : key + ": ", error.description()));
+  }
+}
+
+}  // namespace
+
+Config read_config(const std::string& path) {
+  const toml::table table = parse_file(path);
+  Config config{.host = {.socket = std::string(daemon::kDefaultSocket)}};
+  const std::vector<Key> keys = keys_of(config, fs::path(path).parent_path());
+  const auto at = [&](const toml::node& value, std::string_view key, const std::string& problem) {
+    return mistake(fmt::format("{}:{}: {}: {}", path, value.source().begin.line, key, problem));
+  };
+
+  Names names(keys.size());
+  std::ranges::transform(keys, names.begin(), &Key::name);
+  for (const auto& [key, value] : table) {
+    if (std::ranges::find(names, key.str()) != names.end()) continue;
+    throw at(
+        value, key.str(),
+        fmt::format("there is no such key{}; did you mean '{}'?",
+                    value.is_table() ? ", and the file has no tables" : "", base::nearest(key.str(), names)));
+  }
+  if (!table.contains("link"))
+    throw mistake(path + ":1: link: it is missing; add a line such as link = \"af_xdp:eth1\"");
+
+  for (const Key& key : keys) {
+    const toml::node* value = table.get(key.name);
+    if (value == nullptr) continue;
+    try {
+      key.read(*value);
+      host::translating_errors([&] { pmd_glue::Link::check(host::link_options(config.host.node)); });
+    } catch (const Error& error) {
+      throw at(*value, key.name, error.what());
+    }
+  }
+  return config;
+}
+
+}  // namespace tagwire::tagwired

@@ -1,0 +1,168 @@
+#include "apps/daemon/supervisor.hpp"
+
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
+
+#include <csignal>
+
+#include "engine/base/text.hpp"
+#include "engine/host/links.hpp"
+
+namespace tagwire::tagwired {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = Time::clock;
+using daemon::Host;
+
+constexpr Duration kTick = 1s;
+// A drain ends when no transfer has been seen for this long, which bridges the gap between a request and its
+// RMA.
+constexpr Duration kQuiet = 100ms;
+constexpr Duration kGoodbye = 2s;
+// Anybody can cause a warning, by being refused.
+constexpr int kWarningsPerTick = 20;
+
+// Before any other thread starts.
+pmd_glue::UniqueFd take_signals() {
+  sigset_t wanted;
+  sigemptyset(&wanted);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&wanted, signal);
+  pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
+  pmd_glue::UniqueFd signals(signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC));
+  if (!signals) throw host::no_descriptor();
+  return signals;
+}
+
+spdlog::logger make_log(const Config& config) {
+  spdlog::logger log("tagwired", std::make_shared<spdlog::sinks::stderr_sink_st>());
+  // The journal has its own times.
+  log.set_pattern(std::getenv("JOURNAL_STREAM") != nullptr ? "%l: %v" : "%Y-%m-%dT%H:%M:%S.%e%z %l: %v");
+  log.set_level(spdlog::level::from_str(config.log_level));
+  return log;
+}
+
+class Supervisor {
+ public:
+  explicit Supervisor(const Config& config)
+      : config_(config),
+        log_(make_log(config)),
+        signals_(take_signals()),
+        host_(config.host,
+              [this](Host::Severity severity, const std::string& line) { on_event(severity, line); }),
+        turns_(host_.cores().all().size()) {
+    if (std::uint64_t micros = 0; sd_watchdog_enabled(0, &micros) > 0)
+      tick_ = std::clamp<Duration>(std::chrono::microseconds(micros / 3), 250ms, kTick);
+  }
+
+  void run() {
+    const NodeInfo info = host_.cores().info();
+    say(spdlog::level::info,
+        fmt::format("link {}, address {}, {}, MTU {}, {} {}, which {}", info.link, base::dotted(info.ip),
+                    info.cipher, info.mtu, info.cores, info.cores == 1 ? "core" : "cores",
+                    config_.host.node.spin
+                        ? "spin"
+                        : (info.interrupts ? "sleep until a packet comes" : "back off when idle")));
+    report_changes();
+    sd_notify(0, "READY=1");
+    say(spdlog::level::info, "ready on socket " + config_.host.socket);
+    while (stops_ == 0) step(Duration::max());
+    drain();
+  }
+
+ private:
+  void say(spdlog::level::level_enum level, const std::string& line) {
+    log_.log(level, base::printable(line));
+  }
+
+  void on_event(Host::Severity severity, const std::string& line) {
+    if (severity == Host::Severity::detail) return say(spdlog::level::debug, line);
+    if (++warnings_ <= kWarningsPerTick) say(spdlog::level::warn, line);
+  }
+
+  void step(Duration most) {
+    const Duration pause = std::min({most, host_.patience(), next_tick_ - Clock::now()});
+    const bool signalled = host::idle_for(std::max<Duration>(pause, 1us), signals_.get(), host_.descriptor());
+    if (signalfd_siginfo signal{}; signalled && read(signals_.get(), &signal, sizeof signal) > 0) {
+      if (signal.ssi_signo == SIGHUP) {
+        reload();
+      } else {
+        ++stops_;
+      }
+    }
+    host_.serve();
+    if (Clock::now() >= next_tick_) tick();
+  }
+
+  void tick() {
+    next_tick_ = Clock::now() + tick_;
+    if (warnings_ > kWarningsPerTick)
+      say(spdlog::level::warn, fmt::format("and {} more warnings", warnings_ - kWarningsPerTick));
+    warnings_ = 0;
+    report_changes();
+    bool all_moved = true;
+    for (std::size_t core = 0; core < turns_.size(); ++core) {
+      const std::uint64_t turns = host_.cores().all()[core]->turns();
+      if (std::exchange(turns_[core], turns) != turns || turns == 0) continue;
+      all_moved = false;
+      say(spdlog::level::err,
+          fmt::format("core {} has made no progress; check what else runs on its CPU", core));
+    }
+    if (all_moved) sd_notify(0, "WATCHDOG=1");
+  }
+
+  void report_changes() {
+    const NodeInfo info = host_.cores().info();
+    if (std::exchange(up_, info.up) != info.up)
+      say(info.up ? spdlog::level::info : spdlog::level::warn,
+          info.up ? "the link is up" : "the link is down");
+    const std::string steering = fmt::format("steering is {}: {}", info.steering, info.steering_reason);
+    if (std::exchange(steering_, steering) != steering) say(spdlog::level::info, steering);
+  }
+
+  void reload() {
+    try {
+      host_.reload();
+      say(spdlog::level::info, "reloaded the keys and the allow-list");
+    } catch (const Error& error) {
+      say(spdlog::level::err, fmt::format("kept the old keys and allow-list: {}", error.what()));
+    }
+  }
+
+  // A second signal cuts it short.
+  void drain() {
+    sd_notify(0, "STOPPING=1");
+    host_.stop_admitting();
+    say(spdlog::level::info, fmt::format("draining for up to {} s", config_.drain.count()));
+    const Time deadline = Clock::now() + config_.drain;
+    for (Time busy_at = Clock::now();
+         stops_ < 2 && !host_.clients().empty() && Clock::now() < std::min(deadline, busy_at + kQuiet);
+         step(2ms)) {
+      if (host_.busy()) busy_at = Clock::now();
+    }
+    host_.retire();
+    for (const Time end = Clock::now() + kGoodbye; stops_ < 2 && Clock::now() < end && !host_.retired();)
+      step(2ms);
+    say(spdlog::level::info, "stopped");
+  }
+
+  const Config& config_;
+  spdlog::logger log_;
+  pmd_glue::UniqueFd signals_;
+  Host host_;
+  std::vector<std::uint64_t> turns_;  // of each core, at the last tick
+  Duration tick_ = kTick;
+  Time next_tick_;
+  int stops_ = 0;
+  int warnings_ = 0;
+  bool up_ = true;
+  std::string steering_;
+};
+
+}  // namespace
+
+void supervise(const Config& config) { Supervisor(config).run(); }
+
+}  // namespace tagwire::tagwired

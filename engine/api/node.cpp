@@ -1,0 +1,72 @@
+// The public `Node`, which chooses a mode and passes each call on.
+#include "engine/client/cores_node.hpp"
+#include "engine/client/daemon_node.hpp"
+#include "engine/host/credentials.hpp"
+#include "engine/host/inline_node.hpp"
+#include "rma/file_medium.hpp"
+
+namespace tagwire {
+namespace {
+
+using host::NodeHost;
+
+std::unique_ptr<NodeHost> open_host(NodeOptions options) {
+  if (options.link.empty()) options.link = host::from_environment("TAGWIRE_LINK");
+  if (client::names_daemon(options.link)) return client::attach(options);
+  if (options.link.empty()) {
+    if (auto attached = options.cores.empty() ? client::attach_if_there(options) : nullptr) return attached;
+    options.link = "udp";
+  }
+  if (options.cores.empty()) return std::make_unique<host::InlineNode>(options);
+  return client::start_cores(options);
+}
+
+NodeHost& own(const std::shared_ptr<NodeHost>& node) {
+  if (!node->inherited()) return *node;
+  throw Error(Error::Kind::system, "this node was opened before a fork; open another in the child");
+}
+
+// Runs `release` when the last copy goes, and keeps the node until then.
+template <class Release>
+std::shared_ptr<void> holding(const std::shared_ptr<NodeHost>& node, Release release) {
+  return {nullptr, [node, release](void*) {
+            if (!node->inherited()) release(*node);
+          }};
+}
+
+}  // namespace
+
+Node Node::open(const NodeOptions& options) { return Node(host::uninherited(open_host(options))); }
+
+Endpoint Node::endpoint(const EndpointOptions& options) {
+  return Endpoint(host::uninherited(own(node_).open_endpoint(node_, options)));
+}
+
+SharedBuffer Node::allocate(std::size_t size) {
+  if (size == 0) return {};
+  std::byte* const start = own(node_).allocate(size);
+  if (start == nullptr) {
+    throw Error(Error::Kind::system,
+                "cannot allocate " + std::to_string(size) +
+                    " bytes; free other buffers, or raise the daemon's client_memory_mib if there is one");
+  }
+  const Bytes bytes(start, size);
+  return {holding(node_, [bytes](NodeHost& node) { node.free(bytes); }), bytes};
+}
+
+MappedFile Node::map_file(const std::string& path, std::uint64_t size) {
+  NodeHost& owner = own(node_);
+  std::shared_ptr<rma::Medium> medium;
+  try {
+    medium = rma::map_file(path, size);
+  } catch (const std::runtime_error& error) {
+    throw Error(Error::Kind::system, "file " + path + ": " + error.what());
+  }
+  owner.add_medium(medium);
+  return {holding(node_, [medium](NodeHost& node) { node.remove_medium(*medium); }), medium->bytes()};
+}
+
+NodeInfo Node::info() const { return node_->inherited() ? NodeInfo{.up = false} : node_->info(); }
+Counters Node::counters() const { return node_->inherited() ? Counters() : node_->counters(); }
+
+}  // namespace tagwire

@@ -1,0 +1,38 @@
+#include "engine/client/copies.hpp"
+
+namespace tagwire::client {
+
+Copies::~Copies() {
+  trim();
+  for (std::byte* slab : slabs_) heap_->give_back({slab, kSlab});
+}
+
+bool Copies::refill(std::size_t size_class) {
+  const std::size_t block = std::size_t{1} << size_class;
+  const std::size_t size = std::max(block, kSlab);
+  std::byte* const start = take_pages(size);
+  if (start == nullptr) return false;
+  if (block < kSlab) {
+    slabs_.push_back(start);
+  } else {
+    kept_ += block;
+  }
+  for (std::size_t end = size; end > 0; end -= block) spare_[size_class].push_back(start + end - block);
+  return true;
+}
+
+std::byte* Copies::take_pages(std::size_t size) {
+  if (std::byte* const start = heap_->take(size)) return start;
+  trim();
+  return heap_->take(size);
+}
+
+void Copies::trim() {
+  for (std::size_t size_class = class_of(kSlab); size_class < spare_.size(); ++size_class) {
+    for (std::byte* block : spare_[size_class]) heap_->give_back({block, std::size_t{1} << size_class});
+    spare_[size_class].clear();
+  }
+  kept_ = 0;
+}
+
+}  // namespace tagwire::client

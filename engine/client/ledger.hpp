@@ -1,0 +1,84 @@
+#pragma once
+
+#include "engine/client/copies.hpp"
+#include "engine/ops/memory.hpp"
+
+namespace tagwire::client {
+
+// An operation, from its call to its last completion.
+struct Entry {
+  std::uint64_t context;
+  Peer peer;
+  Tag tag;
+  std::uint32_t position;  // of its work
+  Kind kind;               // of its last completion
+  std::uint8_t completions;
+  bool holds_scratch;     // in the engine
+  bool released = false;  // the caller's buffer is not to be touched again
+  ops::Memory own{};      // these two are empty unless the buffer is copied
+  Bytes copy{};
+};
+
+// The operations that an endpoint has under way, and the copies of their buffers. It keeps the limits that
+// the engine would, so that a call can be told to try again.
+class Ledger {
+ public:
+  Ledger(std::size_t max_operations, SharedHeap* heap)
+      : max_completions_(max_operations),
+        max_scratch_(std::min(max_operations, ops::kMaxScratch)),
+        copies_(heap),
+        lists_(max_scratch_),
+        entries_(max_operations) {}
+  ~Ledger() {
+    entries_.for_each([this](Entry& entry) { close(entry); });
+  }
+
+  [[nodiscard]] bool has_room(std::size_t completions, bool scratch) const {
+    return completions_ + completions <= max_completions_ && (!scratch || scratch_ < max_scratch_);
+  }
+  [[nodiscard]] bool empty() const { return completions_ == 0; }
+
+  Entry& open(const Entry& entry) {
+    completions_ += entry.completions;
+    scratch_ += entry.holds_scratch ? 1 : 0;
+    return *entries_.create(entry);
+  }
+
+  // Gives the entry room for `times` its buffers.
+  template <class Byte>
+  Status add_copy(Entry& entry, BasicBuffers<Byte> buffers, std::size_t times) {
+    if (const Status status = entry.own.attach(buffers, lists_); status != Status::ok) return status;
+    const std::size_t size = times * entry.own.size();
+    std::byte* const start = copies_.take(size);
+    if (start == nullptr)
+      return copies_in_use_ > 0 && copies_.could_hold(size) ? Status::try_again : Status::overloaded;
+    entry.copy = {start, size};
+    ++copies_in_use_;
+    return Status::ok;
+  }
+
+  void close(Entry& entry) {
+    completions_ -= entry.completions;
+    scratch_ -= entry.holds_scratch ? 1 : 0;
+    if (!entry.copy.empty()) {
+      copies_.give_back(entry.copy);
+      --copies_in_use_;
+    }
+    entry.own.release(lists_);
+    entries_.destroy(entry);
+  }
+
+  [[nodiscard]] base::Pool<Entry>& entries() { return entries_; }
+
+ private:
+  std::size_t max_completions_;
+  std::size_t max_scratch_;
+  std::size_t completions_ = 0;
+  std::size_t scratch_ = 0;
+  std::size_t copies_in_use_ = 0;
+  Copies copies_;
+  ops::ScratchPool lists_;
+  base::Pool<Entry> entries_;
+};
+
+}  // namespace tagwire::client

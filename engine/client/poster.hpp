@@ -1,0 +1,72 @@
+#pragma once
+
+#include "engine/client/errand_runner.hpp"
+#include "engine/queues/verbs.hpp"
+
+namespace tagwire::client {
+
+// What the engine does with a buffer.
+enum class Use : std::uint8_t {
+  source,
+  sink,
+  open,  // to a peer, for one of reading and writing
+  open_both,
+};
+
+// Puts an operation on the work queue. A buffer that the engine cannot reach is replaced by a copy.
+class Poster {
+ public:
+  Poster(Conduit& conduit, Ledger& ledger, queues::Window window)
+      : conduit_(conduit), ledger_(ledger), window_(window) {}
+
+  template <class Byte>
+  [[nodiscard]] bool reaches(const BasicBuffers<Byte>& buffers) const {
+    return std::ranges::all_of(buffers.segments(),
+                               [this](ConstBytes each) { return window_.holds(window_.range_of(each)); });
+  }
+
+  // `payload` is for work that has no list.
+  template <class Byte>
+  Operation post(queues::Work& work, std::uint64_t context, const BasicBuffers<Byte>& buffers, Use use,
+                 ConstBytes payload = {}) {
+    const auto segments = buffers.segments();
+    if (segments.size() > kMaxSegments) return Status::invalid_argument;
+    const bool direct = reaches(buffers);
+    if (direct && segments.size() > 1) {
+      std::ranges::transform(segments, list_.begin(),
+                             [this](ConstBytes each) { return window_.range_of(each); });
+      payload = std::as_bytes(std::span(list_).first(segments.size()));
+      work.flags |= queues::kList;
+    }
+    const std::uint8_t completions = work.has(queues::kNotice) ? 2 : 1;
+    if (!ledger_.has_room(completions, !payload.empty()) || !conduit_.make_room(payload.size(), kPatience))
+      return conduit_.lost() ? Status::daemon_lost : Status::try_again;
+
+    Entry& entry = ledger_.open({context, work.peer(), Tag{work.name}, conduit_.position(),
+                                 queues::last_kind_of(work.verb), completions, !payload.empty()});
+    if (!direct) {
+      if (const Status status = ledger_.add_copy(entry, buffers, use == Use::open_both ? 2 : 1);
+          status != Status::ok) {
+        ledger_.close(entry);
+        return status;
+      }
+      if (use == Use::source) entry.own.gather(0, entry.copy);
+      if (use >= Use::open) work.offset = entry.own.size();
+    }
+    work.buffer = window_.range_of(direct ? ConstBytes(segments[0]) : entry.copy);
+    work.slot = ledger_.entries().index_of(entry);
+    conduit_.post(work, payload);
+    return Operation(ledger_.entries().handle_of(entry));
+  }
+
+ private:
+  // For a daemon that is stopped, or has no CPU.
+  static constexpr Duration kPatience = std::chrono::seconds(1);
+
+  Conduit& conduit_;
+  Ledger& ledger_;
+  queues::Window window_;
+  std::array<Range, kMaxSegments> list_;
+};
+
+}  // namespace tagwire::client

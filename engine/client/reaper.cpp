@@ -1,0 +1,58 @@
+#include "engine/client/reaper.hpp"
+
+namespace tagwire::client {
+namespace {
+
+void bring_home(const Entry& entry, const queues::Done& done) {
+  if (entry.released) return;
+  if (done.kind == Kind::receive && (done.status == Status::ok || done.status == Status::truncated)) {
+    const Bytes rest = entry.copy.subspan(done.offset);
+    entry.own.scatter(done.offset, rest.first(std::min(done.length, rest.size())));
+  } else if ((done.kind == Kind::read || done.kind == Kind::atomic) && done.status == Status::ok) {
+    entry.own.scatter(0, entry.copy);
+  }
+}
+
+}  // namespace
+
+std::size_t Reaper::reap(std::span<Completion> out) {
+  const std::size_t count = std::min<std::size_t>(out.size(), conduit_.done.waiting());
+  if (count == 0) return conduit_.lost() ? make_lost(out) : 0;
+  for (Completion& completion : out.first(count)) {
+    const queues::Done& done = conduit_.done.next();
+    Entry& entry = *ledger_.entries().at(done.slot);
+    if (!entry.copy.empty()) bring_home(entry, done);
+    completion = done.completion(entry.context);
+    if (done.kind == entry.kind) ledger_.close(entry);
+  }
+  conduit_.done.release();
+  if (conduit_.backlogged()) conduit_.wake_core();
+  return count;
+}
+
+std::size_t Reaper::make_lost(std::span<Completion> out) {
+  std::size_t count = 0;
+  for (; count < out.size() && next_lost_ < ledger_.entries().extent(); ++next_lost_) {
+    Entry* const entry = ledger_.entries().at(next_lost_);
+    if (entry == nullptr) continue;
+    out[count++] = {.context = entry->context,
+                    .kind = entry->kind,
+                    .status = Status::daemon_lost,
+                    .effect = Effect::possible,
+                    .peer = entry->peer,
+                    .tag = entry->tag};
+    ledger_.close(*entry);
+  }
+  return count;
+}
+
+bool Reaper::owes_message(std::uint32_t slot) const {
+  if (conduit_.backlogged()) return true;
+  for (std::uint32_t ahead = conduit_.done.waiting(); ahead-- > 0;) {
+    const queues::Done& done = conduit_.done.peek(ahead);
+    if (done.slot == slot && done.kind == Kind::receive && done.status != Status::cancelled) return true;
+  }
+  return false;
+}
+
+}  // namespace tagwire::client

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "engine/client/conduit.hpp"
+#include "engine/client/ledger.hpp"
+
+namespace tagwire::client {
+
+// Takes completions from the queue, and brings what was copied home first. Once the daemon is lost it makes
+// the completions that will never come.
+class Reaper {
+ public:
+  Reaper(Conduit& conduit, Ledger& ledger) : conduit_(conduit), ledger_(ledger) {}
+
+  [[nodiscard]] bool ready() const {
+    return conduit_.done.waiting() != 0 || (conduit_.lost() && !ledger_.empty());
+  }
+  std::size_t reap(std::span<Completion> out);
+
+  // Whether a message in this `receive_many` may have yet to be brought home.
+  [[nodiscard]] bool owes_message(std::uint32_t slot) const;
+
+ private:
+  std::size_t make_lost(std::span<Completion> out);
+
+  Conduit& conduit_;
+  Ledger& ledger_;
+  std::size_t next_lost_ = 0;
+};
+
+}  // namespace tagwire::client

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+
+#include "engine/cores/tenant.hpp"
+#include "pmd_glue/wake_set.hpp"
+#include "telemetry/counter.hpp"
+
+namespace tagwire::cores {
+
+// A thread that turns one shard, and serves the queues of its endpoints.
+class PollingCore {
+ public:
+  // Throws `Error`.
+  PollingCore(std::unique_ptr<pmd_glue::Link> link, std::size_t index, int cpu, bool spin);
+  PollingCore(const PollingCore&) = delete;
+  PollingCore& operator=(const PollingCore&) = delete;
+  ~PollingCore() { stop(); }
+
+  // Runs `job` on the core between two turns, and waits for it. It should be short. It may throw.
+  void call(const std::function<void()>& job);
+  // It moves at least ten times a second.
+  [[nodiscard]] std::uint64_t turns() const { return turns_.value(); }
+
+  // These two use `call`.
+  void admit(Tenant& tenant);
+  void evict(Tenant& tenant);
+  [[nodiscard]] std::size_t load() const { return load_; }
+
+  // For jobs, but for what `Shard` and `Link` allow any thread.
+  [[nodiscard]] host::Shard& shard() { return shard_; }
+  [[nodiscard]] const std::vector<Tenant*>& tenants() const { return tenants_; }
+
+ private:
+  void run();
+  void run_job();
+  bool turn();
+  void rest();
+  void stop();
+
+  host::Shard shard_;
+  bool spin_;
+  std::vector<Tenant*> tenants_;
+  bool bells_wanted_ = false;  // every client has been asked to ring
+  telemetry::Counter turns_;
+  pmd_glue::WakeSet bells_;
+  pmd_glue::UniqueFd job_bell_ = pmd_glue::make_bell();
+  std::atomic<std::size_t> load_{0};
+  std::mutex callers_;
+  std::atomic<const std::function<void()>*> job_{nullptr};
+  std::exception_ptr job_error_;
+  std::atomic<bool> stopping_{false};
+  std::thread thread_;
+};
+
+}  // namespace tagwire::cores

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "engine/cores/cores.hpp"
+#include "engine/daemon/door.hpp"
+#include "engine/daemon/messages.hpp"
+
+namespace tagwire::daemon {
+
+struct Quotas {
+  std::uint32_t clients = 1024;
+  std::uint32_t clients_per_user = 256;
+  std::uint32_t endpoints = 64;  // of a client
+  std::uint64_t memory_mib = 32 << 10;
+  // An endpoint that asks for more gets these.
+  std::uint32_t operations = 1U << 20;
+  std::uint32_t peers = 1U << 16;
+  std::uint64_t unexpected_mib = 256;
+};
+
+struct Settings {
+  NodeOptions node;
+  std::string socket;
+  std::string group{};
+  Quotas quotas{};
+};
+
+// The daemon's control half: it admits clients, and opens and ends their endpoints. One thread uses it, and
+// never waits for a client. Their operations go straight to the cores.
+class Host {
+ public:
+  enum class Severity : std::uint8_t { detail, warning };
+  using Log = std::function<void(Severity, const std::string&)>;
+
+  struct Client : Door::Visitor {
+    std::uint64_t number = 0;
+    std::string name{};  // as it says, made printable
+    cores::ClientMemory memory{};
+    std::map<std::uint16_t, cores::Cores::Tenancy> endpoints{};  // by port
+  };
+  // Answers a `command`, or throws `Error`.
+  using Commands = std::function<std::string(const Client&, const std::string& line)>;
+
+  // Throws `Error`.
+  Host(Settings settings, Log log, Commands commands = {});
+
+  // Call `serve` when this is readable, and after `patience` at the latest.
+  [[nodiscard]] int descriptor() const { return ready_.get(); }
+  [[nodiscard]] Duration patience() const;
+  void serve();
+
+  // Reads the key files again. If it throws `Error`, nothing has changed.
+  void reload();
+
+  // The steps of draining: no new client or endpoint; see whether transfers are under way; close the
+  // endpoints, which tells the peers; see whether that is done.
+  void stop_admitting() { door_.close(); }
+  bool busy();
+  void retire();
+  bool retired();
+
+  [[nodiscard]] cores::Cores& cores() { return cores_; }
+  [[nodiscard]] const std::map<int, Client>& clients() const { return clients_; }
+
+ private:
+  // The endpoint of a client that has gone, while it tells its peers.
+  struct Orphan {
+    cores::Cores::Tenancy tenancy;
+    Time deadline;
+  };
+
+  void welcome();
+  [[nodiscard]] std::optional<std::string> objection(const Door::Visitor& visitor) const;
+  bool answer(Client& client);
+  bool attach(Client& client, const Request& request);
+  bool open_endpoint(Client& client, EndpointOptions options);
+  void release(Client& client, std::uint16_t port);
+  void dismiss(Client& client);
+  void note(Severity severity, const Client& client, const std::string& event) const;
+
+  Settings settings_;
+  Log log_;
+  Commands commands_;
+  Door door_;
+  cores::Cores cores_;
+  pmd_glue::UniqueFd ready_;
+  std::uint64_t last_number_ = 0;
+  std::map<int, Client> clients_;  // by socket
+  std::deque<Orphan> orphans_;
+};
+
+}  // namespace tagwire::daemon

@@ -1,0 +1,16 @@
+#include "engine/host/hosts.hpp"
+
+#include <sys/mman.h>
+
+namespace tagwire::host {
+
+std::byte* NodeHost::allocate(std::size_t size) {
+  void* const memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return nullptr;
+  madvise(memory, size, MADV_HUGEPAGE);
+  return static_cast<std::byte*>(memory);
+}
+
+void NodeHost::free(Bytes memory) { munmap(memory.data(), memory.size()); }
+
+}  // namespace tagwire::host

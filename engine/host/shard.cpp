@@ -1,0 +1,157 @@
+#include "engine/host/shard.hpp"
+
+#include "engine/host/links.hpp"
+
+namespace tagwire::host {
+namespace {
+
+using Urge = core::Core::Urge;
+
+// Bounds one turn, so that a long transfer leaves time for arrivals and completions.
+constexpr std::size_t kPacketsPerTurn = pmd_glue::Link::kBurst;
+
+constexpr int kLingerPolls = 64;
+
+// How late a sleeping thread may be woken by a packet, as far as that is not taken for congestion.
+constexpr Duration kWakeUp = std::chrono::microseconds(300);
+
+static_assert(transport::Route::kSparePorts == pmd_glue::Link::kSparePorts);
+
+}  // namespace
+
+Attachment Shard::prepare(const EndpointOptions& options, const transport::Credentials& credentials,
+                          bool queued) const {
+  return translating_errors([&] {
+    const auto max_datagram = static_cast<std::uint32_t>(link_->mtu() - pmd_glue::kIpUdpOverhead);
+    Attachment attachment{.core = std::make_unique<core::Core>(core::Setup{.options = options,
+                                                                           .credentials = credentials,
+                                                                           .entropy = crypto::system_entropy,
+                                                                           .max_datagram = max_datagram,
+                                                                           .media = &media_,
+                                                                           .queued = queued},
+                                                               Time::clock::now()),
+                          .binding = link_->bind(options.port)};
+    attachment.port = attachment.binding->port;
+    return attachment;
+  });
+}
+
+void Shard::attach(Attachment& attachment) {
+  attachment.serial = ++last_serial_;
+  attachments_.insert(std::ranges::lower_bound(attachments_, attachment.port, {}, &Attachment::port),
+                      &attachment);
+  link_->listen(*attachment.binding);
+}
+
+void Shard::detach(Attachment& attachment) {
+  link_->forget(*attachment.binding);
+  std::erase(attachments_, &attachment);
+}
+
+void Shard::add_medium(std::shared_ptr<rma::Medium> medium) {
+  if (!flusher_) flusher_.emplace();
+  media_.add(std::move(medium));
+}
+
+bool Shard::exchange_flushes() {
+  const bool any_done = flusher_->collect([this](const rma::FlushJob& job) {
+    const auto owner = std::ranges::find(attachments_, job.owner, &Attachment::serial);
+    if (owner != attachments_.end()) (*owner)->core->handle_flushed(job.ticket, job.succeeded);
+  });
+  for (Attachment* each : attachments_) {
+    while (each->core->wants_flush() && flusher_->room() > 0) {
+      const ops::Flush flush = each->core->poll_flush();
+      const auto* medium = media_.find(flush.range);
+      flusher_->add({medium != nullptr ? *medium : nullptr, flush.range, each->serial, flush.ticket});
+    }
+  }
+  flusher_->submit();
+  return any_done;
+}
+
+std::span<pmd_glue::Datagram> Shard::begin_turn(bool linger) {
+  // What the caller posted since the last turn goes first, and takes the waiting acknowledgements along.
+  bool sent = false;
+  if (++first_ >= attachments_.size()) first_ = 0;
+  for (std::size_t count = attachments_.size(), index = first_; count > 0; --count, ++index) {
+    Attachment& each = *attachments_[index < attachments_.size() ? index : index - attachments_.size()];
+    if (!each.core->wants_to_transmit(Urge::can_wait)) continue;
+    each.core->set_time(now());
+    sent |= transmit(each, Urge::can_wait);
+  }
+  link_->flush();
+
+  auto datagrams = link_->receive();
+  for (int polls = linger && !sent && !link_->looks_cost() ? kLingerPolls : 0; polls > 0 && datagrams.empty();
+       --polls) {
+    datagrams = link_->receive();
+  }
+  sent_ = sent;
+  return datagrams;
+}
+
+bool Shard::end_turn(std::span<pmd_glue::Datagram> datagrams) {
+  bool sent = sent_;
+  const Time time = now();
+  if (std::exchange(slept_on_link_, false)) drained_at_ = std::max(drained_at_, time - kWakeUp);
+  for (Attachment* each : attachments_) each->core->set_time(time, time - drained_at_);
+  if (!link_->backlogged()) drained_at_ = time;
+  deliver(datagrams);
+  const bool flushed = flusher_ && exchange_flushes();
+
+  for (Attachment* each : attachments_) {
+    each->core->run_timers();
+    // A caller that gets completions is likely to post next, so acknowledgements wait for that.
+    sent |= transmit(*each, each->core->has_completions() ? Urge::now : Urge::can_wait);
+  }
+  if (sent) link_->flush();
+  const bool active = sent || flushed || !datagrams.empty() || link_->helped();
+  if (active) backoff_.reset();
+  return active;
+}
+
+void Shard::deliver(std::span<pmd_glue::Datagram> datagrams) {
+  for (const pmd_glue::Datagram& datagram : datagrams) {
+    const auto found = std::ranges::lower_bound(attachments_, datagram.port, {}, &Attachment::port);
+    if (found == attachments_.end() || (*found)->port != datagram.port) continue;
+    (*found)->core->handle_packet({datagram.from.ip, datagram.from.port}, datagram.payload,
+                                  datagram.congestion_mark);
+  }
+}
+
+bool Shard::transmit(Attachment& attachment, Urge at_least) {
+  std::size_t count = 0;
+  for (; count < kPacketsPerTurn && attachment.core->wants_to_transmit(at_least); ++count) {
+    const Bytes buffer = link_->reserve();
+    const auto packet =
+        buffer.empty() ? transport::Outgoing{} : attachment.core->poll_transmit(buffer, at_least);
+    if (!packet) break;
+    link_->commit(attachment.port, {packet.to.ip, packet.to.port}, packet.size, packet.source_port);
+  }
+  return count > 0;
+}
+
+void Shard::transmit_now(Attachment& attachment) {
+  attachment.core->set_time(now());
+  transmit(attachment, Urge::now);
+  link_->flush();
+  backoff_.reset();
+}
+
+Duration Shard::pause(Time wake_by) {
+  const Time time = now();
+  for (Attachment* each : attachments_) {
+    wake_by = std::min(wake_by, each->core->next_deadline());
+    // The link is behind, and no descriptor says when it has caught up.
+    if (each->core->wants_to_transmit(Urge::can_wait))
+      wake_by = std::min(wake_by, time + std::chrono::microseconds(100));
+  }
+  // Nor does one say when a flush is done.
+  if (flusher_ && !flusher_->idle()) wake_by = std::min(wake_by, time + std::chrono::microseconds(50));
+  Duration pause = backoff_.next(time, wake_by);
+  if (pause > Backoff::kYield) pause = std::min(pause, link_->doze());
+  slept_on_link_ = pause > Backoff::kYield && link_->wakes();
+  return pause;
+}
+
+}  // namespace tagwire::host

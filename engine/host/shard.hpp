@@ -1,0 +1,69 @@
+#pragma once
+
+#include "engine/core/core.hpp"
+#include "engine/host/backoff.hpp"
+#include "engine/host/fast_clock.hpp"
+#include "engine/host/flush_worker.hpp"
+#include "pmd_glue/link.hpp"
+
+namespace tagwire::host {
+
+// An endpoint's protocol and its port.
+struct Attachment {
+  std::unique_ptr<core::Core> core;
+  std::unique_ptr<pmd_glue::Binding> binding;
+  std::uint16_t port = 0;
+  std::uint64_t serial = 0;  // never reused, as a port is
+};
+
+// One share of a link and the endpoints on it, for one thread at a time. It has nothing in common with
+// another.
+class Shard {
+ public:
+  explicit Shard(std::unique_ptr<pmd_glue::Link> link) : link_(std::move(link)), backoff_(link_->wakes()) {}
+
+  [[nodiscard]] pmd_glue::Link& link() const { return *link_; }
+  // For any thread, since it takes a while. Throws `Error`.
+  [[nodiscard]] Attachment prepare(const EndpointOptions& options, const transport::Credentials& credentials,
+                                   bool queued) const;
+
+  void attach(Attachment& attachment);
+  void detach(Attachment& attachment);
+  // The first starts the thread that flushes, and may throw `Error`.
+  void add_medium(std::shared_ptr<rma::Medium> medium);
+  void remove_medium(const rma::Medium& medium) { media_.remove(medium); }
+
+  Time now() { return clock_.now(); }
+
+  // One turn of every core. Returns whether a packet came or went. With `linger`, a turn that has nothing
+  // to do keeps looking at the link for a microsecond or so, which is the quickest way to see a packet.
+  bool turn(bool linger) { return end_turn(begin_turn(linger)); }
+  // Its two halves. Between them a host can see to whatever must go before the packets.
+  std::span<pmd_glue::Datagram> begin_turn(bool linger);
+  bool end_turn(std::span<pmd_glue::Datagram> datagrams);
+  // Sends what one core has queued.
+  void transmit_now(Attachment& attachment);
+  // Its host has found other work.
+  void stay_awake() { backoff_.reset(); }
+  // How long to wait on the link's descriptor, after a turn that found nothing.
+  Duration pause(Time wake_by);
+
+ private:
+  void deliver(std::span<pmd_glue::Datagram> datagrams);
+  bool transmit(Attachment& attachment, core::Core::Urge at_least);
+  bool exchange_flushes();
+
+  FastClock clock_;
+  std::unique_ptr<pmd_glue::Link> link_;
+  Backoff backoff_;
+  Time drained_at_ = clock_.now();  // what arrives later may have waited since then
+  bool slept_on_link_ = false;
+  bool sent_ = false;  // in this turn
+  rma::Media media_;
+  std::optional<FlushWorker> flusher_;
+  std::uint64_t last_serial_ = 0;
+  std::vector<Attachment*> attachments_;  // by port
+  std::size_t first_ = 0;                 // to transmit, so that none is always last at a busy link
+};
+
+}  // namespace tagwire::host

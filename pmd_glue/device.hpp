@@ -1,0 +1,39 @@
+#pragma once
+
+#include <deque>
+
+#include <rte_alarm.h>
+
+#include "pmd_glue/hand_off.hpp"
+#include "pmd_glue/steering.hpp"
+
+namespace tagwire::pmd_glue {
+
+// The little that the cores of one DPDK link have in common.
+class Device {
+ public:
+  Device(const MediumOptions& options, std::unique_ptr<Medium> opened)
+      : medium(std::move(opened)),
+        steering(options.link, *medium, options.cpus.size()),
+        hand_offs(options.cpus.size() > 1 ? options.cpus.size() : 0) {
+    watch(medium.get());
+  }
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device() { rte_eal_alarm_cancel(watch, medium.get()); }
+
+  const std::unique_ptr<Medium> medium;
+  Steering steering;
+  std::deque<HandOff> hand_offs;  // none for a single core
+
+ private:
+  static constexpr std::uint64_t kWatchPeriodUs = 100'000;
+
+  // On DPDK's own thread.
+  static void watch(void* medium) {
+    static_cast<Medium*>(medium)->watch();
+    rte_eal_alarm_set(kWatchPeriodUs, watch, medium);
+  }
+};
+
+}  // namespace tagwire::pmd_glue

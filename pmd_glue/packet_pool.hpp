@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+struct rte_mempool;  // NOLINT(readability-identifier-naming): DPDK's name
+
+namespace tagwire::pmd_glue {
+
+struct PoolSpec {
+  std::size_t frame_room = 0;  // the longest frame that the driver may deliver in one buffer
+  unsigned buffers = 4095;
+  bool page_each = false;  // no buffer crosses a page, as a NIC under AF_XDP requires
+
+  [[nodiscard]] std::size_t bytes() const;
+};
+
+using PacketPool = std::shared_ptr<rte_mempool>;
+
+// Near `cpu`, if there is memory there. Null if there is none at all.
+PacketPool make_pool(const PoolSpec& spec, int cpu);
+
+}  // namespace tagwire::pmd_glue

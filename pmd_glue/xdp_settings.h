@@ -1,0 +1,13 @@
+// What the XDP program and its loader share.
+#pragma once
+
+#include <linux/types.h>
+
+enum { xdp_max_queues = 256 };
+
+struct XdpSettings {
+  __be32 ip;
+  __u16 vlan;
+  __u16 whole_address;  // the kernel has no use for this address, so its ARP and pings are taken too
+  __u8 ports[65536];    // by number, in network byte order
+};

@@ -1,0 +1,107 @@
+"""`af_xdp` and `af_packet` beside the kernel's own traffic."""
+import json
+import sys
+
+import pytest
+from conftest import BUILD, assert_one_line, perf_on, run, serving, started, verified
+
+from tests.daemons import eventually
+
+XDP = "af_xdp:eth0"
+ECHO = """
+import socket
+datagrams = socket.socket(type=socket.SOCK_DGRAM)
+datagrams.bind(("", 7))
+with socket.create_server(("", 7)) as server:
+    print("ready", flush=True)
+    datagrams.sendto(*datagrams.recvfrom(9))
+    stream = server.accept()[0]
+    while data := stream.recv(65536):
+        stream.sendall(data)
+"""
+CALLER = """
+import os, socket, sys
+socket.setdefaulttimeout(20)
+datagrams = socket.socket(type=socket.SOCK_DGRAM)
+datagrams.sendto(b"hello", (sys.argv[1], 7))
+assert datagrams.recv(9) == b"hello"
+stream = socket.create_connection((sys.argv[1], 7))
+print("ready", flush=True)
+echoes = stream.makefile("rb")
+for _ in range(200):
+    stream.sendall(data := os.urandom(30000))
+    assert echoes.read(len(data)) == data
+"""
+
+
+def xdp_program(host):
+    return json.loads(host.ip("-j", "link", "show", "eth0"))[0].get("xdp")
+
+
+@pytest.mark.parametrize("link", [XDP, "af_packet:eth0"])
+def test_ping_tcp_and_other_udp_keep_working(hosts, link):
+    client, server = hosts
+    with serving(server, link=link), started(*server.enter, sys.executable, "-c", ECHO, ready="ready"), \
+            started(*client.enter, sys.executable, "-c", CALLER, server.address, ready="ready") as caller:
+        for test in ("tagged-write", "tagged-read"):
+            verified(client, server, test, "--size", "200K", "--count", 20, link=link)
+        assert caller.wait(60) == 0
+        for host, other in (hosts, reversed(hosts)):
+            host.ip("neighbour", "flush", "dev", "eth0")
+            host.run("ping", "-c", 1, "-W", 10, other.address)
+
+
+@pytest.mark.parametrize("options", [[], ["--vlan", 7]])
+def test_xdp_answers_for_an_address_that_the_kernel_lacks(hosts, options):
+    client, server = hosts
+    server.address = "198.18.0.9"
+    with serving(server, *options, link=XDP):
+        verified(client, server, "pingpong", "--count", 10, *options)
+        for address in ["198.18.0.2"] + ([] if options else [server.address]):
+            client.run("ping", "-c", 1, "-W", 10, address)
+
+
+def test_the_xdp_filter_is_gone_however_the_program_ends(hosts):
+    server = hosts[1]
+    for end in ("terminate", "kill"):
+        with serving(server, link=XDP) as listener:
+            assert xdp_program(server)
+            getattr(listener, end)()
+        eventually(lambda: not xdp_program(server), "the filter goes")
+
+
+def test_a_filter_that_a_crash_left_is_replaced_and_a_strangers_is_not(hosts, folder):
+    client, server = hosts
+    filter_bytes = (BUILD / "pmd_glue/xdp_filter.o").read_bytes()
+    (folder / "own.o").write_bytes(filter_bytes)
+    (folder / "other.o").write_bytes(filter_bytes.replace(b"tagwire_filter", b"another_filter"))
+    server.ip("link", "set", "eth0", "xdp", "object", "own.o", "section", "xdp")
+    with serving(server, link=XDP):
+        verified(client, server, "pingpong", "--count", 10)
+    assert not xdp_program(server)
+    server.ip("link", "set", "eth0", "xdp", "object", "other.o", "section", "xdp")
+    assert_one_line(run(*perf_on(server, XDP), "--listen", server.address), 1, "ip link set eth0 xdp off")
+    assert xdp_program(server)
+
+
+def test_xdp_carries_its_largest_mtu_and_names_the_limit(hosts):
+    client, server = hosts
+    for host in hosts:
+        host.ip("link", "set", "eth0", "mtu", 3498)
+    with serving(server, link=XDP):
+        report = verified(client, server, "tagged-write", "--size", "100K", "--count", 10, link=XDP)
+        assert (report["mtu"], report["path_mtu"]) == (3498, 3498)
+    server.ip("link", "set", "eth0", "mtu", 9000)
+    assert_one_line(run(*perf_on(server, XDP), "--listen", server.address, "--mtu", 9000), 2, "3498")
+
+
+@pytest.mark.parametrize("link", [XDP, "af_packet:eth0"])
+def test_a_link_that_goes_down_is_reported_and_comes_back(daemon, hosts, link):
+    client, server = hosts
+    with daemon(host=server, link=link) as node, serving(server, link=node.link):
+        for times, host in enumerate(hosts, 1):
+            host.ip("link", "set", "eth0", "down")
+            node.await_log("the link is down", times)
+            host.ip("link", "set", "eth0", "up")
+            node.await_log("the link is up", times)
+            verified(client, server, "pingpong", "--count", 10)

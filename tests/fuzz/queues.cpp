@@ -1,0 +1,107 @@
+// A client's side of its queues: any work, any answer to an errand, and any position of any ring. The
+// endpoint talks to itself, so that its work gets as far as it would with a peer.
+#include "engine/cores/service.hpp"
+#include "engine/queues/verbs.hpp"
+#include "tests/fuzz/input.hpp"
+
+namespace tagwire::fuzz {
+namespace {
+
+using namespace queues;
+
+constexpr Address kSelf{0x0a000001, kDefaultPort};
+constexpr std::uint32_t kSlots = 16;
+
+// Mostly sound, so that it gets past the first checks.
+Work plausible_work(Input& input) {
+  constexpr std::array kQuestions{Verb::cancel,  Verb::peek, Verb::claim,
+                                  Verb::discard, Verb::path, Verb::counters};
+  const std::uint8_t choice = input.byte() % 28;
+  return {.verb = choice < 22 ? static_cast<Verb>(1 + (choice / 2)) : kQuestions[choice - 22],
+          .flags = static_cast<std::uint8_t>(input.byte() & input.byte()),
+          .level = static_cast<Level>(input.number()),
+          .detail = input.byte(),
+          .payload = static_cast<std::uint16_t>(input.byte() % 4 == 1 ? input.number() * 8 : 0),
+          .port = kSelf.port,
+          .ip = kSelf.ip,
+          .slot = input.byte() % kSlots,
+          .name = input.byte() % 2U,
+          .offset = input.number(),
+          .value = input.number(),
+          .buffer = {input.number(), input.number()}};
+}
+
+}  // namespace
+
+void run(Input& input) {
+  Time now(std::chrono::hours(1));
+  std::uint8_t count = 0;
+  core::Core core(
+      {.options = {.max_operations = kSlots, .max_peers = 2, .unexpected_bytes = 1 << 16},
+       .credentials = {.identity = crypto::KeyPair::from({})},
+       .entropy = [&](Bytes out) { std::ranges::generate(out, [&] { return std::byte{++count}; }); },
+       .max_datagram = 1472,
+       .queued = true},
+      now);
+  Data memory(10'000);
+  const auto layout = std::make_unique<Layout>();
+  cores::Service service(core, *layout, {reinterpret_cast<std::uintptr_t>(memory.data()), memory.size()},
+                         kSlots);
+  Producer work(layout->work);
+  Consumer done(layout->done);
+  Consumer errands(layout->errands);
+
+  const auto post = [&](const Work& cell) {
+    work.next() = cell;
+    for (std::uint32_t left = std::min(cells_for(cell.payload), 20U); left > 0; --left) {
+      std::array<std::uint64_t, 8> words{input.number(), input.number(), input.number(), input.number()};
+      work.next() = std::bit_cast<Work>(words);
+    }
+    work.publish();
+  };
+  while (!input.empty()) {
+    const std::uint8_t choice = input.byte();
+    if (choice < 180) {
+      post(plausible_work(input));
+    } else if (choice < 230 && errands.waiting() > 0) {
+      const Errand& errand = errands.next();
+      require(errand.slot < kSlots, "an errand is for an operation");
+      // Once, twice or never.
+      for (int times = input.byte() % 4; times > 0; times -= 2)
+        post({.verb = Verb::errand_done,
+              .flags = ops::flag_if(choice % 4 != 0, kHasValue),
+              .payload = input.byte(),
+              .name = errand.ticket});
+      errands.release();
+    } else if (choice < 245) {
+      for (std::uint32_t left = std::min(done.waiting(), DoneRing::kCells); left > 0; --left)
+        require(done.next().slot < kSlots, "a completion is for an operation");
+      done.release();
+    } else if (choice < 250) {
+      post({.verb = Verb::errand_done,
+            .flags = input.byte(),
+            .name = (std::uint64_t{input.byte()} << 60) | (input.number() << 32) | input.number()});
+    } else if (choice < 253) {
+      Work cell;
+      std::ranges::copy(input.bytes(sizeof cell), std::as_writable_bytes(std::span(&cell, 1)).begin());
+      post(cell);
+    } else {
+      (choice == 253   ? layout->work.tail
+       : choice == 254 ? layout->done.head
+                       : layout->errands.head)
+          .value = static_cast<std::uint32_t>(input.number());
+    }
+
+    core.set_time(now += std::chrono::microseconds(200));
+    if (service.has_work()) service.take_work();
+    core.run_timers();
+    std::array<std::byte, 1472> packet;
+    for (int left = 20; left > 0; --left) {
+      const auto sent = core.poll_transmit(packet);
+      if (sent && sent.to == kSelf) core.handle_packet(kSelf, std::span(packet).first(sent.size));
+    }
+    if (service.has_results()) service.give_results();
+  }
+}
+
+}  // namespace tagwire::fuzz

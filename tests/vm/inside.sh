@@ -1,0 +1,102 @@
+#!/usr/bin/env bash
+# Runs in the guest: inside.sh BUILD KERNEL. Each step's output follows a line `== NAME`, for test_vm.py to judge.
+set -u
+build=$1
+kernel=$2
+export PATH=$build/apps:$build/tests:/usr/sbin:/usr/bin HOME=/run
+cd /run || exit
+
+step() { echo "== $1"; }
+
+# await FILE WORDS
+await() {
+  for _ in {1..600}; do
+    grep -qs "$2" "$1" && return
+    sleep 0.1
+  done
+  echo "gave up waiting for '$2'"
+}
+
+# start_daemon LINK [LINE...]
+start_daemon() {
+  printf '%s\n' "link = \"$1\"" 'socket = "socket"' 'cores = [0, 1]' "${@:2}" >node.toml
+  rm -f log
+  tagwired --config node.toml 2>log &
+  daemon=$!
+  await log 'ready on\|tagwired:'
+}
+
+stop_daemon() {
+  kill "$daemon"
+  wait "$daemon"
+  echo "exit=$?"
+  cat log
+}
+
+rules() { echo "$1=$(tc filter show dev tap0 | grep -c dst_port)"; }
+
+steer() {
+  rm -f report
+  { await report '^end' >&2 && rules rules_while_open >&2; } | probe steer daemon:socket >report
+  cat report
+}
+
+modprobe -d "$kernel" -a tun veth sch_multiq sch_ingress cls_flower act_skbedit act_gact act_mirred vfio_iommu_type1 vfio-pci
+ip link set lo up
+
+step tap
+start_daemon vdev:net_tap0,iface=tap0 'address = "198.18.0.2"'
+ip address add 198.18.0.1/24 dev tap0
+steer
+rules rules_after
+step tap_without_rules
+tc qdisc delete dev tap0 root
+steer
+stop_daemon
+
+step isolated
+ip netns add far
+ip link add near0 type veth peer name far0 netns far
+ip address add 198.18.1.2/24 dev near0
+ip link set near0 up
+ip -n far address add 198.18.1.1/24 dev far0
+ip -n far link set far0 up
+start_daemon vdev:net_tap0,remote=near0
+ip netns exec far probe steer daemon:socket </dev/null
+ip netns exec far ping -c 1 -W 20 198.18.1.2 >/dev/null
+echo "ping=$?"
+stop_daemon
+
+at=(--link pci:00:06.0 --address 198.18.2.2 --connect 198.18.2.1)
+step unbound
+tagwire store ls "${at[@]}"
+for device in 0000:00:05.0 0000:00:06.0; do
+  echo vfio-pci >/sys/bus/pci/devices/$device/driver_override
+  echo $device >/sys/bus/pci/drivers_probe
+done
+step few_hugepages
+echo 3 >/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages
+tagwire store ls "${at[@]}" 2>&1 | tee error
+# Exactly what it has asked for.
+eval "$(grep -o 'echo [^`]*' error)"
+
+step exact_hugepages
+tagwire perf --link pci:00:06.0 --address 198.18.2.2 --listen 0.0.0.0 >listener 2>&1 &
+await listener 'listening\|tagwire:'
+kill -KILL $! && wait $! 2>/dev/null
+cat listener
+
+step pci
+echo 64 >/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages
+start_daemon pci:0000:00:05.0 'address = "198.18.2.1/24"'
+tagwire store serve objects --link daemon:socket --listen 0.0.0.0 >server 2>/dev/null &
+await server listening
+echo 'monitor: set_link nic0 off'
+await log 'link is down'
+echo 'monitor: set_link nic0 on'
+await log 'link is up'
+head -c 2000000 /dev/urandom >file
+tagwire store put file name "${at[@]}" && tagwire store get name back "${at[@]}" && cmp file back
+echo "same=$?"
+stop_daemon
+step end
