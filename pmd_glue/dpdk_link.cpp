@@ -129,8 +129,8 @@ Link::Duration DpdkLink::doze() {
   if (hand_off_ != nullptr) hand_off_->ask_for_bell();
   // A driver may ring before it has the frame to give. Nothing rings when the port has room again, or a
   // carrier.
-  allowed_sleep_ =
-      !transmitter_.idle() ? 100us : (alarm_.set() || !medium_.carrier() ? 5ms : Duration::max());
+  const bool rang = alarm_.set();
+  allowed_sleep_ = !transmitter_.idle() ? 100us : (rang || !medium_.carrier() ? 5ms : Duration::max());
   return {};
 }
 

@@ -34,8 +34,8 @@ void Conduit::Bell::drain() {
   if (count >= 0 || errno != EAGAIN) owed_ = count > 0 ? std::max<ssize_t>(owed_ - count, 0) : 0;
 }
 
-void Conduit::Bell::mute() {
-  if (!muted_) muted_ = dup3(pmd_glue::make_bell().get(), socket_.get(), O_CLOEXEC) >= 0;
+void Conduit::Bell::mute(int quiet) {
+  if (!muted_) muted_ = dup3(quiet, socket_.get(), O_CLOEXEC) >= 0;
 }
 
 Conduit::Conduit(queues::Handles handles)
@@ -52,7 +52,10 @@ void Conduit::look(Time now) {
   pollfd entry{completions.descriptor(), POLLRDHUP, 0};
   if (lost_ || poll(&entry, 1, 0) <= 0) return;
   lost_ = true;
-  service.mute();
+  // In the doorbell's place, since there may be no other.
+  doorbell_.reset();
+  quiet_ = pmd_glue::make_bell();
+  mute(service);
 }
 
 void Conduit::sleep(Duration pause, bool for_completions) {

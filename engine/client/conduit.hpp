@@ -23,8 +23,7 @@ class Conduit {
     void withdraw() {
       if (asked_) settle();
     }
-    // Keeps the descriptor's number, and makes it quiet for good.
-    void mute();
+    void mute(int quiet);
 
    private:
     void settle();
@@ -46,6 +45,8 @@ class Conduit {
     if (now >= next_look_) look(now);
   }
   void look(Time now);
+  // After the loss: keeps the bell's descriptor, and makes it quiet for good.
+  void mute(Bell& bell) const { bell.mute(quiet_.get()); }
   Time now() { return clock_.now(); }
 
   // The core takes work without ever waiting, so there is room soon. False after `patience`, or if it is
@@ -56,6 +57,7 @@ class Conduit {
   [[nodiscard]] std::uint32_t position() const { return work_.position(); }
   // There must be room.
   void post(const queues::Work& work, ConstBytes payload = {}) {
+    work_.prefetch();
     (work_.next() = work).payload = static_cast<std::uint16_t>(payload.size());
     if (!payload.empty()) add_payload(payload);
     work_.publish();
@@ -112,6 +114,7 @@ class Conduit {
 
   std::shared_ptr<queues::Layout> layout_;
   pmd_glue::UniqueFd doorbell_;
+  pmd_glue::UniqueFd quiet_;
   queues::Producer<queues::WorkRing> work_;
   host::FastClock clock_;
   Time next_look_;

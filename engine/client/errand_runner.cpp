@@ -14,7 +14,10 @@ Duration ErrandRunner::run_all() {
   bool any = flusher_ && flusher_->collect([this](const rma::FlushJob& job) {
     on_flushed(*flushes_.find(job.owner), job.succeeded);
   });
-  for (std::uint32_t left = conduit_.errands.waiting(); left > 0; --left) {
+  std::uint32_t left = conduit_.errands.waiting();
+  // What came before these errands may have been for the same memory.
+  if (left > 0) reaper_.bring_all_home();
+  for (; left > 0; --left) {
     if (flusher_ && flusher_->room() < kMaxSegments) break;
     // The core is told of the room before it is woken by the report.
     const queues::Errand errand = conduit_.errands.next();

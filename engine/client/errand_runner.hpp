@@ -3,6 +3,7 @@
 #include "engine/client/conduit.hpp"
 #include "engine/client/ledger.hpp"
 #include "engine/client/queue_node.hpp"
+#include "engine/client/reaper.hpp"
 #include "engine/host/flush_worker.hpp"
 #include "engine/ops/flushes.hpp"
 
@@ -11,8 +12,8 @@ namespace tagwire::client {
 // Does for the daemon what it cannot do itself: it reads, writes and flushes the caller's ordinary memory.
 class ErrandRunner {
  public:
-  ErrandRunner(Conduit& conduit, Ledger& ledger, QueueNode::MediaView& media)
-      : conduit_(conduit), ledger_(ledger), media_(media) {}
+  ErrandRunner(Conduit& conduit, Ledger& ledger, Reaper& reaper, QueueNode::MediaView& media)
+      : conduit_(conduit), ledger_(ledger), reaper_(reaper), media_(media) {}
 
   // Before the first buffer that can be flushed. Throws `Error`.
   void start_flushing() {
@@ -38,6 +39,7 @@ class ErrandRunner {
 
   Conduit& conduit_;
   Ledger& ledger_;
+  Reaper& reaper_;
   QueueNode::MediaView& media_;
   base::Pool<Flush> flushes_{host::FlushWorker::kCapacity};
   std::optional<host::FlushWorker> flusher_;

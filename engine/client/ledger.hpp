@@ -13,7 +13,8 @@ struct Entry {
   std::uint32_t position;  // of its work
   Kind kind;               // of its last completion
   std::uint8_t completions;
-  bool holds_scratch;     // in the engine
+  bool holds_scratch;  // in the engine
+  bool fence;
   bool released = false;  // the caller's buffer is not to be touched again
   ops::Memory own{};      // these two are empty unless the buffer is copied
   Bytes copy{};
@@ -41,28 +42,34 @@ class Ledger {
   Entry& open(const Entry& entry) {
     completions_ += entry.completions;
     scratch_ += entry.holds_scratch ? 1 : 0;
+    fences_ += entry.fence ? 1 : 0;
     return *entries_.create(entry);
   }
 
   // Gives the entry room for `times` its buffers.
   template <class Byte>
-  Status add_copy(Entry& entry, BasicBuffers<Byte> buffers, std::size_t times) {
+  Status add_copy(Entry& entry, const BasicBuffers<Byte>& buffers, std::size_t times) {
     if (const Status status = entry.own.attach(buffers, lists_); status != Status::ok) return status;
+    if (fences_ > 0 && copied_fetches_ > 0 && sends_data(entry.kind) && awaits_fetch(entry.own))
+      return Status::try_again;
     const std::size_t size = times * entry.own.size();
     std::byte* const start = copies_.take(size);
     if (start == nullptr)
-      return copies_in_use_ > 0 && copies_.could_hold(size) ? Status::try_again : Status::overloaded;
+      return passing_copies_ > 0 && copies_.could_hold(size) ? Status::try_again : Status::overloaded;
     entry.copy = {start, size};
-    ++copies_in_use_;
+    passing_copies_ += sends_data(entry.kind) || fetches(entry.kind) ? 1 : 0;
+    copied_fetches_ += fetches(entry.kind) ? 1 : 0;
     return Status::ok;
   }
 
   void close(Entry& entry) {
     completions_ -= entry.completions;
     scratch_ -= entry.holds_scratch ? 1 : 0;
+    fences_ -= entry.fence ? 1 : 0;
     if (!entry.copy.empty()) {
       copies_.give_back(entry.copy);
-      --copies_in_use_;
+      passing_copies_ -= sends_data(entry.kind) || fetches(entry.kind) ? 1 : 0;
+      copied_fetches_ -= fetches(entry.kind) ? 1 : 0;
     }
     entry.own.release(lists_);
     entries_.destroy(entry);
@@ -71,11 +78,30 @@ class Ledger {
   [[nodiscard]] base::Pool<Entry>& entries() { return entries_; }
 
  private:
+  static bool sends_data(Kind kind) { return kind == Kind::send || kind == Kind::write; }
+  static bool fetches(Kind kind) { return kind == Kind::read || kind == Kind::atomic; }
+
+  // A source is copied at its call. Behind a fence it may rightly be memory that a read has yet to fill.
+  bool awaits_fetch(const ops::Memory& source) {
+    bool overlaps = false;
+    entries_.for_each([&](const Entry& other) {
+      if (!fetches(other.kind)) return;
+      other.own.for_each_run(0, other.own.size(), [&](ConstBytes sink) {
+        source.for_each_run(0, source.size(), [&](ConstBytes run) {
+          overlaps |= run.data() < sink.data() + sink.size() && sink.data() < run.data() + run.size();
+        });
+      });
+    });
+    return overlaps;
+  }
+
   std::size_t max_completions_;
   std::size_t max_scratch_;
   std::size_t completions_ = 0;
   std::size_t scratch_ = 0;
-  std::size_t copies_in_use_ = 0;
+  std::size_t fences_ = 0;
+  std::size_t passing_copies_ = 0;  // whose operations end by themselves, so that it is worth trying again
+  std::size_t copied_fetches_ = 0;
   Copies copies_;
   ops::ScratchPool lists_;
   base::Pool<Entry> entries_;

@@ -43,7 +43,8 @@ class Poster {
       return conduit_.lost() ? Status::daemon_lost : Status::try_again;
 
     Entry& entry = ledger_.open({context, work.peer(), Tag{work.name}, conduit_.position(),
-                                 queues::last_kind_of(work.verb), completions, !payload.empty()});
+                                 queues::last_kind_of(work.verb), completions, !payload.empty(),
+                                 work.has(queues::kFence)});
     if (!direct) {
       if (const Status status = ledger_.add_copy(entry, buffers, use == Use::open_both ? 2 : 1);
           status != Status::ok) {

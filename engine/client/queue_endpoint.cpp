@@ -57,7 +57,7 @@ QueueEndpoint::QueueEndpoint(std::shared_ptr<QueueNode> node, QueueNode::Lease l
       media_(*node_),
       poster_(conduit_, ledger_, node_->heap() != nullptr ? node_->heap()->window() : Window()),
       reaper_(conduit_, ledger_),
-      errands_(conduit_, ledger_, media_) {}
+      errands_(conduit_, ledger_, reaper_, media_) {}
 
 QueueEndpoint::~QueueEndpoint() {
   helper_.reset();
@@ -74,10 +74,12 @@ Operation QueueEndpoint::post(Work work, std::uint64_t context, const BasicBuffe
 
 const Answer* QueueEndpoint::ask(const Work& question) {
   const auto presence = enter();
+  // A caller that does nothing but ask is never away, so its helper would not stand in.
+  if (helper_) errands_.run();
   return conduit_.ask(question);
 }
 
-Operation QueueEndpoint::send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+Operation QueueEndpoint::send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
                               const SendOptions& options) {
   if (!ops::is_one(peer)) return Status::invalid_argument;
   if (options.level >= Level::persistent) return Status::not_supported;
@@ -89,13 +91,14 @@ Operation QueueEndpoint::send(const Peer& peer, std::optional<Tag> tag, ConstBuf
   return post(work, options.context, data, Use::source);
 }
 
-Operation QueueEndpoint::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) {
+Operation QueueEndpoint::receive(std::optional<Tag> tag, const Buffers& buffer,
+                                 const ReceiveOptions& options) {
   if (!ops::is_one_or_any(options.peer)) return Status::invalid_argument;
   return post(matching_work(Verb::receive, options.peer, tag, options.ignore), options.context, buffer,
               Use::sink);
 }
 
-Operation QueueEndpoint::receive(const Message& claimed, Buffers buffer, std::uint64_t context) {
+Operation QueueEndpoint::receive(const Message& claimed, const Buffers& buffer, std::uint64_t context) {
   if (claimed.handle == 0) return Status::invalid_argument;
   return post(work_for(Verb::receive_claimed, claimed.peer, claimed.handle), context, buffer, Use::sink);
 }
@@ -189,25 +192,28 @@ Region QueueEndpoint::open(const BasicBuffers<Byte>& buffers, const RegionOption
   return operation ? Region(operation.handle(), key) : operation.status();
 }
 
-Target QueueEndpoint::expose(Buffers buffer, const TargetOptions& options) { return arm(buffer, options); }
-Target QueueEndpoint::expose_constant(ConstBuffers data, const TargetOptions& options) {
+Target QueueEndpoint::expose(const Buffers& buffer, const TargetOptions& options) {
+  return arm(buffer, options);
+}
+Target QueueEndpoint::expose_constant(const ConstBuffers& data, const TargetOptions& options) {
   return arm(data, options);
 }
-Region QueueEndpoint::open_region(Buffers buffer, const RegionOptions& options) {
+Region QueueEndpoint::open_region(const Buffers& buffer, const RegionOptions& options) {
   return open(buffer, options);
 }
-Region QueueEndpoint::open_constant_region(ConstBuffers data, const RegionOptions& options) {
+Region QueueEndpoint::open_constant_region(const ConstBuffers& data, const RegionOptions& options) {
   return open(data, options);
 }
 
-Operation QueueEndpoint::write(const Peer& peer, ops::Place place, ConstBuffers data,
+Operation QueueEndpoint::write(const Peer& peer, ops::Place place, const ConstBuffers& data,
                                const RmaOptions& options) {
   if (!ops::valid(peer, ops::rma_head(FrameType::write, place, options))) return Status::invalid_argument;
   return post(rma_work(Verb::write, peer, place, options), options.context, data, Use::source);
 }
 
 // Any read may turn out to be `persistent`, if its target asks for that.
-Operation QueueEndpoint::read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options) {
+Operation QueueEndpoint::read(const Peer& peer, ops::Place place, const Buffers& buffer,
+                              const RmaOptions& options) {
   if (!ops::valid(peer, ops::rma_head(FrameType::read, place, options))) return Status::invalid_argument;
   const bool flushable = durable(buffer);
   if (options.level >= Level::persistent && !flushable) return Status::not_supported;
@@ -287,7 +293,7 @@ std::size_t QueueEndpoint::reap(std::span<Completion> completions) {
     conduit_.completions.ask();
     // The caller may have been woken by the hang-up.
     conduit_.look(conduit_.now());
-    if (conduit_.lost() && ledger_.empty()) conduit_.completions.mute();
+    if (conduit_.lost() && ledger_.empty()) conduit_.mute(conduit_.completions);
     if (completions.empty() && reaper_.ready()) conduit_.ask({.verb = Verb::sync});
   }
   return reaper_.reap(completions);
@@ -316,7 +322,9 @@ std::size_t QueueEndpoint::poll(std::span<Completion> completions, std::optional
 }
 
 int QueueEndpoint::descriptor() {
-  watched_ = true;
+  const auto presence = enter();
+  // The last poll may have come before this call, and asked for no bell.
+  if (!std::exchange(watched_, true)) reap({});
   return conduit_.completions.descriptor();
 }
 

@@ -19,15 +19,27 @@ std::size_t Reaper::reap(std::span<Completion> out) {
   const std::size_t count = std::min<std::size_t>(out.size(), conduit_.done.waiting());
   if (count == 0) return conduit_.lost() ? make_lost(out) : 0;
   for (Completion& completion : out.first(count)) {
+    conduit_.done.prefetch();
     const queues::Done& done = conduit_.done.next();
     Entry& entry = *ledger_.entries().at(done.slot);
-    if (!entry.copy.empty()) bring_home(entry, done);
+    if (at_home_ > 0) {
+      --at_home_;
+    } else if (!entry.copy.empty()) {
+      bring_home(entry, done);
+    }
     completion = done.completion(entry.context);
     if (done.kind == entry.kind) ledger_.close(entry);
   }
   conduit_.done.release();
   if (conduit_.backlogged()) conduit_.wake_core();
   return count;
+}
+
+void Reaper::bring_all_home() {
+  for (const std::uint32_t waiting = conduit_.done.waiting(); at_home_ < waiting; ++at_home_) {
+    const queues::Done& done = conduit_.done.peek(at_home_);
+    if (const Entry& entry = *ledger_.entries().at(done.slot); !entry.copy.empty()) bring_home(entry, done);
+  }
 }
 
 std::size_t Reaper::make_lost(std::span<Completion> out) {
@@ -48,7 +60,7 @@ std::size_t Reaper::make_lost(std::span<Completion> out) {
 
 bool Reaper::owes_message(std::uint32_t slot) const {
   if (conduit_.backlogged()) return true;
-  for (std::uint32_t ahead = conduit_.done.waiting(); ahead-- > 0;) {
+  for (std::uint32_t ahead = conduit_.done.waiting(); ahead-- > at_home_;) {
     const queues::Done& done = conduit_.done.peek(ahead);
     if (done.slot == slot && done.kind == Kind::receive && done.status != Status::cancelled) return true;
   }

@@ -15,6 +15,8 @@ class Reaper {
     return conduit_.done.waiting() != 0 || (conduit_.lost() && !ledger_.empty());
   }
   std::size_t reap(std::span<Completion> out);
+  // For the completions in the queue, which stay there.
+  void bring_all_home();
 
   // Whether a message in this `receive_many` may have yet to be brought home.
   [[nodiscard]] bool owes_message(std::uint32_t slot) const;
@@ -25,6 +27,7 @@ class Reaper {
   Conduit& conduit_;
   Ledger& ledger_;
   std::size_t next_lost_ = 0;
+  std::uint32_t at_home_ = 0;  // of the oldest in the queue
 };
 
 }  // namespace tagwire::client

@@ -81,16 +81,16 @@ bool Core::add_completion(const Completion& completion) {
   return true;
 }
 
-Operation Core::send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+Operation Core::send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
                      const SendOptions& options) {
   return open() ? operations_.initiator().send(peer, tag, data, options) : Status::closed;
 }
 
-Operation Core::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) {
+Operation Core::receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options) {
   return open() ? operations_.inbox().receive(tag, buffer, options) : Status::closed;
 }
 
-Operation Core::receive(const Message& claimed, Buffers buffer, std::uint64_t context) {
+Operation Core::receive(const Message& claimed, const Buffers& buffer, std::uint64_t context) {
   return open() ? operations_.inbox().receive_claimed(claimed.handle, buffer, context) : Status::closed;
 }
 
@@ -106,27 +106,28 @@ std::optional<Message> Core::claim(Tag tag, const ReceiveOptions& options) {
   return operations_.inbox().peek(tag, options, /*claim=*/true);
 }
 
-Target Core::expose(Buffers buffer, const TargetOptions& options, const ops::Handed& handed) {
+Target Core::expose(const Buffers& buffer, const TargetOptions& options, const ops::Handed& handed) {
   return open() ? operations_.targets().expose(buffer, options, handed) : Status::closed;
 }
 
-Target Core::expose_constant(ConstBuffers data, const TargetOptions& options) {
+Target Core::expose_constant(const ConstBuffers& data, const TargetOptions& options) {
   return open() ? operations_.targets().expose(data, options) : Status::closed;
 }
 
-Region Core::open_region(Buffers buffer, const RegionOptions& options, const ops::Handed& handed) {
+Region Core::open_region(const Buffers& buffer, const RegionOptions& options, const ops::Handed& handed) {
   return open() ? operations_.targets().open_region(buffer, options, handed) : Status::closed;
 }
 
-Region Core::open_constant_region(ConstBuffers data, const RegionOptions& options) {
+Region Core::open_constant_region(const ConstBuffers& data, const RegionOptions& options) {
   return open() ? operations_.targets().open_region(data, options) : Status::closed;
 }
 
-Operation Core::write(const Peer& peer, ops::Place place, ConstBuffers data, const RmaOptions& options) {
+Operation Core::write(const Peer& peer, ops::Place place, const ConstBuffers& data,
+                      const RmaOptions& options) {
   return open() ? operations_.initiator().write(peer, place, data, options) : Status::closed;
 }
 
-Operation Core::read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options,
+Operation Core::read(const Peer& peer, ops::Place place, const Buffers& buffer, const RmaOptions& options,
                      ops::Backing backing) {
   return open() ? operations_.initiator().read(peer, place, buffer, options, backing) : Status::closed;
 }

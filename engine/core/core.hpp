@@ -63,24 +63,31 @@ class Core {
 
   [[nodiscard]] bool has_completions() const { return !operations_.context().completions.empty(); }
   std::size_t reap(std::span<Completion> out) { return operations_.context().completions.pop(out); }
+  // The same for one, in place.
+  [[nodiscard]] const Completion& next_completion() const {
+    return operations_.context().completions.front();
+  }
+  void drop_completion() { operations_.context().completions.drop_front(); }
   // For a queued call that was refused. False if there is no room.
   bool add_completion(const Completion& completion);
 
   // These are the calls of `Endpoint`. No tag means an untagged message.
-  Operation send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+  Operation send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
                  const SendOptions& options = {});
-  Operation receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options = {});
-  Operation receive(const Message& claimed, Buffers buffer, std::uint64_t context = 0);
+  Operation receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options = {});
+  Operation receive(const Message& claimed, const Buffers& buffer, std::uint64_t context = 0);
   Operation receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options = {});
   std::optional<Message> peek(Tag tag, const ReceiveOptions& options = {});
   std::optional<Message> claim(Tag tag, const ReceiveOptions& options = {});
   bool discard(const Message& claimed) { return operations_.inbox().discard(claimed.handle); }
-  Target expose(Buffers buffer, const TargetOptions& options, const ops::Handed& handed = {});
-  Target expose_constant(ConstBuffers data, const TargetOptions& options);
-  Region open_region(Buffers buffer, const RegionOptions& options = {}, const ops::Handed& handed = {});
-  Region open_constant_region(ConstBuffers data, const RegionOptions& options = {});
-  Operation write(const Peer& peer, ops::Place place, ConstBuffers data, const RmaOptions& options = {});
-  Operation read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options = {},
+  Target expose(const Buffers& buffer, const TargetOptions& options, const ops::Handed& handed = {});
+  Target expose_constant(const ConstBuffers& data, const TargetOptions& options);
+  Region open_region(const Buffers& buffer, const RegionOptions& options = {},
+                     const ops::Handed& handed = {});
+  Region open_constant_region(const ConstBuffers& data, const RegionOptions& options = {});
+  Operation write(const Peer& peer, ops::Place place, const ConstBuffers& data,
+                  const RmaOptions& options = {});
+  Operation read(const Peer& peer, ops::Place place, const Buffers& buffer, const RmaOptions& options = {},
                  ops::Backing backing = ops::Backing::direct);
   Operation atomic(const Peer& peer, ops::Place place, const Atomic& atomic, const RmaOptions& options = {});
   Operation commit(const Peer& peer, Key key, std::span<const Range> ranges,

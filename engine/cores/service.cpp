@@ -34,13 +34,6 @@ Atomic atomic_of(const Work& work, ConstBytes payload, Bytes fetched) {
   return {op, high_nibble<NumberType>(work.detail), payload.first(size), payload.subspan(size), fetched};
 }
 
-ConstBuffers constant(const Buffers& buffers, std::array<ConstBytes, kMaxSegments>& room) {
-  const auto segments = buffers.segments();
-  if (segments.size() == 1) return segments[0];
-  std::ranges::copy(segments, room.begin());
-  return std::span(room).first(segments.size());
-}
-
 }  // namespace
 
 Service::Service(core::Core& core, Layout& layout, Window window, std::uint32_t max_operations)
@@ -78,6 +71,7 @@ void Service::take_work() {
   for (std::uint32_t taken = 0; taken < waiting && !ended_; ++taken) {
     const std::uint32_t position = work_.position();
     Work work;
+    work_.prefetch();
     work_.copy_next(&work);
     const std::uint32_t cells = cells_for(work.payload);
     taken += cells;
@@ -93,35 +87,47 @@ void Service::perform(const Work& work, std::uint32_t position, ConstBytes paylo
   if (work.verb == Verb::errand_done) return core_.handle_errand(work.name, work.has(kHasValue), payload);
   if (work.slot >= slots_) return reject("an operation's number is out of range");
   if (work.verb < Verb::send || work.verb > Verb::finish) return answer(work, position);
-  const std::optional<Buffers> buffers = buffers_of(work, payload);
-  if (!buffers) return reject("a buffer lies outside its shared memory");
-  const Operation operation = post(work, (std::uint64_t{position} << 32) | work.slot, *buffers, payload);
+  if (!find_segments(work, payload)) return reject("a buffer lies outside its shared memory");
+  const Operation operation = post(work, (std::uint64_t{position} << 32) | work.slot, payload);
   handles_[work.slot] = operation.handle();
   if (!operation) report_refusal(work, operation.status());
 }
 
-std::optional<Buffers> Service::buffers_of(const Work& work, ConstBytes payload) {
-  if (!work.has(kList))
-    return window_.holds(work.buffer) ? std::optional<Buffers>(window_.bytes(work.buffer)) : std::nullopt;
+bool Service::find_segments(const Work& work, ConstBytes payload) {
+  if (!work.has(kList)) {
+    segment_count_ = 1;
+    segments_[0] = window_.bytes(work.buffer);
+    return window_.holds(work.buffer);
+  }
   bool inside = payload.size() % sizeof(Range) == 0;
-  std::size_t count = 0;
+  segments_[segment_count_ = 0] = {};
   if (inside) {
     ops::for_each_range(payload, [&](Range range) {
       inside &= window_.holds(range);
-      segments_[count++] = inside ? window_.bytes(range) : Bytes();
+      segments_[segment_count_++] = window_.bytes(range);
     });
   }
-  return inside ? std::optional<Buffers>(std::span(segments_).first(count)) : std::nullopt;
+  return inside;
 }
 
-Operation Service::post(const Work& work, std::uint64_t context, Buffers buffers, ConstBytes payload) {
+ConstBuffers Service::sources() {
+  if (segment_count_ == 1) {
+    // The client has just written it, on another core.
+    __builtin_prefetch(segments_[0].data());
+    return ConstBytes(segments_[0].data(), segments_[0].size());
+  }
+  std::copy_n(segments_.begin(), segment_count_, sources_.begin());
+  return std::span(sources_).first(segment_count_);
+}
+
+Operation Service::post(const Work& work, std::uint64_t context, ConstBytes payload) {
+  const Buffers buffers = std::span(segments_).first(segment_count_);
   const Peer peer = work.peer();
   const Bytes first = buffers.segments()[0];
   switch (work.verb) {
     case Verb::send:
-      // The client has just written it, on another core.
-      __builtin_prefetch(first.data());
-      return core_.send(peer, tag_of(work), constant(buffers, sources_),
+
+      return core_.send(peer, tag_of(work), sources(),
                         {work.level, work.has(kFence), value_of(work), context});
     case Verb::receive: return core_.receive(tag_of(work), buffers, {peer, work.offset, context});
     case Verb::receive_many:
@@ -139,9 +145,7 @@ Operation Service::post(const Work& work, std::uint64_t context, Buffers buffers
     case Verb::open_region:
       return core_.open_region(
           buffers, {peer, low_nibble<Access>(work.detail), work.has(kSingleUse), context}, handed_by(work));
-    case Verb::write:
-      __builtin_prefetch(first.data());
-      return core_.write(peer, place_of(work), constant(buffers, sources_), rma_options(work, context));
+    case Verb::write: return core_.write(peer, place_of(work), sources(), rma_options(work, context));
     case Verb::read:
       return core_.read(peer, place_of(work), buffers, rma_options(work, context), backing_of(work));
     case Verb::atomic:
@@ -168,6 +172,7 @@ void Service::report_refusal(const Work& work, Status status) {
 }
 
 void Service::answer(const Work& work, std::uint32_t position) {
+  if (question_) return reject("it has asked a second question before the first was answered");
   Answer& out = layout_.answer;
   question_ = {position, work.verb == Verb::close || work.verb == Verb::abandon};
   switch (work.verb) {
@@ -180,11 +185,11 @@ void Service::answer(const Work& work, std::uint32_t position) {
                                                  : core_.claim(Tag{work.name}, options);
       out.yes = found.has_value();
       if (found)
-        out.message = Done::of({.peer = found->peer,
-                                .tag = found->tag,
-                                .length = found->length,
-                                .offset = found->handle,
-                                .immediate = found->immediate});
+        out.message.set({.peer = found->peer,
+                         .tag = found->tag,
+                         .length = found->length,
+                         .offset = found->handle,
+                         .immediate = found->immediate});
       return;
     }
     case Verb::discard: out.yes = core_.discard({.handle = work.name}); return;
@@ -210,7 +215,9 @@ void Service::answer(const Work& work, std::uint32_t position) {
       *end = 0;
       return;
     }
-    case Verb::abandon: core_.cancel_all(); return core_.close();
+    case Verb::abandon:
+      if (!std::exchange(cancelled_all_, true)) core_.cancel_all();
+      return core_.close();
     case Verb::close: return core_.close();
     default: return reject("it has posted work of no known kind");
   }
@@ -228,13 +235,15 @@ Service::Given Service::give_results() {
 
 bool Service::give_completions() {
   const std::uint32_t start = done_.position();
-  for (Completion done;
-       done_.position() - start < DoneRing::kCells && core_.has_completions() && done_.has_room();) {
-    core_.reap({&done, 1});
+  for (; done_.position() - start < DoneRing::kCells && core_.has_completions() && done_.has_room();
+       core_.drop_completion()) {
+    const Completion& done = core_.next_completion();
+    done_.prefetch();
+    Done& out = done_.next();
+    out.set(done);
     if (retired_ &&
         (done.status == Status::cancelled || done.status == Status::revoked || done.status == Status::closed))
-      done.status = Status::daemon_lost;
-    done_.next() = Done::of(done);
+      out.status = Status::daemon_lost;
   }
   // A client that has reaped the last must not find this down while there are more, so it is raised first and
   // lowered last.

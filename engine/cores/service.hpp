@@ -40,8 +40,9 @@ class Service {
 
   void reject(const char* fault);
   void perform(const queues::Work& work, std::uint32_t position, ConstBytes payload);
-  std::optional<Buffers> buffers_of(const queues::Work& work, ConstBytes payload);
-  Operation post(const queues::Work& work, std::uint64_t context, Buffers buffers, ConstBytes payload);
+  bool find_segments(const queues::Work& work, ConstBytes payload);
+  ConstBuffers sources();
+  Operation post(const queues::Work& work, std::uint64_t context, ConstBytes payload);
   void report_refusal(const queues::Work& work, Status status);
   void answer(const queues::Work& work, std::uint32_t position);
   bool give_completions();
@@ -59,11 +60,13 @@ class Service {
   };
   std::unique_ptr<std::uint64_t[], Free> handles_;  // the core's, by slot; stale ones find nothing
   std::array<Bytes, kMaxSegments> segments_;
+  std::size_t segment_count_ = 0;
   std::array<ConstBytes, kMaxSegments> sources_;
   std::optional<Question> question_;
   const char* fault_ = nullptr;
   bool ended_ = false;
   bool retired_ = false;
+  bool cancelled_all_ = false;
   bool backlog_ = false;
 };
 

@@ -28,7 +28,7 @@ class Backoff {
     const Duration idle = now - idle_since_;
     if (idle < 30us || wake_by <= now) return kSpin;
     if (idle < (link_wakes_ ? 500us : 5ms)) return kYield;
-    return std::min(link_wakes_ ? std::min<Duration>(idle, 100ms) : std::min<Duration>(idle / 32, 1ms),
+    return std::min(link_wakes_ ? std::min<Duration>(idle, 100ms) : std::min<Duration>(idle / 32, 4ms),
                     wake_by - now);
   }
 

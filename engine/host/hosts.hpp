@@ -15,20 +15,21 @@ class EndpointHost : public Birth {
   explicit EndpointHost(Address own) : address(own) {}
   virtual ~EndpointHost() = default;
 
-  virtual Operation send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+  virtual Operation send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
                          const SendOptions& options) = 0;
-  virtual Operation receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) = 0;
-  virtual Operation receive(const Message& claimed, Buffers buffer, std::uint64_t context) = 0;
+  virtual Operation receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options) = 0;
+  virtual Operation receive(const Message& claimed, const Buffers& buffer, std::uint64_t context) = 0;
   virtual Operation receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options) = 0;
   virtual std::optional<Message> peek(Tag tag, const ReceiveOptions& options, bool claim) = 0;
   virtual bool discard(const Message& claimed) = 0;
-  virtual Target expose(Buffers buffer, const TargetOptions& options) = 0;
-  virtual Target expose_constant(ConstBuffers data, const TargetOptions& options) = 0;
-  virtual Region open_region(Buffers buffer, const RegionOptions& options) = 0;
-  virtual Region open_constant_region(ConstBuffers data, const RegionOptions& options) = 0;
-  virtual Operation write(const Peer& peer, ops::Place place, ConstBuffers data,
+  virtual Target expose(const Buffers& buffer, const TargetOptions& options) = 0;
+  virtual Target expose_constant(const ConstBuffers& data, const TargetOptions& options) = 0;
+  virtual Region open_region(const Buffers& buffer, const RegionOptions& options) = 0;
+  virtual Region open_constant_region(const ConstBuffers& data, const RegionOptions& options) = 0;
+  virtual Operation write(const Peer& peer, ops::Place place, const ConstBuffers& data,
                           const RmaOptions& options) = 0;
-  virtual Operation read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options) = 0;
+  virtual Operation read(const Peer& peer, ops::Place place, const Buffers& buffer,
+                         const RmaOptions& options) = 0;
   virtual Operation atomic(const Peer& peer, ops::Place place, const Atomic& atomic,
                            const RmaOptions& options) = 0;
   virtual Operation commit(const Peer& peer, Key key, std::span<const Range> ranges,

@@ -45,14 +45,15 @@ Target InlineEndpoint::arm(const TargetOptions& options, Expose expose) {
   return expose();
 }
 
-Operation InlineEndpoint::send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+Operation InlineEndpoint::send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
                                const SendOptions& options) {
   return start(peer, [&] { return core().send(peer, tag, data, options); });
 }
-Operation InlineEndpoint::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) {
+Operation InlineEndpoint::receive(std::optional<Tag> tag, const Buffers& buffer,
+                                  const ReceiveOptions& options) {
   return with_core([&] { return core().receive(tag, buffer, options); });
 }
-Operation InlineEndpoint::receive(const Message& claimed, Buffers buffer, std::uint64_t context) {
+Operation InlineEndpoint::receive(const Message& claimed, const Buffers& buffer, std::uint64_t context) {
   return with_core([&] { return core().receive(claimed, buffer, context); });
 }
 Operation InlineEndpoint::receive_many(std::optional<Tag> tag, Bytes buffer,
@@ -65,23 +66,23 @@ std::optional<Message> InlineEndpoint::peek(Tag tag, const ReceiveOptions& optio
 bool InlineEndpoint::discard(const Message& claimed) {
   return with_core([&] { return core().discard(claimed); });
 }
-Target InlineEndpoint::expose(Buffers buffer, const TargetOptions& options) {
+Target InlineEndpoint::expose(const Buffers& buffer, const TargetOptions& options) {
   return arm(options, [&] { return core().expose(buffer, options); });
 }
-Target InlineEndpoint::expose_constant(ConstBuffers data, const TargetOptions& options) {
+Target InlineEndpoint::expose_constant(const ConstBuffers& data, const TargetOptions& options) {
   return arm(options, [&] { return core().expose_constant(data, options); });
 }
-Region InlineEndpoint::open_region(Buffers buffer, const RegionOptions& options) {
+Region InlineEndpoint::open_region(const Buffers& buffer, const RegionOptions& options) {
   return with_core([&] { return core().open_region(buffer, options); });
 }
-Region InlineEndpoint::open_constant_region(ConstBuffers data, const RegionOptions& options) {
+Region InlineEndpoint::open_constant_region(const ConstBuffers& data, const RegionOptions& options) {
   return with_core([&] { return core().open_constant_region(data, options); });
 }
-Operation InlineEndpoint::write(const Peer& peer, ops::Place place, ConstBuffers data,
+Operation InlineEndpoint::write(const Peer& peer, ops::Place place, const ConstBuffers& data,
                                 const RmaOptions& options) {
   return start(peer, [&] { return core().write(peer, place, data, options); });
 }
-Operation InlineEndpoint::read(const Peer& peer, ops::Place place, Buffers buffer,
+Operation InlineEndpoint::read(const Peer& peer, ops::Place place, const Buffers& buffer,
                                const RmaOptions& options) {
   return start(peer, [&] { return core().read(peer, place, buffer, options); });
 }

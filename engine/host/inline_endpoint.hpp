@@ -10,19 +10,21 @@ class InlineEndpoint final : public EndpointHost {
   InlineEndpoint(std::shared_ptr<InlineNode> node, Attachment attachment);
   ~InlineEndpoint() override;
 
-  Operation send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+  Operation send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
                  const SendOptions& options) override;
-  Operation receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) override;
-  Operation receive(const Message& claimed, Buffers buffer, std::uint64_t context) override;
+  Operation receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options) override;
+  Operation receive(const Message& claimed, const Buffers& buffer, std::uint64_t context) override;
   Operation receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options) override;
   std::optional<Message> peek(Tag tag, const ReceiveOptions& options, bool claim) override;
   bool discard(const Message& claimed) override;
-  Target expose(Buffers buffer, const TargetOptions& options) override;
-  Target expose_constant(ConstBuffers data, const TargetOptions& options) override;
-  Region open_region(Buffers buffer, const RegionOptions& options) override;
-  Region open_constant_region(ConstBuffers data, const RegionOptions& options) override;
-  Operation write(const Peer& peer, ops::Place place, ConstBuffers data, const RmaOptions& options) override;
-  Operation read(const Peer& peer, ops::Place place, Buffers buffer, const RmaOptions& options) override;
+  Target expose(const Buffers& buffer, const TargetOptions& options) override;
+  Target expose_constant(const ConstBuffers& data, const TargetOptions& options) override;
+  Region open_region(const Buffers& buffer, const RegionOptions& options) override;
+  Region open_constant_region(const ConstBuffers& data, const RegionOptions& options) override;
+  Operation write(const Peer& peer, ops::Place place, const ConstBuffers& data,
+                  const RmaOptions& options) override;
+  Operation read(const Peer& peer, ops::Place place, const Buffers& buffer,
+                 const RmaOptions& options) override;
   Operation atomic(const Peer& peer, ops::Place place, const Atomic& atomic,
                    const RmaOptions& options) override;
   Operation commit(const Peer& peer, Key key, std::span<const Range> ranges,

@@ -26,16 +26,21 @@ class CompletionQueue {
     new (&ring_[index < capacity_ ? index : index - capacity_]) Completion(completion);
   }
 
+  [[nodiscard]] const Completion& front() const {
+    return *std::launder(reinterpret_cast<const Completion*>(&ring_[head_]));
+  }
+  void drop_front() {
+    --reserved_;
+    // Starting over keeps a queue that is drained often within a few cache lines.
+    if (--size_ == 0 || ++head_ == capacity_) head_ = 0;
+  }
+
   std::size_t pop(std::span<Completion> out) {
     const std::size_t count = std::min(out.size(), size_);
     for (Completion& completion : out.first(count)) {
-      completion = *std::launder(reinterpret_cast<Completion*>(&ring_[head_]));
-      if (++head_ == capacity_) head_ = 0;
+      completion = front();
+      drop_front();
     }
-    size_ -= count;
-    reserved_ -= count;
-    // Starting over keeps a queue that is drained often within a few cache lines.
-    if (size_ == 0) head_ = 0;
     return count;
   }
 

@@ -51,8 +51,8 @@ Exposures::Exposures(Context& context, const crypto::Entropy& entropy)
       regions_(context.limits.operations, context.hash_seed, 0) {}
 
 template <class Byte>
-Exposed* Exposures::accept(BasicBuffers<Byte> buffers, const TargetOptions& options, const Handed& handed,
-                           rma::TargetSpec& spec, Status& refusal) {
+Exposed* Exposures::accept(const BasicBuffers<Byte>& buffers, const TargetOptions& options,
+                           const Handed& handed, rma::TargetSpec& spec, Status& refusal) {
   const auto refuse = [&](Status status) { return refusal = status, nullptr; };
   if (!valid(options, std::is_const_v<Byte>)) return refuse(Status::invalid_argument);
   if (!context_.completions.has_room()) return refuse(Status::try_again);
@@ -89,8 +89,8 @@ Exposed* Exposures::accept(BasicBuffers<Byte> buffers, const TargetOptions& opti
 }
 
 template <class Byte>
-Exposed* Exposures::expose(BasicBuffers<Byte> buffers, const TargetOptions& options, const Handed& handed,
-                           Status& refusal) {
+Exposed* Exposures::expose(const BasicBuffers<Byte>& buffers, const TargetOptions& options,
+                           const Handed& handed, Status& refusal) {
   rma::TargetSpec spec;
   Exposed* target = accept(buffers, options, handed, spec, refusal);
   if (target == nullptr) return nullptr;
@@ -104,7 +104,7 @@ Exposed* Exposures::expose(BasicBuffers<Byte> buffers, const TargetOptions& opti
 }
 
 template <class Byte>
-Exposed* Exposures::open_region(BasicBuffers<Byte> buffers, const RegionOptions& options,
+Exposed* Exposures::open_region(const BasicBuffers<Byte>& buffers, const RegionOptions& options,
                                 const Handed& handed, Status& refusal) {
   rma::TargetSpec spec{.standing = !options.single_use};
   Exposed* region =
@@ -118,10 +118,10 @@ Exposed* Exposures::open_region(BasicBuffers<Byte> buffers, const RegionOptions&
   return region;
 }
 
-template Exposed* Exposures::expose(Buffers, const TargetOptions&, const Handed&, Status&);
-template Exposed* Exposures::expose(ConstBuffers, const TargetOptions&, const Handed&, Status&);
-template Exposed* Exposures::open_region(Buffers, const RegionOptions&, const Handed&, Status&);
-template Exposed* Exposures::open_region(ConstBuffers, const RegionOptions&, const Handed&, Status&);
+template Exposed* Exposures::expose(const Buffers&, const TargetOptions&, const Handed&, Status&);
+template Exposed* Exposures::expose(const ConstBuffers&, const TargetOptions&, const Handed&, Status&);
+template Exposed* Exposures::open_region(const Buffers&, const RegionOptions&, const Handed&, Status&);
+template Exposed* Exposures::open_region(const ConstBuffers&, const RegionOptions&, const Handed&, Status&);
 
 Exposed* Exposures::claim(Channel& channel, const wire::Head& request, ConstBytes arguments, Code& refusal) {
   const rma::Claim claim =

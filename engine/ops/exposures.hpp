@@ -28,10 +28,10 @@ class Exposures {
   // Null with the reason in `refusal`. One for a peer that has gone is made all the same, for the caller to
   // end.
   template <class Byte>
-  Exposed* expose(BasicBuffers<Byte> buffers, const TargetOptions& options, const Handed& handed,
+  Exposed* expose(const BasicBuffers<Byte>& buffers, const TargetOptions& options, const Handed& handed,
                   Status& refusal);
   template <class Byte>
-  Exposed* open_region(BasicBuffers<Byte> buffers, const RegionOptions& options, const Handed& handed,
+  Exposed* open_region(const BasicBuffers<Byte>& buffers, const RegionOptions& options, const Handed& handed,
                        Status& refusal);
 
   // Null with the reason in `refusal`, and nothing changed. `arguments` are a commit's ranges.
@@ -54,7 +54,7 @@ class Exposures {
 
  private:
   template <class Byte>
-  Exposed* accept(BasicBuffers<Byte> buffers, const TargetOptions& options, const Handed& handed,
+  Exposed* accept(const BasicBuffers<Byte>& buffers, const TargetOptions& options, const Handed& handed,
                   rma::TargetSpec& spec, Status& refusal);
   rma::TargetTable& table_of(const Exposed& target) {
     return target.outcome.kind == Kind::region ? regions_ : targets_;

@@ -38,7 +38,7 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
       tagged_(context.limits.operations, context.limits.inbound, context.hash_seed),
       untagged_(context.limits.peers, context.limits.peers, context.hash_seed) {}
 
-Receive* Inbox::accept(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options,
+Receive* Inbox::accept(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options,
                        Status& refusal) {
   refusal = Status::invalid_argument;
   if (!is_one_or_any(options.peer)) return nullptr;
@@ -50,7 +50,7 @@ Receive* Inbox::accept(std::optional<Tag> tag, Buffers buffer, const ReceiveOpti
   return receive;
 }
 
-Operation Inbox::receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options) {
+Operation Inbox::receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options) {
   Status refusal{};
   Receive* receive = accept(tag, buffer, options, refusal);
   if (receive == nullptr) return refusal;
@@ -138,7 +138,7 @@ Incoming* Inbox::find_claimed(std::uint64_t handle) const {
   return message != nullptr && message->claimed ? message : nullptr;
 }
 
-Operation Inbox::receive_claimed(std::uint64_t handle, Buffers buffer, std::uint64_t context) {
+Operation Inbox::receive_claimed(std::uint64_t handle, const Buffers& buffer, std::uint64_t context) {
   Incoming* message = find_claimed(handle);
   if (message == nullptr) return Status::invalid_argument;
   Status refusal{};

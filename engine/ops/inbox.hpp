@@ -31,9 +31,9 @@ class Inbox {
  public:
   Inbox(Context& context, CreditBudget& budget);
 
-  Operation receive(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options);
+  Operation receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options);
   Operation receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options);
-  Operation receive_claimed(std::uint64_t handle, Buffers buffer, std::uint64_t context);
+  Operation receive_claimed(std::uint64_t handle, const Buffers& buffer, std::uint64_t context);
   std::optional<Message> peek(Tag tag, const ReceiveOptions& options, bool claim);
   bool discard(std::uint64_t handle);
 
@@ -60,7 +60,8 @@ class Inbox {
   }
 
   matching::Matcher& matcher(bool untagged) { return untagged ? untagged_ : tagged_; }
-  Receive* accept(std::optional<Tag> tag, Buffers buffer, const ReceiveOptions& options, Status& refusal);
+  Receive* accept(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options,
+                  Status& refusal);
   void pin(Receive& receive);
   Receive* take_receive(const wire::Head& head, const Peer& from);
   Incoming* find_claimed(std::uint64_t handle) const;

@@ -41,7 +41,7 @@ Initiator::Initiator(Context& context)
       awaiting_(context.limits.operations, context.hash_seed),
       requests_(context.limits.operations) {}
 
-Operation Initiator::send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data,
+Operation Initiator::send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
                           const SendOptions& options) {
   const wire::Head head{
       .type = FrameType::send,
@@ -52,11 +52,12 @@ Operation Initiator::send(const Peer& peer, std::optional<Tag> tag, ConstBuffers
   return post(peer, head, data, options.fence, options.context);
 }
 
-Operation Initiator::write(const Peer& peer, Place place, ConstBuffers data, const RmaOptions& options) {
+Operation Initiator::write(const Peer& peer, Place place, const ConstBuffers& data,
+                           const RmaOptions& options) {
   return post(peer, rma_head(FrameType::write, place, options), data, options.fence, options.context);
 }
 
-Operation Initiator::read(const Peer& peer, Place place, Buffers buffer, const RmaOptions& options,
+Operation Initiator::read(const Peer& peer, Place place, const Buffers& buffer, const RmaOptions& options,
                           Backing backing) {
   return post(peer, rma_head(FrameType::read, place, options), buffer, options.fence, options.context,
               nullptr, backing);
@@ -84,7 +85,7 @@ Operation Initiator::finish(const Peer& peer, Tag tag, std::uint32_t code, const
 // Inlined, so that the head is written straight to its record.
 template <class Byte>
 [[gnu::always_inline]] inline Operation Initiator::post(const Peer& peer, wire::Head head,
-                                                        BasicBuffers<Byte> buffers, bool fence,
+                                                        const BasicBuffers<Byte>& buffers, bool fence,
                                                         std::uint64_t context, std::byte* fetched,
                                                         Backing backing) {
   const bool persistent = head.level() == Level::persistent;

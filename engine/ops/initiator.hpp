@@ -13,9 +13,11 @@ class Initiator final : OutboundOwner {
  public:
   explicit Initiator(Context& context);
 
-  Operation send(const Peer& peer, std::optional<Tag> tag, ConstBuffers data, const SendOptions& options);
-  Operation write(const Peer& peer, Place place, ConstBuffers data, const RmaOptions& options);
-  Operation read(const Peer& peer, Place place, Buffers buffer, const RmaOptions& options, Backing backing);
+  Operation send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
+                 const SendOptions& options);
+  Operation write(const Peer& peer, Place place, const ConstBuffers& data, const RmaOptions& options);
+  Operation read(const Peer& peer, Place place, const Buffers& buffer, const RmaOptions& options,
+                 Backing backing);
   Operation atomic(const Peer& peer, Place place, const Atomic& atomic, const RmaOptions& options);
   Operation commit(const Peer& peer, Key key, std::span<const Range> ranges, const CommitOptions& options);
   Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options);
@@ -61,7 +63,7 @@ class Initiator final : OutboundOwner {
   };
 
   template <class Byte>
-  Operation post(const Peer& peer, wire::Head head, BasicBuffers<Byte> buffers, bool fence,
+  Operation post(const Peer& peer, wire::Head head, const BasicBuffers<Byte>& buffers, bool fence,
                  std::uint64_t context, std::byte* fetched = nullptr, Backing backing = Backing::direct);
   void end_read(Request& request, wire::Code code, Effect effect);
   void report(const Request& request, Kind kind, Status status, Effect effect);

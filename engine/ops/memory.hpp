@@ -33,7 +33,7 @@ class Memory {
   [[nodiscard]] Bytes contiguous() const { return {data_, size_}; }
 
   template <class Byte>
-  Status attach(BasicBuffers<Byte> buffers, ScratchPool& pool) {
+  Status attach(const BasicBuffers<Byte>& buffers, ScratchPool& pool) {
     const auto segments = buffers.segments();
     // Memory that came as constant is only ever gathered from.
     const auto start = [](std::span<Byte> segment) { return const_cast<std::byte*>(segment.data()); };

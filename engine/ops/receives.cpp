@@ -2,7 +2,7 @@
 
 namespace tagwire::ops {
 
-Receive* Receives::accept(Buffers buffer, std::uint64_t context, Status& refusal) {
+Receive* Receives::accept(const Buffers& buffer, std::uint64_t context, Status& refusal) {
   Memory memory;
   refusal = context_.completions.has_room() ? memory.attach(buffer, context_.scratch) : Status::try_again;
   if (refusal != Status::ok) return nullptr;

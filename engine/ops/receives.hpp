@@ -32,7 +32,7 @@ class Receives {
   explicit Receives(Context& context) : context_(context), pool_(context.limits.operations) {}
 
   // Null, with the reason in `refusal`, if the call must be turned down.
-  Receive* accept(Buffers buffer, std::uint64_t context, Status& refusal);
+  Receive* accept(const Buffers& buffer, std::uint64_t context, Status& refusal);
   [[nodiscard]] Operation operation_of(Receive& receive) const {
     return Operation(make_handle(Holder::inbox, pool_.handle_of(receive)));
   }

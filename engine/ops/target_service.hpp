@@ -11,14 +11,15 @@ class TargetService final : OutboundOwner {
   TargetService(Context& context, const crypto::Entropy& entropy);
 
   template <class Byte>
-  Target expose(BasicBuffers<Byte> buffers, const TargetOptions& options, const Handed& handed = {}) {
+  Target expose(const BasicBuffers<Byte>& buffers, const TargetOptions& options, const Handed& handed = {}) {
     Status status{};
     Exposed* target = exposures_.expose(buffers, options, handed, status);
     return target != nullptr ? announce(*target, status) : status;
   }
 
   template <class Byte>
-  Region open_region(BasicBuffers<Byte> buffers, const RegionOptions& options, const Handed& handed = {}) {
+  Region open_region(const BasicBuffers<Byte>& buffers, const RegionOptions& options,
+                     const Handed& handed = {}) {
     Status status{};
     Exposed* region = exposures_.open_region(buffers, options, handed, status);
     if (region == nullptr) return status;

@@ -88,20 +88,20 @@ struct alignas(64) Done {
   std::uint64_t offset;
   std::uint64_t immediate;
 
-  static Done of(const Completion& done) {
-    return {static_cast<std::uint32_t>(done.context),
-            done.code,
-            done.kind,
-            done.status,
-            done.effect,
-            done.immediate.has_value(),
-            done.peer.address().ip,
-            done.peer.address().port,
-            done.peer.identity(),
-            done.tag,
-            done.length,
-            done.offset,
-            done.immediate.value_or(0)};
+  void set(const Completion& done) {
+    slot = static_cast<std::uint32_t>(done.context);
+    code = done.code;
+    kind = done.kind;
+    status = done.status;
+    effect = done.effect;
+    has_immediate = done.immediate.has_value();
+    ip = done.peer.address().ip;
+    port = done.peer.address().port;
+    identity = done.peer.identity();
+    tag = done.tag;
+    length = done.length;
+    offset = done.offset;
+    immediate = done.immediate.value_or(0);
   }
   [[nodiscard]] Completion completion(std::uint64_t context) const {
     return {context, kind,

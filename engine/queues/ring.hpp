@@ -10,6 +10,8 @@ namespace tagwire::queues {
 
 // Two cache lines, since CPUs fetch them in pairs.
 inline constexpr std::size_t kApart = 128;
+// Cells that are fetched before they are needed.
+inline constexpr std::uint32_t kAhead = 8;
 
 struct alignas(kApart) Word {
   std::atomic<std::uint32_t> value;
@@ -42,6 +44,11 @@ class Producer {
   [[nodiscard]] std::uint32_t position() const { return tail_; }
 
   typename Ring::Value& next() { return ring_.cells[tail_++ % Ring::kCells]; }
+  // Takes a later cell from the other core's cache, if it is known to be free.
+  void prefetch() const {
+    if (tail_ + kAhead - head_ < Ring::kCells)
+      asm("prefetchw %0" : : "m"(ring_.cells[(tail_ + kAhead) % Ring::kCells]));
+  }
   void publish() { ring_.tail.value.store(tail_, std::memory_order_release); }
 
  private:
@@ -62,6 +69,8 @@ class Consumer {
   [[nodiscard]] const typename Ring::Value& peek(std::uint32_t ahead = 0) const {
     return ring_.cells[(head_ + ahead) % Ring::kCells];
   }
+  void prefetch() const { __builtin_prefetch(&peek(kAhead)); }
+
   // For a reader that trusts the writer. It is valid until `release`.
   const typename Ring::Value& next() { return ring_.cells[head_++ % Ring::kCells]; }
   // For one that does not: what has been checked must not change.

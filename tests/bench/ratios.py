@@ -6,6 +6,7 @@ import subprocess
 import sys
 from typing import Any
 
+from tests.bench import daemon
 from tests.bench.table import Comparison, Measure, report
 
 
@@ -53,7 +54,8 @@ def main() -> int:
     parser.add_argument("build", type=pathlib.Path)
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
-    return 0 if report(comparisons(arguments.build), arguments.rounds) else 1
+    met = [report(comparisons(arguments.build), arguments.rounds), daemon.report(arguments.build, arguments.rounds)]
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

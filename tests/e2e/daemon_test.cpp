@@ -115,6 +115,14 @@ TEST_F(Daemon, QuotasAreKeptAndNamed) {
   EXPECT_TRUE(endpoint.receive(std::span(large).first(1)));
 }
 
+TEST_F(Daemon, CopiesThatWillNeverEndDoNotMakeACallTryAgainForEver) {
+  start({.memory_mib = 1});
+  Data data(1 << 20);
+  Endpoint endpoint = attach().endpoint();
+  ASSERT_TRUE(endpoint.open_region(data));
+  EXPECT_EQ(endpoint.send(Peer(endpoint.address()), data).status(), Status::overloaded);
+}
+
 TEST_F(Daemon, AnOptionMustAgreeWithTheDaemons) {
   start();
   host::create_key_file(folder / "other");

@@ -236,6 +236,38 @@ TEST_P(EveryMode, DurableWritesReadsAndCommitsReachAMappedFile) {
   EXPECT_EQ(next(client).status, Status::not_supported);
 }
 
+TEST_P(EveryMode, AReadOfARegionSeesAMessageThatHasArrivedInItAndIsNotReaped) {
+  const Bytes region = memory(first, 100);
+  const Key key = server.open_region(region).key();
+  ASSERT_TRUE(server.receive(region));
+  static_cast<void>(server.path(to_client));
+  ASSERT_TRUE(client.send(to_server, filled(second, 100), {.level = Level::visible}) && succeeds(client));
+  const Bytes got = memory(second, 100);
+  ASSERT_TRUE(client.read(to_server, key, got) && succeeds(client));
+  EXPECT_TRUE(holds(got));
+}
+
+TEST_P(EveryMode, AFencedSendCarriesWhatTheReadBeforeItFetched) {
+  const Key key = server.open_region(filled(first, 100)).key();
+  const Bytes got = memory(first, 100);
+  ASSERT_TRUE(server.receive(got));
+  const Bytes relay = memory(second, 100);
+  ASSERT_TRUE(client.read(to_server, key, relay));
+  if (client.send(to_server, relay, {.fence = true}).status() == Status::try_again)
+    ASSERT_TRUE(succeeds(client) && client.send(to_server, relay, {.fence = true}));
+  ASSERT_TRUE(succeeds(server));
+  EXPECT_TRUE(holds(got));
+}
+
+TEST_P(EveryMode, TheDescriptorMayBeAskedForAfterTheLastPoll) {
+  ASSERT_TRUE(server.receive({}));
+  Completion done;
+  ASSERT_EQ(server.poll({&done, 1}), 0U);
+  const int descriptor = server.descriptor();
+  ASSERT_TRUE(client.send(to_server, {}) && succeeds(client));
+  EXPECT_TRUE(readable(descriptor, 60000));
+}
+
 TEST_P(EveryMode, WrongCallsAreRefusedAtOnce) {
   const Bytes buffer = memory(second, 8);
   EXPECT_EQ(client.send(kAnyPeer, buffer).status(), Status::invalid_argument);

@@ -170,6 +170,7 @@ def test_a_client_starts_no_dpdk_and_makes_no_system_call_for_each_operation(dae
 @pytest.mark.parametrize("link", ["udp", "af_xdp:eth0", "af_packet:eth0", "memif:link"])
 @pytest.mark.alone
 def test_after_one_message_its_use_of_the_cpu_falls_back(daemon, hosts, link):
+    hosts[1].bring_up("lo")
     with daemon(host=hosts[1], link=link) as node, in_background(PROBE, "outlive", node.link, 1) as waiter:
         assert waiter.stdout.readline() == "waiting\n"
         # The benchmark has the real target. A core that does not back off takes all of one.

@@ -8,10 +8,10 @@ cd /run || exit
 
 step() { echo "== $1"; }
 
-# await FILE WORDS
+# await FILE WORDS [TIMES]
 await() {
   for _ in {1..600}; do
-    grep -qs "$2" "$1" && return
+    (($(grep -sc "$2" "$1") + 0 >= ${3:-1})) && return
     sleep 0.1
   done
   echo "gave up waiting for '$2'"
@@ -80,23 +80,25 @@ tagwire store ls "${at[@]}" 2>&1 | tee error
 # Exactly what it has asked for.
 eval "$(grep -o 'echo [^`]*' error)"
 
-step exact_hugepages
-tagwire perf --link pci:00:06.0 --address 198.18.2.2 --listen 0.0.0.0 >listener 2>&1 &
-await listener 'listening\|tagwire:'
-kill -KILL $! && wait $! 2>/dev/null
-cat listener
-
 step pci
+tagwire store serve objects --link pci:00:05.0 --listen 198.18.2.1 >server 2>&1 &
+server=$!
+await server 'listening\|tagwire:'
+cat server
 echo 64 >/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages
-start_daemon pci:0000:00:05.0 'address = "198.18.2.1/24"'
-tagwire store serve objects --link daemon:socket --listen 0.0.0.0 >server 2>/dev/null &
-await server listening
-echo 'monitor: set_link nic0 off'
-await log 'link is down'
-echo 'monitor: set_link nic0 on'
-await log 'link is up'
+start_daemon pci:0000:00:06.0 'address = "198.18.2.2/24"'
+at=(--link daemon:socket --connect 198.18.2.1)
+tagwire store ls "${at[@]}"
+downs=$(grep -c 'link is down' log)
+echo 'monitor: set_link nic1 off'
+await log 'link is down' $((downs + 1))
+echo 'monitor: set_link nic1 on'
+await log 'link is up' $((downs + 1))
 head -c 2000000 /dev/urandom >file
-tagwire store put file name "${at[@]}" && tagwire store get name back "${at[@]}" && cmp file back
+tagwire store put file name "${at[@]}" 2>&1 | cat
+tagwire store get name back "${at[@]}" 2>&1 | cat
+cmp file back
 echo "same=$?"
+kill "$server"
 stop_daemon
 step end

@@ -60,7 +60,7 @@ def test_a_port_that_the_kernel_shares_is_isolated(steps):
 def test_what_a_pci_link_lacks_is_named_with_a_cure_that_works(steps):
     assert "dpdk-devbind.py --bind vfio-pci 0000:00:06.0" in steps["unbound"]
     assert re.fullmatch(r"tagwire: .* needs \d+ free hugepages of 2 MiB, and found 3; .*\n", steps["few_hugepages"])
-    assert "listening" in steps["exact_hugepages"]
+    assert "listening" in steps["pci"], "with exactly the pages that it has asked for"
 
 
 def test_two_nodes_on_e1000_under_vfio_move_a_file_after_the_link_has_been_down(steps, folder):
