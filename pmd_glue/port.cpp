@@ -69,10 +69,7 @@ void Port::create() {
     found_ = rte_eth_dev_get_port_by_name(name, &id_) == 0;
     require(found_, "find an Ethernet port on the device", "name a net_* driver");
   }
-  if (rte_flow_error error{}; spec_.isolate)
-    require(rte_flow_isolate(id_, 1, &error) == 0, "leave the kernel its traffic",
-            "use af_xdp on this interface");
-
+  if (spec_.pci) isolate();
   for (std::size_t index = 0; index < spec_.pools(); ++index) {
     pools_.push_back(make_pool(spec_.pool_spec(), spec_.cpus[index % spec_.cpus.size()]));
     require(pools_.back() != nullptr, "make packet buffers",
@@ -82,8 +79,16 @@ void Port::create() {
   require(configure() || (std::exchange(spec_.interrupts, false) && configure()), "configure the port",
           "try a lower MTU");
   require(set_up_queues(), "set up the port's queues", kAdvice);
+  // NICs want this before they are configured, and the tap driver ignores it until it has a queue.
+  if (!spec_.pci) isolate();
   sockets_ = opened.take();
   if (sockets_.size() != queues_) sockets_.clear();
+}
+
+void Port::isolate() const {
+  rte_flow_error error{};
+  require(!spec_.isolate || rte_flow_isolate(id_, 1, &error) == 0, "leave the kernel its traffic",
+          "use af_xdp on this interface");
 }
 
 bool Port::configure() {

@@ -59,6 +59,7 @@ class Port {
  private:
   void require(bool succeeded, const std::string& step, const std::string& cure) const;
   void create();
+  void isolate() const;
   bool configure();
   bool set_up_queues();
   void close();

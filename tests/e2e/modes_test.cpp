@@ -253,8 +253,9 @@ TEST_P(EveryMode, AFencedSendCarriesWhatTheReadBeforeItFetched) {
   ASSERT_TRUE(server.receive(got));
   const Bytes relay = memory(second, 100);
   ASSERT_TRUE(client.read(to_server, key, relay));
-  if (client.send(to_server, relay, {.fence = true}).status() == Status::try_again)
+  if (client.send(to_server, relay, {.fence = true}).status() == Status::try_again) {
     ASSERT_TRUE(succeeds(client) && client.send(to_server, relay, {.fence = true}));
+  }
   ASSERT_TRUE(succeeds(server));
   EXPECT_TRUE(holds(got));
 }
