@@ -110,7 +110,7 @@ TEST_F(Daemon, QuotasAreKeptAndNamed) {
   Data large(5 << 20);
   EXPECT_EQ(endpoint.receive(large).status(), Status::overloaded);
   const Operation first = endpoint.receive(std::span(large).first(4 << 20));
-  EXPECT_EQ(endpoint.receive(std::span(large).first(1)).status(), Status::try_again);
+  EXPECT_EQ(endpoint.receive(std::span(large).first(1)).status(), Status::overloaded);
   ASSERT_TRUE(endpoint.cancel(first) && next(endpoint).status == Status::cancelled);
   EXPECT_TRUE(endpoint.receive(std::span(large).first(1)));
 }

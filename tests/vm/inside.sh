@@ -83,7 +83,7 @@ eval "$(grep -o 'echo [^`]*' error)"
 step pci
 tagwire store serve objects --link pci:00:05.0 --listen 198.18.2.1 >server 2>&1 &
 server=$!
-await server 'listening\|tagwire:'
+await server 'listening\|tagwire: pci'
 cat server
 echo 64 >/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages
 start_daemon pci:0000:00:06.0 'address = "198.18.2.2/24"'
