@@ -25,6 +25,7 @@ add_project_arguments(
   '-Wno-missing-field-initializers',
   # Zeroing a small record with `rep stos` takes longer than the work that is done on it.
   get_option('optimization') == '3' ? cpp.get_supported_arguments('-mstringop-strategy=libcall') : [],
+  '-DTAGWIRE_VERSION="@0@"'.format(meson.project_version()),
   '-fvisibility=hidden',
   '-fvisibility-inlines-hidden',
   language: 'cpp',
@@ -53,6 +54,7 @@ threads = dependency('threads')
 
 subdir('rma')
 subdir('pmd_glue')
+subdir('telemetry')
 subdir('engine')
 subdir('apps')
 if get_option('tests')

@@ -10,7 +10,28 @@ store = static_library(
 )
 
 cli11 = dependency('CLI11', include_type: 'system')
-version_args = ['-DTAGWIRE_VERSION="@0@"'.format(meson.project_version())]
+
+config = static_library(
+  'config',
+  'daemon/config.cpp',
+  dependencies: [internals, dependency('tomlplusplus', include_type: 'system')],
+)
+
+bring_up = static_library(
+  'bring_up',
+  'tool/capture.cpp',
+  'tool/check.cpp',
+  'tool/check_machine.cpp',
+  'tool/check_peer.cpp',
+  'tool/inspection.cpp',
+  'tool/ping.cpp',
+  'tool/shell.cpp',
+  'tool/shell_input.cpp',
+  'tool/top.cpp',
+  link_with: [config, store],
+  dependencies: [internals, json, dependency('libedit', include_type: 'system')],
+  override_options: ['optimization=1'],
+)
 
 tool = executable(
   'tagwire',
@@ -23,26 +44,24 @@ tool = executable(
   'tool/perf_server.cpp',
   'tool/second_process.cpp',
   'tool/store.cpp',
-  link_with: store,
-  cpp_args: lto_args + version_args,
+  link_with: [bring_up, store],
+  cpp_args: lto_args,
   link_args: lto_link_args,
   dependencies: [internals, cli11, json],
+  install: true,
 )
 
 daemon = executable(
   'tagwired',
-  'daemon/config.cpp',
   'daemon/main.cpp',
   'daemon/supervisor.cpp',
-  cpp_args: version_args,
+  link_with: config,
   link_args: lto_link_args,
-  dependencies: [
-    internals,
-    cli11,
-    dependency('libsystemd'),
-    dependency('spdlog', include_type: 'system'),
-    dependency('tomlplusplus', include_type: 'system'),
-  ],
+  dependencies: [internals, cli11, dependency('libsystemd'), dependency('spdlog', include_type: 'system')],
+  override_options: ['optimization=1'],
+  install: true,
 )
 
 example = executable('put', 'examples/put.cpp', dependencies: tagwire)
+
+subdir('packaging')

@@ -69,8 +69,14 @@ host = static_library(
   'host/inline_endpoint.cpp',
   'host/inline_node.cpp',
   'host/key_file.cpp',
+  'host/mailbox.cpp',
   'host/shard.cpp',
   'host/stand_in.cpp',
+  'monitor/inspector.cpp',
+  'monitor/metrics.cpp',
+  'monitor/monitor.cpp',
+  'monitor/table.cpp',
+  'monitor/views.cpp',
   'queues/shared_memory.cpp',
   include_directories: root,
   cpp_args: lto_args,
@@ -79,7 +85,7 @@ host = static_library(
 
 # For the tool and the tests, which see more than the public headers.
 internals = declare_dependency(
-  link_with: [host, protocol, rma, pmd_glue],
+  link_with: [host, protocol, rma, pmd_glue, telemetry],
   include_directories: root,
   dependencies: [boost, fmt, threads],
 )
@@ -87,8 +93,18 @@ internals = declare_dependency(
 # DPDK's threads outlive every node, so the library must not be unloaded.
 libtagwire = shared_library(
   'tagwire',
-  link_whole: [host, protocol, rma, pmd_glue],
-  link_args: lto_link_args + ['-Wl,-z,nodelete'],
+  link_whole: [host, protocol, rma, pmd_glue, telemetry],
+  link_args: lto_link_args + ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
+  link_depends: 'exports.map',
+  version: meson.project_version(),
   soversion: 0,
+  install: true,
+)
+install_subdir('include/tagwire', install_dir: get_option('includedir'))
+import('pkgconfig').generate(
+  name: 'tagwire',
+  description: 'Tagged messages and use-once RMA over encrypted UDP',
+  libraries: ['-L${libdir}', '-ltagwire'],
+  extra_cflags: '-std=c++20',
 )
 tagwire = declare_dependency(link_with: libtagwire, include_directories: 'include')

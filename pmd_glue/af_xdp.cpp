@@ -19,8 +19,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// What a page has room for beside the headers of DPDK, XDP, Ethernet and a VLAN.
-constexpr std::uint32_t kMaxXdpMtu = 3498;
 // The driver keeps 2,048 for arrivals, and up to as many that have been sent.
 constexpr unsigned kBuffers = 5119;
 

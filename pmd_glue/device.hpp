@@ -10,7 +10,7 @@
 namespace tagwire::pmd_glue {
 
 // The little that the cores of one DPDK link have in common.
-class Device {
+class Device final : public PortControl {
  public:
   Device(const MediumOptions& options, std::unique_ptr<Medium> opened)
       : medium(std::move(opened)),
@@ -21,6 +21,14 @@ class Device {
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device() { rte_eal_alarm_cancel(watch, medium.get()); }
+
+  [[nodiscard]] Facts facts() const override { return medium->port().facts(); }
+  [[nodiscard]] std::vector<Xstat> xstats() const override { return medium->port().xstats(); }
+  [[nodiscard]] std::vector<PoolUse> pools() const override { return medium->port().pool_use(); }
+  [[nodiscard]] std::vector<Flow> flows() const override { return steering.list(); }
+  void validate_flow(const FlowRule& rule) override { steering.validate(rule); }
+  std::uint32_t create_flow(const FlowRule& rule) override { return steering.add(rule); }
+  void destroy_flow(std::uint32_t id) override { steering.remove(id); }
 
   const std::unique_ptr<Medium> medium;
   Steering steering;

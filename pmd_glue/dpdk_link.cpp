@@ -50,6 +50,7 @@ class DpdkLink final : public Link {
   [[nodiscard]] std::uint32_t ip() const override { return self_.ip; }
   [[nodiscard]] std::uint32_t mtu() const override { return medium_.mtu; }
   [[nodiscard]] LinkStatus status() const override;
+  [[nodiscard]] PortControl* control() const override { return device_.get(); }
   std::unique_ptr<Binding> bind(std::uint16_t port) override {
     return std::make_unique<PortBinding>(device_, port, core_);
   }
@@ -63,6 +64,11 @@ class DpdkLink final : public Link {
   void flush() override { transmitter_.flush(); }
 
   [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
+  Neighbour neighbour(std::uint32_t ip) override {
+    if (ip == self_.ip) return {};
+    const Mac* const mac = resolver_.find(routes_.next_hop(ip)).mac;
+    return {routes_.next_hop(ip), mac != nullptr ? std::optional(*mac) : std::nullopt};
+  }
 
  private:
   std::size_t gather();

@@ -7,7 +7,6 @@
 
 namespace tagwire::pmd_glue {
 
-using Mac = std::array<std::uint8_t, 6>;
 inline constexpr Mac kBroadcastMac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 
 inline constexpr std::size_t kEthernetSize = 14;

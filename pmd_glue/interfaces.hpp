@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "pmd_glue/link.hpp"
 #include "pmd_glue/routes.hpp"
 
 namespace tagwire::pmd_glue {
@@ -19,6 +20,12 @@ std::vector<InterfaceAddress> interface_addresses();
 
 // The main table's routes through this interface.
 std::vector<Route> interface_routes(const std::string& name);
+// Empty if the main table has no route to it.
+std::string interface_towards(std::uint32_t ip);
+Neighbour kernel_neighbour(std::uint32_t ip);
+
+// The IFF_ flags, or 0.
+int interface_flags(const std::string& name);
 
 // 0 if there is no such interface.
 std::uint32_t interface_mtu(const std::string& name);

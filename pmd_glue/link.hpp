@@ -8,12 +8,16 @@
 #include <string>
 #include <vector>
 
+#include "pmd_glue/port_control.hpp"
+
 namespace tagwire::pmd_glue {
 
 // IPv4 and UDP headers: an MTU less this is the largest datagram.
 inline constexpr std::size_t kIpUdpOverhead = 28;
 inline constexpr std::uint32_t kMinMtu = 576;
 inline constexpr std::uint32_t kMaxMtu = 9000;
+// What a page has room for beside the headers of DPDK, XDP, Ethernet and a VLAN.
+inline constexpr std::uint32_t kMaxXdpMtu = 3498;
 inline constexpr std::size_t kMaxCores = 64;
 inline constexpr int kAnyCpu = -1;
 
@@ -60,6 +64,12 @@ struct LinkStatus {
   std::string steering_reason{};
 };
 
+// What ARP has found on the way to an address.
+struct Neighbour {
+  std::uint32_t next_hop = 0;  // 0 if the way needs no ARP
+  std::optional<Mac> mac{};
+};
+
 // A UDP port, with all that leads its datagrams to one core.
 struct Binding {
   Binding() = default;
@@ -93,10 +103,12 @@ class Link {
   static std::vector<std::unique_ptr<Link>> open(const LinkOptions& options);
   virtual ~Link() = default;
 
-  // These four are for any thread, so that a core need not wait for the kernel or a NIC's firmware.
+  // These five are for any thread, so that a core need not wait for the kernel or a NIC's firmware.
   [[nodiscard]] virtual std::uint32_t ip() const = 0;
   [[nodiscard]] virtual std::uint32_t mtu() const = 0;
   [[nodiscard]] virtual LinkStatus status() const = 0;
+  // Null unless the link is DPDK's.
+  [[nodiscard]] virtual PortControl* control() const { return nullptr; }
   // Takes a UDP port, or a free one for 0.
   virtual std::unique_ptr<Binding> bind(std::uint16_t port) = 0;
 
@@ -127,6 +139,8 @@ class Link {
   virtual void flush() = 0;
 
   [[nodiscard]] virtual const LinkCounters& counters() const = 0;
+  // It may be slow.
+  virtual Neighbour neighbour(std::uint32_t ip) = 0;
 
  protected:
   struct {

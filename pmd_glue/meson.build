@@ -28,6 +28,7 @@ pmd_glue = static_library(
   'device_medium.cpp',
   'dpdk_link.cpp',
   'eal.cpp',
+  'flow_rule.cpp',
   'frame.cpp',
   'interfaces.cpp',
   'link.cpp',

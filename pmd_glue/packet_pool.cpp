@@ -17,14 +17,6 @@ constexpr std::size_t kPage = 4096;
 // DPDK's own header on each object, and the packet's.
 constexpr std::size_t kBookkeeping = RTE_CACHE_LINE_SIZE + sizeof(rte_mbuf);
 
-int numa_node_of(int cpu) {
-  for (int node = 0; cpu >= 0 && node < RTE_MAX_NUMA_NODES; ++node) {
-    if (access(fmt::format("/sys/devices/system/cpu/cpu{}/node{}", cpu, node).c_str(), F_OK) == 0)
-      return node;
-  }
-  return SOCKET_ID_ANY;
-}
-
 PacketPool make_paged(const PoolSpec& spec, const std::string& name, int node) {
   const rte_memzone* zone = rte_memzone_reserve_aligned(name.c_str(), spec.bytes(), node, 0, kPage);
   if (zone == nullptr) return {};
@@ -60,6 +52,14 @@ PacketPool make_on(const PoolSpec& spec, int node) {
 std::size_t PoolSpec::bytes() const {
   return buffers *
          (page_each ? kPage : kBookkeeping + RTE_PKTMBUF_HEADROOM + frame_room + RTE_CACHE_LINE_SIZE);
+}
+
+int numa_node_of(int cpu) {
+  for (int node = 0; cpu >= 0 && node < RTE_MAX_NUMA_NODES; ++node) {
+    if (access(fmt::format("/sys/devices/system/cpu/cpu{}/node{}", cpu, node).c_str(), F_OK) == 0)
+      return node;
+  }
+  return SOCKET_ID_ANY;
 }
 
 PacketPool make_pool(const PoolSpec& spec, int cpu) {

@@ -17,6 +17,9 @@ struct PoolSpec {
 
 using PacketPool = std::shared_ptr<rte_mempool>;
 
+// -1 if it is not known.
+int numa_node_of(int cpu);
+
 // Near `cpu`, if there is memory there. Null if there is none at all.
 PacketPool make_pool(const PoolSpec& spec, int cpu);
 

@@ -153,6 +153,40 @@ bool Port::link_up() const {
   return rte_eth_link_get_nowait(id_, &link) != 0 || link.link_status == RTE_ETH_LINK_UP;
 }
 
+PortControl::Facts Port::facts() const {
+  const std::scoped_lock lock(eal::control_mutex());
+  rte_eth_dev_info info{};
+  rte_eth_link link{};
+  const bool timed = rte_eth_link_get_nowait(id_, &link) == 0 && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN;
+  return {.driver = rte_eth_dev_info_get(id_, &info) == 0 ? info.driver_name : "",
+          .mac = mac(),
+          .speed_mbps = timed ? link.link_speed : 0,
+          .queues = queues_,
+          .numa_node = rte_eth_dev_socket_id(id_),
+          .checksum_offload = checksum_flags_ != 0};
+}
+
+std::vector<PortControl::Xstat> Port::xstats() const {
+  const std::scoped_lock lock(eal::control_mutex());
+  const int count = rte_eth_xstats_get_names(id_, nullptr, 0);
+  std::vector<rte_eth_xstat_name> names(std::max(count, 0));
+  std::vector<rte_eth_xstat> values(names.size());
+  if (count <= 0 || rte_eth_xstats_get_names(id_, names.data(), count) != count ||
+      rte_eth_xstats_get(id_, values.data(), count) != count)
+    return {};
+  std::vector<PortControl::Xstat> all(names.size());
+  for (std::size_t index = 0; index < all.size(); ++index)
+    all[index] = {names[index].name, values[index].value};
+  return all;
+}
+
+std::vector<PortControl::PoolUse> Port::pool_use() const {
+  std::vector<PortControl::PoolUse> all(pools_.size());
+  for (std::size_t index = 0; index < all.size(); ++index)
+    all[index] = {rte_mempool_in_use_count(pool(index)), pool(index)->size};
+  return all;
+}
+
 void Port::close() {
   stop();
   const std::scoped_lock lock(eal::control_mutex());

@@ -55,6 +55,9 @@ class Port {
   [[nodiscard]] const std::vector<int>& sockets() const { return sockets_; }
   // It may wait for the NIC's firmware.
   [[nodiscard]] bool link_up() const;
+  [[nodiscard]] PortControl::Facts facts() const;
+  [[nodiscard]] std::vector<PortControl::Xstat> xstats() const;
+  [[nodiscard]] std::vector<PortControl::PoolUse> pool_use() const;
 
  private:
   void require(bool succeeded, const std::string& step, const std::string& cure) const;

@@ -92,6 +92,7 @@ class SocketLink final : public Link {
   void commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) override;
   void flush() override;
   [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
+  Neighbour neighbour(std::uint32_t ip) override { return kernel_neighbour(ip); }
 
  private:
   struct Socket : Binding {

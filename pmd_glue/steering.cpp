@@ -29,38 +29,101 @@ Steering::Steering(std::string link, Medium& medium, std::size_t cores)
   }
 }
 
-rte_flow* Steering::create_rule(std::uint16_t port, std::size_t queue) {
+// The port alone is the rule that most NICs take. Beside the kernel it would also catch what that forwards.
+FlowRule Steering::rule_for(std::uint16_t port, std::size_t core) const {
+  return {.destination_ip = medium_.port().isolated() ? std::optional(medium_.ip) : std::nullopt,
+          .destination_port = port,
+          .queue = static_cast<std::uint16_t>(core % medium_.port().queues())};
+}
+
+std::optional<std::string> Steering::submit(const FlowRule& rule, rte_flow** handle) {
   rte_flow_attr attributes{};
   attributes.ingress = 1;
-  rte_flow_item_ipv4 address{};
-  rte_flow_item_ipv4 address_mask{};
-  address.hdr.dst_addr = rte_cpu_to_be_32(medium_.ip);
-  address_mask.hdr.dst_addr = ~0U;
+  attributes.priority = rule.priority;
+  rte_flow_item_ipv4 ip{};
+  rte_flow_item_ipv4 ip_mask{};
+  ip.hdr.src_addr = rte_cpu_to_be_32(rule.source_ip.value_or(0));
+  ip.hdr.dst_addr = rte_cpu_to_be_32(rule.destination_ip.value_or(0));
+  ip_mask.hdr.src_addr = rule.source_ip ? ~0U : 0;
+  ip_mask.hdr.dst_addr = rule.destination_ip ? ~0U : 0;
   rte_flow_item_udp udp{};
   rte_flow_item_udp udp_mask{};
-  udp.hdr.dst_port = rte_cpu_to_be_16(port);
-  udp_mask.hdr.dst_port = 0xffff;
-  // The port alone is the rule that most NICs take. Beside the kernel it would also catch what that forwards.
-  const bool exact = medium_.port().isolated();
+  udp.hdr.src_port = rte_cpu_to_be_16(rule.source_port.value_or(0));
+  udp.hdr.dst_port = rte_cpu_to_be_16(rule.destination_port.value_or(0));
+  udp_mask.hdr.src_port = rule.source_port ? 0xffff : 0;
+  udp_mask.hdr.dst_port = rule.destination_port ? 0xffff : 0;
+  const auto item = [](rte_flow_item_type type, bool exact, const void* spec, const void* mask) {
+    return rte_flow_item{.type = type, .spec = exact ? spec : nullptr, .mask = exact ? mask : nullptr};
+  };
   const std::array<rte_flow_item, 4> pattern{
       {{.type = RTE_FLOW_ITEM_TYPE_ETH},
-       {.type = RTE_FLOW_ITEM_TYPE_IPV4,
-        .spec = exact ? &address : nullptr,
-        .mask = exact ? &address_mask : nullptr},
-       {.type = RTE_FLOW_ITEM_TYPE_UDP, .spec = &udp, .mask = &udp_mask},
+       item(RTE_FLOW_ITEM_TYPE_IPV4, rule.source_ip || rule.destination_ip, &ip, &ip_mask),
+       item(RTE_FLOW_ITEM_TYPE_UDP, rule.source_port || rule.destination_port, &udp, &udp_mask),
        {.type = RTE_FLOW_ITEM_TYPE_END}}};
-  const rte_flow_action_queue target{static_cast<std::uint16_t>(queue)};
+  const rte_flow_action_queue target{rule.queue.value_or(0)};
   const std::array<rte_flow_action, 2> actions{
-      {{RTE_FLOW_ACTION_TYPE_QUEUE, &target}, {RTE_FLOW_ACTION_TYPE_END}}};
+      {{rule.queue ? RTE_FLOW_ACTION_TYPE_QUEUE : RTE_FLOW_ACTION_TYPE_DROP, rule.queue ? &target : nullptr},
+       {RTE_FLOW_ACTION_TYPE_END}}};
 
   const std::scoped_lock lock(eal::control_mutex());
   const std::uint16_t id = medium_.port().id();
   rte_flow_error error{};
-  rte_flow* const rule = rte_flow_validate(id, &attributes, pattern.data(), actions.data(), &error) == 0
-                             ? rte_flow_create(id, &attributes, pattern.data(), actions.data(), &error)
-                             : nullptr;
-  if (rule == nullptr) refusal_ = error.message != nullptr ? error.message : "no reason was given";
-  return rule;
+  if (rte_flow_validate(id, &attributes, pattern.data(), actions.data(), &error) == 0) {
+    if (handle != nullptr) *handle = rte_flow_create(id, &attributes, pattern.data(), actions.data(), &error);
+    if (handle == nullptr || *handle != nullptr) return std::nullopt;
+  }
+  return error.message != nullptr ? error.message : "no reason was given";
+}
+
+rte_flow* Steering::create_rule(std::uint16_t port, std::size_t core) {
+  rte_flow* handle = nullptr;
+  refusal_ = submit(rule_for(port, core), &handle).value_or(refusal_);
+  return handle;
+}
+
+void Steering::submit_or_throw(const FlowRule& rule, rte_flow** handle) {
+  const std::size_t queues = medium_.port().queues();
+  if (rule.queue.value_or(0) >= queues)
+    throw LinkError(LinkError::Kind::configuration, link_,
+                    fmt::format("there is no such queue; give 0 to {}", queues - 1));
+  if (const auto objection = submit(rule, handle))
+    throw LinkError(LinkError::Kind::system, link_,
+                    fmt::format("the port refused the rule ({}); see which its driver takes in DPDK's guide",
+                                *objection));
+}
+
+void Steering::validate(const FlowRule& rule) { submit_or_throw(rule, nullptr); }
+
+std::uint32_t Steering::add(const FlowRule& rule) {
+  constexpr std::size_t kMostAdded = 256;
+  const std::scoped_lock lock(mutex_);
+  if (added_.size() == kMostAdded)
+    throw LinkError(LinkError::Kind::system, link_,
+                    fmt::format("{} rules have been added already; destroy one", kMostAdded));
+  rte_flow* handle = nullptr;
+  submit_or_throw(rule, &handle);
+  added_[next_id_] = {rule, handle};
+  return next_id_++;
+}
+
+void Steering::remove(std::uint32_t id) {
+  const std::scoped_lock lock(mutex_);
+  const auto added = added_.extract(id);
+  if (!added)
+    throw LinkError(LinkError::Kind::configuration, link_,
+                    fmt::format("there is no rule {}; see `flow list`", id));
+  destroy_rule(added.mapped().second);
+}
+
+std::vector<PortControl::Flow> Steering::list() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<PortControl::Flow> flows;
+  flows.reserve(added_.size() + rules_.size());
+  for (const auto& [id, added] : added_) flows.push_back({id, added.first});
+  for (const auto& [port, handle] : rules_) {
+    if (handle != nullptr) flows.push_back({std::nullopt, rule_for(port, core_of(port))});
+  }
+  return flows;
 }
 
 void Steering::destroy_rule(rte_flow* rule) {
@@ -89,7 +152,7 @@ std::uint16_t Steering::take(std::uint16_t port, std::size_t core) {
   if (error != 0) throw fail(std::generic_category().message(error), "choose another");
 
   if (has_rules_) {
-    rte_flow* const rule = create_rule(port, core % medium_.port().queues());
+    rte_flow* const rule = create_rule(port, core);
     if (rule == nullptr && medium_.port().isolated()) {
       medium_.release_port(port);
       throw fail("rte_flow: " + refusal_, "close another endpoint");

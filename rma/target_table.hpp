@@ -44,6 +44,8 @@ class Target : matching::Posted {
  public:
   [[nodiscard]] TargetState state() const { return state_; }
   [[nodiscard]] std::uint64_t tag() const { return pattern().tag; }
+  [[nodiscard]] std::uint64_t length() const { return length_; }
+  [[nodiscard]] Rights rights() const { return rights_; }
 
  private:
   friend class TargetTable;

@@ -25,7 +25,7 @@ class Daemon:
         self.link = f"daemon:{folder / name}.sock"
         self.log_path = folder / f"{name}.log"
         self.environment = dict(os.environ)
-        keys = {"socket": f"{name}.sock", **keys}
+        keys = {"socket": f"{name}.sock", "metrics": False, **keys}
         (folder / f"{name}.toml").write_text(
             "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items() if value is not None))
 

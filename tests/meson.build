@@ -10,6 +10,7 @@ suites = {
   'unit': [
     'unit/crypto_test.cpp',
     'unit/frame_test.cpp',
+    'unit/instruments_test.cpp',
     'unit/matcher_test.cpp',
     'unit/target_table_test.cpp',
     'unit/text_input_test.cpp',
@@ -50,7 +51,7 @@ foreach name, sources : suites
     dependencies: [simulator, gtest, sodium, cpp.find_library('rapidcheck')],
     link_args: test_link_args,
     # Quick to compile, and to lint. The code under test is optimised as usual.
-    override_options: ['optimization=1', 'unity_size=7'],
+    override_options: ['optimization=1', 'unity_size=8'],
   )
   test(name, program, protocol: 'gtest', timeout: 900, env: settings)
 endforeach

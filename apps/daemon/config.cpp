@@ -109,6 +109,12 @@ std::vector<Key> keys_of(Config& config, const fs::path& folder) {
        }},
       {"group",
        [&](const toml::node& value) { daemon::Door::find_group(config.host.group = text_of(value)); }},
+      {"metrics",
+       [&](const toml::node& value) {
+         config.host.metrics_optional = false;
+         if (value.is_boolean()) return value.as_boolean()->get() ? void() : node.metrics.clear();
+         monitor::metrics_address(node.metrics = text_of(value));
+       }},
       {"drain_seconds", number(config.drain, 0, 3600)},
       {"log_level",
        [&](const toml::node& value) {
@@ -151,7 +157,9 @@ toml::table parse_file(const std::string& path) {
 
 Config read_config(const std::string& path) {
   const toml::table table = parse_file(path);
-  Config config{.host = {.socket = std::string(daemon::kDefaultSocket)}};
+  Config config{.host = {.node = {.metrics = "127.0.0.1:9464"},
+                         .socket = std::string(daemon::kDefaultSocket),
+                         .metrics_optional = true}};
   const std::vector<Key> keys = keys_of(config, fs::path(path).parent_path());
   const auto at = [&](const toml::node& value, std::string_view key, const std::string& problem) {
     return mistake(fmt::format("{}:{}: {}: {}", path, value.source().begin.line, key, problem));

@@ -151,12 +151,13 @@ class Supervisor {
   const Config& config_;
   spdlog::logger log_;
   pmd_glue::UniqueFd signals_;
+  int warnings_ = 0;  // the host may warn as it starts
   Host host_;
   std::vector<std::uint64_t> turns_;  // of each core, at the last tick
   Duration tick_ = kTick;
   Time next_tick_;
   int stops_ = 0;
-  int warnings_ = 0;
+
   bool up_ = true;
   std::string steering_;
 };

@@ -1,6 +1,8 @@
 // The `tagwire` command line. Exit status: 0 for success, 1 for failure, 2 for bad usage or configuration.
 #include <CLI/CLI.hpp>
 
+#include "apps/tool/bring_up.hpp"
+#include "apps/tool/calls.hpp"
 #include "apps/tool/demo.hpp"
 #include "apps/tool/perf.hpp"
 #include "apps/tool/store.hpp"
@@ -24,6 +26,20 @@ void add_common(CLI::App& command, NodeOptions& node, bool* json) {
   if (json != nullptr) command.add_flag("--json", *json, "Report in JSON");
 }
 
+// Unlike `CLI::Range`, it refuses what is not a number.
+CLI::Option* add_seconds(CLI::App& command, const std::string& name, double& value, const std::string& help,
+                         double least = 0.001) {
+  const auto problem = [least](const std::string& text) {
+    const double number = std::strtod(text.c_str(), nullptr);
+    return number >= least && number <= 1e6
+               ? ""
+               : fmt::format("'{}' is not a time from {} to 1000000", text, least);
+  };
+  return command.add_option(name, value, fmt::format("{}; by default {}", help, value))
+      ->check(problem)
+      ->type_name("S");
+}
+
 void add_link(CLI::App& command, NodeOptions& node) {
   command
       .add_option("--link", node.link,
@@ -43,6 +59,7 @@ void add_link(CLI::App& command, NodeOptions& node) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("CPUS");
+  command.add_option("--metrics", node.metrics, "Serve Prometheus there")->type_name("[HOST]:PORT");
   command.add_option("--node-key-file", node.node_key_file, "This node's key, from `tagwire keygen --node`")
       ->type_name("FILE");
   command.add_option("--allow-list-file", node.allow_list_file, "The only public keys to connect with")
@@ -74,9 +91,7 @@ CLI::App* add_perf(CLI::App& app, PerfOptions& options) {
   perf->add_option("--depth", options.depth, "Operations under way at once")
       ->check(CLI::Range(1, 8192))
       ->type_name("N");
-  auto* seconds = perf->add_option("--seconds", options.seconds, "How long to run; by default 2")
-                      ->check(CLI::Range(0.001, 1e6))
-                      ->type_name("S");
+  auto* seconds = add_seconds(*perf, "--seconds", options.seconds, "How long to run");
   perf->add_option("--count", options.count, "How many operations to run")
       ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40))
       ->type_name("N")
@@ -133,6 +148,79 @@ void add_store(CLI::App& app, StoreOptions& options, Runners& runners) {
   name(add("rm", "Remove an object from every server", run_store_rm));
 }
 
+// Its options live as long as its runner.
+template <class Options>
+std::pair<CLI::App&, Options&> add_command(CLI::App& app, Runners& runners, const char* name,
+                                           const char* summary, int (*run)(const Options&)) {
+  const auto options = std::make_shared<Options>();
+  CLI::App& command = *app.add_subcommand(name, summary);
+  runners.emplace_back(&command, [options, run] { return run(*options); });
+  return {command, *options};
+}
+
+void add_link_commands(CLI::App& app, Runners& runners) {
+  const auto add_node = [](CLI::App& command, auto& options) {
+    add_link(command, options.node);
+    add_common(command, options.node, &options.json);
+  };
+  auto [check, checking] = add_command(app, runners, "check",
+                                       "Find what keeps a link from working, and change nothing", run_check);
+  check.add_option("ADDR", checking.address, "An endpoint to try as well");
+  add_node(check, checking);
+  auto* config =
+      check.add_option("--config", checking.config, "Take the link's options from a daemon's file")
+          ->type_name("FILE");
+  for (CLI::Option* other : check.get_options()) {
+    if (other != config && other->nonpositional() && !other->check_lname("json") &&
+        !other->check_lname("help"))
+      config->excludes(other);
+  }
+
+  auto [ping, pinging] = add_command(app, runners, "ping", "Time round trips to any endpoint", run_ping);
+  ping.add_option("ADDR", pinging.address, "The endpoint")->required();
+  ping.add_option("--count", pinging.count, "How many; by default 5")
+      ->check(CLI::Range(1, 1 << 30))
+      ->type_name("N");
+  add_seconds(ping, "--interval", pinging.interval, "The pause between them", 0);
+  ping.add_option("--size", pinging.size, "Payload in each, up to one packet")->type_name("BYTES");
+  add_node(ping, pinging);
+
+  auto [shell, in_shell] = add_command(
+      app, runners, "shell", "Look at a link and try operations, in the manner of testpmd", run_shell);
+  shell.add_option("--file", in_shell.file, "Run this script, up to its first failure")->type_name("FILE");
+  shell.add_option("--port", in_shell.port, "The UDP port of the shell's endpoint; by default a free one")
+      ->type_name("PORT");
+  add_node(shell, in_shell);
+}
+
+void add_daemon_commands(CLI::App& app, Runners& runners) {
+  const auto add_daemon = [](CLI::App& command, auto& options) {
+    command.add_option("--link", options.node.link, "daemon[:SOCKET]")->type_name("LINK");
+    command.add_flag("--json", options.json, "Report in JSON");
+  };
+  auto [top, watching] = add_command(app, runners, "top", "Watch a daemon's cores and peers", run_top);
+  add_seconds(top, "--interval", watching.interval, "The time between readings", 0.05);
+  top.add_option("--count", watching.count, "Print this many readings, and end")->type_name("N");
+  add_daemon(top, watching);
+
+  auto [capture, capturing] =
+      add_command(app, runners, "capture", "Save a daemon's packets as pcapng", run_capture);
+  capture.add_option("FILE", capturing.path, "Where, or - for standard output; by default tagwire.pcapng");
+  add_seconds(capture, "--seconds", capturing.seconds, "The longest that it runs");
+  capture.add_option("--count", capturing.count, "The most packets")
+      ->check(CLI::Range(1, 1 << 30))
+      ->type_name("N");
+  capture.add_option("--max-bytes", capturing.max_bytes, "The largest file; by default 64M")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+      ->check(CLI::Range(std::uint64_t{4096}, std::uint64_t{1} << 34))
+      ->type_name("BYTES");
+  capture.add_option("--snap", capturing.snap, "Keep only this much of each UDP payload")->type_name("BYTES");
+  capture.add_option("--port", capturing.port, "Only packets from or to this UDP port")->type_name("PORT");
+  capture.add_flag("--decrypt", capturing.decrypt,
+                   "Save the frames in the clear; for root and the daemon's user");
+  add_daemon(capture, capturing);
+}
+
 struct KeygenOptions {
   std::string path;
   bool node = false;
@@ -176,6 +264,8 @@ int run(int argc, char** argv) {
                   {add_perf(app, perf_options), [&] { return run_perf(perf_options); }},
                   {add_keygen(app, keygen_options), [&] { return run_keygen(keygen_options); }}};
   add_store(app, store_options, runners);
+  add_link_commands(app, runners);
+  add_daemon_commands(app, runners);
 
   try {
     app.parse(argc, argv);

@@ -121,7 +121,6 @@ std::string perf_test_names() { return fmt::format("{}", fmt::join(perf::kTestNa
 
 int run_perf(const PerfOptions& options) {
   if (!options.listen.empty()) return listen(options);
-  if (std::isnan(options.seconds)) throw bad_usage("perf: --seconds is not a number; give one such as 2");
   Plan plan = plan_for(options);
   const bool alone = options.connect.empty();
   if (alone && !options.node.link.empty() && options.node.link != "memif" &&

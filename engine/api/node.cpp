@@ -67,6 +67,7 @@ MappedFile Node::map_file(const std::string& path, std::uint64_t size) {
 }
 
 NodeInfo Node::info() const { return node_->inherited() ? NodeInfo{.up = false} : node_->info(); }
+std::string Node::metrics() const { return node_->inherited() ? "" : node_->metrics(); }
 Counters Node::counters() const { return node_->inherited() ? Counters() : node_->counters(); }
 
 }  // namespace tagwire

@@ -2,16 +2,20 @@
 
 #include "engine/client/queue_node.hpp"
 #include "engine/cores/cores.hpp"
+#include "engine/monitor/inspector.hpp"
+#include "engine/monitor/monitor.hpp"
 
 namespace tagwire::client {
 namespace {
 
 class CoresNode final : public QueueNode {
  public:
-  explicit CoresNode(const NodeOptions& options) : cores_(options) {}
+  explicit CoresNode(const NodeOptions& options) : cores_(options) { monitor_.serve(options.metrics); }
 
   NodeInfo info() override { return cores_.info(); }
   Counters counters() override { return cores_.counters(); }
+  std::string metrics() override { return monitor_.text(); }
+  std::string command(const std::string& line) override { return inspector_.run({.owner = true}, line); }
 
   void add_medium(std::shared_ptr<rma::Medium> medium) override {
     try {
@@ -33,6 +37,8 @@ class CoresNode final : public QueueNode {
   }
 
   cores::Cores cores_;
+  monitor::Inspector inspector_{cores_};
+  monitor::Monitor monitor_{cores_.info(), cores_.shards()};
 };
 
 }  // namespace

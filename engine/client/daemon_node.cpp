@@ -31,6 +31,7 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
   require(options.gateway.empty() || options.gateway == own.gateway, "the gateway",
           own.gateway.empty() ? "none" : own.gateway);
   require(options.cores.empty() && !options.spin, "the choice of cores", "its own");
+  require(options.metrics.empty(), "the address for metrics", "the one to scrape");
   require(options.allow_list_file.empty(), "the allow-list", "the one that counts");
 
   const Security security = own.key_fingerprints.empty() ? Security::none : Security::gcm;
@@ -64,6 +65,10 @@ class DaemonNode final : public QueueNode {
     return info;
   }
   Counters counters() override { return status().counters; }
+  std::string metrics() override { return {}; }
+  std::string command(const std::string& line) override {
+    return control_->call({.kind = Request::Kind::command, .text = line}).text;
+  }
 
   SharedHeap* heap() override { return &heap_; }
   std::byte* allocate(std::size_t size) override { return heap_.take(size); }

@@ -41,9 +41,11 @@ transport::Config transport_config(const Setup& setup) {
 }  // namespace
 
 Core::Core(const Setup& setup, Time now)
-    : operations_(checked_limits(setup.options, setup.queued), setup.entropy, setup.media, transport_,
-                  stats_),
-      transport_(transport_config(setup), operations_, stats_, now),
+    : own_instruments_(setup.instruments == nullptr ? std::make_unique<base::Instruments>() : nullptr),
+      instruments_(own_instruments_ ? *own_instruments_ : *setup.instruments),
+      operations_(checked_limits(setup.options, setup.queued), setup.entropy, setup.media, transport_, stats_,
+                  instruments_),
+      transport_(transport_config(setup), operations_, stats_, instruments_, now),
       linger_(setup.options.linger) {}
 
 void Core::run_due_timers() {
@@ -71,6 +73,22 @@ void Core::close() {
   if (!open()) return;
   state_ = State::lingering;
   linger_deadline_ = after(transport_.now(), linger_);
+}
+
+void Core::measure(base::Depths& depths) {
+  const ops::Context& context = operations_.context();
+  const auto raise = [](double& highest, std::size_t used, std::size_t limit) {
+    if (limit > 0) highest = std::max(highest, static_cast<double>(used) / static_cast<double>(limit));
+  };
+  depths.operations += context.completions.reserved();
+  depths.completions += context.completions.size();
+  depths.frames += context.frames.size();
+  depths.messages += operations_.inbox().messages();
+  depths.unexpected_bytes += operations_.inbox().unexpected_bytes();
+  depths.targets += operations_.targets().exposures().size();
+  depths.sessions += transport_.sessions().size();
+  raise(depths.operations_share, context.completions.reserved(), context.limits.unasked);
+  raise(depths.unexpected_share, operations_.inbox().unexpected_bytes(), context.limits.unexpected_bytes);
 }
 
 bool Core::add_completion(const Completion& completion) {

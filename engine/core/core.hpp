@@ -10,7 +10,8 @@ struct Setup {
   crypto::Entropy entropy;
   std::uint32_t max_datagram = 0;
   std::uint64_t packets_per_key = transport::Config().packets_per_key;
-  const rma::Media* media = nullptr;  // the memory that is persistent
+  const rma::Media* media = nullptr;         // the memory that is persistent
+  base::Instruments* instruments = nullptr;  // by default its own
   std::uint64_t features = wire::kAllFeatures;
   bool queued = false;  // the calls come through a queue, which has accepted them
 };
@@ -112,6 +113,17 @@ class Core {
   [[nodiscard]] bool closed() const { return state_ == State::closing && !transport_.has_sessions(); }
 
   [[nodiscard]] const base::Stats& stats() const { return stats_; }
+  // Adds its own to `depths`.
+  void measure(base::Depths& depths);
+  template <class Visit>
+  void for_each_session(Visit visit) {
+    transport_.sessions().for_each(visit);
+  }
+  // Regions too.
+  template <class Visit>
+  void for_each_target(Visit visit) {
+    operations_.targets().exposures().for_each(visit);
+  }
 
  private:
   enum class State : std::uint8_t { open, lingering, closing };
@@ -121,6 +133,8 @@ class Core {
   [[nodiscard]] bool open() const { return state_ == State::open; }
 
   base::Stats stats_;
+  std::unique_ptr<base::Instruments> own_instruments_;
+  base::Instruments& instruments_;
   // Each refers to the other, and neither uses it while it is constructed.
   ops::Operations operations_;
   transport::Transport transport_;

@@ -62,6 +62,12 @@ void Cores::set_credentials(const transport::Credentials& credentials) {
   on_tenants([this](Tenant& tenant) { tenant.attachment.core->set_credentials(credentials_); });
 }
 
+std::vector<host::Shard*> Cores::shards() const {
+  std::vector<host::Shard*> shards(cores_.size());
+  std::ranges::transform(cores_, shards.begin(), [](const auto& core) { return &core->shard(); });
+  return shards;
+}
+
 void Cores::on_each(const std::function<void(PollingCore&)>& job) {
   for (const auto& core : cores_) core->call([&] { job(*core); });
 }

@@ -29,6 +29,7 @@ class Cores {
   void set_credentials(const transport::Credentials& credentials);
 
   [[nodiscard]] const std::vector<std::unique_ptr<PollingCore>>& all() const { return cores_; }
+  [[nodiscard]] std::vector<host::Shard*> shards() const;
   // Runs `job` on one core after another.
   void on_each(const std::function<void(PollingCore&)>& job);
   void on_tenants(const std::function<void(Tenant&)>& job);

@@ -17,7 +17,7 @@ constexpr Duration kFirstSleep = std::chrono::microseconds(50);
 
 PollingCore::PollingCore(std::unique_ptr<pmd_glue::Link> link, std::size_t index, int cpu, bool spin)
     : shard_(std::move(link)), spin_(spin) {
-  if (!bells_.add(job_bell_.get())) throw host::no_descriptor();
+  if (!bells_.add(shard_.mailbox().bell())) throw host::no_descriptor();
   thread_ = host::start_quiet_thread(fmt::format("tagwire-core{}", index).c_str(), [this] { run(); });
   if (cpu == pmd_glue::kAnyCpu) return;
   cpu_set_t set;
@@ -30,27 +30,8 @@ PollingCore::PollingCore(std::unique_ptr<pmd_glue::Link> link, std::size_t index
 }
 
 void PollingCore::stop() {
-  stopping_ = true;
-  pmd_glue::ring(job_bell_);
+  call([this] { stopping_ = true; });
   thread_.join();
-}
-
-void PollingCore::call(const std::function<void()>& job) {
-  const std::scoped_lock lock(callers_);
-  job_ = &job;
-  pmd_glue::ring(job_bell_);
-  job_.wait(&job);
-  if (job_error_) std::rethrow_exception(std::exchange(job_error_, nullptr));
-}
-
-void PollingCore::run_job() {
-  try {
-    (*job_.load())();
-  } catch (...) {
-    job_error_ = std::current_exception();
-  }
-  job_ = nullptr;
-  job_.notify_one();
 }
 
 void PollingCore::admit(Tenant& tenant) {
@@ -73,13 +54,13 @@ void PollingCore::evict(Tenant& tenant) {
 }
 
 void PollingCore::run() {
-  while (!stopping_.load(std::memory_order_relaxed)) {
+  while (!stopping_) {
     turns_.add();
-    if (job_.load(std::memory_order_relaxed) != nullptr) run_job();
+
     if (turn()) {
       shard_.stay_awake();
       bells_wanted_ = false;
-    } else if (spin_) {
+    } else if (spin_ || stopping_) {
       _mm_pause();
     } else {
       rest();

@@ -19,7 +19,7 @@ class PollingCore {
   ~PollingCore() { stop(); }
 
   // Runs `job` on the core between two turns, and waits for it. It should be short. It may throw.
-  void call(const std::function<void()>& job);
+  void call(const std::function<void()>& job) { shard_.mailbox().call(job); }
   // It moves at least ten times a second.
   [[nodiscard]] std::uint64_t turns() const { return turns_.value(); }
 
@@ -34,7 +34,7 @@ class PollingCore {
 
  private:
   void run();
-  void run_job();
+
   bool turn();
   void rest();
   void stop();
@@ -45,12 +45,9 @@ class PollingCore {
   bool bells_wanted_ = false;  // every client has been asked to ring
   telemetry::Counter turns_;
   pmd_glue::WakeSet bells_;
-  pmd_glue::UniqueFd job_bell_ = pmd_glue::make_bell();
+
   std::atomic<std::size_t> load_{0};
-  std::mutex callers_;
-  std::atomic<const std::function<void()>*> job_{nullptr};
-  std::exception_ptr job_error_;
-  std::atomic<bool> stopping_{false};
+  bool stopping_ = false;
   std::thread thread_;
 };
 

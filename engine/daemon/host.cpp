@@ -36,13 +36,22 @@ bool has_unread_reply(int socket) {
 
 }  // namespace
 
-Host::Host(Settings settings, Log log, Commands commands)
+Host::Host(Settings settings, Log log)
     : settings_(std::move(settings)),
       log_(std::move(log)),
-      commands_(std::move(commands)),
+
       door_(settings_.socket, settings_.group),
       cores_(settings_.node),
-      ready_(epoll_create1(EPOLL_CLOEXEC)) {
+      ready_(epoll_create1(EPOLL_CLOEXEC)),
+      monitor_(cores_.info(), cores_.shards(),
+               {[this](telemetry::Report& report) { census_.add_metrics(report); },
+                [this] { return admitting_.load(); }}) {
+  try {
+    monitor_.serve(settings_.node.metrics);
+  } catch (const Error& error) {
+    if (!settings_.metrics_optional) throw;
+    log_(Severity::warning, error.what());
+  }
   door_.open();
   if (!watch(ready_, door_.descriptor())) throw host::no_descriptor();
 }
@@ -97,6 +106,7 @@ void Host::welcome() {
   const int socket = client.socket.get();
   if (why) {
     send_message(socket, write_refusal(refusal(*why)));
+    census_.refused();
     note(Severity::warning, client, "is refused: " + *why);
   } else if (watch(ready_, socket)) {
     clients_.emplace(socket, std::move(client));
@@ -118,10 +128,7 @@ bool Host::answer(Client& client) {
       case Kind::open: return open_endpoint(client, request.endpoint);
       case Kind::release: release(client, request.endpoint.port); break;
       case Kind::status: reply = {.info = cores_.info(), .counters = cores_.counters()}; break;
-      case Kind::command:
-        if (!commands_) throw refusal("it takes no commands; upgrade it");
-        reply.text = commands_(client, request.text);
-        break;
+      case Kind::command: reply.text = command(client, request.text); break;
     }
     return send_message(socket, write_reply(request.kind, reply));
   } catch (const Error& error) {
@@ -138,6 +145,7 @@ bool Host::attach(Client& client, const Request& request) {
   client.memory.mapping = queues::map_shared(file, size);
   client.memory.window = {reinterpret_cast<std::uintptr_t>(client.memory.mapping.get()), size};
   client.name = base::printable(request.text.substr(0, kMaxName));
+  census_.attached(client.name);
   note(Severity::detail, client, "has attached");
 
   const NodeOptions& node = settings_.node;
@@ -156,7 +164,7 @@ bool Host::attach(Client& client, const Request& request) {
 
 bool Host::open_endpoint(Client& client, EndpointOptions options) {
   const Quotas& quotas = settings_.quotas;
-  if (door_.descriptor() < 0) throw refusal("it is stopping; attach again when it is back");
+  if (!admitting_) throw refusal("it is stopping; attach again when it is back");
   if (client.endpoints.size() >= quotas.endpoints)
     throw refusal(fmt::format("this client has {} endpoints already; close one, or raise client_endpoints",
                               quotas.endpoints));
@@ -179,13 +187,35 @@ bool Host::open_endpoint(Client& client, EndpointOptions options) {
                  handles.service.get()});
 }
 
+std::string Host::command(const Client& client, const std::string& line) {
+  const auto describe = [](const Client& each) {
+    monitor::Client described{
+        each.number,          each.name,  static_cast<std::uint32_t>(each.credentials.pid),
+        each.credentials.uid, each.owner, {},
+        each.memory};
+    for (const auto& [port, tenancy] : each.endpoints) described.ports.insert(port);
+    return described;
+  };
+  std::vector<monitor::Client> all;
+  all.reserve(clients_.size());
+  for (const auto& [socket, each] : clients_) all.push_back(describe(each));
+  std::ranges::sort(all, {}, &monitor::Client::number);
+  std::string answer = inspector_.run(describe(client), line, std::move(all));
+  // What changes the traffic, or looks into it, leaves a trace.
+  if (!line.starts_with("show ") && !line.starts_with("flow list") && line != "capture stop")
+    note(Severity::warning, client, "ran: " + line.substr(0, 200));
+  return answer;
+}
+
 void Host::release(Client& client, std::uint16_t port) {
   const auto endpoint = client.endpoints.extract(port);
   if (!endpoint)
     throw refusal(
         fmt::format("this client has no endpoint on port {}; report this, with the library's version", port));
-  if (const char* fault = endpoint.mapped()->fault())
+  if (const char* fault = endpoint.mapped()->fault()) {
+    census_.faulted();
     note(Severity::warning, client, fmt::format("lost its endpoint on port {}: {}", port, fault));
+  }
 }
 
 void Host::dismiss(Client& client) {
@@ -199,6 +229,8 @@ void Host::dismiss(Client& client) {
     orphans_.push_back({std::move(tenancy), Time::clock::now() + kOrphanTime});
     client.endpoints.erase(client.endpoints.begin());
   }
+  inspector_.forget(client.number);
+  if (client.memory.mapping) census_.left(client.name);
   note(Severity::detail, client, "has left");
   epoll_ctl(ready_.get(), EPOLL_CTL_DEL, client.socket.get(), nullptr);
   clients_.erase(client.socket.get());

@@ -4,8 +4,11 @@
 #include <map>
 
 #include "engine/cores/cores.hpp"
+#include "engine/daemon/census.hpp"
 #include "engine/daemon/door.hpp"
 #include "engine/daemon/messages.hpp"
+#include "engine/monitor/inspector.hpp"
+#include "engine/monitor/monitor.hpp"
 
 namespace tagwire::daemon {
 
@@ -25,6 +28,7 @@ struct Settings {
   std::string socket;
   std::string group{};
   Quotas quotas{};
+  bool metrics_optional = false;  // a warning will do if their address is taken
 };
 
 // The daemon's control half: it admits clients, and opens and ends their endpoints. One thread uses it, and
@@ -40,11 +44,8 @@ class Host {
     cores::ClientMemory memory{};
     std::map<std::uint16_t, cores::Cores::Tenancy> endpoints{};  // by port
   };
-  // Answers a `command`, or throws `Error`.
-  using Commands = std::function<std::string(const Client&, const std::string& line)>;
-
   // Throws `Error`.
-  Host(Settings settings, Log log, Commands commands = {});
+  Host(Settings settings, Log log);
 
   // Call `serve` when this is readable, and after `patience` at the latest.
   [[nodiscard]] int descriptor() const { return ready_.get(); }
@@ -56,7 +57,10 @@ class Host {
 
   // The steps of draining: no new client or endpoint; see whether transfers are under way; close the
   // endpoints, which tells the peers; see whether that is done.
-  void stop_admitting() { door_.close(); }
+  void stop_admitting() {
+    admitting_ = false;
+    door_.close();
+  }
   bool busy();
   void retire();
   bool retired();
@@ -76,19 +80,24 @@ class Host {
   bool answer(Client& client);
   bool attach(Client& client, const Request& request);
   bool open_endpoint(Client& client, EndpointOptions options);
+  std::string command(const Client& client, const std::string& line);
   void release(Client& client, std::uint16_t port);
   void dismiss(Client& client);
   void note(Severity severity, const Client& client, const std::string& event) const;
 
   Settings settings_;
   Log log_;
-  Commands commands_;
+
   Door door_;
   cores::Cores cores_;
   pmd_glue::UniqueFd ready_;
   std::uint64_t last_number_ = 0;
   std::map<int, Client> clients_;  // by socket
   std::deque<Orphan> orphans_;
+  std::atomic<bool> admitting_{true};
+  Census census_;
+  monitor::Inspector inspector_{cores_};
+  monitor::Monitor monitor_;
 };
 
 }  // namespace tagwire::daemon

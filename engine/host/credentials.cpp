@@ -9,16 +9,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path user_key_path() {
-  fs::path folder = from_environment("XDG_CONFIG_HOME");
-  if (!folder.is_absolute()) folder = fs::path(from_environment("HOME")) / ".config";
-  if (!folder.is_absolute()) {
-    throw Error(Error::Kind::configuration,
-                "no key file, and no HOME to keep one in; give --key-file or set TAGWIRE_KEY_FILE");
-  }
-  return folder / "tagwire" / "cluster.key";
-}
-
 fs::path cluster_key_path(const NodeOptions& options) {
   const std::string chosen = chosen_key_file(options);
   if (!chosen.empty()) return chosen;
@@ -34,6 +24,16 @@ fs::path cluster_key_path(const NodeOptions& options) {
 }
 
 }  // namespace
+
+fs::path user_key_path() {
+  fs::path folder = from_environment("XDG_CONFIG_HOME");
+  if (!folder.is_absolute()) folder = fs::path(from_environment("HOME")) / ".config";
+  if (!folder.is_absolute()) {
+    throw Error(Error::Kind::configuration,
+                "no key file, and no HOME to keep one in; give --key-file or set TAGWIRE_KEY_FILE");
+  }
+  return folder / "tagwire" / "cluster.key";
+}
 
 std::string from_environment(const char* name) {
   const char* value = secure_getenv(name);

@@ -4,6 +4,10 @@
 
 namespace tagwire::host {
 
+std::string NodeHost::command(const std::string& /*line*/) {
+  throw Error(Error::Kind::configuration, "this node has no polling core to ask; give it one");
+}
+
 std::byte* NodeHost::allocate(std::size_t size) {
   void* const memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return nullptr;

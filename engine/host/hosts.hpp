@@ -55,6 +55,9 @@ class NodeHost : public Birth {
   virtual std::unique_ptr<EndpointHost> open_endpoint(std::shared_ptr<NodeHost> self,
                                                       const EndpointOptions& options) = 0;
   virtual NodeInfo info() = 0;
+  virtual std::string metrics() = 0;
+  // A line for the engine's `Inspector`, and its answer. Throws `Error`.
+  virtual std::string command(const std::string& line);
   virtual Counters counters() = 0;
 
   virtual void add_medium(std::shared_ptr<rma::Medium> medium) = 0;

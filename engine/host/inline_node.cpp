@@ -12,7 +12,10 @@ InlineNode::InlineNode(const NodeOptions& options)
     : link_name_(options.link),
       credentials_(load_credentials(options)),
       shard_(std::move(open_links(options).front())),
-      stand_in_([this] { return turn_for_caller(); }, shard_.link().descriptor()) {}
+      stand_in_([this] { return turn_for_caller(); }, shard_.link().descriptor()),
+      monitor_(info_of(link_name_, shard_.link(), credentials_), {&shard_}) {
+  monitor_.serve(options.metrics);
+}
 
 std::unique_ptr<EndpointHost> InlineNode::open_endpoint(std::shared_ptr<NodeHost> self,
                                                         const EndpointOptions& options) {
@@ -24,6 +27,15 @@ std::unique_ptr<EndpointHost> InlineNode::open_endpoint(std::shared_ptr<NodeHost
 }
 
 NodeInfo InlineNode::info() { return info_of(link_name_, shard_.link(), credentials_); }
+
+std::string InlineNode::metrics() {
+  std::vector<Snapshot> own(1);
+  {
+    const auto presence = enter();
+    shard_.snapshot(own.front());
+  }
+  return monitor_.text(own);
+}
 
 Counters InlineNode::counters() {
   const auto presence = enter();

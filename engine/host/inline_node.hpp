@@ -3,6 +3,7 @@
 #include "engine/host/hosts.hpp"
 #include "engine/host/shard.hpp"
 #include "engine/host/stand_in.hpp"
+#include "engine/monitor/monitor.hpp"
 
 namespace tagwire::host {
 
@@ -22,6 +23,7 @@ class InlineNode final : public NodeHost {
   std::unique_ptr<EndpointHost> open_endpoint(std::shared_ptr<NodeHost> self,
                                               const EndpointOptions& options) override;
   NodeInfo info() override;
+  std::string metrics() override;
   Counters counters() override;
   void add_medium(std::shared_ptr<rma::Medium> medium) override;
   void remove_medium(const rma::Medium& medium) override;
@@ -43,7 +45,9 @@ class InlineNode final : public NodeHost {
   transport::Credentials credentials_;
   Shard shard_;
   List<Signal, Signal> signals_;
-  StandIn stand_in_;  // last, so that its thread ends first
+  // Last, so that their threads end first.
+  StandIn stand_in_;
+  monitor::Monitor monitor_;
 };
 
 }  // namespace tagwire::host

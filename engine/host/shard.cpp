@@ -20,17 +20,19 @@ static_assert(transport::Route::kSparePorts == pmd_glue::Link::kSparePorts);
 }  // namespace
 
 Attachment Shard::prepare(const EndpointOptions& options, const transport::Credentials& credentials,
-                          bool queued) const {
+                          bool queued) {
   return translating_errors([&] {
     const auto max_datagram = static_cast<std::uint32_t>(link_->mtu() - pmd_glue::kIpUdpOverhead);
-    Attachment attachment{.core = std::make_unique<core::Core>(core::Setup{.options = options,
-                                                                           .credentials = credentials,
-                                                                           .entropy = crypto::system_entropy,
-                                                                           .max_datagram = max_datagram,
-                                                                           .media = &media_,
-                                                                           .queued = queued},
-                                                               Time::clock::now()),
-                          .binding = link_->bind(options.port)};
+    Attachment attachment{
+        .core = std::make_unique<core::Core>(core::Setup{.options = options,
+                                                         .credentials = credentials,
+                                                         .entropy = crypto::system_entropy,
+                                                         .max_datagram = max_datagram,
+                                                         .media = &media_,
+                                                         .instruments = &totals_.instruments,
+                                                         .queued = queued},
+                                             Time::clock::now()),
+        .binding = link_->bind(options.port)};
     attachment.port = attachment.binding->port;
     return attachment;
   });
@@ -45,7 +47,25 @@ void Shard::attach(Attachment& attachment) {
 
 void Shard::detach(Attachment& attachment) {
   link_->forget(*attachment.binding);
+  totals_.stats.add(attachment.core->stats());
+  attachment.core->for_each_session(
+      [](const transport::Session& session) { base::PeerBook::leave(session.traffic()); });
   std::erase(attachments_, &attachment);
+}
+
+void Shard::snapshot(Snapshot& out) {
+  out = totals_;
+  out.frames = link_->counters();
+  out.endpoints = attachments_.size();
+  for (const Attachment* each : attachments_) {
+    out.stats.add(each->core->stats());
+    each->core->measure(out.depths);
+  }
+}
+
+void Shard::set_capture(Capture* capture) {
+  capture_ = capture;
+  totals_.instruments.watcher = capture != nullptr && capture->decrypts() ? capture : nullptr;
 }
 
 void Shard::add_medium(std::shared_ptr<rma::Medium> medium) {
@@ -70,6 +90,7 @@ bool Shard::exchange_flushes() {
 }
 
 std::span<pmd_glue::Datagram> Shard::begin_turn(bool linger) {
+  mailbox_.serve();
   // What the caller posted since the last turn goes first, and takes the waiting acknowledgements along.
   bool sent = false;
   if (++first_ >= attachments_.size()) first_ = 0;
@@ -93,6 +114,7 @@ std::span<pmd_glue::Datagram> Shard::begin_turn(bool linger) {
 bool Shard::end_turn(std::span<pmd_glue::Datagram> datagrams) {
   bool sent = sent_;
   const Time time = now();
+  (was_active_ ? totals_.busy : totals_.idle) += time - std::exchange(turned_at_, time);
   if (std::exchange(slept_on_link_, false)) drained_at_ = std::max(drained_at_, time - kWakeUp);
   for (Attachment* each : attachments_) each->core->set_time(time, time - drained_at_);
   if (!link_->backlogged()) drained_at_ = time;
@@ -107,16 +129,31 @@ bool Shard::end_turn(std::span<pmd_glue::Datagram> datagrams) {
   if (sent) link_->flush();
   const bool active = sent || flushed || !datagrams.empty() || link_->helped();
   if (active) backoff_.reset();
-  return active;
+  return was_active_ = active;
 }
 
 void Shard::deliver(std::span<pmd_glue::Datagram> datagrams) {
   for (const pmd_glue::Datagram& datagram : datagrams) {
     const auto found = std::ranges::lower_bound(attachments_, datagram.port, {}, &Attachment::port);
     if (found == attachments_.end() || (*found)->port != datagram.port) continue;
-    (*found)->core->handle_packet({datagram.from.ip, datagram.from.port}, datagram.payload,
-                                  datagram.congestion_mark);
+    if (loss_ != 0 || capture_ != nullptr) {
+      deliver_watched(*(*found)->core, datagram);
+    } else {
+      (*found)->core->handle_packet({datagram.from.ip, datagram.from.port}, datagram.payload,
+                                    datagram.congestion_mark);
+    }
   }
+}
+
+[[gnu::cold]] void Shard::deliver_watched(core::Core& core, const pmd_glue::Datagram& datagram) {
+  if (dice_() <= loss_) {
+    ++totals_.injected_losses;
+    return;
+  }
+  const Address from{datagram.from.ip, datagram.from.port};
+  if (capture_ != nullptr) capture_->stage(datagram.payload);
+  core.handle_packet(from, datagram.payload, datagram.congestion_mark);
+  if (capture_ != nullptr) capture_->note(now(), datagram.port, from, /*outgoing=*/false);
 }
 
 bool Shard::transmit(Attachment& attachment, Urge at_least) {
@@ -126,6 +163,10 @@ bool Shard::transmit(Attachment& attachment, Urge at_least) {
     const auto packet =
         buffer.empty() ? transport::Outgoing{} : attachment.core->poll_transmit(buffer, at_least);
     if (!packet) break;
+    if (capture_ != nullptr) [[unlikely]] {
+      capture_->stage(buffer.first(packet.size));
+      capture_->note(now(), attachment.port, packet.to, /*outgoing=*/true);
+    }
     link_->commit(attachment.port, {packet.to.ip, packet.to.port}, packet.size, packet.source_port);
   }
   return count > 0;

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <random>
+
 #include "engine/core/core.hpp"
 #include "engine/host/backoff.hpp"
+#include "engine/host/capture.hpp"
 #include "engine/host/fast_clock.hpp"
 #include "engine/host/flush_worker.hpp"
+#include "engine/host/mailbox.hpp"
 #include "pmd_glue/link.hpp"
 
 namespace tagwire::host {
@@ -16,6 +20,18 @@ struct Attachment {
   std::uint64_t serial = 0;  // never reused, as a port is
 };
 
+// All that one shard has counted, at one moment.
+struct Snapshot {
+  base::Stats stats;  // of its endpoints, past ones too
+  base::Instruments instruments;
+  base::Depths depths;
+  pmd_glue::LinkCounters frames;
+  std::uint64_t injected_losses = 0;
+  std::uint64_t endpoints = 0;
+  Duration busy{};
+  Duration idle{};
+};
+
 // One share of a link and the endpoints on it, for one thread at a time. It has nothing in common with
 // another.
 class Shard {
@@ -25,7 +41,7 @@ class Shard {
   [[nodiscard]] pmd_glue::Link& link() const { return *link_; }
   // For any thread, since it takes a while. Throws `Error`.
   [[nodiscard]] Attachment prepare(const EndpointOptions& options, const transport::Credentials& credentials,
-                                   bool queued) const;
+                                   bool queued);
 
   void attach(Attachment& attachment);
   void detach(Attachment& attachment);
@@ -44,12 +60,24 @@ class Shard {
   // Sends what one core has queued.
   void transmit_now(Attachment& attachment);
   // Its host has found other work.
-  void stay_awake() { backoff_.reset(); }
+  void stay_awake() {
+    backoff_.reset();
+    was_active_ = true;
+  }
   // How long to wait on the link's descriptor, after a turn that found nothing.
   Duration pause(Time wake_by);
 
+  // For any thread. Its jobs run as a turn begins.
+  [[nodiscard]] Mailbox& mailbox() { return mailbox_; }
+  void snapshot(Snapshot& out);
+  // Drops this share of the packets that arrive.
+  void inject_loss(double share) { loss_ = static_cast<std::uint32_t>(share * std::minstd_rand::max()); }
+  // Null stops it.
+  void set_capture(Capture* capture);
+
  private:
   void deliver(std::span<pmd_glue::Datagram> datagrams);
+  void deliver_watched(core::Core& core, const pmd_glue::Datagram& datagram);
   bool transmit(Attachment& attachment, core::Core::Urge at_least);
   bool exchange_flushes();
 
@@ -64,6 +92,14 @@ class Shard {
   std::uint64_t last_serial_ = 0;
   std::vector<Attachment*> attachments_;  // by port
   std::size_t first_ = 0;                 // to transmit, so that none is always last at a busy link
+
+  Mailbox mailbox_;
+  Capture* capture_ = nullptr;
+  std::uint32_t loss_ = 0;
+  bool was_active_ = false;
+  Time turned_at_ = drained_at_;
+  Snapshot totals_;  // without the endpoints that are attached
+  std::minstd_rand dice_{std::random_device()()};
 };
 
 }  // namespace tagwire::host

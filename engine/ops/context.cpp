@@ -3,10 +3,12 @@
 namespace tagwire::ops {
 
 Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, const rma::Media* media,
-                 transport::Transport& transport, base::Stats& endpoint_stats)
+                 transport::Transport& transport, base::Stats& endpoint_stats,
+                 base::Instruments& shared_instruments)
     : limits(endpoint_limits),
       hash_seed(crypto::random_number(entropy)),
       stats(endpoint_stats),
+      instruments(shared_instruments),
       completions(limits.operations),
       scratch(limits.copies * (limits.queued ? 2 : 1)),
       frames(limits.frames()),

@@ -66,7 +66,8 @@ inline bool within(const wire::Frame& frame, std::uint64_t length) {
 class Context {
  public:
   Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, const rma::Media* media,
-          transport::Transport& transport, base::Stats& endpoint_stats);
+          transport::Transport& transport, base::Stats& endpoint_stats,
+          base::Instruments& shared_instruments);
 
   [[nodiscard]] Time now() const { return transport_.now(); }
   [[nodiscard]] Channel* find(Address address) const { return by_address_.find(pack(address)); }
@@ -123,6 +124,7 @@ class Context {
   const Limits limits;
   const std::uint64_t hash_seed;
   base::Stats& stats;
+  base::Instruments& instruments;
   CompletionQueue completions;
   ScratchPool scratch;
   FramePool frames;

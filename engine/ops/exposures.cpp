@@ -19,6 +19,17 @@ Code code_for(rma::Refusal refusal) {
   }
 }
 
+telemetry::Counter& outcome_counter(base::Stats& stats, Status status) {
+  switch (status) {
+    case Status::ok: return stats.targets_completed;
+    case Status::declined: return stats.targets_declined;
+    case Status::aborted: return stats.targets_aborted;
+    case Status::revoked: return stats.targets_revoked;
+    case Status::expired: return stats.targets_expired;
+    default: return stats.targets_failed;
+  }
+}
+
 rma::Attempt attempt_for(const Channel& channel, const wire::Head& request, ConstBytes arguments) {
   rma::Attempt attempt{.tag = request.tag, .peer = id_of(channel)};
   if (request.type == FrameType::finish) return attempt;
@@ -150,6 +161,7 @@ Exposed* Exposures::claim(Channel& channel, const wire::Head& request, ConstByte
 void Exposures::complete(Exposed& target, Status status) {
   table_of(target).remove(target);
   target.outcome.status = status;
+  if (target.outcome.kind == Kind::target) outcome_counter(context_.stats, status).add();
   if (status == Status::ok) target.outcome.effect = Effect::complete;
   context_.completions.push(target.outcome);
   target.memory.release(context_.scratch);

@@ -42,6 +42,7 @@ class Exposures {
   void complete(Exposed& target, Status status);
 
   [[nodiscard]] std::uint64_t slot_of(Exposed& target) const { return pool_.handle_of(target); }
+  [[nodiscard]] std::size_t size() const { return pool_.size(); }
   [[nodiscard]] Exposed* find(std::uint64_t slot) const { return pool_.find(slot); }
   template <class Visit>
   void for_each(Visit visit) {

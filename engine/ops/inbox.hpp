@@ -41,6 +41,8 @@ class Inbox {
   void cancel_all();
   // Whether a matched message is still on its way.
   [[nodiscard]] bool busy() const { return transfers_ > 0; }
+  [[nodiscard]] std::size_t messages() const { return messages_.size(); }
+  [[nodiscard]] std::size_t unexpected_bytes() const { return arena_.size() * Block::kSize; }
 
   Verdict on_send(Channel& channel, const wire::Frame& frame);
   // Nothing if the id is not that of a message.

@@ -199,6 +199,7 @@ void Initiator::on_start(Outbound& outbound) {
   Channel& channel = *request.channel;
   wire::Head& head = request.head;
   head.id = channel.next_request++;
+  request.began = context_.now();
 
   if (head.type == FrameType::send) {
     if (head.length <= channel.max_eager && channel.send_credit.take(charge_for(head.length))) {
@@ -206,6 +207,7 @@ void Initiator::on_start(Outbound& outbound) {
       request.needs_result = head.level() == Level::visible;
       request.wants_prompt_ack = !request.needs_result && !request.completed;
     } else {
+      if (head.length <= channel.max_eager) context_.stats.credit_stalls.add();
       head.flags |= wire::kHeaderOnly;
       request.end = 0;
     }
@@ -272,6 +274,7 @@ void Initiator::on_flushed(std::uint64_t slot, bool succeeded) {
   Request* request = requests_.find(slot);
   if (request == nullptr || request->withdrawn || !request->flushing.note(succeeded)) return;
   const bool failed = request->flushing.failed;
+  (failed ? context_.stats.flushes_failed : context_.stats.flushes_done).add();
   end_read(*request, failed ? wire::Code::flush_failed : wire::Code::ok,
            failed ? Effect::possible : Effect::complete);
 }
@@ -375,7 +378,17 @@ void Initiator::report(const Request& request, Kind kind, Status status, Effect 
        .length = status == Status::ok ? extent_of(request.head) : 0});
 }
 
+void Initiator::count(const Request& request, Status status) {
+  base::Stats& stats = context_.stats;
+  if (status != Status::ok)
+    return stats.operations_failed.add(status != Status::cancelled && !request.head.probes() ? 1 : 0);
+  context_.instruments.operations.record(context_.now() - request.began);
+  if (request.head.type <= FrameType::read)
+    (request.head.type == FrameType::read ? stats.bytes_received : stats.bytes_sent).add(request.head.length);
+}
+
 void Initiator::end(Request& request, Status status, Effect effect) {
+  count(request, status);
   complete(request, status, effect);
   Channel& channel = *request.channel;
   RequestWindow& window = window_of(channel, request.head.type);

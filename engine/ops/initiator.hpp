@@ -52,6 +52,7 @@ class Initiator final : OutboundOwner {
     bool owes_done = false;
     bool owes_notice = false;  // room for it is reserved
     std::uint64_t context = 0;
+    Time began;                // when its head first went out
     std::uint64_t charge = 0;  // the credit that it took
     bool needs_result = true;
     bool pulled = false;
@@ -74,6 +75,7 @@ class Initiator final : OutboundOwner {
   void on_drained(Outbound& outbound) override;
   bool cancel(Request& request);
   void complete(Request& request, Status status, Effect effect);
+  void count(const Request& request, Status status);
   void end(Request& request, Status status, Effect effect);
   [[nodiscard]] Request* find(const Channel& channel, std::uint64_t id) const {
     return awaiting_.find(id, channel.serial);

@@ -13,8 +13,8 @@ constexpr std::size_t kMaxNotes = std::size_t{4} * Limits::kMaxRequests;
 }  // namespace
 
 Operations::Operations(const Limits& limits, const crypto::Entropy& entropy, const rma::Media* media,
-                       transport::Transport& transport, base::Stats& stats)
-    : context_(limits, entropy, media, transport, stats),
+                       transport::Transport& transport, base::Stats& stats, base::Instruments& instruments)
+    : context_(limits, entropy, media, transport, stats, instruments),
       budget_(limits.unexpected_bytes),
       early_(limits.early_bytes()),
       initiator_(context_),

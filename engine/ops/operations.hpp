@@ -11,7 +11,7 @@ namespace tagwire::ops {
 class Operations final : public transport::SessionUser {
  public:
   Operations(const Limits& limits, const crypto::Entropy& entropy, const rma::Media* media,
-             transport::Transport& transport, base::Stats& stats);
+             transport::Transport& transport, base::Stats& stats, base::Instruments& instruments);
   ~Operations();
 
   [[nodiscard]] Context& context() { return context_; }

@@ -115,7 +115,7 @@ bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
     }
     lost_.pop_front();
     write_piece(packet, frame);
-    packet.ack_now = true;
+    packet.resends = packet.ack_now = true;
   }
   return true;
 }

@@ -49,6 +49,7 @@ void Receives::release_if_done(Receive& whole) {
 
 void Receives::deliver(Receive& receive, const wire::Head& head, const Peer& from) {
   const bool fits = head.length <= receive.memory.size();
+  context_.stats.bytes_received.add(fits ? head.length : receive.memory.size());
   context_.completions.push({.context = receive.context,
                              .kind = Kind::receive,
                              .status = fits ? Status::ok : Status::truncated,

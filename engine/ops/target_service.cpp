@@ -34,7 +34,7 @@ Target TargetService::announce(Exposed& target, Status status) {
 }
 
 Verdict TargetService::refuse(Channel& channel, const wire::Head& request, Code code) {
-  context_.stats.operations_refused.add();
+  if (!request.probes()) context_.stats.operations_refused.add();
   context_.result(channel, request.id, code);
   return Verdict::accepted;
 }
@@ -257,6 +257,7 @@ void TargetService::flush(Access& access) {
 void TargetService::on_flushed(std::uint64_t slot, bool succeeded) {
   Access* access = accesses_.find(slot);
   if (access == nullptr || access->withdrawn || !access->flushing.note(succeeded)) return;
+  (access->flushing.failed ? context_.stats.flushes_failed : context_.stats.flushes_done).add();
   if (!access->flushing.failed) return succeed(*access);
   context_.result(*access->channel, access->request.id, Code::flush_failed);
   abort(*access, Status::flush_failed);
@@ -323,6 +324,9 @@ void TargetService::succeed(Access& access) {
 }
 
 void TargetService::succeed(Channel& channel, const wire::Head& request, Exposed& target) {
+  if (request.type <= FrameType::read)
+    (request.type == FrameType::read ? context_.stats.bytes_sent : context_.stats.bytes_received)
+        .add(request.length);
   if (request.type != FrameType::read && !fetches(request)) context_.result(channel, request.id, Code::ok);
   if (!target.standing()) {
     if (request.type != FrameType::finish) target.outcome.length += extent_of(request);

@@ -29,6 +29,7 @@ class TargetService final : OutboundOwner {
 
   bool revoke(std::uint64_t slot);
   void revoke_all();
+  [[nodiscard]] Exposures& exposures() { return exposures_; }
   // Whether a peer's operation is under way.
   [[nodiscard]] bool busy() const { return accesses_.size() > waiting_; }
 

@@ -21,6 +21,7 @@ void Acceptor::on_initiate(Address from, const wire::Header& header, Bytes body)
   if (header.flags != context_.initiate_flags()) {
     stats.dropped_malformed.add();
     const bool same_version = (header.flags & ~wire::kNoSecurity) == wire::kVersion;
+    if (same_version) stats.refused_wrong_security.add();
     return context_.reject(from, same_version ? wire::Rejection::wrong_security : wire::Rejection::version,
                            header);
   }
@@ -37,6 +38,7 @@ void Acceptor::on_initiate(Address from, const wire::Header& header, Bytes body)
   std::optional<crypto::Noise> noise = open_first(header, body);
   if (!noise) {
     stats.dropped_unauthentic.add();
+    stats.refused_wrong_key.add();
     return context_.reject(from, wire::Rejection::wrong_key, header);
   }
   const auto initiator = static_cast<std::uint64_t>(header.session);
@@ -102,6 +104,7 @@ std::optional<Agreement> Acceptor::on_confirm(Address from, const wire::Header& 
   }
   if (!context_.config.credentials.allows(remote->public_key)) {
     stats.dropped_unauthentic.add();
+    stats.refused_not_allowed.add();
     context_.reject(from, wire::Rejection::not_allowed, header);
     erase(*handshake);
     return std::nullopt;

@@ -16,6 +16,7 @@ struct PacketBuilder {
   std::byte* cursor;
   std::byte* end;
   FrameList reliable;
+  bool resends = false;
   bool has_data = false;  // a head or payload
   bool ack_now = false;   // a completion waits for this packet's acknowledgement
 };

@@ -54,6 +54,7 @@ bool SentPackets::on_ack(const wire::Ack& ack, Time now, Duration unseen, Settle
   if (newest != nullptr && newest->packet == highest) {
     const Duration whole = now - newest->sent_at;
     round_trip_.sample(whole);
+    settled.timed = true;
     congestion_.on_delay(newest->packet_bytes, whole, std::max(whole - ack.delay - unseen, Duration::zero()));
   }
   detect_losses(now, settled);

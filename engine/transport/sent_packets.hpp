@@ -30,6 +30,7 @@ class SentPackets {
     std::size_t lost_packets = 0;
     std::size_t largest_acked = 0;  // in bytes
     std::size_t largest_lost = 0;
+    bool timed = false;  // the round trip has a new sample
   };
 
   explicit SentPackets(std::size_t datagram) : congestion_(datagram) {}

@@ -29,6 +29,7 @@ void write_progress(PacketBuilder& packet, Progress progress) {
 
 Session::Session(SessionContext& context, const Agreement& agreement, std::size_t datagram, State state)
     : context_(context),
+      traffic_(context.instruments.peers.enter(agreement.remote.address.ip)),
       id_(agreement.local_id),
       state_(state),
       last_elicited_(context.now),
@@ -64,6 +65,9 @@ bool Session::authenticate(const wire::Header& header, Bytes packet) {
 }
 
 void Session::receive(const wire::Header& header, ConstBytes packet, bool congestion_mark) {
+  ++traffic_.packets_received;
+  traffic_.bytes_received += packet.size();
+  if (context_.instruments.watcher != nullptr) context_.instruments.watcher->reveal(packet);
   silent_since_ = context_.now;
   watched_ = true;
   if (!std::exchange(heard_, true)) raise_urge(Urge::now);
@@ -120,6 +124,10 @@ Verdict Session::read_ack(const wire::Frame& frame) {
   const auto ack = wire::read_ack(frame.payload, ranges);
   SentPackets::Settled settled;
   if (!ack || !sent_.on_ack(*ack, context_.now, context_.unseen, settled)) return Verdict::violation;
+  if (settled.timed) {
+    context_.instruments.round_trips.record(sent_.round_trip().latest());
+    traffic_.round_trip = sent_.round_trip().smoothed();
+  }
   if (!settled.acked.empty() || sent_.idle()) probes_ = 0;
   if (!settled.acked.empty()) stalled_since_ = sent_.idle() && settled.lost.empty() ? kNever : context_.now;
   if (const auto took = mtu_.round_trip(*ack, context_.now)) sent_.on_ping_answered(mtu_.datagram(), *took);
@@ -135,6 +143,7 @@ void Session::hand_back(SentPackets::Settled& settled) {
   if (route_.judge(settled.acked_packets, settled.lost_packets)) change_route();
   if (settled.lost_packets == 0) return;
   context_.stats.packets_lost.add(settled.lost_packets);
+  traffic_.packets_lost += settled.lost_packets;
   if (settled.lost.empty()) return;
   mtu_.on_missed(settled.largest_lost);
   context_.user.on_lost(*this, settled.lost);
@@ -179,6 +188,7 @@ std::size_t Session::write_packet(Bytes buffer) {
     watch();
   }
   if (packet.has_data) context_.stats.data_packets_sent.add();
+  if (packet.resends) context_.stats.packets_resent.add();
 
   seal(buffer.first(size), number,
        (packet.ack_now ? wire::kAckNow : 0) | (std::exchange(unanswered_, false) ? wire::kUnanswered : 0));
@@ -201,6 +211,9 @@ std::size_t Session::write_mtu_probe(Bytes buffer) {
 
 void Session::seal(Bytes packet, std::uint64_t number, std::uint8_t flags) {
   wire::write_header(packet.data(), {wire::PacketType::data, flags, remote_.parameters.session, number});
+  ++traffic_.packets_sent;
+  traffic_.bytes_sent += packet.size();
+  if (context_.instruments.watcher != nullptr) context_.instruments.watcher->reveal(packet);
   send_key_.seal(number, packet);
 }
 
@@ -217,7 +230,11 @@ void Session::write_frames(PacketBuilder& packet) {
   if (ack_owed_) write_ack(packet);
 
   // Until the peer has spoken, its credit is not known.
-  held_back_ = !sent_.window_open(context_.now);
+  if (sent_.window_open(context_.now)) {
+    held_back_ = false;
+  } else if (!std::exchange(held_back_, true)) {
+    context_.stats.window_stalls.add();
+  }
   if (heard_ && context_.user.fill(*this, packet, probing || !held_back_)) urge_ = Urge::now;
   if (!probing) return;
   if (packet.reliable.empty()) packet.cursor = wire::write_frame_header(packet.cursor, FrameType::ping, 0, 0);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/base/index.hpp"
+#include "engine/base/instruments.hpp"
 #include "engine/base/stats.hpp"
 #include "engine/base/timers.hpp"
 #include "engine/crypto/packet_key.hpp"
@@ -74,6 +75,7 @@ class SessionUser {
 struct SessionContext {
   SessionUser& user;
   base::Stats& stats;
+  base::Instruments& instruments;
   Duration peer_timeout;
   Duration idle_timeout;
   Security security;
@@ -122,6 +124,7 @@ class Session : public base::Timed,
 
   [[nodiscard]] std::uint8_t source_port() const { return route_.port(); }
   [[nodiscard]] Path path() const;
+  [[nodiscard]] base::PeerTraffic& traffic() const { return traffic_; }
 
   // Checks and decrypts a data packet in place. A packet that fails is counted and changes nothing.
   [[nodiscard]] bool authenticate(const wire::Header& header, Bytes packet);
@@ -168,6 +171,7 @@ class Session : public base::Timed,
   [[nodiscard]] Time silence_deadline() const;
 
   SessionContext& context_;
+  base::PeerTraffic& traffic_;
   wire::SessionId id_;
   State state_;
   Urge urge_ = Urge::none;

@@ -2,10 +2,12 @@
 
 namespace tagwire::transport {
 
-Transport::Transport(Config config, SessionUser& user, base::Stats& stats, Time now)
+Transport::Transport(Config config, SessionUser& user, base::Stats& stats, base::Instruments& instruments,
+                     Time now)
     : config_(std::move(config)),
       context_{user,
                stats,
+               instruments,
                config_.peer_timeout,
                config_.idle_timeout,
                config_.credentials.security,
@@ -19,6 +21,7 @@ Transport::Transport(Config config, SessionUser& user, base::Stats& stats, Time 
 
 void Transport::handle_packet(Address from, Bytes packet, bool congestion_mark) {
   context_.stats.packets_received.add();
+  context_.stats.packet_bytes_received.add(packet.size());
   const auto header = wire::read_header(packet);
   if (!header || packet.size() > wire::kMaxDatagram) return context_.stats.dropped_malformed.add();
   if (header->type == wire::PacketType::data) return handle_data(from, *header, packet, congestion_mark);
@@ -81,18 +84,18 @@ void Transport::establish(Session& session) {
 }
 
 Outgoing Transport::poll_transmit(Bytes buffer, Session::Urge at_least) {
-  if (handshakes_.has_packets()) {
+  const auto count = [this](Outgoing packet) {
     context_.stats.packets_sent.add();
-    return handshakes_.pop_packet(buffer);
-  }
+    context_.stats.packet_bytes_sent.add(packet.size);
+    return packet;
+  };
+  if (handshakes_.has_packets()) return count(handshakes_.pop_packet(buffer));
   while (Session* session = sessions_.pop_ready(at_least)) {
     const Address to = session->remote().address;
     const std::uint8_t source_port = session->source_port();
     const auto size = static_cast<std::uint32_t>(session->write_packet(buffer));
     sessions_.update(*session);
-    if (size == 0) continue;
-    context_.stats.packets_sent.add();
-    return {to, size, source_port};
+    if (size > 0) return count({to, size, source_port});
   }
   return {};
 }

@@ -8,7 +8,7 @@ namespace tagwire::transport {
 // Reliable, encrypted frames between one endpoint and its peers. It does no I/O and reads no clock.
 class Transport {
  public:
-  Transport(Config config, SessionUser& user, base::Stats& stats, Time now);
+  Transport(Config config, SessionUser& user, base::Stats& stats, base::Instruments& instruments, Time now);
 
   [[nodiscard]] Time now() const { return context_.now; }
   void set_time(Time now, Duration unseen = {}) {
@@ -36,6 +36,7 @@ class Transport {
   // Closes every session, and accepts no more.
   void close_all(Status status);
   [[nodiscard]] bool has_sessions() const { return sessions_.size() > 0; }
+  [[nodiscard]] SessionTable& sessions() { return sessions_; }
 
   // `packet` is decrypted in place.
   void handle_packet(Address from, Bytes packet, bool congestion_mark);

@@ -57,6 +57,9 @@ inline constexpr std::uint64_t kKeyed = 0x01;
 inline constexpr std::uint64_t kNotice = 0x02;
 inline constexpr std::uint64_t kFetch = 0x04;
 
+// RMA with this tag is meant to be refused. It is how any endpoint is pinged.
+inline constexpr std::uint64_t kProbeTag = ~std::uint64_t{0};
+
 // The extensions' feature bits.
 inline constexpr std::uint64_t kRegions = 0x01;
 inline constexpr std::uint64_t kAtomics = 0x02;
@@ -104,6 +107,7 @@ struct Head {
   std::uint64_t extra = 0;
 
   [[nodiscard]] bool keyed() const { return (extra & kKeyed) != 0; }
+  [[nodiscard]] bool probes() const { return tag == kProbeTag && type != FrameType::send && !keyed(); }
   // The extensions that it uses.
   [[nodiscard]] std::uint64_t features() const {
     return (keyed() ? kRegions : 0) | (type == FrameType::atomic ? kAtomics : 0) |

@@ -11,7 +11,9 @@ import pytest
 from tests.daemons import Daemon
 from tests.namespaces import Network, started
 
-BUILD = pathlib.Path(os.environ.get("TAGWIRE_BUILD", pathlib.Path(__file__).parents[2] / "build/release"))
+SOURCE = pathlib.Path(__file__).parents[2]
+PACKAGING = SOURCE / "apps/packaging"
+BUILD = pathlib.Path(os.environ.get("TAGWIRE_BUILD", SOURCE / "build/release"))
 TAGWIRE = BUILD / "apps/tagwire"
 TAGWIRED = BUILD / "apps/tagwired"
 PROBE = BUILD / "tests/probe"
@@ -107,3 +109,19 @@ def alone_host(network):
     host = network.add("alone", "127.0.0.1")
     host.bring_up("lo")
     return host
+
+
+def succeeds(*words, **options):
+    result = run(*words, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def in_background(*words):
+    return subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def shell(script, *words, enter=()):
+    """What a script prints: a list of rows for each table, and the completions."""
+    lines = succeeds(*enter, TAGWIRE, "shell", "--json", *words, input=script).splitlines()
+    return [each.get("rows", each) for each in map(json.loads, lines)]

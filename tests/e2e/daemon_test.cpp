@@ -94,6 +94,28 @@ TEST_F(Daemon, AClientThatNeverReapsIsToldToTryAgainAndHoldsUpNobody) {
   EXPECT_EQ(status, Status::overloaded);
 }
 
+TEST_F(Daemon, ACommandOfAnyWordsGetsATableOrARefusal) {
+  start({.memory_mib = 1});
+  client::ControlClient control(running->link);
+  const auto command = [&](const std::string& line) {
+    return error_of([&] { control.call({.kind = daemon::Request::Kind::command, .text = line}); });
+  };
+  for (const char* room : {"1048576 16", "0 1048584", "4 64", "0 8", "18446744073709551608 16"})
+    EXPECT_NE(command(std::string("capture start ") + room + " 0 9000 1"), "") << room;
+  // The smallest there is, at the very end.
+  EXPECT_EQ(command("capture start 1048560 16 0 9000 1"), "");
+  const std::array words{"show",      "port",      "flow", "set", "capture start", "targets", "peers",
+                         "neighbour", "127.0.0.1", "0",    "-1",  "\xff",          ""};
+  std::mt19937 random(1);
+  for (int round = 0; round < 500; ++round) {
+    std::string line;
+    for (auto count = random() % 5; count > 0; --count)
+      line += std::string(words[random() % words.size()]) + " ";
+    command(line);
+  }
+  EXPECT_TRUE(serves());
+}
+
 TEST_F(Daemon, QuotasAreKeptAndNamed) {
   start({.clients = 2, .endpoints = 1, .memory_mib = 4});
   Node node = attach();

@@ -8,25 +8,14 @@ import re
 import shutil
 import signal
 import socket
-import subprocess
 
 import pytest
-from conftest import (NOBODY, PROBE, TAGWIRE, TAGWIRED, assert_one_line, perf_on, report_of, run, serving,
-                      started, verified)
+from conftest import (NOBODY, PROBE, TAGWIRE, TAGWIRED, assert_one_line, in_background, perf_on, report_of,
+                      run, serving, started, succeeds, verified)
 
 from tests.daemons import eventually
 
 TESTS = "pingpong send tagged-write tagged-read write read atomic rpc-put rpc-get".split()
-
-
-def succeeds(*words):
-    result = run(*words)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def in_background(*words):
-    return subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 @pytest.mark.parametrize("link, client_cores, server_cores",
@@ -123,7 +112,7 @@ def test_no_tool_costs_a_loaded_daemon_any_traffic(daemon, hosts):
     client, server = hosts
     with daemon(host=server, link="af_xdp:eth0") as node, serving(server, link=node.link), \
             in_background(*perf_on(client), "--connect", server.address, "tagged-write", "--size", "8K",
-                          "--depth", 16, "--seconds", 5, "--verify", "--json") as load:
+                          "--depth", 16, "--seconds", 6, "--verify", "--json") as load:
         at = ["--link", node.link, "--connect", f"{server.address}:2000"]
         for command in re.findall(r"^  (\w+) ", succeeds(TAGWIRE, "--help"), re.MULTILINE):
             succeeds(*server.enter, TAGWIRE, command, "--help")
@@ -137,6 +126,11 @@ def test_no_tool_costs_a_loaded_daemon_any_traffic(daemon, hosts):
                      ready="listening"):
             for words in (["put", "new", "a"], ["get", "a", "b"], ["ls"], ["rm", "a"]):
                 succeeds(TAGWIRE, "store", *words, *at)
+        for words in (["check", server.address], ["ping", server.address, "--count", 1],
+                      ["top", "--count", 1, "--interval", 0.1], ["capture", "--count", 1000, "--decrypt"]):
+            succeeds(TAGWIRE, *words, "--link", node.link)
+        succeeds(TAGWIRE, "shell", "--link", node.link, input="show port xstats\nshow peers\nshow targets")
+        succeeds(*server.enter, TAGWIRE, "check", "--config", "node.toml")
         node.process.send_signal(signal.SIGHUP)
         node.await_log("reloaded")
         assert load.poll() is None, "the load has lasted"

@@ -1,15 +1,13 @@
 """The tool and the example as a user runs them, on memif."""
 import filecmp
 import os
-import pathlib
 import random
 import subprocess
 
 import pytest
-from conftest import BUILD, TAGWIRE, assert_one_line, report_of, run, started
+from conftest import BUILD, SOURCE, TAGWIRE, assert_one_line, report_of, run, started
 
 TESTS = "pingpong send tagged-write tagged-read rpc-put rpc-get raw-pingpong raw-send".split()
-SOURCE = pathlib.Path(__file__).parents[2]
 
 
 def test_demo_passes_without_privileges_on_one_screen(unprivileged):
@@ -94,6 +92,15 @@ def test_missing_privilege_is_named(unprivileged):
     ("demo .", 1, "not a regular file"),
     ("demo --out /dev/full", 1, "No space"),
     ("keygen .", 1, "exists"),
+    ("ping 127.0.0.1 --link memif:link", 1, "nothing answered"),
+    ("ping 127.0.0.1 --link memif:link --size 1500", 2, "one packet"),
+    ("top --link udp", 2, "daemon"),
+    ("top --interval nan", 2, "--interval"),
+    ("capture --link daemon:missing", 1, "no daemon answers"),
+    ("check --link rdma:0", 2, "no such link"),
+    ("check --config missing --mtu 9000", 2, "excludes"),
+    ("shell --file missing", 2, "missing"),
+    ("perf --listen 127.0.0.1 --link memif:link --metrics :x", 2, "port"),
 ])
 def test_a_mistake_gives_one_line_with_cause_and_cure(words, status, phrase):
     assert_one_line(run(TAGWIRE, *words.split()), status, phrase)

@@ -42,6 +42,14 @@ void run(Input& input) {
       [&] { require(Address::parse("127.0.0.1:" + text).port != 0, "a port is not 0"); });
   const std::size_t split = std::min(text.find(' '), text.size());
   expect_value_or_one_line([&] {
+    std::vector<std::string> rule{"ingress",   "pattern", "eth",  "/",   "ipv4", "src", "is",
+                                  "192.0.2.1", "/",       "udp",  "dst", "is",   "9",   "/",
+                                  "end",       "actions", "drop", "/",   "end"};
+    rule[text.size() % rule.size()] = text.substr(0, split);
+    rule.resize(rule.size() - (split % 4));
+    require(!pmd_glue::FlowRule::parse(rule).to_string().empty(), "a rule can be listed");
+  });
+  expect_value_or_one_line([&] {
     pmd_glue::Link::open({.link = "none",
                           .address = text.substr(0, split),
                           .gateway = text.substr(std::min(split + 1, text.size()))});

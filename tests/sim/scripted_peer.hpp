@@ -75,6 +75,7 @@ class ScriptedPeer : transport::SessionUser {
   };
   transport::Credentials credentials_{.identity = crypto::KeyPair::from(crypto::random_secret(entropy_))};
   base::Stats stats_;
+  base::Instruments instruments_;
   transport::Transport peer_{{.credentials = credentials_,
                               .entropy = entropy_,
                               .max_datagram = kDatagram,
@@ -85,6 +86,7 @@ class ScriptedPeer : transport::SessionUser {
                               .features = wire::kAllFeatures},
                              *this,
                              stats_,
+                             instruments_,
                              now_};
   Session* session_ = nullptr;
   Data script_;

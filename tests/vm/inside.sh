@@ -49,6 +49,13 @@ start_daemon vdev:net_tap0,iface=tap0 'address = "198.18.0.2"'
 ip address add 198.18.0.1/24 dev tap0
 steer
 rules rules_after
+step flow
+rule='ingress pattern eth / ipv4 / udp dst is 2000 / end actions drop / end'
+for script in "flow validate 0 $rule" "flow create 0 $rule;flow list 0;flow destroy 0 rule 0" "flow create $rule"; do
+  tr ';' '\n' <<<"$script" | tagwire shell --link daemon:socket
+done
+tagwire shell --link daemon:socket <<<'flow list' >/dev/null
+rules rules_after
 step tap_without_rules
 tc qdisc delete dev tap0 root
 steer
@@ -70,6 +77,7 @@ stop_daemon
 at=(--link pci:00:06.0 --address 198.18.2.2 --connect 198.18.2.1)
 step unbound
 tagwire store ls "${at[@]}"
+tagwire check --link pci:00:06.0
 for device in 0000:00:05.0 0000:00:06.0; do
   echo vfio-pci >/sys/bus/pci/devices/$device/driver_override
   echo $device >/sys/bus/pci/drivers_probe
@@ -79,6 +87,9 @@ echo 3 >/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages
 tagwire store ls "${at[@]}" 2>&1 | tee error
 # Exactly what it has asked for.
 eval "$(grep -o 'echo [^`]*' error)"
+step check
+tagwire check --link pci:00:06.0
+echo "exit=$?"
 
 step pci
 tagwire store serve objects --link pci:00:05.0 --listen 198.18.2.1 >server 2>&1 &

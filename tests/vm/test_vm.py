@@ -51,6 +51,17 @@ def test_when_the_port_takes_no_more_rules_the_cores_hand_over_and_say_why(steps
     assert "sleep until a packet comes" in steps["tap_without_rules"], "the port has interrupts"
 
 
+def test_the_shell_adds_lists_and_removes_rules_and_leaves_none(steps):
+    assert "would take this rule" in steps["flow"] and "tagwire:" not in steps["flow"]
+    assert re.search(r"^0 +ingress pattern .* dst is 2000 .* drop", steps["flow"], re.MULTILINE)
+    assert facts(steps["flow"])["rules_after"] == 0
+
+
+def test_check_fails_a_bare_machine_and_passes_it_once_it_is_mended(steps):
+    assert re.findall(r"FAILED +(\w+)", steps["unbound"]) == ["hugepages", "driver"]
+    assert facts(steps["check"])["exit"] == 0 and re.search(r"ok +iommu", steps["check"])
+
+
 def test_a_port_that_the_kernel_shares_is_isolated(steps):
     seen = facts(steps["isolated"])
     assert (seen["steering"], seen["frames_handed_off"], seen["ping"], seen["exit"]) == ("rte_flow", 0, 0, 0)

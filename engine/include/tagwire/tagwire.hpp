@@ -38,7 +38,8 @@ struct NodeOptions {
   std::uint32_t vlan = 0;  // on DPDK links, 1 to 4094; by default frames are untagged
   // A polling core on each of these CPUs, or anywhere for -1. By default the engine runs inside the calls.
   std::vector<int> cores{};
-  bool spin = false;  // the cores never back off
+  bool spin = false;      // the cores never back off
+  std::string metrics{};  // serve Prometheus at [HOST]:PORT, where the host is 127.0.0.1 by default
 };
 
 struct NodeInfo {
@@ -207,6 +208,9 @@ class TAGWIRE_API Node {
   MappedFile map_file(const std::string& path, std::uint64_t size = 0);
 
   [[nodiscard]] NodeInfo info() const;
+  // What that would serve, for a program with an exporter of its own. Empty with a daemon, which serves its
+  // own.
+  [[nodiscard]] std::string metrics() const;
   [[nodiscard]] Counters counters() const;
 
  private:

@@ -1,0 +1,140 @@
+-- A Wireshark dissector for Tagwire, which docs/protocol.md describes.
+-- Frames are shown where they are in the clear: after `tagwire capture --decrypt`, or with security none.
+local tagwire = Proto("tagwire", "Tagwire")
+
+local packet_types = { "initiate", "respond", "confirm", "data", "reject" }
+local rejections = { "unknown session", "wrong key", "version", "busy", "wrong security", "not allowed", "cookie" }
+local levels = { [0] = "reusable", "received", "visible", "persistent" }
+local codes = {
+  [0] = "ok", "no target", "access denied", "out of bounds", "overloaded", "revoked", "expired", "declined",
+  "aborted", "not supported", "closed", "protocol error", "idle", "flush failed",
+}
+local frame_types = {
+  [0x00] = "padding", "ping", "ack", "close", "progress",
+}
+for first, names in pairs({
+  [0x10] = { "send", "write", "read", "finish", "atomic", "commit" },
+  [0x20] = { "data", "cancel", "done" },
+  [0x30] = { "response", "result", "pull", "hold", "visible" },
+}) do
+  for index, name in ipairs(names) do frame_types[first + index - 1] = name end
+end
+
+local f = {
+  type = ProtoField.uint8("tagwire.type", "Type", base.DEC, packet_types),
+  flags = ProtoField.uint8("tagwire.flags", "Flags", base.HEX),
+  reason = ProtoField.uint8("tagwire.reason", "Reason", base.DEC, rejections),
+  session = ProtoField.uint64("tagwire.session", "Session", base.HEX),
+  number = ProtoField.uint64("tagwire.number", "Packet number"),
+  encrypted = ProtoField.bytes("tagwire.encrypted", "Encrypted"),
+  frame = ProtoField.uint8("tagwire.frame", "Frame", base.HEX, frame_types),
+  frame_flags = ProtoField.uint8("tagwire.frame_flags", "Flags", base.HEX),
+  level = ProtoField.uint8("tagwire.level", "Level", base.DEC, levels, 0x03),
+  id = ProtoField.uint64("tagwire.id", "Request"),
+  tag = ProtoField.uint64("tagwire.tag", "Tag or key", base.HEX),
+  offset = ProtoField.uint64("tagwire.offset", "Offset"),
+  length = ProtoField.uint64("tagwire.length", "Length"),
+  immediate = ProtoField.uint64("tagwire.immediate", "Immediate", base.HEX),
+  extra = ProtoField.uint64("tagwire.extra", "Extra", base.HEX),
+  count = ProtoField.uint32("tagwire.count", "Count"),
+  code = ProtoField.uint32("tagwire.code", "Code", base.DEC, codes),
+  next_id = ProtoField.uint64("tagwire.next_id", "Next request"),
+  credit = ProtoField.uint64("tagwire.credit", "Credit"),
+  highest = ProtoField.uint64("tagwire.ack.highest", "Highest"),
+  delay = ProtoField.uint32("tagwire.ack.delay", "Delay in ns"),
+  marks = ProtoField.uint32("tagwire.ack.marks", "ECN marks"),
+  ranges = ProtoField.bytes("tagwire.ack.ranges", "Ranges"),
+  payload = ProtoField.bytes("tagwire.payload", "Payload"),
+}
+tagwire.fields = f
+
+local sizes = { count = 4, code = 4, delay = 4, marks = 4 }
+local layouts = {
+  ack = { "highest", "delay", "marks" },
+  close = { "code" },
+  progress = { "next_id", "credit" },
+  data = { "id", "offset" },
+  cancel = { "id", "credit" },
+  done = { "id", "count", "code" },
+  response = { "id", "offset" },
+  result = { "id", "count", "code" },
+  pull = { "id", "length" },
+  hold = { "id" },
+  visible = { "id" },
+}
+
+---@param flags integer
+---@return string[]
+local function head_layout(flags)
+  local layout = { "id", "tag" }
+  for _, optional in ipairs({ { 0x04, "offset" }, { 0x08, "length" }, { 0x10, "immediate" }, { 0x80, "extra" } }) do
+    if math.floor(flags / optional[1]) % 2 == 1 then table.insert(layout, optional[2]) end
+  end
+  return layout
+end
+
+---@param frame any a range of one whole frame
+---@param tree any
+---@return string summary
+local function dissect_frame(frame, tree)
+  local number, flags = frame(0, 1):uint(), frame(1, 1):uint()
+  local name = frame_types[number] or "unknown"
+  local is_head = number >= 0x10 and number <= 0x15
+  local item = tree:add(f.frame, frame, number)
+  item:add(f.frame_flags, frame(1, 1))
+  if is_head or name == "response" then item:add(f.level, frame(1, 1)) end
+  local at, summary = 4, name
+  for _, field in ipairs(is_head and head_layout(flags) or layouts[name] or {}) do
+    local size = sizes[field] or 8
+    if at + size > frame:len() then return summary .. " (too short)" end
+    item:add_le(f[field], frame(at, size))
+    if field == "tag" then summary = summary .. " tag=0x" .. frame(at, size):le_uint64():tohex() end
+    if field == "code" then summary = summary .. " " .. (codes[frame(at, size):le_uint()] or "failure") end
+    at = at + size
+  end
+  if at < frame:len() and (is_head or name == "data" or name == "response" or name == "ack") then
+    item:add(name == "ack" and f.ranges or f.payload, frame(at))
+  end
+  return summary
+end
+
+---@param buffer any
+---@param info any
+---@param root any
+---@return integer used
+local function dissect(buffer, info, root)
+  local size = buffer:len()
+  local kind = size >= 16 and packet_types[buffer(0, 1):uint()]
+  if not kind then return 0 end
+  info.cols.protocol = "Tagwire"
+  local tree = root:add(tagwire, buffer())
+  tree:add(f.type, buffer(0, 1))
+  tree:add(kind == "reject" and f.reason or f.flags, buffer(1, 1))
+  tree:add_le(f.session, buffer(2, 6))
+  tree:add_le(f.number, buffer(8, 8))
+  local summaries = {}
+  -- A tag that ends in 12 zero bytes is no cipher's.
+  if kind == "data" and size >= 32 and buffer:raw(size - 12, 12) == string.rep("\0", 12) then
+    local at = 16
+    while at + 4 <= size - 16 do
+      local length = math.min(4 + buffer(at + 2, 2):le_uint(), size - 16 - at)
+      table.insert(summaries, dissect_frame(buffer(at, length), tree))
+      at = at + length
+    end
+  elseif kind == "reject" then
+    summaries = { rejections[buffer(1, 1):uint()] }
+  elseif size > 16 then
+    tree:add(f.encrypted, buffer(16))
+  end
+  info.cols.info = kind .. " " .. tostring(buffer(8, 8):le_uint64()) .. " " .. table.concat(summaries, ", ")
+  return size
+end
+
+tagwire.dissector = dissect
+DissectorTable.get("udp.port"):add(14791, tagwire)
+
+-- Endpoints take any port, so a header that looks right will do.
+tagwire:register_heuristic("udp", function(buffer, info, root)
+  if buffer:len() < 16 or buffer(14, 2):uint() ~= 0 or buffer(2, 6):le_uint64() == UInt64(0) then return false end
+  return buffer(1, 1):uint() % 128 <= 7 and dissect(buffer, info, root) > 0
+end)

@@ -1,0 +1,83 @@
+// What the endpoints of one core measure together. Only that core's thread touches it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "engine/base/types.hpp"
+#include "telemetry/latencies.hpp"
+
+namespace tagwire::base {
+
+struct PeerTraffic {
+  std::uint32_t ip = 0;
+  std::uint32_t sessions = 0;
+  std::uint64_t packets_sent = 0;
+  std::uint64_t packets_received = 0;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+  std::uint64_t packets_lost = 0;
+  Duration round_trip{};
+};
+
+// Traffic by IP address, for a fixed number of them. An address with no session makes way for a newcomer, and
+// those that find no place share the last, whose address is 0.
+class PeerBook {
+ public:
+  static constexpr std::size_t kNamed = 64;
+
+  PeerTraffic& enter(std::uint32_t ip) {
+    const auto named = std::span(pages_).first(kNamed);
+    auto page = std::ranges::find(named, ip, &PeerTraffic::ip);
+    if (page == named.end()) page = std::ranges::find(named, 0U, &PeerTraffic::ip);
+    if (page == named.end()) page = std::ranges::find(named, 0U, &PeerTraffic::sessions);
+    if (page != named.end() && page->ip != ip) *page = {.ip = ip};
+    PeerTraffic& found = page != named.end() ? *page : pages_.back();
+    ++found.sessions;
+    return found;
+  }
+  static void leave(PeerTraffic& page) { --page.sessions; }
+
+  // Those that have been used.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const PeerTraffic& page : pages_) {
+      if (page.packets_sent + page.packets_received > 0) visit(page);
+    }
+  }
+
+ private:
+  std::array<PeerTraffic, kNamed + 1> pages_;
+};
+
+// Sees each data packet in the clear: after it has proved authentic, or before it is sealed.
+class Watcher {
+ public:
+  virtual void reveal(ConstBytes packet) = 0;
+
+ protected:
+  ~Watcher() = default;
+};
+
+struct Instruments {
+  Watcher* watcher = nullptr;
+  telemetry::Latencies round_trips;
+  telemetry::Latencies operations;
+  PeerBook peers;
+};
+
+// How full an endpoint's queues and tables are.
+struct Depths {
+  std::uint64_t operations = 0;
+  std::uint64_t completions = 0;
+  std::uint64_t frames = 0;
+  std::uint64_t messages = 0;
+  std::uint64_t unexpected_bytes = 0;
+  std::uint64_t targets = 0;
+  std::uint64_t sessions = 0;
+  // Of the endpoint that is nearest to each limit.
+  double operations_share = 0;
+  double unexpected_share = 0;
+};
+
+}  // namespace tagwire::base

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "engine/monitor/views.hpp"
+
+namespace tagwire::monitor {
+
+// An operator's commands on a link and its cores, which docs/client-protocol.md lists. For one thread at a
+// time.
+class Inspector {
+ public:
+  explicit Inspector(cores::Cores& cores) : cores_(cores) {}
+  Inspector(const Inspector&) = delete;
+  Inspector& operator=(const Inspector&) = delete;
+  ~Inspector() { stop_capture(); }
+
+  // Returns a table as JSON, or throws `Error`.
+  std::string run(const Client& caller, const std::string& line, std::vector<Client> clients = {});
+  // Undoes a client's rules, loss and capture.
+  void forget(std::uint64_t client);
+
+ private:
+  using Words = std::span<const std::string>;
+
+  void flow(const Scene& scene, Words words, Table& table);
+  void set_loss(double percent);
+  void start_capture(const Client& caller, Words words);
+  void stop_capture();
+
+  cores::Cores& cores_;
+  std::map<std::uint32_t, std::uint64_t> rule_makers_;
+  std::optional<std::uint64_t> loser_;
+  std::optional<Client> capturer_;  // which keeps its memory mapped
+  std::deque<host::Capture> captures_;
+};
+
+}  // namespace tagwire::monitor

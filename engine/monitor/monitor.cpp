@@ -1,0 +1,67 @@
+#include "engine/monitor/monitor.hpp"
+
+#include <system_error>
+
+#include <fmt/format.h>
+
+#include "engine/monitor/metrics.hpp"
+#include "telemetry/exporter.hpp"
+
+namespace tagwire::monitor {
+
+Address metrics_address(const std::string& text) {
+  if (text.find_first_not_of("0123456789") == std::string::npos) return Address::parse("127.0.0.1:" + text);
+  if (text.starts_with(':')) return Address::parse("127.0.0.1" + text);
+  return Address::parse(text.find(':') == std::string::npos ? text + ":9464" : text);
+}
+
+std::vector<host::Snapshot> take_snapshots(std::span<host::Shard* const> shards) {
+  std::vector<host::Snapshot> snapshots(shards.size());
+  for (std::size_t core = 0; core < shards.size(); ++core) {
+    if (!shards[core]->mailbox().call([&] { shards[core]->snapshot(snapshots[core]); },
+                                      std::chrono::seconds(2)))
+      throw Error(Error::Kind::system,
+                  fmt::format("core {} makes no progress; check what else runs on its CPU", core));
+  }
+  return snapshots;
+}
+
+Monitor::Monitor(NodeInfo node, std::vector<host::Shard*> shards, Extras extras)
+    : node_(std::move(node)), shards_(std::move(shards)), extras_(std::move(extras)) {}
+
+Monitor::~Monitor() = default;
+
+std::string Monitor::text(std::span<const host::Snapshot> cores) const {
+  telemetry::Report report;
+  add_metrics(report, node_, shards_.front()->link(), cores);
+  if (extras_.add) extras_.add(report);
+  return report.text();
+}
+
+void Monitor::serve(const std::string& address) {
+  using Page = telemetry::Exporter::Page;
+  if (address.empty()) return;
+  const Address at = metrics_address(address);
+  const auto health = [this] {
+    take_snapshots(shards_);
+    return Page{.text = "ok\n"};
+  };
+  const auto readiness = [this, health] {
+    if (extras_.admitting && !extras_.admitting()) return Page{false, "it is stopping\n"};
+    return shards_.front()->link().status().up ? health() : Page{false, "the link is down\n"};
+  };
+  try {
+    exporter_ = std::make_unique<telemetry::Exporter>(
+        at.ip, at.port,
+        telemetry::Exporter::Routes{{"/metrics", [this] { return Page{.text = text()}; }},
+                                    {"/healthz", health},
+                                    {"/readyz", readiness}});
+  } catch (const std::system_error& error) {
+    throw Error(
+        Error::Kind::system,
+        fmt::format("metrics: cannot listen on {} ({}); choose a free port on an address of this machine",
+                    at.to_string(), error.code().message()));
+  }
+}
+
+}  // namespace tagwire::monitor

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/host/shard.hpp"
+
+namespace tagwire::telemetry {
+class Exporter;
+class Report;
+}  // namespace tagwire::telemetry
+
+namespace tagwire::monitor {
+
+// Reads `[HOST]:PORT`, `HOST` or `PORT`. Throws `Error`.
+Address metrics_address(const std::string& text);
+
+// One from each shard, made on its own thread. Throws `Error` if one does not answer.
+std::vector<host::Snapshot> take_snapshots(std::span<host::Shard* const> shards);
+
+// A node's metrics and health, for any thread.
+class Monitor {
+ public:
+  // What only a daemon has.
+  struct Extras {
+    std::function<void(telemetry::Report&)> add;
+    std::function<bool()> admitting;
+  };
+
+  Monitor(NodeInfo node, std::vector<host::Shard*> shards, Extras extras = {});
+  ~Monitor();
+
+  // Does nothing for an empty address. Throws `Error`.
+  void serve(const std::string& address);
+
+  [[nodiscard]] std::string text() const { return text(take_snapshots(shards_)); }
+  [[nodiscard]] std::string text(std::span<const host::Snapshot> cores) const;
+
+ private:
+  NodeInfo node_;
+  std::vector<host::Shard*> shards_;
+  Extras extras_;
+  std::unique_ptr<telemetry::Exporter> exporter_;
+};
+
+}  // namespace tagwire::monitor

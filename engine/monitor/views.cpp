@@ -1,0 +1,227 @@
+#include "engine/monitor/views.hpp"
+
+#include <fmt/format.h>
+
+#include "engine/host/links.hpp"
+#include "engine/monitor/metrics.hpp"
+#include "engine/monitor/monitor.hpp"
+
+namespace tagwire::monitor {
+namespace {
+
+std::string yes_or_no(bool yes) { return yes ? "yes" : "no"; }
+std::string text_of(const pmd_glue::Mac& mac) { return fmt::format("{:02x}", fmt::join(mac, ":")); }
+std::uint64_t in_nanoseconds(Duration time) { return static_cast<std::uint64_t>(time.count()); }
+
+const Client* holder_of(const Scene& scene, std::uint16_t port) {
+  const auto found =
+      std::ranges::find_if(scene.clients, [port](const Client& each) { return each.ports.contains(port); });
+  return found != scene.clients.end() ? &*found : nullptr;
+}
+
+// Rows are copied on the cores, into room that is there already, and made into text on this thread.
+template <class Row>
+class Gathered {
+ public:
+  explicit Gathered(Table& table) : table_(table) { rows.reserve(Table::kMostRows); }
+  void add(const Row& row) { rows.size() < Table::kMostRows ? rows.push_back(row) : table_.omit(1); }
+  std::vector<Row> rows;
+
+ private:
+  Table& table_;
+};
+
+std::string state_of(rma::TargetState state) {
+  if (state == rma::TargetState::armed) return "armed";
+  return state == rma::TargetState::standing ? "open" : "claimed";
+}
+
+}  // namespace
+
+pmd_glue::PortControl& Scene::port() const {
+  if (pmd_glue::PortControl* control = link().control()) return *control;
+  throw Error(Error::Kind::configuration, "udp is no DPDK port; ask the kernel with `ethtool` and `nstat`");
+}
+
+void show_port_info(const Scene& scene, Table& table) {
+  const NodeInfo info = scene.cores.info();
+  table.add("link", info.link);
+  table.add("status", info.up ? "up" : "down");
+  table.add("address", base::dotted(info.ip));
+  table.add("mtu", info.mtu);
+  table.add("cipher", info.cipher);
+  table.add("cores", info.cores);
+  table.add("steering", info.steering + ": " + info.steering_reason);
+  table.add("interrupts", yes_or_no(info.interrupts));
+  if (scene.link().control() == nullptr) return;
+  const auto facts = scene.port().facts();
+  table.add("driver", facts.driver);
+  table.add("mac", text_of(facts.mac));
+  table.add("speed_mbps", facts.speed_mbps);
+  table.add("queues", facts.queues);
+  table.add("numa_node", facts.numa_node >= 0 ? std::to_string(facts.numa_node) : "any");
+  table.add("checksum_offload", yes_or_no(facts.checksum_offload));
+}
+
+void show_port_stats(const Scene& scene, Table& table) {
+  Counters frames;
+  base::Stats stats;
+  for (const host::Snapshot& core : take_snapshots(scene.cores.shards())) {
+    for (const auto& [name, value] : host::counters_of(core.frames)) frames[name] += value;
+    frames["injected_losses"] += core.injected_losses;
+    stats.add(core.stats);
+  }
+  for (const auto& [name, value] : frames) table.add(name, value);
+  stats.for_each(
+      [&](const char* name, const telemetry::Counter& counter) { table.add(name, counter.value()); });
+}
+
+void show_port_xstats(const Scene& scene, Table& table) {
+  for (const auto& [name, value] : scene.port().xstats()) table.add(name, value);
+}
+
+void show_cores(const Scene& scene, Table& table) {
+  for (std::uint64_t index = 0; const host::Snapshot& core : take_snapshots(scene.cores.shards())) {
+    const base::Stats& stats = core.stats;
+    table.add({{"core", index++},
+               {"endpoints", core.endpoints},
+               {"busy_ns", in_nanoseconds(core.busy)},
+               {"idle_ns", in_nanoseconds(core.idle)},
+               {"rx_packets", stats.packets_received.value()},
+               {"tx_packets", stats.packets_sent.value()},
+               {"rx_bytes", stats.packet_bytes_received.value()},
+               {"tx_bytes", stats.packet_bytes_sent.value()},
+               {"lost", stats.packets_lost.value()},
+               {"dropped", core.frames.unsent + core.frames.malformed + core.injected_losses +
+                               stats.dropped_no_room.value() + stats.dropped_malformed.value() +
+                               stats.dropped_unauthentic.value()}});
+  }
+}
+
+void show_traffic(const Scene& scene, Table& table) {
+  for (std::uint64_t index = 0; const host::Snapshot& core : take_snapshots(scene.cores.shards())) {
+    core.instruments.peers.for_each([&](const base::PeerTraffic& peer) {
+      table.add({{"peer", name_of(peer)},
+                 {"core", index},
+                 {"sessions", peer.sessions},
+                 {"rx_packets", peer.packets_received},
+                 {"tx_packets", peer.packets_sent},
+                 {"rx_bytes", peer.bytes_received},
+                 {"tx_bytes", peer.bytes_sent},
+                 {"lost", peer.packets_lost},
+                 {"rtt_ns", in_nanoseconds(peer.round_trip)}});
+    });
+    ++index;
+  }
+}
+
+void show_peers(const Scene& scene, Table& table) {
+  struct Row {
+    std::uint16_t port;
+    Address address;
+    Path path;
+    PublicKey key;
+  };
+  Gathered<Row> gathered(table);
+  scene.cores.on_tenants([&](cores::Tenant& tenant) {
+    tenant.attachment.core->for_each_session([&](const transport::Session& session) {
+      if (session.state() == transport::Session::State::open)
+        gathered.add(
+            {tenant.attachment.port, session.remote().address, session.path(), session.remote().public_key});
+    });
+  });
+  for (const Row& row : gathered.rows) {
+    table.add({{"endpoint", row.port},
+               {"peer", row.address.to_string()},
+               {"mtu", row.path.mtu},
+               {"rtt_ns", in_nanoseconds(row.path.round_trip)},
+               {"window", row.path.window},
+               {"public_key", fmt::format("{:02x}...", fmt::join(std::span(row.key).first(8), ""))}});
+  }
+}
+
+void show_endpoints(const Scene& scene, Table& table) {
+  struct Row {
+    std::uint16_t port;
+    std::uint64_t core;
+    base::Depths depths;
+  };
+  Gathered<Row> gathered(table);
+  std::uint64_t index = 0;
+  scene.cores.on_each([&](cores::PollingCore& core) {
+    for (const cores::Tenant* tenant : core.tenants()) {
+      Row row{tenant->attachment.port, index, {}};
+      tenant->attachment.core->measure(row.depths);
+      gathered.add(row);
+    }
+    ++index;
+  });
+  for (const Row& row : gathered.rows) {
+    const Client* const holder = holder_of(scene, row.port);
+    table.add({{"endpoint", row.port},
+               {"core", row.core},
+               {"client", holder != nullptr ? fmt::format("{} ({})", holder->number, holder->name) : "-"},
+               {"sessions", row.depths.sessions},
+               {"operations", row.depths.operations},
+               {"targets", row.depths.targets},
+               {"unexpected_bytes", row.depths.unexpected_bytes}});
+  }
+}
+
+// A tag or a key may be all that it takes to use a buffer. So no key is shown, and no tag of another user's.
+void show_targets(const Scene& scene, Table& table) {
+  struct Row {
+    std::uint16_t port;
+    std::optional<std::uint64_t> tag;
+    rma::TargetState state;
+    rma::Rights rights;
+    std::uint64_t length;
+    Peer peer;
+  };
+  std::set<std::uint16_t> own;
+  for (const Client& client : scene.clients) {
+    if (client.user == scene.caller.user) own.insert(client.ports.begin(), client.ports.end());
+  }
+  Gathered<Row> gathered(table);
+  scene.cores.on_tenants([&](cores::Tenant& tenant) {
+    if (!scene.caller.owner && !own.contains(tenant.attachment.port)) return;
+    tenant.attachment.core->for_each_target([&](const ops::Exposed& target) {
+      gathered.add({tenant.attachment.port,
+                    target.outcome.kind == Kind::target ? std::optional(target.tag()) : std::nullopt,
+                    target.state(), target.rights(), target.length(), target.outcome.peer});
+    });
+  });
+  for (const Row& row : gathered.rows) {
+    const auto letter = [&](rma::Rights right, char shown) {
+      return (row.rights & right) != 0 ? shown : '-';
+    };
+    table.add({{"endpoint", row.port},
+               {"tag", row.tag ? fmt::format("{:#x}", *row.tag) : "region"},
+               {"state", state_of(row.state)},
+               {"access",
+                std::string{letter(rma::kRead, 'r'), letter(rma::kWrite, 'w'), letter(rma::kAtomic, 'a')}},
+               {"bytes", row.length},
+               {"peer", ops::is_any(row.peer) ? "any" : row.peer.address().to_string()}});
+  }
+}
+
+void show_clients(const Scene& scene, Table& table) {
+  for (const Client& client : scene.clients)
+    table.add({{"client", client.number},
+               {"name", client.name},
+               {"pid", client.pid},
+               {"user", client.user},
+               {"endpoints", client.ports.size()}});
+}
+
+void show_neighbour(const Scene& scene, std::uint32_t ip, Table& table) {
+  pmd_glue::Neighbour best;
+  scene.cores.on_each([&](cores::PollingCore& core) {
+    if (!best.mac) best = core.shard().link().neighbour(ip);
+  });
+  if (best.next_hop != 0)
+    table.add(
+        {{"next_hop", base::dotted(best.next_hop)}, {"mac", best.mac ? text_of(*best.mac) : "unknown"}});
+}
+
+}  // namespace tagwire::monitor

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+
+struct mg_context;     // NOLINT(readability-identifier-naming): CivetWeb's name
+struct mg_connection;  // NOLINT(readability-identifier-naming)
+
+namespace tagwire::telemetry {
+
+// A few pages over HTTP, from threads of its own that take no signals. The server is the one that
+// prometheus-cpp uses, whose own `Exposer` has no room for health routes.
+class Exporter {
+ public:
+  struct Page {
+    bool ok = true;  // or status 503
+    std::string text;
+  };
+  using Routes = std::map<std::string, std::function<Page()>, std::less<>>;
+
+  // The address is in host byte order. Throws `std::system_error`.
+  Exporter(std::uint32_t ip, std::uint16_t port, Routes routes);
+  Exporter(const Exporter&) = delete;
+  Exporter& operator=(const Exporter&) = delete;
+  ~Exporter();
+
+ private:
+  static int answer(mg_connection* connection);
+
+  std::uint32_t ip_;
+  std::uint16_t port_;
+  Routes routes_;
+  mg_context* server_ = nullptr;
+};
+
+}  // namespace tagwire::telemetry

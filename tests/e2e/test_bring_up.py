@@ -1,0 +1,216 @@
+"""`check`, `ping`, `shell`, `top` and `capture`."""
+import contextlib
+import json
+import os
+import re
+import shutil
+
+import pytest
+from conftest import (NOBODY, PACKAGING, TAGWIRE, assert_one_line, in_background, report_of, run, serving, shell,
+                      succeeds, verified)
+
+from tests.daemons import eventually
+from tests.namespaces import Switch
+
+PACKET = "af_packet:eth0"
+
+
+def failures(host, *words):
+    """The cure for each check that fails."""
+    result = run(*host.enter, TAGWIRE, "check", "--json", *words)
+    checks = json.loads(result.stdout)["checks"]
+    failed = {each["name"]: each["cure"] for each in checks if each["verdict"] == "failed"}
+    assert result.returncode == (1 if failed else 0)
+    return failed
+
+
+def mend(host, cure):
+    host.run("sh", "-c", re.search("`(.*?)`", cure)[1])
+
+
+def test_check_changes_nothing(hosts, folder):
+    assert failures(hosts[0], "--link", "af_xdp:eth0") == {}
+    assert failures(hosts[0], "--link", "udp", hosts[1].address).keys() == {"key"}
+    assert os.listdir(folder) == []
+
+
+@pytest.mark.parametrize("link", [PACKET, "udp"])
+def test_check_names_each_fault_with_a_cure(hosts, link):
+    client, server = hosts
+    succeeds(TAGWIRE, "keygen", "other")
+    words = ["--link", link, server.address]
+    with serving(server):
+        assert failures(client, *words) == {}
+        assert failures(client, *words, "--key-file", "other").keys() == {"key"}
+        assert failures(client, *words, "--security", "none").keys() == {"key"}
+        assert failures(client, "--link", link, "198.18.0.9").keys() == {"arp"}
+        assert failures(client, "--link", link, f"{server.address}:9").keys() == {"peer"}
+        client.ip("link", "set", "eth0", "down")
+        assert failures(server, "--link", link).keys() == {"link"}, "no carrier"
+        mend(client, failures(client, *words)["link"])
+        mend(client, failures(client, "--link", link, "--mtu", 9000)["mtu"])
+        eventually(lambda: failures(client, "--link", link, "--mtu", 9000) == {}, "both are mended")
+
+
+def test_check_finds_a_switch_that_drops_large_packets(network):
+    switch = Switch(network, 2)
+    client, server = switch.hosts
+    switch.drop("ip length gt 1400")
+    with serving(server):
+        assert "--mtu 1400" in failures(client, "--link", PACKET, server.address)["path mtu"]
+
+
+def test_check_names_missing_hugepages_and_privileges(hosts, unprivileged):
+    without = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/kernel/mm && exec "$@"', "sh"]
+    result = run(*without, TAGWIRE, "check", "--link", "pci:ffff:ff:1f.7")
+    assert re.search(r"FAILED +hugepages .* found 0\n +to mend: run `echo \d+ > /sys", result.stdout)
+    result = run(*hosts[0].enter, "prlimit", "--memlock=0", *unprivileged, "check", "--link", "af_xdp:eth0")
+    assert re.findall(r"FAILED +(\w+)", result.stdout) == ["privileges", "memlock"]
+
+
+def test_ping_times_any_endpoint(hosts):
+    client, server = hosts
+    with serving(server):
+        report = report_of(run(*client.enter, TAGWIRE, "ping", server.address, "--size", 1420, "--interval", 0,
+                               "--json"))
+    assert (report["count"], report["link"], report["path_mtu"]) == (5, "udp", 1500)
+    assert 0 < report["min_us"] <= report["mean_us"] <= report["max_us"]
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_a_script_uses_targets_messages_and_generated_traffic(daemon, attached):
+    script = """\ufeff# Saved on Windows\r
+        expose self 7 "hello, target"\r
+        expose any 0x8 4K
+        show targets
+        read self 7 5
+        write self 8 "a \x1b b"
+        recv 9
+        send self 9 "123"
+        wait
+        set loss 10
+        start self 1000 16
+        sleep 0.3
+        stop
+        show port stats all
+        show peers
+        show port xstats
+        flow list 0"""
+    with daemon(link="memif:link") if attached else contextlib.nullcontext() as node:
+        targets, *done, (traffic,), stats, peers, xstats, flows = shell(
+            script, "--link", node.link if attached else "memif:link")
+        if attached:
+            assert shell("start self\nsleep 0.1\nstop\nshow port stats", "--link", node.link)[1][7] in (
+                shell("show port stats", "--link", node.link)[0]), "the loss has ended with its shell"
+    assert [(each["tag"], each["bytes"]) for each in targets] == [("0x7", 13), ("0x8", 4096)]
+    assert sorted((each["completion"], each["data"]) for each in done) == [
+        ("read", "hello"), ("recv", "123"), ("send", "123"), ("target", "a \\x1b b"), ("target", "hello"),
+        ("write", "a \\x1b b")]
+    assert traffic["status"] == "ok" and traffic["operations"] > 0 and traffic["packets_resent"] > 0
+    assert stats[7]["name"] == "injected_losses" and stats[7]["value"] > 0
+    assert peers[0]["mtu"] == 1500 and xstats[0]["name"] == "rx_good_packets" and flows == []
+
+
+@pytest.mark.parametrize("line, status, phrase", [
+    ("show prot info", 2, "did you mean 'show port info'"),
+    ("read self", 2, "read PEER TAG SIZE"),
+    ("read self 1 99999M", 2, "not a size"),
+    ('send self 1 "open', 2, "quotation"),
+    ("read self 1 8", 1, "no_target"),
+    ("set loss nan", 2, "percentage"),
+    ("flow create ingress pattern eth / ipv6", 2, "'ipv4' was expected"),
+    ("flow validate 0 ingress pattern eth / ipv4 / udp / end actions drop / end", 1, "refused the rule"),
+    ("flow destroy 0 rule 3", 2, "no rule 3"),
+    ("a\0b", 2, "binary"),
+])
+def test_a_script_stops_at_its_first_mistake(folder, line, status, phrase):
+    (folder / "script").write_text(f"\n{line}\nshow cores\n")
+    result = run(TAGWIRE, "shell", "--link", "memif:link", "--file", "script")
+    assert (result.returncode, len(result.stdout.splitlines())) == (status, 1)
+    assert "script:2: " in result.stderr and phrase in result.stderr
+
+
+def test_another_user_can_look_but_not_meddle_or_read(daemon, alone_host, folder):
+    folder.chmod(0o777)
+    member = [*NOBODY, shutil.copy(TAGWIRE, folder)]
+    with daemon(host=alone_host, link="memif:link", group="65534") as node, \
+            in_background("sh", "-c", f"printf 'expose any 1 8\\nwait 60' >s; exec {TAGWIRE} shell --file s "
+                          f"--link {node.link}") as other:
+        at = ["--link", node.link]
+        eventually(lambda: shell("show targets", *at)[0], "root sees the target")
+        assert succeeds(*member, "shell", *at, input="show targets").endswith("none\n")
+        other.terminate()
+        for line in ("set loss 1", "flow destroy 0"):
+            assert "only root" in run(*member, "shell", *at, input=line).stderr
+        assert_one_line(run(*member, "capture", "--decrypt", *at), 1, "only root")
+        succeeds(*member, "capture", "--seconds", 0.01, *at)
+
+
+def test_the_shell_and_top_work_in_a_terminal(daemon, alone_host, folder):
+    def tmux(*words):
+        return succeeds("tmux", "-S", folder / "tmux", *words)
+
+    def sees(pattern, *keys):
+        tmux("send-keys", *keys)
+        eventually(lambda: re.search(pattern, tmux("capture-pane", "-p")), pattern, 20)
+
+    with daemon(host=alone_host) as node:
+        tmux("new-session", "-d", "-x", 80, "-y", 24, f"{TAGWIRE} shell --link {node.link}; sleep 60")
+        try:
+            sees("tagwire>", "")
+            sees(r"cipher +AES", "sh", "Tab", "po", "Tab", "i", "Tab", "Enter")
+            sees(r"(?s)cipher.*cipher", "Up", "Enter")
+            sees(r"junk", "junk")
+            sees(r"junk.*\ntagwire>", "C-c")
+            sees(r"start self\ntagwire>", "start self", "Enter")
+            tmux("new-window", f"{TAGWIRE} top --link {node.link}; echo status $?; sleep 60")
+            sees(r"(?s)busy%.*127\.0\.0\.1 +0 +\d+ +[1-9]\d+", "")
+            sees(r"\Astatus 0", "q")
+            assert "show" in (folder / ".local/state/tagwire/history").read_text()
+        finally:
+            tmux("kill-server")
+
+
+def tshark(*fields, where="tagwire"):
+    # As root it loads no script.
+    enter = NOBODY if os.geteuid() == 0 else []
+    with open("tagwire.pcapng", "rb") as file:
+        lines = succeeds(*enter, "tshark", "-X", f"lua_script:{shutil.copy(PACKAGING / 'tagwire.lua', '.')}", "-r-",
+                         "-Y", where, "-T", "fields", *(f"-e{each}" for each in fields), stdin=file)
+    return [line.split("\t") for line in lines.splitlines()]
+
+
+@pytest.mark.parametrize("decrypt", [False, True])
+def test_tshark_decodes_a_captured_tagged_read(daemon, hosts, folder, decrypt):
+    client, server = hosts
+    folder.chmod(0o755)
+    (folder / "script").write_text('expose any 0xabc "the secret"\nwait 60')
+    with daemon(host=server, link=PACKET, cores=[-1, -1]) as node, \
+            in_background(TAGWIRE, "shell", "--link", node.link, "--port", 2000, "--file", "script"), \
+            in_background(TAGWIRE, "capture", "--link", node.link, *["--decrypt"] * decrypt) as capture:
+        assert "capturing" in capture.stderr.readline()
+        eventually(lambda: shell("show targets", "--link", node.link)[0], "the target is there")
+        shell(f"read {server.address}:2000 0xabc 10", "--link", "udp", enter=client.enter)
+        capture.terminate()
+        assert capture.wait(20) == 0
+    assert (folder / "tagwire.pcapng").stat().st_mode & 0o077 == 0
+    assert (b"the secret" in (folder / "tagwire.pcapng").read_bytes()) == decrypt
+    assert tshark("ip.src", "tagwire.type")[0] == [client.address, "1"]
+    assert tshark("frame.number", where="_ws.lua.error") == []
+    reads = tshark("tagwire.tag", "tagwire.length", where="tagwire.frame == read")
+    assert reads[:1] == [["0x0000000000000abc", "10"]] * decrypt
+    responses = tshark("tagwire.payload", where="tagwire.frame == response")
+    assert responses[:1] == [[b"the secret".hex()]] * decrypt
+
+
+def test_a_capture_keeps_to_its_limit_and_top_to_the_traffic(daemon, hosts, folder):
+    client, server = hosts
+    with daemon(host=server, link=PACKET) as node, serving(server, link=node.link), \
+            in_background(TAGWIRE, "top", "--link", node.link, "--count", 1, "--interval", 3, "--json") as top, \
+            in_background(TAGWIRE, "capture", "--link", node.link, "--max-bytes", "100K", "--json") as capture:
+        assert "capturing" in capture.stderr.readline()
+        verified(client, server, "write", "--size", "1M", "--count", 3)
+        assert json.loads(capture.stdout.read())["full"]
+        (peer,) = json.loads(top.stdout.read())["peers"]
+    assert 90_000 < (folder / "tagwire.pcapng").stat().st_size <= 100 << 10
+    assert peer["peer"] == client.address and 1e5 < peer["rx_bytes_per_s"] < 2e6

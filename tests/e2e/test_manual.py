@@ -1,0 +1,62 @@
+"""The examples in the README and the manual. Only `console` blocks, which need a real machine, are left out."""
+import os
+import re
+
+import pytest
+from conftest import BUILD, SOURCE, TAGWIRE, TAGWIRED, succeeds
+
+PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
+SCAFFOLD = """
+#include <tagwire/tagwire.hpp>
+using namespace tagwire;
+using namespace std::chrono_literals;
+struct Request { Tag target; std::uint64_t size; };
+extern Node node; extern Endpoint endpoint; extern Peer server; extern Key key; extern Tag kPut;
+extern std::vector<std::byte> data;
+"""
+
+
+def blocks(language):
+    return [pytest.param(block, id=f"{page.stem}-{index}") for page in PAGES for index, block in enumerate(
+        re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))]
+
+
+@pytest.mark.parametrize("block", blocks("sh"))
+def test_commands_run(block, alone_host, folder):
+    """With a network, a /run and processes of its own."""
+    (folder / "build").mkdir()
+    for name, target in {"dev": SOURCE / "dev", "README.md": SOURCE / "README.md", "apps": SOURCE / "apps",
+                         "build/tagwire": TAGWIRE, "build/tagwired": TAGWIRED, "build/release": BUILD}.items():
+        (folder / name).symlink_to(target)
+    script = "mount -t tmpfs none /run\n" + re.sub(r"(?m)^\./dev test.*", "", block)
+    succeeds(*alone_host.enter, "unshare", "--mount", "--pid", "--mount-proc", "--kill-child", "bash", "-ec",
+             script, env={**os.environ, "PATH": f"{folder}/build:{os.environ['PATH']}"})
+
+
+def test_code_compiles():
+    parts = [block.values[0] for block in blocks("cpp") if "int main" not in block.values[0]]
+    source = SCAFFOLD + "".join(f"void part{index}() {{\n{part}}}\n" for index, part in enumerate(parts))
+    succeeds("g++", "-std=c++20", "-fsyntax-only", "-I", SOURCE / "engine/include", "-xc++", "-", input=source)
+
+
+@pytest.mark.parametrize("block", blocks("toml"))
+def test_configurations_are_valid(block, folder):
+    (folder / "node.toml").write_text(block.replace('group = "tagwire"', 'group = "0"'))
+    succeeds(TAGWIRE, "keygen", "cluster.key")
+    succeeds(TAGWIRED, "--config", "node.toml", "--check")
+
+
+@pytest.mark.parametrize("block", blocks("yaml"))
+def test_prometheus_takes_its_configuration(block, folder):
+    (folder / "own.yml").write_text(block.replace("/usr/share/tagwire", str(SOURCE / "apps/packaging")))
+    succeeds("promtool", "check", "config", "own.yml")
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-").lower() for each in headings]

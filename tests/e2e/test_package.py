@@ -1,0 +1,72 @@
+"""The .deb, installed over this system's folders in a mount namespace, which leaves them as they are."""
+import re
+
+import pytest
+from conftest import BUILD, PACKAGING, SOURCE, TAGWIRE, TAGWIRED, succeeds
+
+INSTALLED = """
+for folder in /usr /etc /var; do
+  mkdir -p layers$folder layers/work$folder
+  mount -t overlay none -o lowerdir=$folder,upperdir=$PWD/layers$folder,workdir=$PWD/layers/work$folder $folder
+done
+mount -t tmpfs none /run
+dpkg -i tagwire_*.deb
+
+tagwire demo
+g++ put.cpp $(pkg-config --cflags --libs tagwire) -o put
+./put server & ./put client
+wait $!
+nm -DC --defined-only $(pkg-config --variable=libdir tagwire)/libtagwire.so.0 | cut -c 20- >symbols
+systemd-analyze verify tagwired.service
+systemd-analyze security --offline=true --threshold=30 tagwired.service
+
+# As the unit runs it.
+capabilities=$(sed -n 's/^AmbientCapabilities=//p' /lib/systemd/system/tagwired.service | tr 'A-Z ' a-z,)
+install -d -o tagwire /run/tagwire
+sed -i 's/^link = .*/link = "af_xdp:eth0"/' /etc/tagwire/tagwired.toml
+setpriv --reuid=tagwire --regid=tagwire --clear-groups --no-new-privs --inh-caps=${capabilities//cap_/+} \\
+  --ambient-caps=${capabilities//cap_/+} tagwired --config /etc/tagwire/tagwired.toml &
+until [ -S /run/tagwire/tagwired.sock ]; do kill -0 $!; sleep 0.1; done
+setpriv --reuid=65534 --regid=65534 --groups=tagwire tagwire check
+kill $!
+wait $!
+dpkg --purge tagwire
+test -s /etc/tagwire/cluster.key
+"""
+
+
+def test_installed_from_the_deb_it_runs_and_a_program_builds_with_pkg_config_alone(hosts, folder):
+    succeeds(PACKAGING / "make-deb", BUILD, folder)
+    (folder / "put.cpp").write_text((SOURCE / "apps/examples/put.cpp").read_text())
+    hosts[1].bring_up("lo")
+    output = succeeds(*hosts[1].enter, "unshare", "--mount", "--pid", "--mount-proc", "--kill-child", "bash",
+                      "-ec", INSTALLED)
+    assert all(words in output for words in ("demo passed", "server got: hello", "has af_xdp:eth0"))
+    symbols = (folder / "symbols").read_text().splitlines()
+    public = r"TAGWIRE_0|(\w+ (name )?for )?tagwire::((Address|Endpoint|Error|Node)\b|name\(|describe\()"
+    assert len(symbols) > 30 and [each for each in symbols if not re.match(public, each)] == []
+
+
+def options_of(*command):
+    text = succeeds(*command, "--help")
+    commands = re.findall(r"^  (\w+) ", text.partition("Subcommands:")[2], re.MULTILINE)
+    return {*re.findall(r"^  (--[\w-]+)", text, re.MULTILINE), *commands}.union(
+        *(options_of(*command, each) for each in commands)) - {"--version"}
+
+
+def test_the_man_pages_have_every_command_option_and_key():
+    keys = re.findall(r'^      \{"(\w+)",', (SOURCE / "apps/daemon/config.cpp").read_text(), re.MULTILINE)
+    assert len(keys) > 20
+    for page, words in (("tagwire.1", options_of(TAGWIRE)), ("tagwired.8", {*options_of(TAGWIRED), *keys})):
+        text = succeeds("man", "--no-hyphenation", "-E", "ascii", "-l", PACKAGING / page)
+        assert [word for word in words if word not in text] == []
+
+
+@pytest.mark.parametrize("line, expected", [
+    ("tagwire ch", "check"), ("tagwire store r", "rm"), ("tagwire capture --de", "--decrypt"),
+    ("tagwire ping --link af_xdp:lo", "lo"), ("tagwire perf --security n", "none"),
+    ("tagwire perf rpc-g", "rpc-get"), ("tagwired --ch", "--check")])
+def test_bash_completes(line, expected):
+    script = ('. "$0"; COMP_WORDBREAKS=" :" COMP_LINE=$1 COMP_POINT=${#1}; _tagwire "$2/${1%% *}"; '
+              'echo "${COMPREPLY[@]}"')
+    assert succeeds("bash", "-c", script, PACKAGING / "tagwire.bash", line, TAGWIRE.parent) == expected + "\n"

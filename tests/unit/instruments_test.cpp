@@ -1,0 +1,49 @@
+#include "engine/base/instruments.hpp"
+
+#include <thread>
+
+#include <gtest/gtest.h>
+
+#include "engine/host/mailbox.hpp"
+
+namespace tagwire {
+namespace {
+
+TEST(PeerBook, NamesABoundedNumberAndGivesAnUnusedPlaceToANewcomer) {
+  base::PeerBook book;
+  for (std::uint32_t ip = 1; ip <= 1000; ++ip) ++book.enter(ip).packets_sent;
+  std::map<std::uint32_t, std::uint64_t> packets;
+  book.for_each([&](const base::PeerTraffic& peer) { packets[peer.ip] = peer.packets_sent; });
+  EXPECT_EQ(packets.size(), base::PeerBook::kNamed + 1);
+  EXPECT_EQ(packets[0], 1000 - base::PeerBook::kNamed);
+
+  base::PeerTraffic& seventh = book.enter(7);
+  base::PeerBook::leave(seventh);
+  EXPECT_EQ(book.enter(2000).ip, 0U) << "it still has a session";
+  base::PeerBook::leave(seventh);
+  EXPECT_EQ(&book.enter(2001), &seventh);
+  EXPECT_EQ(seventh.packets_sent, 0U);
+}
+
+TEST(Latencies, EachTimeIsBelowItsBucketsBoundAndNoneIsLost) {
+  telemetry::Latencies latencies;
+  for (const std::int64_t time : {0L, 1023L, 1024L, 2047L, 2048L, 1L << 60}) latencies.record(Duration(time));
+  EXPECT_EQ(std::vector(latencies.buckets.begin(), latencies.buckets.begin() + 3),
+            (std::vector<std::uint64_t>{2, 2, 1}));
+  EXPECT_EQ(latencies.buckets.back(), 1U);
+}
+
+TEST(Mailbox, AJobThatWasNotTakenInTimeNeverRuns) {
+  host::Mailbox mailbox;
+  int runs = 0;
+  EXPECT_FALSE(mailbox.call([&] { ++runs; }, std::chrono::milliseconds(1)));
+  const std::jthread core([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::yield()) mailbox.serve();
+  });
+  EXPECT_THROW(mailbox.call([] { throw std::range_error("passed on"); }), std::range_error);
+  EXPECT_TRUE(mailbox.call([&] { runs += 10; }));
+  EXPECT_EQ(runs, 10);
+}
+
+}  // namespace
+}  // namespace tagwire
