@@ -1,10 +1,11 @@
 project(
   'tagwire',
-  'cpp',
+  ['c', 'cpp'],
   version: '0.1.0',
   license: 'BSD-3-Clause',
   meson_version: '>=1.0',
   default_options: [
+    'c_std=gnu11',
     'cpp_std=c++20',
     'buildtype=release',
     'b_ndebug=if-release',

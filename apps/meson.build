@@ -64,4 +64,7 @@ daemon = executable(
 
 example = executable('put', 'examples/put.cpp', dependencies: tagwire)
 
+subdir('libfabric')
+executable('tagged_rma', 'examples/tagged_rma.c', dependencies: libfabric)
+
 subdir('packaging')

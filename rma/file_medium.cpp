@@ -101,12 +101,8 @@ class FileMedium final : public Medium {
       pmem2_get_drain_fn(map_.pointer)();
       return true;
     }
-    // One call for all, since each waits for the disk. libpmem2's own would abort the process on an error.
-    const std::byte* end = bytes_.data();
-    for (const Range range : ascending) end = std::max(end, range.data() + range.size());
-    const auto offset = static_cast<std::size_t>(ascending.front().data() - bytes_.data());
-    std::byte* const start = bytes_.data() + (offset / page_size() * page_size());
-    return msync(start, static_cast<std::size_t>(end - start), MS_SYNC) == 0;
+    // libpmem2's own would abort the process on an error.
+    return sync_pages(ascending);
   }
 
   Owned<pmem2_map, pmem2_map_delete> map_;

@@ -1,5 +1,8 @@
 #include "rma/medium.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace tagwire::rma {
@@ -9,6 +12,14 @@ std::uintptr_t address_of(Range range) { return reinterpret_cast<std::uintptr_t>
 std::uintptr_t start_of(const std::shared_ptr<Medium>& medium) { return address_of(medium->bytes()); }
 
 }  // namespace
+
+bool sync_pages(std::span<const Range> ascending) {
+  const std::byte* end = ascending.front().data();
+  for (const Range range : ascending) end = std::max(end, range.data() + range.size());
+  const std::byte* const start =
+      ascending.front().data() - (address_of(ascending.front()) % sysconf(_SC_PAGESIZE));
+  return msync(const_cast<std::byte*>(start), static_cast<std::size_t>(end - start), MS_SYNC) == 0;
+}
 
 void Media::add(std::shared_ptr<Medium> medium) {
   const auto place = std::ranges::upper_bound(by_address_, start_of(medium), {}, start_of);
@@ -20,10 +31,13 @@ void Media::remove(const Medium& medium) {
 }
 
 const std::shared_ptr<Medium>* Media::find(Range range) const {
-  const auto above = std::ranges::upper_bound(by_address_, address_of(range), {}, start_of);
-  if (above == by_address_.begin()) return nullptr;
-  const std::shared_ptr<Medium>& medium = *std::prev(above);
-  return address_of(range) - start_of(medium) + range.size() <= medium->bytes().size() ? &medium : nullptr;
+  // Adopted ones may overlap, so it need not be the nearest.
+  for (auto above = std::ranges::upper_bound(by_address_, address_of(range), {}, start_of);
+       above != by_address_.begin();) {
+    const std::shared_ptr<Medium>& medium = *--above;
+    if (address_of(range) - start_of(medium) + range.size() <= medium->bytes().size()) return &medium;
+  }
+  return nullptr;
 }
 
 void flush_together(std::span<FlushJob> jobs, std::vector<Range>& ranges) {

@@ -29,6 +29,9 @@ class Medium {
   bool sound_ = true;
 };
 
+// Writes a mapped file's pages back: in one call for all, since each waits for the disk.
+bool sync_pages(std::span<const Range> ascending);
+
 // The media of one node.
 class Media {
  public:

@@ -1,5 +1,6 @@
 rma = static_library(
   'rma',
+  'adopted_medium.cpp',
   'atomic.cpp',
   'file_medium.cpp',
   'medium.cpp',

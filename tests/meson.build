@@ -56,6 +56,18 @@ foreach name, sources : suites
   test(name, program, protocol: 'gtest', timeout: 900, env: settings)
 endforeach
 
+provider_tests = executable(
+  'provider_tests',
+  'provider/message_test.cpp',
+  'provider/rma_test.cpp',
+  dependencies: [internals, gtest, libfabric],
+  link_args: test_link_args,
+  override_options: ['optimization=0'],
+)
+provider_path = {'FI_PROVIDER_PATH': meson.project_build_root() / 'apps/libfabric'}
+test('provider', provider_tests, depends: provider, protocol: 'gtest', timeout: 900, env: settings + provider_path)
+executable('mpi_program', 'provider/mpi_program.c', dependencies: dependency('ompi-c', include_type: 'system'))
+
 # The runs of a short seeded test. Without libFuzzer they are only there for the linter.
 fuzz_runs = {
   'control': 30000,

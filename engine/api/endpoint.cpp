@@ -95,7 +95,11 @@ std::size_t Endpoint::poll(std::span<Completion> completions) {
 std::size_t Endpoint::wait(std::span<Completion> completions, std::chrono::nanoseconds timeout) {
   return endpoint_->inherited() ? 0 : endpoint_->poll(completions, timeout);
 }
+void Endpoint::flush() {
+  if (!endpoint_->inherited()) endpoint_->flush();
+}
 int Endpoint::descriptor() { return endpoint_->inherited() ? -1 : endpoint_->descriptor(); }
+bool Endpoint::prepare_wait() { return endpoint_->inherited() || endpoint_->prepare_wait(); }
 void Endpoint::close() {
   if (!endpoint_->inherited()) endpoint_->close();
 }

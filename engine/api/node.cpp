@@ -3,6 +3,7 @@
 #include "engine/client/daemon_node.hpp"
 #include "engine/host/credentials.hpp"
 #include "engine/host/inline_node.hpp"
+#include "rma/adopted_medium.hpp"
 #include "rma/file_medium.hpp"
 
 namespace tagwire {
@@ -34,6 +35,20 @@ std::shared_ptr<void> holding(const std::shared_ptr<NodeHost>& node, Release rel
           }};
 }
 
+template <class Make>
+std::pair<std::shared_ptr<void>, Bytes> add_medium(const std::shared_ptr<NodeHost>& node,
+                                                   const std::string& what, Make make) {
+  NodeHost& owner = own(node);
+  std::shared_ptr<rma::Medium> medium;
+  try {
+    medium = make();
+  } catch (const std::runtime_error& error) {
+    throw Error(Error::Kind::system, what + ": " + error.what());
+  }
+  owner.add_medium(medium);
+  return {holding(node, [medium](NodeHost& each) { each.remove_medium(*medium); }), medium->bytes()};
+}
+
 }  // namespace
 
 Node Node::open(const NodeOptions& options) { return Node(host::uninherited(open_host(options))); }
@@ -55,15 +70,12 @@ SharedBuffer Node::allocate(std::size_t size) {
 }
 
 MappedFile Node::map_file(const std::string& path, std::uint64_t size) {
-  NodeHost& owner = own(node_);
-  std::shared_ptr<rma::Medium> medium;
-  try {
-    medium = rma::map_file(path, size);
-  } catch (const std::runtime_error& error) {
-    throw Error(Error::Kind::system, "file " + path + ": " + error.what());
-  }
-  owner.add_medium(medium);
-  return {holding(node_, [medium](NodeHost& node) { node.remove_medium(*medium); }), medium->bytes()};
+  const auto [mapping, bytes] = add_medium(node_, "file " + path, [&] { return rma::map_file(path, size); });
+  return {mapping, bytes};
+}
+
+MappedFile Node::adopt_mapping(std::span<std::byte> bytes) {
+  return {add_medium(node_, "mapping", [&] { return rma::adopt_mapping(bytes); }).first, bytes};
 }
 
 NodeInfo Node::info() const { return node_->inherited() ? NodeInfo{.up = false} : node_->info(); }

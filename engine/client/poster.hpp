@@ -38,7 +38,7 @@ class Poster {
       payload = std::as_bytes(std::span(list_).first(segments.size()));
       work.flags |= queues::kList;
     }
-    const std::uint8_t completions = work.has(queues::kNotice) ? 2 : 1;
+    const std::uint8_t completions = work.verb == queues::Verb::write && work.has(queues::kNotice) ? 2 : 1;
     if (!ledger_.has_room(completions, !payload.empty()) || !conduit_.make_room(payload.size(), kPatience))
       return conduit_.lost() ? Status::daemon_lost : Status::try_again;
 

@@ -185,9 +185,10 @@ Target QueueEndpoint::arm(const BasicBuffers<Byte>& buffers, const TargetOptions
 
 template <class Byte>
 Region QueueEndpoint::open(const BasicBuffers<Byte>& buffers, const RegionOptions& options) {
-  const Key key{keys_.next()};
+  const Key key = options.key ? *options.key : Key{keys_.next()};
   const Operation operation =
-      open_to_peer(work_for(Verb::open_region, options.peer, key, flag_if(options.single_use, kSingleUse)),
+      open_to_peer(work_for(Verb::open_region, options.peer, key,
+                            flag_if(options.single_use, kSingleUse) | flag_if(options.report, kNotice)),
                    buffers, {.peer = options.peer, .access = options.access, .context = options.context});
   return operation ? Region(operation.handle(), key) : operation.status();
 }
@@ -284,16 +285,20 @@ Counters QueueEndpoint::counters() {
   return counters;
 }
 
+void QueueEndpoint::ready_descriptor() {
+  conduit_.completions.ask();
+  // The caller may have been woken by the hang-up.
+  conduit_.look(conduit_.now());
+  if (conduit_.lost() && ledger_.empty()) conduit_.mute(conduit_.completions);
+}
+
 std::size_t QueueEndpoint::reap(std::span<Completion> completions) {
   const bool backlogged = conduit_.backlogged();
   if (const std::size_t count = reaper_.reap(completions); count > 0) return count;
   if (backlogged && !completions.empty()) conduit_.ask({.verb = Verb::sync});
   conduit_.look_for_loss(conduit_.now());
   if (watched_) {
-    conduit_.completions.ask();
-    // The caller may have been woken by the hang-up.
-    conduit_.look(conduit_.now());
-    if (conduit_.lost() && ledger_.empty()) conduit_.mute(conduit_.completions);
+    ready_descriptor();
     if (completions.empty() && reaper_.ready()) conduit_.ask({.verb = Verb::sync});
   }
   return reaper_.reap(completions);
@@ -324,8 +329,20 @@ std::size_t QueueEndpoint::poll(std::span<Completion> completions, std::optional
 int QueueEndpoint::descriptor() {
   const auto presence = enter();
   // The last poll may have come before this call, and asked for no bell.
-  if (!std::exchange(watched_, true)) reap({});
+  if (!waits_by_request_ && !std::exchange(watched_, true)) reap({});
   return conduit_.completions.descriptor();
+}
+
+bool QueueEndpoint::prepare_wait() {
+  waits_by_request_ = true;
+  watched_ = false;
+  {
+    const auto presence = enter();
+    ready_descriptor();
+    if (reaper_.ready()) return false;
+  }
+  if (helper_) helper_->call();
+  return true;
 }
 
 void QueueEndpoint::close() {

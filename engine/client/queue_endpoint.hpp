@@ -40,6 +40,7 @@ class QueueEndpoint final : public host::EndpointHost {
   Counters counters() override;
   std::size_t poll(std::span<Completion> completions, std::optional<Duration> timeout) override;
   int descriptor() override;
+  bool prepare_wait() override;
   void close() override;
 
  private:
@@ -59,6 +60,7 @@ class QueueEndpoint final : public host::EndpointHost {
   Duration turn_for_caller();
   const queues::Answer* ask(const queues::Work& question);
   std::size_t reap(std::span<Completion> completions);
+  void ready_descriptor();
 
   std::shared_ptr<QueueNode> node_;
   // Before the lease, so that no copy is given to another while the engine may use it.
@@ -72,6 +74,7 @@ class QueueEndpoint final : public host::EndpointHost {
   std::uint64_t next_tag_ = crypto::random_number(crypto::system_entropy);
   crypto::NameMaker keys_{crypto::system_entropy};
   bool closed_ = false;
+  bool waits_by_request_ = false;
   bool watched_ = false;  // the caller has asked for the descriptor
   host::Backoff helper_backoff_{/*link_wakes=*/true};
   std::unique_ptr<host::StandIn>

@@ -143,8 +143,10 @@ Operation Service::post(const Work& work, std::uint64_t context, ConstBytes payl
            .context = context},
           handed_by(work));
     case Verb::open_region:
-      return core_.open_region(
-          buffers, {peer, low_nibble<Access>(work.detail), work.has(kSingleUse), context}, handed_by(work));
+      return core_.open_region(buffers,
+                               {peer, low_nibble<Access>(work.detail), work.has(kSingleUse),
+                                work.has(kNotice), std::nullopt, context},
+                               handed_by(work));
     case Verb::write: return core_.write(peer, place_of(work), sources(), rma_options(work, context));
     case Verb::read:
       return core_.read(peer, place_of(work), buffers, rma_options(work, context), backing_of(work));

@@ -40,7 +40,9 @@ class EndpointHost : public Birth {
   virtual std::optional<Path> path(const Peer& peer) = 0;
   virtual Counters counters() = 0;
   virtual std::size_t poll(std::span<Completion> completions, std::optional<Duration> timeout) = 0;
+  virtual void flush() {}
   virtual int descriptor() = 0;
+  virtual bool prepare_wait() = 0;
   virtual void close() = 0;
 
   const Address address;

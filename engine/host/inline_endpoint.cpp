@@ -115,6 +115,11 @@ Counters InlineEndpoint::counters() {
   return counters;
 }
 
+void InlineEndpoint::flush() {
+  const auto presence = node_->enter();
+  if (core().wants_to_transmit(core::Core::Urge::now)) shard_.transmit_now(attachment_);
+}
+
 int InlineEndpoint::descriptor() {
   const auto presence = node_->enter();
   if (!signal_.ready) {
@@ -124,6 +129,18 @@ int InlineEndpoint::descriptor() {
     node_->add_signal(signal_);
   }
   return signal_.ready.get();
+}
+
+bool InlineEndpoint::prepare_wait() {
+  waits_by_request_ = true;
+  descriptor();
+  {
+    const auto presence = node_->enter();
+    node_->signal_completions();
+    if (core().has_completions()) return false;
+  }
+  node_->stand_in().call();
+  return true;
 }
 
 template <class Done>
@@ -151,7 +168,7 @@ std::size_t InlineEndpoint::poll(std::span<Completion> completions, std::optiona
     node_->stand_in().note_turn();
   }
   // The caller may go to sleep now.
-  if (count == 0 && signal_.ready) node_->stand_in().call();
+  if (count == 0 && signal_.ready && !waits_by_request_) node_->stand_in().call();
   return count;
 }
 

@@ -35,7 +35,9 @@ class InlineEndpoint final : public EndpointHost {
   std::optional<Path> path(const Peer& peer) override;
   Counters counters() override;
   std::size_t poll(std::span<Completion> completions, std::optional<Duration> timeout) override;
+  void flush() override;
   int descriptor() override;
+  bool prepare_wait() override;
   void close() override;
 
  private:
@@ -54,6 +56,7 @@ class InlineEndpoint final : public EndpointHost {
   Shard& shard_;
   Attachment attachment_;
   InlineNode::Signal signal_;
+  bool waits_by_request_ = false;
 };
 
 }  // namespace tagwire::host

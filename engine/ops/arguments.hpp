@@ -30,6 +30,13 @@ inline bool fetches(const wire::Head& head) {
   return head.type == wire::FrameType::atomic && (head.extra & wire::kFetch) != 0;
 }
 
+inline Access access_of(const wire::Head& head) {
+  if (head.type == wire::FrameType::atomic)
+    return fetches(head) ? Access::atomic | Access::read : Access::atomic;
+  if (head.type == wire::FrameType::read) return Access::read;
+  return head.type == wire::FrameType::write ? Access::write : Access{};
+}
+
 // How many bytes of its target a request moves.
 inline std::uint64_t extent_of(const wire::Head& head) {
   if (head.type == wire::FrameType::atomic)

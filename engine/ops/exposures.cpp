@@ -122,7 +122,9 @@ Exposed* Exposures::open_region(const BasicBuffers<Byte>& buffers, const RegionO
       accept(buffers, {.peer = options.peer, .access = options.access, .context = options.context}, handed,
              spec, refusal);
   if (region == nullptr) return nullptr;
-  spec.tag = handed.name ? *handed.name : keys_.next();
+  spec.tag =
+      options.key ? static_cast<std::uint64_t>(*options.key) : (handed.name ? *handed.name : keys_.next());
+  region->reports = options.report;
   region->outcome.kind = Kind::region;
   region->outcome.tag = Tag{spec.tag};
   regions_.arm(*region, spec);
@@ -148,6 +150,7 @@ Exposed* Exposures::claim(Channel& channel, const wire::Head& request, ConstByte
   if (target.standing()) return &target;
   if (target.channel == nullptr) context_.adopt(channel, channel.targets, target);
   outcome.peer = channel.peer();
+  outcome.access = outcome.access | access_of(request);
   if (request.type == FrameType::finish) {
     outcome.code = static_cast<std::uint32_t>(request.immediate);
     if (claim.first || outcome.code != 0) outcome.status = Status::declined;

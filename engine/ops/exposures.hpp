@@ -13,11 +13,17 @@ struct Exposed : rma::Target, ChannelMember {
   List<Hook<OfTarget>, OfTarget> accesses;  // in the order they began
   std::uint32_t waiting_commits = 0;
   Level level{};
+  bool reports = false;
   Backing backing = Backing::direct;
   std::uint64_t read_base = 0;  // where in `memory` reads are served from
   Completion outcome;           // as far as it is known
 
   [[nodiscard]] bool standing() const { return state() == rma::TargetState::standing; }
+  // Whether that operation gets a completion of its own.
+  [[nodiscard]] bool notifies(const wire::Head& request) const {
+    return standing() &&
+           (request.has(wire::kHasImmediate) || (reports && request.type != wire::FrameType::commit));
+  }
 };
 
 // The buffers that the caller has opened to peers: who may use each, and how it completes.

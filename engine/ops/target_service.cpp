@@ -43,8 +43,7 @@ Verdict TargetService::on_head(Channel& channel, const wire::Frame& frame) {
   if ((frame.features() & ~channel.features) != 0 || !well_formed(frame))
     return refuse(channel, frame, Code::not_supported);
   // Twice the peer's limit, because a read is over for the peer before its `done` gets here.
-  if (accesses_.available() == 0 || channel.open_accesses >= 2 * Limits::kMaxRequests ||
-      (frame.keyed() && frame.has(wire::kHasImmediate) && !context_.has_room_unasked())) {
+  if (accesses_.available() == 0 || channel.open_accesses >= 2 * Limits::kMaxRequests) {
     return refuse(channel, frame, Code::overloaded);
   }
 
@@ -57,7 +56,9 @@ Verdict TargetService::on_head(Channel& channel, const wire::Frame& frame) {
     return waits ? park(channel, frame) : refuse(channel, frame, refusal);
   }
 
-  const bool notifies = target->standing() && frame.has(wire::kHasImmediate);
+  const bool notifies = target->notifies(frame);
+  // A region that stands is no different for having been claimed.
+  if (notifies && !context_.has_room_unasked()) return refuse(channel, frame, Code::overloaded);
   if (notifies) context_.completions.reserve();
   if (frame.type == FrameType::finish ||
       (frame.type == FrameType::write && frame.payload.size() == frame.length &&
@@ -67,7 +68,7 @@ Verdict TargetService::on_head(Channel& channel, const wire::Frame& frame) {
     return Verdict::accepted;
   }
   Access& access = record(channel, frame);
-  access.owes_immediate = notifies;
+  access.owes_report = notifies;
   attach(access, *target);
   if (frame.type == FrameType::write) return place(access, 0, frame.payload);
   begin(access);
@@ -152,7 +153,7 @@ void TargetService::begin(Access& access) {
 void TargetService::serve_read(Access& access) {
   const Exposed& target = *access.target;
   // Nobody here waits for a plain read of a region, so the reader need not report it.
-  const bool heeded = !target.standing() || access.owes_immediate;
+  const bool heeded = !target.standing() || access.owes_report;
   respond(access, target.memory, target.read_base + access.request.offset,
           heeded ? level_of(access.request, target) : Level::received);
 }
@@ -312,7 +313,7 @@ void TargetService::succeed(Access& access) {
   Channel& channel = *access.channel;
   Exposed& target = *std::exchange(access.target, nullptr);
   const wire::Head request = access.request;
-  access.owes_immediate = false;
+  access.owes_report = false;
   if (fetches(request)) {
     unlist<OfTarget>(access);
     access.fetched.attach(Buffers(access.payload()), context_.scratch);
@@ -331,15 +332,16 @@ void TargetService::succeed(Channel& channel, const wire::Head& request, Exposed
   if (!target.standing()) {
     if (request.type != FrameType::finish) target.outcome.length += extent_of(request);
     if (exposures_.release(target)) end(target, target.outcome.status, Code::ok);
-  } else if (request.has(wire::kHasImmediate)) {
+  } else if (target.notifies(request)) {
     context_.completions.push({.context = target.outcome.context,
-                               .kind = Kind::immediate,
+                               .kind = Kind::access,
                                .effect = Effect::complete,
+                               .access = access_of(request),
                                .peer = channel.peer(),
                                .tag = target.outcome.tag,
                                .length = extent_of(request),
                                .offset = request.offset,
-                               .immediate = request.immediate});
+                               .immediate = request.optional_immediate()});
   }
 }
 
@@ -360,7 +362,7 @@ void TargetService::abort(Access& access, Status status) {
 
 void TargetService::erase(Access& access) {
   stop_waiting(access);
-  if (access.owes_immediate) context_.completions.unreserve();
+  if (access.owes_report) context_.completions.unreserve();
   if (access.request.type == FrameType::commit && !access.flushing.started) --access.target->waiting_commits;
   if (access.arguments != nullptr) arguments_.destroy(*access.arguments);
   --access.channel->open_accesses;

@@ -59,8 +59,8 @@ class TargetService final : OutboundOwner {
     Arguments* arguments = nullptr;
     Memory fetched;
     Flushing flushing;
-    bool owes_immediate = false;  // room for that completion is reserved
-    bool away = false;            // waiting for a load, a store or an atomic
+    bool owes_report = false;  // room for that completion is reserved
+    bool away = false;         // waiting for a load, a store or an atomic
 
     [[nodiscard]] Bytes payload() const {
       return arguments != nullptr ? Bytes(*arguments).first(request.length) : Bytes();

@@ -43,7 +43,7 @@ enum class Verb : std::uint8_t {
 inline constexpr std::uint8_t kFence = 1;
 inline constexpr std::uint8_t kMore = 2;
 inline constexpr std::uint8_t kWait = 4;
-inline constexpr std::uint8_t kNotice = 8;
+inline constexpr std::uint8_t kNotice = 8;     // of a region: it reports all
 inline constexpr std::uint8_t kHasValue = 16;  // an immediate or a timeout; for an errand, success
 inline constexpr std::uint8_t kNoTag = 32;     // an untagged message, or RMA on a region
 inline constexpr std::uint8_t kSingleUse = 64;
@@ -79,9 +79,10 @@ struct alignas(64) Done {
   Kind kind;
   Status status;
   Effect effect;
-  bool has_immediate;
+  Access access;
   std::uint32_t ip;
-  std::uint64_t port;
+  std::uint32_t port;
+  bool has_immediate;
   std::uint64_t identity;
   Tag tag;
   std::uint64_t length;
@@ -94,6 +95,7 @@ struct alignas(64) Done {
     kind = done.kind;
     status = done.status;
     effect = done.effect;
+    access = done.access;
     has_immediate = done.immediate.has_value();
     ip = done.peer.address().ip;
     port = done.peer.address().port;
@@ -104,11 +106,17 @@ struct alignas(64) Done {
     immediate = done.immediate.value_or(0);
   }
   [[nodiscard]] Completion completion(std::uint64_t context) const {
-    return {context, kind,
-            status,  effect,
-            code,    Peer({ip, static_cast<std::uint16_t>(port)}, identity),
-            tag,     length,
-            offset,  has_immediate ? std::optional(immediate) : std::nullopt};
+    return {context,
+            kind,
+            status,
+            effect,
+            access,
+            code,
+            Peer({ip, static_cast<std::uint16_t>(port)}, identity),
+            tag,
+            length,
+            offset,
+            has_immediate ? std::optional(immediate) : std::nullopt};
   }
 };
 

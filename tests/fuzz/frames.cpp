@@ -114,7 +114,7 @@ class Victim {
   void reap() {
     for (const Completion& done : peer_.reap()) {
       require(buffers_.contains(done.context), "no operation completes twice");
-      if (done.kind != Kind::immediate && (done.kind != Kind::receive || !many_.contains(done.context)))
+      if (done.kind != Kind::access && (done.kind != Kind::receive || !many_.contains(done.context)))
         buffers_.erase(done.context);
     }
   }

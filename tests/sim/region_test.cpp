@@ -31,7 +31,7 @@ TEST_F(Regions, ServeAnyNumberOfOperationsAndTellTheOwnerOnlyOfImmediateData) {
     const Completion done = next(server);
     EXPECT_EQ(
         std::tuple(done.kind, done.context, done.offset, done.length, done.immediate, done.peer.address()),
-        std::tuple(Kind::immediate, 9U, 3U, size, 42U, client.address));
+        std::tuple(Kind::access, 9U, 3U, size, 42U, client.address));
   }
 }
 

@@ -104,6 +104,9 @@ struct RegionOptions {
   Peer peer = kAnyPeer;  // that has the key
   Access access = Access::read;
   bool single_use = false;
+  bool report =
+      false;  // a completion of kind `access` for each operation, and not only for those with immediate data
+  std::optional<Key> key{};  // by default one that cannot be guessed
   std::uint64_t context = 0;
 };
 
@@ -199,8 +202,8 @@ enum class Kind : std::uint8_t {
   finish,
   notice,  // a write that asked for it is visible, and its own completion is still to come
   target,
-  region,     // it has ended
-  immediate,  // a peer's operation on a region came with immediate data
+  region,  // it has ended
+  access,  // a peer's operation on a region, if it had immediate data or the region reports all
 };
 
 // How much of an operation took place.
@@ -215,6 +218,7 @@ struct Completion {
   Kind kind = Kind::send;
   Status status = Status::ok;
   Effect effect = Effect::none;
+  Access access{};         // of a target, a single-use region or an `access`: what the peer did
   std::uint32_t code = 0;  // of a target: what the peer passed to `finish`
   Peer peer{};
   Tag tag{};                 // or a region's key

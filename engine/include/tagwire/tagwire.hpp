@@ -69,8 +69,8 @@ struct EndpointOptions {
 };
 
 // One UDP port of a node, for one thread at a time. If the node has neither cores nor a daemon, the engine
-// runs inside the calls, and that is one thread for the node and all its endpoints. Only `peer` and
-// `descriptor` throw.
+// runs inside the calls, and that is one thread for the node and all its endpoints. Only `peer`,
+// `descriptor` and `prepare_wait` throw.
 class TAGWIRE_API Endpoint {
  public:
   Endpoint(Endpoint&&) noexcept;
@@ -143,11 +143,16 @@ class TAGWIRE_API Endpoint {
 
   // Runs the engine once, and returns how many completions it stored.
   std::size_t poll(std::span<Completion> completions);
+  // Sends at once what waits for the next poll in order to share a packet.
+  void flush();
   // Polls until there is a completion or the time is up, and sleeps while idle.
   std::size_t wait(std::span<Completion> completions, std::chrono::nanoseconds timeout);
 
   // For epoll: once `poll` has returned 0, this becomes readable when there is a completion. Don't read it.
   [[nodiscard]] int descriptor();
+  // For a program that polls often and sleeps seldom. From the first call on, `poll` no longer readies the
+  // descriptor, which takes time, and this does. False if there is a completion already.
+  [[nodiscard]] bool prepare_wait();
 
   // Lets transfers finish for up to `linger`, cancels the rest and tells the peers. The completions can
   // still be polled.
@@ -198,7 +203,7 @@ class MappedFile {
 // The owner of a link. The link stays open until the node and all its endpoints are gone.
 class TAGWIRE_API Node {
  public:
-  // These four throw `Error`.
+  // These five throw `Error`.
   static Node open(const NodeOptions& options = {});
   Endpoint endpoint(const EndpointOptions& options = {});
   // Zeroed, and on a page boundary.
@@ -206,6 +211,8 @@ class TAGWIRE_API Node {
   // Maps the first `size` bytes, creating the file or growing it to whole pages, or with 0 all of one that
   // exists.
   MappedFile map_file(const std::string& path, std::uint64_t size = 0);
+  // The same for part of a file that the program has mapped itself, shared, and keeps mapped.
+  MappedFile adopt_mapping(std::span<std::byte> bytes);
 
   [[nodiscard]] NodeInfo info() const;
   // What that would serve, for a program with an exporter of its own. Empty with a daemon, which serves its

@@ -1,0 +1,114 @@
+#include "apps/libfabric/address_vector.hpp"
+
+#include <cstdio>
+
+#include "apps/libfabric/places.hpp"
+
+namespace tagwire::fabric {
+namespace {
+
+const char* address_text(fid_av* /*vector*/, const void* address, char* buffer, std::size_t* size) {
+  const Address own = read_address(address, sizeof(sockaddr_in)).value_or(Address{});
+  *size = 1 + std::snprintf(buffer, *size, "fi_sockaddr_in://%s", own.to_string().c_str());
+  return buffer;
+}
+
+// The host that many after an address, or after a name that ends in a number.
+std::string later_host(const std::string& first, std::size_t step) {
+  if (const auto numeric = resolve(first.c_str(), nullptr, /*numeric=*/true))
+    return std::to_string(numeric->ip + step);
+  const std::size_t digits = first.find_last_not_of("0123456789") + 1;
+  if (step == 0 || digits == first.size()) return step == 0 ? first : "";
+  const std::string number = std::to_string(std::stoull(first.substr(digits)) + step);
+  return first.substr(0, digits) +
+         std::string(std::max(first.size() - digits, number.size()) - number.size(), '0') + number;
+}
+
+}  // namespace
+
+AddressVector::AddressVector(Domain& owner, int context_bits, void* context)
+    : fid_av{make_fid<AddressVector>(FI_CLASS_AV, context), nullptr},
+      domain(owner),
+      mask_(~std::uint64_t{0} >> context_bits) {
+  static fi_ops_av table{sizeof table,
+                         Method<&AddressVector::insert>::call,
+                         Method<&AddressVector::insert_named>::call,
+                         Method<&AddressVector::insert_range>::call,
+                         Method<&AddressVector::remove>::call,
+                         Method<&AddressVector::look_up>::call,
+                         address_text,
+                         kUnsupported};
+  ops = &table;
+}
+
+template <class AddressAt>
+int AddressVector::insert_each(std::size_t count, AddressAt address_at, fi_addr_t* out, std::uint64_t flags,
+                               void* context) {
+  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) return -FI_EBADFLAGS;
+  int inserted = 0;
+  for (std::size_t each = 0; each < count; ++each) {
+    const Address address = address_at(each).value_or(Address{});
+    const bool valid = address.ip != 0 && address.ip != INADDR_BROADCAST && address.port != 0;
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    if (valid) {
+      const auto held = domain->lock();
+      index = free_.empty() ? addresses_.size() : free_.extract(free_.begin()).value();
+      (index < addresses_.size() ? addresses_[index] : addresses_.emplace_back()) = address;
+      indexes_.emplace(key_of(address), index);
+      ++inserted;
+    }
+    if (out != nullptr) out[each] = index;
+    if ((flags & FI_SYNC_ERR) != 0) static_cast<int*>(context)[each] = valid ? 0 : FI_EADDRNOTAVAIL;
+  }
+  return inserted;
+}
+
+int AddressVector::insert(const void* addresses, std::size_t count, fi_addr_t* out, std::uint64_t flags,
+                          void* context) {
+  const auto address_at = [&](std::size_t each) {
+    return read_address(static_cast<const char*>(addresses) + (each * sizeof(sockaddr_in)),
+                        sizeof(sockaddr_in));
+  };
+  return insert_each(count, address_at, out, flags, context);
+}
+
+int AddressVector::insert_named(const char* node, const char* service, fi_addr_t* out, std::uint64_t flags,
+                                void* context) {
+  return insert_range(node, 1, service, 1, out, flags, context);
+}
+
+int AddressVector::insert_range(const char* node, std::size_t nodes, const char* service,
+                                std::size_t services, fi_addr_t* out, std::uint64_t flags, void* context) {
+  if (node == nullptr) return -FI_EINVAL;
+  const auto address_at = [&](std::size_t each) {
+    auto address = resolve(each < services ? node : later_host(node, each / services).c_str(), service,
+                           /*numeric=*/false);
+    if (!address || address->port + (each % services) > 0xffff) return std::optional<Address>();
+    address->port = static_cast<std::uint16_t>(address->port + (each % services));
+    return address;
+  };
+  return insert_each(nodes * services, address_at, out, flags, context);
+}
+
+int AddressVector::remove(fi_addr_t* indexes, std::size_t count, std::uint64_t flags) {
+  if (flags != 0) return -FI_EBADFLAGS;
+  const auto held = domain->lock();
+  for (const fi_addr_t given : std::span(indexes, count)) {
+    if (peer_at(given).address().port == 0) return -FI_EINVAL;
+    const fi_addr_t index = given & mask_;
+    const auto [first, last] = indexes_.equal_range(key_of(std::exchange(addresses_[index], {})));
+    indexes_.erase(std::find_if(first, last, [index](const auto& each) { return each.second == index; }));
+    free_.insert(index);
+  }
+  return 0;
+}
+
+int AddressVector::look_up(fi_addr_t index, void* address, std::size_t* size) {
+  const auto held = domain->lock();
+  const sockaddr_in found = write_address(peer_at(index).address());
+  if (found.sin_port == 0) return -FI_EINVAL;
+  copy_out(&found, sizeof found, address, *size);
+  return 0;
+}
+
+}  // namespace tagwire::fabric

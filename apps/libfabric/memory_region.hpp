@@ -1,0 +1,39 @@
+#pragma once
+
+#include "apps/libfabric/counter.hpp"
+#include "apps/libfabric/posting.hpp"
+
+namespace tagwire::fabric {
+
+// A registration. If peers may use it, it is a region with the same key on each endpoint of its domain.
+class MemoryRegion : public fid_mr {
+ public:
+  static fi_ops_mr& registration_table();
+  ~MemoryRegion();
+  int bind(struct fid* other, std::uint64_t flags);
+  int control(int command, void* /*argument*/) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
+
+  // These are for the holder of the domain's lock.
+  int open_on(RdmEndpoint& endpoint);
+  void forget(const RdmEndpoint& endpoint);
+  void count_write() {
+    if (counter_) counter_->count(true);
+  }
+
+ private:
+  MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags);
+  static int create(struct fid* handle, const fi_mr_attr* attributes, std::uint64_t flags, fid_mr** out);
+  int publish(std::uint64_t flags);
+
+  Bound<Domain> domain_;
+  std::vector<std::span<std::byte>> segments_;
+  Access access_{};
+  bool single_use_;
+  bool published_ = false;
+  bool opened_ = false;
+  std::vector<MappedFile> mappings_;
+  std::vector<std::pair<RdmEndpoint*, Posting*>> openings_;
+  Bound<Counter> counter_;
+};
+
+}  // namespace tagwire::fabric

@@ -1,0 +1,44 @@
+libfabric = declare_dependency(dependencies: dependency('libfabric', include_type: 'system'), include_directories: 'include')
+
+provider_parts = static_library(
+  'provider',
+  'address_vector.cpp',
+  'atomics.cpp',
+  'completion_queue.cpp',
+  'counter.cpp',
+  'domain.cpp',
+  'event_queue.cpp',
+  'fabric.cpp',
+  'fid.cpp',
+  'memory_region.cpp',
+  'messages.cpp',
+  'observer.cpp',
+  'offer.cpp',
+  'places.cpp',
+  'rdm_endpoint.cpp',
+  'reporter.cpp',
+  'rma.cpp',
+  'targets.cpp',
+  'waiter.cpp',
+  include_directories: root,
+  dependencies: [libfabric, threads],
+  override_options: ['unity_size=32'],
+)
+
+provider_options = {
+  'sources': files('entry.cpp'),
+  'include_directories': root,
+  'link_whole': provider_parts,
+  'link_args': '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  'dependencies': [libfabric, tagwire],
+  'install': true,
+}
+provider = shared_module(
+  'tagwire-fi',
+  cpp_args: '-DTAGWIRE_PROVIDER_NAME="tagwire"',
+  install_dir: get_option('libdir') / 'libfabric',
+  kwargs: provider_options,
+)
+install_headers('include/rdma/fi_ext_tagwire.h', subdir: 'rdma')
+
+subdir('sockets')

@@ -1,0 +1,33 @@
+#include "apps/libfabric/observer.hpp"
+
+#include "apps/libfabric/rdm_endpoint.hpp"
+
+namespace tagwire::fabric {
+
+void Observer::watch(RdmEndpoint& endpoint) {
+  if (std::ranges::count(endpoints_, &endpoint) > 0) return;
+  if (waiter.has_descriptor()) {
+    static_cast<void>(endpoint.engine().prepare_wait());
+    waiter.add(endpoint.engine().descriptor());
+  }
+  endpoints_.push_back(&endpoint);
+  endpoint.observers.push_back(this);
+}
+
+void Observer::forget(RdmEndpoint& endpoint) {
+  if (std::erase(endpoints_, &endpoint) > 0 && waiter.has_descriptor())
+    waiter.remove(endpoint.engine().descriptor());
+  std::erase(endpoint.observers, this);
+}
+
+void Observer::progress() {
+  for (RdmEndpoint* endpoint : endpoints_) endpoint->progress();
+}
+
+bool Observer::prepare_sleep() {
+  waiter.arm();
+  return std::ranges::all_of(endpoints_,
+                             [](RdmEndpoint* endpoint) { return endpoint->engine().prepare_wait(); });
+}
+
+}  // namespace tagwire::fabric

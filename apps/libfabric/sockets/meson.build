@@ -1,0 +1,7 @@
+# The provider under a name that Mercury knows. It hides the real one, so it has a folder where libfabric does not look.
+shared_module(
+  'tagwire-sockets-fi',
+  cpp_args: '-DTAGWIRE_PROVIDER_NAME="sockets"',
+  install_dir: get_option('libdir') / 'tagwire/sockets',
+  kwargs: provider_options,
+)

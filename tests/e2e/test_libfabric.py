@@ -1,0 +1,75 @@
+"""Debian's own libfabric and Open MPI programs, on the provider."""
+import contextlib
+import os
+import pathlib
+import re
+
+import pytest
+from conftest import BUILD, SOURCE, in_background, run, succeeds
+
+from tests.daemons import eventually
+
+MPIRUN = ("mpirun --allow-run-as-root --oversubscribe --mca pml cm --mca mtl ofi --mca btl self "
+          "--mca mtl_ofi_provider_include tagwire").split()
+NEWER = SOURCE / "build/libfabric-2.6/lib"
+
+
+@pytest.fixture(autouse=True)
+def provider(monkeypatch):
+    monkeypatch.setenv("FI_PROVIDER_PATH", str(BUILD / "apps/libfabric"))
+
+
+def test_fi_info_lists_it_and_starts_nothing(hosts, folder):
+    for link in ("", "af_xdp:eth0", "pci:0000:00:1f.7"):
+        text = hosts[0].run("env", f"TAGWIRE_LINK={link}", "strace", "-f", "-o", "calls", "fi_info", "-p", "tagwire")
+        assert "provider: tagwire" in text and ("domain: eth0" in text) == ("pci" not in link)
+        assert not re.search(r"clone3?\(|/dpdk/pmds", pathlib.Path("calls").read_text())
+    assert os.listdir(folder) == ["calls"]
+    assert run("fi_info", "-p", "tagwire", "-t", "FI_EP_MSG").returncode != 0
+
+
+def pingpong(hosts, links, *environment, name="tagwire"):
+    (client, server), words = hosts, ["fi_pingpong", "-p", name, "-e", "rdm", "-m", "tagged", "-c", "-I", 20]
+    for size in (64, 70_000):
+        with in_background(*server.enter, "env", f"TAGWIRE_LINK={links[1]}", *environment, "timeout", 100, *words,
+                           "-S", size) as listener:
+            eventually(lambda: listener.poll() is not None or server.run("ss", "-Hlt"), "it listens")
+            table = client.run("env", f"TAGWIRE_LINK={links[0]}", *environment, *words, "-S", size, server.address)
+            assert listener.wait(60) == 0, listener.stderr.read()
+        assert table.splitlines()[1].split()[1:3] == ["20", "=20"]
+
+
+@pytest.mark.parametrize("link", ["udp", "af_xdp:eth0", "daemon"])
+def test_fi_pingpong_checks_its_data(daemon, hosts, link):
+    with contextlib.ExitStack() as stack:
+        links = [link] * 2 if link != "daemon" else [
+            stack.enter_context(daemon(f"node{index}", host, link="af_packet:eth0")).link
+            for index, host in enumerate(hosts)]
+        pingpong(hosts, links)
+
+
+def test_the_same_binary_runs_on_libfabric_2_6(hosts):
+    if not NEWER.exists():
+        pytest.skip("./dev test fetches libfabric 2.6 only where there is micromamba")
+    assert "libfabric: 2.6" in succeeds("env", f"LD_LIBRARY_PATH={NEWER}", "fi_info", "--version")
+    pingpong(hosts, ["udp"] * 2, f"LD_LIBRARY_PATH={NEWER}")
+
+
+def test_the_alias_takes_the_place_of_sockets_only_when_asked(hosts):
+    alias = f"FI_PROVIDER_PATH=@{BUILD}/apps/libfabric/sockets"
+    assert "fabric: tagwire" not in hosts[0].run("fi_info", "-p", "sockets")
+    assert re.search(r"(?s)fabric: tagwire.*FI_PROTO_SOCK_TCP", hosts[0].run("env", alias, "fi_info", "-p", "sockets"))
+    pingpong(hosts, ["udp"] * 2, alias, name="sockets")
+
+
+def test_netpipe_finds_every_byte_in_place(alone_host):
+    result = run(*alone_host.enter, *MPIRUN, "-np", 2, "NPopenmpi", "-i", "-n", 5, "-u", 2 << 20)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("Integrity check passed") > 30 and "failed" not in result.stderr
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_four_ranks_use_wildcards_probes_synchronous_sends_and_collectives(daemon, alone_host, attached):
+    with daemon(host=alone_host) if attached else contextlib.nullcontext() as node:
+        link = [f"TAGWIRE_LINK={node.link}"] if attached else []
+        assert alone_host.run("env", *link, *MPIRUN, "-np", 4, BUILD / "tests/mpi_program").count("passed") == 4

@@ -1,0 +1,117 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "tests/provider/fixture.hpp"
+
+namespace tagwire {
+namespace {
+
+TEST_P(Provider, ARegionCountsWritesReportsTheirDataAndEndsWithItsRegistration) {
+  const std::uint64_t key = server->expose(got);
+  ok(move(fi_writemsg, data, key, FI_REMOTE_CQ_DATA));
+  ASSERT_EQ(fi_cntr_wait(server->counter, 1, 20'000), 0);
+  EXPECT_TRUE(same(got, data));
+  const fi_cq_err_entry arrival = server->next();
+  EXPECT_EQ(std::tuple(arrival.flags, arrival.data),
+            std::tuple(FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, 77U));
+  EXPECT_EQ(client->next().flags, FI_RMA | FI_WRITE);
+  ok(move(fi_readmsg, data, key, 0));
+  EXPECT_EQ(client->next().err, 0);
+  server->close_last();
+  ok(fi_inject_write(client->ep, data.data(), 8, to_server, 0, key));
+  EXPECT_EQ(client->next().err, FI_ENOKEY) << "an injected write reports its failure";
+  EXPECT_EQ(fi_cntr_read(server->counter), 1U);
+}
+
+// fabtests leaves the key to the provider, and then counts on the one that it asked for.
+TEST_P(Provider, AKeyThatIsAskedForIsGivenIfItIsFreeAndTheOthersCannotBeGuessed) {
+  EXPECT_EQ(server->expose(got, 0, 7), 7U);
+  EXPECT_GT(server->expose(got, 0, 7), 1U << 20);
+  EXPECT_GT(server->expose(got), 1U << 20);
+}
+
+TEST_P(Provider, ASingleUseRegionServesOneOperation) {
+  const std::uint64_t key = server->expose(got, /*FI_MR_SINGLE_USE*/ 1ULL << 41);
+  for (const int error : {0, +FI_ENOKEY}) {
+    ok(move(fi_writemsg, data, key, 0));
+    EXPECT_EQ(client->next().err, error);
+  }
+  EXPECT_EQ(fi_cntr_wait(server->counter, 1, 20'000), 0);
+}
+
+TEST_P(Provider, AtomicsWorkExactlyWhereTheyAreSaidTo) {
+  double number = 1.5;
+  const std::uint64_t key = server->expose(std::as_writable_bytes(std::span(&number, 1)));
+  const double operand = 2;
+  std::size_t count = 0;
+  for (const auto& [op, before] :
+       {std::pair(FI_SUM, 1.5), {FI_ATOMIC_READ, 3.5}, {FI_MIN, 3.5}, {FI_ATOMIC_READ, 2}}) {
+    double old = 0;
+    ok(fi_fetch_atomicvalid(client->ep, FI_DOUBLE, op, &count));
+    ok(fi_fetch_atomic(client->ep, &operand, 1, nullptr, &old, nullptr, to_server, 0, key, FI_DOUBLE, op,
+                       nullptr));
+    EXPECT_EQ(client->next().flags, FI_ATOMIC | FI_READ);
+    EXPECT_EQ(old, before);
+  }
+  EXPECT_EQ(
+      fi_atomic(client->ep, data.data(), count + 1, nullptr, to_server, 0, key, FI_DOUBLE, FI_SUM, nullptr),
+      -FI_EMSGSIZE);
+  EXPECT_EQ(fi_atomicvalid(client->ep, FI_DOUBLE, FI_PROD, &count), -FI_EOPNOTSUPP);
+  server->close_last();
+}
+
+TEST_P(Provider, ATargetTakesOneTaggedOperationOrIsDeclinedRevokedOrExpires) {
+  const iovec buffer{got.data(), got.size()};
+  fi_tagwire_target target{&buffer, 1, server->meet(*client), FI_REMOTE_WRITE, 0, 0, &got};
+  const auto expose = [&] {
+    ok(server->extension->expose(server->ep, &target, 0));
+    return target.tag;
+  };
+  const std::uint64_t tag = expose();
+  for (const auto& [call, error] :
+       {std::pair(&fi_readmsg, FI_EACCES), {&fi_writemsg, 0}, {&fi_writemsg, FI_ENOKEY}}) {
+    ok(move(call, data, tag, FI_TAGGED));
+    EXPECT_EQ(client->next().err, error);
+  }
+  const fi_cq_err_entry used = server->next();
+  EXPECT_EQ(std::tuple(used.op_context, used.flags, used.len, used.tag),
+            std::tuple(&got, FI_TAGGED | FI_RMA | FI_REMOTE_WRITE, got.size(), tag));
+  EXPECT_TRUE(same(got, data));
+
+  ok(move(fi_writemsg, data, expose(), FI_TAGGED | FI_TAGWIRE_KEEP));
+  ok(client->extension->finish(client->ep, to_server, target.tag, 28, FI_FENCE, nullptr));
+  const fi_cq_err_entry declined = server->next();
+  EXPECT_EQ(std::tuple(declined.err, declined.data), std::tuple(FI_EREMOTEIO, 28U));
+  expose();
+  ok(fi_cancel(&server->ep->fid, &got));
+  EXPECT_EQ(server->next().err, FI_ECANCELED);
+  target.timeout_ms = 1;
+  expose();
+  EXPECT_EQ(server->next().err, FI_ETIMEDOUT);
+}
+
+TEST_P(Provider, CommitCompleteNeedsAMappedFileAndAFenceVouchesForEarlierWrites) {
+  EXPECT_THROW(server->expose(got, FI_RMA_PMEM), std::runtime_error);
+  ok(move(fi_writemsg, data, server->expose(got), FI_COMMIT_COMPLETE));
+  EXPECT_EQ(client->next().err, FI_EOPNOTSUPP);
+
+  const pmd_glue::UniqueFd file(open((folder / "file").c_str(), O_RDWR | O_CREAT, 0600));
+  ok(ftruncate(file.get(), 1 << 20));
+  const std::span mapped(
+      static_cast<std::byte*>(mmap(nullptr, 1 << 20, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0)),
+      1 << 20);
+  const std::uint64_t log = server->expose(mapped.subspan(1), FI_RMA_PMEM);
+  for (const int error : {0, +FI_ENOKEY}) {
+    ok(move(fi_writemsg, data, server->expose(mapped.subspan(500'000, data.size()), FI_RMA_PMEM), 0));
+    ASSERT_EQ(client->next().err, 0);
+    // The earlier write can then not be committed, which shows that it is tried.
+    if (error != 0) server->close_last();
+    ok(move(fi_writemsg, data, log, FI_FENCE | FI_COMMIT_COMPLETE));
+    EXPECT_EQ(client->next().err, error);
+  }
+  server.reset();
+  munmap(mapped.data(), mapped.size());
+}
+
+}  // namespace
+}  // namespace tagwire
