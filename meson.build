@@ -41,11 +41,9 @@ if get_option('fuzz')
   )
 endif
 
-# The data path crosses many small files, so the product is optimised as a whole. Tests link the same
-# objects without that step, which would take longer than they do.
+# The data path crosses many small files, so the engine is optimised as a whole: once, for all that link it.
 whole_program = get_option('optimization') == '3' and cpp.get_id() == 'gcc'
-lto_args = whole_program ? ['-flto', '-ffat-lto-objects'] : []
-lto_link_args = whole_program ? ['-flto=auto', '-O3'] : []
+lto_args = whole_program ? ['-flto', '-fno-semantic-interposition', '-fno-plt'] : []
 
 root = include_directories('.', 'engine/include')
 boost = dependency('boost', include_type: 'system')

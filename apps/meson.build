@@ -15,6 +15,7 @@ config = static_library(
   'config',
   'daemon/config.cpp',
   dependencies: [internals, dependency('tomlplusplus', include_type: 'system')],
+  override_options: ['optimization=1'],
 )
 
 bring_up = static_library(
@@ -33,21 +34,26 @@ bring_up = static_library(
   override_options: ['optimization=1'],
 )
 
+# The only part of the programs whose speed matters.
+perf_loops = static_library(
+  'perf_loops',
+  'tool/perf_client.cpp',
+  'tool/perf_raw.cpp',
+  'tool/perf_server.cpp',
+  dependencies: internals,
+)
+
 tool = executable(
   'tagwire',
   'tool/demo.cpp',
   'tool/demo_server.cpp',
   'tool/main.cpp',
   'tool/perf.cpp',
-  'tool/perf_client.cpp',
-  'tool/perf_raw.cpp',
-  'tool/perf_server.cpp',
   'tool/second_process.cpp',
   'tool/store.cpp',
-  link_with: [bring_up, store],
-  cpp_args: lto_args,
-  link_args: lto_link_args,
+  link_with: [bring_up, perf_loops, store],
   dependencies: [internals, cli11, json],
+  override_options: ['optimization=1'],
   install: true,
 )
 
@@ -56,7 +62,6 @@ daemon = executable(
   'daemon/main.cpp',
   'daemon/supervisor.cpp',
   link_with: config,
-  link_args: lto_link_args,
   dependencies: [internals, cli11, dependency('libsystemd'), dependency('spdlog', include_type: 'system')],
   override_options: ['optimization=1'],
   install: true,

@@ -83,9 +83,23 @@ host = static_library(
   dependencies: [boost, fmt, json, sodium, threads],
 )
 
+parts = [host, protocol, rma, pmd_glue]
+if whole_program
+  whole = custom_target(
+    input: parts,
+    output: 'whole.o',
+    command: [
+      cpp.cmd_array(),
+      ['-r', '-nostdlib', '-fPIC', '-O3', '-flto', '-flto-partition=one', '-flinker-output=nolto-rel', '-o', '@OUTPUT@'],
+      ['-Wl,--whole-archive', '@INPUT@'],
+    ],
+  )
+  parts = static_library('engine', whole, dependencies: [dpdk, fmt, ipsec_mb, libbpf, pmem2, sodium, threads])
+endif
+
 # For the tool and the tests, which see more than the public headers.
 internals = declare_dependency(
-  link_with: [host, protocol, rma, pmd_glue, telemetry],
+  link_with: [parts, telemetry],
   include_directories: root,
   dependencies: [boost, fmt, threads],
 )
@@ -93,8 +107,8 @@ internals = declare_dependency(
 # DPDK's threads outlive every node, so the library must not be unloaded.
 libtagwire = shared_library(
   'tagwire',
-  link_whole: [host, protocol, rma, pmd_glue, telemetry],
-  link_args: lto_link_args + ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
+  link_whole: [parts, telemetry],
+  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   link_depends: 'exports.map',
   version: meson.project_version(),
   soversion: 0,

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <utility>
 
 namespace tagwire::matching {
 
@@ -19,6 +20,8 @@ struct Key {
 struct QueueLink {
   Key key;
   QueueLink* next_key = nullptr;
+  QueueLink** chained_at =
+      nullptr;  // what points to it in its bucket's chain, while it is the oldest of its key
   QueueLink* next = nullptr;
   QueueLink* prev = nullptr;
 
@@ -42,14 +45,16 @@ struct QueueLink {
 //
 // Only the oldest entry of a key is chained in its bucket, so 100,000 entries under one key cost a
 // colliding key one step. Boost's unordered_multiset has that property but does not keep equal keys in
-// order. The table never grows: it is sized for its owner's limit, and untouched buckets cost no memory.
+// order. The buckets are reserved for its owner's limit, and it uses only as many as it has needed so far,
+// which keeps them in the cache.
 class KeyedQueues {
  public:
   // `seed` is secret where peers choose the keys, so that they cannot aim at one bucket.
   KeyedQueues(std::size_t capacity, std::uint64_t seed)
-      : mask_(std::bit_ceil(std::max<std::size_t>(capacity, kRun)) - 1),
+      : most_(std::bit_ceil(std::max<std::size_t>(capacity, kRun))),
+        mask_(std::min(most_, kFirstBuckets) - 1),
         seed_(seed),
-        buckets_(static_cast<Bucket*>(std::calloc(mask_ + 1, sizeof(Bucket)))) {
+        buckets_(static_cast<Bucket*>(std::calloc(most_, sizeof(Bucket)))) {
     if (!buckets_) throw std::bad_alloc();
   }
 
@@ -61,28 +66,33 @@ class KeyedQueues {
 
   void push(QueueLink& link, Key key) {
     link.key = key;
-    ++size_;
+    if (++size_ > mask_ / 2 && mask_ + 1 < most_) [[unlikely]]
+      grow();
     QueueLink*& oldest = slot_of(key);
-    if (oldest != nullptr) return link.link_before(*oldest);
-    link.next_key = nullptr;
-    link.next = link.prev = oldest = &link;
+    if (oldest != nullptr) {
+      link.chained_at = nullptr;
+      return link.link_before(*oldest);
+    }
+    link.next = link.prev = &link;
+    chain(link, oldest, nullptr);
   }
 
   void erase(QueueLink& link) {
     --size_;
-    QueueLink*& oldest = slot_of(link.key);
     if (link.next == &link) {
-      oldest = link.next_key;
-    } else if (oldest == &link) {
-      link.next->next_key = link.next_key;
-      oldest = link.next;
+      *link.chained_at = link.next_key;
+      if (link.next_key != nullptr) link.next_key->chained_at = link.chained_at;
+      link.next = nullptr;
+      return;
     }
+    if (link.chained_at != nullptr) chain(*link.next, *link.chained_at, link.next_key);
     link.unlink();
   }
 
  private:
   // Tags and operation numbers often count upwards. Each run of this many shares a few cache lines.
   static constexpr std::uint64_t kRun = 64;
+  static constexpr std::size_t kFirstBuckets = 256;
 
   struct Bucket {
     QueueLink* first;
@@ -96,6 +106,24 @@ class KeyedQueues {
     return static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64);
   }
 
+  static void chain(QueueLink& link, QueueLink*& at, QueueLink* rest) {
+    link.next_key = rest;
+    link.chained_at = &at;
+    at = &link;
+    if (rest != nullptr) rest->chained_at = &link.next_key;
+  }
+
+  [[gnu::noinline]] void grow() {
+    const std::size_t before = mask_ + 1;
+    mask_ = (2 * before) - 1;
+    for (std::size_t bucket = 0; bucket < before; ++bucket) {
+      for (QueueLink* rest = std::exchange(buckets_.get()[bucket].first, nullptr); rest != nullptr;) {
+        QueueLink& link = *std::exchange(rest, rest->next_key);
+        chain(link, slot_of(link.key), nullptr);
+      }
+    }
+  }
+
   [[nodiscard]] QueueLink*& slot_of(Key key) const {
     const std::uint64_t mixed = fold((key.tag / kRun) ^ seed_, 0x9e3779b97f4a7c15);
     const std::uint64_t hash = fold(mixed ^ key.source, 0xd6e8feb86659fd93) + (key.tag % kRun);
@@ -104,6 +132,7 @@ class KeyedQueues {
     return *slot;
   }
 
+  std::size_t most_;
   std::size_t mask_;
   std::uint64_t seed_;
   std::size_t size_ = 0;

@@ -1,4 +1,4 @@
-dpdk = dependency('libdpdk', include_type: 'system')
+dpdk = [dependency('libdpdk', include_type: 'system'), cpp.find_library('rte_bus_vdev'), cpp.find_library('rte_pci')]
 libbpf = dependency('libbpf')
 
 # The XDP program is compiled for the kernel's virtual machine, and kept in the library as bytes.
@@ -48,5 +48,5 @@ pmd_glue = static_library(
   xdp_bytes,
   include_directories: root,
   cpp_args: lto_args,
-  dependencies: [boost, dpdk, cpp.find_library('rte_bus_vdev'), cpp.find_library('rte_pci'), fmt, libbpf, threads],
+  dependencies: [boost, dpdk, fmt, libbpf, threads],
 )

@@ -1,3 +1,5 @@
+pmem2 = dependency('libpmem2')
+
 rma = static_library(
   'rma',
   'adopted_medium.cpp',
@@ -7,5 +9,5 @@ rma = static_library(
   'target_table.cpp',
   include_directories: root,
   cpp_args: lto_args,
-  dependencies: [boost, dependency('libpmem2')],
+  dependencies: [boost, pmem2],
 )

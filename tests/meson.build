@@ -1,5 +1,4 @@
 gtest = dependency('gtest_main', include_type: 'system')
-test_link_args = whole_program ? ['-fno-lto'] : []
 
 simulator = declare_dependency(
   link_with: static_library('simulator', 'sim/simulator.cpp', dependencies: internals),
@@ -49,7 +48,6 @@ foreach name, sources : suites
     sources,
     cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DTAGWIRE_SANITIZED'],
     dependencies: [simulator, gtest, sodium, cpp.find_library('rapidcheck')],
-    link_args: test_link_args,
     # Quick to compile, and to lint. The code under test is optimised as usual.
     override_options: ['optimization=1', 'unity_size=8'],
   )
@@ -61,7 +59,6 @@ provider_tests = executable(
   'provider/message_test.cpp',
   'provider/rma_test.cpp',
   dependencies: [internals, gtest, libfabric],
-  link_args: test_link_args,
   override_options: ['optimization=0'],
 )
 provider_path = {'FI_PROVIDER_PATH': meson.project_build_root() / 'apps/libfabric'}
@@ -97,7 +94,7 @@ executable('engine_peer', 'interop/engine_peer.cpp', dependencies: tagwire, over
 executable(
   'micro_bench',
   'bench/matcher_bench.cpp',
-  'bench/peers_bench.cpp',
-  link_args: test_link_args,
-  dependencies: [simulator, dependency('benchmark', include_type: 'system')],
+  dependencies: [internals, dependency('benchmark', include_type: 'system')],
 )
+executable('fabric_stream', 'bench/fabric_stream.cpp', dependencies: libfabric)
+executable('work_count', 'bench/work_count.cpp', dependencies: internals)

@@ -53,6 +53,15 @@ std::optional<std::span<const std::byte>> gather(List list, std::size_t width, R
   return std::span(room).first(size);
 }
 
+std::span<std::byte> keep_results(List results, std::size_t width, Posting& posting, Posting::Copy& room) {
+  static_assert(sizeof(Room) + (kMaxVectors * sizeof(iovec)) <= sizeof room);
+  for (const fi_ioc& each : results) {
+    const iovec vector{each.addr, each.count * width};
+    std::memcpy(&room[sizeof(Room) + (posting.size++ * sizeof vector)], &vector, sizeof vector);
+  }
+  return room;
+}
+
 struct Operands {
   fi_datatype type;
   fi_op op;
@@ -66,28 +75,32 @@ ssize_t run(fid_ep* handle, const Operands& given, const RemoteAccess& call) {
   const auto op = op_for(given.type, given.op,
                          !given.compared.empty() ? FI_COMPARE_ATOMIC : (fetches ? FI_FETCH_ATOMIC : 0));
   if (!op) return -FI_EOPNOTSUPP;
-  if (given.results.size() > 1) return -FI_EINVAL;
+  if (given.results.size() > kMaxVectors) return -FI_EINVAL;
   const std::size_t width = width_of(given.type);
   const bool only_reads = given.op == FI_ATOMIC_READ;
   Room values{};
   Room compared;
   const auto operands = gather(only_reads ? List() : given.values, width, values);
   const auto compare = gather(given.compared, width, compared);
-  if (!operands || !compare || (fetches && given.results[0].count > values.size() / width))
-    return -FI_EMSGSIZE;
+  std::size_t fetched = 0;
+  for (const fi_ioc& each : given.results) fetched += std::min(each.count, values.size() + 1) * width;
+  if (!operands || !compare || fetched > values.size()) return -FI_EMSGSIZE;
   Atomic atomic{*op, static_cast<NumberType>(given.type), *operands, *compare};
-  if (fetches)
-    atomic.fetched = {static_cast<std::byte*>(given.results[0].addr), given.results[0].count * width};
+  if (fetches) atomic.fetched = {static_cast<std::byte*>(given.results[0].addr), fetched};
   if (only_reads) {
     atomic.operands = std::span(values).first(atomic.fetched.size());
     if (given.type >= FI_FLOAT) atomic.type = width == 4 ? NumberType::u32 : NumberType::u64;
   }
   return transfer(handle, [&](RdmEndpoint& endpoint) {
-    return access_remotely(endpoint, call, FI_ATOMIC | (fetches ? FI_READ : FI_WRITE),
-                           only_reads ? std::nullopt : std::optional(atomic.operands.size()),
-                           [&](Posting&, const Peer& peer, auto place, const RmaOptions& options) {
-                             return endpoint.engine().atomic(peer, place, atomic, options);
-                           });
+    return access_remotely(
+        endpoint, call, FI_ATOMIC | (fetches ? FI_READ : FI_WRITE),
+        only_reads ? std::nullopt : std::optional(atomic.operands.size()),
+        [&](Posting& posting, const Peer& peer, auto place, const RmaOptions& options) {
+          if (given.results.size() > 1)
+            atomic.fetched =
+                keep_results(given.results, width, posting, endpoint.room_for(posting)).first(fetched);
+          return endpoint.engine().atomic(peer, place, atomic, options);
+        });
   });
 }
 
@@ -111,6 +124,16 @@ std::array<fi_ioc, 1> numbers(const void* start, std::size_t count) {
 }
 
 }  // namespace
+
+void scatter_results(const Posting::Copy& room, std::size_t count) {
+  const std::byte* next = room.data();
+  for (std::size_t index = 0; index < count; ++index) {
+    iovec vector{};
+    std::memcpy(&vector, &room[sizeof(Room) + (index * sizeof vector)], sizeof vector);
+    std::copy_n(std::exchange(next, next + vector.iov_len), vector.iov_len,
+                static_cast<std::byte*>(vector.iov_base));
+  }
+}
 
 int query_atomic(fid_domain* /*domain*/, fi_datatype type, fi_op op, fi_atomic_attr* out,
                  std::uint64_t flags) {

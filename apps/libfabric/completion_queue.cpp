@@ -77,17 +77,18 @@ ssize_t CompletionQueue::wait_from(void* buffer, std::size_t count, fi_addr_t* s
                                    const void* /*condition*/, int timeout_ms) {
   if (!observer.waiter.can_wait()) return -FI_EINVAL;
   ssize_t result = 0;
+  // A signal ends every wait that is under way, or else the next.
+  const unsigned known = signals_taken_;
   observer.waiter.wait(
       timeout_ms,
-      [&] {
-        return (result = read_from(buffer, count, sources)) != -FI_EAGAIN || signalled_.exchange(false);
-      },
-      [this] { return try_wait() && !signalled_; });
+      [&] { return (result = read_from(buffer, count, sources)) != -FI_EAGAIN || signals_ != known; },
+      [&] { return try_wait() && signals_ == known; });
+  if (result == -FI_EAGAIN) signals_taken_ = signals_.load();
   return result;
 }
 
 int CompletionQueue::signal() {
-  signalled_ = true;
+  ++signals_;
   observer.waiter.ring();
   return 0;
 }

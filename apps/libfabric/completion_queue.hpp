@@ -49,7 +49,8 @@ class CompletionQueue : public fid_cq {
   std::vector<Entry> ring_{1024};
   std::size_t head_ = 0;
   std::size_t tail_ = 0;
-  std::atomic<bool> signalled_{false};
+  std::atomic<unsigned> signals_{0};
+  std::atomic<unsigned> signals_taken_{0};
 };
 
 }  // namespace tagwire::fabric

@@ -44,10 +44,17 @@ bool Counter::try_wait() {
 int Counter::wait(std::uint64_t threshold, int timeout_ms) {
   if (!observer.waiter.can_wait()) return -FI_EINVAL;
   int result = -FI_ETIMEDOUT;
+  const std::uint64_t known = [this] {
+    const auto held = observer.domain->lock();
+    return seen_errors_;
+  }();
   const auto done = [&] {
     if (read<&Counter::successes_>() >= threshold) result = 0;
     const auto held = observer.domain->lock();
-    if (result != 0 && std::exchange(seen_errors_, errors_) != errors_) result = -FI_EAVAIL;
+    if (result != 0 && errors_ != known) {
+      seen_errors_ = errors_;
+      result = -FI_EAVAIL;
+    }
     return result != -FI_ETIMEDOUT;
   };
   observer.waiter.wait(timeout_ms, done, [this] { return try_wait(); });

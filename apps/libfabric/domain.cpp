@@ -1,5 +1,7 @@
 #include "apps/libfabric/domain.hpp"
 
+#include <unistd.h>
+
 #include <set>
 
 #include "apps/libfabric/atomics.hpp"
@@ -11,6 +13,7 @@ namespace tagwire::fabric {
 namespace {
 
 struct OpenDomains {
+  pid_t owner = getpid();
   std::mutex mutex;
   std::set<Domain*> all;
 };
@@ -53,10 +56,13 @@ Domain::~Domain() {
 }
 
 void Domain::shut_down_all() {
+  // A forked child has none of the threads, and may have inherited a lock.
+  if (open_domains().owner != getpid()) return;
   const std::scoped_lock lock(open_domains().mutex);
-  for (Domain* domain : std::exchange(open_domains().all, {})) {
-    while (!domain->endpoints.empty()) delete domain->endpoints.back();
-    while (!domain->regions.empty()) delete domain->regions.begin()->second;
+  for (Domain* domain : open_domains().all) {
+    const auto held = domain->lock();
+    while (!domain->endpoints.empty()) domain->endpoints.back()->shut_down();
+    for (const auto& [key, region] : domain->regions) region->release_mappings();
     domain->node_.reset();
   }
 }

@@ -83,30 +83,35 @@ int MemoryRegion::publish(std::uint64_t flags) {
   return 0;
 }
 
+void MemoryRegion::revoke(const Opening& opening) {
+  opening.first->engine().cancel(opening.second->operation);
+  opening.second->region = nullptr;
+}
+
 MemoryRegion::~MemoryRegion() {
   const auto held = domain_->lock();
-  for (const auto& [endpoint, posting] : std::exchange(openings_, {})) {
-    endpoint->engine().cancel(posting->operation);
-    posting->region = nullptr;
-    endpoint->progress();
+  for (const Opening& opening : std::exchange(openings_, {})) {
+    revoke(opening);
+    opening.first->progress();
   }
   mappings_.clear();
   if (published_) domain_->regions.erase(key);
 }
 
 int MemoryRegion::open_on(RdmEndpoint& endpoint) {
-  if ((endpoint.caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0 || (single_use_ && opened_)) return 0;
+  if ((endpoint.caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0 || (single_use_ && opened_) ||
+      std::ranges::count(openings_, &endpoint, &Opening::first) > 0)
+    return 0;
   opened_ = true;
   if (counter_) counter_->observer.watch(endpoint);
   openings_.reserve(openings_.size() + 1);
   Posting& posting = endpoint.begin(nullptr, 0, /*reports=*/false);
   posting.region = this;
-  const RegionOptions options{
-      .access = access_,
-      .single_use = single_use_,
-      .report = (endpoint.caps & FI_RMA_EVENT) != 0 || endpoint.reporter.counts_accesses(),
-      .key = Key{key},
-      .context = posting.id()};
+  const RegionOptions options{.access = access_,
+                              .single_use = single_use_,
+                              .report = counter_ || endpoint.reporter.counts_accesses(),
+                              .key = Key{key},
+                              .context = posting.id()};
   const auto error =
       static_cast<int>(endpoint.conclude(posting, endpoint.engine().open_region(segments_, options)));
   if (error == 0) openings_.emplace_back(&endpoint, &posting);
@@ -125,7 +130,14 @@ int MemoryRegion::bind(struct fid* other, std::uint64_t flags) {
     return -FI_EINVAL;
   if (flags != FI_REMOTE_WRITE) return -FI_EBADFLAGS;
   counter_.bind(object_of<Counter>(other));
-  for (const auto& [endpoint, posting] : openings_) counter_->observer.watch(*endpoint);
+  // Each report waits for a poll, so a region makes none until somebody counts.
+  for (const Opening& opening : std::vector(openings_)) {
+    counter_->observer.watch(*opening.first);
+    if (single_use_ || opening.first->reporter.counts_accesses()) continue;
+    revoke(opening);
+    forget(*opening.first);
+    if (const int error = open_on(*opening.first); error != 0) return error;
+  }
   return 0;
 }
 

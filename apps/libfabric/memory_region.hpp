@@ -16,11 +16,15 @@ class MemoryRegion : public fid_mr {
   // These are for the holder of the domain's lock.
   int open_on(RdmEndpoint& endpoint);
   void forget(const RdmEndpoint& endpoint);
+  void release_mappings() { mappings_.clear(); }
   void count_write() {
     if (counter_) counter_->count(true);
   }
 
  private:
+  using Opening = std::pair<RdmEndpoint*, Posting*>;
+
+  static void revoke(const Opening& opening);
   MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags);
   static int create(struct fid* handle, const fi_mr_attr* attributes, std::uint64_t flags, fid_mr** out);
   int publish(std::uint64_t flags);
@@ -32,7 +36,7 @@ class MemoryRegion : public fid_mr {
   bool published_ = false;
   bool opened_ = false;
   std::vector<MappedFile> mappings_;
-  std::vector<std::pair<RdmEndpoint*, Posting*>> openings_;
+  std::vector<Opening> openings_;
   Bound<Counter> counter_;
 };
 

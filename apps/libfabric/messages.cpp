@@ -16,7 +16,7 @@ constexpr std::uint64_t kKind = Tagged ? FI_TAGGED : FI_MSG;
 // FI_DELIVERY_COMPLETE.
 Level level_of_send(std::uint64_t flags) {
   if ((flags & FI_MATCH_COMPLETE) != 0) return Level::visible;
-  const bool weak = (flags & (FI_INJECT_COMPLETE | kSilent)) != 0 &&
+  const bool weak = (flags & (FI_INJECT_COMPLETE | kSilent)) == FI_INJECT_COMPLETE &&
                     (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_FENCE)) == 0;
   return weak ? Level::reusable : Level::received;
 }
@@ -33,9 +33,10 @@ ssize_t send(fid_ep* handle, const Call& call, std::uint64_t flags) {
     if (!data) return endpoint.refuse(posting, Status::invalid_argument);
     if (const Status status = endpoint.prepare_fence(posting, peer, flags); status != Status::ok)
       return endpoint.refuse(posting, status);
-    const SendOptions options{level_of_send(flags), (flags & FI_FENCE) != 0, data_if(flags, call.data),
-                              posting.id()};
-    endpoint.sent_unmatched |= options.level != Level::visible;
+    const SendOptions options{level_of_send(flags), (flags & FI_FENCE) != 0, (flags & kSilent) != 0,
+                              data_if(flags, call.data), posting.id()};
+    if ((endpoint.caps & FI_FENCE) != 0 && options.level != Level::visible)
+      endpoint.sent_unmatched.insert(peer.address());
     return endpoint.conclude_transmit(posting,
                                       Tagged ? endpoint.engine().send(peer, Tag{call.tag}, *data, options)
                                              : endpoint.engine().send(peer, *data, options),

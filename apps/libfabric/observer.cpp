@@ -4,6 +4,12 @@
 
 namespace tagwire::fabric {
 
+// A region's counter can be closed before the endpoints that it watches.
+Observer::~Observer() {
+  const auto held = domain->lock();
+  while (!endpoints_.empty()) forget(*endpoints_.back());
+}
+
 void Observer::watch(RdmEndpoint& endpoint) {
   if (std::ranges::count(endpoints_, &endpoint) > 0) return;
   if (waiter.has_descriptor()) {

@@ -10,6 +10,7 @@ namespace tagwire::fabric {
 class Observer {
  public:
   Observer(Domain& owner, fi_wait_obj kind) : domain(owner), waiter(kind) {}
+  ~Observer();
 
   void watch(RdmEndpoint& endpoint);
   void forget(RdmEndpoint& endpoint);

@@ -53,7 +53,7 @@ template <class Attributes>
 bool can_meet_queue(const Attributes& asked, std::uint64_t flags) {
   return subset(asked.caps, kCaps) && subset(asked.op_flags, flags) &&
          subset(asked.msg_order, FI_ORDER_SAS) && asked.comp_order == 0 && asked.size <= kQueueSize &&
-         asked.iov_limit <= kMaxSegments;
+         asked.iov_limit <= kMaxVectors;
 }
 
 template <class T>
@@ -95,7 +95,7 @@ void describe_queue(Attributes& out, const Attributes* asked, std::uint64_t caps
   out.op_flags = asked != nullptr ? asked->op_flags : 0;
   out.msg_order = FI_ORDER_SAS;
   out.size = kQueueSize;
-  out.iov_limit = kMaxSegments;
+  out.iov_limit = kMaxVectors;
 }
 
 // Later versions have longer structs, so these are filled field by field.

@@ -9,6 +9,7 @@ namespace tagwire::fabric {
 
 inline constexpr std::size_t kInjectSize = 1024;
 inline constexpr std::size_t kQueueSize = 16384;
+inline constexpr std::size_t kMaxVectors = 32;
 inline constexpr std::size_t kMaxEndpoints = 1024;
 inline constexpr std::size_t kMaxRegions = 65536;
 

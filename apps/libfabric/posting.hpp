@@ -20,9 +20,10 @@ struct Posting {
   Operation operation{};  // false once it has ended
   Copy* copy = nullptr;
   bool reports = false;  // its success too
-  bool vouches = false;  // for earlier writes being persistent
+
   bool dropped = false;  // a multi-receive buffer has been given back already
   MemoryRegion* region = nullptr;
+  std::uint64_t vouches_below = 0;  // for the commits with lower numbers
   // Of a multi-receive buffer.
   std::size_t min_free = 0;
   std::size_t filled = 0;

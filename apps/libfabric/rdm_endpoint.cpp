@@ -2,6 +2,7 @@
 
 #include <rdma/fi_collective.h>
 
+#include "apps/libfabric/atomics.hpp"
 #include "apps/libfabric/memory_region.hpp"
 #include "apps/libfabric/places.hpp"
 
@@ -59,12 +60,17 @@ RdmEndpoint::RdmEndpoint(Domain& owner, const fi_info& info, void* context)
 
 RdmEndpoint::~RdmEndpoint() {
   const auto held = domain->lock();
+  if (engine_) shut_down();
+}
+
+void RdmEndpoint::shut_down() {
+  enabled_ = false;
   while (!observers.empty()) observers.back()->forget(*this);
   for (const auto& [key, region] : domain->regions) region->forget(*this);
   std::erase(domain->endpoints, this);
   // The program has nothing else to wait on for what it has injected, so that gets time to arrive.
   for (const Posting& posting : postings_.all) {
-    if (posting.operation && posting.copy == nullptr && (posting.flags & FI_ATOMIC) == 0)
+    if (posting.operation && posting.copy == nullptr && posting.flags != (FI_ATOMIC | FI_WRITE))
       engine_->cancel(posting.operation);
   }
   engine_->close();
@@ -90,10 +96,10 @@ int RdmEndpoint::enable() {
   if (!reporter.covers(caps)) return -FI_ENOCQ;
   if ((caps & FI_SOURCE) != 0) reporter.sources = addresses_.get();
   for (Observer* observer : reporter.observers()) observer->watch(*this);
-  enabled_ = true;
   for (const auto& [key, region] : domain->regions) {
     if (const int error = region->open_on(*this); error != 0) return error;
   }
+  enabled_ = true;
   return 0;
 }
 
@@ -165,8 +171,7 @@ ssize_t RdmEndpoint::cancel(void* context) {
 
 std::optional<ConstBuffers> RdmEndpoint::copy_for(Posting& posting, const Segments<const std::byte>& data) {
   if (data.size > kInjectSize) return std::nullopt;
-  posting.copy = &copies_.take();
-  std::byte* out = posting.copy->data();
+  std::byte* out = room_for(posting).data();
   for (const auto segment : data.list()) out = std::ranges::copy(segment, out).out;
   return std::span(*posting.copy).first(data.size);
 }
@@ -197,11 +202,15 @@ ssize_t RdmEndpoint::conclude_transmit(Posting& posting, const Operation& operat
 }
 
 Status RdmEndpoint::prepare_fenced(Posting& posting, const Peer& peer, std::uint64_t call_flags) {
-  if ((call_flags & FI_MATCH_COMPLETE) != 0 && sent_unmatched) return Status::not_supported;
+  if ((call_flags & (FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE)) == 0) return Status::ok;
+  if ((caps & FI_FENCE) == 0 ||
+      ((call_flags & FI_MATCH_COMPLETE) != 0 && sent_unmatched.contains(peer.address())))
+    return Status::not_supported;
   if ((call_flags & FI_COMMIT_COMPLETE) == 0) return Status::ok;
-  posting.vouches = true;
-  return (caps & FI_FENCE) != 0 && (caps & FI_RMA_PMEM) != 0 ? uncommitted_.commit(*engine_, peer.address())
-                                                             : Status::not_supported;
+  const Status status =
+      (caps & FI_RMA_PMEM) != 0 ? uncommitted_.commit(*engine_, peer.address()) : Status::not_supported;
+  posting.vouches_below = uncommitted_.next_number();
+  return status;
 }
 
 void RdmEndpoint::note_uncommitted(const Peer& peer, Key key, Range range) {
@@ -220,8 +229,8 @@ void RdmEndpoint::progress() {
 void RdmEndpoint::dispatch(Completion& done) {
   if (done.kind == Kind::commit) return uncommitted_.on_committed(done);
   Posting& posting = Posting::of(done);
-  if (posting.vouches) {
-    const Status earlier = uncommitted_.take_verdict(done.peer.address());
+  if (posting.vouches_below != 0) {
+    const Status earlier = uncommitted_.take_verdict(done.peer.address(), posting.vouches_below);
     if (done.status == Status::ok) done.status = earlier;
   }
   switch (done.kind) {
@@ -236,6 +245,9 @@ void RdmEndpoint::dispatch(Completion& done) {
       if (done.status == Status::ok) reporter.report_access(posting, done);
       if (posting.region != nullptr) posting.region->forget(*this);
       break;
+    case Kind::atomic:
+      if (posting.copy != nullptr && done.status == Status::ok) scatter_results(*posting.copy, posting.size);
+      [[fallthrough]];
     default: reporter.report_transmit(posting, done);
   }
   end(posting);

@@ -15,6 +15,8 @@ class RdmEndpoint : public fid_ep {
  public:
   RdmEndpoint(Domain& owner, const fi_info& info, void* context);
   ~RdmEndpoint();
+  // Ends the engine's part for good. The object stays, for threads that may still use it.
+  void shut_down();
   int bind(struct fid* other, std::uint64_t flags);
   int control(int command, void* argument);
   int open_ops(const char* name, std::uint64_t flags, void** out, void* context);
@@ -29,6 +31,7 @@ class RdmEndpoint : public fid_ep {
   Posting& begin(void* context, std::uint64_t flags, bool reports) {
     return postings_.take() = {.context = context, .flags = flags, .reports = reports};
   }
+  Posting::Copy& room_for(Posting& posting) { return *(posting.copy = &copies_.take()); }
   // Gives an injected operation its own copy. Null if it is too long.
   std::optional<ConstBuffers> copy_for(Posting& posting, const Segments<const std::byte>& data);
   // What its call returns.
@@ -52,7 +55,8 @@ class RdmEndpoint : public fid_ep {
   std::uint64_t transmit_flags;
   std::uint64_t receive_flags;
   std::size_t min_free = 64;
-  bool sent_unmatched = false;  // a send has gone out whose match nobody will hear of
+  std::set<Address>
+      sent_unmatched;  // with FI_FENCE: peers that have had a send whose match nobody will hear of
   Reporter reporter;
   std::map<void*, Message> claims;  // by context
   std::vector<Observer*> observers;
@@ -77,7 +81,7 @@ class RdmEndpoint : public fid_ep {
   Uncommitted uncommitted_;
   unsigned unpolled_ = 0;  // transmissions since the last poll
   unsigned earlier_unpolled_ = 0;
-  std::array<Completion, 64> batch_;
+  std::array<Completion, 256> batch_;
   std::optional<Endpoint> engine_;  // last, so that it lets go of the copies first
 };
 

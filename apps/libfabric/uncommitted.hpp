@@ -19,31 +19,48 @@ class Uncommitted {
     whole.length = end - whole.offset;
   }
 
-  // Posts the commits for one peer, or for all. They have no context.
+  // Posts the commits for one peer, or for all. The context of each is its number.
   Status commit(Endpoint& endpoint, std::optional<Address> peer) {
     for (auto next = peer ? ranges_.lower_bound({*peer, Key{}}) : ranges_.begin();
          next != ranges_.end() && (!peer || next->first.first == *peer); next = ranges_.erase(next)) {
-      const Operation operation =
-          endpoint.commit(Peer(next->first.first), next->first.second, {&next->second, 1});
+      const Operation operation = endpoint.commit(Peer(next->first.first), next->first.second,
+                                                  {&next->second, 1}, {.context = next_number_++});
       if (!operation) return operation.status();
     }
     return Status::ok;
   }
 
+  [[nodiscard]] std::uint64_t next_number() const { return next_number_; }
+
   // A region that is not persistent has nothing to vouch for.
   void on_committed(const Completion& done) {
-    if (done.status != Status::ok && done.status != Status::not_supported)
-      failures_.try_emplace(done.peer.address(), done.status);
+    if (done.status == Status::ok || done.status == Status::not_supported) return;
+    Failures& own =
+        failures_.try_emplace(done.peer.address(), Failures{done.context, done.context, done.status})
+            .first->second;
+    own = {std::min(own.first, done.context), std::max(own.last, done.context), own.status};
   }
-  // The first failure since the last call. The fence has waited for all that came before it.
-  Status take_verdict(Address peer) {
-    const auto failure = failures_.extract(peer);
-    return failure ? failure.mapped() : Status::ok;
+  // Of the commits below that number which no earlier fence has answered for. This one has waited for them
+  // all.
+  Status take_verdict(Address peer, std::uint64_t below) {
+    const auto found = failures_.find(peer);
+    if (found == failures_.end() || found->second.first >= below) return Status::ok;
+    const Status status = found->second.status;
+    found->second.first = below;
+    if (found->second.last < below) failures_.erase(found);
+    return status;
   }
 
  private:
+  struct Failures {
+    std::uint64_t first;
+    std::uint64_t last;
+    Status status;
+  };
+
+  std::uint64_t next_number_ = 1;
   std::map<std::pair<Address, Key>, Range> ranges_;
-  std::map<Address, Status> failures_;
+  std::map<Address, Failures> failures_;
 };
 
 }  // namespace tagwire::fabric

@@ -103,6 +103,14 @@ CLI::App* add_perf(CLI::App& app, PerfOptions& options) {
   perf->add_option("--dir", options.folder, "Where this side maps a file for --level persistent")
       ->capture_default_str()
       ->type_name("DIR");
+  perf->add_option("--idle-targets", options.idle_targets,
+                   "Have the server keep this many other targets armed")
+      ->check(CLI::Range(0, 200'000))
+      ->type_name("N");
+  perf->add_option("--idle-peers", options.idle_peers,
+                   "First connect this many other endpoints to the server")
+      ->check(CLI::Range(0, 10'000))
+      ->type_name("N");
   perf->add_flag("--classic", options.classic,
                  "For rpc-put and rpc-get: a region and a reply, in place of a target");
   perf->add_flag("--verify", options.verify, "Give each operation its own bytes, and check them");

@@ -31,11 +31,11 @@ Level level_for(const PerfOptions& options, Test test) {
   return level;
 }
 
-// Enough to keep the link busy: 8 MiB or 256 operations, and 1 where latency is the point.
+// Enough to keep the link busy: 8 MiB or 1,024 operations, and 1 where latency is the point.
 std::uint32_t default_depth(Test test, std::uint64_t size) {
   if (perf::is_pingpong(test) || perf::is_raw(test) || perf::is_rpc(test)) return 1;
   return static_cast<std::uint32_t>(
-      std::clamp<std::uint64_t>((8 << 20) / std::max<std::uint64_t>(size, 1), 1, 256));
+      std::clamp<std::uint64_t>((8 << 20) / std::max<std::uint64_t>(size, 1), 1, 1024));
 }
 
 Plan plan_for(const PerfOptions& options) {
@@ -58,6 +58,8 @@ Plan plan_for(const PerfOptions& options) {
       .mtu = 9000,
       .level_number = static_cast<std::uint32_t>(level_for(options, test)),
       .classic = options.classic ? 1U : 0U,
+      .idle_targets = options.idle_targets,
+      .idle_peers = options.idle_peers,
       .raw_key = crypto::random_secret(crypto::system_entropy).bytes};
   if (!plan.valid()) {
     throw bad_usage(

@@ -17,6 +17,8 @@ struct PerfOptions {
   std::uint32_t depth = 0;  // 0 to suit the test and the size
   double seconds = 2;
   std::uint64_t count = 0;  // if not 0, it replaces `seconds`
+  std::uint32_t idle_targets = 0;
+  std::uint32_t idle_peers = 0;
   bool classic = false;
   bool verify = false;
   bool json = false;

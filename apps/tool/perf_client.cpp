@@ -1,4 +1,5 @@
 #include "apps/tool/perf_run.hpp"
+#include "apps/tool/probes.hpp"
 
 namespace tagwire::tool::perf {
 namespace {
@@ -142,6 +143,12 @@ Result run_client(const Side& side, const Address& server_address, Plan& plan, E
   // Before the endpoint, which so lets go of them first.
   std::optional<Lanes> buffers;
   if (!is_raw(plan.test)) buffers.emplace(plan, side);
+  std::vector<Endpoint> idle_peers;
+  while (idle_peers.size() < plan.idle_peers) {
+    Endpoint& idle =
+        idle_peers.emplace_back(node.endpoint({.max_operations = 8, .max_peers = 1, .unexpected_bytes = 0}));
+    must_succeed({.status = probe(idle, Peer(server_address)), .peer = Peer(server_address)});
+  }
   Endpoint endpoint = node.endpoint();
   must(endpoint.send(Peer(server_address), kPlanTag, one(plan)));
   // A server in a raw test acknowledges nothing, so the plan's completion may come only after the test.

@@ -48,6 +48,7 @@ inline constexpr std::uint64_t kControlContext = ~std::uint64_t{0};
 struct Plan {
   static constexpr std::uint64_t kMaxSize = std::uint64_t{1} << 30;
   static constexpr std::uint32_t kMaxDepth = 8192;
+  static constexpr std::uint32_t kMaxIdleTargets = 200'000;
   static constexpr std::uint64_t kMaxMemory = std::uint64_t{4} << 30;
 
   Test test{};
@@ -58,6 +59,8 @@ struct Plan {
   std::uint32_t mtu = 0;
   std::uint32_t level_number = 0;
   std::uint32_t classic = 0;
+  std::uint32_t idle_targets = 0;  // that the server arms besides
+  std::uint32_t idle_peers = 0;
   std::array<std::uint8_t, 32> raw_key{};
 
   [[nodiscard]] Level level() const { return static_cast<Level>(level_number); }
@@ -67,7 +70,8 @@ struct Plan {
   [[nodiscard]] std::uint64_t memory() const { return 2 * size * (verify != 0 ? lanes() : 1); }
   [[nodiscard]] bool valid() const {
     return static_cast<std::size_t>(test) < kTestNames.size() && depth >= 1 && depth <= kMaxDepth &&
-           size <= kMaxSize && memory() <= kMaxMemory && first_tag < (std::uint64_t{1} << 62) && mtu >= 576 &&
+           idle_targets <= kMaxIdleTargets && size <= kMaxSize && memory() <= kMaxMemory &&
+           first_tag < (std::uint64_t{1} << 62) && mtu >= 576 &&
            level_number <= static_cast<std::uint32_t>(Level::persistent);
   }
 };

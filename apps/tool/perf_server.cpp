@@ -13,11 +13,16 @@ class Responder {
         client_(client),
         plan_(plan),
         buffers_(plan, side),
-        lanes_(is_raw(plan.test) || uses_region(plan.test) ? 0 : plan.lanes()) {
+        lanes_(is_raw(plan.test) || uses_region(plan.test) ? 0 : plan.lanes()),
+        idle_targets_(plan.idle_targets) {
     if (uses_region(plan.test)) {
       for (std::size_t lane = 0; lane < plan.lanes(); ++lane) static_cast<void>(buffers_.outgoing(lane));
       must(region_ = endpoint.open_region(
                buffers_.all(), {.peer = client, .access = Access::all, .context = kControlContext}));
+      ++pending_;
+    }
+    for (Target& idle : idle_targets_) {
+      must(idle = endpoint.expose(std::span<std::byte>(), {.peer = client, .context = kControlContext}));
       ++pending_;
     }
     for (std::size_t lane = 0; lane < lanes_.size(); ++lane) arm(lane);
@@ -48,6 +53,7 @@ class Responder {
       if (count > 0 && outcome_ == Status::ok) continue;
       endpoint_.cancel(stop_message);
       endpoint_.revoke(region_);
+      for (const Target& idle : std::exchange(idle_targets_, {})) endpoint_.revoke(idle);
       for (const Lane& lane : lanes_) endpoint_.cancel(lane.operation);
     }
     return outcome_.value_or(Status::ok);
@@ -131,6 +137,7 @@ class Responder {
   Plan plan_;
   Lanes buffers_;
   std::vector<Lane> lanes_;
+  std::vector<Target> idle_targets_;
   Region region_;
   std::size_t pending_ = 0;
   std::uint64_t requests_ = 0;

@@ -83,9 +83,10 @@ Operation QueueEndpoint::send(const Peer& peer, std::optional<Tag> tag, const Co
                               const SendOptions& options) {
   if (!ops::is_one(peer)) return Status::invalid_argument;
   if (options.level >= Level::persistent) return Status::not_supported;
-  Work work = work_for(Verb::send, peer, tag.value_or(Tag{}),
-                       flag_if(!tag, kNoTag) | flag_if(options.fence, kFence) |
-                           flag_if(options.immediate.has_value(), kHasValue));
+  Work work =
+      work_for(Verb::send, peer, tag.value_or(Tag{}),
+               flag_if(!tag, kNoTag) | flag_if(options.fence, kFence) | flag_if(options.patient, kWait) |
+                   flag_if(options.immediate.has_value(), kHasValue));
   work.level = options.level;
   work.value = options.immediate.value_or(0);
   return post(work, options.context, data, Use::source);

@@ -99,12 +99,13 @@ bool Core::add_completion(const Completion& completion) {
   return true;
 }
 
-Operation Core::send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
-                     const SendOptions& options) {
+[[gnu::flatten]] Operation Core::send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
+                                      const SendOptions& options) {
   return open() ? operations_.initiator().send(peer, tag, data, options) : Status::closed;
 }
 
-Operation Core::receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options) {
+[[gnu::flatten]] Operation Core::receive(std::optional<Tag> tag, const Buffers& buffer,
+                                         const ReceiveOptions& options) {
   return open() ? operations_.inbox().receive(tag, buffer, options) : Status::closed;
 }
 
@@ -124,7 +125,8 @@ std::optional<Message> Core::claim(Tag tag, const ReceiveOptions& options) {
   return operations_.inbox().peek(tag, options, /*claim=*/true);
 }
 
-Target Core::expose(const Buffers& buffer, const TargetOptions& options, const ops::Handed& handed) {
+[[gnu::flatten]] Target Core::expose(const Buffers& buffer, const TargetOptions& options,
+                                     const ops::Handed& handed) {
   return open() ? operations_.targets().expose(buffer, options, handed) : Status::closed;
 }
 
@@ -140,8 +142,8 @@ Region Core::open_constant_region(const ConstBuffers& data, const RegionOptions&
   return open() ? operations_.targets().open_region(data, options) : Status::closed;
 }
 
-Operation Core::write(const Peer& peer, ops::Place place, const ConstBuffers& data,
-                      const RmaOptions& options) {
+[[gnu::flatten]] Operation Core::write(const Peer& peer, ops::Place place, const ConstBuffers& data,
+                                       const RmaOptions& options) {
   return open() ? operations_.initiator().write(peer, place, data, options) : Status::closed;
 }
 

@@ -63,6 +63,7 @@ class Core {
   }
 
   [[nodiscard]] bool has_completions() const { return !operations_.context().completions.empty(); }
+  [[nodiscard]] std::size_t completions() const { return operations_.context().completions.size(); }
   std::size_t reap(std::span<Completion> out) { return operations_.context().completions.pop(out); }
   // The same for one, in place.
   [[nodiscard]] const Completion& next_completion() const {

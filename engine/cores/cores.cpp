@@ -74,7 +74,10 @@ void Cores::on_each(const std::function<void(PollingCore&)>& job) {
 
 void Cores::on_tenants(const std::function<void(Tenant&)>& job) {
   on_each([&](PollingCore& core) {
-    for (Tenant* tenant : core.tenants()) job(*tenant);
+    for (Tenant* tenant : core.tenants()) {
+      core.shard().wake(tenant->attachment);
+      job(*tenant);
+    }
   });
 }
 

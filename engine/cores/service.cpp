@@ -87,8 +87,12 @@ void Service::perform(const Work& work, std::uint32_t position, ConstBytes paylo
   if (work.verb == Verb::errand_done) return core_.handle_errand(work.name, work.has(kHasValue), payload);
   if (work.slot >= slots_) return reject("an operation's number is out of range");
   if (work.verb < Verb::send || work.verb > Verb::finish) return answer(work, position);
-  if (!find_segments(work, payload)) return reject("a buffer lies outside its shared memory");
-  const Operation operation = post(work, (std::uint64_t{position} << 32) | work.slot, payload);
+  const std::uint64_t context = (std::uint64_t{position} << 32) | work.slot;
+  const bool plain = work.verb <= Verb::receive && !work.has(kList);
+  if (!(plain ? window_.holds(work.buffer) : find_segments(work, payload)))
+    return reject("a buffer lies outside its shared memory");
+  const Operation operation =
+      plain ? post_message(work, context, window_.bytes(work.buffer)) : post(work, context, payload);
   handles_[work.slot] = operation.handle();
   if (!operation) report_refusal(work, operation.status());
 }
@@ -111,13 +115,25 @@ bool Service::find_segments(const Work& work, ConstBytes payload) {
 }
 
 ConstBuffers Service::sources() {
-  if (segment_count_ == 1) {
-    // The client has just written it, on another core.
-    __builtin_prefetch(segments_[0].data());
-    return ConstBytes(segments_[0].data(), segments_[0].size());
-  }
   std::copy_n(segments_.begin(), segment_count_, sources_.begin());
   return std::span(sources_).first(segment_count_);
+}
+
+Operation Service::send(const Work& work, std::uint64_t context, const ConstBuffers& data) {
+  return core_.send(work.peer(), tag_of(work), data,
+                    {work.level, work.has(kFence), work.has(kWait), value_of(work), context});
+}
+
+Operation Service::receive(const Work& work, std::uint64_t context, const Buffers& buffers) {
+  return core_.receive(tag_of(work), buffers, {work.peer(), work.offset, context});
+}
+
+// The most common work, with its arguments kept in registers.
+[[gnu::flatten]] Operation Service::post_message(const Work& work, std::uint64_t context, Bytes buffer) {
+  if (work.verb == Verb::receive) return receive(work, context, buffer);
+  // The client has just written it, on another core.
+  __builtin_prefetch(buffer.data());
+  return send(work, context, buffer);
 }
 
 Operation Service::post(const Work& work, std::uint64_t context, ConstBytes payload) {
@@ -125,11 +141,8 @@ Operation Service::post(const Work& work, std::uint64_t context, ConstBytes payl
   const Peer peer = work.peer();
   const Bytes first = buffers.segments()[0];
   switch (work.verb) {
-    case Verb::send:
-
-      return core_.send(peer, tag_of(work), sources(),
-                        {work.level, work.has(kFence), value_of(work), context});
-    case Verb::receive: return core_.receive(tag_of(work), buffers, {peer, work.offset, context});
+    case Verb::send: return send(work, context, sources());
+    case Verb::receive: return receive(work, context, buffers);
     case Verb::receive_many:
       return core_.receive_many(tag_of(work), first, {peer, work.offset, work.value, context});
     case Verb::receive_claimed: return core_.receive(Message{.handle = work.name}, buffers, context);

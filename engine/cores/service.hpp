@@ -42,6 +42,9 @@ class Service {
   void perform(const queues::Work& work, std::uint32_t position, ConstBytes payload);
   bool find_segments(const queues::Work& work, ConstBytes payload);
   ConstBuffers sources();
+  Operation send(const queues::Work& work, std::uint64_t context, const ConstBuffers& data);
+  Operation receive(const queues::Work& work, std::uint64_t context, const Buffers& buffers);
+  Operation post_message(const queues::Work& work, std::uint64_t context, Bytes buffer);
   Operation post(const queues::Work& work, std::uint64_t context, ConstBytes payload);
   void report_refusal(const queues::Work& work, Status status);
   void answer(const queues::Work& work, std::uint32_t position);

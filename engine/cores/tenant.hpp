@@ -30,6 +30,7 @@ class Tenant {
   // For the core. Each returns whether it did anything.
   bool take_work(host::Shard& shard) {
     if (!service.has_work()) return false;
+    shard.wake(attachment);
     attachment.core->set_time(shard.now());
     service.take_work();
     if (service.fault() != nullptr) hang_up();

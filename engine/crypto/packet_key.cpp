@@ -36,7 +36,7 @@ void KeyChain::rest() {
   if (key_ != nullptr) pool_.destroy(*std::exchange(key_, nullptr));
 }
 
-void KeyChain::move_to(std::uint64_t epoch) {
+[[gnu::cold, gnu::noinline]] void KeyChain::move_to(std::uint64_t epoch) {
   for (; epoch_ < epoch; ++epoch_) {
     previous_key_ = current_key_;
     hkdf(next_secret_, {}, {&current_key_, &next_secret_});
@@ -45,7 +45,7 @@ void KeyChain::move_to(std::uint64_t epoch) {
   key_ = pool_.create(current_key_, security_);
 }
 
-bool KeyChain::open_with_other_key(std::uint64_t number, Bytes packet) {
+[[gnu::cold, gnu::noinline]] bool KeyChain::open_with_other_key(std::uint64_t number, Bytes packet) {
   const std::uint64_t epoch = number >> kEpochShift;
   if (epoch + 1 < epoch_ || epoch > epoch_ + kMaxEpochsAhead) return false;
   Secret key = epoch < epoch_ ? previous_key_ : current_key_;

@@ -225,7 +225,11 @@ void Host::dismiss(Client& client) {
       release(client, port);
       continue;
     }
-    core_of(tenancy).call([&tenant = *tenancy] { tenant.abandon(); });
+    cores::PollingCore& core = core_of(tenancy);
+    core.call([&core, &tenant = *tenancy] {
+      core.shard().wake(tenant.attachment);
+      tenant.abandon();
+    });
     orphans_.push_back({std::move(tenancy), Time::clock::now() + kOrphanTime});
     client.endpoints.erase(client.endpoints.begin());
   }

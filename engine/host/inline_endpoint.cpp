@@ -5,6 +5,14 @@
 
 namespace tagwire::host {
 
+// For the length of each call.
+struct InlineEndpoint::Entry {
+  explicit Entry(InlineEndpoint& endpoint) : presence(&endpoint.node_->stand_in()) {
+    endpoint.shard_.wake(endpoint.attachment_);
+  }
+  StandIn::Presence presence;
+};
+
 InlineEndpoint::InlineEndpoint(std::shared_ptr<InlineNode> node, Attachment attachment)
     : EndpointHost({node->shard().link().ip(), attachment.port}),
       node_(std::move(node)),
@@ -15,7 +23,7 @@ InlineEndpoint::InlineEndpoint(std::shared_ptr<InlineNode> node, Attachment atta
 }
 
 InlineEndpoint::~InlineEndpoint() {
-  const auto presence = node_->enter();
+  const Entry entry(*this);
   unlist<InlineNode::Signal>(signal_);
   core().cancel_all();
   close_core();
@@ -24,14 +32,14 @@ InlineEndpoint::~InlineEndpoint() {
 
 template <class Call>
 auto InlineEndpoint::with_core(Call call) {
-  const auto presence = node_->enter();
+  const Entry entry(*this);
   return call();
 }
 
 // A lone operation goes out at once. With others under way it waits for the next poll, to share a packet.
 template <class Post>
 Operation InlineEndpoint::start(const Peer& peer, Post post) {
-  const auto presence = node_->enter();
+  const Entry entry(*this);
   const Operation operation = post();
   if (operation && core().is_lone(peer)) shard_.transmit_now(attachment_);
   return operation;
@@ -40,7 +48,7 @@ Operation InlineEndpoint::start(const Peer& peer, Post post) {
 // The core's time is that of the last turn, which a timeout must not count from.
 template <class Expose>
 Target InlineEndpoint::arm(const TargetOptions& options, Expose expose) {
-  const auto presence = node_->enter();
+  const Entry entry(*this);
   if (options.timeout) core().set_time(shard_.now());
   return expose();
 }
@@ -116,12 +124,12 @@ Counters InlineEndpoint::counters() {
 }
 
 void InlineEndpoint::flush() {
-  const auto presence = node_->enter();
+  const Entry entry(*this);
   if (core().wants_to_transmit(core::Core::Urge::now)) shard_.transmit_now(attachment_);
 }
 
 int InlineEndpoint::descriptor() {
-  const auto presence = node_->enter();
+  const Entry entry(*this);
   if (!signal_.ready) {
     signal_.core = &core();
     signal_.ready = pmd_glue::make_bell();
@@ -135,7 +143,7 @@ bool InlineEndpoint::prepare_wait() {
   waits_by_request_ = true;
   descriptor();
   {
-    const auto presence = node_->enter();
+    const Entry entry(*this);
     node_->signal_completions();
     if (core().has_completions()) return false;
   }
@@ -157,8 +165,12 @@ void InlineEndpoint::turn_until(Done done, Duration timeout) {
 std::size_t InlineEndpoint::poll(std::span<Completion> completions, std::optional<Duration> timeout) {
   std::size_t count = 0;
   {
-    const auto presence = node_->enter();
-    if (timeout) {
+    const Entry entry(*this);
+    // More arrivals would only lengthen a backlog, and find no buffer where the caller has yet to post the
+    // next.
+    if (!completions.empty() && core().completions() >= completions.size() && shard_.turned_lately()) {
+      shard_.transmit_all();
+    } else if (timeout) {
       turn_until([this] { return core().has_completions(); }, *timeout);
     } else {
       shard_.turn(/*linger=*/false);
@@ -173,7 +185,7 @@ std::size_t InlineEndpoint::poll(std::span<Completion> completions, std::optiona
 }
 
 void InlineEndpoint::close() {
-  const auto presence = node_->enter();
+  const Entry entry(*this);
   close_core();
   node_->signal_completions();
 }

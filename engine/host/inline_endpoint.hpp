@@ -41,6 +41,8 @@ class InlineEndpoint final : public EndpointHost {
   void close() override;
 
  private:
+  struct Entry;
+
   [[nodiscard]] core::Core& core() const { return *attachment_.core; }
   template <class Call>
   auto with_core(Call call);

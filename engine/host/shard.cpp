@@ -39,9 +39,8 @@ Attachment Shard::prepare(const EndpointOptions& options, const transport::Crede
 }
 
 void Shard::attach(Attachment& attachment) {
-  attachment.serial = ++last_serial_;
-  attachments_.insert(std::ranges::lower_bound(attachments_, attachment.port, {}, &Attachment::port),
-                      &attachment);
+  roster_.add(attachment);
+  wake(attachment);
   link_->listen(*attachment.binding);
 }
 
@@ -50,14 +49,14 @@ void Shard::detach(Attachment& attachment) {
   totals_.stats.add(attachment.core->stats());
   attachment.core->for_each_session(
       [](const transport::Session& session) { base::PeerBook::leave(session.traffic()); });
-  std::erase(attachments_, &attachment);
+  roster_.remove(attachment);
 }
 
 void Shard::snapshot(Snapshot& out) {
   out = totals_;
   out.frames = link_->counters();
-  out.endpoints = attachments_.size();
-  for (const Attachment* each : attachments_) {
+  out.endpoints = roster_.all().size();
+  for (const Attachment* each : roster_.all()) {
     out.stats.add(each->core->stats());
     each->core->measure(out.depths);
   }
@@ -75,10 +74,10 @@ void Shard::add_medium(std::shared_ptr<rma::Medium> medium) {
 
 bool Shard::exchange_flushes() {
   const bool any_done = flusher_->collect([this](const rma::FlushJob& job) {
-    const auto owner = std::ranges::find(attachments_, job.owner, &Attachment::serial);
-    if (owner != attachments_.end()) (*owner)->core->handle_flushed(job.ticket, job.succeeded);
+    const auto owner = std::ranges::find(roster_.awake(), job.owner, &Attachment::serial);
+    if (owner != roster_.awake().end()) (*owner)->core->handle_flushed(job.ticket, job.succeeded);
   });
-  for (Attachment* each : attachments_) {
+  for (Attachment* each : roster_.awake()) {
     while (each->core->wants_flush() && flusher_->room() > 0) {
       const ops::Flush flush = each->core->poll_flush();
       const auto* medium = media_.find(flush.range);
@@ -89,19 +88,23 @@ bool Shard::exchange_flushes() {
   return any_done;
 }
 
-std::span<pmd_glue::Datagram> Shard::begin_turn(bool linger) {
-  mailbox_.serve();
-  // What the caller posted since the last turn goes first, and takes the waiting acknowledgements along.
+bool Shard::transmit_all() {
   bool sent = false;
-  if (++first_ >= attachments_.size()) first_ = 0;
-  for (std::size_t count = attachments_.size(), index = first_; count > 0; --count, ++index) {
-    Attachment& each = *attachments_[index < attachments_.size() ? index : index - attachments_.size()];
+  const std::vector<Attachment*>& awake = roster_.awake();
+  if (++first_ >= awake.size()) first_ = 0;
+  for (std::size_t count = awake.size(), index = first_; count > 0; --count, ++index) {
+    Attachment& each = *awake[index < awake.size() ? index : index - awake.size()];
     if (!each.core->wants_to_transmit(Urge::can_wait)) continue;
     each.core->set_time(now());
     sent |= transmit(each, Urge::can_wait);
   }
   link_->flush();
+  return sent;
+}
 
+std::span<pmd_glue::Datagram> Shard::begin_turn(bool linger) {
+  mailbox_.serve();
+  const bool sent = transmit_all();
   auto datagrams = link_->receive();
   for (int polls = linger && !sent && !link_->looks_cost() ? kLingerPolls : 0; polls > 0 && datagrams.empty();
        --polls) {
@@ -116,12 +119,14 @@ bool Shard::end_turn(std::span<pmd_glue::Datagram> datagrams) {
   const Time time = now();
   (was_active_ ? totals_.busy : totals_.idle) += time - std::exchange(turned_at_, time);
   if (std::exchange(slept_on_link_, false)) drained_at_ = std::max(drained_at_, time - kWakeUp);
-  for (Attachment* each : attachments_) each->core->set_time(time, time - drained_at_);
+  roster_.review(time);
+  const Duration unseen = time - drained_at_;
+  for (Attachment* each : roster_.awake()) each->core->set_time(time, unseen);
   if (!link_->backlogged()) drained_at_ = time;
-  deliver(datagrams);
+  deliver(datagrams, time, unseen);
   const bool flushed = flusher_ && exchange_flushes();
 
-  for (Attachment* each : attachments_) {
+  for (Attachment* each : roster_.awake()) {
     each->core->run_timers();
     // A caller that gets completions is likely to post next, so acknowledgements wait for that.
     sent |= transmit(*each, each->core->has_completions() ? Urge::now : Urge::can_wait);
@@ -132,15 +137,16 @@ bool Shard::end_turn(std::span<pmd_glue::Datagram> datagrams) {
   return was_active_ = active;
 }
 
-void Shard::deliver(std::span<pmd_glue::Datagram> datagrams) {
+void Shard::deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration unseen) {
   for (const pmd_glue::Datagram& datagram : datagrams) {
-    const auto found = std::ranges::lower_bound(attachments_, datagram.port, {}, &Attachment::port);
-    if (found == attachments_.end() || (*found)->port != datagram.port) continue;
+    Attachment* const found = roster_.find(datagram.port);
+    if (found == nullptr) continue;
+    if (roster_.wake(*found)) found->core->set_time(time, unseen);
     if (loss_ != 0 || capture_ != nullptr) {
-      deliver_watched(*(*found)->core, datagram);
+      deliver_watched(*found->core, datagram);
     } else {
-      (*found)->core->handle_packet({datagram.from.ip, datagram.from.port}, datagram.payload,
-                                    datagram.congestion_mark);
+      found->core->handle_packet({datagram.from.ip, datagram.from.port}, datagram.payload,
+                                 datagram.congestion_mark);
     }
   }
 }
@@ -181,7 +187,8 @@ void Shard::transmit_now(Attachment& attachment) {
 
 Duration Shard::pause(Time wake_by) {
   const Time time = now();
-  for (Attachment* each : attachments_) {
+  wake_by = std::min(wake_by, roster_.next_due());
+  for (Attachment* each : roster_.awake()) {
     wake_by = std::min(wake_by, each->core->next_deadline());
     // The link is behind, and no descriptor says when it has caught up.
     if (each->core->wants_to_transmit(Urge::can_wait))

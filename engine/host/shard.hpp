@@ -8,17 +8,10 @@
 #include "engine/host/fast_clock.hpp"
 #include "engine/host/flush_worker.hpp"
 #include "engine/host/mailbox.hpp"
+#include "engine/host/roster.hpp"
 #include "pmd_glue/link.hpp"
 
 namespace tagwire::host {
-
-// An endpoint's protocol and its port.
-struct Attachment {
-  std::unique_ptr<core::Core> core;
-  std::unique_ptr<pmd_glue::Binding> binding;
-  std::uint16_t port = 0;
-  std::uint64_t serial = 0;  // never reused, as a port is
-};
 
 // All that one shard has counted, at one moment.
 struct Snapshot {
@@ -45,6 +38,10 @@ class Shard {
 
   void attach(Attachment& attachment);
   void detach(Attachment& attachment);
+  // Call before any use of its core that may give it something to do.
+  void wake(Attachment& attachment) {
+    if (roster_.wake(attachment)) attachment.core->set_time(now());
+  }
   // The first starts the thread that flushes, and may throw `Error`.
   void add_medium(std::shared_ptr<rma::Medium> medium);
   void remove_medium(const rma::Medium& medium) { media_.remove(medium); }
@@ -57,6 +54,9 @@ class Shard {
   // Its two halves. Between them a host can see to whatever must go before the packets.
   std::span<pmd_glue::Datagram> begin_turn(bool linger);
   bool end_turn(std::span<pmd_glue::Datagram> datagrams);
+  [[nodiscard]] bool turned_lately() { return now() - turned_at_ < std::chrono::microseconds(100); }
+  // The start of a turn: it sends what has been posted, and the acknowledgements that waited for that.
+  bool transmit_all();
   // Sends what one core has queued.
   void transmit_now(Attachment& attachment);
   // Its host has found other work.
@@ -76,7 +76,7 @@ class Shard {
   void set_capture(Capture* capture);
 
  private:
-  void deliver(std::span<pmd_glue::Datagram> datagrams);
+  void deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration unseen);
   void deliver_watched(core::Core& core, const pmd_glue::Datagram& datagram);
   bool transmit(Attachment& attachment, core::Core::Urge at_least);
   bool exchange_flushes();
@@ -89,9 +89,8 @@ class Shard {
   bool sent_ = false;  // in this turn
   rma::Media media_;
   std::optional<FlushWorker> flusher_;
-  std::uint64_t last_serial_ = 0;
-  std::vector<Attachment*> attachments_;  // by port
-  std::size_t first_ = 0;                 // to transmit, so that none is always last at a busy link
+  Roster roster_;
+  std::size_t first_ = 0;  // to transmit, so that none is always last at a busy link
 
   Mailbox mailbox_;
   Capture* capture_ = nullptr;

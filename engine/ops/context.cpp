@@ -20,7 +20,7 @@ Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, 
       // One for each session that the transport can hold, and one for each attempt.
       channels_(4 * limits.peers) {}
 
-Channel* Context::connect(Address address) {
+[[gnu::cold, gnu::noinline]] Channel* Context::connect(Address address) {
   return channels_.size() < limits.peers && transport_.connect(address) ? create(address) : nullptr;
 }
 

@@ -210,7 +210,7 @@ Incoming& Inbox::record(Channel& channel, const wire::Frame& frame) {
   return message;
 }
 
-void Inbox::hold(Incoming& message) {
+[[gnu::noinline]] void Inbox::hold(Incoming& message) {
   const std::uint64_t length = message.head.length;
   matcher(message.head.has(wire::kUntagged)).hold(message, envelope_of(message.head, message.peer));
   if (!message.flowing) {
@@ -230,7 +230,7 @@ void Inbox::pull(Incoming& message, std::uint64_t length) {
   if (length > 0) context_.note(*message.channel, wire::FrameType::pull, message.head.id, length);
 }
 
-void Inbox::match(Incoming& message, Receive& receive) {
+[[gnu::noinline]] void Inbox::match(Incoming& message, Receive& receive) {
   unlist<OfChannel>(receive);
   receive.peer = message.peer;
   receive.tag = Tag{message.head.tag};
@@ -254,7 +254,7 @@ std::optional<Verdict> Inbox::on_data(Channel& channel, const wire::Frame& frame
   return place(*message, frame.value, frame.payload);
 }
 
-Verdict Inbox::place(Incoming& message, std::uint64_t offset, ConstBytes payload) {
+[[gnu::noinline]] Verdict Inbox::place(Incoming& message, std::uint64_t offset, ConstBytes payload) {
   if (!message.arrived.add(offset, payload.size(), message.channel->runs)) return Verdict::no_room;
   if (message.receive != nullptr) {
     put(message.receive->memory, offset, payload);
@@ -280,7 +280,7 @@ void Inbox::answer(Incoming& message, Code code) {
   }
 }
 
-void Inbox::on_cancel(Channel& channel, std::uint64_t id) {
+[[gnu::cold, gnu::noinline]] void Inbox::on_cancel(Channel& channel, std::uint64_t id) {
   Incoming* message = by_id_.find(id, channel.serial);
   if (message == nullptr) return;
   message->owes_result = false;
@@ -299,7 +299,7 @@ void Inbox::orphan(ChannelMember& member, Status status) {
 }
 
 // The rest of the message will not come.
-void Inbox::abandon(Incoming& message, Status status) {
+[[gnu::cold, gnu::noinline]] void Inbox::abandon(Incoming& message, Status status) {
   if (message.claimed) {
     message.failure = status;
     return;
@@ -354,7 +354,7 @@ bool Inbox::cancel(Receive& receive, bool force) {
   return stopped;
 }
 
-void Inbox::fail_receive(ChannelMember& member, Status status) {
+[[gnu::cold, gnu::noinline]] void Inbox::fail_receive(ChannelMember& member, Status status) {
   auto& receive = static_cast<Receive&>(member);
   matcher(receive.untagged).cancel(receive);
   receive.many ? receives_.seal(receive, status) : receives_.fail(receive, status, Effect::none);

@@ -49,45 +49,46 @@ Operation Initiator::send(const Peer& peer, std::optional<Tag> tag, const ConstB
                                          flag_if(!tag, wire::kUntagged)),
       .tag = static_cast<std::uint64_t>(tag.value_or(Tag{})),
       .immediate = options.immediate.value_or(0)};
-  return post(peer, head, data, options.fence, options.context);
+  return post(peer, head, data,
+              {.context = options.context, .fence = options.fence, .patient = options.patient});
 }
 
 Operation Initiator::write(const Peer& peer, Place place, const ConstBuffers& data,
                            const RmaOptions& options) {
-  return post(peer, rma_head(FrameType::write, place, options), data, options.fence, options.context);
+  return post(peer, rma_head(FrameType::write, place, options), data, {options.context, options.fence});
 }
 
 Operation Initiator::read(const Peer& peer, Place place, const Buffers& buffer, const RmaOptions& options,
                           Backing backing) {
-  return post(peer, rma_head(FrameType::read, place, options), buffer, options.fence, options.context,
-              nullptr, backing);
+  return post(peer, rma_head(FrameType::read, place, options), buffer,
+              {.context = options.context, .fence = options.fence, .backing = backing});
 }
 
 Operation Initiator::atomic(const Peer& peer, Place place, const Atomic& atomic, const RmaOptions& options) {
   if (!valid(atomic)) return Status::invalid_argument;
   Arguments room;
   return post(peer, rma_head(FrameType::atomic, place, options, extra_for(atomic)),
-              ConstBuffers(payload_of(atomic, room)), options.fence, options.context, atomic.fetched.data());
+              ConstBuffers(payload_of(atomic, room)),
+              {.context = options.context, .fence = options.fence, .fetched = atomic.fetched.data()});
 }
 
 Operation Initiator::commit(const Peer& peer, Key key, std::span<const Range> ranges,
                             const CommitOptions& options) {
   if (ranges.size() > kMaxCommitRanges) return Status::invalid_argument;
   return post(peer, rma_head(FrameType::commit, key, {.level = Level::persistent}), ConstBuffers(ranges),
-              options.fence, options.context);
+              {options.context, options.fence});
 }
 
 Operation Initiator::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {
   return post(peer, rma_head(FrameType::finish, tag, {.wait = options.wait, .immediate = code}),
-              ConstBuffers(), options.fence, options.context);
+              ConstBuffers(), {options.context, options.fence});
 }
 
 // Inlined, so that the head is written straight to its record.
 template <class Byte>
 [[gnu::always_inline]] inline Operation Initiator::post(const Peer& peer, wire::Head head,
-                                                        const BasicBuffers<Byte>& buffers, bool fence,
-                                                        std::uint64_t context, std::byte* fetched,
-                                                        Backing backing) {
+                                                        const BasicBuffers<Byte>& buffers, Manner manner) {
+  const auto [context, fence, patient, backing, fetched] = manner;
   const bool persistent = head.level() == Level::persistent;
   const bool notice = (head.extra & wire::kNotice) != 0;
   const bool has_arguments = head.type >= FrameType::atomic;
@@ -123,6 +124,7 @@ template <class Byte>
   request.backing = backing;
   request.owes_notice = notice;
   request.fence = fence;
+  request.patient = patient;
   request.held = (fence && channel->unfenced > 0) || !channel->fenced.empty();
   if (!request.held) ++channel->unfenced;
   const Operation operation(make_handle(Holder::initiator, requests_.handle_of(request)));
@@ -148,7 +150,7 @@ void Initiator::launch(Request& request, RequestWindow& window) {
 }
 
 // Whoever makes room calls this, so a later request finds none while an earlier one waits.
-void Initiator::launch_waiting(Channel& channel, RequestWindow& window) {
+[[gnu::noinline]] void Initiator::launch_waiting(Channel& channel, RequestWindow& window) {
   while (!window.waiting.empty() && window.launched < channel.max_requests && !channel.ending) {
     auto& request = static_cast<Request&>(window.waiting.front());
     window.waiting.pop_front();
@@ -156,7 +158,7 @@ void Initiator::launch_waiting(Channel& channel, RequestWindow& window) {
   }
 }
 
-void Initiator::lift_fences(Channel& channel) {
+[[gnu::noinline]] void Initiator::lift_fences(Channel& channel) {
   while (!channel.fenced.empty() && !channel.ending) {
     auto& request = static_cast<Request&>(channel.fenced.front());
     if (request.fence && channel.unfenced > 0) return;
@@ -205,7 +207,7 @@ void Initiator::on_start(Outbound& outbound) {
     if (head.length <= channel.max_eager && channel.send_credit.take(charge_for(head.length))) {
       request.charge = charge_for(head.length);
       request.needs_result = head.level() == Level::visible;
-      request.wants_prompt_ack = !request.needs_result && !request.completed;
+      request.wants_prompt_ack = !request.needs_result && !request.completed && !request.patient;
     } else {
       if (head.length <= channel.max_eager) context_.stats.credit_stalls.add();
       head.flags |= wire::kHeaderOnly;
@@ -237,7 +239,7 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
   return Verdict::accepted;
 }
 
-Verdict Initiator::on_response(Channel& channel, const wire::Frame& frame) {
+[[gnu::noinline]] Verdict Initiator::on_response(Channel& channel, const wire::Frame& frame) {
   Request* request = find(channel, frame.id);
   if (request == nullptr) return Verdict::accepted;
   if (fetches(request->head) && request->head_written && frame.payload.size() == extent_of(request->head)) {
@@ -352,7 +354,7 @@ bool Initiator::cancel(Request& request) {
   return true;
 }
 
-void Initiator::fail(ChannelMember& member, Status status) {
+[[gnu::cold, gnu::noinline]] void Initiator::fail(ChannelMember& member, Status status) {
   auto& request = static_cast<Request&>(member);
   end(request, status, request.head_written ? Effect::possible : Effect::none);
 }

@@ -58,14 +58,22 @@ class Initiator final : OutboundOwner {
     bool pulled = false;
     bool completed = false;
     bool fence = false;
+    bool patient = false;
     bool held = false;  // by its own fence, or an earlier one
     bool launched = false;
     Backing backing = Backing::direct;
   };
 
+  struct Manner {
+    std::uint64_t context = 0;
+    bool fence = false;
+    bool patient = false;
+    Backing backing = Backing::direct;
+    std::byte* fetched = nullptr;
+  };
+
   template <class Byte>
-  Operation post(const Peer& peer, wire::Head head, const BasicBuffers<Byte>& buffers, bool fence,
-                 std::uint64_t context, std::byte* fetched = nullptr, Backing backing = Backing::direct);
+  Operation post(const Peer& peer, wire::Head head, const BasicBuffers<Byte>& buffers, Manner manner);
   void end_read(Request& request, wire::Code code, Effect effect);
   void report(const Request& request, Kind kind, Status status, Effect effect);
   void lift_fences(Channel& channel);

@@ -138,7 +138,7 @@ void Operations::end(Channel& channel, Status status) {
   context_.destroy(channel);
 }
 
-Verdict Operations::on_frame(Session& session, const wire::Frame& frame) {
+[[gnu::flatten]] Verdict Operations::on_frame(Session& session, const wire::Frame& frame) {
   Channel& channel = channel_of(session);
   switch (frame.type) {
     case FrameType::progress: return initiator_.on_progress(channel, frame);
@@ -162,12 +162,16 @@ Verdict Operations::sequence(Channel& channel, const wire::Frame& frame) {
   if (verdict != Verdict::accepted || !sequencer.holds_frames()) return verdict;
 
   for (wire::Frame kept; sequencer.pop_ready(kept, early_);) {
-    const Verdict replayed = kept.id == sequencer.next() ? open(channel, kept) : serve(channel, kept);
+    const Verdict replayed = replay(channel, kept);
     if (replayed == Verdict::violation) return replayed;
     // It has been acknowledged and will not come again, so the session cannot go on without it.
     if (replayed == Verdict::no_room) context_.starve(channel);
   }
   return Verdict::accepted;
+}
+
+[[gnu::noinline]] Verdict Operations::replay(Channel& channel, const wire::Frame& frame) {
+  return frame.id == channel.sequencer.next() ? open(channel, frame) : serve(channel, frame);
 }
 
 Verdict Operations::serve(Channel& channel, const wire::Frame& frame) {
@@ -195,7 +199,7 @@ Verdict Operations::open(Channel& channel, const wire::Frame& frame) {
   return budget_.take_back(channel.credit, frame.value) ? Verdict::accepted : Verdict::violation;
 }
 
-void Operations::on_acked(Session& session, transport::FrameList& frames) {
+[[gnu::flatten]] void Operations::on_acked(Session& session, transport::FrameList& frames) {
   channel_of(session).outbox.on_acked(frames, context_.frames);
 }
 
@@ -208,7 +212,7 @@ transport::Progress Operations::progress(Session& session) {
   return {channel.sequencer.next(), budget_.grant(channel.credit)};
 }
 
-bool Operations::fill(Session& session, transport::PacketBuilder& packet, bool window_open) {
+[[gnu::flatten]] bool Operations::fill(Session& session, transport::PacketBuilder& packet, bool window_open) {
   Channel& channel = channel_of(session);
   const bool more = channel.outbox.fill(packet, window_open, context_.frames);
   if (!more || !packet.empty()) return more;

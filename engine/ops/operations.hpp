@@ -51,6 +51,7 @@ class Operations final : public transport::SessionUser {
   void on_quiet(Session& session) override;
 
   Verdict sequence(Channel& channel, const wire::Frame& frame);
+  Verdict replay(Channel& channel, const wire::Frame& frame);
   Verdict serve(Channel& channel, const wire::Frame& frame);
   Verdict open(Channel& channel, const wire::Frame& frame);
   template <class Select>

@@ -7,7 +7,7 @@ std::size_t footprint(std::size_t size) { return BlockChain::blocks_for(size) * 
 
 }  // namespace
 
-bool Sequencer::keep(const wire::Frame& frame, EarlyStore& store) {
+[[gnu::noinline]] bool Sequencer::keep(const wire::Frame& frame, EarlyStore& store) {
   const std::size_t size = frame.encoded.size();
   BlockChain bytes;
   if (held_bytes_ + footprint(size) > store.share || !bytes.allocate(size, store.blocks)) return false;
@@ -24,7 +24,7 @@ bool Sequencer::keep(const wire::Frame& frame, EarlyStore& store) {
   return true;
 }
 
-bool Sequencer::pop_ready(wire::Frame& frame, EarlyStore& store) {
+[[gnu::noinline]] bool Sequencer::pop_ready(wire::Frame& frame, EarlyStore& store) {
   if (early_.empty()) return false;
   EarlyFrame& first = *early_.begin();
   if (first.id > next_ || (first.id == next_ && !first.opens)) return false;

@@ -88,7 +88,7 @@ TargetService::Access& TargetService::record(Channel& channel, const wire::Frame
   return access;
 }
 
-Verdict TargetService::park(Channel& channel, const wire::Frame& frame) {
+[[gnu::noinline]] Verdict TargetService::park(Channel& channel, const wire::Frame& frame) {
   if (channel.waiting_accesses >= Limits::kMaxWaiting || waiting_ >= context_.limits.inbound / 2) {
     return refuse(channel, frame, Code::overloaded);
   }
@@ -102,7 +102,7 @@ Verdict TargetService::park(Channel& channel, const wire::Frame& frame) {
   return Verdict::accepted;
 }
 
-void TargetService::serve_waiters(Exposed& target) {
+[[gnu::noinline]] void TargetService::serve_waiters(Exposed& target) {
   const std::uint64_t slot = exposures_.slot_of(target);
   while (exposures_.find(slot) != nullptr) {
     auto* access = static_cast<Access*>(exposures_.targets().waiter_for(target));
@@ -132,7 +132,7 @@ void TargetService::attach(Access& access, Exposed& target) {
 }
 
 // For all but a write that comes with its data.
-void TargetService::begin(Access& access) {
+[[gnu::noinline]] void TargetService::begin(Access& access) {
   const wire::Head& request = access.request;
   Exposed& target = *access.target;
   const bool copied = target.backing != Backing::direct;
@@ -223,7 +223,7 @@ Verdict TargetService::place(Access& access, std::uint64_t offset, ConstBytes pa
   return Verdict::accepted;
 }
 
-void TargetService::land_write(Access& access) {
+[[gnu::noinline]] void TargetService::land_write(Access& access) {
   Exposed& target = *access.target;
   // Only a standing region has those, and it outlasts the write.
   const bool commits_wait = target.waiting_commits > 0;
@@ -285,7 +285,7 @@ void TargetService::run_commits(Exposed& region) {
   }
 }
 
-Verdict TargetService::on_done(Channel& channel, const wire::Frame& frame) {
+[[gnu::noinline]] Verdict TargetService::on_done(Channel& channel, const wire::Frame& frame) {
   const auto outcome = wire::Outcome::unpack(frame.value);
   for (std::uint32_t index = 0; index < outcome.count; ++index) {
     Access* access = by_id_.find(frame.id + index, channel.serial);
@@ -350,7 +350,7 @@ void TargetService::on_cancel(Channel& channel, std::uint64_t id) {
 }
 
 // The operation has failed, which spends its target. A region that stands goes on.
-void TargetService::abort(Access& access, Status status) {
+[[gnu::cold, gnu::noinline]] void TargetService::abort(Access& access, Status status) {
   Exposed* target = access.target;
   const bool held_commits = access.request.type == FrameType::write && !access.flushing.started;
   erase(access);
@@ -360,7 +360,7 @@ void TargetService::abort(Access& access, Status status) {
   if (held_commits && target->waiting_commits > 0) run_commits(*target);
 }
 
-void TargetService::erase(Access& access) {
+[[gnu::noinline]] void TargetService::erase(Access& access) {
   stop_waiting(access);
   if (access.owes_report) context_.completions.unreserve();
   if (access.request.type == FrameType::commit && !access.flushing.started) --access.target->waiting_commits;
@@ -404,7 +404,7 @@ void TargetService::expire() {
   }
 }
 
-void TargetService::fail_target(ChannelMember& member, Status status) {
+[[gnu::cold, gnu::noinline]] void TargetService::fail_target(ChannelMember& member, Status status) {
   end(static_cast<Exposed&>(member), status, Code::revoked);
 }
 

@@ -42,7 +42,7 @@ enum class Verb : std::uint8_t {
 // Of `Work::flags`.
 inline constexpr std::uint8_t kFence = 1;
 inline constexpr std::uint8_t kMore = 2;
-inline constexpr std::uint8_t kWait = 4;
+inline constexpr std::uint8_t kWait = 4;       // of a send: it is patient
 inline constexpr std::uint8_t kNotice = 8;     // of a region: it reports all
 inline constexpr std::uint8_t kHasValue = 16;  // an immediate or a timeout; for an errand, success
 inline constexpr std::uint8_t kNoTag = 32;     // an untagged message, or RMA on a region

@@ -64,7 +64,8 @@ void Congestion::pace() {
 }
 
 Duration Congestion::lower_base(std::size_t bytes, Duration whole) {
-  const std::size_t quarter = (std::min(bytes, datagram_) - 1) * base_.size() / datagram_;
+  const std::size_t quarter =
+      bytes * base_.size() <= datagram_ ? 0 : (std::min(bytes, datagram_) - 1) * base_.size() / datagram_;
   if (whole >= base_[quarter]) return base_[quarter];
   for (Duration& base : std::span(base_).first(quarter + 1)) base = std::min(base, whole);
   return whole;
@@ -167,7 +168,7 @@ void Congestion::end_round(Time now) {
 
 // A path that has become longer looks like a queue that no window drains. Measuring the base again is
 // safe, since one that is too high comes down by itself.
-void Congestion::doubt_base() {
+[[gnu::noinline]] void Congestion::doubt_base() {
   // A queue that outlasts a cut is others', and may have been there when the base was measured.
   if (measured()) yielding_ = queued() && (yielding_ || just_cut_);
   just_cut_ = measured() && round_.excess > 0us;
@@ -185,7 +186,7 @@ void Congestion::doubt_base() {
   forget_base();
 }
 
-void Congestion::resize(double window) {
+[[gnu::noinline]] void Congestion::resize(double window) {
   const double floor = std::clamp(ratio(pace_delay_, kLongestGap), 1.0 / 128, 1.0);
   window = std::clamp(window, floor * static_cast<double>(datagram_), static_cast<double>(kMaxWindow));
   window_ = static_cast<std::size_t>(std::lround(window));

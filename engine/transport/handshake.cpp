@@ -66,7 +66,8 @@ void HandshakeContext::send(const SmallPacket& packet) {
   queue_[queued_++ % kQueueSize] = packet;
 }
 
-void HandshakeContext::reject(Address to, wire::Rejection reason, const wire::Header& cause) {
+[[gnu::cold, gnu::noinline]] void HandshakeContext::reject(Address to, wire::Rejection reason,
+                                                           const wire::Header& cause) {
   if (crowded()) return;
   send({to, {wire::PacketType::reject, static_cast<std::uint8_t>(reason), cause.session, cause.number}, 0});
 }

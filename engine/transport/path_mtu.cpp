@@ -32,7 +32,7 @@ void PathMtu::on_probe_sent(std::uint64_t number, Time now) {
   in_flight_ |= bit(rung);
 }
 
-void PathMtu::on_missed(std::size_t bytes) {
+[[gnu::cold, gnu::noinline]] void PathMtu::on_missed(std::size_t bytes) {
   if (bytes <= wire::kMinDatagram || bytes > datagram_) return;
   // The short ping may have been lost too, and nothing else would bring an answer.
   if (rounds_left_ > 0) return begin_round();
@@ -55,7 +55,7 @@ void PathMtu::begin_round() {
   }
 }
 
-bool PathMtu::search(const wire::Ack& ack, Time now) {
+[[gnu::cold, gnu::noinline]] bool PathMtu::search(const wire::Ack& ack, Time now) {
   if (rounds_left_ == 0) {
     start();
     return false;

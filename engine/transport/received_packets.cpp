@@ -11,7 +11,7 @@ bool ReceivedPackets::seen_below_top(std::uint64_t number) const {
              [number](wire::PacketRange range) { return range.first <= number && number <= range.last; });
 }
 
-bool ReceivedPackets::record_apart(std::uint64_t number, Time now) {
+[[gnu::noinline]] bool ReceivedPackets::record_apart(std::uint64_t number, Time now) {
   const bool in_order = number == next_;
   if (number >= next_) {
     next_ = number + 1;

@@ -150,13 +150,13 @@ void Session::hand_back(SentPackets::Settled& settled) {
   raise_urge(Urge::now);
 }
 
-void Session::change_route() {
+[[gnu::cold, gnu::noinline]] void Session::change_route() {
   route_.change();
   sent_.on_new_route();
   context_.stats.route_changes.add();
 }
 
-void Session::read_close(const wire::Frame& frame) {
+[[gnu::cold, gnu::noinline]] void Session::read_close(const wire::Frame& frame) {
   if (state_ != State::open) return finish(Status::closed);
   const auto code = static_cast<wire::Code>(frame.id);
   const Status reason = code == wire::Code::ok ? Status::peer_closed : wire::status_of(code);
@@ -195,7 +195,7 @@ std::size_t Session::write_packet(Bytes buffer) {
   return size;
 }
 
-std::size_t Session::write_mtu_probe(Bytes buffer) {
+[[gnu::cold, gnu::noinline]] std::size_t Session::write_mtu_probe(Bytes buffer) {
   constexpr std::size_t kShortest = wire::kHeaderSize + (2 * wire::kFrameHeaderSize) + wire::kAuthTagSize;
   const Bytes packet = buffer.first(std::max(mtu_.probe_size(), kShortest));
   std::byte* out = wire::write_frame_header(wire::room_for_frames(packet).data(), FrameType::ping, 0, 0);
@@ -249,7 +249,7 @@ void Session::write_ack(PacketBuilder& packet) {
 }
 
 // Each `close` repeats what has arrived, so that the peer does not fail operations that succeeded.
-void Session::write_close(PacketBuilder& packet) {
+[[gnu::cold, gnu::noinline]] void Session::write_close(PacketBuilder& packet) {
   write_progress(packet, last_progress_);
   if (!received_.empty()) write_ack(packet);
   packet.cursor =
@@ -287,7 +287,7 @@ Time Session::silence_deadline() const {
   return std::min(ping_owed_ ? kNever : ping, after(silent_since_, context_.peer_timeout));
 }
 
-Time Session::deadline() const {
+[[gnu::noinline]] Time Session::deadline() const {
   if (state_ == State::candidate) return kNever;
   return std::min({ack_deadline_, pacing_deadline(), sent_.loss_deadline(), probe_deadline(),
                    silence_deadline(), after(stalled_since_, context_.peer_timeout)});
@@ -350,7 +350,7 @@ void Session::check_silence() {
   }
 }
 
-void Session::close(Status status, wire::Code reason) {
+[[gnu::cold, gnu::noinline]] void Session::close(Status status, wire::Code reason) {
   if (state_ != State::open) return;
   last_progress_ = context_.user.progress(*this);
   finish(status);
@@ -362,7 +362,7 @@ void Session::close(Status status, wire::Code reason) {
   watch();
 }
 
-void Session::finish(Status status) {
+[[gnu::cold, gnu::noinline]] void Session::finish(Status status) {
   stalled_since_ = kNever;
   held_back_ = false;
   if (std::exchange(state_, State::finished) != State::open) return;

@@ -115,13 +115,14 @@ class Session : public base::Timed,
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return sent_.was_sent(number); }
   [[nodiscard]] Urge urge() const { return urge_; }
   [[nodiscard]] Time deadline() const;
-  // Whether the timer that is set will do, which is quicker to tell than `deadline`. Only the loss and
-  // pacing timers are ever set for less than the probe's slack.
+  // Whether the timer that is set will do, which is quicker to tell than `deadline`. No probe of a packet
+  // that goes out now is due before its answer is overdue, and the other timers that it leaves out are far
+  // longer.
   [[nodiscard]] bool timer_suffices() const {
-    return Timed::is_linked() && due <= context_.now + kProbeSlack && !sent_.overtaken() &&
-           due <= pacing_deadline();
+    return Timed::is_linked() &&
+           due <= std::min(ack_deadline_, context_.now + sent_.round_trip().bound() + kProbeSlack) &&
+           !sent_.overtaken() && due <= pacing_deadline();
   }
-
   [[nodiscard]] std::uint8_t source_port() const { return route_.port(); }
   [[nodiscard]] Path path() const;
   [[nodiscard]] base::PeerTraffic& traffic() const { return traffic_; }

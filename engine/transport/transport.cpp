@@ -42,7 +42,8 @@ void Transport::handle_packet(Address from, Bytes packet, bool congestion_mark) 
   }
 }
 
-void Transport::handle_data(Address from, const wire::Header& header, Bytes packet, bool congestion_mark) {
+[[gnu::flatten]] void Transport::handle_data(Address from, const wire::Header& header, Bytes packet,
+                                             bool congestion_mark) {
   Session* session = sessions_.find(header.session);
   if (session == nullptr) {
     context_.stats.dropped_unknown_session.add();
@@ -54,7 +55,8 @@ void Transport::handle_data(Address from, const wire::Header& header, Bytes pack
   sessions_.update(*session);
 }
 
-void Transport::handle_confirm(Address from, const wire::Header& header, Bytes body) {
+[[gnu::cold, gnu::noinline]] void Transport::handle_confirm(Address from, const wire::Header& header,
+                                                            Bytes body) {
   const auto agreement = acceptor_.on_confirm(from, header, body);
   if (!agreement) return;
   // Both sides have confirmed. Each comes to the same verdict, and the loser takes the winner's.
@@ -66,7 +68,7 @@ void Transport::handle_confirm(Address from, const wire::Header& header, Bytes b
   sessions_.update(*session);
 }
 
-void Transport::handle_reject(Address from, const wire::Header& header) {
+[[gnu::cold, gnu::noinline]] void Transport::handle_reject(Address from, const wire::Header& header) {
   if (connector_.on_reject(from, header)) return;
   const Session* session = sessions_.find(from);
   if (session == nullptr || static_cast<wire::Rejection>(header.flags) != wire::Rejection::unknown_session ||
@@ -77,13 +79,13 @@ void Transport::handle_reject(Address from, const wire::Header& header) {
   connector_.connect(from);
 }
 
-void Transport::establish(Session& session) {
+[[gnu::cold, gnu::noinline]] void Transport::establish(Session& session) {
   sessions_.establish(session);
   connector_.abandon(session.remote().address);
   acceptor_.forget(session.remote().address);
 }
 
-Outgoing Transport::poll_transmit(Bytes buffer, Session::Urge at_least) {
+[[gnu::flatten]] Outgoing Transport::poll_transmit(Bytes buffer, Session::Urge at_least) {
   const auto count = [this](Outgoing packet) {
     context_.stats.packets_sent.add();
     context_.stats.packet_bytes_sent.add(packet.size);

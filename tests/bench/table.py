@@ -1,38 +1,53 @@
-"""Ratios of medians of interleaved runs, printed as a Markdown table."""
+"""Interleaved runs, and their medians as Markdown and as JSON."""
 import dataclasses
+import math
 import statistics
 from collections.abc import Callable
+from typing import Any
 
 Measure = Callable[[], float]
 
 
 @dataclasses.dataclass
 class Comparison:
+    """A subject against the best of its baselines, or by itself if it has none."""
     name: str
     unit: str
     subject: Measure
-    baseline: Measure
+    baselines: dict[str, Measure] = dataclasses.field(default_factory=dict)
     at_least: float = 0
-    at_most: float = float("inf")
+    at_most: float = math.inf
+
+
+def figure(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def summary(values: list[float]) -> str:
-    return f"{statistics.median(values):.2f} ({min(values):.2f}-{max(values):.2f})"
+    return f"{figure(statistics.median(values))} ({figure(min(values))}-{figure(max(values))})"
 
 
-def report(comparisons: list[Comparison], rounds: int) -> bool:
-    """Whether every target was met."""
-    met = True
-    print("| comparison | median (range) | baseline | ratio | target |\n|---|---|---|---|---|")
+def interleaved(measures: dict[str, Measure], rounds: int) -> dict[str, list[float]]:
+    runs: dict[str, list[float]] = {name: [] for name in measures}
+    for index in range(rounds):
+        for name in list(measures)[::-1 if index % 2 else 1]:
+            runs[name].append(measures[name]())
+    return runs
+
+
+def report(title: str, comparisons: list[Comparison], rounds: int) -> list[dict[str, Any]]:
+    print(f"\n## {title}\n\n| work | unit | Tagwire | beside | ratio | target |\n|---|---|---|---|---|---|")
+    results = []
     for each in comparisons:
-        pairs = [(each.subject(), each.baseline()) for _ in range(rounds)]
-        subject, baseline = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        ratio = statistics.median(subject) / statistics.median(baseline)
-        target = f"at least {each.at_least}" if each.at_least else "none"
-        if each.at_most != float("inf"):
-            target = f"at most {each.at_most}"
-        if not each.at_least <= ratio <= each.at_most:
-            met, target = False, target + ": MISSED"
-        print(f"| {each.name} | {summary(subject)} {each.unit} | {summary(baseline)} {each.unit} "
-              f"| {ratio:.2f} | {target} |", flush=True)
-    return met
+        baselines = interleaved({"": each.subject, **each.baselines}, rounds)
+        subject = baselines.pop("")
+        best = min if each.unit in ("µs", "ns") else max
+        value = statistics.median(subject) / best(map(statistics.median, baselines.values()), default=1)
+        met = each.at_least <= value <= each.at_most
+        target = f"≥ {each.at_least}" if each.at_least else f"≤ {each.at_most}" if each.at_most < math.inf else ""
+        beside = "<br>".join(f"{name}: {summary(runs)}" for name, runs in baselines.items())
+        print(f"| {each.name} | {each.unit} | {summary(subject)} | {beside} | {f'{value:.2f}' * bool(baselines)} "
+              f"| {target}{'' if met else ' **missed**'} |", flush=True)
+        results.append({"name": each.name, "unit": each.unit, "runs": subject, "baselines": baselines,
+                        "value": value, "target": target, "met": met})
+    return results

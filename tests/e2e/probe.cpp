@@ -109,9 +109,28 @@ void steer(const std::string& link) {
   std::cin.get();
 }
 
+// One 64-byte send after another between two endpoints. Prints the mean nanoseconds until each is received.
+void latency(const std::string& link, int milliseconds) {
+  Node node = Node::open({.link = link, .address = "127.0.0.1"});
+  const SharedBuffer buffer = node.allocate(128);
+  std::array endpoints{node.endpoint(), node.endpoint()};
+  std::int64_t count = 0;
+  const auto start = Clock::now();
+  for (Completion done; Clock::now() - start < std::chrono::milliseconds(milliseconds); ++count) {
+    Endpoint& to = endpoints[count % 2];
+    require(
+        to.receive(buffer.bytes().last(64)) &&
+            endpoints[1 - (count % 2)].send(Peer(to.address()), buffer.bytes().first(64), {.patient = true}),
+        "send");
+    while (to.poll({&done, 1}) == 0 || done.kind != Kind::receive)
+      require(done.status == Status::ok, "an operation failed");
+  }
+  std::cout << (Clock::now() - start).count() / count << '\n';
+}
+
 // 64-byte sends between two of this client's endpoints. Prints how many arrive in a second.
 void rate(const std::string& link, int milliseconds) {
-  constexpr std::size_t kDepth = 512;
+  constexpr std::size_t kDepth = 256;
   Node node = Node::open({.link = link});
   const SharedBuffer buffer = node.allocate(3 * kDepth * 64);
   const auto slot = [&](std::size_t index) { return buffer.bytes().subspan(index * 64, 64); };
@@ -152,11 +171,10 @@ int main(int argc, char** argv) try {
   using namespace tagwire;
   require(argc >= 3, "usage: probe COMMAND LINK [NUMBER]");
   const int number = argc > 3 ? std::stoi(argv[3]) : 0;
-  const std::map<std::string, std::function<void()>> commands{{"stopped", [&] { stopped(argv[2]); }},
-                                                              {"churn", [&] { churn(argv[2], number); }},
-                                                              {"outlive", [&] { outlive(argv[2], number); }},
-                                                              {"steer", [&] { steer(argv[2]); }},
-                                                              {"rate", [&] { rate(argv[2], number); }}};
+  const std::map<std::string, std::function<void()>> commands{
+      {"stopped", [&] { stopped(argv[2]); }},         {"churn", [&] { churn(argv[2], number); }},
+      {"outlive", [&] { outlive(argv[2], number); }}, {"steer", [&] { steer(argv[2]); }},
+      {"latency", [&] { latency(argv[2], number); }}, {"rate", [&] { rate(argv[2], number); }}};
   commands.at(argv[1])();
 } catch (const std::exception& error) {
   std::cerr << "probe: " << error.what() << '\n';

@@ -147,6 +147,17 @@ TEST_P(Provider, ThreadsShareAnEndpointWhoseQueueGrows) {
   EXPECT_EQ(numbers, std::vector(tags.begin(), tags.end()));
 }
 
+TEST_P(Provider, AnInjectThatFailsIsReported) {
+  Endpoint stranger =
+      Node::open({.link = "udp", .address = "127.0.0.1", .security = Security::none}).endpoint();
+  fi_addr_t to = 0;
+  ok(fi_av_insertsvc(client->av, "127.0.0.1", std::to_string(stranger.address().port).c_str(), &to, 0,
+                     nullptr));
+  ok(fi_inject(client->ep, data.data(), 8, to));
+  EXPECT_EQ(fi_cntr_wait(client->counter, 1, 20'000), -FI_EAVAIL);
+  EXPECT_EQ(client->next().err, FI_ECONNREFUSED);
+}
+
 TEST_P(Provider, WhatWasInjectedOutlivesTheEndpointThatIsClosedAtOnce) {
   for (int count = 0; count < 100; ++count) ok(fi_inject(client->ep, data.data(), 1024, to_server));
   client.reset();

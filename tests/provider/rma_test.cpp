@@ -30,6 +30,17 @@ TEST_P(Provider, AKeyThatIsAskedForIsGivenIfItIsFreeAndTheOthersCannotBeGuessed)
   EXPECT_GT(server->expose(got), 1U << 20);
 }
 
+TEST_P(Provider, ARegionsCounterCanBeClosedBeforeTheEndpoint) {
+  fid_cntr* counter = nullptr;
+  fi_cntr_attr attributes{.wait_obj = FI_WAIT_FD};
+  ok(fi_cntr_open(server->domain, &attributes, &counter, nullptr));
+  server->keep(counter);
+  const std::uint64_t key = server->expose(got);
+  ok(fi_mr_bind(reinterpret_cast<fid_mr*>(server->kept.back()), &counter->fid, FI_REMOTE_WRITE));
+  ok(move(fi_writemsg, data, key, 0));
+  EXPECT_EQ(fi_cntr_wait(counter, 1, 20'000), 0);
+}
+
 TEST_P(Provider, ASingleUseRegionServesOneOperation) {
   const std::uint64_t key = server->expose(got, /*FI_MR_SINGLE_USE*/ 1ULL << 41);
   for (const int error : {0, +FI_ENOKEY}) {
@@ -56,6 +67,12 @@ TEST_P(Provider, AtomicsWorkExactlyWhereTheyAreSaidTo) {
   EXPECT_EQ(
       fi_atomic(client->ep, data.data(), count + 1, nullptr, to_server, 0, key, FI_DOUBLE, FI_SUM, nullptr),
       -FI_EMSGSIZE);
+  std::array<std::uint32_t, 2> halves{};
+  std::array results{fi_ioc{&halves[1], 1}, fi_ioc{halves.data(), 1}};
+  ok(fi_fetch_atomicv(client->ep, nullptr, nullptr, 0, results.data(), nullptr, 2, to_server, 0, key,
+                      FI_UINT32, FI_ATOMIC_READ, nullptr));
+  EXPECT_EQ(client->next().err, 0);
+  EXPECT_EQ(halves, (std::array{0x40000000U, 0U}));
   EXPECT_EQ(fi_atomicvalid(client->ep, FI_DOUBLE, FI_PROD, &count), -FI_EOPNOTSUPP);
   server->close_last();
 }

@@ -73,7 +73,8 @@ constexpr Access operator|(Access a, Access b) {
 
 struct SendOptions {
   Level level = Level::received;
-  bool fence = false;  // hold this and later operations until the earlier ones to the peer have ended
+  bool fence = false;    // hold this and later operations until the earlier ones to the peer have ended
+  bool patient = false;  // its acknowledgement may wait up to 100 us for a ride, which saves packets
   std::optional<std::uint64_t> immediate{};
   std::uint64_t context = 0;  // comes back in the completion
 };

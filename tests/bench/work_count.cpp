@@ -1,0 +1,143 @@
+// Two cores back to back in virtual time, for callgrind to count the instructions of each side.
+//
+//   work_count WORK ROUNDS
+//
+// It prints how many operations and packets the counted rounds had.
+#include <valgrind/callgrind.h>
+
+#include <iostream>
+#include <random>
+
+#include "engine/core/core.hpp"
+
+namespace tagwire {
+namespace {
+
+using namespace std::chrono_literals;
+using Urge = core::Core::Urge;
+
+constexpr std::size_t kDatagram = 1472;
+
+struct Packet {
+  std::array<std::byte, kDatagram> bytes;
+  std::size_t size;
+};
+
+struct Station {
+  explicit Station(std::uint16_t port) : address{1, port}, core(setup_for(port), Time() + 1s) {}
+
+  static core::Setup setup_for(std::uint64_t seed) {
+    const crypto::Entropy entropy = [random = std::make_shared<std::mt19937_64>(seed)](Bytes out) {
+      for (std::byte& each : out) each = static_cast<std::byte>((*random)());
+    };
+    return {.credentials = {.identity = crypto::KeyPair::from(crypto::random_secret(entropy))},
+            .entropy = entropy,
+            .max_datagram = kDatagram};
+  }
+
+  // As a host does it. `react` answers each completion.
+  template <class React>
+  void turn(Station& other, Time now, React react) {
+    core.set_time(now);
+    for (Packet& packet : std::span(inbox).first(std::exchange(arrived, 0)))
+      core.handle_packet(other.address, std::span(packet.bytes).first(packet.size));
+    core.run_timers();
+    for (const Completion& done : std::span(batch).first(core.reap(batch))) {
+      if (done.status != Status::ok) throw std::runtime_error(std::string(describe(done.status)));
+      react(done);
+    }
+    for (; other.arrived < other.inbox.size() && core.wants_to_transmit(Urge::can_wait); ++packets) {
+      Packet& packet = other.inbox[other.arrived];
+      packet.size = core.poll_transmit(packet.bytes).size;
+      if (packet.size == 0) break;
+      ++other.arrived;
+    }
+  }
+
+  Address address;
+  core::Core core;
+  std::vector<Packet> inbox{32};
+  std::size_t arrived = 0;
+  std::vector<Completion> batch{256};
+  std::uint64_t packets = 0;
+};
+
+class Work {
+ public:
+  explicit Work(std::string_view name)
+      : echoes_(name == "pingpong"),
+        writes_(name.ends_with("write")),
+        data_(name == "bulk-write" ? 1 << 20 : 64),
+        depth_(echoes_ ? 1 : (data_.size() > 64 ? 2 : 256)) {
+    for (std::uint64_t lane = 0; lane < 2 * depth_; ++lane) arm(lane);
+    for (std::uint64_t lane = 0; lane < depth_; ++lane) start(lane);
+  }
+
+  // The counts go by these two names.
+  [[gnu::noinline]] void client_turn() {
+    client_.turn(server_, now_ += 1us, [this](const Completion& done) {
+      if (echoes_ && done.kind == Kind::send) return;
+      ++operations;
+      start((done.context + depth_) % (2 * depth_));
+    });
+  }
+  [[gnu::noinline]] void server_turn() {
+    server_.turn(client_, now_ += 1us, [this](const Completion& done) {
+      if (done.kind == Kind::send) return;
+      if (echoes_) check(server_.core.send(to_client_, done.tag, data_));
+      arm(done.context);
+    });
+  }
+  [[nodiscard]] std::uint64_t packets() const { return client_.packets + server_.packets; }
+
+  std::uint64_t operations = 0;
+
+ private:
+  static void check(const Operation& operation) {
+    if (!operation) throw std::runtime_error(std::string(describe(operation.status())));
+  }
+  void arm(std::uint64_t lane) {
+    check(writes_
+              ? server_.core.expose(
+                    sink_, {.peer = to_client_, .access = Access::write, .tag = Tag{lane}, .context = lane})
+              : server_.core.receive(Tag{lane}, sink_, {.peer = to_client_, .context = lane}));
+  }
+  void start(std::uint64_t lane) {
+    if (echoes_) check(client_.core.receive(Tag{lane}, sink_, {.peer = to_server_, .context = lane}));
+    check(writes_ ? client_.core.write(to_server_, Tag{lane}, data_, {.wait = true, .context = lane})
+                  : client_.core.send(to_server_, Tag{lane}, data_, {.context = lane}));
+  }
+
+  bool echoes_;
+  bool writes_;
+  std::vector<std::byte> data_;
+  std::vector<std::byte> sink_{data_};
+  std::uint64_t depth_;
+  Time now_ = Time() + 1s;
+  Station client_{1};
+  Station server_{2};
+  Peer to_client_{client_.address};
+  Peer to_server_{server_.address};
+};
+
+}  // namespace
+}  // namespace tagwire
+
+int main(int argc, char** argv) try {
+  if (argc != 3) throw std::runtime_error("usage: work_count pingpong|send|write|bulk-write ROUNDS");
+  tagwire::Work work(argv[1]);
+  const auto run = [&](int rounds) {
+    for (; rounds > 0; --rounds) {
+      work.client_turn();
+      work.server_turn();
+    }
+  };
+  run(200);
+  const std::pair before(work.operations, work.packets());
+  CALLGRIND_ZERO_STATS;
+  run(std::stoi(argv[2]));
+  std::cout << work.operations - before.first << ' ' << work.packets() - before.second << '\n';
+} catch (const std::exception& error) {
+  std::cerr << "work_count: " << error.what() << '\n';
+  return 1;
+}
