@@ -122,6 +122,8 @@ class Link {
   [[nodiscard]] bool wakes() const { return traits.wakes; }
   // Whether `receive` is a system call.
   [[nodiscard]] bool looks_cost() const { return traits.looks_cost; }
+  // How many datagrams are best sent between two flushes.
+  [[nodiscard]] std::size_t burst() const { return traits.burst; }
   // The longest that the core may sleep now. For 0, it must `receive` once more and ask again.
   virtual Duration doze() { return Duration::max(); }
 
@@ -146,6 +148,7 @@ class Link {
   struct {
     bool wakes = true;
     bool looks_cost = true;
+    std::size_t burst = kBurst;
   } traits;
   bool backlog = false;
   bool help = false;

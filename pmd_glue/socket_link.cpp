@@ -24,6 +24,9 @@ namespace {
 constexpr std::size_t kMaxRun = 65535 - kIpUdpOverhead;
 constexpr std::size_t kMaxSegments = 64;
 constexpr std::size_t kReceiveBatch = 8;
+// Of long runs it takes fewer at once, so that they are still in the cache when they are decrypted.
+constexpr std::size_t kLongRun = 16 << 10;
+constexpr std::size_t kLongRunBatch = 2;
 constexpr std::size_t kSendBytes = 512 << 10;
 // Two congestion windows, with the kernel's overhead. It gives less to a program without CAP_NET_ADMIN.
 constexpr int kSocketBuffer = 4 << 20;
@@ -131,6 +134,7 @@ class SocketLink final : public Link {
   std::vector<const Socket*> sockets_;
   std::array<UniqueFd, kSparePorts> spares_;
   std::size_t next_socket_ = 0;
+  unsigned batch_ = kReceiveBatch;
   bool segmenting_ =
       set_option(UniqueFd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)), IPPROTO_UDP, UDP_SEGMENT, 0);
   std::vector<std::byte> incoming_ = std::vector<std::byte>(kReceiveBatch * kMaxRun);
@@ -150,6 +154,8 @@ SocketLink::SocketLink(std::uint32_t ip, std::uint32_t mtu, std::uint8_t dscp)
   if (ip == 0) ip_ = own != addresses.end() ? own->ip : INADDR_LOOPBACK;
   if (mtu == 0)
     mtu_ = std::clamp(interface_mtu(own != addresses.end() ? own->interface : "lo"), kMinMtu, kMaxMtu);
+  const std::size_t per_run = std::min(kMaxSegments, kMaxRun / (mtu_ - kIpUdpOverhead));
+  traits.burst = (kBurst + per_run - 1) / per_run * per_run;
 }
 
 // Not open if the port cannot be had.
@@ -217,13 +223,14 @@ std::span<Datagram> SocketLink::receive() {
   std::array<mmsghdr, kReceiveBatch> messages;
   for (std::size_t tried = 0; tried < sockets_.size() && datagrams_.empty(); ++tried) {
     const Socket& socket = *sockets_[++next_socket_ % sockets_.size()];
-    for (std::size_t index = 0; index < kReceiveBatch; ++index) {
+    for (std::size_t index = 0; index < batch_; ++index) {
       messages[index].msg_hdr =
           envelopes[index].header(std::span(incoming_).subspan(index * kMaxRun, kMaxRun));
     }
-    const int count = recvmmsg(socket.fd.get(), messages.data(), kReceiveBatch, 0, nullptr);
+    const int count = recvmmsg(socket.fd.get(), messages.data(), batch_, 0, nullptr);
     for (mmsghdr& message : std::span(messages).first(std::max(count, 0))) split(socket.port, message);
-    backlog = count == kReceiveBatch || (count > 0 && tried + 1 < sockets_.size());
+    backlog = std::cmp_equal(count, batch_) || (count > 0 && tried + 1 < sockets_.size());
+    if (count > 0) batch_ = messages[0].msg_len >= kLongRun ? kLongRunBatch : kReceiveBatch;
   }
   counters_.received += datagrams_.size();
   return {datagrams_.data(), datagrams_.size()};

@@ -36,6 +36,7 @@ class Core {
     transport_.set_time(now, unseen);
     if (operations_.targets().next_deadline() <= now) operations_.targets().expire();
   }
+  [[nodiscard]] Time now() const { return transport_.now(); }
   void handle_packet(Address from, Bytes packet, bool congestion_mark = false) {
     transport_.handle_packet(from, packet, congestion_mark);
   }

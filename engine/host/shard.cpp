@@ -7,9 +7,7 @@ namespace {
 
 using Urge = core::Core::Urge;
 
-// Bounds one turn, so that a long transfer leaves time for arrivals and completions.
-constexpr std::size_t kPacketsPerTurn = pmd_glue::Link::kBurst;
-
+constexpr std::size_t kShortBurst = 4;
 constexpr int kLingerPolls = 64;
 
 // How late a sleeping thread may be woken by a packet, as far as that is not taken for congestion.
@@ -120,7 +118,7 @@ bool Shard::end_turn(std::span<pmd_glue::Datagram> datagrams) {
   (was_active_ ? totals_.busy : totals_.idle) += time - std::exchange(turned_at_, time);
   if (std::exchange(slept_on_link_, false)) drained_at_ = std::max(drained_at_, time - kWakeUp);
   roster_.review(time);
-  const Duration unseen = time - drained_at_;
+  const Duration unseen = time - drained_at_ + held_;
   for (Attachment* each : roster_.awake()) each->core->set_time(time, unseen);
   if (!link_->backlogged()) drained_at_ = time;
   deliver(datagrams, time, unseen);
@@ -164,7 +162,8 @@ void Shard::deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration
 
 bool Shard::transmit(Attachment& attachment, Urge at_least) {
   std::size_t count = 0;
-  for (; count < kPacketsPerTurn && attachment.core->wants_to_transmit(at_least); ++count) {
+  // A long transfer leaves time for arrivals and completions.
+  for (; count < link_->burst() && attachment.core->wants_to_transmit(at_least); ++count) {
     const Bytes buffer = link_->reserve();
     const auto packet =
         buffer.empty() ? transport::Outgoing{} : attachment.core->poll_transmit(buffer, at_least);
@@ -175,7 +174,14 @@ bool Shard::transmit(Attachment& attachment, Urge at_least) {
     }
     link_->commit(attachment.port, {packet.to.ip, packet.to.port}, packet.size, packet.source_port);
   }
-  return count > 0;
+  if (count == 0) return false;
+  held_ -= held_ / 8;
+  // The core has timed all of a burst from its start, and none of it has left until now.
+  if (count > kShortBurst) {
+    link_->flush();
+    held_ = std::max(held_, std::min(now() - attachment.core->now(), kWakeUp));
+  }
+  return true;
 }
 
 void Shard::transmit_now(Attachment& attachment) {

@@ -85,6 +85,7 @@ class Shard {
   std::unique_ptr<pmd_glue::Link> link_;
   Backoff backoff_;
   Time drained_at_ = clock_.now();  // what arrives later may have waited since then
+  Duration held_{};  // how long recent packets have waited here to be sent, which is not congestion either
   bool slept_on_link_ = false;
   bool sent_ = false;  // in this turn
   rma::Media media_;

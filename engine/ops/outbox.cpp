@@ -78,6 +78,8 @@ bool Outbox::fill(PacketBuilder& packet, bool window_open, FramePool& pool) {
   if (!window_open) return false;
   const bool drained = write_lost(packet, pool) && write_new(packet, pool);
   long_turn_ = !long_turn_;
+  // Only the last packet of a burst asks, since one acknowledgement will do for all of them.
+  if (fresh_.empty()) packet.ack_now |= std::exchange(prompt_ack_wanted_, false);
   return !drained;
 }
 
@@ -142,7 +144,7 @@ bool Outbox::write_new(PacketBuilder& packet, FramePool& pool) {
 
     if (outbound.sent == outbound.end) {
       unlist<Outbound>(outbound);
-      packet.ack_now |= outbound.wants_prompt_ack;
+      prompt_ack_wanted_ |= outbound.wants_prompt_ack;
     } else if (outbound.sent >= outbound.turn_end) {
       unlist<Outbound>(outbound);
       outbound.turn_end = outbound.sent + kLaterTurns;

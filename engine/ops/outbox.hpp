@@ -87,6 +87,7 @@ class Outbox {
   List<Outbound, Outbound> long_;
   std::uint32_t note_count_ = 0;  // waiting or in flight
   bool long_turn_ = false;
+  bool prompt_ack_wanted_ = false;
 };
 
 }  // namespace tagwire::ops

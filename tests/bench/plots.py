@@ -51,7 +51,10 @@ def draw(sweeps: dict[str, Curves], path: pathlib.Path) -> None:
             axes.errorbar(list(curve), medians, spread, label=name, marker="o", capsize=3,
                           linestyle="-" if name.startswith("Tagwire") else "--")
         axes.set(title=title, xlabel=labels[title][0], ylabel=labels[title][1])
-        axes.set(**({"ylim": 0} if title == "goodput" else {"xscale": "log", "yscale": "log"}))
+        if title == "goodput":
+            axes.set_ylim(0)
+        else:
+            axes.set(xscale="log", yscale="log")
         axes.grid(alpha=0.3)
         axes.legend()
     figure.savefig(path, dpi=80)

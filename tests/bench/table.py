@@ -42,7 +42,7 @@ def report(title: str, comparisons: list[Comparison], rounds: int) -> list[dict[
         baselines = interleaved({"": each.subject, **each.baselines}, rounds)
         subject = baselines.pop("")
         best = min if each.unit in ("µs", "ns") else max
-        value = statistics.median(subject) / best(map(statistics.median, baselines.values()), default=1)
+        value = statistics.median(subject) / best([statistics.median(runs) for runs in baselines.values()] or [1])
         met = each.at_least <= value <= each.at_most
         target = f"≥ {each.at_least}" if each.at_least else f"≤ {each.at_most}" if each.at_most < math.inf else ""
         beside = "<br>".join(f"{name}: {summary(runs)}" for name, runs in baselines.items())

@@ -114,7 +114,7 @@ def test_failures_are_counted_and_outlast_their_endpoint(daemon, alone_host):
 
 def test_health_and_readiness_follow_the_link(daemon, pair):
     client, server = pair
-    with daemon(host=server, link="af_packet:eth0", metrics=None) as node:
+    with daemon(host=server, link="af_packet:eth0", metrics=None):
         eventually(lambda: get(server, "/readyz")[0] == 200, "it has a carrier")
         assert [get(server, path)[0] for path in ("/healthz", "/", "/../etc")] == [200, 404, 404]
         assert server.run("ss", "-Hltn").split()[3::5] == ["127.0.0.1:9464"]

@@ -54,7 +54,8 @@ def run_guest(build: pathlib.Path, script: pathlib.Path, folder: pathlib.Path) -
     A line `monitor: COMMAND` is a request to QEMU.
     """
     kernel = unpack_kernel(build.parent / "vm/kernel")
-    options = f"console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off script={script} build={build} kernel={kernel}"
+    options = ("console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off "
+               f"script={script} build={build} kernel={kernel}")
     words = ["timeout", 600, "qemu-system-x86_64", "-M", "q35", "-accel", "tcg", "-cpu", "max", "-smp", 2, "-m", 1536,
              "-nic", "none", "-display", "none", "-no-reboot", "-serial", "stdio",
              "-monitor", f"unix:{folder}/monitor,server,nowait",

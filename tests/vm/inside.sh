@@ -37,6 +37,7 @@ rules() { echo "$1=$(tc filter show dev tap0 | grep -c dst_port)"; }
 
 steer() {
   rm -f report
+  # shellcheck disable=SC2094 # the left side waits for what the right one writes
   { await report '^end' >&2 && rules rules_while_open >&2; } | probe steer daemon:socket >report
   cat report
 }
