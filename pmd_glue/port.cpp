@@ -113,7 +113,7 @@ bool Port::configure() {
   return rte_eth_dev_configure(id_, queues_, queues_, &configuration) == 0;
 }
 
-bool Port::set_up_queues() {
+bool Port::set_up_queues() const {
   std::uint16_t receive = kDescriptors;
   std::uint16_t transmit = kDescriptors;
   bool done = rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive, &transmit) == 0;

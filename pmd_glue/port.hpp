@@ -64,7 +64,7 @@ class Port {
   void create();
   void isolate() const;
   bool configure();
-  bool set_up_queues();
+  [[nodiscard]] bool set_up_queues() const;
   void close();
 
   PortSpec spec_;

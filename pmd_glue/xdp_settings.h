@@ -3,7 +3,7 @@
 
 #include <linux/types.h>
 
-enum { xdp_max_queues = 256 };
+enum { xdp_max_queues = 256 };  // NOLINT(performance-enum-size): it is C too
 
 struct XdpSettings {
   __be32 ip;

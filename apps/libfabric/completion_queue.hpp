@@ -15,7 +15,7 @@ class CompletionQueue : public fid_cq {
   };
 
   CompletionQueue(Domain& domain, const fi_cq_attr& attributes, void* context);
-  int control(int command, void* argument) { return observer.waiter.control(command, argument); }
+  int control(int command, void* argument) const { return observer.waiter.control(command, argument); }
   bool try_wait();
 
   // It grows past the size that was asked for, up to this. The endpoints then keep their completions, and

@@ -7,7 +7,7 @@ namespace tagwire::fabric {
 class Counter : public fid_cntr {
  public:
   Counter(Domain& domain, fi_wait_obj kind, void* context);
-  int control(int command, void* argument) { return observer.waiter.control(command, argument); }
+  int control(int command, void* argument) const { return observer.waiter.control(command, argument); }
   bool try_wait();
 
   void count(bool succeeded) {

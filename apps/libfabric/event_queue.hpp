@@ -13,7 +13,7 @@ namespace tagwire::fabric {
 class EventQueue : public fid_eq {
  public:
   EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* context);
-  int control(int command, void* argument) { return waiter_.control(command, argument); }
+  int control(int command, void* argument) const { return waiter_.control(command, argument); }
   bool try_wait();
 
   Users users;

@@ -72,6 +72,13 @@ struct Method<Member> {
     return guarded([&] { return (object_of<Object>(handle).*Member)(arguments...); });
   }
 };
+template <class Object, class Result, class... Arguments, Result (Object::*Member)(Arguments...) const>
+struct Method<Member> {
+  template <class Handle>
+  static Result call(Handle* handle, Arguments... arguments) {
+    return (object_of<Object>(handle).*Member)(arguments...);
+  }
+};
 
 // How many objects depend on one. It cannot be closed until there is none.
 class Users {

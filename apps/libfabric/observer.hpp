@@ -17,7 +17,8 @@ class Observer {
   void progress();
   // Call after a poll that found nothing. A caller that spins then gives way to whatever shares its CPU.
   void note_idle() {
-    if (++idle_polls_ > kSpins && idle_polls_ % 16 == 0) std::this_thread::yield();
+    ++idle_polls_;
+    if (idle_polls_ > kSpins && idle_polls_ % 16 == 0) std::this_thread::yield();
   }
   void note_busy() { idle_polls_ = 0; }
   // False if an endpoint has completions after all.

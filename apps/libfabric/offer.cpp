@@ -180,15 +180,16 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
     return -FI_ENODATA;
 
   std::unique_ptr<fi_info, void (*)(fi_info*)> list(nullptr, fi_freeinfo);
-  const std::vector<Place> places = find_places(source.ip, destination.value_or(Address{}).ip);
-  for (auto place = places.rbegin(); place != places.rend(); ++place) {
-    if (!allows(asked.domain_attr, place->name)) continue;
+  std::vector<Place> places = find_places(source.ip, destination.value_or(Address{}).ip);
+  std::ranges::reverse(places);
+  for (const Place& place : places) {
+    if (!allows(asked.domain_attr, place.name)) continue;
     fi_info* const info = fi_allocinfo();
     if (info == nullptr) return -FI_ENOMEM;
     info->next = list.release();
     list.reset(info);
-    describe(*info, asked, *place);
-    set_address(info->src_addr, info->src_addrlen, {place->ip, source.port});
+    describe(*info, asked, place);
+    set_address(info->src_addr, info->src_addrlen, {place.ip, source.port});
     if (destination) set_address(info->dest_addr, info->dest_addrlen, *destination);
   }
   *out = list.release();

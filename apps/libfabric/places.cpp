@@ -34,11 +34,13 @@ std::vector<Place> interfaces() {
   if (getifaddrs(&first) != 0) return {};
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
   std::vector<Place> places;
+  std::vector<Place> loopback;
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     const auto address = read_address(each->ifa_addr, sizeof(sockaddr_in));
-    if (address && (each->ifa_flags & IFF_UP) != 0) places.push_back({each->ifa_name, address->ip});
+    if (address && (each->ifa_flags & IFF_UP) != 0)
+      ((each->ifa_flags & IFF_LOOPBACK) != 0 ? loopback : places).push_back({each->ifa_name, address->ip});
   }
-  std::ranges::stable_partition(places, [](const Place& place) { return place.ip >> 24 != IN_LOOPBACKNET; });
+  places.insert(places.end(), loopback.begin(), loopback.end());
   return places;
 }
 

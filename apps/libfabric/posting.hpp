@@ -30,9 +30,8 @@ struct Posting {
   std::size_t extent = 0;
 
   [[nodiscard]] std::uint64_t id() const { return reinterpret_cast<std::uintptr_t>(this); }
-  static Posting& of(const Completion& done) {
-    return *reinterpret_cast<Posting*>(done.context);
-  }  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  static Posting& of(const Completion& done) { return *reinterpret_cast<Posting*>(done.context); }
 };
 
 // Objects that stay in place and are used again, so a steady load allocates nothing. The engine's limits

@@ -72,7 +72,7 @@ void Reporter::report_transmit(const Posting& posting, const Completion& done) {
 }
 
 CompletionQueue::Entry* Reporter::add_arrival(void* context, std::uint64_t flags, void* buffer,
-                                              const Completion& done) {
+                                              const Completion& done) const {
   if (!receive.queue) return nullptr;
   return &(
       receive.queue->push() = {{context, flags | (done.immediate ? FI_REMOTE_CQ_DATA : 0), done.length,
@@ -102,7 +102,7 @@ void Reporter::report_receive(Posting& posting, const Completion& done) {
 }
 
 // A message did not fit, or the buffer was cancelled.
-void Reporter::report_release(const Posting& posting, const Completion& done) {
+void Reporter::report_release(const Posting& posting, const Completion& done) const {
   if (!posting.dropped)
     add_arrival(posting.context, FI_MULTI_RECV | (done.status != Status::ok ? posting.flags : 0), nullptr,
                 {.status = done.status});
@@ -126,7 +126,8 @@ void Reporter::report_access(const Posting& posting, const Completion& done) {
   if (auto* entry = add_arrival(nullptr, flags, nullptr, done)) entry->fields.tag = 0;
 }
 
-void Reporter::report_peek(void* context, const std::optional<Message>& found, std::uint64_t call_flags) {
+void Reporter::report_peek(void* context, const std::optional<Message>& found,
+                           std::uint64_t call_flags) const {
   if (found && !receive.reports(call_flags)) return;
   const Message message = found.value_or(Message{});
   auto* const entry = add_arrival(

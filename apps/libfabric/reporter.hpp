@@ -30,11 +30,11 @@ class Reporter {
 
   void report_transmit(const Posting& posting, const Completion& done);
   void report_receive(Posting& posting, const Completion& done);
-  void report_release(const Posting& posting, const Completion& done);
+  void report_release(const Posting& posting, const Completion& done) const;
   void report_target(const Posting& posting, const Completion& done);
   void report_access(const Posting& posting, const Completion& done);
   // Of FI_PEEK, or of FI_DISCARD.
-  void report_peek(void* context, const std::optional<Message>& found, std::uint64_t call_flags);
+  void report_peek(void* context, const std::optional<Message>& found, std::uint64_t call_flags) const;
 
   Side transmit;
   Side receive;
@@ -50,7 +50,7 @@ class Reporter {
   }
   // Null if there is no queue.
   CompletionQueue::Entry* add_arrival(void* context, std::uint64_t flags, void* buffer,
-                                      const Completion& done);
+                                      const Completion& done) const;
 
   std::array<Bound<Counter>, kEventFlags.size()> counters_;
 };

@@ -87,7 +87,8 @@ int run_capture(const CaptureOptions& options) {
   }
   captured.catch_up();
 
-  std::ranges::stable_sort(captured.records, {}, &Capture::Record::monotonic_ns);
+  std::ranges::sort(captured.records, {},
+                    [](const Capture::Record* each) { return std::pair(each->monotonic_ns, each); });
   const Duration to_unix =
       std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch();
   output.write(pcapng::section());

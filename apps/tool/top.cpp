@@ -59,7 +59,7 @@ Json rates_between(const Reading& before, const Reading& now) {
     add_rates(row, earlier != before.peers.end() ? *earlier : Json::object(), peer, elapsed);
     row["rtt_us"] = peer.value("rtt_ns", 0.0) / 1000;
   }
-  std::ranges::stable_sort(peers, std::greater(), [](const Json& row) {
+  std::ranges::sort(peers, std::greater(), [](const Json& row) {
     return row.value("rx_bytes_per_s", 0.0) + row.value("tx_bytes_per_s", 0.0);
   });
   return {{"cores", cores}, {"peers", peers}};

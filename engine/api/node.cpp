@@ -29,7 +29,7 @@ NodeHost& own(const std::shared_ptr<NodeHost>& node) {
 
 // Runs `release` when the last copy goes, and keeps the node until then.
 template <class Release>
-std::shared_ptr<void> holding(const std::shared_ptr<NodeHost>& node, Release release) {
+std::shared_ptr<void> holding(const std::shared_ptr<NodeHost>& node, const Release& release) {
   return {nullptr, [node, release](void*) {
             if (!node->inherited()) release(*node);
           }};

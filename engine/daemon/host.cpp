@@ -63,8 +63,8 @@ void Host::serve() {
   const int count = std::max(epoll_wait(ready_.get(), events.data(), events.size(), 0), 0);
   bool knocked = false;
   // Those that have left go first, since a newcomer may want their port or their place.
-  std::ranges::stable_partition(std::span(events).first(count),
-                                [](epoll_event event) { return (event.events & EPOLLHUP) != 0; });
+  std::ranges::partition(std::span(events).first(count),
+                         [](epoll_event event) { return (event.events & EPOLLHUP) != 0; });
   for (const epoll_event& event : std::span(events).first(count)) {
     const auto found = clients_.find(int{event.data.fd});
     knocked |= found == clients_.end();

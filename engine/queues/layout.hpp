@@ -169,8 +169,8 @@ struct Window {
     return range.offset <= size && range.length <= size - range.offset;
   }
   [[nodiscard]] Bytes bytes(Range range) const {
-    return {reinterpret_cast<std::byte*>(base + range.offset),
-            range.length};  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return {reinterpret_cast<std::byte*>(base + range.offset), range.length};
   }
   [[nodiscard]] Range range_of(ConstBytes bytes) const {
     return {bytes.empty() ? 0 : reinterpret_cast<std::uintptr_t>(bytes.data()) - base, bytes.size()};
