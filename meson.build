@@ -24,6 +24,8 @@ add_project_arguments(
   '-Wno-sign-conversion',
   # Designated initialisers leave fields at their defaults on purpose.
   '-Wno-missing-field-initializers',
+  # A note on GCC 4.6's way of passing aligned records.
+  '-Wno-psabi',
   # Zeroing a small record with `rep stos` takes longer than the work that is done on it.
   get_option('optimization') == '3' ? cpp.get_supported_arguments('-mstringop-strategy=libcall') : [],
   '-DTAGWIRE_VERSION="@0@"'.format(meson.project_version()),

@@ -88,6 +88,12 @@ Neighbour kernel_neighbour(std::uint32_t ip) {
   return neighbour;
 }
 
+bool is_local(std::uint32_t ip) {
+  const UniqueFd fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(ip)}};
+  return bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+}
+
 int interface_flags(const std::string& name) { return ask_about(name, SIOCGIFFLAGS).ifr_flags; }
 
 std::uint32_t interface_mtu(const std::string& name) {

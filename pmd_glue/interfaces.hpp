@@ -17,6 +17,8 @@ struct InterfaceAddress {
 };
 
 std::vector<InterfaceAddress> interface_addresses();
+// Whether a socket can be bound to it.
+bool is_local(std::uint32_t ip);
 
 // The main table's routes through this interface.
 std::vector<Route> interface_routes(const std::string& name);

@@ -2,12 +2,14 @@
 // down as one (GSO) and may come up as one (GRO), and each system call takes several of those.
 #include "pmd_glue/socket_link.hpp"
 
+#include <net/if.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <sys/epoll.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <system_error>
 #include <vector>
@@ -81,11 +83,7 @@ class SocketLink final : public Link {
   [[nodiscard]] std::uint32_t ip() const override { return ip_; }
   [[nodiscard]] std::uint32_t mtu() const override { return mtu_; }
   [[nodiscard]] int descriptor() const override { return ready_.get(); }
-  [[nodiscard]] LinkStatus status() const override {
-    return {.interrupts = true,
-            .steering = "kernel",
-            .steering_reason = "each endpoint has a socket, which its core reads"};
-  }
+  [[nodiscard]] LinkStatus status() const override;
   std::unique_ptr<Binding> bind(std::uint16_t port) override;
   void listen(const Binding& binding) override;
   void forget(const Binding& binding) override;
@@ -130,6 +128,9 @@ class SocketLink final : public Link {
   std::uint32_t ip_;
   std::uint32_t mtu_;
   std::uint8_t dscp_;
+  std::vector<std::string> interfaces_;  // one of which must have a carrier
+  mutable std::atomic<bool> up_{true};
+  mutable std::atomic<std::uint64_t> changes_{0};
   UniqueFd ready_{epoll_create1(EPOLL_CLOEXEC)};
   std::vector<const Socket*> sockets_;
   std::array<UniqueFd, kSparePorts> spares_;
@@ -156,6 +157,21 @@ SocketLink::SocketLink(std::uint32_t ip, std::uint32_t mtu, std::uint8_t dscp)
     mtu_ = std::clamp(interface_mtu(own != addresses.end() ? own->interface : "lo"), kMinMtu, kMaxMtu);
   const std::size_t per_run = std::min(kMaxSegments, kMaxRun / (mtu_ - kIpUdpOverhead));
   traits.burst = (kBurst + per_run - 1) / per_run * per_run;
+  for (const InterfaceAddress& each : addresses) {
+    if (ip != 0 ? each.ip == ip : each.external) interfaces_.push_back(each.interface);
+  }
+}
+
+LinkStatus SocketLink::status() const {
+  const bool up = interfaces_.empty() || std::ranges::any_of(interfaces_, [](const std::string& name) {
+                    return (interface_flags(name) & IFF_RUNNING) != 0;
+                  });
+  if (up_.exchange(up) != up) ++changes_;
+  return {.up = up,
+          .changes = changes_,
+          .interrupts = true,
+          .steering = "kernel",
+          .steering_reason = "each endpoint has a socket, which its core reads"};
 }
 
 // Not open if the port cannot be had.

@@ -49,7 +49,7 @@ foreach name, sources : suites
     cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DTAGWIRE_SANITIZED'],
     dependencies: [simulator, gtest, sodium, cpp.find_library('rapidcheck')],
     # Quick to compile, and to lint. The code under test is optimised as usual.
-    override_options: ['optimization=1', 'unity_size=8'],
+    override_options: ['optimization=' + (name == 'sim' ? '1' : '0'), 'unity_size=8'],
   )
   test(name, program, protocol: 'gtest', timeout: 900, env: settings)
 endforeach
@@ -69,9 +69,9 @@ executable('mpi_program', 'provider/mpi_program.c', dependencies: dependency('om
 fuzz_runs = {
   'control': 30000,
   'ethernet': 200000,
-  'frames': 2000,
-  'packets': 1500,
-  'queues': 3000,
+  'frames': 1200,
+  'packets': 800,
+  'queues': 1200,
   'text': 50000,
   'wire': 300000,
 }

@@ -79,6 +79,7 @@ class Supervisor {
 
   void on_event(Host::Severity severity, const std::string& line) {
     if (severity == Host::Severity::detail) return say(spdlog::level::debug, line);
+    if (severity == Host::Severity::record) return say(std::max(spdlog::level::warn, log_.level()), line);
     if (++warnings_ <= kWarningsPerTick) say(spdlog::level::warn, line);
   }
 
@@ -97,6 +98,7 @@ class Supervisor {
   }
 
   void tick() {
+    host_.report_faults();
     next_tick_ = Clock::now() + tick_;
     if (warnings_ > kWarningsPerTick)
       say(spdlog::level::warn, fmt::format("and {} more warnings", warnings_ - kWarningsPerTick));

@@ -17,7 +17,7 @@ std::string draft_beside(const fs::path& path) {
 
 }  // namespace
 
-Output::Output(const std::string& path) : name_(path == "-" ? "standard output" : path) {
+Output::Output(const std::string& path, mode_t most) : name_(path == "-" ? "standard output" : path) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
   struct stat out{};
@@ -33,13 +33,13 @@ Output::Output(const std::string& path) : name_(path == "-" ? "standard output" 
   if (!error) destination_ = fs::weakly_canonical(absolute, error);
   errno = error.value();
   check(!error);
-  file_ = File(open(destination_.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+  file_ = File(open(destination_.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666 & most));
   if (!file_ && errno == EOPNOTSUPP) {
     draft_ = draft_beside(destination_);
-    file_ = File(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    file_ = File(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666 & most));
   }
   check(static_cast<bool>(file_));
-  if (exists) fchmod(file_.get(), old.st_mode & 0777);
+  if (exists) fchmod(file_.get(), old.st_mode & most);
 }
 
 Output::~Output() {

@@ -10,7 +10,8 @@ namespace tagwire::store {
 // a device gets the bytes as they come. Each call throws `Error`.
 class Output {
  public:
-  explicit Output(const std::string& path);
+  // A file that is replaced passes on its permissions. None is given beyond `most`.
+  explicit Output(const std::string& path, mode_t most = 0777);
   Output(const Output&) = delete;
   Output& operator=(const Output&) = delete;
   ~Output();

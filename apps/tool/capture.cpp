@@ -1,7 +1,5 @@
 #include "engine/host/capture.hpp"
 
-#include <sys/stat.h>
-
 #include "apps/store/output.hpp"
 #include "apps/tool/bring_up.hpp"
 #include "apps/tool/inspection.hpp"
@@ -62,8 +60,7 @@ int run_capture(const CaptureOptions& options) {
   Node node = attach_to_daemon(options.node);
   const NodeInfo info = node.info();
   // It may hold the users' data.
-  umask(077);
-  store::Output output(options.path);
+  store::Output output(options.path, 0600);
   const std::uint64_t part = options.max_bytes / info.cores / 8 * 8;
   const SharedBuffer memory = node.allocate(part * info.cores);
   const Range room =

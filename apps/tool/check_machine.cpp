@@ -1,6 +1,8 @@
 #include <linux/capability.h>
 #include <net/if.h>
+#include <pwd.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -68,14 +70,26 @@ void check_numa(const fs::path& device, const NodeOptions& options, Findings& fi
                 fmt::format("choose the cores from `cat {}/local_cpulist`", device.string()));
 }
 
-void check_pci(const NodeOptions& options, Findings& findings) {
-  const pmd_glue::MediumOptions medium{.link = options.link,
-                                       .argument = options.link.substr(4),
-                                       .mtu = options.mtu,
-                                       .cpus = host::link_options(options).cpus};
-  const auto device = host::translating_errors([&] { return pmd_glue::PciDevice::find(medium); });
-  const fs::path folder = "/sys/bus/pci/devices/" + device.address;
-  const auto shortage = pmd_glue::hugepage_problem(medium);
+pmd_glue::MediumOptions pci_medium(const NodeOptions& options) {
+  return {.link = options.link,
+          .argument = options.link.substr(4),
+          .mtu = options.mtu,
+          .cpus = host::link_options(options).cpus};
+}
+
+pmd_glue::PciDevice pci_device(const NodeOptions& options) {
+  return host::translating_errors([&] { return pmd_glue::PciDevice::find(pci_medium(options)); });
+}
+
+fs::path pci_folder(const NodeOptions& options) {
+  return "/sys/bus/pci/devices/" + pci_device(options).address;
+}
+
+void check_pci(const NodeOptions& options, bool in_use, Findings& findings) {
+  const auto medium = pci_medium(options);
+  const auto device = pci_device(options);
+  const fs::path folder = pci_folder(options);
+  const auto shortage = in_use ? std::nullopt : pmd_glue::hugepage_problem(medium);
   shortage ? findings.fail("hugepages", *shortage) : findings.pass("hugepages", "there are enough");
 
   std::error_code ignored;
@@ -97,8 +111,8 @@ void check_pci(const NodeOptions& options, Findings& findings) {
   check_memlock(64 * medium.cpus.size(), findings);
   check_numa(folder, options, findings);
   if (device.interface.empty() && options.address.empty())
-    findings.warn("address", "this link has none of its own", "give --address IP/PREFIX");
-  findings.skip("link", "only an open port tells; give a peer's address");
+    findings.fail("address", "this link has none of its own", "give --address IP/PREFIX");
+  if (!in_use) findings.skip("link", "only an open port tells; give a peer's address");
 }
 
 void check_interface(const std::string& name, const NodeOptions& options, Findings& findings) {
@@ -160,6 +174,9 @@ std::string udp_interface(const NodeOptions& options, std::uint32_t towards) {
 }
 
 void check_udp(const NodeOptions& options, std::uint32_t towards, Findings& findings) {
+  const std::string address = options.address.substr(0, options.address.find('/'));
+  if (!address.empty() && !pmd_glue::is_local(Address::parse(address).ip))
+    findings.fail("address", "this machine does not have " + address, "choose one from `ip address`");
   check_interface(udp_interface(options, towards), options, findings);
   constexpr long kWanted = 4 << 20;
   const long most = number_in("/proc/sys/net/core/rmem_max");
@@ -169,11 +186,18 @@ void check_udp(const NodeOptions& options, std::uint32_t towards, Findings& find
                 fmt::format("run `sudo sysctl net.core.rmem_max={0} net.core.wmem_max={0}`", kWanted));
 }
 
+std::string short_form(const PublicKey& fingerprint) {
+  return fmt::format("fingerprint {:02x}", fmt::join(std::span(fingerprint).first(8), ""));
+}
+
 void check_daemon(const NodeOptions& options, Findings& findings) {
   try {
     const NodeInfo info = Node::open(options).info();
     findings.pass("daemon", fmt::format("it admits this user, and has {} with MTU {} and {}",
                                         info.daemon_link, info.mtu, info.cipher));
+    const client::ControlClient control(options.link);
+    for (const PublicKey& each : control.attached.key_fingerprints)
+      findings.pass("key", "the daemon's, " + short_form(each));
     if (info.up) return findings.pass("link", "it is up");
     findings.fail("link", info.daemon_link + " is down",
                   "run `sudo tagwire check --config /etc/tagwire/tagwired.toml`, and check the cable");
@@ -193,8 +217,7 @@ void check_key(const NodeOptions& options, bool needed, Findings& findings) try 
   }
   host::load_credentials(options);
   const PublicKey print = daemon::fingerprint_of(host::read_key_file(path, host::kClusterKey).front());
-  const std::string detail =
-      fmt::format("{}, fingerprint {:02x}", path.string(), fmt::join(std::span(print).first(8), ""));
+  const std::string detail = path.string() + ", " + short_form(print);
   std::error_code ignored;
   if ((fs::status(path, ignored).permissions() & fs::perms::others_read) == fs::perms::none)
     return findings.pass("key", detail);
@@ -206,12 +229,12 @@ void check_key(const NodeOptions& options, bool needed, Findings& findings) try 
 
 }  // namespace
 
-void check_machine(const NodeOptions& options, std::uint32_t towards, Findings& findings) {
+void check_machine(const NodeOptions& options, std::uint32_t towards, bool in_use, Findings& findings) {
   if (client::names_daemon(options.link)) return check_daemon(options, findings);
   host::translating_errors([&] { pmd_glue::Link::check(host::link_options(options)); });
   check_cpu(findings);
   if (options.link.starts_with("pci:")) {
-    check_pci(options, findings);
+    check_pci(options, in_use, findings);
   } else {
     for (const char* name : {"hugepages", "iommu", "driver"})
       findings.skip(name, "only a pci link needs this");
@@ -219,6 +242,23 @@ void check_machine(const NodeOptions& options, std::uint32_t towards, Findings& 
     if (options.link == "udp") check_udp(options, towards, findings);
   }
   check_key(options, towards != 0, findings);
+}
+
+void check_service_access(const NodeOptions& options, Findings& findings) {
+  const passwd* const user = getpwnam("tagwire");
+  if (user == nullptr) return;
+  std::vector<std::string> files{options.key_file, options.node_key_file, options.allow_list_file};
+  if (std::error_code ignored; options.link.starts_with("pci:"))
+    files.push_back("/dev/vfio" / fs::read_symlink(pci_folder(options) / "iommu_group", ignored).filename());
+  for (const std::string& file : files) {
+    struct stat found{};
+    if (stat(file.c_str(), &found) != 0) continue;
+    const mode_t needed =
+        found.st_uid == user->pw_uid ? S_IRUSR : (found.st_gid == user->pw_gid ? S_IRGRP : S_IROTH);
+    if ((found.st_mode & needed) == 0)
+      findings.fail("service", "its user, tagwire, cannot open " + file,
+                    fmt::format("run `chown tagwire: {}`", file));
+  }
 }
 
 }  // namespace tagwire::tool

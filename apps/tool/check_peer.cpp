@@ -23,13 +23,15 @@ bool check_arp(const Node& node, Address address, bool answered, Findings& findi
   return true;
 }
 
-void report_refusal(Status status, Address address, Findings& findings) {
+void report_refusal(Status status, Address address, bool attached, Findings& findings) {
   const std::string name = address.to_string();
   if (status == Status::wrong_key)
-    return findings.fail("key", name + " has a different cluster key",
-                         fmt::format("run `scp {}:KEY_FILE cluster.key`, and give that as --key-file; "
-                                     "`tagwire check` there names its file",
-                                     base::dotted(address.ip)));
+    return findings.fail(
+        "key", name + " has a different cluster key",
+        attached ? fmt::format("copy {}'s `key_file` over this daemon's, and run `systemctl reload tagwired`",
+                               base::dotted(address.ip))
+                 : fmt::format("run `scp {}:KEY_FILE cluster.key`, and give that as --key-file",
+                               base::dotted(address.ip)));
   if (status == Status::not_allowed)
     return findings.fail("key", "one side's allow-list lacks the other",
                          "run `tagwire keygen --public NODE_KEY_FILE >> ALLOW_LIST` for each side");
@@ -53,7 +55,9 @@ void check_path_mtu(Node& node, Endpoint& endpoint, const Peer& peer, Findings& 
     sleep_for(5ms);
   }
   const Path path = endpoint.path(peer).value_or(Path{});
-  const std::string lower = fmt::format("or give --mtu {}", path.mtu);
+  const std::string lower = node.info().daemon_link.empty()
+                                ? fmt::format("or give --mtu {}", path.mtu)
+                                : fmt::format("or set mtu = {} for the daemon, and restart it", path.mtu);
   if (endpoint.counters().at("mtu_fallbacks") > 0) {
     findings.fail(
         "path mtu", fmt::format("both ends have a larger MTU, but the path drops packets above {}", path.mtu),
@@ -83,7 +87,8 @@ void check_peer(const NodeOptions& options, Address address, Findings& findings)
   const Peer peer(address);
   const Status status = probe(endpoint, peer);
   if (!check_arp(node, address, status != Status::unreachable, findings)) return;
-  if (status != Status::ok) return report_refusal(status, address, findings);
+  if (status != Status::ok)
+    return report_refusal(status, address, !node.info().daemon_link.empty(), findings);
   findings.pass("key", "it agrees with the peer's, which is " +
                            host::public_key_line(endpoint.public_key(peer).value_or(PublicKey{})));
   check_path_mtu(node, endpoint, peer, findings);

@@ -26,18 +26,27 @@ struct Findings {
     all.push_back({name, "failed", detail, cure});
     ++failures;
   }
-  // For an error's text, which has the cure after its first semicolon.
+  // These are for an error's text, which has the cure after its first semicolon.
+  void warn(const std::string& name, const std::string& message) {
+    warn(name, cause_in(message), cure_in(message));
+  }
   void fail(const std::string& name, const std::string& message) {
-    const std::size_t split = message.find("; ");
-    fail(name, message.substr(0, split), split != std::string::npos ? message.substr(split + 2) : "");
+    fail(name, cause_in(message), cure_in(message));
+  }
+  static std::string cause_in(const std::string& message) { return message.substr(0, message.find("; ")); }
+  static std::string cure_in(const std::string& message) {
+    return message.substr(std::min(cause_in(message).size() + 2, message.size()));
   }
 
   std::vector<Finding> all;
   int failures = 0;
 };
 
-// Reads files and asks the kernel, and opens no link. `towards` is a peer's IP address, or 0.
-void check_machine(const NodeOptions& options, std::uint32_t towards, Findings& findings);
+// Reads files and asks the kernel, and opens no link. `towards` is a peer's IP address, or 0. `in_use` says
+// that a daemon has the link already.
+void check_machine(const NodeOptions& options, std::uint32_t towards, bool in_use, Findings& findings);
+// Whether the user of the systemd unit can open the files that these options need.
+void check_service_access(const NodeOptions& options, Findings& findings);
 // Opens the link, and connects.
 void check_peer(const NodeOptions& options, Address address, Findings& findings);
 

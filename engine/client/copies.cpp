@@ -4,7 +4,13 @@ namespace tagwire::client {
 
 Copies::~Copies() {
   trim();
+  free_slabs();
+}
+
+void Copies::free_slabs() {
   for (std::byte* slab : slabs_) heap_->give_back({slab, kSlab});
+  slabs_.clear();
+  for (auto& spare : std::span(spare_).first(class_of(kSlab))) spare.clear();
 }
 
 bool Copies::refill(std::size_t size_class) {
@@ -24,6 +30,7 @@ bool Copies::refill(std::size_t size_class) {
 std::byte* Copies::take_pages(std::size_t size) {
   if (std::byte* const start = heap_->take(size)) return start;
   trim();
+  if (cut_ == 0) free_slabs();
   return heap_->take(size);
 }
 

@@ -14,7 +14,7 @@ struct Entry {
   Kind kind;               // of its last completion
   std::uint8_t completions;
   bool holds_scratch;  // in the engine
-  bool fence;
+
   bool released = false;  // the caller's buffer is not to be touched again
   ops::Memory own{};      // these two are empty unless the buffer is copied
   Bytes copy{};
@@ -39,10 +39,18 @@ class Ledger {
   }
   [[nodiscard]] bool empty() const { return completions_ == 0; }
 
-  Entry& open(const Entry& entry) {
+  // A source is copied at its call, and a read's copy comes home when it is reaped. So behind a fence, memory
+  // that such a read has yet to fill cannot be used as the engine would.
+  template <class Byte>
+  [[nodiscard]] bool awaits_fetch(const BasicBuffers<Byte>& buffers, bool fence) {
+    return copied_fetches_ > 0 && (fence || fenced_) &&
+           std::ranges::any_of(buffers.segments(), [this](ConstBytes run) { return is_being_fetched(run); });
+  }
+
+  Entry& open(const Entry& entry, bool fence) {
     completions_ += entry.completions;
     scratch_ += entry.holds_scratch ? 1 : 0;
-    fences_ += entry.fence ? 1 : 0;
+    if (fence && copied_fetches_ > 0) fenced_ = true;
     return *entries_.create(entry);
   }
 
@@ -50,8 +58,6 @@ class Ledger {
   template <class Byte>
   Status add_copy(Entry& entry, const BasicBuffers<Byte>& buffers, std::size_t times) {
     if (const Status status = entry.own.attach(buffers, lists_); status != Status::ok) return status;
-    if (fences_ > 0 && copied_fetches_ > 0 && sends_data(entry.kind) && awaits_fetch(entry.own))
-      return Status::try_again;
     const std::size_t size = times * entry.own.size();
     std::byte* const start = copies_.take(size);
     if (start == nullptr)
@@ -65,11 +71,10 @@ class Ledger {
   void close(Entry& entry) {
     completions_ -= entry.completions;
     scratch_ -= entry.holds_scratch ? 1 : 0;
-    fences_ -= entry.fence ? 1 : 0;
     if (!entry.copy.empty()) {
       copies_.give_back(entry.copy);
       passing_copies_ -= sends_data(entry.kind) || fetches(entry.kind) ? 1 : 0;
-      copied_fetches_ -= fetches(entry.kind) ? 1 : 0;
+      if (fetches(entry.kind) && --copied_fetches_ == 0) fenced_ = false;
     }
     entry.own.release(lists_);
     entries_.destroy(entry);
@@ -81,15 +86,12 @@ class Ledger {
   static bool sends_data(Kind kind) { return kind == Kind::send || kind == Kind::write; }
   static bool fetches(Kind kind) { return kind == Kind::read || kind == Kind::atomic; }
 
-  // A source is copied at its call. Behind a fence it may rightly be memory that a read has yet to fill.
-  bool awaits_fetch(const ops::Memory& source) {
+  bool is_being_fetched(ConstBytes run) {
     bool overlaps = false;
     entries_.for_each([&](const Entry& other) {
       if (!fetches(other.kind)) return;
       other.own.for_each_run(0, other.own.size(), [&](ConstBytes sink) {
-        source.for_each_run(0, source.size(), [&](ConstBytes run) {
-          overlaps |= run.data() < sink.data() + sink.size() && sink.data() < run.data() + run.size();
-        });
+        overlaps |= run.data() < sink.data() + sink.size() && sink.data() < run.data() + run.size();
       });
     });
     return overlaps;
@@ -99,9 +101,9 @@ class Ledger {
   std::size_t max_scratch_;
   std::size_t completions_ = 0;
   std::size_t scratch_ = 0;
-  std::size_t fences_ = 0;
   std::size_t passing_copies_ = 0;  // whose operations end by themselves, so that it is worth trying again
   std::size_t copied_fetches_ = 0;
+  bool fenced_ = false;  // behind one of those
   Copies copies_;
   ops::ScratchPool lists_;
   base::Pool<Entry> entries_;

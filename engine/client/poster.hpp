@@ -32,6 +32,8 @@ class Poster {
     const auto segments = buffers.segments();
     if (segments.size() > kMaxSegments) return Status::invalid_argument;
     const bool direct = reaches(buffers);
+    if ((direct || use == Use::source) && ledger_.awaits_fetch(buffers, work.has(queues::kFence)))
+      return Status::try_again;
     if (direct && segments.size() > 1) {
       std::ranges::transform(segments, list_.begin(),
                              [this](ConstBytes each) { return window_.range_of(each); });
@@ -43,8 +45,8 @@ class Poster {
       return conduit_.lost() ? Status::daemon_lost : Status::try_again;
 
     Entry& entry = ledger_.open({context, work.peer(), Tag{work.name}, conduit_.position(),
-                                 queues::last_kind_of(work.verb), completions, !payload.empty(),
-                                 work.has(queues::kFence)});
+                                 queues::last_kind_of(work.verb), completions, !payload.empty()},
+                                work.has(queues::kFence));
     if (!direct) {
       if (const Status status = ledger_.add_copy(entry, buffers, use == Use::open_both ? 2 : 1);
           status != Status::ok) {

@@ -203,18 +203,27 @@ std::string Host::command(const Client& client, const std::string& line) {
   std::string answer = inspector_.run(describe(client), line, std::move(all));
   // What changes the traffic, or looks into it, leaves a trace.
   if (!line.starts_with("show ") && !line.starts_with("flow list") && line != "capture stop")
-    note(Severity::warning, client, "ran: " + line.substr(0, 200));
+    note(client.owner ? Severity::record : Severity::warning, client, "ran: " + line.substr(0, 200));
   return answer;
 }
 
 void Host::release(Client& client, std::uint16_t port) {
-  const auto endpoint = client.endpoints.extract(port);
-  if (!endpoint)
+  report_faults(client);
+  client.faulted.erase(port);
+  if (client.endpoints.erase(port) == 0)
     throw refusal(
         fmt::format("this client has no endpoint on port {}; report this, with the library's version", port));
-  if (const char* fault = endpoint.mapped()->fault()) {
+}
+
+void Host::report_faults() {
+  for (auto& [socket, client] : clients_) report_faults(client);
+}
+
+void Host::report_faults(Client& client) {
+  for (const auto& [port, tenancy] : client.endpoints) {
+    if (tenancy->fault() == nullptr || !client.faulted.insert(port).second) continue;
     census_.faulted();
-    note(Severity::warning, client, fmt::format("lost its endpoint on port {}: {}", port, fault));
+    note(Severity::warning, client, fmt::format("lost its endpoint on port {}: {}", port, tenancy->fault()));
   }
 }
 
@@ -241,7 +250,11 @@ void Host::dismiss(Client& client) {
 }
 
 void Host::reload() {
-  transport::Credentials fresh = host::load_credentials(settings_.node);
+  NodeOptions node = settings_.node;
+  // Named, so that one which has gone is not made anew.
+  if (cores_.credentials().security == Security::gcm && host::chosen_key_file(node).empty())
+    node.key_file = host::user_key_path();
+  transport::Credentials fresh = host::load_credentials(node);
   // Peers know the node by it, and sessions are bound to it.
   if (!settings_.node.node_key_file.empty() &&
       fresh.identity.public_key != cores_.credentials().identity.public_key)

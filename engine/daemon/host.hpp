@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 #include "engine/cores/cores.hpp"
 #include "engine/daemon/census.hpp"
@@ -35,7 +36,8 @@ struct Settings {
 // never waits for a client. Their operations go straight to the cores.
 class Host {
  public:
-  enum class Severity : std::uint8_t { detail, warning };
+  // A record is of what an owner has done, and is never to be left out.
+  enum class Severity : std::uint8_t { detail, warning, record };
   using Log = std::function<void(Severity, const std::string&)>;
 
   struct Client : Door::Visitor {
@@ -43,6 +45,7 @@ class Host {
     std::string name{};  // as it says, made printable
     cores::ClientMemory memory{};
     std::map<std::uint16_t, cores::Cores::Tenancy> endpoints{};  // by port
+    std::set<std::uint16_t> faulted{};                           // those that have been reported
   };
   // Throws `Error`.
   Host(Settings settings, Log log);
@@ -51,6 +54,8 @@ class Host {
   [[nodiscard]] int descriptor() const { return ready_.get(); }
   [[nodiscard]] Duration patience() const;
   void serve();
+  // Logs and counts the endpoints that have newly broken the protocol.
+  void report_faults();
 
   // Reads the key files again. If it throws `Error`, nothing has changed.
   void reload();
@@ -83,6 +88,7 @@ class Host {
   std::string command(const Client& client, const std::string& line);
   void release(Client& client, std::uint16_t port);
   void dismiss(Client& client);
+  void report_faults(Client& client);
   void note(Severity severity, const Client& client, const std::string& event) const;
 
   Settings settings_;

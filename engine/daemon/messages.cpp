@@ -1,5 +1,7 @@
 #include "engine/daemon/messages.hpp"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 namespace tagwire::daemon {
@@ -30,6 +32,23 @@ struct Writer {
   Json json = Json::object();
 };
 
+// The JSON library casts any number to the type that is asked for.
+template <class T>
+bool numbers_fit(const Json& json) {
+  if constexpr (std::is_enum_v<T>) {
+    return numbers_fit<std::underlying_type_t<T>>(json);
+  } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+    return json.is_number_unsigned() ? std::in_range<T>(json.get<std::uint64_t>())
+                                     : json.is_number_integer() && std::in_range<T>(json.get<std::int64_t>());
+  } else if constexpr (requires { typename T::mapped_type; }) {
+    return std::all_of(json.begin(), json.end(), numbers_fit<typename T::mapped_type>);
+  } else if constexpr (std::ranges::range<T> && !std::is_same_v<T, std::string>) {
+    return std::all_of(json.begin(), json.end(), numbers_fit<typename T::value_type>);
+  } else {
+    return true;
+  }
+}
+
 // A key that is missing leaves its field as it is.
 struct Reader {
   explicit Reader(std::string_view text) : json(Json::parse(text, nullptr, /*allow_exceptions=*/false)) {
@@ -41,12 +60,7 @@ struct Reader {
     const auto found = json.find(key);
     if (found == json.end()) return;
     const auto wrong = [&] { return unreadable(std::string("has a wrong ") + key); };
-    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-      if (!(found->is_number_unsigned()
-                ? std::in_range<T>(found->get<std::uint64_t>())
-                : found->is_number_integer() && std::in_range<T>(found->get<std::int64_t>())))
-        throw wrong();
-    }
+    if (!numbers_fit<T>(*found)) throw wrong();
     try {
       found->get_to(value);
     } catch (const Json::exception&) {

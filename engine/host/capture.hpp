@@ -46,9 +46,10 @@ class Capture final : public base::Watcher {
   void stage(ConstBytes packet) {
     if (!revealed_) copy(packet, packet.size());
   }
-  // A tag of zeros marks it.
+  // Zeros at the end of what is kept mark it, in the tag's place.
   void reveal(ConstBytes packet) override {
-    copy(packet, packet.size() - wire::kAuthTagSize);
+    copy(packet,
+         std::max(std::min(packet.size(), options_.snap), 2 * wire::kAuthTagSize) - wire::kAuthTagSize);
     revealed_ = true;
   }
   void note(Time time, std::uint16_t own_port, Address peer, bool outgoing) {

@@ -78,7 +78,10 @@ std::string Inspector::run(const Client& caller, const std::string& line, std::v
   } else if (line.starts_with("capture start ")) {
     start_capture(caller, words.subspan(2));
   } else if (line == "capture stop") {
-    if (capturer_ && capturer_->number == caller.number) stop_capture();
+    if (!capturer_ || capturer_->number != caller.number)
+      throw Error(Error::Kind::system,
+                  "the capture was ended early by one of root or the daemon's user; run it again");
+    stop_capture();
   } else if (!take(words, "show") || !show(scene, words, table)) {
     throw misuse(fmt::format("there is no command '{}'; see `help`", line.substr(0, 80)));
   }

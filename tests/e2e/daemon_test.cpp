@@ -55,7 +55,7 @@ class Daemon : public testing::Test {
 };
 
 TEST_F(Daemon, AClientThatFillsItsQueuesWithRandomBytesLosesOnlyItsEndpoint) {
-  start();
+  start({.operations = 1024, .peers = 16, .unexpected_mib = 1});
   client::ControlClient control(running->link);
   std::mt19937_64 random(1);
   for (int round = 0; round < 40; ++round) {
@@ -143,6 +143,21 @@ TEST_F(Daemon, CopiesThatWillNeverEndDoNotMakeACallTryAgainForEver) {
   Endpoint endpoint = attach().endpoint();
   ASSERT_TRUE(endpoint.open_region(data));
   EXPECT_EQ(endpoint.send(Peer(endpoint.address()), data).status(), Status::overloaded);
+}
+
+TEST_F(Daemon, AnIdleEndpointsSpareCopiesLeaveRoomForOthers) {
+  start({.memory_mib = 16});
+  Node node = attach();
+  Endpoint endpoint = node.endpoint();
+  for (const std::size_t size : {std::size_t{32} << 10, std::size_t{4} << 20}) {
+    Data buffer(size);
+    std::vector<Operation> posted;
+    while (const Operation receive = endpoint.receive(buffer)) posted.push_back(receive);
+    ASSERT_EQ(posted.size() * size, 16U << 20);
+    for (const Operation receive : posted)
+      ASSERT_TRUE(endpoint.cancel(receive) && next(endpoint).status == Status::cancelled);
+    EXPECT_NO_THROW(static_cast<void>(node.allocate(8 << 20)));
+  }
 }
 
 TEST_F(Daemon, AnOptionMustAgreeWithTheDaemons) {

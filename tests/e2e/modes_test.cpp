@@ -14,6 +14,9 @@
 namespace tagwire {
 namespace {
 
+// The sanitizers take long over the tables of an endpoint of the usual size.
+constexpr std::uint32_t kFew = 1 << 15;
+
 enum class Mode : std::uint8_t { in_line, cores, daemon, daemon_shared };
 
 class EveryMode : public testing::TestWithParam<Mode> {
@@ -22,6 +25,10 @@ class EveryMode : public testing::TestWithParam<Mode> {
   Node open(std::size_t cores) {
     host::create_key_file(folder / "key");
     NodeOptions options{.link = "memif:" + folder / "link", .key_file = folder / "key"};
+#ifdef __SANITIZE_THREAD__
+    // It cannot see the locks and rings of DPDK.
+    options = {.link = "udp", .address = "127.0.0.1", .mtu = 1500, .key_file = folder / "key"};
+#endif
     if (GetParam() != Mode::in_line) options.cores.assign(cores, -1);
     if (GetParam() < Mode::daemon) return Node::open(options);
     return Node::open(
@@ -53,8 +60,13 @@ class EveryMode : public testing::TestWithParam<Mode> {
   Node second = open(1);
   std::list<Data> ordinary;
   std::vector<SharedBuffer> shared;
-  Endpoint server = first.endpoint({.linger = 0s, .core = GetParam() == Mode::in_line ? 0 : 1});
-  Endpoint client = second.endpoint({.linger = 0s});
+  Endpoint server = first.endpoint({.max_operations = kFew,
+                                    .max_peers = 16,
+                                    .unexpected_bytes = 1 << 20,
+                                    .linger = 0s,
+                                    .core = GetParam() == Mode::in_line ? 0 : 1});
+  Endpoint client =
+      second.endpoint({.max_operations = kFew, .max_peers = 16, .unexpected_bytes = 1 << 20, .linger = 0s});
   Peer to_server = Peer(server.address());
   Peer to_client = Peer(client.address());
 };
@@ -260,6 +272,25 @@ TEST_P(EveryMode, AFencedSendCarriesWhatTheReadBeforeItFetched) {
   EXPECT_TRUE(holds(got));
 }
 
+TEST_P(EveryMode, AFenceHoldsForAListWithASharedPartAndAfterItsOwnCompletion) {
+  const Bytes got = memory(first, 100);
+  Data head(10);
+  const SharedBuffer rest = second.allocate(90);
+  const std::array<Bytes, 2> list{Bytes(head), rest.bytes()};
+  ASSERT_TRUE(server.receive(Tag{1}, got.first(10)) && server.receive(Tag{2}, got.subspan(10)));
+  // The read waits for a target that is not there yet.
+  ASSERT_TRUE(client.read(to_server, Tag{9}, std::span(list), {.wait = true}));
+  ASSERT_TRUE(client.send(to_server, {}, {.level = Level::reusable, .fence = true}) && succeeds(client));
+  const bool sent_head = client.send(to_server, Tag{1}, head).status() == Status::ok;
+  const bool sent_rest = client.send(to_server, Tag{2}, rest.bytes()).status() == Status::ok;
+  ASSERT_TRUE(server.expose(filled(first, 100), {.peer = to_client, .access = Access::read, .tag = Tag{9}}));
+  ASSERT_TRUE(succeeds(client));
+  ASSERT_TRUE(sent_head || client.send(to_server, Tag{1}, head));
+  ASSERT_TRUE(sent_rest || client.send(to_server, Tag{2}, rest.bytes()));
+  ASSERT_TRUE(succeeds(server, 3));
+  EXPECT_TRUE(holds(got));
+}
+
 TEST_P(EveryMode, TheDescriptorMayBeAskedForAfterTheLastPoll) {
   ASSERT_TRUE(server.receive({}));
   Completion done;
@@ -352,6 +383,7 @@ TEST_P(EveryMode, EndpointsOnEveryCoreReachEachOtherAndTheOtherNode) {
       EXPECT_TRUE(succeeds(*from) && succeeds(*to) && holds(got));
     }
   }
+  if (first.info().steering == "kernel") return;
   const bool handing = GetParam() != Mode::in_line;
   EXPECT_EQ(first.info().steering, handing ? "software" : "none");
   EXPECT_EQ(first.counters().at("frames_handed_off") > 0, handing);

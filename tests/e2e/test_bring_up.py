@@ -46,10 +46,24 @@ def test_check_names_each_fault_with_a_cure(hosts, link):
         assert failures(client, "--link", link, "198.18.0.9").keys() == {"arp"}
         assert failures(client, "--link", link, f"{server.address}:9").keys() == {"peer"}
         client.ip("link", "set", "eth0", "down")
-        assert failures(server, "--link", link).keys() == {"link"}, "no carrier"
+        eventually(lambda: failures(server, "--link", link).keys() == {"link"}, "the other end has no carrier")
         mend(client, failures(client, *words)["link"])
         mend(client, failures(client, "--link", link, "--mtu", 9000)["mtu"])
         eventually(lambda: failures(client, "--link", link, "--mtu", 9000) == {}, "both are mended")
+
+
+def test_check_sees_through_a_daemon_on_udp(daemon, hosts):
+    client, server = hosts
+    succeeds(TAGWIRE, "keygen", "other")
+    assert failures(client, "--link", "udp", "--address", server.address).keys() == {"address"}
+    with serving(server), daemon(host=client, link="udp", key_file="other") as node:
+        assert "key_file" in failures(client, "--link", node.link, server.address)["key"]
+        report = client.run(TAGWIRE, "check", "--config", "node.toml")
+        own, daemons = re.findall(r"fingerprint (\w+)", report)
+        assert own == daemons
+        client.ip("link", "set", "eth0", "down")
+        assert failures(client, "--link", node.link).keys() == {"link"}
+        node.await_log("the link is down")
 
 
 def test_check_finds_a_switch_that_drops_large_packets(network):
@@ -144,6 +158,11 @@ def test_another_user_can_look_but_not_meddle_or_read(daemon, alone_host, folder
             assert "only root" in run(*member, "shell", *at, input=line).stderr
         assert_one_line(run(*member, "capture", "--decrypt", *at), 1, "only root")
         succeeds(*member, "capture", "--seconds", 0.01, *at)
+        with in_background(*member, "capture", "--seconds", 60, *at) as first:
+            assert "capturing" in first.stderr.readline()
+            succeeds(TAGWIRE, "capture", "second", "--seconds", 0.01, *at)
+            first.terminate()
+            assert first.wait(20) == 1 and "ended early" in first.stderr.read()
 
 
 def test_the_shell_and_top_work_in_a_terminal(daemon, alone_host, folder):
@@ -185,12 +204,15 @@ def test_tshark_decodes_a_captured_tagged_read(daemon, hosts, folder, decrypt):
     client, server = hosts
     folder.chmod(0o755)
     (folder / "script").write_text('expose any 0xabc "the secret"\nwait 60')
+    (folder / "tagwire.pcapng").touch(0o644)
     with daemon(host=server, link=PACKET, cores=[-1, -1]) as node, \
             in_background(TAGWIRE, "shell", "--link", node.link, "--port", 2000, "--file", "script"), \
-            in_background(TAGWIRE, "capture", "--link", node.link, *["--decrypt"] * decrypt) as capture:
+            in_background(TAGWIRE, "capture", "--link", node.link, "--snap", 200,
+                          *["--decrypt"] * decrypt) as capture:
         assert "capturing" in capture.stderr.readline()
         eventually(lambda: shell("show targets", "--link", node.link)[0], "the target is there")
-        shell(f"read {server.address}:2000 0xabc 10", "--link", "udp", enter=client.enter)
+        shell(f"send {server.address}:2000 7 500\nread {server.address}:2000 0xabc 10", "--link", "udp",
+              enter=client.enter)
         capture.terminate()
         assert capture.wait(20) == 0
     assert (folder / "tagwire.pcapng").stat().st_mode & 0o077 == 0
@@ -201,6 +223,7 @@ def test_tshark_decodes_a_captured_tagged_read(daemon, hosts, folder, decrypt):
     assert reads[:1] == [["0x0000000000000abc", "10"]] * decrypt
     responses = tshark("tagwire.payload", where="tagwire.frame == response")
     assert responses[:1] == [[b"the secret".hex()]] * decrypt
+    assert bool(tshark("frame.number", where="tagwire.tag == 7")) == decrypt, "though --snap has cut it short"
 
 
 def test_a_capture_keeps_to_its_limit_and_top_to_the_traffic(daemon, hosts, folder):

@@ -210,6 +210,16 @@ def test_sighup_reloads_the_keys_and_the_allow_list(daemon, alone_host, folder):
         assert (folder / name).read_text()[-60:-40] not in node.log()
 
 
+def test_sighup_makes_no_key_in_place_of_one_that_has_gone(daemon, alone_host, folder):
+    with daemon(host=alone_host) as node:
+        (key,) = folder.rglob("cluster.key")
+        key.unlink()
+        node.process.send_signal(signal.SIGHUP)
+        node.await_log("kept the old keys")
+    assert not key.exists()
+
+
+@pytest.mark.alone
 def test_sigterm_lets_a_transfer_finish_and_then_tells_everybody(daemon, alone_host):
     with daemon(host=alone_host, drain_seconds=50) as node, serving(alone_host, link=node.link) as listener, \
             in_background(PROBE, "outlive", node.link, 1) as waiter:

@@ -11,6 +11,7 @@ for folder in /usr /etc /var; do
   mount -t overlay none -o lowerdir=$folder,upperdir=$PWD/layers$folder,workdir=$PWD/layers/work$folder $folder
 done
 mount -t tmpfs none /run
+groupadd --system tagwire
 dpkg -i tagwire_*.deb
 
 tagwire demo
@@ -21,6 +22,10 @@ gcc tagged_rma.c -lfabric -o tagged_rma && ./tagged_rma
 nm -DC --defined-only $(pkg-config --variable=libdir tagwire)/libtagwire.so.0 | cut -c 20- >symbols
 systemd-analyze verify tagwired.service
 systemd-analyze security --offline=true --threshold=30 tagwired.service
+
+tagwire check | grep '^warning *daemon'
+chown root: /etc/tagwire/cluster.key
+tagwire check --config /etc/tagwire/tagwired.toml | grep -o 'chown tagwire: [a-z/.]*' | sh
 
 # As the unit runs it.
 capabilities=$(sed -n 's/^AmbientCapabilities=//p' /lib/systemd/system/tagwired.service | tr 'A-Z ' a-z,)

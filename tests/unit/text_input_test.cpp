@@ -1,9 +1,10 @@
-// What people type and save: keys, addresses and names.
+// What comes in as text: keys, addresses, names and control messages.
 #include <fstream>
 
 #include <gtest/gtest.h>
 
 #include "engine/base/text.hpp"
+#include "engine/daemon/messages.hpp"
 #include "engine/host/key_file.hpp"
 #include "tests/scratch_folder.hpp"
 
@@ -57,6 +58,18 @@ TEST(Address, TakesTheDefaultPortAndRefusesWhatIsNotOne) {
   EXPECT_EQ(Address::parse("127.0.0.1:80"), (Address{0x7f000001, 80}));
   for (const char* bad : {"", ":1", "127.0.0.1:", "127.0.0.1:0", "127.0.0.1:65536", "127.0.0.1:8x", "::1"})
     EXPECT_THROW(Address::parse(bad), Error) << bad;
+}
+
+TEST(ControlMessage, ANumberThatDoesNotFitItsFieldIsRefusedAtAnyDepth) {
+  using Kind = daemon::Request::Kind;
+  EXPECT_EQ(daemon::read_reply(Kind::status, R"({"counters": {"a": 7}})").counters.at("a"), 7U);
+  for (const std::string number : {"-1", "1.5", "1e99"}) {
+    EXPECT_THROW(daemon::read_reply(Kind::status, R"({"mtu": )" + number + "}"), Error) << number;
+    EXPECT_THROW(daemon::read_reply(Kind::status, R"({"counters": {"a": )" + number + "}}"), Error) << number;
+  }
+  std::string key = daemon::write_reply(Kind::attach, {.key_fingerprints = {{}}});
+  key.replace(key.find("[[0"), 3, "[[256");
+  EXPECT_THROW(daemon::read_reply(Kind::attach, key), Error);
 }
 
 TEST(Printable, KeepsLettersAndEscapesWhatCouldSteerATerminal) {
