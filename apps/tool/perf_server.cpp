@@ -38,8 +38,12 @@ class Responder {
     must(stop_message);
     ++pending_;
     std::array<Completion, 256> batch;
+    bool cancelled = false;
     while (pending_ > 0) {
-      const std::size_t count = endpoint_.wait(batch, kStopCheck);
+      // A polling core answers a question only after it has taken the receives that were posted before it.
+      const bool draining = outcome_ == Status::ok && !cancelled;
+      if (draining) static_cast<void>(endpoint_.path(client_));
+      const std::size_t count = draining ? endpoint_.poll(batch) : endpoint_.wait(batch, kStopCheck);
       pending_ -= count;
       // Answers go out before lanes are made ready again, since the client waits for those.
       for (const bool requests : {true, false}) {
@@ -51,6 +55,7 @@ class Responder {
       if (!outcome_) continue;
       // Messages that came before the stop are still to be checked, so the lanes are drained first.
       if (count > 0 && outcome_ == Status::ok) continue;
+      cancelled = true;
       endpoint_.cancel(stop_message);
       endpoint_.revoke(region_);
       for (const Target& idle : std::exchange(idle_targets_, {})) endpoint_.revoke(idle);
