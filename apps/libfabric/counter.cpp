@@ -40,9 +40,9 @@ bool Counter::try_wait() {
   return std::exchange(seen_, successes_ + errors_) == successes_ + errors_ && observer.prepare_sleep();
 }
 
-// An error that the program has not seen ends it, even one from before the call.
+// An error that the program has not seen ends it, even one from before the call. Programs wait on
+// counters that have no wait object too, and those yield.
 int Counter::wait(std::uint64_t threshold, int timeout_ms) {
-  if (!observer.waiter.can_wait()) return -FI_EINVAL;
   int result = -FI_ETIMEDOUT;
   const std::uint64_t known = [this] {
     const auto held = observer.domain->lock();

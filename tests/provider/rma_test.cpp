@@ -30,15 +30,17 @@ TEST_P(Provider, AKeyThatIsAskedForIsGivenIfItIsFreeAndTheOthersCannotBeGuessed)
   EXPECT_GT(server->expose(got), 1U << 20);
 }
 
-TEST_P(Provider, ARegionsCounterCanBeClosedBeforeTheEndpoint) {
-  fid_cntr* counter = nullptr;
-  fi_cntr_attr attributes{.wait_obj = FI_WAIT_FD};
-  ok(fi_cntr_open(server->domain, &attributes, &counter, nullptr));
-  server->keep(counter);
-  const std::uint64_t key = server->expose(got);
-  ok(fi_mr_bind(reinterpret_cast<fid_mr*>(server->kept.back()), &counter->fid, FI_REMOTE_WRITE));
-  ok(move(fi_writemsg, data, key, 0));
-  EXPECT_EQ(fi_cntr_wait(counter, 1, 20'000), 0);
+TEST_P(Provider, ARegionsCounterNeedsNoWaitObjectAndCanBeClosedBeforeTheEndpoint) {
+  for (const fi_wait_obj kind : {FI_WAIT_FD, FI_WAIT_NONE}) {
+    fid_cntr* counter = nullptr;
+    fi_cntr_attr attributes{.wait_obj = kind};
+    ok(fi_cntr_open(server->domain, &attributes, &counter, nullptr));
+    server->keep(counter);
+    const std::uint64_t key = server->expose(got);
+    ok(fi_mr_bind(reinterpret_cast<fid_mr*>(server->kept.back()), &counter->fid, FI_REMOTE_WRITE));
+    ok(move(fi_writemsg, data, key, 0));
+    EXPECT_EQ(fi_cntr_wait(counter, 1, 20'000), 0);
+  }
 }
 
 TEST_P(Provider, ASingleUseRegionServesOneOperation) {
