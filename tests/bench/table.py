@@ -41,12 +41,15 @@ def report(title: str, comparisons: list[Comparison], rounds: int) -> list[dict[
     for each in comparisons:
         baselines = interleaved({"": each.subject, **each.baselines}, rounds)
         subject = baselines.pop("")
-        best = min if each.unit in ("µs", "ns") else max
-        value = statistics.median(subject) / best([statistics.median(runs) for runs in baselines.values()] or [1])
+        choose = min if each.unit in ("µs", "ns") else max
+        best = choose(baselines.values(), key=statistics.median) if baselines else [1.0] * rounds
+        # A machine's speed can change between rounds by more than the contenders differ.
+        ratios = [own / other for own, other in zip(subject, best)]
+        value = statistics.median(ratios)
         met = each.at_least <= value <= each.at_most
         target = f"≥ {each.at_least}" if each.at_least else f"≤ {each.at_most}" if each.at_most < math.inf else ""
         beside = "<br>".join(f"{name}: {summary(runs)}" for name, runs in baselines.items())
-        print(f"| {each.name} | {each.unit} | {summary(subject)} | {beside} | {f'{value:.2f}' * bool(baselines)} "
+        print(f"| {each.name} | {each.unit} | {summary(subject)} | {beside} | {summary(ratios) * bool(baselines)} "
               f"| {target}{'' if met else ' **missed**'} |", flush=True)
         results.append({"name": each.name, "unit": each.unit, "runs": subject, "baselines": baselines,
                         "value": value, "target": target, "met": met})
