@@ -27,7 +27,9 @@ class EveryMode : public testing::TestWithParam<Mode> {
     NodeOptions options{.link = "memif:" + folder / "link", .key_file = folder / "key"};
 #ifdef __SANITIZE_THREAD__
     // It cannot see the locks and rings of DPDK.
-    options = {.link = "udp", .address = "127.0.0.1", .mtu = 1500, .key_file = folder / "key"};
+    options.link = "udp";
+    options.address = "127.0.0.1";
+    options.mtu = 1500;
 #endif
     if (GetParam() != Mode::in_line) options.cores.assign(cores, -1);
     if (GetParam() < Mode::daemon) return Node::open(options);
