@@ -157,7 +157,7 @@ def test_a_client_starts_no_dpdk_and_makes_no_system_call_for_each_operation(dae
         rate = int(succeeds("strace", "-f", "-o", "calls", PROBE, "rate", node.link, 1000))
     calls = pathlib.Path("calls").read_text()
     main = calls[calls.index("SOCK_SEQPACKET"):]
-    assert "clone" not in calls and "/sys/" not in main
+    assert not re.search(r"^\d+ +clone3?\(", calls, re.MULTILINE) and "/sys/" not in main
     assert len(main.splitlines()) < rate / 50
 
 

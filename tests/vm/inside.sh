@@ -89,7 +89,7 @@ tagwire store ls "${at[@]}" 2>&1 | tee error
 # Exactly what it has asked for.
 eval "$(grep -o 'echo [^`]*' error)"
 step check
-tagwire check --link pci:00:06.0
+tagwire check --link pci:00:06.0 --address 198.18.2.2/24
 echo "exit=$?"
 
 step pci

@@ -58,7 +58,7 @@ def test_the_shell_adds_lists_and_removes_rules_and_leaves_none(steps):
 
 
 def test_check_fails_a_bare_machine_and_passes_it_once_it_is_mended(steps):
-    assert re.findall(r"FAILED +(\w+)", steps["unbound"]) == ["hugepages", "driver"]
+    assert re.findall(r"FAILED +(\w+)", steps["unbound"]) == ["hugepages", "driver", "address"]
     assert facts(steps["check"])["exit"] == 0 and re.search(r"ok +iommu", steps["check"])
 
 
