@@ -169,8 +169,6 @@ Result run_client(const Side& side, const Address& server_address, Plan& plan, E
 
   Result result;
   if (is_raw(plan.test)) {
-    // The server starts when its `Ready` is acknowledged.
-    endpoint.poll({});
     result = run_raw_client(node, {server_address.ip, static_cast<std::uint16_t>(ready.place)}, plan, extent);
   } else {
     Driver driver(endpoint, server, plan, *buffers, Key{ready.place});

@@ -39,7 +39,8 @@ class RawPort {
   RawPort(Node& node, std::unique_ptr<pmd_glue::Binding> binding, const Plan& plan,
           std::uint64_t first_number)
       : presence_(&inline_host(node).stand_in()),
-        link_(inline_host(node).shard().link()),
+        shard_(inline_host(node).shard()),
+        link_(shard_.link()),
         binding_(std::move(binding)),
         port_(binding_->port),
         key_(secret_of(plan), inline_host(node).security()),
@@ -99,6 +100,7 @@ class RawPort {
   }
 
   UdpAddress remote;
+  bool engine_turns = false;
 
  private:
   static crypto::Secret secret_of(const Plan& plan) {
@@ -110,7 +112,8 @@ class RawPort {
   template <class OnFrame>
   bool receive(Bytes message, OnFrame on_frame) {
     bool any = false;
-    for (const pmd_glue::Datagram& datagram : link_.receive()) {
+    const auto datagrams = engine_turns ? shard_.begin_turn(/*linger=*/false) : link_.receive();
+    for (const pmd_glue::Datagram& datagram : datagrams) {
       const auto header = datagram.port == port_ ? wire::read_header(datagram.payload) : std::nullopt;
       if (!header || !key_.open(header->number, datagram.payload)) continue;
       const ConstBytes payload = wire::frames_of(datagram.payload);
@@ -122,10 +125,12 @@ class RawPort {
       remote = datagram.from;
       on_frame(frame);
     }
+    if (engine_turns) shard_.end_turn(datagrams);
     return any;
   }
 
   host::StandIn::Presence presence_;
+  host::Shard& shard_;
   pmd_glue::Link& link_;
   std::unique_ptr<pmd_glue::Binding> binding_;
   std::uint16_t port_;
@@ -159,7 +164,10 @@ Result run_raw_client(Node& node, Address server, const Plan& plan, Extent exten
   RawPort port(node, take_port(node), plan, 0);
   port.remote = {server.ip, server.port};
   Lanes buffers(plan, {node});
+  // The server starts when its `Ready` is acknowledged, and it may have sent that more than once.
+  port.engine_turns = true;
   exchange(port, RawKind::hello);
+  port.engine_turns = false;
 
   Result result;
   std::uint64_t seen = 0;
