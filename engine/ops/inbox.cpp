@@ -201,6 +201,7 @@ Incoming& Inbox::record(Channel& channel, const wire::Frame& frame) {
     message.expected = frame.length;
     message.charge = charge_for(frame.length);
   } else {
+    message.bare = true;
     ++headers_;
     ++channel.held_headers;
     if (frame.length <= Limits::kMaxEager) CreditBudget::grow(channel.credit);
@@ -216,6 +217,8 @@ Incoming& Inbox::record(Channel& channel, const wire::Frame& frame) {
   if (!message.flowing) {
     if (length > Limits::kMaxEager || !budget_.borrow(message.channel->credit, charge_for(length))) return;
     message.charge = charge_for(length);
+    // Its sender will count it as over and send another, so the limit on headers must let go of it too.
+    forget_header(message);
     pull(message, length);
   }
   // A charge covers the blocks of its message, so this finds room.
@@ -292,7 +295,7 @@ void Inbox::orphan(ChannelMember& member, Status status) {
   Channel& channel = *std::exchange(message.channel, nullptr);
   CreditBudget::disown(channel.credit, message.charge);
   message.arrived.release(channel.runs);
-  if (message.head.has(wire::kHeaderOnly)) --channel.held_headers;
+  if (message.bare) --channel.held_headers;
   unlist<OfChannel>(message);
   by_id_.erase(message);
   if (!message.whole()) abandon(message, status);
@@ -314,12 +317,15 @@ void Inbox::free_copy(Incoming& message) {
                   std::exchange(message.charge, 0));
 }
 
+void Inbox::forget_header(Incoming& message) {
+  if (!std::exchange(message.bare, false)) return;
+  --headers_;
+  if (message.channel != nullptr) --message.channel->held_headers;
+}
+
 void Inbox::erase(Incoming& message) {
   if (message.receive != nullptr) --transfers_;
-  if (message.head.has(wire::kHeaderOnly)) {
-    --headers_;
-    if (message.channel != nullptr) --message.channel->held_headers;
-  }
+  forget_header(message);
   matcher(message.head.has(wire::kUntagged)).discard(message);
   by_id_.erase(message);
   free_copy(message);

@@ -14,6 +14,7 @@ struct Incoming : matching::Unexpected, ChannelMember, base::Indexed<Incoming> {
   BlockChain copy;
   std::uint64_t expected = 0;  // bytes that will come, once `flowing`
   std::uint64_t charge = 0;    // held in the budget
+  bool bare = false;           // a header that no charge pays for
   bool flowing = false;
   bool claimed = false;
   bool owes_result = false;
@@ -76,6 +77,7 @@ class Inbox {
   void answer(Incoming& message, wire::Code code);
   void abandon(Incoming& message, Status status);
   void free_copy(Incoming& message);
+  void forget_header(Incoming& message);
   void erase(Incoming& message);
   bool cancel(Receive& receive, bool force);
 
@@ -88,7 +90,7 @@ class Inbox {
   base::Pool<Incoming> messages_;
   matching::Matcher tagged_;
   matching::Matcher untagged_;
-  std::size_t headers_ = 0;  // records of header-only messages
+  std::size_t headers_ = 0;  // that are bare
   std::size_t transfers_ = 0;
 };
 

@@ -183,6 +183,27 @@ TEST_F(Messages, AFloodWithNoReceiverIsHeldBackWhileOthersGoOn) {
   }
 }
 
+// At the edge of its credit the sender goes header-only, and those are pulled as the receiver makes room.
+TEST_F(Messages, AFloodThatStaysAFullBudgetAheadOfItsReceiverIsNeverRefused) {
+  Host& slow = sim.add_host({.endpoint = {}});
+  Host& flooder = sim.add_host({.endpoint = {}});
+  constexpr std::size_t kBurst = 32;  // one packet
+  const auto burst = [&] {
+    for (std::size_t count = 0; count < kBurst; ++count) EXPECT_TRUE(flooder->send(slow.peer(), kTag, {}));
+    sim.run_for(1ms);
+    const auto done = std::exchange(flooder.completions, {});
+    EXPECT_EQ(std::ranges::count(done, Status::ok, &Completion::status), done.size());
+    return done.size();
+  };
+  for (int round = 0; round < 20; ++round) burst();
+  while (burst() == kBurst) continue;
+  for (int round = 0; round < 2000 && !HasFailure(); ++round) {
+    for (std::size_t count = 0; count < kBurst; ++count) ASSERT_TRUE(slow->receive(kTag, {}));
+    burst();
+  }
+  EXPECT_GT(flooder->stats().credit_stalls.value(), 2 * ops::Limits::kMaxRequests);
+}
+
 TEST_F(Messages, AFullQueueSaysTryAgainUntilACompletionIsReaped) {
   Host& host = sim.add_host({.endpoint = {.max_operations = 2}});
   const Operation first = host->receive(kTag, {});
