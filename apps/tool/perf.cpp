@@ -8,6 +8,7 @@
 #include "apps/tool/second_process.hpp"
 #include "engine/base/text.hpp"
 #include "engine/crypto/secret.hpp"
+#include "engine/ops/context.hpp"
 
 namespace tagwire::tool {
 namespace {
@@ -67,6 +68,13 @@ Plan plan_for(const PerfOptions& options) {
                     "their product to 1 GiB",
                     Plan::kMaxDepth));
   }
+  // The client can get ahead of the server's targets, and only so many of its operations may wait for them.
+  if ((test == Test::tagged_write || test == Test::tagged_read) && plan.depth > ops::Limits::kMaxWaiting)
+    throw bad_usage(fmt::format("perf: {} would outrun its targets; keep --depth to {}", options.test,
+                                ops::Limits::kMaxWaiting));
+  if (test == Test::tagged_write && plan.level() == Level::reusable && plan.size <= ops::Scratch::kMaxCopy)
+    throw bad_usage(
+        "perf: short reusable writes would outrun their targets; choose another --level, or `write`");
   return plan;
 }
 

@@ -53,6 +53,14 @@ class Driver {
     Region region;
   };
 
+  // At `reusable` an operation completes before it has gone, so the depth does not bound those under way.
+  template <class Call>
+  void post(Call call) {
+    Operation operation = call();
+    for (; operation.status() == Status::try_again; operation = call()) endpoint_.poll({});
+    must(operation);
+  }
+
   void start(std::size_t slot, Clock::time_point now) {
     const std::size_t lane = next_lane_[slot];
     next_lane_[slot] = lane == slot ? slot + plan_.depth : slot;
@@ -69,10 +77,12 @@ class Driver {
         ++lanes_[lane].pending;
         must(endpoint_.send(server_, tag, buffers_.outgoing(lane), message));
         return must(endpoint_.receive(tag, buffers_.incoming(lane), {.peer = server_, .context = lane}));
-      case Test::send: return must(endpoint_.send(server_, tag, buffers_.outgoing(lane), message));
+      case Test::send:
+        return post([&] { return endpoint_.send(server_, tag, buffers_.outgoing(lane), message); });
       case Test::tagged_write: return must(endpoint_.write(server_, tag, buffers_.outgoing(lane), tagged));
       case Test::tagged_read: return must(endpoint_.read(server_, tag, buffers_.incoming(lane), tagged));
-      case Test::write: return must(endpoint_.write(server_, key_, buffers_.outgoing(lane), keyed(false)));
+      case Test::write:
+        return post([&] { return endpoint_.write(server_, key_, buffers_.outgoing(lane), keyed(false)); });
       case Test::read:
         if (plan_.verify != 0) std::ranges::fill(buffers_.incoming(lane), Lanes::kFill);
         return must(endpoint_.read(server_, key_, buffers_.incoming(lane), keyed(true)));

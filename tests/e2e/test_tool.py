@@ -44,6 +44,12 @@ def test_perf_verifies_every_test(test, options):
     assert 0 < report["p50_us"] <= report["p99_us"] <= report["p999_us"]
 
 
+@pytest.mark.parametrize("test", ["send", "write"])
+def test_perf_waits_for_room_when_operations_complete_before_they_have_gone(test):
+    report = report_of(run(TAGWIRE, "perf", test, *"--level reusable --size 1K --count 100000 --json".split()))
+    assert (report["ops"], report["errors"]) == (100000, 0)
+
+
 def test_server_outlives_killed_clients_and_stops_cleanly(folder):
     link = ["--link", "memif:link"]
     client = [TAGWIRE, "perf", "tagged-write", *link, "--connect", "127.0.0.1", "--size", "1M"]
@@ -78,6 +84,8 @@ def test_missing_privilege_is_named(unprivileged):
     ("perf send --size lots", 2, "--size"),
     ("perf send --size=-1", 2, "--size"),
     ("perf send --count 0", 2, "--count"),
+        ("perf tagged-read --depth 1025", 2, "--depth to 1024"),
+    ("perf tagged-write --level reusable", 2, "outrun"),
     ("perf send --seconds nan", 2, "--seconds"),
     ("perf send --mtu 20000", 2, "--mtu"),
     ("perf send --key-file missing", 2, "missing"),
