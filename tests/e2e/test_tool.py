@@ -84,7 +84,7 @@ def test_missing_privilege_is_named(unprivileged):
     ("perf send --size lots", 2, "--size"),
     ("perf send --size=-1", 2, "--size"),
     ("perf send --count 0", 2, "--count"),
-        ("perf tagged-read --depth 1025", 2, "--depth to 1024"),
+    ("perf tagged-read --depth 1025", 2, "--depth to 1024"),
     ("perf tagged-write --level reusable", 2, "outrun"),
     ("perf send --seconds nan", 2, "--seconds"),
     ("perf send --mtu 20000", 2, "--mtu"),
