@@ -77,23 +77,25 @@ pmd_glue::MediumOptions pci_medium(const NodeOptions& options) {
           .cpus = host::link_options(options).cpus};
 }
 
-pmd_glue::PciDevice pci_device(const NodeOptions& options) {
-  return host::translating_errors([&] { return pmd_glue::PciDevice::find(pci_medium(options)); });
+pmd_glue::PciDevice pci_device(const pmd_glue::MediumOptions& medium) {
+  return host::translating_errors([&] { return pmd_glue::PciDevice::find(medium); });
 }
 
-fs::path pci_folder(const NodeOptions& options) {
-  return "/sys/bus/pci/devices/" + pci_device(options).address;
+fs::path folder_of(const pmd_glue::PciDevice& device) { return "/sys/bus/pci/devices/" + device.address; }
+
+// Empty if it is in none.
+std::string iommu_group_of(const pmd_glue::PciDevice& device) {
+  std::error_code ignored;
+  return fs::read_symlink(folder_of(device) / "iommu_group", ignored).filename();
 }
 
 void check_pci(const NodeOptions& options, bool in_use, Findings& findings) {
   const auto medium = pci_medium(options);
-  const auto device = pci_device(options);
-  const fs::path folder = pci_folder(options);
+  const auto device = pci_device(medium);
   const auto shortage = in_use ? std::nullopt : pmd_glue::hugepage_problem(medium);
   shortage ? findings.fail("hugepages", *shortage) : findings.pass("hugepages", "there are enough");
 
-  std::error_code ignored;
-  const std::string group = fs::read_symlink(folder / "iommu_group", ignored).filename();
+  const std::string group = iommu_group_of(device);
   if (!device.present || (device.driver != "vfio-pci" && !device.problem())) {
     findings.skip("iommu", device.present ? "this driver does not ask for one" : "there is no device");
   } else if (group.empty()) {
@@ -109,7 +111,7 @@ void check_pci(const NodeOptions& options, bool in_use, Findings& findings) {
   }
   device.problem() ? findings.fail("driver", *device.problem()) : findings.pass("driver", device.driver);
   check_memlock(64 * medium.cpus.size(), findings);
-  check_numa(folder, options, findings);
+  check_numa(folder_of(device), options, findings);
   if (device.interface.empty() && options.address.empty())
     findings.fail("address", "this link has none of its own", "give --address IP/PREFIX");
   if (!in_use) findings.skip("link", "only an open port tells; give a peer's address");
@@ -161,10 +163,10 @@ void check_kernel_port(const NodeOptions& options, Findings& findings) {
 }
 
 // The interface that has the address, or leads to the peer, or is the most likely to.
-std::string udp_interface(const NodeOptions& options, std::uint32_t towards) {
+std::string udp_interface(const std::string& address, std::uint32_t towards) {
   const auto addresses = pmd_glue::interface_addresses();
   for (const auto& each : addresses) {
-    if (base::dotted(each.ip) == options.address.substr(0, options.address.find('/'))) return each.interface;
+    if (base::dotted(each.ip) == address) return each.interface;
   }
   if (std::string routed = towards != 0 ? pmd_glue::interface_towards(towards) : ""; !routed.empty())
     return routed;
@@ -177,7 +179,7 @@ void check_udp(const NodeOptions& options, std::uint32_t towards, Findings& find
   const std::string address = options.address.substr(0, options.address.find('/'));
   if (!address.empty() && !pmd_glue::is_local(Address::parse(address).ip))
     findings.fail("address", "this machine does not have " + address, "choose one from `ip address`");
-  check_interface(udp_interface(options, towards), options, findings);
+  check_interface(udp_interface(address, towards), options, findings);
   constexpr long kWanted = 4 << 20;
   const long most = number_in("/proc/sys/net/core/rmem_max");
   if (capable(CAP_NET_ADMIN) || most < 0 || most >= kWanted)
@@ -248,8 +250,8 @@ void check_service_access(const NodeOptions& options, Findings& findings) {
   const passwd* const user = getpwnam("tagwire");
   if (user == nullptr) return;
   std::vector<std::string> files{options.key_file, options.node_key_file, options.allow_list_file};
-  if (std::error_code ignored; options.link.starts_with("pci:"))
-    files.push_back("/dev/vfio" / fs::read_symlink(pci_folder(options) / "iommu_group", ignored).filename());
+  if (options.link.starts_with("pci:"))
+    files.push_back("/dev/vfio/" + iommu_group_of(pci_device(pci_medium(options))));
   for (const std::string& file : files) {
     struct stat found{};
     if (stat(file.c_str(), &found) != 0) continue;

@@ -13,8 +13,7 @@ struct Entry {
   std::uint32_t position;  // of its work
   Kind kind;               // of its last completion
   std::uint8_t completions;
-  bool holds_scratch;  // in the engine
-
+  bool holds_scratch;     // in the engine
   bool released = false;  // the caller's buffer is not to be touched again
   ops::Memory own{};      // these two are empty unless the buffer is copied
   Bytes copy{};
