@@ -5,6 +5,9 @@ namespace {
 
 using wire::FrameType;
 
+// A message of this length fits in the smallest packet, so it is never cut from its head.
+constexpr std::uint64_t kAlwaysInHead = wire::kMinDatagram - 128;
+
 Kind kind_of(FrameType type) {
   switch (type) {
     case FrameType::send: return Kind::send;
@@ -356,6 +359,10 @@ bool Initiator::cancel(Request& request) {
 
 [[gnu::cold, gnu::noinline]] void Initiator::fail(ChannelMember& member, Status status) {
   auto& request = static_cast<Request&>(member);
+  // A peer's last word says which heads it has acted on, even one whose packet was given up for a probe.
+  if (status == Status::peer_closed && !request.needs_result && request.head.length <= kAlwaysInHead &&
+      request.head.id < request.channel->delivered_below)
+    return end(request, Status::ok, Effect::complete);
   end(request, status, request.head_written ? Effect::possible : Effect::none);
 }
 

@@ -96,6 +96,23 @@ TEST_F(Messages, ASendBehindALostHeadIsNotYetReceived) {
   expect_ok(client, 2);
 }
 
+// The close acknowledges the first copy, which the sender has given up for a probe by then.
+TEST_F(Messages, AShortOneThatArrivedSucceedsThoughItsReceiverClosesDuringAProbe) {
+  connect();
+  sim.run_for(10ms);
+  const Data data = pattern(64);
+  bool first = true;
+  sim.filter = [&](const Packet&) { return std::exchange(first, false); };
+  ASSERT_TRUE(client->send(server.peer(), kTag, data));
+  sim.run_for(1ms);
+  ASSERT_TRUE(server->peek(kTag));
+  ASSERT_TRUE(client->send(server.peer(), kTag, data));
+  sim.filter = [&](const Packet& packet) { return packet.from == server.address; };
+  server->close();
+  EXPECT_EQ(next(client).status, Status::ok);
+  EXPECT_EQ(next(client).status, Status::peer_closed) << "the second never arrived";
+}
+
 TEST_F(Messages, PeekClaimAndDiscard) {
   const Data small = pattern(10);
   const Data large = pattern(200000);
