@@ -10,7 +10,6 @@ project(
     'buildtype=release',
     'b_ndebug=if-release',
     'warning_level=2',
-    'werror=true',
     # Most of a file's time goes to the same headers, for the compiler and the linter alike.
     'unity=on',
     'unity_size=9',

@@ -91,7 +91,7 @@ if whole_program
     command: [
       cpp.cmd_array(),
       ['-r', '-nostdlib', '-fPIC', '-O3', '-flto', '-flto-partition=one', '-flinker-output=nolto-rel', '-o', '@OUTPUT@'],
-      ['-Wl,--whole-archive', '@INPUT@'],
+      ['-Wno-psabi', '-Wl,--whole-archive', '@INPUT@'],
     ],
   )
   parts = static_library('engine', whole, dependencies: [dpdk, fmt, ipsec_mb, libbpf, pmem2, sodium, threads])

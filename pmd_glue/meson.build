@@ -8,7 +8,8 @@ xdp_object = custom_target(
   depend_files: 'xdp_settings.h',
   command: [
     find_program('clang-19', 'clang'),
-    ['-target', 'bpf', '-O2', '-g', '-Wall', '-Werror', '-fdebug-prefix-map=' + meson.project_build_root() + '=.'],
+    ['-target', 'bpf', '-O2', '-g', '-Wall', '-fdebug-prefix-map=' + meson.project_build_root() + '=.'],
+    get_option('werror') ? ['-Werror'] : [],
     ['-I', meson.project_source_root(), '-idirafter', '/usr/include/x86_64-linux-gnu'],
     ['-c', '@INPUT@', '-o', '@OUTPUT@'],
   ],

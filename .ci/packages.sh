@@ -1,0 +1,38 @@
+# The packages that ./dev needs, which have the same names in Debian 12 and 13, and how it installs them.
+# shellcheck shell=bash disable=SC2034
+
+build_packages=(g++ meson ninja-build pkg-config libdpdk-dev libipsec-mb-dev libsodium-dev libboost-dev
+  libpmem2-dev libcli11-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libspdlog-dev libsystemd-dev
+  libbpf-dev clang-19 xxd prometheus-cpp-dev libcivetweb-dev zlib1g-dev libedit-dev libfabric-dev)
+cpp_test_packages=(ccache libgtest-dev libbenchmark-dev librapidcheck-dev libopenmpi-dev)
+sanitizer_packages=(libclang-rt-19-dev util-linux)
+pytest_packages=(python3-pytest python3-pytest-xdist python3-dissononce python3-cryptography iproute2 iputils-ping
+  nftables tcpdump util-linux strace curl prometheus tshark tmux man-db systemd libfabric-bin openmpi-bin
+  netpipe-openmpi valgrind)
+compat_packages=(abigail-tools git)
+package_packages=(dpkg-dev jq)
+vm_packages=(qemu-system-x86 busybox-static kmod)
+lint_packages=(clang-format-19 clang-tidy-19 shellcheck flake8 mypy lua-check)
+bench_packages=(ucx-utils ethtool python3-matplotlib)
+
+# install PACKAGE...: installs those that are missing.
+install() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "dev: this is not Debian, so nothing is installed; you need: $*" >&2
+    return
+  fi
+  local missing=() package sudo=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "dev: installing with ${sudo[*]:+sudo }apt-get: ${missing[*]}" >&2
+  if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+    echo "dev: there is no sudo; install those packages as root, and run this again" >&2
+    exit 1
+  fi
+  local apt=("${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
+  logged apt-update "${apt[@]}" update
+  logged apt-install "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
+}
