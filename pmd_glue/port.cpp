@@ -191,9 +191,9 @@ void Port::close() {
   stop();
   const std::scoped_lock lock(eal::control_mutex());
   rte_eth_dev_info info{};
-  if (found_ && spec_.pci) rte_eth_dev_info_get(id_, &info);
+  const bool removable = found_ && spec_.pci && rte_eth_dev_info_get(id_, &info) == 0;
   if (found_) rte_eth_dev_close(id_);
-  if (info.device != nullptr) rte_dev_remove(info.device);
+  if (removable && info.device != nullptr) rte_dev_remove(info.device);
   if (created_) rte_vdev_uninit(spec_.device.c_str());
   pools_.clear();
 }

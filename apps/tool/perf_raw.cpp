@@ -119,7 +119,7 @@ class RawPort {
       const ConstBytes payload = wire::frames_of(datagram.payload);
       const RawFrame frame{static_cast<RawKind>(header->flags), static_cast<std::uint64_t>(header->session),
                            header->number, payload};
-      if (!payload.empty() && frame.value + payload.size() <= message.size())
+      if (!payload.empty() && frame.value < message.size() && payload.size() <= message.size() - frame.value)
         std::ranges::copy(payload, &message[frame.value]);
       any = true;
       remote = datagram.from;

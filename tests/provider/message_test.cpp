@@ -23,7 +23,7 @@ TEST_P(Provider, WhatDoesNotWorkIsRefusedAtGetinfoWhichStartsNoThread) {
       [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_WAW; },
       [](fi_info& hints) { hints.tx_attr->inject_size = 1025; },
       [](fi_info& hints) { hints.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; },
-      [](fi_info& hints) { hints.domain_attr->mr_mode = FI_MR_BASIC; },
+      [](fi_info& hints) { hints.domain_attr->mr_mode = 1; },  // FI_MR_BASIC, a deprecated name
       [](fi_info& hints) { hints.addr_format = FI_SOCKADDR_IN6; }};
   for (const auto& adjust : refused) EXPECT_FALSE(find_info(adjust)) << &adjust - refused.data();
   EXPECT_FALSE(find_info([](fi_info&) {}, "no address", FI_NUMERICHOST));
