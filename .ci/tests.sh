@@ -55,7 +55,7 @@ test_tsan() {
 }
 
 test_instructions() {
-  configure_tests valgrind
+  configure_tests
   compile_strictly tests/work_count
   "$python" -B -m tests.bench.instructions "$release"
 }
