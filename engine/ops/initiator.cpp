@@ -136,13 +136,20 @@ template <class Byte>
     fail(request, Status::peer_restarted);
     return operation;
   }
-  if (head.level() == Level::reusable && head.type != FrameType::read && !fetches(head) &&
-      context_.scratch.size() < context_.limits.copies &&
-      (has_arguments || request.memory.copy(context_.scratch))) {
-    complete(request, Status::ok, Effect::possible);
-  }
+  // Behind a fence the source may still change, so only what has none completes now.
+  if (!request.held || has_arguments || memory.size() == 0) complete_if_reusable(request);
   request.held ? channel->fenced.push_back(request) : launch(request, window);
   return operation;
+}
+
+// A short `reusable` request completes as soon as the engine has its own copy.
+void Initiator::complete_if_reusable(Request& request) {
+  const wire::Head& head = request.head;
+  if (head.level() == Level::reusable && !request.completed && head.type != FrameType::read &&
+      !fetches(head) && context_.scratch.size() < context_.limits.copies &&
+      (head.type >= FrameType::atomic || request.memory.copy(context_.scratch))) {
+    complete(request, Status::ok, Effect::possible);
+  }
 }
 
 void Initiator::launch(Request& request, RequestWindow& window) {
@@ -168,6 +175,7 @@ void Initiator::launch(Request& request, RequestWindow& window) {
     channel.fenced.pop_front();
     request.held = false;
     ++channel.unfenced;
+    complete_if_reusable(request);
     launch(request, window_of(channel, request.head.type));
   }
 }

@@ -76,6 +76,7 @@ class Initiator final : OutboundOwner {
   Operation post(const Peer& peer, wire::Head head, const BasicBuffers<Byte>& buffers, Manner manner);
   void end_read(Request& request, wire::Code code, Effect effect);
   void report(const Request& request, Kind kind, Status status, Effect effect);
+  void complete_if_reusable(Request& request);
   void lift_fences(Channel& channel);
   void launch(Request& request, RequestWindow& window);
   void launch_waiting(Channel& channel, RequestWindow& window);

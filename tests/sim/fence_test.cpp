@@ -22,6 +22,24 @@ TEST_F(Fences, OverlappingWritesLandInOrderUnderLossAndReordering) {
   }
 }
 
+TEST_F(Fences, AReusableSendOrWriteCarriesWhatTheReadBeforeItFetched) {
+  const Data fresh = pattern(512);
+  Data relay(fresh.size());
+  Data received(fresh.size());
+  Data written(fresh.size());
+  const Key source = server->open_constant_region(fresh).key();
+  const Key sink = server->open_region(written, {.access = Access::write}).key();
+  ASSERT_TRUE(server->receive(kTag, received) && client->read(server.peer(), source, relay));
+  ASSERT_TRUE(client->send(server.peer(), kTag, relay, {.level = Level::reusable, .fence = true}));
+  ASSERT_TRUE(client->write(server.peer(), sink, relay, {.level = Level::reusable}));
+  EXPECT_EQ(next(client).kind, Kind::read);
+  expect_ok(client, 2);
+  EXPECT_TRUE(server.completions.empty()) << "they complete as soon as they are copied";
+  std::ranges::fill(relay, std::byte{0});
+  sim.run_for(10ms);
+  EXPECT_TRUE(same(received, fresh) && same(written, fresh));
+}
+
 TEST_F(Fences, HoldOnlyTheirOwnPeersOperationsAndEndWithCancelOrTheSession) {
   Host& other = sim.add_host();
   ASSERT_TRUE(client->send(server.peer(), Tag{1}, {}, {.level = Level::visible}));

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "engine/core/core.hpp"
+#include "tests/seeds.hpp"
 #include "tests/sim/forgetful_medium.hpp"
 
 namespace tagwire::sim {
@@ -46,12 +47,6 @@ struct HostOptions {
   std::uint64_t packets_per_key = transport::Config().packets_per_key;
   std::uint64_t features = wire::kAllFeatures;
 };
-
-// A number from the environment.
-inline std::uint64_t setting(const char* name, std::uint64_t fallback) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? std::stoull(value) : fallback;
-}
 
 class Simulator;
 
