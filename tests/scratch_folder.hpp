@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 
 namespace tagwire {
 
@@ -17,6 +18,14 @@ struct ScratchFolder {
     std::filesystem::remove_all(path, ignored);
   }
   std::string operator/(const std::string& name) const { return path + "/" + name; }
+
+  // The path of a cluster key in this folder. Every folder has the same key.
+  [[nodiscard]] std::string key_file() const {
+    std::string file = *this / "key";
+    if (!std::filesystem::exists(file))
+      std::ofstream(file) << "tagwire-cluster-key-1:" << std::string(64, '7') << '\n';
+    return file;
+  }
 
   std::string path;
 };

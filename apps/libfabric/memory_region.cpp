@@ -17,6 +17,12 @@ Access remote_access(std::uint64_t access) {
   return reads ? Access::read : Access{};
 }
 
+// MPICH asks for address 0 and the largest length, which would open all memory under a small key. The engine
+// refuses that too, but there may be no endpoint to ask yet.
+bool could_be_memory(std::span<std::byte> segment) {
+  return segment.empty() || (segment.data() != nullptr && segment.size() < std::size_t{1} << 56);
+}
+
 }  // namespace
 
 fi_ops_mr& MemoryRegion::registration_table() {
@@ -69,6 +75,7 @@ int MemoryRegion::publish(std::uint64_t flags) {
     for (const auto segment : segments_) mappings_.push_back(domain_->node().adopt_mapping(segment));
   }
   if (access_ == Access{}) return 0;
+  if (!std::ranges::all_of(segments_, could_be_memory)) return -FI_EINVAL;
   // Endpoints may be on different cores, which could each let one operation through.
   if (single_use_ && domain_->endpoints.size() > 1) return -FI_EOPNOTSUPP;
   if (domain_->regions.size() == kMaxRegions) return -FI_ENOMEM;

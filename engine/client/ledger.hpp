@@ -26,6 +26,7 @@ class Ledger {
   Ledger(std::size_t max_operations, SharedHeap* heap)
       : max_completions_(max_operations),
         max_scratch_(std::min(max_operations, ops::kMaxScratch)),
+        window_(heap != nullptr ? heap->window() : queues::Window()),
         copies_(heap),
         lists_(max_scratch_),
         entries_(max_operations) {}
@@ -67,6 +68,16 @@ class Ledger {
     return Status::ok;
   }
 
+  // Copies a source's ordinary segments for the engine, which reads the shared ones in place.
+  void fill_copy(const Entry& entry) const {
+    for_each_copied(entry, 0, entry.own.size(),
+                    [](Bytes own, Bytes copy) { std::ranges::copy(own, copy.begin()); });
+  }
+  // Copies what has arrived in a range to the caller's ordinary segments.
+  void empty_copy(const Entry& entry, std::size_t offset, std::size_t size) const {
+    for_each_copied(entry, offset, size, [](Bytes own, Bytes copy) { std::ranges::copy(copy, own.begin()); });
+  }
+
   void close(Entry& entry) {
     completions_ -= entry.completions;
     scratch_ -= entry.holds_scratch ? 1 : 0;
@@ -85,11 +96,19 @@ class Ledger {
   static bool sends_data(Kind kind) { return kind == Kind::send || kind == Kind::write; }
   static bool fetches(Kind kind) { return kind == Kind::read || kind == Kind::atomic; }
 
+  template <class Visit>
+  void for_each_copied(const Entry& entry, std::size_t offset, std::size_t size, Visit visit) const {
+    entry.own.for_each_run(offset, size, [&](Bytes own) {
+      if (!window_.reaches(own)) visit(own, entry.copy.subspan(offset, own.size()));
+      offset += own.size();
+    });
+  }
+
   bool is_being_fetched(ConstBytes run) {
     bool overlaps = false;
     entries_.for_each([&](const Entry& other) {
       if (!fetches(other.kind)) return;
-      other.own.for_each_run(0, other.own.size(), [&](ConstBytes sink) {
+      for_each_copied(other, 0, other.own.size(), [&](ConstBytes sink, ConstBytes /*copy*/) {
         overlaps |= run.data() < sink.data() + sink.size() && sink.data() < run.data() + run.size();
       });
     });
@@ -103,6 +122,7 @@ class Ledger {
   std::size_t passing_copies_ = 0;  // whose operations end by themselves, so that it is worth trying again
   std::size_t copied_fetches_ = 0;
   bool fenced_ = false;  // behind one of those
+  queues::Window window_;
   Copies copies_;
   ops::ScratchPool lists_;
   base::Pool<Entry> entries_;

@@ -21,8 +21,7 @@ class Poster {
 
   template <class Byte>
   [[nodiscard]] bool reaches(const BasicBuffers<Byte>& buffers) const {
-    return std::ranges::all_of(buffers.segments(),
-                               [this](ConstBytes each) { return window_.holds(window_.range_of(each)); });
+    return std::ranges::all_of(buffers.segments(), [this](ConstBytes each) { return window_.reaches(each); });
   }
 
   // `payload` is for work that has no list.
@@ -30,13 +29,14 @@ class Poster {
   Operation post(queues::Work& work, std::uint64_t context, const BasicBuffers<Byte>& buffers, Use use,
                  ConstBytes payload = {}) {
     const auto segments = buffers.segments();
-    if (segments.size() > kMaxSegments) return Status::invalid_argument;
+    if (!ops::valid(buffers)) return Status::invalid_argument;
     const bool direct = reaches(buffers);
-    if ((direct || use == Use::source) && ledger_.awaits_fetch(buffers, work.has(queues::kFence)))
+    if (!direct && use == Use::source && ledger_.awaits_fetch(buffers, work.has(queues::kFence)))
       return Status::try_again;
-    if (direct && segments.size() > 1) {
-      std::ranges::transform(segments, list_.begin(),
-                             [this](ConstBytes each) { return window_.range_of(each); });
+    // The engine must use shared segments in place, in their turn among the other operations. A target or
+    // region is copied whole, at each use by a peer.
+    const auto in_place = [this](ConstBytes each) { return !each.empty() && window_.reaches(each); };
+    if (segments.size() > 1 && (direct || (use < Use::open && std::ranges::any_of(segments, in_place)))) {
       payload = std::as_bytes(std::span(list_).first(segments.size()));
       work.flags |= queues::kList;
     }
@@ -53,8 +53,13 @@ class Poster {
         ledger_.close(entry);
         return status;
       }
-      if (use == Use::source) entry.own.gather(0, entry.copy);
+      if (use == Use::source) ledger_.fill_copy(entry);
       if (use >= Use::open) work.offset = entry.own.size();
+    }
+    for (std::size_t index = 0, offset = 0; work.has(queues::kList) && index < segments.size(); ++index) {
+      const ConstBytes own = segments[index];
+      list_[index] = window_.range_of(window_.reaches(own) ? own : entry.copy.subspan(offset, own.size()));
+      offset += own.size();
     }
     work.buffer = window_.range_of(direct ? ConstBytes(segments[0]) : entry.copy);
     work.slot = ledger_.entries().index_of(entry);

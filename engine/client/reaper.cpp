@@ -1,19 +1,15 @@
 #include "engine/client/reaper.hpp"
 
 namespace tagwire::client {
-namespace {
 
-void bring_home(const Entry& entry, const queues::Done& done) {
+void Reaper::bring_home(const Entry& entry, const queues::Done& done) const {
   if (entry.released) return;
   if (done.kind == Kind::receive && (done.status == Status::ok || done.status == Status::truncated)) {
-    const Bytes rest = entry.copy.subspan(done.offset);
-    entry.own.scatter(done.offset, rest.first(std::min(done.length, rest.size())));
+    ledger_.empty_copy(entry, done.offset, std::min(done.length, entry.copy.size() - done.offset));
   } else if ((done.kind == Kind::read || done.kind == Kind::atomic) && done.status == Status::ok) {
-    entry.own.scatter(0, entry.copy);
+    ledger_.empty_copy(entry, 0, entry.copy.size());
   }
 }
-
-}  // namespace
 
 std::size_t Reaper::reap(std::span<Completion> out) {
   const std::size_t count = std::min<std::size_t>(out.size(), conduit_.done.waiting());

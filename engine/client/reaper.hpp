@@ -22,6 +22,7 @@ class Reaper {
   [[nodiscard]] bool owes_message(std::uint32_t slot) const;
 
  private:
+  void bring_home(const Entry& entry, const queues::Done& done) const;
   std::size_t make_lost(std::span<Completion> out);
 
   Conduit& conduit_;

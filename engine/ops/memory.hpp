@@ -24,6 +24,17 @@ union Scratch {
 using ScratchPool = base::Pool<Scratch>;
 inline constexpr std::size_t kMaxScratch = 1 << 16;
 
+// Whether each segment could be memory of a process: it does not start at null, and ends in user space.
+template <class Byte>
+bool valid(const BasicBuffers<Byte>& buffers) {
+  constexpr std::uintptr_t kUserSpace = std::uintptr_t{1} << 56;
+  return buffers.segments().size() <= kMaxSegments &&
+         std::ranges::all_of(buffers.segments(), [](ConstBytes each) {
+           const auto start = reinterpret_cast<std::uintptr_t>(each.data());
+           return each.empty() || (start != 0 && (start | each.size()) < kUserSpace);
+         });
+}
+
 // The caller's buffers of one operation, as one run of bytes. Callers keep within `size()`.
 class Memory {
  public:
@@ -34,6 +45,7 @@ class Memory {
 
   template <class Byte>
   Status attach(const BasicBuffers<Byte>& buffers, ScratchPool& pool) {
+    if (!valid(buffers)) return Status::invalid_argument;
     const auto segments = buffers.segments();
     // Memory that came as constant is only ever gathered from.
     const auto start = [](std::span<Byte> segment) { return const_cast<std::byte*>(segment.data()); };
@@ -42,7 +54,6 @@ class Memory {
       size_ = segments[0].size();
       return Status::ok;
     }
-    if (segments.size() > kMaxSegments) return Status::invalid_argument;
     scratch_ = pool.create();
     if (scratch_ == nullptr) return Status::try_again;
     for (std::size_t index = 0; index < segments.size(); ++index) {

@@ -168,6 +168,7 @@ struct Window {
   [[nodiscard]] bool holds(Range range) const {
     return range.offset <= size && range.length <= size - range.offset;
   }
+  [[nodiscard]] bool reaches(ConstBytes bytes) const { return holds(range_of(bytes)); }
   [[nodiscard]] Bytes bytes(Range range) const {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return {reinterpret_cast<std::byte*>(base + range.offset), range.length};

@@ -6,7 +6,6 @@
 
 #include <tagwire/tagwire.hpp>
 
-#include "engine/host/key_file.hpp"
 #include "tests/e2e/waiting.hpp"
 #include "tests/patterns.hpp"
 #include "tests/scratch_folder.hpp"
@@ -16,10 +15,7 @@ namespace {
 
 class Absence : public testing::Test {
  protected:
-  Node open() {
-    host::create_key_file(folder / "key");
-    return Node::open({.link = "udp", .address = "127.0.0.1", .key_file = folder / "key"});
-  }
+  Node open() { return Node::open({.link = "udp", .address = "127.0.0.1", .key_file = folder.key_file()}); }
 
   ScratchFolder folder;
   Endpoint absent = open().endpoint({.unexpected_bytes = 1 << 20});

@@ -16,10 +16,9 @@ namespace {
 class Daemon : public testing::Test {
  protected:
   void start(const daemon::Quotas& quotas = {}) {
-    host::create_key_file(folder / "key");
     running.reset();
     running.emplace(
-        daemon::Settings{.node = {.link = "udp", .address = "127.0.0.1", .key_file = folder / "key"},
+        daemon::Settings{.node = {.link = "udp", .address = "127.0.0.1", .key_file = folder.key_file()},
                          .socket = folder / "socket",
                          .quotas = quotas});
   }
@@ -163,7 +162,7 @@ TEST_F(Daemon, AnIdleEndpointsSpareCopiesLeaveRoomForOthers) {
 TEST_F(Daemon, AnOptionMustAgreeWithTheDaemons) {
   start();
   host::create_key_file(folder / "other");
-  EXPECT_EQ(attach({.address = "127.0.0.1/8", .key_file = folder / "key", .security = Security::gcm})
+  EXPECT_EQ(attach({.address = "127.0.0.1/8", .key_file = folder.key_file(), .security = Security::gcm})
                 .info()
                 .daemon_link,
             "udp");

@@ -4,7 +4,6 @@
 
 #include <tagwire/tagwire.hpp>
 
-#include "engine/host/key_file.hpp"
 #include "tests/patterns.hpp"
 #include "tests/scratch_folder.hpp"
 
@@ -16,10 +15,9 @@ using namespace std::chrono_literals;
 class MemifPair : public testing::Test {
  protected:
   Node open(const std::string& link = "") {
-    host::create_key_file(folder / "key");
     return Node::open({.link = link.empty() ? "memif:" + folder / "link" : link,
                        .address = link.empty() ? "" : "127.0.0.1",
-                       .key_file = folder / "key"});
+                       .key_file = folder.key_file()});
   }
 
   // The next completion of `endpoint`. Those of `other` wait in its queue.

@@ -5,7 +5,6 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/host/key_file.hpp"
 #include "tests/e2e/daemon_thread.hpp"
 #include "tests/e2e/waiting.hpp"
 #include "tests/patterns.hpp"
@@ -23,8 +22,7 @@ class EveryMode : public testing::TestWithParam<Mode> {
  protected:
   // The nodes have different numbers of cores, and the link has one queue.
   Node open(std::size_t cores) {
-    host::create_key_file(folder / "key");
-    NodeOptions options{.link = "memif:" + folder / "link", .key_file = folder / "key"};
+    NodeOptions options{.link = "memif:" + folder / "link", .key_file = folder.key_file()};
 #ifdef __SANITIZE_THREAD__
     // It cannot see the locks and rings of DPDK.
     options.link = "udp";
@@ -291,6 +289,34 @@ TEST_P(EveryMode, AFenceHoldsForAListWithASharedPartAndAfterItsOwnCompletion) {
   ASSERT_TRUE(sent_rest || client.send(to_server, Tag{2}, rest.bytes()));
   ASSERT_TRUE(succeeds(server, 3));
   EXPECT_TRUE(holds(got));
+}
+
+TEST_P(EveryMode, AFencedListOfAnOrdinaryHeaderAndASharedBufferCarriesWhatWasRead) {
+  const Bytes got = memory(first, 110);
+  const Data header = pattern(10, 2);
+  const SharedBuffer relay = second.allocate(100);
+  ASSERT_TRUE(server.receive(got));
+  ASSERT_TRUE(client.read(to_server, Tag{9}, relay.bytes(), {.wait = true}));
+  ASSERT_TRUE(client.send(to_server, std::array<ConstBytes, 2>{header, relay.bytes()}, {.fence = true}));
+  ASSERT_TRUE(server.expose(filled(first, 100), {.peer = to_client, .tag = Tag{9}}) && succeeds(server, 2));
+  EXPECT_TRUE(holds(got.first(10), 2) && holds(got.subspan(10)));
+}
+
+TEST_P(EveryMode, ABufferThatCannotBeMemoryIsRefused) {
+  const Bytes real = memory(second, 8);
+  constexpr std::size_t kAll = ~std::size_t{0};
+  std::byte* const null = nullptr;
+  for (const Bytes wrong : {Bytes(null, kAll - 1), Bytes(null, 8), Bytes(real.data(), kAll / 2)}) {
+    for (const std::vector<Bytes>& list : {std::vector{wrong}, std::vector{real, wrong}}) {
+      EXPECT_EQ(client.open_region(list, {.access = Access::all}).status(), Status::invalid_argument);
+      EXPECT_EQ(client.expose(list, {.peer = to_server}).status(), Status::invalid_argument);
+      EXPECT_EQ(client.receive(list).status(), Status::invalid_argument);
+      EXPECT_EQ(client.read(to_server, Tag{}, list).status(), Status::invalid_argument);
+    }
+    EXPECT_EQ(client.receive_many(wrong).status(), Status::invalid_argument);
+    EXPECT_EQ(client.send(to_server, wrong).status(), Status::invalid_argument);
+    EXPECT_EQ(client.write(to_server, Tag{}, wrong).status(), Status::invalid_argument);
+  }
 }
 
 TEST_P(EveryMode, TheDescriptorMayBeAskedForAfterTheLastPoll) {

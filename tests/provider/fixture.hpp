@@ -10,7 +10,6 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/host/key_file.hpp"
 #include "tests/e2e/daemon_thread.hpp"
 #include "tests/patterns.hpp"
 #include "tests/scratch_folder.hpp"
@@ -113,8 +112,7 @@ struct Side {
 class Provider : public testing::TestWithParam<std::string> {
  protected:
   Provider() {
-    host::create_key_file(folder / "key");
-    setenv("TAGWIRE_KEY_FILE", (folder / "key").c_str(), 1);
+    setenv("TAGWIRE_KEY_FILE", folder.key_file().c_str(), 1);
     setenv("TAGWIRE_LINK", GetParam() == "udp" ? "udp" : ("daemon:" + folder / "socket").c_str(), 1);
     if (GetParam() != "udp")
       running.emplace(

@@ -23,6 +23,19 @@ TEST_P(Provider, ARegionCountsWritesReportsTheirDataAndEndsWithItsRegistration) 
   EXPECT_EQ(fi_cntr_read(server->counter), 1U);
 }
 
+// MPICH tries that for its dynamic windows, and uses messages if it is refused.
+TEST_P(Provider, ARegistrationOfAllMemoryIsRefusedWithOrWithoutAnEndpoint) {
+  for (int round = 0; round < 2; ++round) {
+    for (void* base : {static_cast<void*>(nullptr), static_cast<void*>(got.data())}) {
+      fid_mr* region = nullptr;
+      EXPECT_EQ(fi_mr_reg(server->domain, base, SIZE_MAX, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &region,
+                          nullptr),
+                -FI_EINVAL);
+    }
+    if (round == 0) server->close_last();
+  }
+}
+
 // fabtests leaves the key to the provider, and then counts on the one that it asked for.
 TEST_P(Provider, AKeyThatIsAskedForIsGivenIfItIsFreeAndTheOthersCannotBeGuessed) {
   EXPECT_EQ(server->expose(got, 0, 7), 7U);
