@@ -31,7 +31,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       caps(complete_caps(info.caps)),
       makes_keys((info.domain_attr->mr_mode & FI_MR_PROV_KEY) != 0),
       fabric_(fabric),
-      thread_safe_(info.domain_attr->threading != FI_THREAD_DOMAIN),
+      lock_(info.domain_attr->threading != FI_THREAD_DOMAIN),
       options_(options_for(read_address(info.src_addr, info.src_addrlen).value_or(Address{}).ip)) {
   static fi_ops_domain table{sizeof table,
                              Method<&Domain::open_vector>::call,
@@ -60,7 +60,8 @@ void Domain::shut_down_all() {
   if (open_domains().owner != getpid()) return;
   const std::scoped_lock lock(open_domains().mutex);
   for (Domain* domain : open_domains().all) {
-    const auto held = domain->lock();
+    const auto held = domain->lock_.seize();
+    if (!held) continue;
     while (!domain->endpoints.empty()) domain->endpoints.back()->shut_down();
     for (const auto& [key, region] : domain->regions) region->release_mappings();
     domain->node_.reset();

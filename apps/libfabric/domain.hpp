@@ -3,9 +3,9 @@
 #include <rdma/fi_domain.h>
 
 #include <map>
-#include <mutex>
 #include <vector>
 
+#include "apps/libfabric/domain_lock.hpp"
 #include "apps/libfabric/event_queue.hpp"
 
 namespace tagwire::fabric {
@@ -19,12 +19,10 @@ class Domain : public fid_domain {
  public:
   Domain(Fabric& fabric, const fi_info& info, void* context);
   ~Domain();
-  // Ends the threads of those that the program has left open.
+  // Closes the endpoints that an exiting program has left open, which tells their peers.
   static void shut_down_all();
 
-  [[nodiscard]] std::unique_lock<std::mutex> lock() {
-    return thread_safe_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
-  }
+  [[nodiscard]] std::scoped_lock<DomainLock> lock() { return std::scoped_lock(lock_); }
   int bind(struct fid* other, std::uint64_t flags);
 
   // It is opened on first use, since programs open domains only to look at them, and some links can be had
@@ -46,8 +44,7 @@ class Domain : public fid_domain {
 
   Bound<Fabric> fabric_;
   Bound<EventQueue> events_;
-  bool thread_safe_;
-  std::mutex mutex_;
+  DomainLock lock_;
   NodeOptions options_;
   std::optional<Node> node_;
 };

@@ -7,6 +7,7 @@ provider_parts = static_library(
   'completion_queue.cpp',
   'counter.cpp',
   'domain.cpp',
+  'domain_lock.cpp',
   'event_queue.cpp',
   'fabric.cpp',
   'fid.cpp',
@@ -29,7 +30,8 @@ provider_options = {
   'sources': files('entry.cpp'),
   'include_directories': root,
   'link_whole': provider_parts,
-  'link_args': '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  # libfabric unloads its providers at exit, while other threads may still be running their code.
+  'link_args': ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
   'dependencies': [libfabric, tagwire],
   'install': true,
 }

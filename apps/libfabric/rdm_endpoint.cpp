@@ -92,6 +92,7 @@ int RdmEndpoint::bind(struct fid* other, std::uint64_t flags) {
 
 int RdmEndpoint::enable() {
   if (enabled_) return 0;
+  if (!engine_) return -FI_EOPBADSTATE;
   if (!addresses_) return -FI_ENOAV;
   if (!reporter.covers(caps)) return -FI_ENOCQ;
   if ((caps & FI_SOURCE) != 0) reporter.sources = addresses_.get();
@@ -147,13 +148,15 @@ int RdmEndpoint::set_option(int level, int name, const void* value, std::size_t 
 int RdmEndpoint::set_name(void* address, std::size_t size) {
   const auto held = domain->lock();
   const auto wanted = read_address(address, size);
-  if (enabled_) return -FI_EOPBADSTATE;
+  if (enabled_ || !engine_) return -FI_EOPBADSTATE;
   if (!wanted || (wanted->ip != 0 && wanted->ip != engine_->address().ip)) return -FI_EADDRNOTAVAIL;
   if (wanted->port != engine_->address().port) engine_ = domain->node().endpoint({.port = wanted->port});
   return 0;
 }
 
 int RdmEndpoint::get_name(void* address, std::size_t* size) {
+  const auto held = domain->lock();
+  if (!engine_) return -FI_EOPBADSTATE;
   const sockaddr_in own = write_address(engine_->address());
   return copy_out(&own, sizeof own, address, *size);
 }

@@ -62,6 +62,13 @@ def test_the_alias_takes_the_place_of_sockets_only_when_asked(hosts):
     pingpong(hosts, ["udp"] * 2, alias, name="sockets")
 
 
+@pytest.mark.parametrize("link", ["udp", "af_packet:eth0"])
+@pytest.mark.parametrize("threading", ["safe", "domain"])
+def test_a_program_may_exit_while_it_polls(hosts, link, threading):
+    for who in ["thread"] * 10 + ["signal"] * 2:
+        hosts[0].run("env", f"TAGWIRE_LINK={link}", BUILD / "tests/exit_while_polling", threading, who)
+
+
 def test_netpipe_finds_every_byte_in_place(alone_host):
     result = run(*alone_host.enter, *MPIRUN, "-np", 2, "NPopenmpi", "-i", "-n", 5, "-u", 2 << 20)
     assert result.returncode == 0, result.stderr
