@@ -19,6 +19,21 @@ constexpr unsigned kHandedOver = 1024;
 constexpr const char* kAdvice =
     "check the driver's name, arguments and privileges, or set TAGWIRE_DPDK_LOG=1";
 
+// The af_xdp driver fills the statistics of all its queues, though DPDK's record has room for 16. So the
+// totals of a virtual port with more are read into a record with room behind it, and never through xstats.
+std::vector<PortControl::Xstat> totals_of(std::uint16_t port) {
+  struct {
+    rte_eth_stats stats;
+    std::array<std::uint64_t, RTE_MAX_QUEUES_PER_PORT> spill;
+  } room{};
+  const rte_eth_stats& stats = room.stats;
+  if (rte_eth_stats_get(port, &room.stats) != 0) return {};
+  return {{"rx_good_packets", stats.ipackets}, {"tx_good_packets", stats.opackets},
+          {"rx_good_bytes", stats.ibytes},     {"tx_good_bytes", stats.obytes},
+          {"rx_missed_errors", stats.imissed}, {"rx_errors", stats.ierrors},
+          {"tx_errors", stats.oerrors},        {"rx_mbuf_allocation_errors", stats.rx_nombuf}};
+}
+
 }  // namespace
 
 PoolSpec PortSpec::pool_spec() const {
@@ -168,6 +183,7 @@ PortControl::Facts Port::facts() const {
 
 std::vector<PortControl::Xstat> Port::xstats() const {
   const std::scoped_lock lock(eal::control_mutex());
+  if (!spec_.pci && queues_ > RTE_ETHDEV_QUEUE_STAT_CNTRS) return totals_of(id_);
   const int count = rte_eth_xstats_get_names(id_, nullptr, 0);
   std::vector<rte_eth_xstat_name> names(std::max(count, 0));
   std::vector<rte_eth_xstat> values(names.size());
