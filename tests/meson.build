@@ -32,6 +32,7 @@ suites = {
     'sim/target_test.cpp',
   ],
   'api': ['e2e/api_test.cpp'],
+  'differential': ['differential/differential_test.cpp', 'differential/program.cpp'],
   'threads': ['e2e/absence_test.cpp', 'e2e/daemon_test.cpp', 'e2e/modes_test.cpp'],
 }
 # It replaces malloc, as the sanitizers do.
@@ -49,7 +50,7 @@ foreach name, sources : suites
     cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DTAGWIRE_SANITIZED'],
     dependencies: [simulator, gtest, sodium, cpp.find_library('rapidcheck')],
     # Quick to compile, and to lint. The code under test is optimised as usual.
-    override_options: ['optimization=' + (name == 'sim' ? '1' : '0'), 'unity_size=8'],
+    override_options: ['optimization=' + (name in ['sim', 'differential'] ? '1' : '0'), 'unity_size=8'],
   )
   test(name, program, protocol: 'gtest', timeout: 900, env: settings)
 endforeach
@@ -63,6 +64,7 @@ provider_tests = executable(
 )
 provider_path = {'FI_PROVIDER_PATH': meson.project_build_root() / 'apps/libfabric'}
 test('provider', provider_tests, depends: provider, protocol: 'gtest', timeout: 900, env: settings + provider_path)
+executable('exit_while_polling', 'provider/exit_while_polling.c', dependencies: [libfabric, threads])
 executable('mpi_program', 'provider/mpi_program.c', dependencies: dependency('ompi-c', include_type: 'system'))
 
 # The runs of a short seeded test. Without libFuzzer they are only there for the linter.
@@ -87,6 +89,7 @@ foreach name, runs : fuzz_runs
   endif
 endforeach
 
+shared_module('combined_channels', 'e2e/combined_channels.c')
 shared_module('failing_flush', 'e2e/failing_flush.cpp')
 executable('probe', 'e2e/probe.cpp', include_directories: root, dependencies: tagwire, override_options: ['optimization=2'])
 executable('engine_peer', 'interop/engine_peer.cpp', dependencies: tagwire, override_options: ['optimization=1'])
