@@ -9,9 +9,9 @@
 #include <fmt/ranges.h>
 
 #include "engine/base/text.hpp"
-#include "engine/daemon/control.hpp"
-#include "engine/host/key_file.hpp"
-#include "engine/host/links.hpp"
+#include "engine/ipc/control_socket.hpp"
+#include "engine/runtime/key_file.hpp"
+#include "engine/runtime/links.hpp"
 
 namespace tagwire::tagwired {
 namespace {
@@ -71,9 +71,9 @@ std::vector<Key> keys_of(Config& config, const fs::path& folder) {
       field = static_cast<T>(number_of(value, lowest, highest));
     };
   };
-  const auto keys = [folder](std::string& field, const host::KeyKind& kind) {
+  const auto keys = [folder](std::string& field, const runtime::KeyKind& kind) {
     return [&field, &kind, folder](const toml::node& value) {
-      host::read_key_file(field = folder / text_of(value), kind);
+      runtime::read_key_file(field = folder / text_of(value), kind);
     };
   };
   return {
@@ -100,15 +100,17 @@ std::vector<Key> keys_of(Config& config, const fs::path& folder) {
          require_one_of(text_of(value), {"gcm", "none"});
          node.security = text_of(value) == "none" ? Security::none : Security::gcm;
        }},
-      {"key_file", keys(node.key_file, host::kClusterKey)},
-      {"node_key_file", keys(node.node_key_file, host::kNodeKey)},
-      {"allow_list_file", keys(node.allow_list_file, host::kPublicKey)},
+      {"key_file", keys(node.key_file, runtime::kClusterKey)},
+      {"node_key_file", keys(node.node_key_file, runtime::kNodeKey)},
+      {"allow_list_file", keys(node.allow_list_file, runtime::kPublicKey)},
       {"socket",
        [&, folder](const toml::node& value) {
-         daemon::socket_address(config.host.socket = folder / text_of(value));
+         ipc::socket_address(config.host.socket = folder / text_of(value));
        }},
       {"group",
-       [&](const toml::node& value) { daemon::Door::find_group(config.host.group = text_of(value)); }},
+       [&](const toml::node& value) {
+         daemon::ControlListener::find_group(config.host.group = text_of(value));
+       }},
       {"metrics",
        [&](const toml::node& value) {
          config.host.metrics_optional = false;
@@ -158,7 +160,7 @@ toml::table parse_file(const std::string& path) {
 Config read_config(const std::string& path) {
   const toml::table table = parse_file(path);
   Config config{.host = {.node = {.metrics = "127.0.0.1:9464"},
-                         .socket = std::string(daemon::kDefaultSocket),
+                         .socket = std::string(ipc::kDefaultSocket),
                          .metrics_optional = true}};
   const std::vector<Key> keys = keys_of(config, fs::path(path).parent_path());
   const auto at = [&](const toml::node& value, std::string_view key, const std::string& problem) {
@@ -182,7 +184,7 @@ Config read_config(const std::string& path) {
     if (value == nullptr) continue;
     try {
       key.read(*value);
-      host::translating_errors([&] { pmd_glue::Link::check(host::link_options(config.host.node)); });
+      runtime::translating_errors([&] { pmd_glue::Link::check(runtime::link_options(config.host.node)); });
     } catch (const Error& error) {
       throw at(*value, key.name, error.what());
     }

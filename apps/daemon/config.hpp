@@ -1,7 +1,7 @@
 // The daemon's configuration file, which docs/daemon.md describes.
 #pragma once
 
-#include "engine/daemon/host.hpp"
+#include "engine/daemon/control_server.hpp"
 
 namespace tagwire::tagwired {
 

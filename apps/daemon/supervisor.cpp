@@ -8,14 +8,14 @@
 #include <csignal>
 
 #include "engine/base/text.hpp"
-#include "engine/host/links.hpp"
+#include "engine/runtime/links.hpp"
 
 namespace tagwire::tagwired {
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = Time::clock;
-using daemon::Host;
+using daemon::ControlServer;
 
 constexpr Duration kTick = 1s;
 // A drain ends when no transfer has been seen for this long, which bridges the gap between a request and its
@@ -32,7 +32,7 @@ pmd_glue::UniqueFd take_signals() {
   for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&wanted, signal);
   pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
   pmd_glue::UniqueFd signals(signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC));
-  if (!signals) throw host::no_descriptor();
+  if (!signals) throw runtime::no_descriptor();
   return signals;
 }
 
@@ -50,15 +50,15 @@ class Supervisor {
       : config_(config),
         log_(make_log(config)),
         signals_(take_signals()),
-        host_(config.host,
-              [this](Host::Severity severity, const std::string& line) { on_event(severity, line); }),
-        turns_(host_.cores().all().size()) {
+        server_(config.host, [this](ControlServer::Severity severity,
+                                    const std::string& line) { on_event(severity, line); }),
+        turns_(server_.cores().all().size()) {
     if (std::uint64_t micros = 0; sd_watchdog_enabled(0, &micros) > 0)
       tick_ = std::clamp<Duration>(std::chrono::microseconds(micros / 3), 250ms, kTick);
   }
 
   void run() {
-    const NodeInfo info = host_.cores().info();
+    const NodeInfo info = server_.cores().info();
     say(spdlog::level::info,
         fmt::format("link {}, address {}, {}, MTU {}, {} {}, which {}", info.link, base::dotted(info.ip),
                     info.cipher, info.mtu, info.cores, info.cores == 1 ? "core" : "cores",
@@ -77,15 +77,16 @@ class Supervisor {
     log_.log(level, base::printable(line));
   }
 
-  void on_event(Host::Severity severity, const std::string& line) {
-    if (severity == Host::Severity::detail) return say(spdlog::level::debug, line);
-    if (severity == Host::Severity::record) return say(std::max(spdlog::level::warn, log_.level()), line);
+  void on_event(ControlServer::Severity severity, const std::string& line) {
+    if (severity == ControlServer::Severity::detail) return say(spdlog::level::debug, line);
+    if (severity == ControlServer::Severity::record)
+      return say(std::max(spdlog::level::warn, log_.level()), line);
     if (++warnings_ <= kWarningsPerTick) say(spdlog::level::warn, line);
   }
 
   void step(Duration most) {
-    const Duration pause = std::min({most, host_.patience(), next_tick_ - Clock::now()});
-    const bool signalled = host::idle_for(std::max<Duration>(pause, 1us), signals_.get(), host_.descriptor());
+    const Duration pause = std::min({most, server_.patience(), next_tick_ - Clock::now()});
+    const bool signalled = os::idle_for(std::max<Duration>(pause, 1us), signals_.get(), server_.descriptor());
     if (signalfd_siginfo signal{}; signalled && read(signals_.get(), &signal, sizeof signal) > 0) {
       if (signal.ssi_signo == SIGHUP) {
         reload();
@@ -93,12 +94,12 @@ class Supervisor {
         ++stops_;
       }
     }
-    host_.serve();
+    server_.serve();
     if (Clock::now() >= next_tick_) tick();
   }
 
   void tick() {
-    host_.report_faults();
+    server_.report_faults();
     next_tick_ = Clock::now() + tick_;
     if (warnings_ > kWarningsPerTick)
       say(spdlog::level::warn, fmt::format("and {} more warnings", warnings_ - kWarningsPerTick));
@@ -106,7 +107,7 @@ class Supervisor {
     report_changes();
     bool all_moved = true;
     for (std::size_t core = 0; core < turns_.size(); ++core) {
-      const std::uint64_t turns = host_.cores().all()[core]->turns();
+      const std::uint64_t turns = server_.cores().all()[core]->turns();
       if (std::exchange(turns_[core], turns) != turns || turns == 0) continue;
       all_moved = false;
       say(spdlog::level::err,
@@ -116,7 +117,7 @@ class Supervisor {
   }
 
   void report_changes() {
-    const NodeInfo info = host_.cores().info();
+    const NodeInfo info = server_.cores().info();
     if (std::exchange(up_, info.up) != info.up)
       say(info.up ? spdlog::level::info : spdlog::level::warn,
           info.up ? "the link is up" : "the link is down");
@@ -126,7 +127,7 @@ class Supervisor {
 
   void reload() {
     try {
-      host_.reload();
+      server_.reload();
       say(spdlog::level::info, "reloaded the keys and the allow-list");
     } catch (const Error& error) {
       say(spdlog::level::err, fmt::format("kept the old keys and allow-list: {}", error.what()));
@@ -136,16 +137,16 @@ class Supervisor {
   // A second signal cuts it short.
   void drain() {
     sd_notify(0, "STOPPING=1");
-    host_.stop_admitting();
+    server_.stop_admitting();
     say(spdlog::level::info, fmt::format("draining for up to {} s", config_.drain.count()));
     const Time deadline = Clock::now() + config_.drain;
     for (Time busy_at = Clock::now();
-         stops_ < 2 && !host_.clients().empty() && Clock::now() < std::min(deadline, busy_at + kQuiet);
+         stops_ < 2 && !server_.clients().empty() && Clock::now() < std::min(deadline, busy_at + kQuiet);
          step(2ms)) {
-      if (host_.busy()) busy_at = Clock::now();
+      if (server_.busy()) busy_at = Clock::now();
     }
-    host_.retire();
-    for (const Time end = Clock::now() + kGoodbye; stops_ < 2 && Clock::now() < end && !host_.retired();)
+    server_.retire();
+    for (const Time end = Clock::now() + kGoodbye; stops_ < 2 && Clock::now() < end && !server_.retired();)
       step(2ms);
     say(spdlog::level::info, "stopped");
   }
@@ -154,7 +155,7 @@ class Supervisor {
   spdlog::logger log_;
   pmd_glue::UniqueFd signals_;
   int warnings_ = 0;  // the host may warn as it starts
-  Host host_;
+  ControlServer server_;
   std::vector<std::uint64_t> turns_;  // of each core, at the last tick
   Duration tick_ = kTick;
   Time next_tick_;

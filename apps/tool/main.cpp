@@ -1,13 +1,13 @@
 // The `tagwire` command line. Exit status: 0 for success, 1 for failure, 2 for bad usage or configuration.
 #include <CLI/CLI.hpp>
 
-#include "apps/tool/bring_up.hpp"
 #include "apps/tool/calls.hpp"
-#include "apps/tool/demo.hpp"
-#include "apps/tool/perf.hpp"
+#include "apps/tool/demo/demo.hpp"
+#include "apps/tool/diagnose/bring_up.hpp"
+#include "apps/tool/perf/perf.hpp"
 #include "apps/tool/store.hpp"
 #include "engine/base/text.hpp"
-#include "engine/host/key_file.hpp"
+#include "engine/runtime/key_file.hpp"
 
 namespace tagwire::tool {
 namespace {
@@ -247,12 +247,12 @@ CLI::App* add_keygen(CLI::App& app, KeygenOptions& options) {
 
 int run_keygen(const KeygenOptions& options) {
   if (!options.show &&
-      !host::create_key_file(options.path, options.node ? host::kNodeKey : host::kClusterKey)) {
+      !runtime::create_key_file(options.path, options.node ? runtime::kNodeKey : runtime::kClusterKey)) {
     throw failure(fmt::format("{} exists, and a key is never replaced; choose another name", options.path));
   }
   if (options.node || options.show) {
-    const auto pair = crypto::KeyPair::from(host::read_key_file(options.path, host::kNodeKey).front());
-    fmt::print("{}\n", host::public_key_line(pair.public_key));
+    const auto pair = crypto::KeyPair::from(runtime::read_key_file(options.path, runtime::kNodeKey).front());
+    fmt::print("{}\n", runtime::public_key_line(pair.public_key));
   } else {
     fmt::print("wrote {}; copy it to every node of the cluster, and keep it secret\n",
                base::printable(options.path));

@@ -8,7 +8,7 @@
 #include <csignal>
 #include <vector>
 
-#include "engine/host/key_file.hpp"
+#include "engine/runtime/key_file.hpp"
 
 namespace tagwire::tool {
 namespace {
@@ -64,7 +64,7 @@ SecondProcess::SecondProcess(NodeOptions options, const std::function<void(Node&
   try {
     if (options_.link.empty() || options_.link == "memif")
       options_.link = "memif:" + (folder_ / "link").string();
-    if (options_.key_file.empty()) host::create_key_file(options_.key_file = folder_ / "key");
+    if (options_.key_file.empty()) runtime::create_key_file(options_.key_file = folder_ / "key");
 
     std::array<int, 2> ends{};
     const pid_t parent = getpid();

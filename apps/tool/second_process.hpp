@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "apps/tool/calls.hpp"
-#include "pmd_glue/unique_fd.hpp"
+#include "pmd_glue/os/unique_fd.hpp"
 
 namespace tagwire::tool {
 

@@ -1,9 +1,9 @@
 // The public `Endpoint`, which only passes each call on.
-#include "engine/host/hosts.hpp"
+#include "engine/backends/backend.hpp"
 
 namespace tagwire {
 
-Endpoint::Endpoint(std::shared_ptr<host::EndpointHost> endpoint) : endpoint_(std::move(endpoint)) {}
+Endpoint::Endpoint(std::shared_ptr<backends::EndpointBackend> endpoint) : endpoint_(std::move(endpoint)) {}
 Endpoint::Endpoint(Endpoint&&) noexcept = default;
 Endpoint& Endpoint::operator=(Endpoint&&) noexcept = default;
 Endpoint::~Endpoint() = default;

@@ -22,7 +22,7 @@ struct PeerTraffic {
 
 // Traffic by IP address, for a fixed number of them. An address with no session makes way for a newcomer, and
 // those that find no place share the last, whose address is 0.
-class PeerBook {
+class PeerTable {
  public:
   static constexpr std::size_t kNamed = 64;
 
@@ -63,7 +63,7 @@ struct Instruments {
   Watcher* watcher = nullptr;
   telemetry::Latencies round_trips;
   telemetry::Latencies operations;
-  PeerBook peers;
+  PeerTable peers;
 };
 
 // How full an endpoint's queues and tables are.

@@ -8,7 +8,7 @@
 
 #include <fmt/format.h>
 
-#include "engine/host/links.hpp"
+#include "engine/runtime/links.hpp"
 
 namespace tagwire::monitor {
 namespace {
@@ -42,20 +42,20 @@ void skip_port(Words& words) {
   if (!take(words, "0")) take(words, "all");
 }
 
-bool show(const Scene& scene, Words words, Table& table) {
+bool show(const ViewContext& context, Words words, Table& table) {
   if (in_addr ip{};
       words.size() == 2 && words[0] == "neighbour" && inet_pton(AF_INET, words[1].c_str(), &ip) == 1) {
-    show_neighbour(scene, ntohl(ip.s_addr), table);
+    show_neighbour(context, ntohl(ip.s_addr), table);
     return true;
   }
-  using Views = std::initializer_list<std::pair<std::string_view, void (*)(const Scene&, Table&)>>;
+  using Views = std::initializer_list<std::pair<std::string_view, void (*)(const ViewContext&, Table&)>>;
   const Views of_port{{"info", show_port_info}, {"stats", show_port_stats}, {"xstats", show_port_xstats}};
   const Views others{{"cores", show_cores},         {"traffic", show_traffic}, {"peers", show_peers},
                      {"endpoints", show_endpoints}, {"targets", show_targets}, {"clients", show_clients}};
   for (const auto& [name, view] : take(words, "port") ? of_port : others) {
     if (!take(words, name)) continue;
     skip_port(words);
-    if (words.empty()) view(scene, table);
+    if (words.empty()) view(context, table);
     return words.empty();
   }
   return false;
@@ -67,14 +67,14 @@ std::string Inspector::run(const Client& caller, const std::string& line, std::v
   std::istringstream stream(line);
   const std::vector<std::string> all(std::istream_iterator<std::string>(stream), {});
   Words words = all;
-  const Scene scene{cores_, caller, std::move(clients)};
+  const ViewContext context{cores_, caller, std::move(clients)};
   Table table;
   if (take(words, "flow")) {
-    host::translating_errors([&] { flow(scene, words, table); });
+    runtime::translating_errors([&] { flow(context, words, table); });
   } else if (line.starts_with("set loss ") && words.size() == 3) {
     require_owner(caller, "inject loss");
     set_loss(number_in(words, 2, 100.0, "a percentage"));
-    loser_ = caller.number;
+    loss_maker_ = caller.number;
   } else if (line.starts_with("capture start ")) {
     start_capture(caller, words.subspan(2));
   } else if (line == "capture stop") {
@@ -82,14 +82,14 @@ std::string Inspector::run(const Client& caller, const std::string& line, std::v
       throw Error(Error::Kind::system,
                   "the capture was ended early by one of root or the daemon's user; run it again");
     stop_capture();
-  } else if (!take(words, "show") || !show(scene, words, table)) {
+  } else if (!take(words, "show") || !show(context, words, table)) {
     throw misuse(fmt::format("there is no command '{}'; see `help`", line.substr(0, 80)));
   }
   return table.json();
 }
 
-void Inspector::flow(const Scene& scene, Words words, Table& table) {
-  pmd_glue::PortControl& port = scene.port();
+void Inspector::flow(const ViewContext& context, Words words, Table& table) {
+  pmd_glue::PortControl& port = context.port();
   const std::string verb = words.empty() ? "" : words.front();
   take(words, verb);
   if (verb != "destroy" || words.size() > 1) skip_port(words);
@@ -98,13 +98,13 @@ void Inspector::flow(const Scene& scene, Words words, Table& table) {
       table.add({{"rule", id ? std::to_string(*id) : "endpoint"}, {"text", rule.to_string()}});
     return;
   }
-  require_owner(scene.caller, "try or change rules");
+  require_owner(context.caller, "try or change rules");
   if (verb == "validate") {
     port.validate_flow(pmd_glue::FlowRule::parse(words));
     table.add({{"result", "the port would take this rule"}});
   } else if (verb == "create") {
     const std::uint32_t id = port.create_flow(pmd_glue::FlowRule::parse(words));
-    rule_makers_[id] = scene.caller.number;
+    rule_makers_[id] = context.caller.number;
     table.add({{"rule", id}});
   } else if (take(words, "rule"); verb == "destroy" && words.size() == 1) {
     const auto id = number_in(words, 0, ~std::uint32_t{0}, "a rule's number");
@@ -116,21 +116,21 @@ void Inspector::flow(const Scene& scene, Words words, Table& table) {
 }
 
 void Inspector::set_loss(double percent) {
-  cores_.on_each([&](cores::PollingCore& core) { core.shard().inject_loss(percent / 100); });
+  cores_.on_each([&](pollers::PollingCore& core) { core.shard().inject_loss(percent / 100); });
 }
 
 void Inspector::start_capture(const Client& caller, Words words) {
   constexpr std::uint64_t kAny = ~std::uint64_t{0};
   const Range room{number_in(words, 0, kAny, "an offset"), number_in(words, 1, kAny, "a size")};
-  const host::Capture::Options options{.port = number_in<std::uint16_t>(words, 2, 65535, "a port"),
-                                       .snap = number_in<std::size_t>(words, 3, 65535, "a length"),
-                                       .decrypt = number_in(words, 4, 1, "a choice") == 1};
+  const runtime::Capture::Options options{.port = number_in<std::uint16_t>(words, 2, 65535, "a port"),
+                                          .snap = number_in<std::size_t>(words, 3, 65535, "a length"),
+                                          .decrypt = number_in(words, 4, 1, "a choice") == 1};
   if (options.decrypt || cores_.credentials().security == Security::none)
     require_owner(caller, "capture data in the clear");
   if (capturer_ && (!caller.owner || capturer_->owner))
     throw Error(Error::Kind::system, fmt::format("pid {} is capturing already; wait for it", capturer_->pid));
   const Range whole{room.offset, room.length * cores_.all().size()};
-  if (!caller.memory.mapping || room.length < sizeof(host::Capture::Head) ||
+  if (!caller.memory.mapping || room.length < sizeof(runtime::Capture::Head) ||
       (room.offset | room.length) % 8 != 0 || !caller.memory.window.holds(room) ||
       !caller.memory.window.holds(whole))
     throw misuse("the room for a capture is not in the client's memory; lower its size");
@@ -138,21 +138,21 @@ void Inspector::start_capture(const Client& caller, Words words) {
   stop_capture();
   capturer_ = caller;
   for (const auto& core : cores_.all()) {
-    host::Capture& capture = captures_.emplace_back(
+    runtime::Capture& capture = captures_.emplace_back(
         caller.memory.window.bytes(whole).subspan(captures_.size() * room.length, room.length), options);
     core->call([&] { core->shard().set_capture(&capture); });
   }
 }
 
 void Inspector::stop_capture() {
-  if (capturer_) cores_.on_each([](cores::PollingCore& core) { core.shard().set_capture(nullptr); });
+  if (capturer_) cores_.on_each([](pollers::PollingCore& core) { core.shard().set_capture(nullptr); });
   captures_.clear();
   capturer_.reset();
 }
 
 void Inspector::forget(std::uint64_t client) {
   if (capturer_ && capturer_->number == client) stop_capture();
-  if (loser_ == client) set_loss(0);
+  if (loss_maker_ == client) set_loss(0);
   std::erase_if(rule_makers_, [&](const auto& rule) {
     if (rule.second == client) cores_.all().front()->shard().link().control()->destroy_flow(rule.first);
     return rule.second == client;

@@ -11,7 +11,7 @@ namespace tagwire::monitor {
 // time.
 class Inspector {
  public:
-  explicit Inspector(cores::Cores& cores) : cores_(cores) {}
+  explicit Inspector(pollers::PollerPool& cores) : cores_(cores) {}
   Inspector(const Inspector&) = delete;
   Inspector& operator=(const Inspector&) = delete;
   ~Inspector() { stop_capture(); }
@@ -24,16 +24,16 @@ class Inspector {
  private:
   using Words = std::span<const std::string>;
 
-  void flow(const Scene& scene, Words words, Table& table);
+  void flow(const ViewContext& context, Words words, Table& table);
   void set_loss(double percent);
   void start_capture(const Client& caller, Words words);
   void stop_capture();
 
-  cores::Cores& cores_;
+  pollers::PollerPool& cores_;
   std::map<std::uint32_t, std::uint64_t> rule_makers_;
-  std::optional<std::uint64_t> loser_;
+  std::optional<std::uint64_t> loss_maker_;
   std::optional<Client> capturer_;  // which keeps its memory mapped
-  std::deque<host::Capture> captures_;
+  std::deque<runtime::Capture> captures_;
 };
 
 }  // namespace tagwire::monitor

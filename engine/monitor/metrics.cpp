@@ -8,8 +8,8 @@ namespace {
 using base::Depths;
 using base::PeerTraffic;
 using base::Stats;
-using host::Snapshot;
 using pmd_glue::LinkCounters;
+using runtime::Snapshot;
 using telemetry::Report;
 
 double in_seconds(Duration time) { return std::chrono::duration<double>(time).count(); }

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "engine/host/shard.hpp"
+#include "engine/runtime/shard.hpp"
 #include "telemetry/report.hpp"
 
 namespace tagwire::monitor {
 
 // A node's metrics, which docs/metrics.md describes. There is a snapshot for each core.
 void add_metrics(telemetry::Report& report, const NodeInfo& node, const pmd_glue::Link& link,
-                 std::span<const host::Snapshot> cores);
+                 std::span<const runtime::Snapshot> cores);
 
 // Its address, or "other".
 std::string name_of(const base::PeerTraffic& peer);

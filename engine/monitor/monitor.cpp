@@ -15,8 +15,8 @@ Address metrics_address(const std::string& text) {
   return Address::parse(text.find(':') == std::string::npos ? text + ":9464" : text);
 }
 
-std::vector<host::Snapshot> take_snapshots(std::span<host::Shard* const> shards) {
-  std::vector<host::Snapshot> snapshots(shards.size());
+std::vector<runtime::Snapshot> take_snapshots(std::span<runtime::Shard* const> shards) {
+  std::vector<runtime::Snapshot> snapshots(shards.size());
   for (std::size_t core = 0; core < shards.size(); ++core) {
     if (!shards[core]->mailbox().call([&] { shards[core]->snapshot(snapshots[core]); },
                                       std::chrono::seconds(2)))
@@ -26,12 +26,12 @@ std::vector<host::Snapshot> take_snapshots(std::span<host::Shard* const> shards)
   return snapshots;
 }
 
-Monitor::Monitor(NodeInfo node, std::vector<host::Shard*> shards, Extras extras)
+Monitor::Monitor(NodeInfo node, std::vector<runtime::Shard*> shards, Extras extras)
     : node_(std::move(node)), shards_(std::move(shards)), extras_(std::move(extras)) {}
 
 Monitor::~Monitor() = default;
 
-std::string Monitor::text(std::span<const host::Snapshot> cores) const {
+std::string Monitor::text(std::span<const runtime::Snapshot> cores) const {
   telemetry::Report report;
   add_metrics(report, node_, shards_.front()->link(), cores);
   if (extras_.add) extras_.add(report);

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "engine/host/shard.hpp"
+#include "engine/runtime/shard.hpp"
 
 namespace tagwire::telemetry {
 class Exporter;
@@ -15,7 +15,7 @@ namespace tagwire::monitor {
 Address metrics_address(const std::string& text);
 
 // One from each shard, made on its own thread. Throws `Error` if one does not answer.
-std::vector<host::Snapshot> take_snapshots(std::span<host::Shard* const> shards);
+std::vector<runtime::Snapshot> take_snapshots(std::span<runtime::Shard* const> shards);
 
 // A node's metrics and health, for any thread.
 class Monitor {
@@ -26,18 +26,18 @@ class Monitor {
     std::function<bool()> admitting;
   };
 
-  Monitor(NodeInfo node, std::vector<host::Shard*> shards, Extras extras = {});
+  Monitor(NodeInfo node, std::vector<runtime::Shard*> shards, Extras extras = {});
   ~Monitor();
 
   // Does nothing for an empty address. Throws `Error`.
   void serve(const std::string& address);
 
   [[nodiscard]] std::string text() const { return text(take_snapshots(shards_)); }
-  [[nodiscard]] std::string text(std::span<const host::Snapshot> cores) const;
+  [[nodiscard]] std::string text(std::span<const runtime::Snapshot> cores) const;
 
  private:
   NodeInfo node_;
-  std::vector<host::Shard*> shards_;
+  std::vector<runtime::Shard*> shards_;
   Extras extras_;
   std::unique_ptr<telemetry::Exporter> exporter_;
 };

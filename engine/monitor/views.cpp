@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "engine/host/links.hpp"
 #include "engine/monitor/metrics.hpp"
 #include "engine/monitor/monitor.hpp"
+#include "engine/runtime/links.hpp"
 
 namespace tagwire::monitor {
 namespace {
@@ -13,10 +13,10 @@ std::string yes_or_no(bool yes) { return yes ? "yes" : "no"; }
 std::string text_of(const pmd_glue::Mac& mac) { return fmt::format("{:02x}", fmt::join(mac, ":")); }
 std::uint64_t in_nanoseconds(Duration time) { return static_cast<std::uint64_t>(time.count()); }
 
-const Client* holder_of(const Scene& scene, std::uint16_t port) {
+const Client* holder_of(const ViewContext& context, std::uint16_t port) {
   const auto found =
-      std::ranges::find_if(scene.clients, [port](const Client& each) { return each.ports.contains(port); });
-  return found != scene.clients.end() ? &*found : nullptr;
+      std::ranges::find_if(context.clients, [port](const Client& each) { return each.ports.contains(port); });
+  return found != context.clients.end() ? &*found : nullptr;
 }
 
 // Rows are copied on the cores, into room that is there already, and made into text on this thread.
@@ -38,13 +38,13 @@ std::string state_of(rma::TargetState state) {
 
 }  // namespace
 
-pmd_glue::PortControl& Scene::port() const {
+pmd_glue::PortControl& ViewContext::port() const {
   if (pmd_glue::PortControl* control = link().control()) return *control;
   throw Error(Error::Kind::configuration, "udp is no DPDK port; ask the kernel with `ethtool` and `nstat`");
 }
 
-void show_port_info(const Scene& scene, Table& table) {
-  const NodeInfo info = scene.cores.info();
+void show_port_info(const ViewContext& context, Table& table) {
+  const NodeInfo info = context.cores.info();
   table.add("link", info.link);
   table.add("status", info.up ? "up" : "down");
   table.add("address", base::dotted(info.ip));
@@ -53,8 +53,8 @@ void show_port_info(const Scene& scene, Table& table) {
   table.add("cores", info.cores);
   table.add("steering", info.steering + ": " + info.steering_reason);
   table.add("interrupts", yes_or_no(info.interrupts));
-  if (scene.link().control() == nullptr) return;
-  const auto facts = scene.port().facts();
+  if (context.link().control() == nullptr) return;
+  const auto facts = context.port().facts();
   table.add("driver", facts.driver);
   table.add("mac", text_of(facts.mac));
   table.add("speed_mbps", facts.speed_mbps);
@@ -63,11 +63,11 @@ void show_port_info(const Scene& scene, Table& table) {
   table.add("checksum_offload", yes_or_no(facts.checksum_offload));
 }
 
-void show_port_stats(const Scene& scene, Table& table) {
+void show_port_stats(const ViewContext& context, Table& table) {
   Counters frames;
   base::Stats stats;
-  for (const host::Snapshot& core : take_snapshots(scene.cores.shards())) {
-    for (const auto& [name, value] : host::counters_of(core.frames)) frames[name] += value;
+  for (const runtime::Snapshot& core : take_snapshots(context.cores.shards())) {
+    for (const auto& [name, value] : runtime::counters_of(core.frames)) frames[name] += value;
     frames["injected_losses"] += core.injected_losses;
     stats.add(core.stats);
   }
@@ -76,12 +76,12 @@ void show_port_stats(const Scene& scene, Table& table) {
       [&](const char* name, const telemetry::Counter& counter) { table.add(name, counter.value()); });
 }
 
-void show_port_xstats(const Scene& scene, Table& table) {
-  for (const auto& [name, value] : scene.port().xstats()) table.add(name, value);
+void show_port_xstats(const ViewContext& context, Table& table) {
+  for (const auto& [name, value] : context.port().xstats()) table.add(name, value);
 }
 
-void show_cores(const Scene& scene, Table& table) {
-  for (std::uint64_t index = 0; const host::Snapshot& core : take_snapshots(scene.cores.shards())) {
+void show_cores(const ViewContext& context, Table& table) {
+  for (std::uint64_t index = 0; const runtime::Snapshot& core : take_snapshots(context.cores.shards())) {
     const base::Stats& stats = core.stats;
     table.add({{"core", index++},
                {"endpoints", core.endpoints},
@@ -98,8 +98,8 @@ void show_cores(const Scene& scene, Table& table) {
   }
 }
 
-void show_traffic(const Scene& scene, Table& table) {
-  for (std::uint64_t index = 0; const host::Snapshot& core : take_snapshots(scene.cores.shards())) {
+void show_traffic(const ViewContext& context, Table& table) {
+  for (std::uint64_t index = 0; const runtime::Snapshot& core : take_snapshots(context.cores.shards())) {
     core.instruments.peers.for_each([&](const base::PeerTraffic& peer) {
       table.add({{"peer", name_of(peer)},
                  {"core", index},
@@ -115,7 +115,7 @@ void show_traffic(const Scene& scene, Table& table) {
   }
 }
 
-void show_peers(const Scene& scene, Table& table) {
+void show_peers(const ViewContext& context, Table& table) {
   struct Row {
     std::uint16_t port;
     Address address;
@@ -123,11 +123,11 @@ void show_peers(const Scene& scene, Table& table) {
     PublicKey key;
   };
   Gathered<Row> gathered(table);
-  scene.cores.on_tenants([&](cores::Tenant& tenant) {
-    tenant.attachment.core->for_each_session([&](const transport::Session& session) {
+  context.cores.on_endpoints([&](pollers::ServedEndpoint& served) {
+    served.attachment.engine->for_each_session([&](const transport::Session& session) {
       if (session.state() == transport::Session::State::open)
         gathered.add(
-            {tenant.attachment.port, session.remote().address, session.path(), session.remote().public_key});
+            {served.attachment.port, session.remote().address, session.path(), session.remote().public_key});
     });
   });
   for (const Row& row : gathered.rows) {
@@ -140,7 +140,7 @@ void show_peers(const Scene& scene, Table& table) {
   }
 }
 
-void show_endpoints(const Scene& scene, Table& table) {
+void show_endpoints(const ViewContext& context, Table& table) {
   struct Row {
     std::uint16_t port;
     std::uint64_t core;
@@ -148,16 +148,16 @@ void show_endpoints(const Scene& scene, Table& table) {
   };
   Gathered<Row> gathered(table);
   std::uint64_t index = 0;
-  scene.cores.on_each([&](cores::PollingCore& core) {
-    for (const cores::Tenant* tenant : core.tenants()) {
-      Row row{tenant->attachment.port, index, {}};
-      tenant->attachment.core->measure(row.depths);
+  context.cores.on_each([&](pollers::PollingCore& core) {
+    for (const pollers::ServedEndpoint* served : core.endpoints()) {
+      Row row{served->attachment.port, index, {}};
+      served->attachment.engine->measure(row.depths);
       gathered.add(row);
     }
     ++index;
   });
   for (const Row& row : gathered.rows) {
-    const Client* const holder = holder_of(scene, row.port);
+    const Client* const holder = holder_of(context, row.port);
     table.add({{"endpoint", row.port},
                {"core", row.core},
                {"client", holder != nullptr ? fmt::format("{} ({})", holder->number, holder->name) : "-"},
@@ -169,7 +169,7 @@ void show_endpoints(const Scene& scene, Table& table) {
 }
 
 // A tag or a key may be all that it takes to use a buffer. So no key is shown, and no tag of another user's.
-void show_targets(const Scene& scene, Table& table) {
+void show_targets(const ViewContext& context, Table& table) {
   struct Row {
     std::uint16_t port;
     std::optional<std::uint64_t> tag;
@@ -179,14 +179,14 @@ void show_targets(const Scene& scene, Table& table) {
     Peer peer;
   };
   std::set<std::uint16_t> own;
-  for (const Client& client : scene.clients) {
-    if (client.user == scene.caller.user) own.insert(client.ports.begin(), client.ports.end());
+  for (const Client& client : context.clients) {
+    if (client.user == context.caller.user) own.insert(client.ports.begin(), client.ports.end());
   }
   Gathered<Row> gathered(table);
-  scene.cores.on_tenants([&](cores::Tenant& tenant) {
-    if (!scene.caller.owner && !own.contains(tenant.attachment.port)) return;
-    tenant.attachment.core->for_each_target([&](const ops::Exposed& target) {
-      gathered.add({tenant.attachment.port,
+  context.cores.on_endpoints([&](pollers::ServedEndpoint& served) {
+    if (!context.caller.owner && !own.contains(served.attachment.port)) return;
+    served.attachment.engine->for_each_target([&](const ops::Exposed& target) {
+      gathered.add({served.attachment.port,
                     target.outcome.kind == Kind::target ? std::optional(target.tag()) : std::nullopt,
                     target.state(), target.rights(), target.length(), target.outcome.peer});
     });
@@ -205,8 +205,8 @@ void show_targets(const Scene& scene, Table& table) {
   }
 }
 
-void show_clients(const Scene& scene, Table& table) {
-  for (const Client& client : scene.clients)
+void show_clients(const ViewContext& context, Table& table) {
+  for (const Client& client : context.clients)
     table.add({{"client", client.number},
                {"name", client.name},
                {"pid", client.pid},
@@ -214,9 +214,9 @@ void show_clients(const Scene& scene, Table& table) {
                {"endpoints", client.ports.size()}});
 }
 
-void show_neighbour(const Scene& scene, std::uint32_t ip, Table& table) {
+void show_neighbour(const ViewContext& context, std::uint32_t ip, Table& table) {
   pmd_glue::Neighbour best;
-  scene.cores.on_each([&](cores::PollingCore& core) {
+  context.cores.on_each([&](pollers::PollingCore& core) {
     if (!best.mac) best = core.shard().link().neighbour(ip);
   });
   if (best.next_hop != 0)

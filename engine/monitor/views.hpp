@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "engine/cores/cores.hpp"
 #include "engine/monitor/table.hpp"
+#include "engine/pollers/poller_pool.hpp"
 
 namespace tagwire::monitor {
 
@@ -16,11 +16,11 @@ struct Client {
   std::uint32_t user = 0;
   bool owner = false;  // root, or the daemon's own user
   std::set<std::uint16_t> ports{};
-  cores::ClientMemory memory{};
+  pollers::ClientMemory memory{};
 };
 
-struct Scene {
-  cores::Cores& cores;
+struct ViewContext {
+  pollers::PollerPool& cores;
   const Client& caller;
   std::vector<Client> clients;
 
@@ -29,15 +29,15 @@ struct Scene {
   [[nodiscard]] pmd_glue::PortControl& port() const;
 };
 
-void show_port_info(const Scene& scene, Table& table);
-void show_port_stats(const Scene& scene, Table& table);
-void show_port_xstats(const Scene& scene, Table& table);
-void show_cores(const Scene& scene, Table& table);
-void show_traffic(const Scene& scene, Table& table);
-void show_peers(const Scene& scene, Table& table);
-void show_endpoints(const Scene& scene, Table& table);
-void show_targets(const Scene& scene, Table& table);
-void show_clients(const Scene& scene, Table& table);
-void show_neighbour(const Scene& scene, std::uint32_t ip, Table& table);
+void show_port_info(const ViewContext& context, Table& table);
+void show_port_stats(const ViewContext& context, Table& table);
+void show_port_xstats(const ViewContext& context, Table& table);
+void show_cores(const ViewContext& context, Table& table);
+void show_traffic(const ViewContext& context, Table& table);
+void show_peers(const ViewContext& context, Table& table);
+void show_endpoints(const ViewContext& context, Table& table);
+void show_targets(const ViewContext& context, Table& table);
+void show_clients(const ViewContext& context, Table& table);
+void show_neighbour(const ViewContext& context, std::uint32_t ip, Table& table);
 
 }  // namespace tagwire::monitor

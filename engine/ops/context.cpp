@@ -2,9 +2,9 @@
 
 namespace tagwire::ops {
 
-Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, const rma::Media* media,
-                 transport::Transport& transport, base::Stats& endpoint_stats,
-                 base::Instruments& shared_instruments)
+Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy,
+                 const rma::PersistentMappings* mappings, transport::Transport& transport,
+                 base::Stats& endpoint_stats, base::Instruments& shared_instruments)
     : limits(endpoint_limits),
       hash_seed(crypto::random_number(entropy)),
       stats(endpoint_stats),
@@ -12,8 +12,8 @@ Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, 
       completions(limits.operations),
       scratch(limits.copies * (limits.queued ? 2 : 1)),
       frames(limits.frames()),
-      flushes(media, limits.frames()),
-      errands(limits.queued ? limits.frames() : 0),
+      flushes(mappings, limits.frames()),
+      bounces(limits.queued ? limits.frames() : 0),
       transport_(transport),
       runs_(limits.inbound),
       by_address_(limits.peers, hash_seed),
@@ -44,10 +44,10 @@ bool Context::join(Channel& channel, Members& list, ChannelMember& member, const
   return channel.session == nullptr || peer.identity() == 0 || peer.identity() == channel.identity;
 }
 
-void Context::flush(Flushing& flushing, const Memory& memory, Backing backing, const Errand& errand) {
-  if (backing == Backing::direct) return flushes.add(flushing, errand.ticket, memory, errand.range);
-  if (errand.range.length == 0) return;
-  if (errands.add(errand)) {
+void Context::flush(Flushing& flushing, const Memory& memory, Backing backing, const BounceRequest& bounce) {
+  if (backing == Backing::direct) return flushes.add(flushing, bounce.ticket, memory, bounce.range);
+  if (bounce.range.length == 0) return;
+  if (bounces.add(bounce)) {
     ++flushing.left;
   } else {
     flushing.failed = true;

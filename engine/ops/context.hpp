@@ -2,10 +2,10 @@
 
 #include <tagwire/tagwire.hpp>
 
+#include "engine/ops/bounce.hpp"
 #include "engine/ops/calls.hpp"
 #include "engine/ops/channel.hpp"
 #include "engine/ops/completion_queue.hpp"
-#include "engine/ops/errands.hpp"
 #include "engine/ops/flushes.hpp"
 #include "engine/ops/reassembly.hpp"
 #include "engine/transport/transport.hpp"
@@ -65,9 +65,9 @@ inline bool within(const wire::Frame& frame, std::uint64_t length) {
 // What the parts of the operations layer share: the channels, the pools and the completion queue.
 class Context {
  public:
-  Context(const Limits& endpoint_limits, const crypto::Entropy& entropy, const rma::Media* media,
-          transport::Transport& transport, base::Stats& endpoint_stats,
-          base::Instruments& shared_instruments);
+  Context(const Limits& endpoint_limits, const crypto::Entropy& entropy,
+          const rma::PersistentMappings* mappings, transport::Transport& transport,
+          base::Stats& endpoint_stats, base::Instruments& shared_instruments);
 
   [[nodiscard]] Time now() const { return transport_.now(); }
   [[nodiscard]] Channel* find(Address address) const { return by_address_.find(pack(address)); }
@@ -83,8 +83,8 @@ class Context {
   [[nodiscard]] bool durable(const Memory& memory, Backing backing) const {
     return backing == Backing::direct ? flushes.durable(memory) : backing == Backing::durable_copy;
   }
-  // `errand` has the ticket and the range in either case.
-  void flush(Flushing& flushing, const Memory& memory, Backing backing, const Errand& errand);
+  // `bounce` has the ticket and the range in either case.
+  void flush(Flushing& flushing, const Memory& memory, Backing backing, const BounceRequest& bounce);
 
   // Makes `member` end with the channel, and watches the peer for as long as it lasts.
   void adopt(Channel& channel, Members& list, ChannelMember& member) {
@@ -129,7 +129,7 @@ class Context {
   ScratchPool scratch;
   FramePool frames;
   Flushes flushes;
-  Errands errands;
+  BounceQueue bounces;
   List<Channel, Channel> starved;
 
  private:

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/ops/memory.hpp"
-#include "rma/medium.hpp"
+#include "rma/persistent_mapping.hpp"
 
 namespace tagwire::ops {
 
@@ -28,13 +28,14 @@ struct Flushing {
 // that has ended finds nothing.
 class Flushes {
  public:
-  // Without `media` no memory is persistent.
-  Flushes(const rma::Media* media, std::size_t capacity) : media_(media), pool_(capacity) {}
+  // Without `mappings` no memory is persistent.
+  Flushes(const rma::PersistentMappings* mappings, std::size_t capacity)
+      : mappings_(mappings), pool_(capacity) {}
 
   [[nodiscard]] bool durable(const Memory& memory) const {
-    bool all = media_ != nullptr && !media_->empty();
+    bool all = mappings_ != nullptr && !mappings_->empty();
     if (all)
-      memory.for_each_run(0, memory.size(), [&](ConstBytes run) { all &= media_->find(run) != nullptr; });
+      memory.for_each_run(0, memory.size(), [&](ConstBytes run) { all &= mappings_->find(run) != nullptr; });
     return all;
   }
 
@@ -61,7 +62,7 @@ class Flushes {
     Flush flush;
   };
 
-  const rma::Media* media_;
+  const rma::PersistentMappings* mappings_;
   List<Queued, Queued> queue_;
   base::Pool<Queued> pool_;
 };

@@ -278,7 +278,7 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
   request->flushing = {.left = 1, .started = true};
   context_.flush(
       request->flushing, request->memory, request->backing,
-      {Chore::flush, request->context, {0, request->head.length}, make_handle(Holder::initiator, slot)});
+      {BounceOp::flush, request->context, {0, request->head.length}, make_handle(Holder::initiator, slot)});
   on_flushed(slot, true);
   return Verdict::accepted;
 }

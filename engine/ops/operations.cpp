@@ -12,9 +12,10 @@ constexpr std::size_t kMaxNotes = std::size_t{4} * Limits::kMaxRequests;
 
 }  // namespace
 
-Operations::Operations(const Limits& limits, const crypto::Entropy& entropy, const rma::Media* media,
-                       transport::Transport& transport, base::Stats& stats, base::Instruments& instruments)
-    : context_(limits, entropy, media, transport, stats, instruments),
+Operations::Operations(const Limits& limits, const crypto::Entropy& entropy,
+                       const rma::PersistentMappings* mappings, transport::Transport& transport,
+                       base::Stats& stats, base::Instruments& instruments)
+    : context_(limits, entropy, mappings, transport, stats, instruments),
       budget_(limits.unexpected_bytes),
       early_(limits.early_bytes()),
       initiator_(context_),
@@ -30,16 +31,16 @@ void Operations::on_flushed(std::uint64_t ticket, bool succeeded) {
                                          : targets_.on_flushed(slot_of(ticket), succeeded);
 }
 
-std::optional<Errand> Operations::pop_errand() {
-  Errand errand = context_.errands.pop();
-  return holder_of(errand.ticket) == Holder::initiator || targets_.complete_errand(errand)
-             ? std::optional(errand)
+std::optional<BounceRequest> Operations::pop_bounce() {
+  BounceRequest bounce = context_.bounces.pop();
+  return holder_of(bounce.ticket) == Holder::initiator || targets_.complete_bounce(bounce)
+             ? std::optional(bounce)
              : std::nullopt;
 }
 
-void Operations::on_errand(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
+void Operations::on_bounce(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
   holder_of(ticket) == Holder::initiator ? initiator_.on_flushed(slot_of(ticket), succeeded)
-                                         : targets_.on_errand(slot_of(ticket), succeeded, fetched);
+                                         : targets_.on_bounce(slot_of(ticket), succeeded, fetched);
 }
 
 bool Operations::cancel(std::uint64_t handle) {

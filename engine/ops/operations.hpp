@@ -10,7 +10,7 @@ namespace tagwire::ops {
 // order, and hands each frame to the part that it is for.
 class Operations final : public transport::SessionUser {
  public:
-  Operations(const Limits& limits, const crypto::Entropy& entropy, const rma::Media* media,
+  Operations(const Limits& limits, const crypto::Entropy& entropy, const rma::PersistentMappings* mappings,
              transport::Transport& transport, base::Stats& stats, base::Instruments& instruments);
   ~Operations();
 
@@ -23,8 +23,8 @@ class Operations final : public transport::SessionUser {
 
   void on_flushed(std::uint64_t ticket, bool succeeded);
   // Nothing if the next one is for an operation that has ended.
-  std::optional<Errand> pop_errand();
-  void on_errand(std::uint64_t ticket, bool succeeded, ConstBytes fetched);
+  std::optional<BounceRequest> pop_bounce();
+  void on_bounce(std::uint64_t ticket, bool succeeded, ConstBytes fetched);
   bool cancel(std::uint64_t handle);
   // After this no buffer of the caller's is in use.
   void cancel_all();

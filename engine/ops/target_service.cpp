@@ -137,12 +137,12 @@ void TargetService::attach(Access& access, Exposed& target) {
   Exposed& target = *access.target;
   const bool copied = target.backing != Backing::direct;
   switch (request.type) {
-    case FrameType::read: return copied ? send_owner(access, Chore::load) : serve_read(access);
+    case FrameType::read: return copied ? send_owner(access, BounceOp::load) : serve_read(access);
     case FrameType::write:
       return request.length > 0 ? context_.note(*access.channel, FrameType::pull, request.id, request.length)
                                 : land(access);
     case FrameType::atomic:
-      if (copied) return send_owner(access, Chore::atomic);
+      if (copied) return send_owner(access, BounceOp::atomic);
       apply(op_of(request), type_of(request), access.payload(), target.memory, range_of(request));
       return land(access);
     case FrameType::commit: ++target.waiting_commits; return run_commits(target);
@@ -158,24 +158,24 @@ void TargetService::serve_read(Access& access) {
           heeded ? level_of(access.request, target) : Level::received);
 }
 
-void TargetService::send_owner(Access& access, Chore chore) {
+void TargetService::send_owner(Access& access, BounceOp action) {
   const std::uint64_t slot = accesses_.handle_of(access);
   access.away = true;
-  if (!context_.errands.add({chore, access.target->outcome.context, range_of(access.request),
+  if (!context_.bounces.add({action, access.target->outcome.context, range_of(access.request),
                              make_handle(Holder::accesses, slot)}))
-    on_errand(slot, /*succeeded=*/false, {});
+    on_bounce(slot, /*succeeded=*/false, {});
 }
 
-bool TargetService::complete_errand(Errand& errand) const {
-  const Access* access = accesses_.find(slot_of(errand.ticket));
+bool TargetService::complete_bounce(BounceRequest& bounce) const {
+  const Access* access = accesses_.find(slot_of(bounce.ticket));
   if (access == nullptr || access->withdrawn) return false;
-  errand.op = op_of(access->request);
-  errand.type = type_of(access->request);
-  if (errand.chore == Chore::atomic) errand.arguments = access->payload();
+  bounce.op = op_of(access->request);
+  bounce.type = type_of(access->request);
+  if (bounce.action == BounceOp::atomic) bounce.arguments = access->payload();
   return true;
 }
 
-void TargetService::on_errand(std::uint64_t slot, bool succeeded, ConstBytes fetched) {
+void TargetService::on_bounce(std::uint64_t slot, bool succeeded, ConstBytes fetched) {
   Access* access = accesses_.find(slot);
   if (access == nullptr || access->withdrawn) return;
   if (!std::exchange(access->away, false)) return on_flushed(slot, succeeded);
@@ -219,7 +219,7 @@ Verdict TargetService::place(Access& access, std::uint64_t offset, ConstBytes pa
   Exposed& target = *access.target;
   target.memory.scatter(access.request.offset + offset, payload);
   if (access.arrived.prefix() < access.request.length) return Verdict::accepted;
-  target.backing == Backing::direct ? land_write(access) : send_owner(access, Chore::store);
+  target.backing == Backing::direct ? land_write(access) : send_owner(access, BounceOp::store);
   return Verdict::accepted;
 }
 
@@ -242,7 +242,7 @@ void TargetService::flush(Access& access) {
   const auto add = [&](Range range) {
     const Exposed& target = *access.target;
     context_.flush(access.flushing, target.memory, target.backing,
-                   {Chore::flush, target.outcome.context, range,
+                   {BounceOp::flush, target.outcome.context, range,
                     make_handle(Holder::accesses, accesses_.handle_of(access))});
   };
   // One more than there are, so that none at all ends it too.

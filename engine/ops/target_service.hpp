@@ -41,8 +41,8 @@ class TargetService final : OutboundOwner {
   void on_cancel(Channel& channel, std::uint64_t id);
   void on_flushed(std::uint64_t slot, bool succeeded);
   // Adds an atomic's arguments. False if the operation has ended.
-  bool complete_errand(Errand& errand) const;
-  void on_errand(std::uint64_t slot, bool succeeded, ConstBytes fetched);
+  bool complete_bounce(BounceRequest& bounce) const;
+  void on_bounce(std::uint64_t slot, bool succeeded, ConstBytes fetched);
 
   void expire();
   [[nodiscard]] Time next_deadline() const { return exposures_.targets().next_deadline(); }
@@ -76,7 +76,7 @@ class TargetService final : OutboundOwner {
   void attach(Access& access, Exposed& target);
   void begin(Access& access);
   void serve_read(Access& access);
-  void send_owner(Access& access, Chore chore);
+  void send_owner(Access& access, BounceOp action);
   void land_write(Access& access);
   void respond(Access& access, const Memory& source, std::uint64_t offset, Level level);
   Verdict place(Access& access, std::uint64_t offset, ConstBytes payload);

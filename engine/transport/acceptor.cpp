@@ -9,7 +9,7 @@ constexpr std::size_t kMaxHalfOpen = 1024;
 
 Acceptor::Acceptor(HandshakeContext& context)
     : context_(context),
-      doorman_(crypto::random_secret(context.config.entropy)),
+      limiter_(crypto::random_secret(context.config.entropy)),
       by_id_(kMaxHalfOpen, crypto::random_number(context.config.entropy)),
       by_address_(kMaxHalfOpen, crypto::random_number(context.config.entropy)),
       by_initiator_(kMaxHalfOpen, crypto::random_number(context.config.entropy)),
@@ -27,14 +27,14 @@ void Acceptor::on_initiate(Address from, const wire::Header& header, Bytes body)
   }
 
   const Time now = context_.shared.now;
-  const bool proven = doorman_.proves(header.number, from, now);
-  if (!doorman_.admits(proven, now)) {
+  const bool proven = limiter_.proves(header.number, from, now);
+  if (!limiter_.admits(proven, now)) {
     stats.dropped_no_room.add();
     if (proven) return;
     return context_.reject(from, wire::Rejection::cookie,
-                           {.session = header.session, .number = doorman_.cookie_for(from, now)});
+                           {.session = header.session, .number = limiter_.cookie_for(from, now)});
   }
-  doorman_.charge(proven, Doorman::kKeyCheck, now);
+  limiter_.charge(proven, HandshakeLimiter::kKeyCheck, now);
   std::optional<crypto::Noise> noise = open_first(header, body);
   if (!noise) {
     stats.dropped_unauthentic.add();
@@ -49,7 +49,7 @@ void Acceptor::on_initiate(Address from, const wire::Header& header, Bytes body)
     return context_.reject(from, wire::Rejection::busy, header);
   }
 
-  doorman_.charge(proven, Doorman::kKeyExchange, now);
+  limiter_.charge(proven, HandshakeLimiter::kKeyExchange, now);
   const wire::SessionId id = context_.new_session_id();
   SmallPacket response(from, {wire::PacketType::respond, 0, header.session, 0},
                        crypto::Noise::kSecondOverhead + wire::Parameters::kSize);

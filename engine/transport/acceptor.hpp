@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/transport/doorman.hpp"
 #include "engine/transport/handshake.hpp"
+#include "engine/transport/handshake_limiter.hpp"
 
 namespace tagwire::transport {
 
@@ -33,7 +33,7 @@ class Acceptor {
   void erase(HalfOpen& handshake);
 
   HandshakeContext& context_;
-  Doorman doorman_;
+  HandshakeLimiter limiter_;
   base::Index<HalfOpen, ById> by_id_;
   base::Index<HalfOpen, ByAddress> by_address_;
   base::Index<HalfOpen, ByInitiator> by_initiator_;

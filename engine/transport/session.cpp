@@ -140,7 +140,7 @@ Verdict Session::read_ack(const wire::Frame& frame) {
 
 void Session::hand_back(SentPackets::Settled& settled) {
   if (!settled.acked.empty()) context_.user.on_acked(*this, settled.acked);
-  if (route_.judge(settled.acked_packets, settled.lost_packets)) change_route();
+  if (port_picker_.judge(settled.acked_packets, settled.lost_packets)) change_route();
   if (settled.lost_packets == 0) return;
   context_.stats.packets_lost.add(settled.lost_packets);
   traffic_.packets_lost += settled.lost_packets;
@@ -151,7 +151,7 @@ void Session::hand_back(SentPackets::Settled& settled) {
 }
 
 [[gnu::cold, gnu::noinline]] void Session::change_route() {
-  route_.change();
+  port_picker_.change();
   sent_.on_new_route();
   context_.stats.route_changes.add();
 }

@@ -8,7 +8,7 @@
 #include "engine/transport/packet_builder.hpp"
 #include "engine/transport/path_mtu.hpp"
 #include "engine/transport/received_packets.hpp"
-#include "engine/transport/route.hpp"
+#include "engine/transport/source_port_picker.hpp"
 
 namespace tagwire::transport {
 
@@ -123,7 +123,7 @@ class Session : public base::Timed,
            due <= std::min(ack_deadline_, context_.now + sent_.round_trip().bound() + kProbeSlack) &&
            !sent_.overtaken() && due <= pacing_deadline();
   }
-  [[nodiscard]] std::uint8_t source_port() const { return route_.port(); }
+  [[nodiscard]] std::uint8_t source_port() const { return port_picker_.port(); }
   [[nodiscard]] Path path() const;
   [[nodiscard]] base::PeerTraffic& traffic() const { return traffic_; }
 
@@ -191,7 +191,7 @@ class Session : public base::Timed,
   Time silent_since_;
   Time stalled_since_ = kNever;  // since when frames have been out, and none was acknowledged
   Progress last_progress_;
-  Route route_;
+  SourcePortPicker port_picker_;
   PathMtu mtu_;
   SentPackets sent_;
   Remote remote_;

@@ -36,7 +36,7 @@ void SessionTable::update(Session& session) {
     if (by_address_.erase(session)) --open_;
     if (session.state() == Session::State::finished) {
       by_id_.erase(session);
-      base::PeerBook::leave(session.traffic());
+      base::PeerTable::leave(session.traffic());
       return pool_.destroy(session);
     }
   }

@@ -8,13 +8,13 @@
 #include <iostream>
 #include <random>
 
-#include "engine/core/core.hpp"
+#include "engine/protocol/engine.hpp"
 
 namespace tagwire {
 namespace {
 
 using namespace std::chrono_literals;
-using Urge = core::Core::Urge;
+using Urge = protocol::Engine::Urge;
 
 constexpr std::size_t kDatagram = 1472;
 
@@ -24,9 +24,9 @@ struct Packet {
 };
 
 struct Station {
-  explicit Station(std::uint16_t port) : address{1, port}, core(setup_for(port), Time() + 1s) {}
+  explicit Station(std::uint16_t port) : address{1, port}, engine(setup_for(port), Time() + 1s) {}
 
-  static core::Setup setup_for(std::uint64_t seed) {
+  static protocol::Setup setup_for(std::uint64_t seed) {
     const crypto::Entropy entropy = [random = std::make_shared<std::mt19937_64>(seed)](Bytes out) {
       for (std::byte& each : out) each = static_cast<std::byte>((*random)());
     };
@@ -38,24 +38,24 @@ struct Station {
   // As a host does it. `react` answers each completion.
   template <class React>
   void turn(Station& other, Time now, React react) {
-    core.set_time(now);
+    engine.set_time(now);
     for (Packet& packet : std::span(inbox).first(std::exchange(arrived, 0)))
-      core.handle_packet(other.address, std::span(packet.bytes).first(packet.size));
-    core.run_timers();
-    for (const Completion& done : std::span(batch).first(core.reap(batch))) {
+      engine.handle_packet(other.address, std::span(packet.bytes).first(packet.size));
+    engine.run_timers();
+    for (const Completion& done : std::span(batch).first(engine.reap(batch))) {
       if (done.status != Status::ok) throw std::runtime_error(std::string(describe(done.status)));
       react(done);
     }
-    for (; other.arrived < other.inbox.size() && core.wants_to_transmit(Urge::can_wait); ++packets) {
+    for (; other.arrived < other.inbox.size() && engine.wants_to_transmit(Urge::can_wait); ++packets) {
       Packet& packet = other.inbox[other.arrived];
-      packet.size = core.poll_transmit(packet.bytes).size;
+      packet.size = engine.poll_transmit(packet.bytes).size;
       if (packet.size == 0) break;
       ++other.arrived;
     }
   }
 
   Address address;
-  core::Core core;
+  protocol::Engine engine;
   std::vector<Packet> inbox{32};
   std::size_t arrived = 0;
   std::vector<Completion> batch{256};
@@ -84,7 +84,7 @@ class Work {
   [[gnu::noinline]] void server_turn() {
     server_.turn(client_, now_ += 1us, [this](const Completion& done) {
       if (done.kind == Kind::send) return;
-      if (echoes_) check(server_.core.send(to_client_, done.tag, data_));
+      if (echoes_) check(server_.engine.send(to_client_, done.tag, data_));
       arm(done.context);
     });
   }
@@ -98,14 +98,14 @@ class Work {
   }
   void arm(std::uint64_t lane) {
     check(writes_
-              ? server_.core.expose(
+              ? server_.engine.expose(
                     sink_, {.peer = to_client_, .access = Access::write, .tag = Tag{lane}, .context = lane})
-              : server_.core.receive(Tag{lane}, sink_, {.peer = to_client_, .context = lane}));
+              : server_.engine.receive(Tag{lane}, sink_, {.peer = to_client_, .context = lane}));
   }
   void start(std::uint64_t lane) {
-    if (echoes_) check(client_.core.receive(Tag{lane}, sink_, {.peer = to_server_, .context = lane}));
-    check(writes_ ? client_.core.write(to_server_, Tag{lane}, data_, {.wait = true, .context = lane})
-                  : client_.core.send(to_server_, Tag{lane}, data_, {.context = lane}));
+    if (echoes_) check(client_.engine.receive(Tag{lane}, sink_, {.peer = to_server_, .context = lane}));
+    check(writes_ ? client_.engine.write(to_server_, Tag{lane}, data_, {.wait = true, .context = lane})
+                  : client_.engine.send(to_server_, Tag{lane}, data_, {.context = lane}));
   }
 
   bool echoes_;

@@ -3,8 +3,8 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/client/control_client.hpp"
-#include "engine/host/key_file.hpp"
+#include "engine/backends/queued/control_client.hpp"
+#include "engine/runtime/key_file.hpp"
 #include "tests/e2e/daemon_thread.hpp"
 #include "tests/e2e/waiting.hpp"
 #include "tests/patterns.hpp"
@@ -55,21 +55,21 @@ class Daemon : public testing::Test {
 
 TEST_F(Daemon, AClientThatFillsItsQueuesWithRandomBytesLosesOnlyItsEndpoint) {
   start({.operations = 1024, .peers = 16, .unexpected_mib = 1});
-  client::ControlClient control(running->link);
+  backends::ControlClient control(running->link);
   std::mt19937_64 random(1);
   for (int round = 0; round < 40; ++round) {
     std::vector<pmd_glue::UniqueFd> descriptors;
-    const auto port = control.call({.kind = daemon::Request::Kind::open}, &descriptors).address.port;
-    const auto layout = queues::map_layout(descriptors.at(0));
-    for (queues::Work& cell : layout->work.cells)
+    const auto port = control.call({.kind = ipc::Request::Kind::open}, &descriptors).address.port;
+    const auto layout = ipc::map_layout(descriptors.at(0));
+    for (ipc::Work& cell : layout->work.cells)
       std::ranges::generate(std::as_writable_bytes(std::span(&cell, 1)),
                             [&] { return static_cast<std::byte>(random()); });
-    layout->done.head.value = layout->errands.head.value = static_cast<std::uint32_t>(random());
+    layout->done.head.value = layout->bounces.head.value = static_cast<std::uint32_t>(random());
     layout->work.tail.value =
-        round % 2 == 0 ? queues::WorkRing::kCells : static_cast<std::uint32_t>(random()) | 1U << 20;
+        round % 2 == 0 ? ipc::WorkRing::kCells : static_cast<std::uint32_t>(random()) | 1U << 20;
     pmd_glue::ring(descriptors.at(1));
     ASSERT_TRUE(readable(descriptors.at(2).get(), 60000)) << "the daemon hangs up";
-    control.call({.kind = daemon::Request::Kind::release, .endpoint = {.port = port}});
+    control.call({.kind = ipc::Request::Kind::release, .endpoint = {.port = port}});
   }
   EXPECT_TRUE(serves());
 }
@@ -95,9 +95,9 @@ TEST_F(Daemon, AClientThatNeverReapsIsToldToTryAgainAndHoldsUpNobody) {
 
 TEST_F(Daemon, ACommandOfAnyWordsGetsATableOrARefusal) {
   start({.memory_mib = 1});
-  client::ControlClient control(running->link);
+  backends::ControlClient control(running->link);
   const auto command = [&](const std::string& line) {
-    return error_of([&] { control.call({.kind = daemon::Request::Kind::command, .text = line}); });
+    return error_of([&] { control.call({.kind = ipc::Request::Kind::command, .text = line}); });
   };
   for (const char* room : {"1048576 16", "0 1048584", "4 64", "0 8", "18446744073709551608 16"})
     EXPECT_NE(command(std::string("capture start ") + room + " 0 9000 1"), "") << room;
@@ -161,7 +161,7 @@ TEST_F(Daemon, AnIdleEndpointsSpareCopiesLeaveRoomForOthers) {
 
 TEST_F(Daemon, AnOptionMustAgreeWithTheDaemons) {
   start();
-  host::create_key_file(folder / "other");
+  runtime::create_key_file(folder / "other");
   EXPECT_EQ(attach({.address = "127.0.0.1/8", .key_file = folder.key_file(), .security = Security::gcm})
                 .info()
                 .daemon_link,

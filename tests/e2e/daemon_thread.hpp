@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "engine/daemon/host.hpp"
+#include "engine/daemon/control_server.hpp"
 
 namespace tagwire {
 
@@ -11,16 +11,16 @@ class DaemonThread {
  public:
   explicit DaemonThread(const daemon::Settings& settings)
       : link("daemon:" + settings.socket),
-        host_(settings, [](daemon::Host::Severity, const std::string&) {}) {}
+        server_(settings, [](daemon::ControlServer::Severity, const std::string&) {}) {}
 
   const std::string link;
 
  private:
-  daemon::Host host_;
+  daemon::ControlServer server_;
   std::jthread thread_{[this](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
-      host::idle_for(std::chrono::milliseconds(2), host_.descriptor());
-      host_.serve();
+      os::idle_for(std::chrono::milliseconds(2), server_.descriptor());
+      server_.serve();
     }
   }};
 };

@@ -1,5 +1,5 @@
 // Ethernet, VLAN, ARP, IPv4, ICMP and UDP. The input alters a sound frame, and checksums are then mended.
-#include "pmd_glue/frame.hpp"
+#include "pmd_glue/net/frame.hpp"
 #include "tests/fuzz/input.hpp"
 
 namespace tagwire::fuzz {

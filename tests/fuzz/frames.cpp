@@ -81,30 +81,30 @@ class Victim {
     const auto level = static_cast<Level>(flags % 4);
     const bool fence = flags >= 224;
     const RmaOptions rma{.level = level, .wait = (flags & 4) != 0, .fence = fence, .context = context};
-    core::Core& core = peer_.victim;
+    protocol::Engine& engine = peer_.victim;
     Operation operation;
     switch (choice) {
-      case 0: operation = core.receive(tag, buffer, {.context = context}); break;
-      case 1: operation = core.receive_many(tag, buffer, {.context = context}); break;
+      case 0: operation = engine.receive(tag, buffer, {.context = context}); break;
+      case 1: operation = engine.receive_many(tag, buffer, {.context = context}); break;
       case 2:
-        operation = core.send(peer, tag, buffer, {.level = level, .fence = fence, .context = context});
+        operation = engine.send(peer, tag, buffer, {.level = level, .fence = fence, .context = context});
         break;
-      case 3: operation = core.read(peer, tag, buffer, rma); break;
-      case 9: operation = core.atomic(peer, tag, {.operands = buffer, .fetched = buffer}, rma); break;
+      case 3: operation = engine.read(peer, tag, buffer, rma); break;
+      case 9: operation = engine.atomic(peer, tag, {.operands = buffer, .fetched = buffer}, rma); break;
       case 10: {
         const Region region =
-            core.open_region(buffer, {.access = Access::all, .single_use = fence, .context = context});
+            engine.open_region(buffer, {.access = Access::all, .single_use = fence, .context = context});
         key_ = region.key();
         operation = static_cast<const Operation&>(region);
         break;
       }
-      case 4: operation = core.write(peer, tag, buffer, rma); break;
+      case 4: operation = engine.write(peer, tag, buffer, rma); break;
       default:
-        operation = core.expose(buffer, {.peer = fence ? kAnyPeer : peer,
-                                         .access = Access::all,
-                                         .level = level,
-                                         .tag = tag,
-                                         .context = context});
+        operation = engine.expose(buffer, {.peer = fence ? kAnyPeer : peer,
+                                           .access = Access::all,
+                                           .level = level,
+                                           .tag = tag,
+                                           .context = context});
     }
     operations_.push_back(operation);
     if (!operation) buffers_.erase(context);

@@ -1,13 +1,13 @@
 // A client's side of its queues: any work, any answer to an errand, and any position of any ring. The
 // endpoint talks to itself, so that its work gets as far as it would with a peer.
-#include "engine/cores/service.hpp"
-#include "engine/queues/verbs.hpp"
+#include "engine/ipc/verbs.hpp"
+#include "engine/pollers/queue_server.hpp"
 #include "tests/fuzz/input.hpp"
 
 namespace tagwire::fuzz {
 namespace {
 
-using namespace queues;
+using namespace ipc;
 
 constexpr Address kSelf{0x0a000001, kDefaultPort};
 constexpr std::uint32_t kSlots = 16;
@@ -36,7 +36,7 @@ Work plausible_work(Input& input) {
 void run(Input& input) {
   Time now(std::chrono::hours(1));
   std::uint8_t count = 0;
-  core::Core core(
+  protocol::Engine engine(
       {.options = {.max_operations = kSlots, .max_peers = 2, .unexpected_bytes = 1 << 16},
        .credentials = {.identity = crypto::KeyPair::from({})},
        .entropy = [&](Bytes out) { std::ranges::generate(out, [&] { return std::byte{++count}; }); },
@@ -45,11 +45,11 @@ void run(Input& input) {
       now);
   Data memory(10'000);
   const auto layout = std::make_unique<Layout>();
-  cores::Service service(core, *layout, {reinterpret_cast<std::uintptr_t>(memory.data()), memory.size()},
-                         kSlots);
+  pollers::QueueServer service(engine, *layout,
+                               {reinterpret_cast<std::uintptr_t>(memory.data()), memory.size()}, kSlots);
   Producer work(layout->work);
   Consumer done(layout->done);
-  Consumer errands(layout->errands);
+  Consumer bounces(layout->bounces);
 
   const auto post = [&](const Work& cell) {
     work.next() = cell;
@@ -63,22 +63,22 @@ void run(Input& input) {
     const std::uint8_t choice = input.byte();
     if (choice < 180) {
       post(plausible_work(input));
-    } else if (choice < 230 && errands.waiting() > 0) {
-      const Errand& errand = errands.next();
-      require(errand.slot < kSlots, "an errand is for an operation");
+    } else if (choice < 230 && bounces.waiting() > 0) {
+      const BounceRequest& bounce = bounces.next();
+      require(bounce.slot < kSlots, "an errand is for an operation");
       // Once, twice or never.
       for (int times = input.byte() % 4; times > 0; times -= 2)
-        post({.verb = Verb::errand_done,
+        post({.verb = Verb::bounce_done,
               .flags = ops::flag_if(choice % 4 != 0, kHasValue),
               .payload = input.byte(),
-              .name = errand.ticket});
-      errands.release();
+              .name = bounce.ticket});
+      bounces.release();
     } else if (choice < 245) {
       for (std::uint32_t left = std::min(done.waiting(), DoneRing::kCells); left > 0; --left)
         require(done.next().slot < kSlots, "a completion is for an operation");
       done.release();
     } else if (choice < 250) {
-      post({.verb = Verb::errand_done,
+      post({.verb = Verb::bounce_done,
             .flags = input.byte(),
             .name = (std::uint64_t{input.byte()} << 60) | (input.number() << 32) | input.number()});
     } else if (choice < 253) {
@@ -88,17 +88,17 @@ void run(Input& input) {
     } else {
       (choice == 253   ? layout->work.tail
        : choice == 254 ? layout->done.head
-                       : layout->errands.head)
+                       : layout->bounces.head)
           .value = static_cast<std::uint32_t>(input.number());
     }
 
-    core.set_time(now += std::chrono::microseconds(200));
+    engine.set_time(now += std::chrono::microseconds(200));
     if (service.has_work()) service.take_work();
-    core.run_timers();
+    engine.run_timers();
     std::array<std::byte, 1472> packet;
     for (int left = 20; left > 0; --left) {
-      const auto sent = core.poll_transmit(packet);
-      if (sent && sent.to == kSelf) core.handle_packet(kSelf, std::span(packet).first(sent.size));
+      const auto sent = engine.poll_transmit(packet);
+      if (sent && sent.to == kSelf) engine.handle_packet(kSelf, std::span(packet).first(sent.size));
     }
     if (service.has_results()) service.give_results();
   }

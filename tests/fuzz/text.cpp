@@ -1,7 +1,7 @@
 // What users type or store: key files, allow-lists, addresses and link options.
 #include "engine/base/text.hpp"
 
-#include "engine/host/key_file.hpp"
+#include "engine/runtime/key_file.hpp"
 #include "pmd_glue/link.hpp"
 #include "tests/fuzz/input.hpp"
 
@@ -24,7 +24,7 @@ void expect_value_or_one_line(Parse parse) {
 }  // namespace
 
 void run(Input& input) {
-  const host::KeyKind& kind = input.byte() % 2 == 0 ? host::kClusterKey : host::kPublicKey;
+  const runtime::KeyKind& kind = input.byte() % 2 == 0 ? runtime::kClusterKey : runtime::kPublicKey;
   // Pieces that chance would take long to find.
   const std::array<std::string, 4> words{std::string(kind.prefix), std::string(32, 'a'), "\xef\xbb\xbf",
                                          "192.0.2.1"};
@@ -36,7 +36,7 @@ void run(Input& input) {
 
   require(base::printable(base::printable(text)) == base::printable(text), "printable text stays as it is");
   expect_value_or_one_line(
-      [&] { require(host::parse_keys(text, "file", kind).size() <= kind.most, "keys are bounded"); });
+      [&] { require(runtime::parse_keys(text, "file", kind).size() <= kind.most, "keys are bounded"); });
   // The host is fixed, since any other would be looked up.
   expect_value_or_one_line(
       [&] { require(Address::parse("127.0.0.1:" + text).port != 0, "a port is not 0"); });

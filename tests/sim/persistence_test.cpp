@@ -18,7 +18,7 @@ class Persistence : public Pair {
   }
 
   const Data data = pattern(1000);
-  ForgetfulMedium& disk = server.add_medium(1 << 20);
+  ForgetfulMapping& disk = server.add_mapping(1 << 20);
   Bytes file = disk.bytes();
   Key key = server->open_region(file, {.access = Access::all}).key();
   std::string trace;
@@ -185,7 +185,7 @@ class Crash {
   Simulator sim_;
   Host& client_ = sim_.add_host();
   Host& server_ = sim_.add_host();
-  ForgetfulMedium& disk_ = server_.add_medium(kJobs * kStretch);
+  ForgetfulMapping& disk_ = server_.add_mapping(kJobs * kStretch);
   Key key_ = server_->open_region(disk_.bytes(), {.access = Access::all}).key();
   std::array<Data, kJobs> data_;
   std::vector<std::size_t> promised_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/core/core.hpp"
+#include "engine/protocol/engine.hpp"
 #include "tests/patterns.hpp"
 #include "tests/sim/simulator.hpp"
 
@@ -14,7 +14,7 @@ class ScriptedPeer : transport::SessionUser {
   static constexpr Address kPeer{2, 2};
   static constexpr std::uint32_t kDatagram = 1472;
 
-  ScriptedPeer() { media_.add(disk); }
+  ScriptedPeer() { mappings_.add(disk); }
 
   // Sends one packet, connecting first if the last one ended the session.
   void send(const Data& frames) {
@@ -90,16 +90,16 @@ class ScriptedPeer : transport::SessionUser {
                              now_};
   Session* session_ = nullptr;
   Data script_;
-  rma::Media media_;
+  rma::PersistentMappings mappings_;
 
  public:
-  std::shared_ptr<ForgetfulMedium> disk = std::make_shared<ForgetfulMedium>(5000);
-  core::Core victim{{.options = HostOptions().endpoint,
-                     .credentials = credentials_,
-                     .entropy = entropy_,
-                     .max_datagram = kDatagram,
-                     .media = &media_},
-                    now_};
+  std::shared_ptr<ForgetfulMapping> disk = std::make_shared<ForgetfulMapping>(5000);
+  protocol::Engine victim{{.options = HostOptions().endpoint,
+                           .credentials = credentials_,
+                           .entropy = entropy_,
+                           .max_datagram = kDatagram,
+                           .mappings = &mappings_},
+                          now_};
 };
 
 }  // namespace tagwire::sim

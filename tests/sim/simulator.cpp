@@ -15,11 +15,11 @@ Time first(const Events& events) {
 
 }  // namespace
 
-core::Core* Host::operator->() {
+protocol::Engine* Host::operator->() {
   auto& touched = simulator_.touched_;
   if (touched.empty() || touched.back() != this) touched.push_back(this);
-  if (!frozen) core_->set_time(simulator_.now_);
-  return core_.get();
+  if (!frozen) engine_->set_time(simulator_.now_);
+  return engine_.get();
 }
 
 Host& Simulator::add_dead_host(const HostOptions& options) {
@@ -46,7 +46,7 @@ std::vector<Host*> Simulator::add_dead_hosts(std::size_t count) {
 }
 
 void Simulator::kill(Host& host) {
-  host.core_.reset();
+  host.engine_.reset();
   host.flushing_.clear();
   host.flushed_at_ = kNever;
   host.arrived_ = std::vector<Packet>();
@@ -55,7 +55,7 @@ void Simulator::kill(Host& host) {
 
 void Simulator::restart(Host& host) {
   kill(host);
-  core::Setup setup{
+  protocol::Setup setup{
       .options = host.options_.endpoint,
       .credentials = {.identity = host.identity_,
                       .allowed = host.options_.allowed
@@ -68,12 +68,12 @@ void Simulator::restart(Host& host) {
           },
       .max_datagram = host.options_.mtu - std::uint32_t{wire::kIpUdpOverhead},
       .packets_per_key = host.options_.packets_per_key,
-      .media = &host.media_,
+      .mappings = &host.mappings_,
       .features = host.options_.features};
   if (host.options_.second_key != 0)
     setup.credentials.second_key.emplace().bytes.fill(host.options_.second_key);
   setup.credentials.cluster_key.bytes.fill(host.options_.cluster_key);
-  host.core_ = std::make_unique<core::Core>(setup, now_);
+  host.engine_ = std::make_unique<protocol::Engine>(setup, now_);
 }
 
 Host* Simulator::find(Address address) {
@@ -134,22 +134,23 @@ void Simulator::schedule(Host& host) {
     if (std::ranges::find(touched_, &host) == touched_.end()) touched_.push_back(&host);
     return;
   }
-  const core::Core& core = *host.core_;
-  wake(host, core.has_completions() || !host.arrived_.empty() ? now_ : core.next_deadline());
+  const protocol::Engine& engine = *host.engine_;
+  wake(host, engine.has_completions() || !host.arrived_.empty() ? now_ : engine.next_deadline());
   wake(host, host.flushed_at_);
-  if (core.wants_to_transmit(core::Core::Urge::can_wait)) wake(host, host.uplink_free_ - kTransmitAhead);
+  if (engine.wants_to_transmit(protocol::Engine::Urge::can_wait))
+    wake(host, host.uplink_free_ - kTransmitAhead);
 }
 
 void Simulator::turn(Host& host) {
   if (!host.alive()) return;
   touched_.push_back(&host);
   if (host.frozen) return;
-  core::Core& core = *host.core_;
-  core.set_time(now_, host.arrived_.empty() ? Duration() : now_ - host.waiting_since_);
-  for (Packet& packet : host.arrived_) core.handle_packet(packet.from, packet.bytes, packet.marked);
+  protocol::Engine& engine = *host.engine_;
+  engine.set_time(now_, host.arrived_.empty() ? Duration() : now_ - host.waiting_since_);
+  for (Packet& packet : host.arrived_) engine.handle_packet(packet.from, packet.bytes, packet.marked);
   host.arrived_.clear();
   flush(host);
-  core.run_timers();
+  engine.run_timers();
   for (Completion done; host->reap({&done, 1}) == 1;) {
     if (host.on_completion) {
       host.on_completion(done);
@@ -165,14 +166,14 @@ void Simulator::flush(Host& host) const {
     std::vector<rma::Range> ranges;
     rma::flush_together(host.flushing_, ranges);
     for (const rma::FlushJob& job : std::exchange(host.flushing_, {}))
-      host.core_->handle_flushed(job.ticket, job.succeeded);
+      host.engine_->handle_flushed(job.ticket, job.succeeded);
     host.flushed_at_ = kNever;
   }
   if (host.flushed_at_ != kNever) return;
-  while (host.core_->wants_flush()) {
-    const ops::Flush flush = host.core_->poll_flush();
+  while (host.engine_->wants_flush()) {
+    const ops::Flush flush = host.engine_->poll_flush();
     host.flushing_.push_back(
-        {.medium = *host.media_.find(flush.range), .range = flush.range, .ticket = flush.ticket});
+        {.mapping = *host.mappings_.find(flush.range), .range = flush.range, .ticket = flush.ticket});
     host.flushed_at_ = now_ + host.flush_time;
   }
 }

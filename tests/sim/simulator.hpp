@@ -6,9 +6,9 @@
 #include <random>
 #include <set>
 
-#include "engine/core/core.hpp"
+#include "engine/protocol/engine.hpp"
 #include "tests/seeds.hpp"
-#include "tests/sim/forgetful_medium.hpp"
+#include "tests/sim/forgetful_mapping.hpp"
 
 namespace tagwire::sim {
 
@@ -54,15 +54,15 @@ class Host {
  public:
   explicit Host(Simulator& simulator) : simulator_(simulator) {}
 
-  core::Core* operator->();
+  protocol::Engine* operator->();
   [[nodiscard]] Peer peer() const { return Peer(address); }
   [[nodiscard]] const PublicKey& public_key() const { return identity_.public_key; }
-  [[nodiscard]] bool alive() const { return core_ != nullptr; }
+  [[nodiscard]] bool alive() const { return engine_ != nullptr; }
 
-  ForgetfulMedium& add_medium(std::size_t size) {
-    const auto medium = std::make_shared<ForgetfulMedium>(size);
-    media_.add(medium);
-    return *medium;
+  ForgetfulMapping& add_mapping(std::size_t size) {
+    const auto mapping = std::make_shared<ForgetfulMapping>(size);
+    mappings_.add(mapping);
+    return *mapping;
   }
 
   Address address;
@@ -76,8 +76,8 @@ class Host {
   Simulator& simulator_;
   HostOptions options_;
   crypto::KeyPair identity_;
-  rma::Media media_;
-  std::unique_ptr<core::Core> core_;
+  rma::PersistentMappings mappings_;
+  std::unique_ptr<protocol::Engine> engine_;
   std::vector<rma::FlushJob> flushing_;
   Time flushed_at_ = kNever;
   std::vector<Packet> arrived_;

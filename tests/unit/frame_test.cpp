@@ -1,9 +1,9 @@
-#include "pmd_glue/frame.hpp"
+#include "pmd_glue/net/frame.hpp"
 
 #include <gtest/gtest.h>
 
-#include "pmd_glue/neighbours.hpp"
-#include "pmd_glue/routes.hpp"
+#include "pmd_glue/net/neighbours.hpp"
+#include "pmd_glue/net/routes.hpp"
 
 namespace tagwire::pmd_glue {
 namespace {

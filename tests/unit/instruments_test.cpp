@@ -4,23 +4,23 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/host/mailbox.hpp"
+#include "engine/os/mailbox.hpp"
 
 namespace tagwire {
 namespace {
 
-TEST(PeerBook, NamesABoundedNumberAndGivesAnUnusedPlaceToANewcomer) {
-  base::PeerBook book;
+TEST(PeerTable, NamesABoundedNumberAndGivesAnUnusedPlaceToANewcomer) {
+  base::PeerTable book;
   for (std::uint32_t ip = 1; ip <= 1000; ++ip) ++book.enter(ip).packets_sent;
   std::map<std::uint32_t, std::uint64_t> packets;
   book.for_each([&](const base::PeerTraffic& peer) { packets[peer.ip] = peer.packets_sent; });
-  EXPECT_EQ(packets.size(), base::PeerBook::kNamed + 1);
-  EXPECT_EQ(packets[0], 1000 - base::PeerBook::kNamed);
+  EXPECT_EQ(packets.size(), base::PeerTable::kNamed + 1);
+  EXPECT_EQ(packets[0], 1000 - base::PeerTable::kNamed);
 
   base::PeerTraffic& seventh = book.enter(7);
-  base::PeerBook::leave(seventh);
+  base::PeerTable::leave(seventh);
   EXPECT_EQ(book.enter(2000).ip, 0U) << "it still has a session";
-  base::PeerBook::leave(seventh);
+  base::PeerTable::leave(seventh);
   EXPECT_EQ(&book.enter(2001), &seventh);
   EXPECT_EQ(seventh.packets_sent, 0U);
 }
@@ -34,7 +34,7 @@ TEST(Latencies, EachTimeIsBelowItsBucketsBoundAndNoneIsLost) {
 }
 
 TEST(Mailbox, AJobThatWasNotTakenInTimeNeverRuns) {
-  host::Mailbox mailbox;
+  os::Mailbox mailbox;
   int runs = 0;
   EXPECT_FALSE(mailbox.call([&] { ++runs; }, std::chrono::milliseconds(1)));
   const std::jthread core([&](const std::stop_token& stop) {

@@ -4,11 +4,11 @@
 #include <gtest/gtest.h>
 
 #include "engine/base/text.hpp"
-#include "engine/daemon/messages.hpp"
-#include "engine/host/key_file.hpp"
+#include "engine/ipc/control_messages.hpp"
+#include "engine/runtime/key_file.hpp"
 #include "tests/scratch_folder.hpp"
 
-namespace tagwire::host {
+namespace tagwire::runtime {
 namespace {
 
 struct KeyFile : testing::Test {
@@ -61,15 +61,15 @@ TEST(Address, TakesTheDefaultPortAndRefusesWhatIsNotOne) {
 }
 
 TEST(ControlMessage, ANumberThatDoesNotFitItsFieldIsRefusedAtAnyDepth) {
-  using Kind = daemon::Request::Kind;
-  EXPECT_EQ(daemon::read_reply(Kind::status, R"({"counters": {"a": 7}})").counters.at("a"), 7U);
+  using Kind = ipc::Request::Kind;
+  EXPECT_EQ(ipc::read_reply(Kind::status, R"({"counters": {"a": 7}})").counters.at("a"), 7U);
   for (const std::string number : {"-1", "1.5", "1e99"}) {
-    EXPECT_THROW(daemon::read_reply(Kind::status, R"({"mtu": )" + number + "}"), Error) << number;
-    EXPECT_THROW(daemon::read_reply(Kind::status, R"({"counters": {"a": )" + number + "}}"), Error) << number;
+    EXPECT_THROW(ipc::read_reply(Kind::status, R"({"mtu": )" + number + "}"), Error) << number;
+    EXPECT_THROW(ipc::read_reply(Kind::status, R"({"counters": {"a": )" + number + "}}"), Error) << number;
   }
-  std::string key = daemon::write_reply(Kind::attach, {.key_fingerprints = {{}}});
+  std::string key = ipc::write_reply(Kind::attach, {.key_fingerprints = {{}}});
   key.replace(key.find("[[0"), 3, "[[256");
-  EXPECT_THROW(daemon::read_reply(Kind::attach, key), Error);
+  EXPECT_THROW(ipc::read_reply(Kind::attach, key), Error);
 }
 
 TEST(Printable, KeepsLettersAndEscapesWhatCouldSteerATerminal) {
@@ -78,4 +78,4 @@ TEST(Printable, KeepsLettersAndEscapesWhatCouldSteerATerminal) {
 }
 
 }  // namespace
-}  // namespace tagwire::host
+}  // namespace tagwire::runtime

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "engine/host/fast_clock.hpp"
+#include "engine/os/fast_clock.hpp"
 #include "telemetry/histogram.hpp"
 
 namespace tagwire {
@@ -19,7 +19,7 @@ TEST(Histogram, QuantilesAreWithinOnePercent) {
 
 TEST(FastClock, NeverGoesBackAndStaysWithTheSteadyClock) {
   constexpr auto kSlack = std::chrono::milliseconds(5);
-  host::FastClock clock;
+  os::FastClock clock;
   Time last;
   for (int count = 0; count < 500000; ++count) {
     const Time before = Time::clock::now();

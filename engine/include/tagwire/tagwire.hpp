@@ -12,10 +12,10 @@
 
 namespace tagwire {
 
-namespace host {
-class NodeHost;
-class EndpointHost;
-}  // namespace host
+namespace backends {
+class NodeBackend;
+class EndpointBackend;
+}  // namespace backends
 
 // Totals since the start, by name.
 using Counters = std::map<std::string, std::uint64_t, std::less<>>;
@@ -162,11 +162,11 @@ class TAGWIRE_API Endpoint {
 
  private:
   friend class Node;
-  explicit Endpoint(std::shared_ptr<host::EndpointHost> endpoint);
+  explicit Endpoint(std::shared_ptr<backends::EndpointBackend> endpoint);
   Target expose_constant(ConstBuffers data, const TargetOptions& options);
   Region open_constant_region(ConstBuffers data, const RegionOptions& options);
 
-  std::shared_ptr<host::EndpointHost> endpoint_;
+  std::shared_ptr<backends::EndpointBackend> endpoint_;
 };
 
 // Memory that a daemon can reach, so that it needs no copy and nothing of this process. Copies share it, and
@@ -221,10 +221,10 @@ class TAGWIRE_API Node {
   [[nodiscard]] Counters counters() const;
 
  private:
-  friend class host::NodeHost;
-  explicit Node(std::shared_ptr<host::NodeHost> node) : node_(std::move(node)) {}
+  friend class backends::NodeBackend;
+  explicit Node(std::shared_ptr<backends::NodeBackend> node) : node_(std::move(node)) {}
 
-  std::shared_ptr<host::NodeHost> node_;
+  std::shared_ptr<backends::NodeBackend> node_;
 };
 
 }  // namespace tagwire

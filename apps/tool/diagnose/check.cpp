@@ -1,0 +1,65 @@
+#include <filesystem>
+
+#include "apps/daemon/config.hpp"
+#include "apps/tool/diagnose/bring_up.hpp"
+#include "apps/tool/diagnose/findings.hpp"
+#include "apps/tool/diagnose/inspection.hpp"
+#include "engine/backends/queued/control_client.hpp"
+#include "engine/base/text.hpp"
+#include "engine/runtime/credentials.hpp"
+
+namespace tagwire::tool {
+namespace {
+
+constexpr const char* kServiceConfig = "/etc/tagwire/tagwired.toml";
+
+// Empty if it admits this user.
+std::string refusal_by(const std::string& link) try {
+  const backends::ControlClient control(link);
+  return "";
+} catch (const Error& error) {
+  return error.what();
+}
+
+}  // namespace
+
+int run_check(const CheckOptions& options) {
+  const daemon::Settings settings = options.config.empty() ? daemon::Settings{.node = options.node}
+                                                           : tagwired::read_config(options.config).host;
+  NodeOptions node = settings.node;
+  node.metrics.clear();
+  const bool by_default =
+      node.link.empty() && node.cores.empty() && runtime::from_environment("TAGWIRE_LINK").empty();
+  const std::string link = node.link = chosen_link(node);
+  const Address address = options.address.empty() ? Address{} : Address::parse(options.address);
+
+  Findings findings;
+  std::error_code ignored;
+  if (by_default && link == "udp" && std::filesystem::exists(kServiceConfig, ignored))
+    findings.warn("daemon", refusal_by("daemon"));
+  const NodeOptions attached{.link = "daemon:" + settings.socket};
+  const bool in_use = !options.config.empty() && refusal_by(attached.link).empty();
+  check_machine(node, address.ip, in_use, findings);
+  if (std::filesystem::equivalent(options.config, kServiceConfig, ignored))
+    check_service_access(node, findings);
+  if (in_use) check_machine(node = attached, address.ip, false, findings);
+  if (address.ip != 0)
+    findings.failures == 0 ? check_peer(node, address, findings)
+                           : findings.skip("peer", "mend the failures first");
+
+  if (options.json) {
+    Json checks = Json::array();
+    for (const auto& [name, verdict, detail, cure] : findings.all)
+      checks.push_back({{"name", name}, {"verdict", verdict}, {"detail", detail}, {"cure", cure}});
+    print_json_line({{"link", link}, {"ok", findings.failures == 0}, {"checks", checks}});
+  } else {
+    fmt::print("link {}\n", base::printable(link));
+    for (const auto& [name, verdict, detail, cure] : findings.all) {
+      fmt::print("{:<9}{:<12}{}\n", verdict == "failed" ? "FAILED" : verdict, name, base::printable(detail));
+      if (!cure.empty()) fmt::print("{:>21}{}\n", "to mend: ", base::printable(cure));
+    }
+  }
+  return findings.failures == 0 ? 0 : 1;
+}
+
+}  // namespace tagwire::tool

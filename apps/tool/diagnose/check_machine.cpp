@@ -1,0 +1,266 @@
+#include <linux/capability.h>
+#include <net/if.h>
+#include <pwd.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "apps/tool/calls.hpp"
+#include "apps/tool/diagnose/findings.hpp"
+#include "engine/backends/queued/control_client.hpp"
+#include "engine/base/text.hpp"
+#include "engine/runtime/credentials.hpp"
+#include "engine/runtime/key_file.hpp"
+#include "engine/runtime/links.hpp"
+#include "pmd_glue/drivers/pci.hpp"
+#include "pmd_glue/net/interfaces.hpp"
+
+namespace tagwire::tool {
+namespace {
+
+namespace fs = std::filesystem;
+
+long number_in(const fs::path& file) {
+  long number = -1;
+  std::ifstream(file) >> number;
+  return number;
+}
+
+bool is_there(const fs::path& path) { return access(path.c_str(), F_OK) == 0; }
+
+bool capable(int capability) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, 2> sets{};
+  return syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability)) != 0;
+}
+
+void check_cpu(Findings& findings) {
+  if (__builtin_cpu_supports("aes") && __builtin_cpu_supports("pclmul") && __builtin_cpu_supports("sse4.2"))
+    return findings.pass(
+        "cpu", fmt::format("AES-NI, PCLMULQDQ, SSE4.2{}{}", __builtin_cpu_supports("avx2") ? ", AVX2" : "",
+                           __builtin_cpu_supports("vaes") ? ", VAES" : ""));
+  findings.fail("cpu", "it lacks AES-NI, PCLMULQDQ or SSE4.2",
+                "switch them on in the firmware, or start the guest with `-cpu host`");
+}
+
+void check_memlock(std::uint64_t mebibytes, Findings& findings) {
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  if (capable(CAP_IPC_LOCK) || limit.rlim_cur == RLIM_INFINITY)
+    return findings.pass("memlock", "no limit applies");
+  const std::string detail =
+      fmt::format("the limit is {} MiB, and the link needs about {}", limit.rlim_cur >> 20, mebibytes);
+  if (limit.rlim_cur >> 20 >= mebibytes) return findings.pass("memlock", detail);
+  findings.fail("memlock", detail, "run `sudo prlimit --memlock=unlimited --pid $$`");
+}
+
+void check_numa(const fs::path& device, const NodeOptions& options, Findings& findings) {
+  const long node = number_in(device / "numa_node");
+  if (node < 0 || !is_there("/sys/devices/system/node/node1"))
+    return findings.pass("numa", "all CPUs are equally near the device");
+  const auto near = [node](int cpu) { return pmd_glue::numa_node_of(cpu) == node; };
+  if (!options.cores.empty() && std::ranges::all_of(options.cores, near))
+    return findings.pass("numa", fmt::format("the cores are on the device's node, {}", node));
+  findings.warn("numa", fmt::format("the device is on node {}, and a core may run elsewhere", node),
+                fmt::format("choose the cores from `cat {}/local_cpulist`", device.string()));
+}
+
+pmd_glue::DriverOptions pci_medium(const NodeOptions& options) {
+  return {.link = options.link,
+          .argument = options.link.substr(4),
+          .mtu = options.mtu,
+          .cpus = runtime::link_options(options).cpus};
+}
+
+pmd_glue::PciDevice pci_device(const pmd_glue::DriverOptions& driver) {
+  return runtime::translating_errors([&] { return pmd_glue::PciDevice::find(driver); });
+}
+
+fs::path folder_of(const pmd_glue::PciDevice& device) { return "/sys/bus/pci/devices/" + device.address; }
+
+// Empty if it is in none.
+std::string iommu_group_of(const pmd_glue::PciDevice& device) {
+  std::error_code ignored;
+  return fs::read_symlink(folder_of(device) / "iommu_group", ignored).filename();
+}
+
+void check_pci(const NodeOptions& options, bool in_use, Findings& findings) {
+  const auto mapping = pci_medium(options);
+  const auto device = pci_device(mapping);
+  const auto shortage = in_use ? std::nullopt : pmd_glue::hugepage_problem(mapping);
+  shortage ? findings.fail("hugepages", *shortage) : findings.pass("hugepages", "there are enough");
+
+  const std::string group = iommu_group_of(device);
+  if (!device.present || (device.driver != "vfio-pci" && !device.problem())) {
+    findings.skip("iommu", device.present ? "this driver does not ask for one" : "there is no device");
+  } else if (group.empty()) {
+    findings.fail("iommu", "the device is in no IOMMU group",
+                  "switch the IOMMU on in the firmware, run `echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX "
+                  "intel_iommu=on iommu=pt\"' > "
+                  "/etc/default/grub.d/iommu.cfg && update-grub`, and reboot");
+  } else if (const std::string file = "/dev/vfio/" + group;
+             is_there(file) && access(file.c_str(), R_OK | W_OK) != 0) {
+    findings.fail("iommu", "this user cannot open " + file, "run `sudo chown $USER " + file + "`");
+  } else {
+    findings.pass("iommu", "group " + group);
+  }
+  device.problem() ? findings.fail("driver", *device.problem()) : findings.pass("driver", device.driver);
+  check_memlock(64 * mapping.cpus.size(), findings);
+  check_numa(folder_of(device), options, findings);
+  if (device.interface.empty() && options.address.empty())
+    findings.fail("address", "this link has none of its own", "give --address IP/PREFIX");
+  if (!in_use) findings.skip("link", "only an open port tells; give a peer's address");
+}
+
+void check_interface(const std::string& name, const NodeOptions& options, Findings& findings) {
+  const int flags = pmd_glue::interface_flags(name);
+  const std::uint32_t mtu = pmd_glue::interface_mtu(name);
+  if (mtu == 0) return findings.fail("link", "there is no interface " + name, "choose one from `ip link`");
+  if ((flags & IFF_UP) == 0) {
+    findings.fail("link", name + " is down", fmt::format("run `ip link set {} up`", name));
+  } else if ((flags & IFF_RUNNING) == 0) {
+    findings.fail(
+        "link", name + " is down: it has no carrier",
+        fmt::format("check the cable and the other end until `ip link show {}` says LOWER_UP", name));
+  } else {
+    findings.pass("link", name + " is up");
+  }
+  if (options.link.starts_with("af_xdp:") && options.mtu > pmd_glue::kMaxXdpMtu) {
+    findings.fail("mtu", fmt::format("MTU {} is above af_xdp's {}", options.mtu, pmd_glue::kMaxXdpMtu),
+                  fmt::format("give --mtu {}, or use af_packet", pmd_glue::kMaxXdpMtu));
+  } else if (const std::uint32_t wanted = std::max(options.mtu, pmd_glue::kMinMtu); wanted > mtu) {
+    findings.fail("mtu", fmt::format("MTU {} is above {}'s {}", wanted, name, mtu),
+                  fmt::format("run `ip link set {} mtu {}`", name, wanted));
+  } else {
+    findings.pass("mtu", fmt::format("{} has MTU {}", name, mtu));
+  }
+}
+
+void check_kernel_port(const NodeOptions& options, Findings& findings) {
+  const bool xdp = options.link.starts_with("af_xdp:");
+  const std::string name = options.link.substr(options.link.find(':') + 1);
+  if (capable(CAP_NET_RAW) &&
+      (!xdp || (capable(CAP_NET_ADMIN) && (capable(CAP_BPF) || capable(CAP_SYS_ADMIN))))) {
+    findings.pass("privileges", "this user has the link's capabilities");
+  } else {
+    findings.fail("privileges", "this user lacks a capability that the link needs",
+                  fmt::format("use sudo, or run `sudo setcap {}cap_net_raw,cap_ipc_lock+ep PROGRAM`",
+                              xdp ? "cap_bpf,cap_perfmon,cap_net_admin," : ""));
+  }
+  check_memlock(xdp ? 24 : 8, findings);
+  check_numa(fs::path("/sys/class/net") / name / "device", options, findings);
+  check_interface(name, options, findings);
+  const auto addresses = pmd_glue::interface_addresses();
+  if (options.address.empty() && pmd_glue::interface_mtu(name) != 0 &&
+      std::ranges::count(addresses, name, &pmd_glue::InterfaceAddress::interface) == 0)
+    findings.fail("address", name + " has no IPv4 address",
+                  fmt::format("run `ip address add IP/PREFIX dev {}`", name));
+}
+
+// The interface that has the address, or leads to the peer, or is the most likely to.
+std::string udp_interface(const std::string& address, std::uint32_t towards) {
+  const auto addresses = pmd_glue::interface_addresses();
+  for (const auto& each : addresses) {
+    if (base::dotted(each.ip) == address) return each.interface;
+  }
+  if (std::string routed = towards != 0 ? pmd_glue::interface_towards(towards) : ""; !routed.empty())
+    return routed;
+  const auto best = std::ranges::max_element(
+      addresses, {}, [](const auto& each) { return std::pair(each.external, each.interface != "lo"); });
+  return best != addresses.end() ? best->interface : "lo";
+}
+
+void check_udp(const NodeOptions& options, std::uint32_t towards, Findings& findings) {
+  const std::string address = options.address.substr(0, options.address.find('/'));
+  if (!address.empty() && !pmd_glue::is_local(Address::parse(address).ip))
+    findings.fail("address", "this machine does not have " + address, "choose one from `ip address`");
+  check_interface(udp_interface(address, towards), options, findings);
+  constexpr long kWanted = 4 << 20;
+  const long most = number_in("/proc/sys/net/core/rmem_max");
+  if (capable(CAP_NET_ADMIN) || most < 0 || most >= kWanted)
+    return findings.pass("buffers", "a socket can hold a full window");
+  findings.warn("buffers", fmt::format("a socket holds {} bytes, so bulk transfers lose packets", most),
+                fmt::format("run `sudo sysctl net.core.rmem_max={0} net.core.wmem_max={0}`", kWanted));
+}
+
+std::string short_form(const PublicKey& fingerprint) {
+  return fmt::format("fingerprint {:02x}", fmt::join(std::span(fingerprint).first(8), ""));
+}
+
+void check_daemon(const NodeOptions& options, Findings& findings) {
+  try {
+    const NodeInfo info = Node::open(options).info();
+    findings.pass("daemon", fmt::format("it admits this user, and has {} with MTU {} and {}",
+                                        info.daemon_link, info.mtu, info.cipher));
+    const backends::ControlClient control(options.link);
+    for (const PublicKey& each : control.attached.key_fingerprints)
+      findings.pass("key", "the daemon's, " + short_form(each));
+    if (info.up) return findings.pass("link", "it is up");
+    findings.fail("link", info.daemon_link + " is down",
+                  "run `sudo tagwire check --config /etc/tagwire/tagwired.toml`, and check the cable");
+  } catch (const Error& error) {
+    findings.fail("daemon", error.what());
+  }
+}
+
+void check_key(const NodeOptions& options, bool needed, Findings& findings) try {
+  if (runtime::chosen_security(options) == Security::none) return findings.skip("key", "security is none");
+  const std::string chosen = runtime::chosen_key_file(options);
+  const fs::path path = chosen.empty() ? runtime::user_key_path() : fs::path(chosen);
+  if (chosen.empty() && !is_there(path)) {
+    if (!needed) return findings.pass("key", path.string() + " will be made on first use");
+    return findings.fail("key", "there is no " + path.string(),
+                         "copy the peer's key file, and give it as --key-file");
+  }
+  runtime::load_credentials(options);
+  const PublicKey print = ipc::fingerprint_of(runtime::read_key_file(path, runtime::kClusterKey).front());
+  const std::string detail = path.string() + ", " + short_form(print);
+  std::error_code ignored;
+  if ((fs::status(path, ignored).permissions() & fs::perms::others_read) == fs::perms::none)
+    return findings.pass("key", detail);
+  findings.warn("key", detail + ", which every user can read",
+                fmt::format("run `chmod 600 {}`", path.string()));
+} catch (const Error& error) {
+  findings.fail("key", error.what());
+}
+
+}  // namespace
+
+void check_machine(const NodeOptions& options, std::uint32_t towards, bool in_use, Findings& findings) {
+  if (backends::names_daemon(options.link)) return check_daemon(options, findings);
+  runtime::translating_errors([&] { pmd_glue::Link::check(runtime::link_options(options)); });
+  check_cpu(findings);
+  if (options.link.starts_with("pci:")) {
+    check_pci(options, in_use, findings);
+  } else {
+    for (const char* name : {"hugepages", "iommu", "driver"})
+      findings.skip(name, "only a pci link needs this");
+    if (options.link.starts_with("af_")) check_kernel_port(options, findings);
+    if (options.link == "udp") check_udp(options, towards, findings);
+  }
+  check_key(options, towards != 0, findings);
+}
+
+void check_service_access(const NodeOptions& options, Findings& findings) {
+  const passwd* const user = getpwnam("tagwire");
+  if (user == nullptr) return;
+  std::vector<std::string> files{options.key_file, options.node_key_file, options.allow_list_file};
+  if (options.link.starts_with("pci:"))
+    files.push_back("/dev/vfio/" + iommu_group_of(pci_device(pci_medium(options))));
+  for (const std::string& file : files) {
+    struct stat found{};
+    if (stat(file.c_str(), &found) != 0) continue;
+    const mode_t needed =
+        found.st_uid == user->pw_uid ? S_IRUSR : (found.st_gid == user->pw_gid ? S_IRGRP : S_IROTH);
+    if ((found.st_mode & needed) == 0)
+      findings.fail("service", "its user, tagwire, cannot open " + file,
+                    fmt::format("run `chown tagwire: {}`", file));
+  }
+}
+
+}  // namespace tagwire::tool

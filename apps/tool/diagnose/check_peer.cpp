@@ -1,0 +1,99 @@
+#include "apps/tool/diagnose/findings.hpp"
+#include "apps/tool/diagnose/inspection.hpp"
+#include "apps/tool/probes.hpp"
+#include "engine/base/text.hpp"
+#include "engine/runtime/key_file.hpp"
+
+namespace tagwire::tool {
+namespace {
+
+// False if ARP has had no answer.
+bool check_arp(const Node& node, Address address, bool answered, Findings& findings) {
+  const Json rows = ask(node, "show neighbour " + base::dotted(address.ip)).at("rows");
+  const std::string hop = rows.empty() ? "" : rows[0].value("next_hop", "");
+  if (rows.empty()) {
+    findings.skip("arp", "the way there has none");
+  } else if (answered || rows[0]["mac"] != "unknown") {
+    findings.pass("arp", fmt::format("{} is at {}", hop, rows[0].value("mac", "")));
+  } else {
+    findings.fail("arp", hop + " does not answer",
+                  "check the address, the VLAN and the gateway, and run `tagwire check` there");
+    return false;
+  }
+  return true;
+}
+
+void report_refusal(Status status, Address address, bool attached, Findings& findings) {
+  const std::string name = address.to_string();
+  if (status == Status::wrong_key)
+    return findings.fail(
+        "key", name + " has a different cluster key",
+        attached ? fmt::format("copy {}'s `key_file` over this daemon's, and run `systemctl reload tagwired`",
+                               base::dotted(address.ip))
+                 : fmt::format("run `scp {}:KEY_FILE cluster.key`, and give that as --key-file",
+                               base::dotted(address.ip)));
+  if (status == Status::not_allowed)
+    return findings.fail("key", "one side's allow-list lacks the other",
+                         "run `tagwire keygen --public NODE_KEY_FILE >> ALLOW_LIST` for each side");
+  if (status == Status::unreachable)
+    return findings.fail(
+        "peer", "no endpoint answers at " + name,
+        fmt::format(
+            "run `tagwire perf --listen 0.0.0.0:{}` there, and let that UDP port through its firewall",
+            address.port));
+  findings.fail(status == Status::wrong_security ? "key" : "peer",
+                fmt::format("{}: {}", name, describe(status)));
+}
+
+void check_path_mtu(Node& node, Endpoint& endpoint, const Peer& peer, Findings& findings) {
+  const std::uint32_t own = node.info().mtu;
+  const std::vector<std::byte> full(largest_probe(own));
+  // The search takes a few round trips.
+  for (int round = 0; round < 20; ++round) {
+    if (const Status status = probe(endpoint, peer, full); status != Status::ok)
+      return findings.fail("path mtu", std::string(describe(status)));
+    sleep_for(5ms);
+  }
+  const Path path = endpoint.path(peer).value_or(Path{});
+  const std::string lower = node.info().daemon_link.empty()
+                                ? fmt::format("or give --mtu {}", path.mtu)
+                                : fmt::format("or set mtu = {} for the daemon, and restart it", path.mtu);
+  if (endpoint.counters().at("mtu_fallbacks") > 0) {
+    findings.fail(
+        "path mtu", fmt::format("both ends have a larger MTU, but the path drops packets above {}", path.mtu),
+        fmt::format("run `ip link set PORT mtu {}` or the like on each switch and router between them, {}",
+                    own, lower));
+  } else if (path.mtu < own) {
+    findings.warn("path mtu", fmt::format("the peer's MTU is {}, below this node's {}", path.mtu, own),
+                  fmt::format("run `ip link set IFACE mtu {}` there, {}", own, lower));
+  } else {
+    findings.pass("path mtu", fmt::format("{} gets through, in {:.0f} us there and back", path.mtu,
+                                          seconds(path.round_trip) * 1e6));
+  }
+}
+
+}  // namespace
+
+void check_peer(const NodeOptions& options, Address address, Findings& findings) try {
+  Node node = open_inspectable(options);
+  // A NIC takes some seconds to find its carrier.
+  sleep_for(150ms);
+  for (const auto end = Clock::now() + 8s; !node.info().up && Clock::now() < end;) sleep_for(50ms);
+  if (!node.info().up)
+    return findings.fail("link", "the port is down",
+                         "check the cable and the other end, and see `show port info` in `tagwire shell`");
+
+  Endpoint endpoint = node.endpoint(kProbing);
+  const Peer peer(address);
+  const Status status = probe(endpoint, peer);
+  if (!check_arp(node, address, status != Status::unreachable, findings)) return;
+  if (status != Status::ok)
+    return report_refusal(status, address, !node.info().daemon_link.empty(), findings);
+  findings.pass("key", "it agrees with the peer's, which is " +
+                           runtime::public_key_line(endpoint.public_key(peer).value_or(PublicKey{})));
+  check_path_mtu(node, endpoint, peer, findings);
+} catch (const Error& error) {
+  findings.fail("link", error.what());
+}
+
+}  // namespace tagwire::tool

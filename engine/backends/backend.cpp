@@ -1,0 +1,20 @@
+#include "engine/backends/backend.hpp"
+
+#include <sys/mman.h>
+
+namespace tagwire::backends {
+
+std::string NodeBackend::command(const std::string& /*line*/) {
+  throw Error(Error::Kind::configuration, "this node has no polling core to ask; give it one");
+}
+
+std::byte* NodeBackend::allocate(std::size_t size) {
+  void* const memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return nullptr;
+  madvise(memory, size, MADV_HUGEPAGE);
+  return static_cast<std::byte*>(memory);
+}
+
+void NodeBackend::free(Bytes memory) { munmap(memory.data(), memory.size()); }
+
+}  // namespace tagwire::backends

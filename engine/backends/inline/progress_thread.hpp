@@ -1,0 +1,79 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "engine/base/types.hpp"
+#include "pmd_glue/os/unique_fd.hpp"
+
+namespace tagwire::backends {
+
+// A thread that turns a node while its caller is away, and the rule for which of the two may touch it.
+//
+// The caller raises a flag for the length of each call, and then looks whether the stand-in has raised
+// its own. Each needs a barrier between its store and its load. The stand-in pays for both, with
+// `membarrier`, so a call costs two plain stores and a load, and a lock only on coming back.
+class ProgressThread {
+ public:
+  // Turns the node once, and returns how long to wait before the next.
+  using Turn = std::function<Duration()>;
+
+  // The wait ends early when `descriptor` is readable, unless that is -1.
+  ProgressThread(Turn turn, int descriptor);
+  ProgressThread(const ProgressThread&) = delete;
+  ProgressThread& operator=(const ProgressThread&) = delete;
+  ~ProgressThread();
+
+  // While one exists, the stand-in does not touch the node. They don't nest. There may be no stand-in.
+  class [[nodiscard]] CallGuard {
+   public:
+    explicit CallGuard(ProgressThread* progress_thread) : progress_thread_(progress_thread) {
+      if (progress_thread == nullptr) return;
+      progress_thread->in_call_.store(true, std::memory_order_relaxed);
+      if (progress_thread->has_membarrier_) {
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+      } else {
+        progress_thread->in_call_.store(true);
+      }
+      if (progress_thread->active_.load()) progress_thread->dismiss();
+    }
+    CallGuard(const CallGuard&) = delete;
+    CallGuard& operator=(const CallGuard&) = delete;
+    ~CallGuard() {
+      if (progress_thread_ != nullptr) progress_thread_->in_call_.store(false, std::memory_order_release);
+    }
+
+   private:
+    ProgressThread* progress_thread_;
+  };
+
+  // The caller has turned the node itself. One that only posts is stood in for all the same.
+  void note_turn() { turned_.store(true, std::memory_order_relaxed); }
+
+  // The caller is about to sleep, so the stand-in starts at once.
+  void call();
+
+ private:
+  void run();
+  bool await_absence();
+  bool take_over();
+  void make_progress();
+  void dismiss();
+
+  Turn turn_;
+  int descriptor_;
+  bool has_membarrier_;
+  std::atomic<bool> in_call_{false};
+  std::atomic<bool> turned_{false};
+  std::atomic<bool> active_{false};
+  std::atomic<bool> dismissing_{false};
+  std::atomic<bool> called_{false};
+  std::atomic<bool> stopping_{false};
+  std::mutex node_mutex_;  // held for each of the stand-in's turns
+  pmd_glue::UniqueFd bell_;
+  std::thread thread_;
+};
+
+}  // namespace tagwire::backends

@@ -1,0 +1,284 @@
+#include "engine/daemon/control_server.hpp"
+
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+#include <fmt/format.h>
+
+#include "engine/base/text.hpp"
+#include "engine/ipc/control_socket.hpp"
+#include "engine/runtime/credentials.hpp"
+#include "engine/runtime/links.hpp"
+
+namespace tagwire::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = ipc::Request::Kind;
+
+constexpr std::size_t kMaxOrphans = 256;
+constexpr auto kOrphanTime = 2s;
+constexpr std::size_t kMaxName = 32;
+constexpr std::uint16_t kFirstUnprivilegedPort = 1024;
+
+Error refusal(const std::string& why) { return {Error::Kind::system, why}; }
+
+bool watch(const pmd_glue::UniqueFd& set, int socket) {
+  epoll_event event{.events = EPOLLIN, .data = {.fd = socket}};
+  return epoll_ctl(set.get(), EPOLL_CTL_ADD, socket, &event) == 0;
+}
+
+// Replies that pile up unread would hold descriptors that no quota counts.
+bool has_unread_reply(int socket) {
+  int bytes = 0;
+  return ioctl(socket, SIOCOUTQ, &bytes) != 0 || bytes > 0;
+}
+
+}  // namespace
+
+ControlServer::ControlServer(Settings settings, Log log)
+    : settings_(std::move(settings)),
+      log_(std::move(log)),
+
+      listener_(settings_.socket, settings_.group),
+      cores_(settings_.node),
+      ready_(epoll_create1(EPOLL_CLOEXEC)),
+      monitor_(cores_.info(), cores_.shards(),
+               {[this](telemetry::Report& report) { metrics_.add_metrics(report); },
+                [this] { return admitting_.load(); }}) {
+  try {
+    monitor_.serve(settings_.node.metrics);
+  } catch (const Error& error) {
+    if (!settings_.metrics_optional) throw;
+    log_(Severity::warning, error.what());
+  }
+  listener_.open();
+  if (!watch(ready_, listener_.descriptor())) throw runtime::no_descriptor();
+}
+
+Duration ControlServer::patience() const { return orphans_.empty() ? Duration::max() : 2ms; }
+
+void ControlServer::serve() {
+  std::array<epoll_event, 64> events;
+  const int count = std::max(epoll_wait(ready_.get(), events.data(), events.size(), 0), 0);
+  bool knocked = false;
+  // Those that have left go first, since a newcomer may want their port or their place.
+  std::ranges::partition(std::span(events).first(count),
+                         [](epoll_event event) { return (event.events & EPOLLHUP) != 0; });
+  for (const epoll_event& event : std::span(events).first(count)) {
+    const auto found = clients_.find(int{event.data.fd});
+    knocked |= found == clients_.end();
+    if (found != clients_.end() && ((event.events & EPOLLHUP) != 0 || !answer(found->second)))
+      drop_client(found->second);
+  }
+  if (knocked) accept_client();
+
+  const Time now = Time::clock::now();
+  std::erase_if(orphans_,
+                [now](const Orphan& orphan) { return orphan.lease->closed() || now >= orphan.deadline; });
+  while (orphans_.size() > kMaxOrphans) orphans_.pop_front();
+}
+
+void ControlServer::note(Severity severity, const Client& client, const std::string& event) const {
+  log_(severity, fmt::format("client {} ({}pid {}, user {}) {}", client.number,
+                             client.name.empty() ? "" : client.name + ", ", client.credentials.pid,
+                             client.credentials.uid, event));
+}
+
+std::optional<std::string> ControlServer::refusal_for(const ControlListener::Connection& connection) const {
+  if (auto refusal_for = listener_.refusal_for(connection)) return refusal_for;
+  const Quotas& quotas = settings_.quotas;
+  if (clients_.size() >= quotas.clients)
+    return fmt::format("it has {} clients already; end some, or raise max_clients", clients_.size());
+  const auto same_user = [&](const auto& each) {
+    return each.second.credentials.uid == connection.credentials.uid;
+  };
+  if (std::ranges::count_if(clients_, same_user) < quotas.clients_per_user) return std::nullopt;
+  return fmt::format("this user has {} clients already; end some, or raise max_clients_per_user",
+                     quotas.clients_per_user);
+}
+
+void ControlServer::accept_client() {
+  std::optional<ControlListener::Connection> connection = listener_.accept();
+  if (!connection) return;
+  const auto why = refusal_for(*connection);
+  Client client{std::move(*connection), ++last_number_};
+  const int socket = client.socket.get();
+  if (why) {
+    ipc::send_message(socket, ipc::write_refusal(refusal(*why)));
+    metrics_.refused();
+    note(Severity::warning, client, "is refused: " + *why);
+  } else if (watch(ready_, socket)) {
+    clients_.emplace(socket, std::move(client));
+  }
+}
+
+// False if the client is to go.
+bool ControlServer::answer(Client& client) {
+  const int socket = client.socket.get();
+  const auto text = ipc::receive_message(socket, ipc::kMaxRequest);
+  if (!text || has_unread_reply(socket)) return false;
+  try {
+    const ipc::Request request = ipc::read_request(*text);
+    if ((request.kind == Kind::attach) == (client.memory.mapping != nullptr))
+      throw refusal("a client attaches first, and once; report this, with the library's version");
+    ipc::Reply reply;
+    switch (request.kind) {
+      case Kind::attach: return attach(client, request);
+      case Kind::open: return open_endpoint(client, request.endpoint);
+      case Kind::release: release(client, request.endpoint.port); break;
+      case Kind::status: reply = {.info = cores_.info(), .counters = cores_.counters()}; break;
+      case Kind::command: reply.text = command(client, request.text); break;
+    }
+    return ipc::send_message(socket, ipc::write_reply(request.kind, reply));
+  } catch (const Error& error) {
+    return ipc::send_message(socket, ipc::write_refusal(error));
+  } catch (const std::bad_alloc&) {
+    return ipc::send_message(socket,
+                             ipc::write_refusal(refusal("it is out of memory; end some of its clients")));
+  }
+}
+
+bool ControlServer::attach(Client& client, const ipc::Request& request) {
+  if (request.version == 0) throw refusal("the client names no version of the protocol; upgrade its library");
+  const std::uint64_t size = settings_.quotas.memory_mib << 20;
+  const pmd_glue::UniqueFd file = ipc::make_sealed_file("tagwire-memory", size);
+  client.memory.mapping = ipc::map_shared(file, size);
+  client.memory.window = {reinterpret_cast<std::uintptr_t>(client.memory.mapping.get()), size};
+  client.name = base::printable(request.text.substr(0, kMaxName));
+  metrics_.attached(client.name);
+  note(Severity::detail, client, "has attached");
+
+  const NodeOptions& node = settings_.node;
+  ipc::Reply reply{.version = std::min(request.version, ipc::kClientProtocol),
+                   .info = cores_.info(),
+                   .dscp = node.dscp,
+                   .vlan = node.vlan,
+                   .gateway = node.gateway,
+                   .memory = size};
+  const transport::Credentials& credentials = cores_.credentials();
+  if (credentials.security == Security::gcm)
+    reply.key_fingerprints.push_back(ipc::fingerprint_of(credentials.cluster_key));
+  if (credentials.second_key) reply.key_fingerprints.push_back(ipc::fingerprint_of(*credentials.second_key));
+  return ipc::send_message(client.socket.get(), ipc::write_reply(Kind::attach, reply),
+                           std::array{file.get()});
+}
+
+bool ControlServer::open_endpoint(Client& client, EndpointOptions options) {
+  const Quotas& quotas = settings_.quotas;
+  if (!admitting_) throw refusal("it is stopping; attach again when it is back");
+  if (client.endpoints.size() >= quotas.endpoints)
+    throw refusal(fmt::format("this client has {} endpoints already; close one, or raise client_endpoints",
+                              quotas.endpoints));
+  if (options.port != 0 && options.port < kFirstUnprivilegedPort && !client.owner)
+    throw refusal(fmt::format("UDP port {} is for root; choose one from 1024 up", options.port));
+  options.max_operations = std::min(options.max_operations, quotas.operations);
+  options.max_peers = std::min(options.max_peers, quotas.peers);
+  options.unexpected_bytes = std::min(options.unexpected_bytes, quotas.unexpected_mib << 20);
+  // A server that has been killed gets its port back at once.
+  std::erase_if(orphans_,
+                [&](const Orphan& orphan) { return orphan.lease->attachment.port == options.port; });
+
+  ipc::Handles handles;
+  pollers::PollerPool::Lease lease = cores_.admit(options, client.memory, handles);
+  client.endpoints.emplace(handles.address.port, std::move(lease));
+  return ipc::send_message(
+      client.socket.get(),
+      ipc::write_reply(Kind::open, {.address = handles.address, .max_operations = handles.max_operations}),
+      std::array{handles.file.get(), handles.doorbell.get(), handles.completions.get(),
+                 handles.service.get()});
+}
+
+std::string ControlServer::command(const Client& client, const std::string& line) {
+  const auto describe = [](const Client& each) {
+    monitor::Client described{
+        each.number,          each.name,  static_cast<std::uint32_t>(each.credentials.pid),
+        each.credentials.uid, each.owner, {},
+        each.memory};
+    for (const auto& [port, lease] : each.endpoints) described.ports.insert(port);
+    return described;
+  };
+  std::vector<monitor::Client> all;
+  all.reserve(clients_.size());
+  for (const auto& [socket, each] : clients_) all.push_back(describe(each));
+  std::ranges::sort(all, {}, &monitor::Client::number);
+  std::string answer = inspector_.run(describe(client), line, std::move(all));
+  // What changes the traffic, or looks into it, leaves a trace.
+  if (!line.starts_with("show ") && !line.starts_with("flow list") && line != "capture stop")
+    note(client.owner ? Severity::record : Severity::warning, client, "ran: " + line.substr(0, 200));
+  return answer;
+}
+
+void ControlServer::release(Client& client, std::uint16_t port) {
+  report_faults(client);
+  client.faulted.erase(port);
+  if (client.endpoints.erase(port) == 0)
+    throw refusal(
+        fmt::format("this client has no endpoint on port {}; report this, with the library's version", port));
+}
+
+void ControlServer::report_faults() {
+  for (auto& [socket, client] : clients_) report_faults(client);
+}
+
+void ControlServer::report_faults(Client& client) {
+  for (const auto& [port, lease] : client.endpoints) {
+    if (lease->fault() == nullptr || !client.faulted.insert(port).second) continue;
+    metrics_.faulted();
+    note(Severity::warning, client, fmt::format("lost its endpoint on port {}: {}", port, lease->fault()));
+  }
+}
+
+void ControlServer::drop_client(Client& client) {
+  while (!client.endpoints.empty()) {
+    auto& [port, lease] = *client.endpoints.begin();
+    if (lease->closed() || lease->fault() != nullptr) {
+      release(client, port);
+      continue;
+    }
+    pollers::PollingCore& core = core_of(lease);
+    core.call([&core, &served = *lease] {
+      core.shard().wake(served.attachment);
+      served.abandon();
+    });
+    orphans_.push_back({std::move(lease), Time::clock::now() + kOrphanTime});
+    client.endpoints.erase(client.endpoints.begin());
+  }
+  inspector_.forget(client.number);
+  if (client.memory.mapping) metrics_.left(client.name);
+  note(Severity::detail, client, "has left");
+  epoll_ctl(ready_.get(), EPOLL_CTL_DEL, client.socket.get(), nullptr);
+  clients_.erase(client.socket.get());
+}
+
+void ControlServer::reload() {
+  NodeOptions node = settings_.node;
+  // Named, so that one which has gone is not made anew.
+  if (cores_.credentials().security == Security::gcm && runtime::chosen_key_file(node).empty())
+    node.key_file = runtime::user_key_path();
+  transport::Credentials fresh = runtime::load_credentials(node);
+  // Peers know the node by it, and sessions are bound to it.
+  if (!settings_.node.node_key_file.empty() &&
+      fresh.identity.public_key != cores_.credentials().identity.public_key)
+    log_(Severity::warning, "the node key has changed; restart to use it");
+  fresh.identity = cores_.credentials().identity;
+  cores_.set_credentials(fresh);
+}
+
+bool ControlServer::busy() {
+  bool any = false;
+  cores_.on_endpoints([&](pollers::ServedEndpoint& served) { any |= served.attachment.engine->busy(); });
+  return any;
+}
+
+void ControlServer::retire() {
+  cores_.on_endpoints([](pollers::ServedEndpoint& served) { served.service.retire(); });
+}
+
+bool ControlServer::retired() {
+  bool all = true;
+  cores_.on_endpoints([&](pollers::ServedEndpoint& served) { all &= served.closed(); });
+  return all;
+}
+
+}  // namespace tagwire::daemon

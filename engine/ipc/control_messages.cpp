@@ -1,0 +1,175 @@
+#include "engine/ipc/control_messages.hpp"
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+namespace tagwire::ipc {
+namespace {
+
+using Json = nlohmann::json;
+using Duration = std::chrono::nanoseconds;
+
+constexpr std::array<std::string_view, 5> kKinds{"attach", "status", "open", "release", "command"};
+
+Error unreadable(const std::string& what) {
+  return {Error::Kind::configuration,
+          "a control message " + what + "; upgrade the older of the daemon and the library"};
+}
+
+// One list of a message's fields serves both of these.
+struct Writer {
+  template <class T>
+  void operator()(const char* key, const T& value) {
+    json[key] = value;
+  }
+  void operator()(const char* key, Duration value) { json[key] = value.count(); }
+  void operator()(const char* key, const std::optional<std::uint32_t>& value) {
+    if (value) json[key] = *value;
+  }
+  [[nodiscard]] std::string text() const { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+  Json json = Json::object();
+};
+
+// The JSON library casts any number to the type that is asked for.
+template <class T>
+bool numbers_fit(const Json& json) {
+  if constexpr (std::is_enum_v<T>) {
+    return numbers_fit<std::underlying_type_t<T>>(json);
+  } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+    return json.is_number_unsigned() ? std::in_range<T>(json.get<std::uint64_t>())
+                                     : json.is_number_integer() && std::in_range<T>(json.get<std::int64_t>());
+  } else if constexpr (requires { typename T::mapped_type; }) {
+    return std::all_of(json.begin(), json.end(), numbers_fit<typename T::mapped_type>);
+  } else if constexpr (std::ranges::range<T> && !std::is_same_v<T, std::string>) {
+    return std::all_of(json.begin(), json.end(), numbers_fit<typename T::value_type>);
+  } else {
+    return true;
+  }
+}
+
+// A key that is missing leaves its field as it is.
+struct Reader {
+  explicit Reader(std::string_view text) : json(Json::parse(text, nullptr, /*allow_exceptions=*/false)) {
+    if (!json.is_object()) throw unreadable("is not a JSON object");
+  }
+
+  template <class T>
+  void operator()(const char* key, T& value) const {
+    const auto found = json.find(key);
+    if (found == json.end()) return;
+    const auto wrong = [&] { return unreadable(std::string("has a wrong ") + key); };
+    if (!numbers_fit<T>(*found)) throw wrong();
+    try {
+      found->get_to(value);
+    } catch (const Json::exception&) {
+      throw wrong();
+    }
+  }
+  void operator()(const char* key, Duration& value) const {
+    std::int64_t count = value.count();
+    (*this)(key, count);
+    value = Duration(count);
+  }
+  void operator()(const char* key, std::optional<std::uint32_t>& value) const {
+    if (json.contains(key)) (*this)(key, value.emplace());
+  }
+
+  Json json;
+};
+
+template <class Field, class Message>
+void request_fields(Field& field, Message& request) {
+  if (request.kind == Request::Kind::attach) field("version", request.version);
+  if (request.kind == Request::Kind::attach || request.kind == Request::Kind::command)
+    return field("text", request.text);
+  if (request.kind == Request::Kind::status) return;
+  auto& options = request.endpoint;
+  field("port", options.port);
+  if (request.kind == Request::Kind::release) return;
+  field("max_operations", options.max_operations);
+  field("max_peers", options.max_peers);
+  field("unexpected_bytes", options.unexpected_bytes);
+  field("peer_timeout_ns", options.peer_timeout);
+  field("idle_timeout_ns", options.idle_timeout);
+  field("wait_timeout_ns", options.wait_timeout);
+  field("linger_ns", options.linger);
+  field("core", options.core);
+}
+
+template <class Field, class Message>
+void reply_fields(Field& field, Request::Kind kind, Message& reply) {
+  if (kind == Request::Kind::release) return;
+  if (kind == Request::Kind::command) return field("text", reply.text);
+  if (kind == Request::Kind::open) {
+    field("ip", reply.address.ip);
+    field("port", reply.address.port);
+    return field("max_operations", reply.max_operations);
+  }
+  auto& info = reply.info;
+  field("link", info.link);
+  field("cipher", info.cipher);
+  field("ip", info.ip);
+  field("mtu", info.mtu);
+  field("public_key", info.public_key);
+  field("cores", info.cores);
+  field("up", info.up);
+  field("interrupts", info.interrupts);
+  field("steering", info.steering);
+  field("steering_reason", info.steering_reason);
+  if (kind == Request::Kind::status) return field("counters", reply.counters);
+  field("version", reply.version);
+  field("dscp", reply.dscp);
+  field("vlan", reply.vlan);
+  field("gateway", reply.gateway);
+  field("key_fingerprints", reply.key_fingerprints);
+  field("memory", reply.memory);
+}
+
+}  // namespace
+
+std::string write_request(const Request& request) {
+  Writer writer;
+  writer("request", kKinds[static_cast<std::size_t>(request.kind)]);
+  request_fields(writer, request);
+  return writer.text();
+}
+
+Request read_request(std::string_view text) {
+  const Reader reader(text);
+  std::string kind;
+  reader("request", kind);
+  const auto* found = std::ranges::find(kKinds, kind);
+  if (found == kKinds.end()) throw unreadable("asks for nothing known");
+  Request request{.kind = static_cast<Request::Kind>(found - kKinds.begin())};
+  request_fields(reader, request);
+  return request;
+}
+
+std::string write_reply(Request::Kind kind, const Reply& reply) {
+  Writer writer;
+  reply_fields(writer, kind, reply);
+  return writer.text();
+}
+
+std::string write_refusal(const Error& error) {
+  Writer writer;
+  writer("error", std::string(error.what()));
+  writer("configuration", error.kind() == Error::Kind::configuration);
+  return writer.text();
+}
+
+Reply read_reply(Request::Kind kind, std::string_view text) {
+  const Reader reader(text);
+  std::string error;
+  bool configuration = false;
+  reader("error", error);
+  reader("configuration", configuration);
+  if (!error.empty()) throw Error(configuration ? Error::Kind::configuration : Error::Kind::system, error);
+  Reply reply;
+  reply_fields(reader, kind, reply);
+  return reply;
+}
+
+}  // namespace tagwire::ipc

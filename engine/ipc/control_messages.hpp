@@ -1,0 +1,42 @@
+// Control messages as text, and back. Each reader throws `Error`, and passes over keys that it does not know.
+#pragma once
+
+#include <tagwire/tagwire.hpp>
+
+namespace tagwire::ipc {
+
+struct Request {
+  enum class Kind : std::uint8_t { attach, status, open, release, command };
+
+  Kind kind = Kind::attach;
+  std::uint64_t version = 0;   // attach: the newest that the client speaks
+  std::string text{};          // attach: the program's name. command: a line for the daemon's program
+  EndpointOptions endpoint{};  // open; for release, its port
+};
+
+struct Reply {
+  std::uint64_t version = 0;
+  // To attach and status.
+  NodeInfo info{};
+  Counters counters{};
+  std::uint32_t dscp = 0;
+  std::uint32_t vlan = 0;
+  std::string gateway{};
+  std::vector<PublicKey> key_fingerprints{};
+  std::uint64_t memory = 0;
+  // To open.
+  Address address{};
+  std::uint32_t max_operations = 0;
+  // To command.
+  std::string text{};
+};
+
+std::string write_request(const Request& request);
+Request read_request(std::string_view text);
+
+std::string write_reply(Request::Kind kind, const Reply& reply);
+std::string write_refusal(const Error& error);
+// A refusal is thrown.
+Reply read_reply(Request::Kind kind, std::string_view text);
+
+}  // namespace tagwire::ipc

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <x86intrin.h>
+
+#include <algorithm>
+
+#include "engine/base/types.hpp"
+
+namespace tagwire::os {
+
+// The steady clock at a third of its cost, for one thread at a time. Between readings of the real clock,
+// which it takes about every 100 microseconds, it counts CPU cycles. So a cycle counter that jumps or
+// changes its rate puts it off by no more than that.
+class FastClock {
+ public:
+  Time now() {
+    const std::uint64_t cycles = __rdtsc();
+    const std::uint64_t elapsed = cycles - base_cycles_;
+    if (elapsed >= trusted_cycles_) return read(cycles);
+    return last_ = std::max(last_, base_ + Duration((elapsed * scale_) >> kScaleBits));
+  }
+
+ private:
+  static constexpr std::uint64_t kTrustedCycles = 1 << 18;
+  static constexpr unsigned kScaleBits = 20;
+
+  Time read(std::uint64_t cycles) {
+    const Time time = Time::clock::now();
+    const std::uint64_t elapsed = cycles - base_cycles_;
+    if (elapsed >= kTrustedCycles) {
+      // A reading that was interrupted gives a rate that the next one doesn't confirm.
+      const auto scale = static_cast<std::uint64_t>(
+          std::min(16.0, static_cast<double>((time - base_).count()) / static_cast<double>(elapsed)) *
+          (1 << kScaleBits));
+      trusted_cycles_ = std::max(scale, scale_) - std::min(scale, scale_) < scale / 128 ? kTrustedCycles : 0;
+      scale_ = scale;
+      base_ = time;
+      base_cycles_ = cycles;
+    }
+    return last_ = std::max(last_, time);
+  }
+
+  Time base_;
+  Time last_;
+  std::uint64_t base_cycles_ = 0;
+  std::uint64_t trusted_cycles_ = 0;
+  std::uint64_t scale_ = 0;  // nanoseconds for a cycle, in fixed point
+};
+
+}  // namespace tagwire::os

@@ -1,0 +1,37 @@
+#include "engine/os/mailbox.hpp"
+
+namespace tagwire::os {
+
+bool Mailbox::call(const Job& job, Duration patience) {
+  const Time deadline = after(Time::clock::now(), patience);
+  std::unique_lock lock(mutex_);
+  if (!changed_.wait_until(lock, deadline, [this] { return !occupied_; })) return false;
+  occupied_ = true;
+  done_ = false;
+  waiting_ = &job;
+  pmd_glue::ring(bell_);
+  const auto done = [this] { return done_; };
+  if (!changed_.wait_until(lock, deadline, done) && waiting_.exchange(nullptr) == nullptr)
+    changed_.wait(lock, done);
+  occupied_ = false;
+  changed_.notify_all();
+  if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+  return done_;
+}
+
+void Mailbox::run() {
+  const Job* const job = waiting_.exchange(nullptr);
+  if (job == nullptr) return;
+  std::exception_ptr error;
+  try {
+    (*job)();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  const std::scoped_lock lock(mutex_);
+  error_ = std::move(error);
+  done_ = true;
+  changed_.notify_all();
+}
+
+}  // namespace tagwire::os

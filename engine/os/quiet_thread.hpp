@@ -1,0 +1,31 @@
+#pragma once
+
+#include <csignal>
+#include <system_error>
+#include <thread>
+
+#include <tagwire/status.hpp>
+
+namespace tagwire::os {
+
+// A thread that takes no signals, since those are for the program's own. Throws `Error`.
+template <class Run>
+std::thread start_quiet_thread(const char* name, Run run) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread thread;
+  try {
+    thread = std::thread(run);
+    pthread_setname_np(thread.native_handle(), name);
+  } catch (const std::system_error&) {
+    thread = {};
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (!thread.joinable())
+    throw Error(Error::Kind::system, "cannot start a thread; raise the limit on processes");
+  return thread;
+}
+
+}  // namespace tagwire::os

@@ -1,0 +1,148 @@
+#pragma once
+
+#include "engine/ops/operations.hpp"
+
+namespace tagwire::protocol {
+
+struct Setup {
+  EndpointOptions options;
+  transport::Credentials credentials;
+  crypto::Entropy entropy;
+  std::uint32_t max_datagram = 0;
+  std::uint64_t packets_per_key = transport::Config().packets_per_key;
+  const rma::PersistentMappings* mappings = nullptr;  // the memory that is persistent
+  base::Instruments* instruments = nullptr;           // by default its own
+  std::uint64_t features = wire::kAllFeatures;
+  bool queued = false;  // the calls come through a queue, which has accepted them
+};
+
+// The protocol of one endpoint, with no I/O. It takes packets, work and the time, and gives packets,
+// completions and its next deadline, so the same code runs on a link and in the simulator.
+// After construction it takes no lock and nothing from the heap.
+//
+// One turn of its host: `set_time`, `handle_packet` for each arrival, `run_timers`, `poll_transmit` until
+// it gives nothing, `reap`. Arrivals go before timers, so that a late turn finds its acknowledgements
+// before it finds them overdue.
+class Engine {
+ public:
+  using Urge = transport::Session::Urge;
+
+  // Throws `Error` for options that are out of range.
+  Engine(const Setup& setup, Time now);
+
+  // Time never goes back. Targets that are past their deadline expire here, before any packet can use them.
+  // `unseen` is how long the packets that follow may have waited on this host, which is not congestion.
+  void set_time(Time now, Duration unseen = {}) {
+    transport_.set_time(now, unseen);
+    if (operations_.targets().next_deadline() <= now) operations_.targets().expire();
+  }
+  [[nodiscard]] Time now() const { return transport_.now(); }
+  void handle_packet(Address from, Bytes packet, bool congestion_mark = false) {
+    transport_.handle_packet(from, packet, congestion_mark);
+  }
+  void run_timers() {
+    if (next_deadline() <= transport_.now()) run_due_timers();
+  }
+  [[nodiscard]] Time next_deadline() const;
+
+  [[nodiscard]] bool wants_to_transmit(Urge at_least) const { return transport_.wants_to_transmit(at_least); }
+  // With `Urge::now`, acknowledgements and results go only where they can ride on something else.
+  transport::Outgoing poll_transmit(Bytes buffer, Urge at_least = Urge::can_wait) {
+    return transport_.poll_transmit(buffer, at_least);
+  }
+
+  // Ranges to make persistent. The host answers each, in any order and whenever it is done.
+  [[nodiscard]] bool wants_flush() const { return !operations_.context().flushes.empty(); }
+  ops::Flush poll_flush() { return operations_.context().flushes.pop(); }
+  void handle_flushed(std::uint64_t ticket, bool succeeded) { operations_.on_flushed(ticket, succeeded); }
+
+  // The same for the owner of a copied buffer. Its answers may be lies, which harm only this endpoint.
+  [[nodiscard]] bool wants_bounce() const { return !operations_.context().bounces.empty(); }
+  std::optional<ops::BounceRequest> poll_bounce() { return operations_.pop_bounce(); }
+  void handle_bounce(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
+    operations_.on_bounce(ticket, succeeded, fetched);
+  }
+
+  [[nodiscard]] bool has_completions() const { return !operations_.context().completions.empty(); }
+  [[nodiscard]] std::size_t completions() const { return operations_.context().completions.size(); }
+  std::size_t reap(std::span<Completion> out) { return operations_.context().completions.pop(out); }
+  // The same for one, in place.
+  [[nodiscard]] const Completion& next_completion() const {
+    return operations_.context().completions.front();
+  }
+  void drop_completion() { operations_.context().completions.drop_front(); }
+  // For a queued call that was refused. False if there is no room.
+  bool add_completion(const Completion& completion);
+
+  // These are the calls of `Endpoint`. No tag means an untagged message.
+  Operation send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
+                 const SendOptions& options = {});
+  Operation receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options = {});
+  Operation receive(const Message& claimed, const Buffers& buffer, std::uint64_t context = 0);
+  Operation receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options = {});
+  std::optional<Message> peek(Tag tag, const ReceiveOptions& options = {});
+  std::optional<Message> claim(Tag tag, const ReceiveOptions& options = {});
+  bool discard(const Message& claimed) { return operations_.inbox().discard(claimed.handle); }
+  Target expose(const Buffers& buffer, const TargetOptions& options, const ops::Handed& handed = {});
+  Target expose_constant(const ConstBuffers& data, const TargetOptions& options);
+  Region open_region(const Buffers& buffer, const RegionOptions& options = {},
+                     const ops::Handed& handed = {});
+  Region open_constant_region(const ConstBuffers& data, const RegionOptions& options = {});
+  Operation write(const Peer& peer, ops::Place place, const ConstBuffers& data,
+                  const RmaOptions& options = {});
+  Operation read(const Peer& peer, ops::Place place, const Buffers& buffer, const RmaOptions& options = {},
+                 ops::Backing backing = ops::Backing::direct);
+  Operation atomic(const Peer& peer, ops::Place place, const Atomic& atomic, const RmaOptions& options = {});
+  Operation commit(const Peer& peer, Key key, std::span<const Range> ranges,
+                   const CommitOptions& options = {});
+  Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options = {});
+  bool cancel(const Operation& operation) { return operations_.cancel(operation.handle()); }
+  [[nodiscard]] std::optional<PublicKey> public_key(const Peer& peer) const;
+  [[nodiscard]] std::optional<Path> path(const Peer& peer) const;
+
+  // Whether one operation on `peer` is all there is, so that holding it back could gain nothing.
+  [[nodiscard]] bool is_lone(const Peer& peer) const;
+
+  // For later handshakes. Sessions with keys that are no longer allowed end. The identity must stay as it is.
+  void set_credentials(const transport::Credentials& credentials) { transport_.set_credentials(credentials); }
+
+  // Whether a transfer is under way.
+  [[nodiscard]] bool busy() const { return operations_.busy(); }
+  // After this no buffer of the caller's is in use.
+  void cancel_all() { operations_.cancel_all(); }
+  // Starts to close. Keep turning until `closed`, which takes at most the linger and a few round trips.
+  void close();
+  [[nodiscard]] bool closed() const { return state_ == State::closing && !transport_.has_sessions(); }
+
+  [[nodiscard]] const base::Stats& stats() const { return stats_; }
+  // Adds its own to `depths`.
+  void measure(base::Depths& depths);
+  template <class Visit>
+  void for_each_session(Visit visit) {
+    transport_.sessions().for_each(visit);
+  }
+  // Regions too.
+  template <class Visit>
+  void for_each_target(Visit visit) {
+    operations_.targets().exposures().for_each(visit);
+  }
+
+ private:
+  enum class State : std::uint8_t { open, lingering, closing };
+
+  void run_due_timers();
+  [[nodiscard]] const transport::Session* session_with(const Peer& peer) const;
+  [[nodiscard]] bool open() const { return state_ == State::open; }
+
+  base::Stats stats_;
+  std::unique_ptr<base::Instruments> own_instruments_;
+  base::Instruments& instruments_;
+  // Each refers to the other, and neither uses it while it is constructed.
+  ops::Operations operations_;
+  transport::Transport transport_;
+  Duration linger_;
+  Time linger_deadline_ = kNever;
+  State state_ = State::open;
+};
+
+}  // namespace tagwire::protocol

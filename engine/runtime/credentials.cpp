@@ -1,0 +1,76 @@
+#include "engine/runtime/credentials.hpp"
+
+#include <sys/stat.h>
+
+#include "engine/runtime/key_file.hpp"
+
+namespace tagwire::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path cluster_key_path(const NodeOptions& options) {
+  const std::string chosen = chosen_key_file(options);
+  if (!chosen.empty()) return chosen;
+
+  fs::path own = user_key_path();
+  std::error_code ignored;  // creating the file reports what is wrong
+  if (!fs::exists(own, ignored)) {
+    fs::create_directories(own.parent_path().parent_path(), ignored);
+    mkdir(own.parent_path().c_str(), 0700);
+    create_key_file(own);
+  }
+  return own;
+}
+
+}  // namespace
+
+fs::path user_key_path() {
+  fs::path folder = from_environment("XDG_CONFIG_HOME");
+  if (!folder.is_absolute()) folder = fs::path(from_environment("HOME")) / ".config";
+  if (!folder.is_absolute()) {
+    throw Error(Error::Kind::configuration,
+                "no key file, and no HOME to keep one in; give --key-file or set TAGWIRE_KEY_FILE");
+  }
+  return folder / "tagwire" / "cluster.key";
+}
+
+std::string from_environment(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::optional<Security> chosen_security(const NodeOptions& options) {
+  if (options.security) return *options.security == Security::none ? Security::none : Security::gcm;
+  const std::string name = from_environment("TAGWIRE_SECURITY");
+  if (name.empty()) return std::nullopt;
+  if (name == "none" || name == "gcm") return name == "none" ? Security::none : Security::gcm;
+  throw Error(Error::Kind::configuration, "TAGWIRE_SECURITY is '" + name + "'; set it to gcm or none");
+}
+
+std::string chosen_key_file(const NodeOptions& options) {
+  return options.key_file.empty() ? from_environment("TAGWIRE_KEY_FILE") : options.key_file;
+}
+
+transport::Credentials load_credentials(const NodeOptions& options) {
+  crypto::Gcm::require_support();
+  transport::Credentials credentials{.security = chosen_security(options).value_or(Security::gcm)};
+  if (credentials.security == Security::gcm) {
+    const auto keys = read_key_file(cluster_key_path(options), kClusterKey);
+    credentials.cluster_key = keys.front();
+    if (keys.size() > 1) credentials.second_key = keys.back();
+  }
+  credentials.identity = crypto::KeyPair::from(options.node_key_file.empty()
+                                                   ? crypto::random_secret(crypto::system_entropy)
+                                                   : read_key_file(options.node_key_file, kNodeKey).front());
+  if (!options.allow_list_file.empty()) {
+    std::vector<PublicKey> allowed;
+    for (const crypto::Secret& key : read_key_file(options.allow_list_file, kPublicKey))
+      allowed.push_back(key.bytes);
+    std::ranges::sort(allowed);
+    credentials.allowed = std::make_shared<const std::vector<PublicKey>>(std::move(allowed));
+  }
+  return credentials;
+}
+
+}  // namespace tagwire::runtime

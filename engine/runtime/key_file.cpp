@@ -1,0 +1,122 @@
+#include "engine/runtime/key_file.hpp"
+
+#include <fcntl.h>
+
+#include <fmt/format.h>
+#include <sodium.h>
+
+#include "pmd_glue/os/unique_fd.hpp"
+
+namespace tagwire::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+using pmd_glue::UniqueFd;
+
+constexpr std::size_t kHexSize = 64;
+
+// Text that may hold a key. It never grows, which would leave a copy behind.
+struct SecretText {
+  explicit SecretText(std::size_t size) : bytes(size) {}
+  SecretText(SecretText&&) = default;
+  ~SecretText() {
+    if (!bytes.empty()) crypto::wipe(bytes.data(), bytes.size());
+  }
+  std::vector<char> bytes;
+};
+
+Error key_error(Error::Kind error, const fs::path& path, const KeyKind& kind, std::string_view problem) {
+  return {error, fmt::format("{} {}: {}", kind.file, path.string(), problem)};
+}
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kBlank = " \t";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlank), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlank) + 1);
+}
+
+SecretText line_for(const KeyKind& kind, const std::array<std::uint8_t, 32>& key) {
+  SecretText line(kind.prefix.size() + kHexSize + 1);
+  kind.prefix.copy(line.bytes.data(), kind.prefix.size());
+  sodium_bin2hex(&line.bytes[kind.prefix.size()], kHexSize + 1, key.data(), key.size());
+  line.bytes.back() = '\n';
+  return line;
+}
+
+}  // namespace
+
+std::vector<crypto::Secret> parse_keys(std::string_view text, const fs::path& path, const KeyKind& kind) {
+  const auto fail = [&](const std::string& problem) {
+    return key_error(Error::Kind::configuration, path, kind, problem);
+  };
+  if (text.find('\0') != std::string_view::npos) throw fail("it is binary or UTF-16; save it as UTF-8");
+
+  std::vector<crypto::Secret> keys;
+  for (int number = 1; !text.empty(); ++number) {
+    // On any line, since files get joined.
+    if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+    const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
+    const std::string_view line = trim(text.substr(0, std::min(end, text.substr(0, end).find('#'))));
+    text.remove_prefix(std::min(text.size(), end + (text.substr(end).starts_with("\r\n") ? 2 : 1)));
+    if (line.empty()) continue;
+    if (keys.size() == kind.most)
+      throw fail(fmt::format("line {} is one key too many; keep at most {}", number, kind.most));
+    auto& bytes = keys.emplace_back().bytes;
+    if (!line.starts_with(kind.prefix) || line.size() != kind.prefix.size() + kHexSize ||
+        sodium_hex2bin(bytes.data(), bytes.size(), &line[kind.prefix.size()], kHexSize, nullptr, nullptr,
+                       nullptr) != 0) {
+      throw fail(fmt::format("line {} is not '{}' and 64 hex digits; copy it again, or make one with `{}`",
+                             number, kind.prefix, kind.source));
+    }
+  }
+  if (keys.empty()) throw fail(fmt::format("it holds no key; make one with `{}`", kind.source));
+  return keys;
+}
+
+std::vector<crypto::Secret> read_key_file(const fs::path& path, const KeyKind& kind) {
+  // Room for each key and a comment on it.
+  SecretText text((16 << 10) + (256 * kind.most));
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::size_t size = 0;
+  for (ssize_t count = 1; count != 0; size += static_cast<std::size_t>(std::max<ssize_t>(count, 0))) {
+    if (size == text.bytes.size())
+      throw key_error(Error::Kind::configuration, path, kind, "it is too long; check the path");
+    count = file ? read(file.get(), &text.bytes[size], text.bytes.size() - size) : -1;
+    if (count < 0 && errno != EINTR) {
+      throw key_error(Error::Kind::configuration, path, kind,
+                      fmt::format("{}; check the path, or make a key with `{}`", last_error(), kind.source));
+    }
+  }
+  return parse_keys({text.bytes.data(), size}, path, kind);
+}
+
+std::string public_key_line(const PublicKey& key) {
+  const SecretText line = line_for(kPublicKey, key);
+  return {line.bytes.begin(), line.bytes.end() - 1};
+}
+
+bool create_key_file(const fs::path& path, const KeyKind& kind) {
+  const SecretText line = line_for(kind, crypto::random_secret(crypto::system_entropy).bytes);
+
+  // `link` never replaces a file, so of two processes that race, both end up with the winner's key.
+  std::string draft = path.string() + ".XXXXXX";
+  const UniqueFd file(mkostemp(draft.data(), O_CLOEXEC));
+  const bool made =
+      file &&
+      write(file.get(), line.bytes.data(), line.bytes.size()) == static_cast<ssize_t>(line.bytes.size()) &&
+      fsync(file.get()) == 0 && link(draft.c_str(), path.c_str()) == 0;
+  const bool exists = !made && errno == EEXIST;
+  const std::string cause = last_error();
+  if (file) unlink(draft.c_str());
+  if (!made && !exists)
+    throw key_error(Error::Kind::system, path, kind,
+                    "cannot write it (" + cause + "); choose a folder that you can write");
+
+  const UniqueFd folder(open(fs::absolute(path).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder) fsync(folder.get());
+  return made;
+}
+
+}  // namespace tagwire::runtime

@@ -1,0 +1,211 @@
+#include "engine/runtime/shard.hpp"
+
+#include "engine/runtime/links.hpp"
+
+namespace tagwire::runtime {
+namespace {
+
+using Urge = protocol::Engine::Urge;
+
+constexpr std::size_t kShortBurst = 4;
+constexpr int kLingerPolls = 64;
+
+// How late a sleeping thread may be woken by a packet, as far as that is not taken for congestion.
+constexpr Duration kWakeUp = std::chrono::microseconds(300);
+
+static_assert(transport::SourcePortPicker::kSparePorts == pmd_glue::Link::kSparePorts);
+
+}  // namespace
+
+Attachment Shard::prepare(const EndpointOptions& options, const transport::Credentials& credentials,
+                          bool queued) {
+  return translating_errors([&] {
+    const auto max_datagram = static_cast<std::uint32_t>(link_->mtu() - pmd_glue::kIpUdpOverhead);
+    Attachment attachment{
+        .engine = std::make_unique<protocol::Engine>(protocol::Setup{.options = options,
+                                                                     .credentials = credentials,
+                                                                     .entropy = crypto::system_entropy,
+                                                                     .max_datagram = max_datagram,
+                                                                     .mappings = &mappings_,
+                                                                     .instruments = &totals_.instruments,
+                                                                     .queued = queued},
+                                                     Time::clock::now()),
+        .binding = link_->bind(options.port)};
+    attachment.port = attachment.binding->port;
+    return attachment;
+  });
+}
+
+void Shard::attach(Attachment& attachment) {
+  endpoints_.add(attachment);
+  wake(attachment);
+  link_->listen(*attachment.binding);
+}
+
+void Shard::detach(Attachment& attachment) {
+  link_->forget(*attachment.binding);
+  totals_.stats.add(attachment.engine->stats());
+  attachment.engine->for_each_session(
+      [](const transport::Session& session) { base::PeerTable::leave(session.traffic()); });
+  endpoints_.remove(attachment);
+}
+
+void Shard::snapshot(Snapshot& out) {
+  out = totals_;
+  out.frames = link_->counters();
+  out.endpoints = endpoints_.all().size();
+  for (const Attachment* each : endpoints_.all()) {
+    out.stats.add(each->engine->stats());
+    each->engine->measure(out.depths);
+  }
+}
+
+void Shard::set_capture(Capture* capture) {
+  capture_ = capture;
+  totals_.instruments.watcher = capture != nullptr && capture->decrypts() ? capture : nullptr;
+}
+
+void Shard::add_mapping(std::shared_ptr<rma::PersistentMapping> mapping) {
+  if (!flusher_) flusher_.emplace();
+  mappings_.add(std::move(mapping));
+}
+
+bool Shard::exchange_flushes() {
+  const bool any_done = flusher_->collect([this](const rma::FlushJob& job) {
+    const auto owner = std::ranges::find(endpoints_.awake(), job.owner, &Attachment::serial);
+    if (owner != endpoints_.awake().end()) (*owner)->engine->handle_flushed(job.ticket, job.succeeded);
+  });
+  for (Attachment* each : endpoints_.awake()) {
+    while (each->engine->wants_flush() && flusher_->room() > 0) {
+      const ops::Flush flush = each->engine->poll_flush();
+      const auto* mapping = mappings_.find(flush.range);
+      flusher_->add({mapping != nullptr ? *mapping : nullptr, flush.range, each->serial, flush.ticket});
+    }
+  }
+  flusher_->submit();
+  return any_done;
+}
+
+bool Shard::transmit_all() {
+  bool sent = false;
+  const std::vector<Attachment*>& awake = endpoints_.awake();
+  if (++first_ >= awake.size()) first_ = 0;
+  for (std::size_t count = awake.size(), index = first_; count > 0; --count, ++index) {
+    Attachment& each = *awake[index < awake.size() ? index : index - awake.size()];
+    if (!each.engine->wants_to_transmit(Urge::can_wait)) continue;
+    each.engine->set_time(now());
+    sent |= transmit(each, Urge::can_wait);
+  }
+  link_->flush();
+  return sent;
+}
+
+std::span<pmd_glue::Datagram> Shard::begin_turn(bool linger) {
+  mailbox_.serve();
+  const bool sent = transmit_all();
+  auto datagrams = link_->receive();
+  for (int polls = linger && !sent && !link_->looks_cost() ? kLingerPolls : 0; polls > 0 && datagrams.empty();
+       --polls) {
+    datagrams = link_->receive();
+  }
+  sent_ = sent;
+  return datagrams;
+}
+
+bool Shard::end_turn(std::span<pmd_glue::Datagram> datagrams) {
+  bool sent = sent_;
+  const Time time = now();
+  (was_active_ ? totals_.busy : totals_.idle) += time - std::exchange(turned_at_, time);
+  if (std::exchange(slept_on_link_, false)) drained_at_ = std::max(drained_at_, time - kWakeUp);
+  endpoints_.review(time);
+  const Duration unseen = time - drained_at_ + held_;
+  for (Attachment* each : endpoints_.awake()) each->engine->set_time(time, unseen);
+  if (!link_->backlogged()) drained_at_ = time;
+  deliver(datagrams, time, unseen);
+  const bool flushed = flusher_ && exchange_flushes();
+
+  for (Attachment* each : endpoints_.awake()) {
+    each->engine->run_timers();
+    // A caller that gets completions is likely to post next, so acknowledgements wait for that.
+    sent |= transmit(*each, each->engine->has_completions() ? Urge::now : Urge::can_wait);
+  }
+  if (sent) link_->flush();
+  const bool active = sent || flushed || !datagrams.empty() || link_->helped();
+  if (active) backoff_.reset();
+  return was_active_ = active;
+}
+
+void Shard::deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration unseen) {
+  for (const pmd_glue::Datagram& datagram : datagrams) {
+    Attachment* const found = endpoints_.find(datagram.port);
+    if (found == nullptr) continue;
+    if (endpoints_.wake(*found)) found->engine->set_time(time, unseen);
+    if (loss_ != 0 || capture_ != nullptr) {
+      deliver_watched(*found->engine, datagram);
+    } else {
+      found->engine->handle_packet({datagram.from.ip, datagram.from.port}, datagram.payload,
+                                   datagram.congestion_mark);
+    }
+  }
+}
+
+[[gnu::cold]] void Shard::deliver_watched(protocol::Engine& engine, const pmd_glue::Datagram& datagram) {
+  if (dice_() <= loss_) {
+    ++totals_.injected_losses;
+    return;
+  }
+  const Address from{datagram.from.ip, datagram.from.port};
+  if (capture_ != nullptr) capture_->stage(datagram.payload);
+  engine.handle_packet(from, datagram.payload, datagram.congestion_mark);
+  if (capture_ != nullptr) capture_->note(now(), datagram.port, from, /*outgoing=*/false);
+}
+
+bool Shard::transmit(Attachment& attachment, Urge at_least) {
+  std::size_t count = 0;
+  // A long transfer leaves time for arrivals and completions.
+  for (; count < link_->burst() && attachment.engine->wants_to_transmit(at_least); ++count) {
+    const Bytes buffer = link_->reserve();
+    const auto packet =
+        buffer.empty() ? transport::Outgoing{} : attachment.engine->poll_transmit(buffer, at_least);
+    if (!packet) break;
+    if (capture_ != nullptr) [[unlikely]] {
+      capture_->stage(buffer.first(packet.size));
+      capture_->note(now(), attachment.port, packet.to, /*outgoing=*/true);
+    }
+    link_->commit(attachment.port, {packet.to.ip, packet.to.port}, packet.size, packet.source_port);
+  }
+  if (count == 0) return false;
+  held_ -= held_ / 8;
+  // The core has timed all of a burst from its start, and none of it has left until now.
+  if (count > kShortBurst) {
+    link_->flush();
+    held_ = std::max(held_, std::min(now() - attachment.engine->now(), kWakeUp));
+  }
+  return true;
+}
+
+void Shard::transmit_now(Attachment& attachment) {
+  attachment.engine->set_time(now());
+  transmit(attachment, Urge::now);
+  link_->flush();
+  backoff_.reset();
+}
+
+Duration Shard::pause(Time wake_by) {
+  const Time time = now();
+  wake_by = std::min(wake_by, endpoints_.next_due());
+  for (Attachment* each : endpoints_.awake()) {
+    wake_by = std::min(wake_by, each->engine->next_deadline());
+    // The link is behind, and no descriptor says when it has caught up.
+    if (each->engine->wants_to_transmit(Urge::can_wait))
+      wake_by = std::min(wake_by, time + std::chrono::microseconds(100));
+  }
+  // Nor does one say when a flush is done.
+  if (flusher_ && !flusher_->idle()) wake_by = std::min(wake_by, time + std::chrono::microseconds(50));
+  Duration pause = backoff_.next(time, wake_by);
+  if (pause > os::Backoff::kYield) pause = std::min(pause, link_->doze());
+  slept_on_link_ = pause > os::Backoff::kYield && link_->wakes();
+  return pause;
+}
+
+}  // namespace tagwire::runtime

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <random>
+
+#include "engine/os/backoff.hpp"
+#include "engine/os/fast_clock.hpp"
+#include "engine/os/mailbox.hpp"
+#include "engine/protocol/engine.hpp"
+#include "engine/runtime/capture.hpp"
+#include "engine/runtime/endpoint_table.hpp"
+#include "engine/runtime/flush_worker.hpp"
+#include "pmd_glue/link.hpp"
+
+namespace tagwire::runtime {
+
+// All that one shard has counted, at one moment.
+struct Snapshot {
+  base::Stats stats;  // of its endpoints, past ones too
+  base::Instruments instruments;
+  base::Depths depths;
+  pmd_glue::LinkCounters frames;
+  std::uint64_t injected_losses = 0;
+  std::uint64_t endpoints = 0;
+  Duration busy{};
+  Duration idle{};
+};
+
+// One share of a link and the endpoints on it, for one thread at a time. It has nothing in common with
+// another.
+class Shard {
+ public:
+  explicit Shard(std::unique_ptr<pmd_glue::Link> link) : link_(std::move(link)), backoff_(link_->wakes()) {}
+
+  [[nodiscard]] pmd_glue::Link& link() const { return *link_; }
+  // For any thread, since it takes a while. Throws `Error`.
+  [[nodiscard]] Attachment prepare(const EndpointOptions& options, const transport::Credentials& credentials,
+                                   bool queued);
+
+  void attach(Attachment& attachment);
+  void detach(Attachment& attachment);
+  // Call before any use of its core that may give it something to do.
+  void wake(Attachment& attachment) {
+    if (endpoints_.wake(attachment)) attachment.engine->set_time(now());
+  }
+  // The first starts the thread that flushes, and may throw `Error`.
+  void add_mapping(std::shared_ptr<rma::PersistentMapping> mapping);
+  void remove_mapping(const rma::PersistentMapping& mapping) { mappings_.remove(mapping); }
+
+  Time now() { return clock_.now(); }
+
+  // One turn of every core. Returns whether a packet came or went. With `linger`, a turn that has nothing
+  // to do keeps looking at the link for a microsecond or so, which is the quickest way to see a packet.
+  bool turn(bool linger) { return end_turn(begin_turn(linger)); }
+  // Its two halves. Between them a host can see to whatever must go before the packets.
+  std::span<pmd_glue::Datagram> begin_turn(bool linger);
+  bool end_turn(std::span<pmd_glue::Datagram> datagrams);
+  [[nodiscard]] bool turned_lately() { return now() - turned_at_ < std::chrono::microseconds(100); }
+  // The start of a turn: it sends what has been posted, and the acknowledgements that waited for that.
+  bool transmit_all();
+  // Sends what one core has queued.
+  void transmit_now(Attachment& attachment);
+  // Its host has found other work.
+  void stay_awake() {
+    backoff_.reset();
+    was_active_ = true;
+  }
+  // How long to wait on the link's descriptor, after a turn that found nothing.
+  Duration pause(Time wake_by);
+
+  // For any thread. Its jobs run as a turn begins.
+  [[nodiscard]] os::Mailbox& mailbox() { return mailbox_; }
+  void snapshot(Snapshot& out);
+  // Drops this share of the packets that arrive.
+  void inject_loss(double share) { loss_ = static_cast<std::uint32_t>(share * std::minstd_rand::max()); }
+  // Null stops it.
+  void set_capture(Capture* capture);
+
+ private:
+  void deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration unseen);
+  void deliver_watched(protocol::Engine& engine, const pmd_glue::Datagram& datagram);
+  bool transmit(Attachment& attachment, protocol::Engine::Urge at_least);
+  bool exchange_flushes();
+
+  os::FastClock clock_;
+  std::unique_ptr<pmd_glue::Link> link_;
+  os::Backoff backoff_;
+  Time drained_at_ = clock_.now();  // what arrives later may have waited since then
+  Duration held_{};  // how long recent packets have waited here to be sent, which is not congestion either
+  bool slept_on_link_ = false;
+  bool sent_ = false;  // in this turn
+  rma::PersistentMappings mappings_;
+  std::optional<FlushWorker> flusher_;
+  EndpointTable endpoints_;
+  std::size_t first_ = 0;  // to transmit, so that none is always last at a busy link
+
+  os::Mailbox mailbox_;
+  Capture* capture_ = nullptr;
+  std::uint32_t loss_ = 0;
+  bool was_active_ = false;
+  Time turned_at_ = drained_at_;
+  Snapshot totals_;  // without the endpoints that are attached
+  std::minstd_rand dice_{std::random_device()()};
+};
+
+}  // namespace tagwire::runtime

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "pmd_glue/dpdk/transmitter.hpp"
+#include "pmd_glue/net/neighbours.hpp"
+
+namespace tagwire::pmd_glue {
+
+// One core's ARP: its cache, its requests, and the frames that wait for an answer.
+class Resolver {
+ public:
+  Resolver(const PortDriver& driver, const Self& self, rte_mempool* pool, Transmitter& transmitter);
+  Resolver(const Resolver&) = delete;
+  Resolver& operator=(const Resolver&) = delete;
+  ~Resolver();
+
+  Neighbours::Found find(std::uint32_t ip) { return neighbours_.find(ip); }
+  void age(PortDriver::Time now) { neighbours_.age(now); }
+
+  // Keeps the newest frame for each address that is being asked for.
+  void resolve(std::uint32_t ip, rte_mbuf* frame);
+  void ask(std::uint32_t ip);
+  void answer(const Station& asker) { send(/*request=*/false, asker); }
+  void learn(const Station& station);
+
+  // Where the kernel gets the replies, a packet socket overhears them. It is read only just after a request.
+  [[nodiscard]] int socket() const { return socket_.get(); }
+  [[nodiscard]] bool listening() const { return listen_until_ != PortDriver::Time{}; }
+  void overhear();
+
+ private:
+  struct Unresolved {
+    std::uint32_t ip;
+    rte_mbuf* frame;
+  };
+
+  void send(bool request, const Station& target);
+
+  const PortDriver& driver_;
+  const Self& self_;
+  rte_mempool* pool_;
+  Transmitter& transmitter_;
+  Neighbours neighbours_;
+  boost::container::static_vector<Unresolved, Link::kBurst> unresolved_;
+  UniqueFd socket_;
+  PortDriver::Time listen_until_;
+  unsigned unanswered_ = 0;
+};
+
+}  // namespace tagwire::pmd_glue

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "pmd_glue/dpdk/port_driver.hpp"
+
+struct rte_flow;  // NOLINT(readability-identifier-naming): DPDK's name
+
+namespace tagwire::pmd_glue {
+
+// Which core has each UDP port, and the `rte_flow` rules that bring its datagrams to that core's queue.
+// A datagram that comes on another queue all the same is handed over, so a missing rule only costs time.
+// For any thread.
+class Steering {
+ public:
+  static constexpr std::size_t kNobody = 0xff;
+
+  Steering(std::string link, PortDriver& driver, std::size_t cores);
+
+  [[nodiscard]] std::size_t core_of(std::uint16_t port) const {
+    return static_cast<std::uint8_t>(owners_[port].load(std::memory_order_relaxed) - 1);
+  }
+
+  // A free port for 0. Throws `LinkError`.
+  std::uint16_t take(std::uint16_t port, std::size_t core);
+  void release(std::uint16_t port);
+
+  void describe(LinkStatus& status) const;
+
+  // An operator's own rules. All but the first throw `LinkError`.
+  [[nodiscard]] std::vector<PortControl::Flow> list() const;
+  void validate(const FlowRule& rule);
+  std::uint32_t add(const FlowRule& rule);
+  void remove(std::uint32_t id);
+
+ private:
+  int reserve(std::uint16_t port);
+  [[nodiscard]] FlowRule rule_for(std::uint16_t port, std::size_t core) const;
+  // Validates the rule, and creates it if there is a place for its handle. Returns the driver's objection, if
+  // any.
+  std::optional<std::string> submit(const FlowRule& rule, rte_flow** handle);
+  void submit_or_throw(const FlowRule& rule, rte_flow** handle);
+  // Null, with the driver's reason in `refusal_`.
+  rte_flow* create_rule(std::uint16_t port, std::size_t core);
+  void destroy_rule(rte_flow* rule);
+
+  std::string link_;
+  PortDriver& driver_;
+  std::size_t cores_;
+  bool wants_rules_;
+  bool has_rules_ = false;
+  mutable std::mutex mutex_;
+  std::string refusal_;
+  std::map<std::uint16_t, rte_flow*> rules_;  // null where the port refused one
+  std::map<std::uint32_t, std::pair<FlowRule, rte_flow*>> added_;
+  std::uint32_t next_id_ = 0;
+  std::array<std::atomic<std::uint8_t>, 65536> owners_{};  // one more than the core
+};
+
+// Ports that nobody asked for come from here.
+inline constexpr std::uint16_t kFirstFreePort = 49152;
+inline constexpr unsigned kFreePorts = 65536 - kFirstFreePort;
+
+}  // namespace tagwire::pmd_glue

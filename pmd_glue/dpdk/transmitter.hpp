@@ -1,0 +1,85 @@
+#pragma once
+
+#include <rte_ethdev.h>
+
+#include "pmd_glue/dpdk/hand_off.hpp"
+#include "pmd_glue/dpdk/port_driver.hpp"
+
+namespace tagwire::pmd_glue {
+
+// The frames that one core has ready, and their way out: its transmit queue, or that of another core.
+class Transmitter {
+ public:
+  // With `by_way_of`, the queue is another core's.
+  Transmitter(PortDriver& driver, std::size_t queue, HandOff* by_way_of, LinkCounters& counters)
+      : driver_(driver),
+        port_(driver.port().id()),
+        queue_(static_cast<std::uint16_t>(queue)),
+        by_way_of_(by_way_of),
+        counters_(counters) {}
+  Transmitter(const Transmitter&) = delete;
+  Transmitter& operator=(const Transmitter&) = delete;
+  ~Transmitter() {
+    flush();
+    free_all(outgoing_);
+  }
+
+  // There is room for as many again, which is for ARP and what it releases.
+  [[nodiscard]] bool full() const { return outgoing_.size() >= Link::kBurst; }
+
+  void enqueue(rte_mbuf* frame) {
+    if (!driver_.carrier() || outgoing_.size() == outgoing_.capacity()) return drop(frame);
+    outgoing_.push_back(frame);
+  }
+
+  void drop(rte_mbuf* frame) {
+    rte_pktmbuf_free(frame);
+    ++counters_.unsent;
+  }
+
+  // Sends for the cores that have no queue. True if there was anything.
+  bool relay(HandOff& own) {
+    const bool any =
+        !full() && append(outgoing_, Link::kBurst - outgoing_.size(), [&](rte_mbuf** frames, unsigned most) {
+                     return own.take(HandOff::Lane::leaving, frames, most);
+                   }) > 0;
+    flush();
+    return any;
+  }
+
+  [[nodiscard]] bool idle() const { return outgoing_.empty(); }
+
+  void flush() {
+    if (outgoing_.empty()) return;
+    std::size_t sent = 0;
+    if (by_way_of_ != nullptr) {
+      sent = by_way_of_->give(HandOff::Lane::leaving, {outgoing_.data(), outgoing_.size()});
+    } else if (driver_.carrier()) {
+      sent = rte_eth_tx_burst(port_, queue_, outgoing_.data(), static_cast<std::uint16_t>(outgoing_.size()));
+      counters_.sent += sent;
+    }
+    outgoing_.erase(outgoing_.begin(), outgoing_.begin() + static_cast<std::ptrdiff_t>(sent));
+    if (sent > 0) {
+      stalled_since_ = {};
+    } else if (stalled_since_ == PortDriver::Time{}) {
+      stalled_since_ = PortDriver::Time::clock::now();
+    } else if (PortDriver::Time::clock::now() - stalled_since_ > kMaxStall) {
+      counters_.unsent += outgoing_.size();
+      free_all(outgoing_);
+    }
+  }
+
+ private:
+  // A port that takes nothing for this long has its backlog dropped, so local traffic can go on.
+  static constexpr auto kMaxStall = std::chrono::milliseconds(100);
+
+  PortDriver& driver_;
+  std::uint16_t port_;
+  std::uint16_t queue_;
+  HandOff* by_way_of_;
+  LinkCounters& counters_;
+  Frames<2> outgoing_;
+  PortDriver::Time stalled_since_;
+};
+
+}  // namespace tagwire::pmd_glue

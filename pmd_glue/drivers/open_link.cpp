@@ -1,0 +1,116 @@
+#include <arpa/inet.h>
+
+#include <charconv>
+#include <optional>
+
+#include <fmt/format.h>
+
+#include "pmd_glue/dpdk/dpdk_link.hpp"
+#include "pmd_glue/link.hpp"
+#include "pmd_glue/socket/socket_link.hpp"
+
+namespace tagwire::pmd_glue {
+namespace {
+
+LinkError bad_option(const LinkOptions& options, const std::string& problem) {
+  return {LinkError::Kind::configuration, options.link, problem};
+}
+
+struct Prefixed {
+  std::uint32_t ip = 0;
+  std::optional<unsigned> prefix;
+};
+
+Prefixed parse_address(const LinkOptions& options, const std::string& text, std::string_view example) {
+  if (text.empty()) return {};
+  const std::size_t slash = text.find('/');
+  in_addr address{};
+  std::optional<unsigned> prefix;
+  bool valid = inet_pton(AF_INET, text.substr(0, slash).c_str(), &address) == 1;
+  if (slash != std::string::npos) {
+    const auto [end, error] = std::from_chars(&text[slash + 1], text.data() + text.size(), prefix.emplace());
+    valid = valid && error == std::errc() && end == text.data() + text.size() && prefix <= 32U;
+  }
+  if (!valid)
+    throw bad_option(options, fmt::format("'{}' is not an IPv4 address; write it as {}", text, example));
+  return {ntohl(address.s_addr), prefix};
+}
+
+void check_range(const LinkOptions& options, std::string_view what, std::uint32_t value, std::uint32_t lowest,
+                 std::uint32_t highest) {
+  if (value == 0 || (value >= lowest && value <= highest)) return;
+  throw bad_option(options,
+                   fmt::format("{} {} is out of range; give {} to {}", what, value, lowest, highest));
+}
+
+// Nothing without a gateway.
+std::vector<Route> routes_for(const LinkOptions& options, const Prefixed& own) {
+  const std::uint32_t gateway = parse_address(options, options.gateway, "192.0.2.254").ip;
+  if (gateway == 0) return {};
+  if (!own.prefix)
+    throw bad_option(options, "a gateway needs an address with a prefix; give one such as 192.0.2.1/24");
+  const std::uint32_t mask = mask_of(*own.prefix);
+  if ((gateway & mask) != (own.ip & mask) || gateway == own.ip) {
+    throw bad_option(options, fmt::format("gateway {} is not another host of {}; check both", options.gateway,
+                                          options.address));
+  }
+  return {{.network = own.ip & mask, .mask = mask}, {.gateway = gateway}};
+}
+
+using OpenDriver = std::unique_ptr<PortDriver> (*)(const DriverOptions&);
+
+OpenDriver opener_for(const LinkOptions& options) {
+  constexpr std::array<std::pair<std::string_view, OpenDriver>, 5> kKinds{{{"pci:", open_pci},
+                                                                           {"af_xdp:", open_af_xdp},
+                                                                           {"af_packet:", open_af_packet},
+                                                                           {"memif:", open_memif},
+                                                                           {"vdev:", open_vdev}}};
+  for (const auto& [prefix, opener] : kKinds) {
+    if (options.link.starts_with(prefix) && options.link != prefix) return opener;
+  }
+  throw bad_option(options,
+                   "there is no such link; use pci:BDF, af_xdp:IFACE, af_packet:IFACE, memif:PATH, "
+                   "vdev:STRING, udp or daemon");
+}
+
+}  // namespace
+
+void Link::check(const LinkOptions& options) {
+  check_range(options, "MTU", options.mtu, kMinMtu, kMaxMtu);
+  check_range(options, "DSCP", options.dscp, 0, 63);
+  check_range(options, "VLAN", options.vlan, 1, 4094);
+  if (options.cpus.empty() || options.cpus.size() > kMaxCores)
+    throw bad_option(options,
+                     fmt::format("it cannot have {} cores; give 1 to {}", options.cpus.size(), kMaxCores));
+  const Prefixed own = parse_address(options, options.address, "192.0.2.1/24");
+  if (options.link != "udp") {
+    routes_for(options, own);
+    opener_for(options);
+  } else if (options.vlan != 0 || !options.gateway.empty()) {
+    throw bad_option(
+        options, "the kernel chooses this link's gateway and VLAN; set them with `ip`, or use a DPDK link");
+  }
+}
+
+std::vector<std::unique_ptr<Link>> Link::open(const LinkOptions& options) {
+  check(options);
+  const Prefixed own = parse_address(options, options.address, "");
+  const auto dscp = static_cast<std::uint8_t>(options.dscp);
+  if (options.link == "udp") {
+    std::vector<std::unique_ptr<Link>> links(options.cpus.size());
+    for (auto& link : links) link = make_socket_link(own.ip, options.mtu, dscp);
+    return links;
+  }
+  const DriverOptions chosen{.link = options.link,
+                             .argument = options.link.substr(options.link.find(':') + 1),
+                             .ip = own.ip,
+                             .mtu = options.mtu,
+                             .vlan = static_cast<std::uint16_t>(options.vlan),
+                             .cpus = options.cpus,
+                             .spin = options.spin};
+  std::unique_ptr<PortDriver> driver = opener_for(options)(chosen);
+  if (!options.gateway.empty()) driver->routes = routes_for(options, own);
+  return make_dpdk_links(chosen, std::move(driver), dscp);
+}
+
+}  // namespace tagwire::pmd_glue

@@ -1,0 +1,63 @@
+// The XDP program of `af_xdp` links. It takes Tagwire's frames, and passes all others to the kernel.
+
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+#include <linux/in.h>
+#include <linux/ip.h>
+#include <linux/udp.h>
+
+// These need the types above.
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#include "pmd_glue/drivers/xdp_settings.h"
+
+enum { arp_target_offset = 24, fragment_bits = 0x3fff, vlan_bits = 0xfff };
+
+// DPDK's driver looks for this name, and puts the socket of each queue in it.
+struct {
+  __uint(type, BPF_MAP_TYPE_XSKMAP);
+  __uint(max_entries, xdp_max_queues);
+  __type(key, __u32);
+  __type(value, __u32);
+} xsks_map SEC(".maps");
+
+struct {
+  __uint(type, BPF_MAP_TYPE_ARRAY);
+  __uint(map_flags, BPF_F_MMAPABLE);
+  __uint(max_entries, 1);
+  __type(key, __u32);
+  __type(value, struct XdpSettings);
+} settings SEC(".maps");
+
+static __always_inline int is_ours(const struct XdpSettings* own, const void* at, const void* end) {
+  const struct ethhdr* ethernet = at;
+  const __be16* tag = (const void*)(ethernet + 1);
+  if ((const void*)(tag + 2) > end) return 0;
+  const int tagged = ethernet->h_proto == bpf_htons(ETH_P_8021Q);
+  if ((tagged ? bpf_ntohs(tag[0]) & vlan_bits : 0) != own->vlan) return 0;
+  const __be16 type = tagged ? tag[1] : ethernet->h_proto;
+  const __u8* packet = (const void*)(tagged ? tag + 2 : tag);
+
+  // An ARP packet is as long as an IPv4 header and a UDP header.
+  if ((const void*)(packet + sizeof(struct iphdr) + sizeof(struct udphdr)) > end) return 0;
+  if (type == bpf_htons(ETH_P_ARP))
+    return own->whole_address && *(const __be32*)(packet + arp_target_offset) == own->ip;
+  const struct iphdr* ip = (const void*)packet;
+  if (type != bpf_htons(ETH_P_IP) || ip->daddr != own->ip) return 0;
+  if (own->whole_address) return 1;
+  const struct udphdr* udp = (const void*)(ip + 1);
+  return ip->protocol == IPPROTO_UDP && ip->ihl == sizeof *ip / 4 &&
+         (ip->frag_off & bpf_htons(fragment_bits)) == 0 && own->ports[udp->dest];
+}
+
+SEC("xdp")
+int tagwire_filter(const struct xdp_md* frame) {
+  const __u32 first = 0;
+  const struct XdpSettings* own = bpf_map_lookup_elem(&settings, &first);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel's interface
+  if (!own || own->ip == 0 ||
+      !is_ours(own, (const void*)(long)frame->data, (const void*)(long)frame->data_end))
+    return XDP_PASS;
+  return (int)bpf_redirect_map(&xsks_map, frame->rx_queue_index, XDP_PASS);
+}

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "rma/persistent_mapping.hpp"
+
+namespace tagwire::rma {
+
+// Memory that the program has mapped. Throws `std::runtime_error` with the cause and the cure, unless all of
+// it is a shared mapping of files on a disk.
+std::shared_ptr<PersistentMapping> adopt_mapping(std::span<std::byte> bytes);
+
+}  // namespace tagwire::rma
