@@ -38,7 +38,8 @@ END
 
 configure_release() {
   install "${build_packages[@]}"
-  configure "$release" -Dtests=false --prefix=/usr
+  # Meson picks Debian's library folder only if dpkg-dev is installed, and the package needs that folder.
+  configure "$release" -Dtests=false --prefix=/usr --libdir=lib/x86_64-linux-gnu
 }
 
 # configure_tests [PACKAGE...]: adds the tests to the release build, and installs these packages as well.
