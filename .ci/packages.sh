@@ -8,7 +8,7 @@ cpp_test_packages=(ccache libgtest-dev libbenchmark-dev librapidcheck-dev libope
 sanitizer_packages=(libclang-rt-19-dev util-linux)
 pytest_packages=(python3-pytest python3-pytest-xdist python3-dissononce python3-cryptography iproute2 iputils-ping
   nftables tcpdump util-linux strace curl prometheus tshark tmux man-db systemd libfabric-bin openmpi-bin
-  netpipe-openmpi)
+  netpipe-openmpi procps)
 compat_packages=(abigail-tools git)
 package_packages=(dpkg-dev jq)
 vm_packages=(qemu-system-x86 busybox-static kmod)
