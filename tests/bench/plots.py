@@ -40,7 +40,7 @@ def by_loss(pair: Pair, switch: Switch, rounds: int) -> Curves:
 
 def draw(sweeps: dict[str, Curves], path: pathlib.Path) -> None:
     """Each point is a median, and its bar the range."""
-    import matplotlib.figure  # type: ignore[import]
+    import matplotlib.figure
     figure: Any = matplotlib.figure.Figure(figsize=(13, 4), layout="constrained")
     labels = {"latency": ("bytes", "µs for half a round trip"), "bandwidth": ("bytes", "GB/s"),
               "goodput": ("% of packets lost", "GB/s")}

@@ -1,16 +1,16 @@
 """One run of Noise_XXpsk0_25519_AESGCM_SHA256, in either role."""
 import copy
 
-from dissononce.cipher.aesgcm import AESGCMCipher  # type: ignore[import]
-from dissononce.dh.x25519.private import PrivateKey  # type: ignore[import]
-from dissononce.dh.x25519.x25519 import X25519DH  # type: ignore[import]
-from dissononce.exceptions.decrypt import DecryptFailedException  # type: ignore[import]
-from dissononce.hash.sha256 import SHA256Hash  # type: ignore[import]
-from dissononce.processing.handshakepatterns.interactive.XX import XXHandshakePattern  # type: ignore[import]
-from dissononce.processing.impl.cipherstate import CipherState  # type: ignore[import]
-from dissononce.processing.impl.handshakestate import HandshakeState  # type: ignore[import]
-from dissononce.processing.impl.symmetricstate import SymmetricState  # type: ignore[import]
-from dissononce.processing.modifiers.psk import PSKPatternModifier  # type: ignore[import]
+from dissononce.cipher.aesgcm import AESGCMCipher
+from dissononce.dh.x25519.private import PrivateKey
+from dissononce.dh.x25519.x25519 import X25519DH
+from dissononce.exceptions.decrypt import DecryptFailedException
+from dissononce.hash.sha256 import SHA256Hash
+from dissononce.processing.handshakepatterns.interactive.XX import XXHandshakePattern
+from dissononce.processing.impl.cipherstate import CipherState
+from dissononce.processing.impl.handshakestate import HandshakeState
+from dissononce.processing.impl.symmetricstate import SymmetricState
+from dissononce.processing.modifiers.psk import PSKPatternModifier
 
 from keys import Checksum, Cipher, Protection
 from wire import HEADER_BYTES, PARAMETERS, TAG_BYTES, Header, Packet, Parameters
