@@ -4,7 +4,6 @@ ipsec_mb = cpp.find_library('IPSec_MB')
 # The protocol core: no I/O, and nothing of DPDK.
 protocol = static_library(
   'protocol',
-  'base/status.cpp',
   'base/text.cpp',
   'protocol/engine.cpp',
   'crypto/gcm.cpp',
@@ -41,8 +40,6 @@ protocol = static_library(
 # What turns the core on a link, in each mode.
 host = static_library(
   'host',
-  'api/endpoint.cpp',
-  'api/node.cpp',
   'backends/queued/queue_pair.cpp',
   'backends/queued/control_client.cpp',
   'backends/queued/bounce/bounce_pool.cpp',
@@ -61,7 +58,6 @@ host = static_library(
   'daemon/control_listener.cpp',
   'daemon/control_server.cpp',
   'ipc/control_messages.cpp',
-  'os/address.cpp',
   'runtime/credentials.cpp',
   'runtime/flush_worker.cpp',
   'os/forks.cpp',
@@ -83,7 +79,19 @@ host = static_library(
   dependencies: [boost, fmt, json, sodium, threads],
 )
 
-parts = [host, protocol, rma, pmd_glue]
+# The files that define the exported symbols. They always have debug info, which abidiff needs to see the structs.
+api = static_library(
+  'api',
+  'api/endpoint.cpp',
+  'api/node.cpp',
+  'base/status.cpp',
+  'os/address.cpp',
+  include_directories: root,
+  cpp_args: lto_args + ['-g'],
+  dependencies: [boost, fmt, json, sodium, threads],
+)
+
+parts = [api, host, protocol, rma, pmd_glue]
 if whole_program
   whole = custom_target(
     input: parts,
