@@ -93,6 +93,7 @@ shared_module('combined_channels', 'e2e/combined_channels.c')
 shared_module('failing_flush', 'e2e/failing_flush.cpp')
 executable('probe', 'e2e/probe.cpp', include_directories: root, dependencies: tagwire, override_options: ['optimization=2'])
 executable('engine_peer', 'interop/engine_peer.cpp', dependencies: tagwire, override_options: ['optimization=1'])
+executable('every_call', 'compat/every_call.cpp', include_directories: root, dependencies: tagwire, build_by_default: false)
 
 executable(
   'micro_bench',

@@ -1,0 +1,60 @@
+"""One version's tool against the other's, over the loopback and over memif."""
+import pathlib
+import random
+
+import pytest
+
+from tests.compat.programs import UDP, free_address
+from tests.daemons import Daemon
+from tests.e2e.conftest import report_of, run, succeeds
+from tests.namespaces import started
+
+TESTS = ["pingpong", "send", "tagged-write", "tagged-read", "write", "read", "atomic", "rpc-put", "rpc-get",
+         "rpc-put --classic", "rpc-get --classic", "write --level persistent", "rpc-put --level persistent"]
+
+
+def verify(client, address, test, size, *link):
+    report = report_of(run(client.tool, "perf", *test.split(), *link, "--connect", address, "--size", size,
+                           "--depth", 4, "--count", 20, "--verify", "--json"))
+    assert (report["ops"], report["errors"]) == (20, 0), test
+
+
+@pytest.mark.parametrize("security, sizes", [("gcm", [64, 70_001]), ("none", [3000])])
+def test_each_perf_test_is_verified(pair, security, sizes):
+    (server, client), address, link = pair, free_address(), [*UDP, "--security", security]
+    with started(server.tool, "perf", *link, "--listen", address, ready="listening"):
+        for test in TESTS:
+            for size in sizes:
+                verify(client, address, test, size, *link)
+
+
+def test_the_versions_share_a_memif_link(pair):
+    server, client = pair
+    with started(server.tool, "perf", "--link", "memif:link", "--listen", "127.0.0.1", ready="listening"):
+        verify(client, "127.0.0.1", "rpc-put", 70_001, "--link", "memif:link")
+
+
+def test_the_tool_works_through_the_other_versions_daemon(pair, folder):
+    (owner, user), address = pair, free_address()
+    with Daemon(owner.build, folder, link="udp", address="127.0.0.1", mtu=1500) as node, \
+            started(user.tool, "perf", "--link", node.link, "--listen", address, ready="listening"):
+        for test in ("send", "tagged-write", "rpc-get", "write --level persistent"):
+            verify(user, address, test, 70_001, *UDP)
+
+
+def test_the_store_serves_the_other_versions_client(pair):
+    (server, client), address = pair, free_address()
+    data = random.Random(1).randbytes((2 << 20) + 1)
+    pathlib.Path("in").write_bytes(data)
+
+    def store(*words):
+        return [client.tool, "store", *words, *UDP, "--connect", address]
+    with started(server.tool, "store", "serve", "objects", *UDP, "--listen", address, ready="listening"):
+        succeeds(*store("put", "in", "a/b"))
+        assert pathlib.Path("objects/a/b").read_bytes() == data
+        assert succeeds(*store("ls")) == f"{len(data)}\ta/b\n"
+        succeeds(*store("get", "a/b", "out"))
+        assert pathlib.Path("out").read_bytes() == data
+        succeeds(*store("rm", "a/b"))
+        assert succeeds(*store("ls")) == ""
+        assert run(*store("get", "a/b", "out")).returncode == 1
