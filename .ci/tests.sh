@@ -31,7 +31,7 @@ test_cpp() {
 
 # test_asan [PATTERN...]
 test_asan() {
-  local suites=(unit sim api threads provider)
+  local suites=(unit sim api differential threads provider)
   (($#)) || suites+=(fuzz_{control,ethernet,frames,packets,queues,text,wire})
   # Fewer seeds, and not the largest incasts, which take a minute here and run no other code.
   (($#)) || set -- '-Flows.AnIncastOf500*:Flows.SoDoes*:Flows.OneWhose*'
@@ -68,7 +68,7 @@ run_pytest() {
 # test_e2e [ARGUMENT...]
 test_e2e() {
   configure_tests "${pytest_packages[@]}" "${package_packages[@]}"
-  compile_strictly "${programs[@]}" apps/tagged_rma tests/{probe,mpi_program,libfailing_flush.so}
+  compile_strictly all
   if command -v micromamba >/dev/null && [[ ! -d build/libfabric-2.6/lib ]]; then
     micromamba create -y -q -p "$root/build/libfabric-2.6" -c conda-forge libfabric=2.6 >&2 ||
       echo "dev: libfabric 2.6 could not be fetched, so its test will skip" >&2
@@ -122,7 +122,7 @@ run_tests() {
   shift || true
   cd "$root" || exit
   case $part in
-    unit | sim | api | threads | allocation | provider) test_suite "$part" "$@" ;;
+    unit | sim | api | differential | threads | allocation | provider) test_suite "$part" "$@" ;;
     asan | tsan | e2e | interop | compat | vm) "test_$part" "$@" ;;
     --vm) test_vm "$@" ;;
     sanitizers)

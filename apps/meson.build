@@ -68,6 +68,9 @@ daemon = executable(
 )
 
 example = executable('put', 'examples/put.cpp', dependencies: tagwire)
+executable('put-c', 'examples/put.c', dependencies: tagwire)
+executable('ramdisk', 'examples/ramdisk.c', dependencies: [tagwire, threads])
+install_subdir('examples', install_dir: get_option('datadir') / 'doc/tagwire')
 
 subdir('libfabric')
 executable('tagged_rma', 'examples/tagged_rma.c', dependencies: libfabric)

@@ -1,25 +1,18 @@
 sodium = dependency('libsodium')
 ipsec_mb = cpp.find_library('IPSec_MB')
 
-# The protocol core: no I/O, and nothing of DPDK.
+# The protocol: no I/O, and nothing of DPDK.
 protocol = static_library(
   'protocol',
+  'base/failure.cpp',
+  'base/status.cpp',
   'base/text.cpp',
-  'protocol/engine.cpp',
+  'wire/frames.cpp',
+  'wire/packet.cpp',
   'crypto/gcm.cpp',
   'crypto/noise.cpp',
   'crypto/packet_key.cpp',
   'crypto/secret.cpp',
-  'ops/context.cpp',
-  'ops/exposures.cpp',
-  'ops/inbox.cpp',
-  'ops/initiator.cpp',
-  'ops/operations.cpp',
-  'ops/outbox.cpp',
-  'ops/reassembly.cpp',
-  'ops/receives.cpp',
-  'ops/sequencer.cpp',
-  'ops/target_service.cpp',
   'transport/acceptor.cpp',
   'transport/congestion.cpp',
   'transport/connector.cpp',
@@ -30,68 +23,67 @@ protocol = static_library(
   'transport/session.cpp',
   'transport/session_table.cpp',
   'transport/transport.cpp',
-  'wire/frames.cpp',
-  'wire/packet.cpp',
+  'ops/context.cpp',
+  'ops/exposures.cpp',
+  'ops/inbox.cpp',
+  'ops/initiator.cpp',
+  'ops/operations.cpp',
+  'ops/outbox.cpp',
+  'ops/reassembly.cpp',
+  'ops/receives.cpp',
+  'ops/sequencer.cpp',
+  'ops/target_service.cpp',
+  'protocol/engine.cpp',
   include_directories: root,
   cpp_args: lto_args,
   dependencies: [boost, fmt, ipsec_mb, sodium],
 )
 
-# What turns the core on a link, in each mode.
-host = static_library(
-  'host',
-  'backends/queued/queue_pair.cpp',
-  'backends/queued/control_client.cpp',
-  'backends/queued/bounce/bounce_pool.cpp',
-  'backends/queued/cores_node.cpp',
-  'backends/queued/daemon_node.cpp',
-  'backends/queued/bounce/bounce_worker.cpp',
-  'backends/queued/queue_endpoint.cpp',
-  'backends/queued/queue_node.cpp',
-  'backends/queued/completion_reader.cpp',
-  'backends/queued/bounce/shared_heap.cpp',
+# What runs the protocol on a link, in each mode.
+runtime = static_library(
+  'runtime',
+  'os/address.cpp',
+  'os/forks.cpp',
+  'os/mailbox.cpp',
+  'runtime/credentials.cpp',
+  'runtime/flush_worker.cpp',
+  'runtime/key_file.cpp',
+  'runtime/shard.cpp',
+  'ipc/control_messages.cpp',
+  'ipc/control_socket.cpp',
+  'ipc/shared_memory.cpp',
   'pollers/poller_pool.cpp',
   'pollers/polling_core.cpp',
   'pollers/queue_server.cpp',
   'pollers/served_endpoint.cpp',
-  'ipc/control_socket.cpp',
-  'daemon/control_listener.cpp',
-  'daemon/control_server.cpp',
-  'ipc/control_messages.cpp',
-  'runtime/credentials.cpp',
-  'runtime/flush_worker.cpp',
-  'os/forks.cpp',
-  'backends/backend.cpp',
-  'backends/inline/inline_endpoint.cpp',
-  'backends/inline/inline_node.cpp',
-  'runtime/key_file.cpp',
-  'os/mailbox.cpp',
-  'runtime/shard.cpp',
-  'backends/inline/progress_thread.cpp',
   'monitor/inspector.cpp',
   'monitor/metrics.cpp',
   'monitor/monitor.cpp',
   'monitor/table.cpp',
   'monitor/views.cpp',
-  'ipc/shared_memory.cpp',
+  'daemon/control_listener.cpp',
+  'daemon/control_server.cpp',
+  'backends/backend.cpp',
+  'backends/inline/inline_endpoint.cpp',
+  'backends/inline/inline_node.cpp',
+  'backends/inline/progress_thread.cpp',
+  'backends/queued/bounce/bounce_pool.cpp',
+  'backends/queued/bounce/bounce_worker.cpp',
+  'backends/queued/bounce/pending_ops.cpp',
+  'backends/queued/bounce/shared_heap.cpp',
+  'backends/queued/completion_reader.cpp',
+  'backends/queued/control_client.cpp',
+  'backends/queued/cores_node.cpp',
+  'backends/queued/daemon_node.cpp',
+  'backends/queued/queue_endpoint.cpp',
+  'backends/queued/queue_node.cpp',
+  'backends/queued/queue_pair.cpp',
   include_directories: root,
   cpp_args: lto_args,
   dependencies: [boost, fmt, json, sodium, threads],
 )
 
-# The files that define the exported symbols. They always have debug info, which abidiff needs to see the structs.
-api = static_library(
-  'api',
-  'api/endpoint.cpp',
-  'api/node.cpp',
-  'base/status.cpp',
-  'os/address.cpp',
-  include_directories: root,
-  cpp_args: lto_args + ['-g'],
-  dependencies: [boost, fmt, json, sodium, threads],
-)
-
-parts = [api, host, protocol, rma, pmd_glue]
+parts = [runtime, protocol, rma, pmd_glue]
 if whole_program
   whole = custom_target(
     input: parts,
@@ -105,25 +97,45 @@ if whole_program
   parts = static_library('engine', whole, dependencies: [dpdk, fmt, ipsec_mb, libbpf, pmem2, sodium, threads])
 endif
 
+api_sources = files('api/endpoint.cpp', 'api/node.cpp')
+api = static_library(
+  'api',
+  api_sources,
+  include_directories: root,
+  cpp_args: whole_program ? ['-fno-semantic-interposition', '-fno-plt'] : [],
+  link_with: parts,
+  dependencies: [boost, fmt],
+)
+
+# The C++ symbols of release 0.1. They always have debug info, which abidiff needs to see the structs.
+frozen = static_library('frozen', 'api/release_0_1.cpp', include_directories: root, cpp_args: '-g')
+
 # For the tool and the tests, which see more than the public headers.
 internals = declare_dependency(
-  link_with: [parts, telemetry],
+  link_with: [api, parts, telemetry],
   include_directories: root,
   dependencies: [boost, fmt, threads],
 )
 
+exports_args = '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'
 # DPDK's threads outlive every node, so the library must not be unloaded.
 libtagwire = shared_library(
   'tagwire',
-  link_whole: [parts, telemetry],
-  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
+  link_whole: [frozen, api, parts, telemetry],
+  link_args: ['-Wl,-z,nodelete', exports_args],
   link_depends: 'exports.map',
   version: meson.project_version(),
   soversion: 0,
   install: true,
 )
 install_subdir('include/tagwire', install_dir: get_option('includedir'))
-import('pkgconfig').generate(
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(
+  name: 'tagwire-c',
+  description: 'Tagged messages and use-once RMA over encrypted UDP: the C API',
+  libraries: ['-L${libdir}', '-ltagwire'],
+)
+pkgconfig.generate(
   name: 'tagwire',
   description: 'Tagged messages and use-once RMA over encrypted UDP',
   libraries: ['-L${libdir}', '-ltagwire'],

@@ -4,11 +4,8 @@
 
 namespace tagwire::rma {
 
-TargetTable::TargetTable(std::size_t capacity, std::uint64_t hash_seed, std::uint64_t first_tag)
-    : armed_(capacity, hash_seed),
-      streaming_(capacity, hash_seed),
-      waiters_(capacity, hash_seed),
-      next_tag_(first_tag) {}
+TargetTable::TargetTable(std::size_t capacity, std::uint64_t hash_seed)
+    : armed_(capacity, hash_seed), streaming_(capacity, hash_seed), waiters_(capacity, hash_seed) {}
 
 void TargetTable::arm(Target& target, const TargetSpec& spec) {
   assert(target.state_ == TargetState::idle);

@@ -92,13 +92,10 @@ struct Claim {
 // when an accepted one has ended. A refused attempt changes nothing.
 class TargetTable {
  public:
-  // The table's own tags have this bit set and callers' tags have it clear, so they cannot collide.
+  // Tags that the library picks have this bit set and callers' tags have it clear, so they cannot collide.
   static constexpr std::uint64_t kPickedBit = std::uint64_t{1} << 63;
 
-  TargetTable(std::size_t capacity, std::uint64_t hash_seed, std::uint64_t first_tag);
-
-  // A tag that was never picked before: 2^63 of them last 290 years at one a nanosecond.
-  std::uint64_t pick_tag() { return next_tag_++ | kPickedBit; }
+  TargetTable(std::size_t capacity, std::uint64_t hash_seed);
 
   void arm(Target& target, const TargetSpec& spec);
 
@@ -135,7 +132,6 @@ class TargetTable {
   matching::PostedQueue streaming_;
   matching::UnexpectedQueue waiters_;
   boost::intrusive::multiset<Target, TimerHook, boost::intrusive::compare<Earlier>> deadlines_;
-  std::uint64_t next_tag_;
 };
 
 }  // namespace tagwire::rma

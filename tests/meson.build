@@ -31,7 +31,7 @@ suites = {
     'sim/session_test.cpp',
     'sim/target_test.cpp',
   ],
-  'api': ['e2e/api_test.cpp'],
+  'api': ['e2e/api_test.cpp', 'e2e/c_api_test.cpp'],
   'differential': ['differential/differential_test.cpp', 'differential/program.cpp'],
   'threads': ['e2e/absence_test.cpp', 'e2e/daemon_test.cpp', 'e2e/modes_test.cpp'],
 }
@@ -89,6 +89,7 @@ foreach name, runs : fuzz_runs
   endif
 endforeach
 
+subdir('abi')
 shared_module('combined_channels', 'e2e/combined_channels.c')
 shared_module('failing_flush', 'e2e/failing_flush.cpp')
 executable('probe', 'e2e/probe.cpp', include_directories: root, dependencies: tagwire, override_options: ['optimization=2'])

@@ -1,108 +1,211 @@
-// The public `Endpoint`, which only passes each call on.
-#include "engine/backends/backend.hpp"
+// The C API's calls on an endpoint. Each operation is translated and checked here, and then goes to the back
+// end.
+#include <sstream>
 
-namespace tagwire {
+#include "engine/api/handles.hpp"
+#include "engine/api/structs.hpp"
+#include "engine/api/translate.hpp"
+#include "engine/base/stats.hpp"
+#include "engine/ops/check.hpp"
 
-Endpoint::Endpoint(std::shared_ptr<backends::EndpointBackend> endpoint) : endpoint_(std::move(endpoint)) {}
-Endpoint::Endpoint(Endpoint&&) noexcept = default;
-Endpoint& Endpoint::operator=(Endpoint&&) noexcept = default;
-Endpoint::~Endpoint() = default;
+namespace tagwire::api {
+namespace {
 
-Address Endpoint::address() const { return endpoint_->address; }
-Peer Endpoint::peer(std::string_view address) const { return Peer(Address::parse(address)); }
-std::optional<PublicKey> Endpoint::public_key(const Peer& peer) const {
-  return endpoint_->inherited() ? std::nullopt : endpoint_->public_key(peer);
-}
-std::optional<Path> Endpoint::path(const Peer& peer) const {
-  return endpoint_->inherited() ? std::nullopt : endpoint_->path(peer);
-}
+using base::Answer;
+using base::fail;
 
-Operation Endpoint::send(const Peer& peer, ConstBuffers data, const SendOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->send(peer, std::nullopt, data, options);
-}
-Operation Endpoint::send(const Peer& peer, Tag tag, ConstBuffers data, const SendOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->send(peer, tag, data, options);
-}
-Operation Endpoint::receive(Buffers buffer, const ReceiveOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->receive(std::nullopt, buffer, options);
-}
-Operation Endpoint::receive(Tag tag, Buffers buffer, const ReceiveOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->receive(tag, buffer, options);
-}
-Operation Endpoint::receive(const Message& claimed, Buffers buffer, std::uint64_t context) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->receive(claimed, buffer, context);
-}
-Operation Endpoint::receive_many(std::span<std::byte> buffer, const ReceiveManyOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->receive_many(std::nullopt, buffer, options);
-}
-Operation Endpoint::receive_many(Tag tag, std::span<std::byte> buffer, const ReceiveManyOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->receive_many(tag, buffer, options);
-}
-std::optional<Message> Endpoint::peek(Tag tag, const ReceiveOptions& options) {
-  return endpoint_->inherited() ? std::nullopt : endpoint_->peek(tag, options, /*claim=*/false);
-}
-std::optional<Message> Endpoint::claim(Tag tag, const ReceiveOptions& options) {
-  return endpoint_->inherited() ? std::nullopt : endpoint_->peek(tag, options, /*claim=*/true);
-}
-bool Endpoint::discard(const Message& claimed) {
-  return !endpoint_->inherited() && endpoint_->discard(claimed);
+// Runs `call(backend)` if the endpoint can be used.
+template <class Call>
+tw_status with_backend(const tw_endpoint* endpoint, Call call) {
+  if (endpoint == nullptr) return base::fail_on_null();
+  if (endpoint->inherited())
+    return fail(TW_CLOSED, "this endpoint was opened before a fork; open another in the child");
+  return base::guarded([&]() -> tw_status { return call(*endpoint->backend); });
 }
 
-Target Endpoint::expose(Buffers buffer, const TargetOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->expose(buffer, options);
-}
-Target Endpoint::expose_constant(ConstBuffers data, const TargetOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->expose_constant(data, options);
-}
-Region Endpoint::open_region(Buffers buffer, const RegionOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->open_region(buffer, options);
-}
-Region Endpoint::open_constant_region(ConstBuffers data, const RegionOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->open_constant_region(data, options);
-}
-Operation Endpoint::write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->write(peer, tag, data, options);
-}
-Operation Endpoint::write(const Peer& peer, Key key, ConstBuffers data, const RmaOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->write(peer, key, data, options);
-}
-Operation Endpoint::read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->read(peer, tag, buffer, options);
-}
-Operation Endpoint::read(const Peer& peer, Key key, Buffers buffer, const RmaOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->read(peer, key, buffer, options);
-}
-Operation Endpoint::atomic(const Peer& peer, Tag tag, const Atomic& atomic, const RmaOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->atomic(peer, tag, atomic, options);
-}
-Operation Endpoint::atomic(const Peer& peer, Key key, const Atomic& atomic, const RmaOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->atomic(peer, key, atomic, options);
-}
-Operation Endpoint::commit(const Peer& peer, Key key, std::span<const Range> ranges,
-                           const CommitOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->commit(peer, key, ranges, options);
-}
-Operation Endpoint::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {
-  return endpoint_->inherited() ? Status::closed : endpoint_->finish(peer, tag, code, options);
-}
-bool Endpoint::cancel(const Operation& operation) {
-  return !endpoint_->inherited() && endpoint_->cancel(operation);
+// TW_NOT_FOUND if the answer is no, or the daemon is lost.
+tw_status ask(const tw_endpoint* endpoint, Work question, tw_peer peer, Answer& answer) {
+  return with_backend(endpoint, [&](backends::EndpointBackend& backend) -> tw_status {
+    if (const base::Refusal refusal = set_peer(peer, question)) return fail(refusal);
+    answer.yes = false;
+    backend.query(question, answer);
+    return answer.yes ? tw_status{TW_OK} : fail(TW_NOT_FOUND);
+  });
 }
 
-std::size_t Endpoint::poll(std::span<Completion> completions) {
-  return endpoint_->inherited() ? 0 : endpoint_->poll(completions, std::nullopt);
+tw_status find_message(tw_endpoint* endpoint, const Work& question, tw_peer peer, tw_message* message) {
+  if (message == nullptr) return base::fail_on_null();
+  if (const base::Refusal refusal = check_size<tw_message>(message->size)) return fail(refusal);
+  if (!ops::is_one_or_any(tw_detail::from_c(peer))) return fail(ops::kNoPeer);
+  Answer answer;
+  if (const tw_status status = ask(endpoint, question, peer, answer); status != TW_OK) return status;
+  const tw_completion found = answer.message.completion(0);
+  write_struct(tw_message{message->size, found.has_immediate, found.peer, found.tag, found.length,
+                          found.immediate, found.offset},
+               message, message->size);
+  return TW_OK;
 }
-std::size_t Endpoint::wait(std::span<Completion> completions, std::chrono::nanoseconds timeout) {
-  return endpoint_->inherited() ? 0 : endpoint_->poll(completions, timeout);
-}
-void Endpoint::flush() {
-  if (!endpoint_->inherited()) endpoint_->flush();
-}
-int Endpoint::descriptor() { return endpoint_->inherited() ? -1 : endpoint_->descriptor(); }
-bool Endpoint::prepare_wait() { return endpoint_->inherited() || endpoint_->prepare_wait(); }
-void Endpoint::close() {
-  if (!endpoint_->inherited()) endpoint_->close();
-}
-Counters Endpoint::counters() const { return endpoint_->inherited() ? Counters() : endpoint_->counters(); }
 
-}  // namespace tagwire
+[[gnu::always_inline]] inline tw_status post(tw_endpoint* endpoint, const tw_work& work,
+                                             tw_operation* operation) {
+  return with_backend(endpoint, [&](backends::EndpointBackend& backend) -> tw_status {
+    base::WorkRequest request;
+    if (const base::Refusal refusal = translate(work, request)) return fail(refusal);
+    if (const base::Refusal refusal = ops::check(request)) return fail(refusal);
+    if (base::traits_of(request.work.verb).role == base::VerbTraits::Role::opens &&
+        (work.flags & TW_OWN_TAG) == 0)
+      request.work.name = work.verb == TW_EXPOSE ? endpoint->next_tag++ | rma::TargetTable::kPickedBit
+                                                 : endpoint->keys.next();
+    const Operation posted = backend.post(request);
+    if (!posted) return fail(static_cast<tw_status>(posted.status()));
+    if (operation != nullptr) *operation = {posted.handle(), request.work.name};
+    return TW_OK;
+  });
+}
+
+// For a caller that was built with another release's `tw_work`.
+[[gnu::cold, gnu::noinline]] tw_status post_resized(tw_endpoint* endpoint, const tw_work* work,
+                                                    tw_operation* operation) {
+  tw_work own;
+  const base::Refusal refusal = read_struct(work, own);
+  return refusal ? fail(refusal) : post(endpoint, own, operation);
+}
+
+// For a caller that was built with another release's `tw_completion`. It gets up to 64 at a time.
+[[gnu::cold, gnu::noinline]] std::size_t poll_resized(backends::EndpointBackend& backend, void* out,
+                                                      std::size_t size, std::size_t capacity,
+                                                      std::optional<Duration> timeout) {
+  std::array<tw_completion, 64> batch;
+  const std::size_t count = backend.poll(std::span(batch).first(std::min(capacity, batch.size())), timeout);
+  for (std::size_t index = 0; index < count; ++index)
+    write_struct(batch[index], static_cast<std::byte*>(out) + (index * size), size);
+  return count;
+}
+
+[[gnu::always_inline]] inline tw_status poll(tw_endpoint* endpoint, tw_completion* out, std::size_t size,
+                                             std::size_t capacity, std::size_t* count,
+                                             std::optional<Duration> timeout) {
+  if (count != nullptr) *count = 0;
+  if (count == nullptr || (out == nullptr && capacity > 0)) return base::fail_on_null();
+  if (const base::Refusal refusal = check_size<tw_completion>(size)) return fail(refusal);
+  return with_backend(endpoint, [&](backends::EndpointBackend& backend) {
+    *count = size == sizeof *out ? backend.poll({out, capacity}, timeout)
+                                 : poll_resized(backend, out, size, capacity, timeout);
+    return TW_OK;
+  });
+}
+
+}  // namespace
+}  // namespace tagwire::api
+
+using namespace tagwire;
+using namespace tagwire::api;
+
+[[gnu::flatten]] tw_status tw_post(tw_endpoint* endpoint, const tw_work* work, tw_operation* operation) {
+  if (work == nullptr) return base::fail_on_null();
+  return work->size == sizeof *work ? post(endpoint, *work, operation)
+                                    : post_resized(endpoint, work, operation);
+}
+
+tw_status tw_poll(tw_endpoint* endpoint, tw_completion* completions, size_t size, size_t capacity,
+                  size_t* count) {
+  return api::poll(endpoint, completions, size, capacity, count, std::nullopt);
+}
+
+tw_status tw_wait(tw_endpoint* endpoint, tw_completion* completions, size_t size, size_t capacity,
+                  size_t* count, int64_t timeout_ns) {
+  return api::poll(endpoint, completions, size, capacity, count, Duration(timeout_ns));
+}
+
+tw_status tw_flush(tw_endpoint* endpoint) {
+  return with_backend(endpoint, [](backends::EndpointBackend& backend) {
+    backend.flush();
+    return TW_OK;
+  });
+}
+
+tw_status tw_endpoint_get_descriptor(tw_endpoint* endpoint, int* descriptor) {
+  if (descriptor == nullptr) return base::fail_on_null();
+  return with_backend(endpoint, [&](backends::EndpointBackend& backend) {
+    *descriptor = backend.descriptor();
+    return TW_OK;
+  });
+}
+
+tw_status tw_prepare_wait(tw_endpoint* endpoint) {
+  return with_backend(endpoint, [](backends::EndpointBackend& backend) {
+    return backend.prepare_wait() ? tw_status{TW_OK}
+                                  : fail(TW_TRY_AGAIN, "a completion is waiting; poll first");
+  });
+}
+
+tw_status tw_cancel(tw_endpoint* endpoint, uint64_t id) {
+  Answer answer;
+  return ask(endpoint, {.verb = Verb::cancel, .name = id}, {}, answer);
+}
+
+tw_status tw_peek(tw_endpoint* endpoint, tw_peer peer, uint64_t tag, uint64_t ignore, tw_message* message) {
+  return find_message(endpoint, {.verb = Verb::peek, .name = tag, .offset = ignore}, peer, message);
+}
+
+tw_status tw_claim(tw_endpoint* endpoint, tw_peer peer, uint64_t tag, uint64_t ignore, tw_message* message) {
+  return find_message(endpoint, {.verb = Verb::claim, .name = tag, .offset = ignore}, peer, message);
+}
+
+tw_status tw_discard(tw_endpoint* endpoint, uint64_t id) {
+  Answer answer;
+  return ask(endpoint, {.verb = Verb::discard, .name = id}, {}, answer);
+}
+
+tw_status tw_peer_get_path(tw_endpoint* endpoint, tw_peer peer, tw_path* path) {
+  if (path == nullptr) return base::fail_on_null();
+  if (const base::Refusal refusal = check_size<tw_path>(path->size)) return fail(refusal);
+  Answer answer;
+  if (const tw_status status = ask(endpoint, {.verb = Verb::path}, peer, answer); status != TW_OK)
+    return status;
+  write_struct(
+      tw_path{path->size, static_cast<std::uint32_t>(answer.mtu), answer.round_trip_ns, answer.window}, path,
+      path->size);
+  return TW_OK;
+}
+
+tw_status tw_peer_get_key(tw_endpoint* endpoint, tw_peer peer, uint8_t key[TW_PUBLIC_KEY_SIZE]) {
+  if (key == nullptr) return base::fail_on_null();
+  Answer answer;
+  const tw_status status = ask(endpoint, {.verb = Verb::public_key}, peer, answer);
+  if (status == TW_OK) std::ranges::copy(answer.public_key, key);
+  return status;
+}
+
+tw_status tw_endpoint_get_address(const tw_endpoint* endpoint, tw_address* address) {
+  if (endpoint == nullptr || address == nullptr) return base::fail_on_null();
+  *address = tw_detail::to_c(endpoint->backend->address);
+  return TW_OK;
+}
+
+tw_status tw_endpoint_get_counters(tw_endpoint* endpoint, tw_counter** counters) {
+  if (counters == nullptr) return base::fail_on_null();
+  return with_backend(endpoint, [&](backends::EndpointBackend& backend) {
+    // A daemon that is older, or lost, leaves some or all of them at zero.
+    Counters all;
+    for (const auto& field : base::Stats::kFields) all[field.name] = 0;
+    Answer answer{};
+    backend.query({.verb = Verb::counters}, answer);
+    std::istringstream lines(answer.text.data());
+    for (std::string name; lines >> name;) lines >> all[name];
+    *counters = pack_counters(all);
+    return TW_OK;
+  });
+}
+
+tw_status tw_endpoint_close(tw_endpoint* endpoint) {
+  return with_backend(endpoint, [](backends::EndpointBackend& backend) {
+    Answer answer;
+    backend.query({.verb = Verb::close}, answer);
+    return TW_OK;
+  });
+}
+
+void tw_endpoint_free(tw_endpoint* endpoint) {
+  if (endpoint != nullptr && !endpoint->inherited()) delete endpoint;
+}

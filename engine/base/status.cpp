@@ -1,75 +1,72 @@
-#include <tagwire/status.hpp>
+// The name and the description of each status.
+#include <tagwire/tagwire.h>
 
-#include "engine/base/text.hpp"
-
-namespace tagwire {
 namespace {
 
 struct Words {
-  std::string_view name;
-  std::string_view description;
+  const char* name;
+  const char* description;
 };
 
-Words words_for(Status status) {
+Words words_for(tw_status status) {
   switch (status) {
-    case Status::ok: return {"ok", "success"};
-    case Status::try_again: return {"try_again", "a queue is full; poll for completions and try again"};
-    case Status::invalid_argument:
+    case TW_OK: return {"ok", "success"};
+    case TW_TRY_AGAIN: return {"try_again", "a queue is full; poll for completions and try again"};
+    case TW_INVALID_ARGUMENT:
       return {"invalid_argument", "an argument is not valid; check the peer, tag, access and buffer list"};
-    case Status::not_supported:
+    case TW_NOT_SUPPORTED:
       return {"not_supported",
               "the peer or the memory cannot give that level or operation; use a mapped file for "
               "`persistent`, or upgrade the peer"};
-    case Status::closed: return {"closed", "the endpoint is closed; open another"};
-    case Status::cancelled: return {"cancelled", "the operation was cancelled on this side"};
-    case Status::truncated: return {"truncated", "the message is longer than the buffer; post a larger one"};
-    case Status::no_target:
+    case TW_CLOSED: return {"closed", "the endpoint is closed; open another"};
+    case TW_CANCELLED: return {"cancelled", "the operation was cancelled on this side"};
+    case TW_TRUNCATED: return {"truncated", "the message is longer than the buffer; post a larger one"};
+    case TW_NO_TARGET:
       return {"no_target",
               "no target or region with that tag or key is open to this peer; expose one for each operation"};
-    case Status::access_denied:
+    case TW_ACCESS_DENIED:
       return {"access_denied", "the target does not allow that access; expose it with the right one"};
-    case Status::out_of_bounds:
+    case TW_OUT_OF_BOUNDS:
       return {"out_of_bounds", "the range lies outside the target; check the offset and length"};
-    case Status::overloaded:
+    case TW_OVERLOADED:
       return {"overloaded",
               "an endpoint reached a limit on peers or waiting work; retry, or raise its limits"};
-    case Status::revoked: return {"revoked", "the target's owner revoked it"};
-    case Status::expired: return {"expired", "the target's timeout passed; give it a longer one"};
-    case Status::declined: return {"declined", "the peer declined it"};
-    case Status::aborted: return {"aborted", "the peer cancelled its half of the operation"};
-    case Status::flush_failed:
+    case TW_REVOKED: return {"revoked", "the target's owner revoked it"};
+    case TW_EXPIRED: return {"expired", "the target's timeout passed; give it a longer one"};
+    case TW_DECLINED: return {"declined", "the peer declined it"};
+    case TW_ABORTED: return {"aborted", "the peer cancelled its half of the operation"};
+    case TW_FLUSH_FAILED:
       return {"flush_failed",
               "the destination could not make the data durable; check its disk, and map the file again"};
-    case Status::unreachable:
+    case TW_UNREACHABLE:
       return {"unreachable",
               "nothing answered; check the address, the port and the link, and that the peer runs"};
-    case Status::wrong_key:
+    case TW_WRONG_KEY:
       return {"wrong_key", "the peer has a different cluster key; give both nodes the same key file"};
-    case Status::wrong_security:
+    case TW_WRONG_SECURITY:
       return {"wrong_security", "only one side has security set to none; give both nodes the same setting"};
-    case Status::not_allowed:
+    case TW_NOT_ALLOWED:
       return {"not_allowed", "one side's allow-list lacks the other's public key; add it there"};
-    case Status::incompatible:
+    case TW_INCOMPATIBLE:
       return {"incompatible", "the peer speaks another protocol version; upgrade the older node"};
-    case Status::peer_lost:
+    case TW_PEER_LOST:
       return {"peer_lost",
               "the peer connected, but data stopped getting through; check that it runs, and the path's MTU"};
-    case Status::peer_restarted:
+    case TW_PEER_RESTARTED:
       return {"peer_restarted", "the peer restarted; start again with a new operation to its address"};
-    case Status::peer_closed: return {"peer_closed", "the peer closed its endpoint"};
-    case Status::daemon_lost: return {"daemon_lost", "tagwired has stopped; start it, and attach again"};
-    case Status::protocol_error:
+    case TW_PEER_CLOSED: return {"peer_closed", "the peer closed its endpoint"};
+    case TW_DAEMON_LOST: return {"daemon_lost", "tagwired has stopped; start it, and attach again"};
+    case TW_PROTOCOL_ERROR:
       return {"protocol_error", "one side broke the protocol; report it, with both nodes' versions"};
+    case TW_BAD_CONFIGURATION:
+      return {"bad_configuration", "an option, address or key file is wrong; tw_last_error says which"};
+    case TW_SYSTEM_ERROR: return {"system_error", "the machine lacks something; tw_last_error says what"};
+    case TW_NOT_FOUND: return {"not_found", "there is no such message, session or running operation"};
+    default: return {"unknown", "an unknown status"};
   }
-  return {"unknown", "an unknown status"};
 }
 
 }  // namespace
 
-std::string_view name(Status status) { return words_for(status).name; }
-std::string_view describe(Status status) { return words_for(status).description; }
-
-Error::Error(Kind kind, const std::string& message)
-    : std::runtime_error(base::printable(message)), kind_(kind) {}
-
-}  // namespace tagwire
+const char* tw_status_name(tw_status status) { return words_for(status).name; }
+const char* tw_status_text(tw_status status) { return words_for(status).description; }

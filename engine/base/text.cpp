@@ -1,6 +1,9 @@
 #include "engine/base/text.hpp"
 
+#include <tagwire/tagwire.h>
+
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <numeric>
 #include <vector>
@@ -57,14 +60,27 @@ std::string_view nearest(std::string_view text, std::span<const std::string_view
 }
 
 std::string printable(std::string_view text) {
-  std::string result;
-  while (!text.empty()) {
-    const std::size_t length = printable_length(text);
-    result += length > 0 ? std::string(text.substr(0, length))
-                         : fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
+  std::string result(tw_printable(text.data(), text.size(), nullptr, 0), '\0');
+  tw_printable(text.data(), text.size(), result.data(), result.size() + 1);
   return result;
 }
 
 }  // namespace tagwire::base
+
+size_t tw_printable(const char* text, size_t length, char* out, size_t size) {
+  std::size_t total = 0;
+  std::size_t written = 0;
+  for (std::string_view rest(text, text != nullptr ? length : 0); !rest.empty();) {
+    const std::size_t plain = tagwire::base::printable_length(rest);
+    std::array<char, 4> escape{};
+    if (plain == 0) fmt::format_to(escape.begin(), "\\x{:02x}", static_cast<unsigned char>(rest.front()));
+    const std::string_view piece =
+        plain > 0 ? rest.substr(0, plain) : std::string_view(escape.data(), escape.size());
+    total += piece.size();
+    // A character is written whole or not at all.
+    if (out != nullptr && total < size) written += piece.copy(out + written, piece.size());
+    rest.remove_prefix(std::max<std::size_t>(plain, 1));
+  }
+  if (out != nullptr && size > 0) out[written] = '\0';
+  return total;
+}

@@ -158,8 +158,9 @@ bool ControlServer::attach(Client& client, const ipc::Request& request) {
                    .memory = size};
   const transport::Credentials& credentials = cores_.credentials();
   if (credentials.security == Security::gcm)
-    reply.key_fingerprints.push_back(ipc::fingerprint_of(credentials.cluster_key));
-  if (credentials.second_key) reply.key_fingerprints.push_back(ipc::fingerprint_of(*credentials.second_key));
+    reply.key_fingerprints.push_back(runtime::fingerprint_of(credentials.cluster_key));
+  if (credentials.second_key)
+    reply.key_fingerprints.push_back(runtime::fingerprint_of(*credentials.second_key));
   return ipc::send_message(client.socket.get(), ipc::write_reply(Kind::attach, reply),
                            std::array{file.get()});
 }

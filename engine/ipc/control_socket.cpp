@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <array>
 #include <cstring>
 #include <memory>
 
@@ -61,13 +62,6 @@ std::optional<std::string> receive_message(int socket, std::size_t most,
   }
   if ((envelope.header.msg_flags & MSG_TRUNC) != 0) return std::nullopt;
   return std::string(room.get(), static_cast<std::size_t>(size));
-}
-
-PublicKey fingerprint_of(const crypto::Secret& key) {
-  constexpr std::string_view kLabel = "tagwire key fingerprint";
-  crypto::Secret print;
-  crypto::hkdf(key, std::as_bytes(std::span(kLabel)), {&print});
-  return print.bytes;
 }
 
 }  // namespace tagwire::ipc

@@ -9,7 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/crypto/secret.hpp"
+#include <tagwire/status.hpp>
+
 #include "pmd_glue/os/unique_fd.hpp"
 
 namespace tagwire::ipc {
@@ -28,8 +29,5 @@ bool send_message(int socket, std::string_view text, std::span<const int> descri
 // `descriptors`, any that come are dropped.
 std::optional<std::string> receive_message(int socket, std::size_t most,
                                            std::vector<pmd_glue::UniqueFd>* descriptors = nullptr);
-
-// Lets a client see whether its key is the daemon's. It tells nothing of the key.
-PublicKey fingerprint_of(const crypto::Secret& key);
 
 }  // namespace tagwire::ipc

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "engine/ipc/layout.hpp"
 #include "pmd_glue/os/unique_fd.hpp"
 

@@ -1,8 +1,9 @@
+// An endpoint's completion queue.
 #pragma once
 
 #include <memory>
 
-#include "engine/base/types.hpp"
+#include "engine/base/answer.hpp"
 
 namespace tagwire::ops {
 
@@ -11,7 +12,7 @@ namespace tagwire::ops {
 class CompletionQueue {
  public:
   explicit CompletionQueue(std::size_t capacity)
-      : ring_(std::make_unique_for_overwrite<Slot[]>(capacity)), capacity_(capacity) {}
+      : ring_(std::make_unique_for_overwrite<tw_completion[]>(capacity)), capacity_(capacity) {}
 
   [[nodiscard]] bool has_room(std::size_t count = 1) const { return reserved_ + count <= capacity_; }
   [[nodiscard]] std::size_t reserved() const { return reserved_; }
@@ -23,21 +24,19 @@ class CompletionQueue {
   // Uses up one reservation. Inlined, so that the fields are written straight to the ring.
   [[gnu::always_inline]] void push(const Completion& completion) {
     const std::size_t index = head_ + size_++;
-    new (&ring_[index < capacity_ ? index : index - capacity_]) Completion(completion);
+    ring_[index < capacity_ ? index : index - capacity_] = base::to_c(completion);
   }
 
-  [[nodiscard]] const Completion& front() const {
-    return *std::launder(reinterpret_cast<const Completion*>(&ring_[head_]));
-  }
+  [[nodiscard]] const tw_completion& front() const { return ring_[head_]; }
   void drop_front() {
     --reserved_;
     // Starting over keeps a queue that is drained often within a few cache lines.
     if (--size_ == 0 || ++head_ == capacity_) head_ = 0;
   }
 
-  std::size_t pop(std::span<Completion> out) {
+  std::size_t pop(std::span<tw_completion> out) {
     const std::size_t count = std::min(out.size(), size_);
-    for (Completion& completion : out.first(count)) {
+    for (tw_completion& completion : out.first(count)) {
       completion = front();
       drop_front();
     }
@@ -45,11 +44,7 @@ class CompletionQueue {
   }
 
  private:
-  struct Slot {
-    alignas(Completion) std::byte bytes[sizeof(Completion)];
-  };
-
-  std::unique_ptr<Slot[]> ring_;
+  std::unique_ptr<tw_completion[]> ring_;
   std::size_t capacity_;
   std::size_t head_ = 0;
   std::size_t size_ = 0;

@@ -10,10 +10,9 @@ Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy,
       stats(endpoint_stats),
       instruments(shared_instruments),
       completions(limits.operations),
-      scratch(limits.copies * (limits.queued ? 2 : 1)),
+      scratch(limits.scratch),
       frames(limits.frames()),
       flushes(mappings, limits.frames()),
-      bounces(limits.queued ? limits.frames() : 0),
       transport_(transport),
       runs_(limits.inbound),
       by_address_(limits.peers, hash_seed),
@@ -44,10 +43,10 @@ bool Context::join(Channel& channel, Members& list, ChannelMember& member, const
   return channel.session == nullptr || peer.identity() == 0 || peer.identity() == channel.identity;
 }
 
-void Context::flush(Flushing& flushing, const Memory& memory, Backing backing, const BounceRequest& bounce) {
-  if (backing == Backing::direct) return flushes.add(flushing, bounce.ticket, memory, bounce.range);
-  if (bounce.range.length == 0) return;
-  if (bounces.add(bounce)) {
+void Context::flush(Flushing& flushing, const Memory& memory, Backing backing, const MemoryRequest& request) {
+  if (backing == Backing::direct) return flushes.add(flushing, request.ticket, memory, request.range);
+  if (request.range.length == 0) return;
+  if (memory_owner->request(request)) {
     ++flushing.left;
   } else {
     flushing.failed = true;

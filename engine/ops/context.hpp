@@ -1,12 +1,13 @@
+// The limits and the shared state of one endpoint's operations.
 #pragma once
 
 #include <tagwire/tagwire.hpp>
 
-#include "engine/ops/bounce.hpp"
-#include "engine/ops/calls.hpp"
 #include "engine/ops/channel.hpp"
+#include "engine/ops/check.hpp"
 #include "engine/ops/completion_queue.hpp"
 #include "engine/ops/flushes.hpp"
+#include "engine/ops/lazy_memory.hpp"
 #include "engine/ops/reassembly.hpp"
 #include "engine/transport/transport.hpp"
 
@@ -20,26 +21,14 @@ struct Limits {
   static constexpr std::uint32_t kMaxWaiting = 1024;    // operations from one peer that wait for a target
   static constexpr std::uint32_t kMaxEager = 64 << 10;  // a longer message sends only its header
 
-  // A call that comes through a queue has been accepted already, and cannot be told to try again. Its
-  // program keeps within `max_operations`, so room for that many is set aside from what the engine takes
-  // itself.
-  Limits(const EndpointOptions& options, bool behind_queue)
-      : queued(behind_queue),
-        unasked(options.max_operations),
-        operations(unasked * (queued ? 2 : 1)),
-        copies(std::min(unasked, kMaxScratch)),
-        peers(options.max_peers),
-        unexpected_bytes(options.unexpected_bytes),
-        inbound(std::max<std::size_t>(options.max_operations, std::size_t{4} * kMaxRequests)),
-        wait_timeout(options.wait_timeout) {}
-
   [[nodiscard]] std::size_t frames() const { return 4 * inbound; }
   [[nodiscard]] std::size_t early_bytes() const { return 128 * inbound; }
 
-  bool queued;
-  std::size_t unasked;  // with this many completions reserved, none is made that no call asked for
-  std::size_t operations;
-  std::size_t copies;  // the same for scratch records, and `reusable` copies
+  std::size_t operations;  // completions that may be reserved
+  std::size_t unasked;     // with this many reserved, the engine makes none that no call has asked for
+  std::size_t scratch;     // records for lists, arguments and `reusable` copies
+  std::size_t copies;      // with this many in use, the engine makes no `reusable` copy
+  bool waits_for_window;   // a request that the peer has no room for waits, and does not get `try_again`
   std::size_t peers;
   std::size_t unexpected_bytes;
   std::size_t inbound;  // headers held for all peers, and as many RMA operations served
@@ -81,10 +70,10 @@ class Context {
   [[nodiscard]] bool has_room_unasked() const { return completions.reserved() < limits.unasked; }
 
   [[nodiscard]] bool durable(const Memory& memory, Backing backing) const {
-    return backing == Backing::direct ? flushes.durable(memory) : backing == Backing::durable_copy;
+    return backing == Backing::direct ? flushes.durable(memory) : backing == Backing::lazy_durable;
   }
-  // `bounce` has the ticket and the range in either case.
-  void flush(Flushing& flushing, const Memory& memory, Backing backing, const BounceRequest& bounce);
+  // Starts to make `request.range` of the memory persistent.
+  void flush(Flushing& flushing, const Memory& memory, Backing backing, const MemoryRequest& request);
 
   // Makes `member` end with the channel, and watches the peer for as long as it lasts.
   void adopt(Channel& channel, Members& list, ChannelMember& member) {
@@ -129,7 +118,7 @@ class Context {
   ScratchPool scratch;
   FramePool frames;
   Flushes flushes;
-  BounceQueue bounces;
+  MemoryOwner* memory_owner = nullptr;  // needed only for lazy memory
   List<Channel, Channel> starved;
 
  private:

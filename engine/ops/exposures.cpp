@@ -54,87 +54,59 @@ rma::Attempt attempt_for(const Channel& channel, const wire::Head& request, Cons
 
 }  // namespace
 
-Exposures::Exposures(Context& context, const crypto::Entropy& entropy)
+Exposures::Exposures(Context& context)
     : context_(context),
-      keys_(entropy),
       pool_(context.limits.operations),
-      targets_(context.limits.operations, context.hash_seed, crypto::random_number(entropy)),
-      regions_(context.limits.operations, context.hash_seed, 0) {}
+      targets_(context.limits.operations, context.hash_seed),
+      regions_(context.limits.operations, context.hash_seed) {}
 
-template <class Byte>
-Exposed* Exposures::accept(const BasicBuffers<Byte>& buffers, const TargetOptions& options,
-                           const Handed& handed, rma::TargetSpec& spec, Status& refusal) {
+Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
+  const Work& work = request.work;
   const auto refuse = [&](Status status) { return refusal = status, nullptr; };
-  if (!valid(options, std::is_const_v<Byte>)) return refuse(Status::invalid_argument);
   if (!context_.completions.has_room()) return refuse(Status::try_again);
-  Channel* channel = is_any(options.peer) ? nullptr : context_.reach(options.peer);
-  if (channel == nullptr && !is_any(options.peer)) return refuse(Status::overloaded);
+  Channel* channel = is_any(work.peer()) ? nullptr : context_.reach(work.peer());
+  if (channel == nullptr && !is_any(work.peer())) return refuse(Status::overloaded);
   Memory memory;
-  if (const Status status = memory.attach(buffers, context_.scratch); status != Status::ok)
-    return refuse(status);
+  if (!memory.attach(request, context_.scratch)) return refuse(Status::try_again);
 
-  const bool durable = context_.durable(memory, handed.backing);
-  const bool persistent = options.level == Level::persistent;
-  if (persistent && (options.access != Access::read
-                         ? !durable
-                         : channel != nullptr && (channel->features & wire::kPersistence) == 0)) {
+  const bool region = work.verb == Verb::open_region;
+  const bool durable = context_.durable(memory, work.backing());
+  const bool persistent = !region && work.level == Level::persistent;
+  if (persistent &&
+      (work.lets_peer_change() ? !durable
+                               : channel != nullptr && (channel->features & wire::kPersistence) == 0)) {
     memory.release(context_.scratch);
     return refuse(Status::not_supported);
   }
 
   context_.completions.reserve();
   Exposed& target = *pool_.create();
+  const std::uint64_t length =
+      work.backing() == Backing::direct ? memory.size() : std::min(work.offset, memory.size());
   target.memory = memory;
-  target.level = options.level;
-  target.outcome.context = options.context;
-  target.outcome.peer = options.peer;
-  spec.peer = channel != nullptr ? id_of(*channel) : rma::PeerId::any;
-  spec.length = handed.backing == Backing::direct ? memory.size() : std::min(handed.length, memory.size());
-  target.backing = handed.backing;
-  target.read_base = memory.size() - spec.length;
-  spec.rights = static_cast<rma::Rights>(options.access) | (durable ? rma::kDurable : 0) |
-                (persistent ? 0 : rma::kVolatile);
-  const bool reached = channel == nullptr || context_.join(*channel, channel->targets, target, options.peer);
+  target.level = region ? Level::visible : work.level;
+  target.reports = work.has(Work::kNotice);
+  target.needs_data = (work.low & TW_ACCESS_FINISH) == 0;
+  target.backing = work.backing();
+  target.read_base = memory.size() - length;
+  target.outcome.context = request.context;
+  target.outcome.kind = region ? Kind::region : Kind::target;
+  target.outcome.peer = work.peer();
+  target.outcome.tag = Tag{work.name};
+  const bool reached = channel == nullptr || context_.join(*channel, channel->targets, target, work.peer());
   refusal = reached ? Status::ok : Status::peer_restarted;
+
+  const int rights = (work.low & static_cast<int>(Access::all)) | (durable ? rma::kDurable : 0) |
+                     (persistent ? 0 : rma::kVolatile);
+  const bool expires = !region && work.has(Work::kHasValue);
+  table_of(target).arm(target, {.tag = work.name,
+                                .peer = channel != nullptr ? id_of(*channel) : rma::PeerId::any,
+                                .length = length,
+                                .rights = static_cast<rma::Rights>(rights),
+                                .deadline = expires ? after(context_.now(), Duration(work.value)) : kNever,
+                                .standing = region && !work.has(Work::kSingleUse)});
   return &target;
 }
-
-template <class Byte>
-Exposed* Exposures::expose(const BasicBuffers<Byte>& buffers, const TargetOptions& options,
-                           const Handed& handed, Status& refusal) {
-  rma::TargetSpec spec;
-  Exposed* target = accept(buffers, options, handed, spec, refusal);
-  if (target == nullptr) return nullptr;
-  spec.tag = options.tag ? static_cast<std::uint64_t>(*options.tag)
-                         : (handed.name ? *handed.name : targets_.pick_tag());
-  if (options.timeout) spec.deadline = after(context_.now(), *options.timeout);
-  target->outcome.kind = Kind::target;
-  target->outcome.tag = Tag{spec.tag};
-  targets_.arm(*target, spec);
-  return target;
-}
-
-template <class Byte>
-Exposed* Exposures::open_region(const BasicBuffers<Byte>& buffers, const RegionOptions& options,
-                                const Handed& handed, Status& refusal) {
-  rma::TargetSpec spec{.standing = !options.single_use};
-  Exposed* region =
-      accept(buffers, {.peer = options.peer, .access = options.access, .context = options.context}, handed,
-             spec, refusal);
-  if (region == nullptr) return nullptr;
-  spec.tag =
-      options.key ? static_cast<std::uint64_t>(*options.key) : (handed.name ? *handed.name : keys_.next());
-  region->reports = options.report;
-  region->outcome.kind = Kind::region;
-  region->outcome.tag = Tag{spec.tag};
-  regions_.arm(*region, spec);
-  return region;
-}
-
-template Exposed* Exposures::expose(const Buffers&, const TargetOptions&, const Handed&, Status&);
-template Exposed* Exposures::expose(const ConstBuffers&, const TargetOptions&, const Handed&, Status&);
-template Exposed* Exposures::open_region(const Buffers&, const RegionOptions&, const Handed&, Status&);
-template Exposed* Exposures::open_region(const ConstBuffers&, const RegionOptions&, const Handed&, Status&);
 
 Exposed* Exposures::claim(Channel& channel, const wire::Head& request, ConstBytes arguments, Code& refusal) {
   const rma::Claim claim =
@@ -153,7 +125,7 @@ Exposed* Exposures::claim(Channel& channel, const wire::Head& request, ConstByte
   outcome.access = outcome.access | access_of(request);
   if (request.type == FrameType::finish) {
     outcome.code = static_cast<std::uint32_t>(request.immediate);
-    if (claim.first || outcome.code != 0) outcome.status = Status::declined;
+    if ((claim.first && target.needs_data) || outcome.code != 0) outcome.status = Status::declined;
   } else {
     outcome.offset = claim.first ? request.offset : std::min(outcome.offset, request.offset);
     if (request.has(wire::kHasImmediate)) outcome.immediate = request.immediate;

@@ -14,6 +14,7 @@ struct Exposed : rma::Target, ChannelMember {
   std::uint32_t waiting_commits = 0;
   Level level{};
   bool reports = false;
+  bool needs_data = true;  // a `finish` that comes before any other operation declines it
   Backing backing = Backing::direct;
   std::uint64_t read_base = 0;  // where in `memory` reads are served from
   Completion outcome;           // as far as it is known
@@ -29,16 +30,11 @@ struct Exposed : rma::Target, ChannelMember {
 // The buffers that the caller has opened to peers: who may use each, and how it completes.
 class Exposures {
  public:
-  Exposures(Context& context, const crypto::Entropy& entropy);
+  explicit Exposures(Context& context);
 
-  // Null with the reason in `refusal`. One for a peer that has gone is made all the same, for the caller to
-  // end.
-  template <class Byte>
-  Exposed* expose(const BasicBuffers<Byte>& buffers, const TargetOptions& options, const Handed& handed,
-                  Status& refusal);
-  template <class Byte>
-  Exposed* open_region(const BasicBuffers<Byte>& buffers, const RegionOptions& options, const Handed& handed,
-                       Status& refusal);
+  // Makes a target or a region. Null with the reason in `refusal`. One for a peer that has restarted is made
+  // all the same, and the caller must end it with that status.
+  Exposed* open(const WorkRequest& request, Status& refusal);
 
   // Null with the reason in `refusal`, and nothing changed. `arguments` are a commit's ranges.
   Exposed* claim(Channel& channel, const wire::Head& request, ConstBytes arguments, wire::Code& refusal);
@@ -60,15 +56,11 @@ class Exposures {
   [[nodiscard]] const rma::TargetTable& targets() const { return targets_; }
 
  private:
-  template <class Byte>
-  Exposed* accept(const BasicBuffers<Byte>& buffers, const TargetOptions& options, const Handed& handed,
-                  rma::TargetSpec& spec, Status& refusal);
   rma::TargetTable& table_of(const Exposed& target) {
     return target.outcome.kind == Kind::region ? regions_ : targets_;
   }
 
   Context& context_;
-  crypto::NameMaker keys_;
   // The tables' lists run through these records, so they are destroyed after them.
   base::Pool<Exposed> pool_;
   rma::TargetTable targets_;

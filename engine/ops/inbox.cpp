@@ -10,8 +10,9 @@ matching::Source source_of(const Peer& peer) {
   return is_any(peer) ? matching::Source::any : matching::Source{pack(peer.address())};
 }
 
-matching::Pattern pattern_of(std::optional<Tag> tag, const ReceiveOptions& options) {
-  return {static_cast<std::uint64_t>(tag.value_or(Tag{})), tag ? options.ignore : 0, source_of(options.peer)};
+matching::Pattern pattern_of(const Work& work) {
+  const bool tagged = !work.has(Work::kNoTag);
+  return {tagged ? work.name : 0, tagged ? work.offset : 0, source_of(work.peer())};
 }
 
 matching::Envelope envelope_of(const wire::Head& head, const Peer& from) {
@@ -38,25 +39,12 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
       tagged_(context.limits.operations, context.limits.inbound, context.hash_seed),
       untagged_(context.limits.peers, context.limits.peers, context.hash_seed) {}
 
-Receive* Inbox::accept(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options,
-                       Status& refusal) {
-  refusal = Status::invalid_argument;
-  if (!is_one_or_any(options.peer)) return nullptr;
-  Receive* receive = receives_.accept(buffer, options.context, refusal);
-  if (receive == nullptr) return nullptr;
-  receive->peer = options.peer;
-  receive->tag = tag.value_or(Tag{});
-  receive->untagged = !tag;
-  return receive;
-}
-
-Operation Inbox::receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options) {
-  Status refusal{};
-  Receive* receive = accept(tag, buffer, options, refusal);
-  if (receive == nullptr) return refusal;
+[[gnu::flatten]] Operation Inbox::receive(const WorkRequest& request) {
+  Receive* receive = receives_.accept(request);
+  if (receive == nullptr) return Status::try_again;
   const Operation operation = receives_.operation_of(*receive);
   if (matching::Unexpected* message =
-          matcher(!tag).post(*receive, pattern_of(tag, options), sent_by(options.peer))) {
+          matcher(receive->untagged).post(*receive, pattern_of(request.work), sent_by(receive->peer))) {
     match(static_cast<Incoming&>(*message), *receive);
   } else {
     pin(*receive);
@@ -64,28 +52,26 @@ Operation Inbox::receive(std::optional<Tag> tag, const Buffers& buffer, const Re
   return operation;
 }
 
-Operation Inbox::receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options) {
-  if (!valid(buffer, options)) return Status::invalid_argument;
-  const ReceiveOptions plain{.peer = options.peer, .ignore = options.ignore, .context = options.context};
-  Status refusal{};
-  Receive* whole = accept(tag, buffer, plain, refusal);
-  if (whole == nullptr) return refusal;
+Operation Inbox::receive_many(const WorkRequest& request) {
+  Receive* whole = receives_.accept(request);
+  if (whole == nullptr) return Status::try_again;
   whole->many = true;
-  whole->min_free = options.min_free;
+  whole->min_free = request.work.value;
   const Operation operation = receives_.operation_of(*whole);
 
-  const matching::Pattern pattern = pattern_of(tag, plain);
-  while (auto* message = static_cast<Incoming*>(matcher(!tag).peek(pattern, sent_by(options.peer)))) {
+  const matching::Pattern pattern = pattern_of(request.work);
+  matching::Matcher& queues = matcher(whole->untagged);
+  while (auto* message = static_cast<Incoming*>(queues.peek(pattern, sent_by(whole->peer)))) {
     Receive* part = receives_.carve(*whole, message->head.length);
     if (part != nullptr) {
-      matcher(!tag).discard(*message);
+      queues.discard(*message);
       match(*message, *part);
     }
     if (part != nullptr && !Receives::full(*whole)) continue;
     receives_.seal(*whole, Status::ok);
     return operation;
   }
-  matcher(!tag).wait(*whole, pattern);
+  queues.wait(*whole, pattern);
   pin(*whole);
   return operation;
 }
@@ -118,10 +104,10 @@ Receive* Inbox::take_receive(const wire::Head& head, const Peer& from) {
   return nullptr;
 }
 
-std::optional<Message> Inbox::peek(Tag tag, const ReceiveOptions& options, bool claim) {
-  if (!is_one_or_any(options.peer)) return std::nullopt;
-  const matching::Pattern pattern = pattern_of(tag, options);
-  const auto wanted = sent_by(options.peer);
+std::optional<Message> Inbox::peek(const Work& question) {
+  const bool claim = question.verb == Verb::claim;
+  const matching::Pattern pattern = pattern_of(question);
+  const auto wanted = sent_by(question.peer());
   auto* message =
       static_cast<Incoming*>(claim ? tagged_.claim(pattern, wanted) : tagged_.peek(pattern, wanted));
   if (message == nullptr) return std::nullopt;
@@ -138,12 +124,11 @@ Incoming* Inbox::find_claimed(std::uint64_t handle) const {
   return message != nullptr && message->claimed ? message : nullptr;
 }
 
-Operation Inbox::receive_claimed(std::uint64_t handle, const Buffers& buffer, std::uint64_t context) {
-  Incoming* message = find_claimed(handle);
+Operation Inbox::receive_claimed(const WorkRequest& request) {
+  Incoming* message = find_claimed(request.work.name);
   if (message == nullptr) return Status::invalid_argument;
-  Status refusal{};
-  Receive* receive = receives_.accept(buffer, context, refusal);
-  if (receive == nullptr) return refusal;
+  Receive* receive = receives_.accept(request);
+  if (receive == nullptr) return Status::try_again;
   const Operation operation = receives_.operation_of(*receive);
   message->claimed = false;
   match(*message, *receive);

@@ -32,10 +32,11 @@ class Inbox {
  public:
   Inbox(Context& context, CreditBudget& budget);
 
-  Operation receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options);
-  Operation receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options);
-  Operation receive_claimed(std::uint64_t handle, const Buffers& buffer, std::uint64_t context);
-  std::optional<Message> peek(Tag tag, const ReceiveOptions& options, bool claim);
+  Operation receive(const WorkRequest& request);
+  Operation receive_many(const WorkRequest& request);
+  Operation receive_claimed(const WorkRequest& request);
+  // Answers `peek` or `claim`.
+  std::optional<Message> peek(const Work& question);
   bool discard(std::uint64_t handle);
 
   bool cancel(std::uint64_t slot);
@@ -63,8 +64,6 @@ class Inbox {
   }
 
   matching::Matcher& matcher(bool untagged) { return untagged ? untagged_ : tagged_; }
-  Receive* accept(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options,
-                  Status& refusal);
   void pin(Receive& receive);
   Receive* take_receive(const wire::Head& head, const Peer& from);
   Incoming* find_claimed(std::uint64_t handle) const;

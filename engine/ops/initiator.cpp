@@ -44,70 +44,33 @@ Initiator::Initiator(Context& context)
       awaiting_(context.limits.operations, context.hash_seed),
       requests_(context.limits.operations) {}
 
-Operation Initiator::send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
-                          const SendOptions& options) {
-  const wire::Head head{
-      .type = FrameType::send,
-      .flags = static_cast<std::uint8_t>(flags_for(options.level, options.immediate.has_value()) |
-                                         flag_if(!tag, wire::kUntagged)),
-      .tag = static_cast<std::uint64_t>(tag.value_or(Tag{})),
-      .immediate = options.immediate.value_or(0)};
-  return post(peer, head, data,
-              {.context = options.context, .fence = options.fence, .patient = options.patient});
-}
-
-Operation Initiator::write(const Peer& peer, Place place, const ConstBuffers& data,
-                           const RmaOptions& options) {
-  return post(peer, rma_head(FrameType::write, place, options), data, {options.context, options.fence});
-}
-
-Operation Initiator::read(const Peer& peer, Place place, const Buffers& buffer, const RmaOptions& options,
-                          Backing backing) {
-  return post(peer, rma_head(FrameType::read, place, options), buffer,
-              {.context = options.context, .fence = options.fence, .backing = backing});
-}
-
-Operation Initiator::atomic(const Peer& peer, Place place, const Atomic& atomic, const RmaOptions& options) {
-  if (!valid(atomic)) return Status::invalid_argument;
-  Arguments room;
-  return post(peer, rma_head(FrameType::atomic, place, options, extra_for(atomic)),
-              ConstBuffers(payload_of(atomic, room)),
-              {.context = options.context, .fence = options.fence, .fetched = atomic.fetched.data()});
-}
-
-Operation Initiator::commit(const Peer& peer, Key key, std::span<const Range> ranges,
-                            const CommitOptions& options) {
-  if (ranges.size() > kMaxCommitRanges) return Status::invalid_argument;
-  return post(peer, rma_head(FrameType::commit, key, {.level = Level::persistent}), ConstBuffers(ranges),
-              {options.context, options.fence});
-}
-
-Operation Initiator::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {
-  return post(peer, rma_head(FrameType::finish, tag, {.wait = options.wait, .immediate = code}),
-              ConstBuffers(), {options.context, options.fence});
+[[gnu::flatten]] Operation Initiator::post(const WorkRequest& posted) {
+  // The two commonest verbs each get code of their own.
+  switch (posted.work.verb) {
+    case Verb::send: return post(posted, Verb::send);
+    case Verb::write: return post(posted, Verb::write);
+    default: return post(posted, posted.work.verb);
+  }
 }
 
 // Inlined, so that the head is written straight to its record.
-template <class Byte>
-[[gnu::always_inline]] inline Operation Initiator::post(const Peer& peer, wire::Head head,
-                                                        const BasicBuffers<Byte>& buffers, Manner manner) {
-  const auto [context, fence, patient, backing, fetched] = manner;
-  const bool persistent = head.level() == Level::persistent;
+[[gnu::always_inline]] inline Operation Initiator::post(const WorkRequest& posted, Verb verb) {
+  const Work& work = posted.work;
+  const wire::Head head = head_of(work, verb);
   const bool notice = (head.extra & wire::kNotice) != 0;
   const bool has_arguments = head.type >= FrameType::atomic;
-  if (has_arguments) head.length = buffers.segments()[0].size();
-  if (!valid(peer, head)) return Status::invalid_argument;
   if (!context_.completions.has_room(notice ? 2 : 1) || requests_.available() == 0) return Status::try_again;
-  Channel* channel = context_.reach(peer);
+  Channel* channel = context_.reach(work.peer());
   if (channel == nullptr) return Status::overloaded;
-  if ((head.features() & ~channel->features) != 0 || (persistent && head.type == FrameType::send))
-    return Status::not_supported;
+  if ((head.features() & ~channel->features) != 0) return Status::not_supported;
   RequestWindow& window = window_of(*channel, head.type);
-  if (window.open >= channel->max_requests && !context_.limits.queued) return Status::try_again;
+  if (window.open >= channel->max_requests && !context_.limits.waits_for_window) return Status::try_again;
   Memory memory;
-  if (const Status status = memory.attach(buffers, context_.scratch); status != Status::ok) return status;
-  if (has_arguments && !memory.copy(context_.scratch)) return Status::try_again;
-  if (persistent && head.type == FrameType::read && !context_.durable(memory, backing)) {
+  if (has_arguments) memory = Memory(base::bytes_of(base::segment_of(posted.room.data(), work.payload)));
+  if (has_arguments ? !memory.copy(context_.scratch) : !memory.attach(posted, context_.scratch))
+    return Status::try_again;
+  const Backing backing = verb == Verb::read ? work.backing() : Backing::direct;
+  if (verb == Verb::read && work.level == Level::persistent && !context_.durable(memory, backing)) {
     memory.release(context_.scratch);
     return Status::not_supported;
   }
@@ -121,31 +84,31 @@ template <class Byte>
   request.owner = this;
   request.memory = memory;
   request.source = &request.memory;
-  request.end = head.type == FrameType::read ? 0 : memory.size();
-  request.context = context;
-  request.fetched = fetched;
+  request.end = verb == Verb::read ? 0 : memory.size();
+  request.context = posted.context;
+  if (verb == Verb::atomic) request.fetched = base::bytes_of(work.buffer).data();
   request.backing = backing;
-  request.owes_notice = notice;
-  request.fence = fence;
-  request.patient = patient;
-  request.held = (fence && channel->unfenced > 0) || !channel->fenced.empty();
-  if (!request.held) ++channel->unfenced;
+  request.owed = notice ? Owed::notice_and_completion : Owed::completion;
+  request.flags = work.flags;
+  const bool held = (work.has(Work::kFence) && channel->unfenced > 0) || !channel->fenced.empty();
+  request.state = held ? State::fenced : State::waiting;
+  if (!held) ++channel->unfenced;
   const Operation operation(make_handle(Holder::initiator, requests_.handle_of(request)));
 
-  if (!context_.join(*channel, channel->requests, request, peer)) {
+  if (!context_.join(*channel, channel->requests, request, work.peer())) {
     fail(request, Status::peer_restarted);
     return operation;
   }
-  // Behind a fence the source may still change, so only what has none completes now.
-  if (!request.held || has_arguments || memory.size() == 0) complete_if_reusable(request);
-  request.held ? channel->fenced.push_back(request) : launch(request, window);
+  // Behind a fence the source may still change, so only a request that has none completes now.
+  if (!held || has_arguments || memory.size() == 0) complete_if_reusable(request);
+  held ? channel->fenced.push_back(request) : launch(request, window);
   return operation;
 }
 
 // A short `reusable` request completes as soon as the engine has its own copy.
 void Initiator::complete_if_reusable(Request& request) {
   const wire::Head& head = request.head;
-  if (head.level() == Level::reusable && !request.completed && head.type != FrameType::read &&
+  if (head.level() == Level::reusable && request.owed != Owed::nothing && head.type != FrameType::read &&
       !fetches(head) && context_.scratch.size() < context_.limits.copies &&
       (head.type >= FrameType::atomic || request.memory.copy(context_.scratch))) {
     complete(request, Status::ok, Effect::possible);
@@ -155,7 +118,7 @@ void Initiator::complete_if_reusable(Request& request) {
 void Initiator::launch(Request& request, RequestWindow& window) {
   if (window.launched >= request.channel->max_requests) return window.waiting.push_back(request);
   ++window.launched;
-  request.launched = true;
+  request.state = State::queued;
   context_.send(*request.channel, request);
 }
 
@@ -171,9 +134,9 @@ void Initiator::launch(Request& request, RequestWindow& window) {
 [[gnu::noinline]] void Initiator::lift_fences(Channel& channel) {
   while (!channel.fenced.empty() && !channel.ending) {
     auto& request = static_cast<Request&>(channel.fenced.front());
-    if (request.fence && channel.unfenced > 0) return;
+    if ((request.flags & Work::kFence) != 0 && channel.unfenced > 0) return;
     channel.fenced.pop_front();
-    request.held = false;
+    request.state = State::waiting;
     ++channel.unfenced;
     complete_if_reusable(request);
     launch(request, window_of(channel, request.head.type));
@@ -183,8 +146,8 @@ void Initiator::launch(Request& request, RequestWindow& window) {
 bool Initiator::can_restart(const Channel& channel) {
   return std::ranges::none_of(channel.requests, [&](const ChannelMember& member) {
     const auto& request = static_cast<const Request&>(member);
-    return request.pulled || request.flushing.started ||
-           (request.started && request.head.id < channel.delivered_below);
+    return request.state >= State::pulled ||
+           (request.state > State::queued && request.head.id < channel.delivered_below);
   });
 }
 
@@ -193,14 +156,15 @@ void Initiator::restart(Channel& channel) {
   channel.send_credit = {};
   for (ChannelMember& member : channel.requests) {
     auto& request = static_cast<Request&>(member);
-    if (!request.launched) continue;
+    if (request.state < State::queued) continue;
     awaiting_.erase(request);
     unlist<Unconfirmed>(request);
     unlist<Outbound>(request);
     if (request.head.type == FrameType::send)
       request.head.flags &= static_cast<std::uint8_t>(~wire::kHeaderOnly);
-    request.started = request.head_written = request.wants_prompt_ack = false;
-    request.needs_result = true;
+    request.stage = Outbound::Stage::unsent;
+    request.state = State::queued;
+    request.wants_prompt_ack = false;
     request.sent = request.charge = 0;
     request.end = request.head.type == FrameType::read ? 0 : request.head.length;
     channel.outbox.push(request);
@@ -213,25 +177,29 @@ void Initiator::on_start(Outbound& outbound) {
   wire::Head& head = request.head;
   head.id = channel.next_request++;
   request.began = context_.now();
+  request.state = State::awaiting_reply;
 
   if (head.type == FrameType::send) {
     if (head.length <= channel.max_eager && channel.send_credit.take(charge_for(head.length))) {
       request.charge = charge_for(head.length);
-      request.needs_result = head.level() == Level::visible;
-      request.wants_prompt_ack = !request.needs_result && !request.completed && !request.patient;
+      if (head.level() != Level::visible) {
+        request.state = State::awaiting_ack;
+        request.wants_prompt_ack = request.owed != Owed::nothing && (request.flags & Work::kWait) == 0;
+        return;
+      }
     } else {
       if (head.length <= channel.max_eager) context_.stats.credit_stalls.add();
       head.flags |= wire::kHeaderOnly;
       request.end = 0;
     }
   }
-  if (request.needs_result) awaiting_.insert(request, head.id, channel.serial);
+  awaiting_.insert(request, head.id, channel.serial);
 }
 
 void Initiator::on_drained(Outbound& outbound) {
   auto& request = static_cast<Request&>(outbound);
-  if (request.withdrawn) return requests_.destroy(request);
-  if (request.needs_result) return;
+  if (request.withdrawn()) return requests_.destroy(request);
+  if (request.state != State::awaiting_ack) return;
   // Behind a lost head the peer only holds the message, and would drop it if this side died now.
   if (request.head.id >= request.channel->delivered_below)
     return request.channel->unconfirmed.push_back(request);
@@ -253,16 +221,16 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
 [[gnu::noinline]] Verdict Initiator::on_response(Channel& channel, const wire::Frame& frame) {
   Request* request = find(channel, frame.id);
   if (request == nullptr) return Verdict::accepted;
-  if (fetches(request->head) && request->head_written && frame.payload.size() == extent_of(request->head)) {
+  if (fetches(request->head) && request->head_written() && frame.payload.size() == extent_of(request->head)) {
     std::ranges::copy(frame.payload, request->fetched);
     end(*request, Status::ok, Effect::complete);
     return Verdict::accepted;
   }
   if (request->head.type != FrameType::read || !within(frame, request->head.length))
     return Verdict::violation;
-  if (request->flushing.started) return Verdict::accepted;
+  if (request->state == State::flushing) return Verdict::accepted;
 
-  request->owes_done = frame.level() >= Level::visible;
+  request->response_level = frame.level();
   if (frame.level() == Level::persistent && !context_.durable(request->memory, request->backing)) {
     end_read(*request, wire::Code::not_supported, Effect::none);
     return Verdict::accepted;
@@ -275,17 +243,20 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
     return Verdict::accepted;
   }
   const std::uint64_t slot = requests_.handle_of(*request);
-  request->flushing = {.left = 1, .started = true};
-  context_.flush(
-      request->flushing, request->memory, request->backing,
-      {BounceOp::flush, request->context, {0, request->head.length}, make_handle(Holder::initiator, slot)});
+  request->state = State::flushing;
+  request->flushing = {.left = 1};
+  context_.flush(request->flushing, request->memory, request->backing,
+                 {MemoryRequest::Action::flush,
+                  request->context,
+                  {0, request->head.length},
+                  make_handle(Holder::initiator, slot)});
   on_flushed(slot, true);
   return Verdict::accepted;
 }
 
 void Initiator::on_flushed(std::uint64_t slot, bool succeeded) {
   Request* request = requests_.find(slot);
-  if (request == nullptr || request->withdrawn || !request->flushing.note(succeeded)) return;
+  if (request == nullptr || request->withdrawn() || !request->flushing.note(succeeded)) return;
   const bool failed = request->flushing.failed;
   (failed ? context_.stats.flushes_failed : context_.stats.flushes_done).add();
   end_read(*request, failed ? wire::Code::flush_failed : wire::Code::ok,
@@ -293,15 +264,17 @@ void Initiator::on_flushed(std::uint64_t slot, bool succeeded) {
 }
 
 void Initiator::end_read(Request& request, wire::Code code, Effect effect) {
-  if (request.owes_done)
+  if (request.response_level >= Level::visible)
     context_.note(*request.channel, FrameType::done, request.head.id, wire::Outcome{.code = code}.pack());
   end(request, wire::status_of(code), effect);
 }
 
 Verdict Initiator::on_visible(Channel& channel, const wire::Frame& frame) {
   Request* request = find(channel, frame.id);
-  if (request != nullptr && std::exchange(request->owes_notice, false))
+  if (request != nullptr && request->owed == Owed::notice_and_completion) {
+    request->owed = Owed::completion;
     report(*request, Kind::notice, Status::ok, Effect::complete);
+  }
   return Verdict::accepted;
 }
 
@@ -321,7 +294,7 @@ Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
     if (request == nullptr) continue;
     // A read succeeds by its data alone, and nothing can succeed before it was sent.
     if (status == Status::ok &&
-        (request->head.type == FrameType::read || fetches(request->head) || !request->head_written)) {
+        (request->head.type == FrameType::read || fetches(request->head) || !request->head_written())) {
       return Verdict::violation;
     }
     end(*request, status, effect_of(status));
@@ -331,11 +304,12 @@ Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
 
 Verdict Initiator::on_pull(Channel& channel, const wire::Frame& frame) {
   Request* request = find(channel, frame.id);
-  if (request == nullptr || request->pulled) return Verdict::accepted;
-  if (request->head.type > FrameType::write || !request->head_written || frame.value > request->head.length) {
+  if (request == nullptr || request->state == State::pulled) return Verdict::accepted;
+  if (request->head.type > FrameType::write || !request->head_written() ||
+      frame.value > request->head.length) {
     return Verdict::violation;
   }
-  request->pulled = true;
+  request->state = State::pulled;
   request->sent = 0;
   request->end = frame.value;
   unlist<Outbound>(*request);
@@ -345,7 +319,8 @@ Verdict Initiator::on_pull(Channel& channel, const wire::Frame& frame) {
 
 Verdict Initiator::on_hold(Channel& channel, const wire::Frame& frame) {
   Request* request = find(channel, frame.id);
-  if (request != nullptr && request->head_written && !request->pulled) unlist<Outbound>(*request);
+  if (request != nullptr && request->head_written() && request->state != State::pulled)
+    unlist<Outbound>(*request);
   return Verdict::accepted;
 }
 
@@ -359,8 +334,9 @@ void Initiator::cancel_all() {
 }
 
 bool Initiator::cancel(Request& request) {
-  if (request.completed) return false;
-  if (request.started) context_.note(*request.channel, FrameType::cancel, request.head.id, request.charge);
+  if (request.owed == Owed::nothing) return false;
+  if (request.state > State::queued)
+    context_.note(*request.channel, FrameType::cancel, request.head.id, request.charge);
   fail(request, Status::cancelled);
   return true;
 }
@@ -368,16 +344,17 @@ bool Initiator::cancel(Request& request) {
 [[gnu::cold, gnu::noinline]] void Initiator::fail(ChannelMember& member, Status status) {
   auto& request = static_cast<Request&>(member);
   // A peer's last word says which heads it has acted on, even one whose packet was given up for a probe.
-  if (status == Status::peer_closed && !request.needs_result && request.head.length <= kAlwaysInHead &&
-      request.head.id < request.channel->delivered_below)
+  if (status == Status::peer_closed && request.state == State::awaiting_ack &&
+      request.head.length <= kAlwaysInHead && request.head.id < request.channel->delivered_below)
     return end(request, Status::ok, Effect::complete);
-  end(request, status, request.head_written ? Effect::possible : Effect::none);
+  end(request, status, request.head_written() ? Effect::possible : Effect::none);
 }
 
 void Initiator::complete(Request& request, Status status, Effect effect) {
-  if (std::exchange(request.completed, true)) return;
+  const Owed owed = std::exchange(request.owed, Owed::nothing);
+  if (owed == Owed::nothing) return;
   // The notice may have been lost or overtaken.
-  if (std::exchange(request.owes_notice, false))
+  if (owed == Owed::notice_and_completion)
     status == Status::ok ? report(request, Kind::notice, status, effect) : context_.completions.unreserve();
   report(request, kind_of(request.head.type), status, effect);
 }
@@ -410,8 +387,8 @@ void Initiator::end(Request& request, Status status, Effect effect) {
   Channel& channel = *request.channel;
   RequestWindow& window = window_of(channel, request.head.type);
   --window.open;
-  if (request.launched) --window.launched;
-  if (!request.held) --channel.unfenced;
+  if (request.state >= State::queued) --window.launched;
+  if (request.state != State::fenced) --channel.unfenced;
   awaiting_.erase(request);
   unlist<OfChannel>(request);
   unlist<Unconfirmed>(request);

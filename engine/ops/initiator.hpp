@@ -13,15 +13,7 @@ class Initiator final : OutboundOwner {
  public:
   explicit Initiator(Context& context);
 
-  Operation send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
-                 const SendOptions& options);
-  Operation write(const Peer& peer, Place place, const ConstBuffers& data, const RmaOptions& options);
-  Operation read(const Peer& peer, Place place, const Buffers& buffer, const RmaOptions& options,
-                 Backing backing);
-  Operation atomic(const Peer& peer, Place place, const Atomic& atomic, const RmaOptions& options);
-  Operation commit(const Peer& peer, Key key, std::span<const Range> ranges, const CommitOptions& options);
-  Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options);
-
+  Operation post(const WorkRequest& posted);
   bool cancel(std::uint64_t slot);
   // Cancels all that have not completed. Copies of `reusable` data go on.
   void cancel_all();
@@ -45,35 +37,36 @@ class Initiator final : OutboundOwner {
 
  private:
   struct Request : Outbound, ChannelMember, base::Indexed<Request>, Hook<Unconfirmed> {
+    // What the request is waiting for. It only moves down this list, unless a new session restarts it.
+    enum class State : std::uint8_t {
+      fenced,          // for the requests before a fence to end
+      waiting,         // for room in the peer's window
+      queued,          // for its turn in the outbox; it has no id yet
+      awaiting_ack,    // an eager send, for the acknowledgement of its packets
+      awaiting_reply,  // for the peer's result or data
+      pulled,          // for the peer's result, while it sends the data that the peer has asked for
+      flushing,        // a read that has all arrived, for the disk
+    };
+    // The completions that the caller has yet to get. Room for them is reserved.
+    enum class Owed : std::uint8_t { nothing, completion, notice_and_completion };
+
     Memory memory;
     Reassembly arrived;  // of a read
     std::byte* fetched = nullptr;
     Flushing flushing;
-    bool owes_done = false;
-    bool owes_notice = false;  // room for it is reserved
     std::uint64_t context = 0;
     Time began;                // when its head first went out
     std::uint64_t charge = 0;  // the credit that it took
-    bool needs_result = true;
-    bool pulled = false;
-    bool completed = false;
-    bool fence = false;
-    bool patient = false;
-    bool held = false;  // by its own fence, or an earlier one
-    bool launched = false;
-    Backing backing = Backing::direct;
+    State state;
+    Owed owed;
+    std::uint8_t flags;  // of its work
+    Backing backing;
+    Level response_level{};  // from `visible` up, the peer waits to hear how a read ended
   };
+  using State = Request::State;
+  using Owed = Request::Owed;
 
-  struct Manner {
-    std::uint64_t context = 0;
-    bool fence = false;
-    bool patient = false;
-    Backing backing = Backing::direct;
-    std::byte* fetched = nullptr;
-  };
-
-  template <class Byte>
-  Operation post(const Peer& peer, wire::Head head, const BasicBuffers<Byte>& buffers, Manner manner);
+  Operation post(const WorkRequest& posted, Verb verb);
   void end_read(Request& request, wire::Code code, Effect effect);
   void report(const Request& request, Kind kind, Status status, Effect effect);
   void complete_if_reusable(Request& request);

@@ -1,14 +1,18 @@
+// An operation's buffers, as the protocol reads and writes them.
 #pragma once
 
 #include <algorithm>
 #include <cstring>
 
-#include <tagwire/buffers.hpp>
-
 #include "engine/base/pool.hpp"
-#include "engine/base/types.hpp"
+#include "engine/base/work.hpp"
 
 namespace tagwire::ops {
+
+using base::Backing;
+using base::Verb;
+using base::Work;
+using base::WorkRequest;
 
 // A scatter/gather list, or the engine's own copy of a short message.
 union Scratch {
@@ -24,43 +28,30 @@ union Scratch {
 using ScratchPool = base::Pool<Scratch>;
 inline constexpr std::size_t kMaxScratch = 1 << 16;
 
-// Whether each segment could be memory of a process: it does not start at null, and ends in user space.
-template <class Byte>
-bool valid(const BasicBuffers<Byte>& buffers) {
-  constexpr std::uintptr_t kUserSpace = std::uintptr_t{1} << 56;
-  return buffers.segments().size() <= kMaxSegments &&
-         std::ranges::all_of(buffers.segments(), [](ConstBytes each) {
-           const auto start = reinterpret_cast<std::uintptr_t>(each.data());
-           return each.empty() || (start != 0 && (start | each.size()) < kUserSpace);
-         });
-}
-
 // The caller's buffers of one operation, as one run of bytes. Callers keep within `size()`.
 class Memory {
  public:
+  Memory() = default;
+  explicit Memory(Bytes bytes) : data_(bytes.data()), size_(bytes.size()) {}
+
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
   // Its data is null for a list.
   [[nodiscard]] Bytes contiguous() const { return {data_, size_}; }
 
-  template <class Byte>
-  Status attach(const BasicBuffers<Byte>& buffers, ScratchPool& pool) {
-    if (!valid(buffers)) return Status::invalid_argument;
-    const auto segments = buffers.segments();
-    // Memory that came as constant is only ever gathered from.
-    const auto start = [](std::span<Byte> segment) { return const_cast<std::byte*>(segment.data()); };
-    if (segments.size() == 1) {
-      data_ = start(segments[0]);
-      size_ = segments[0].size();
-      return Status::ok;
+  // Takes the buffers of a request that has been checked. False if there is no room for its list.
+  [[nodiscard]] bool attach(const WorkRequest& request, ScratchPool& pool) {
+    if (!request.work.has(Work::kList)) {
+      *this = Memory(base::bytes_of(request.work.buffer));
+      return true;
     }
     scratch_ = pool.create();
-    if (scratch_ == nullptr) return Status::try_again;
-    for (std::size_t index = 0; index < segments.size(); ++index) {
-      scratch_->segments[index] = {start(segments[index]), segments[index].size()};
-      size_ += segments[index].size();
+    if (scratch_ == nullptr) return false;
+    for (Scratch::Segment* out = scratch_->segments; const Range segment : request.segments()) {
+      *out++ = {base::bytes_of(segment).data(), segment.length};
+      size_ += segment.length;
     }
-    return Status::ok;
+    return true;
   }
 
   // Moves to a copy, so that the caller's buffers are free. False if they are too long, or there is no room.

@@ -20,7 +20,7 @@ Operations::Operations(const Limits& limits, const crypto::Entropy& entropy,
       early_(limits.early_bytes()),
       initiator_(context_),
       inbox_(context_, budget_),
-      targets_(context_, entropy) {}
+      targets_(context_) {}
 
 Operations::~Operations() {
   context_.for_each_channel([this](Channel& channel) { channel.sequencer.clear(early_); });
@@ -31,16 +31,13 @@ void Operations::on_flushed(std::uint64_t ticket, bool succeeded) {
                                          : targets_.on_flushed(slot_of(ticket), succeeded);
 }
 
-std::optional<BounceRequest> Operations::pop_bounce() {
-  BounceRequest bounce = context_.bounces.pop();
-  return holder_of(bounce.ticket) == Holder::initiator || targets_.complete_bounce(bounce)
-             ? std::optional(bounce)
-             : std::nullopt;
+std::optional<MemoryArguments> Operations::arguments_for(std::uint64_t ticket) const {
+  return holder_of(ticket) == Holder::initiator ? MemoryArguments() : targets_.arguments_for(slot_of(ticket));
 }
 
-void Operations::on_bounce(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
+void Operations::on_memory_ready(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
   holder_of(ticket) == Holder::initiator ? initiator_.on_flushed(slot_of(ticket), succeeded)
-                                         : targets_.on_bounce(slot_of(ticket), succeeded, fetched);
+                                         : targets_.on_memory_ready(slot_of(ticket), succeeded, fetched);
 }
 
 bool Operations::cancel(std::uint64_t handle) {

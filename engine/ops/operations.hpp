@@ -22,9 +22,8 @@ class Operations final : public transport::SessionUser {
   [[nodiscard]] const TargetService& targets() const { return targets_; }
 
   void on_flushed(std::uint64_t ticket, bool succeeded);
-  // Nothing if the next one is for an operation that has ended.
-  std::optional<BounceRequest> pop_bounce();
-  void on_bounce(std::uint64_t ticket, bool succeeded, ConstBytes fetched);
+  [[nodiscard]] std::optional<MemoryArguments> arguments_for(std::uint64_t ticket) const;
+  void on_memory_ready(std::uint64_t ticket, bool succeeded, ConstBytes fetched);
   bool cancel(std::uint64_t handle);
   // After this no buffer of the caller's is in use.
   void cancel_all();

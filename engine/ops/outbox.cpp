@@ -97,7 +97,7 @@ bool Outbox::write_notes(PacketBuilder& packet) {
 bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
   while (!lost_.empty()) {
     PendingFrame& frame = front_of(lost_);
-    if (frame.outbound->withdrawn) {
+    if (frame.outbound->withdrawn()) {
       retire(frame, pool);
       continue;
     }
@@ -126,9 +126,12 @@ bool Outbox::write_new(PacketBuilder& packet, FramePool& pool) {
   while (!fresh_.empty() || !long_.empty()) {
     if (pool.available() <= kFramesKeptForNotes || packet.room() < wire::kPairFrameSize) return false;
     Outbound& outbound = (fresh_.empty() || (long_turn_ && !long_.empty()) ? long_ : fresh_).front();
-    if (!std::exchange(outbound.started, true)) outbound.owner->on_start(outbound);
+    if (outbound.stage == Outbound::Stage::unsent) {
+      outbound.stage = Outbound::Stage::started;
+      outbound.owner->on_start(outbound);
+    }
 
-    const FrameType type = outbound.head_written ? continuation_of(outbound.head.type) : outbound.head.type;
+    const FrameType type = outbound.head_written() ? continuation_of(outbound.head.type) : outbound.head.type;
     const auto size = fit(packet, outbound, type, outbound.end - outbound.sent);
     if (!size) return false;
 
@@ -138,7 +141,7 @@ bool Outbox::write_new(PacketBuilder& packet, FramePool& pool) {
     frame.value = outbound.sent;
     frame.size = static_cast<std::uint32_t>(*size);
     write_piece(packet, frame);
-    outbound.head_written = true;
+    outbound.stage = Outbound::Stage::sending;
     outbound.sent += *size;
     ++outbound.frames;
 

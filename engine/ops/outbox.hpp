@@ -22,6 +22,15 @@ class OutboundOwner {
 // The base of a request or response that goes out: a head and `end` bytes. A response has no head frame
 // of its own, and uses the type, flags and id for each of its frames.
 struct Outbound : Hook<Outbound> {
+  enum class Stage : std::uint8_t {
+    unsent,
+    started,    // its owner has had `on_start`, but the first frame did not fit in that packet
+    sending,    // the first frame has been written
+    withdrawn,  // it has ended, and only frames in flight keep the record
+  };
+  [[nodiscard]] bool head_written() const { return stage == Stage::sending; }
+  [[nodiscard]] bool withdrawn() const { return stage == Stage::withdrawn; }
+
   wire::Head head;
   OutboundOwner* owner = nullptr;
   const Memory* source = nullptr;
@@ -30,9 +39,7 @@ struct Outbound : Hook<Outbound> {
   std::uint64_t end = 0;
   std::uint64_t turn_end = 0;  // where it lets others go first
   std::uint32_t frames = 0;    // in flight, or lost and not yet sent again; the record must outlive them
-  bool started = false;
-  bool head_written = false;
-  bool withdrawn = false;
+  Stage stage = Stage::unsent;
   bool wants_prompt_ack = false;
 };
 
@@ -58,7 +65,7 @@ class Outbox {
 
   // Stops sending it. Its memory is not read again.
   static void withdraw(Outbound& outbound) {
-    outbound.withdrawn = true;
+    outbound.stage = Outbound::Stage::withdrawn;
     unlist<Outbound>(outbound);
   }
 

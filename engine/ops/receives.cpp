@@ -2,23 +2,28 @@
 
 namespace tagwire::ops {
 
-Receive* Receives::accept(const Buffers& buffer, std::uint64_t context, Status& refusal) {
+Receive* Receives::accept(const WorkRequest& request) {
   Memory memory;
-  refusal = context_.completions.has_room() ? memory.attach(buffer, context_.scratch) : Status::try_again;
-  if (refusal != Status::ok) return nullptr;
+  if (!context_.completions.has_room() || !memory.attach(request, context_.scratch)) return nullptr;
+  Receive& receive = create(memory, request.context);
+  receive.peer = request.work.peer();
+  receive.untagged = request.work.has(Work::kNoTag);
+  receive.tag = Tag{receive.untagged ? 0 : request.work.name};
+  return &receive;
+}
+
+Receive& Receives::create(const Memory& memory, std::uint64_t context) {
   context_.completions.reserve();
-  Receive* receive = pool_.create();
-  receive->memory = memory;
-  receive->context = context;
+  Receive& receive = *pool_.create();
+  receive.memory = memory;
+  receive.context = context;
   return receive;
 }
 
 Receive* Receives::carve(Receive& whole, std::uint64_t length) {
   const Bytes free = whole.memory.contiguous().subspan(whole.offset);
   if ((length > free.size() && whole.offset > 0) || !context_.has_room_unasked()) return nullptr;
-  Status refusal{};
-  Receive* part = accept(free.first(std::min(length, free.size())), whole.context, refusal);
-  if (part == nullptr) return nullptr;
+  Receive* part = &create(Memory(free.first(std::min(length, free.size()))), whole.context);
   part->whole = &whole;
   part->offset = whole.offset;
   whole.offset += part->memory.size();

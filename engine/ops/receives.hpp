@@ -31,8 +31,8 @@ class Receives {
  public:
   explicit Receives(Context& context) : context_(context), pool_(context.limits.operations) {}
 
-  // Null, with the reason in `refusal`, if the call must be turned down.
-  Receive* accept(const Buffers& buffer, std::uint64_t context, Status& refusal);
+  // Null if there is no room, so that the caller must try again.
+  Receive* accept(const WorkRequest& request);
   [[nodiscard]] Operation operation_of(Receive& receive) const {
     return Operation(make_handle(Holder::inbox, pool_.handle_of(receive)));
   }
@@ -55,6 +55,7 @@ class Receives {
   void fail(Receive& receive, Status status, Effect effect);
 
  private:
+  Receive& create(const Memory& memory, std::uint64_t context);
   void erase(Receive& receive);
   void release_if_done(Receive& whole);
 

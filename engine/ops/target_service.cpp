@@ -7,6 +7,7 @@ namespace {
 
 using wire::Code;
 using wire::FrameType;
+using Action = MemoryRequest::Action;
 
 Range range_of(const wire::Head& request) { return {request.offset, extent_of(request)}; }
 
@@ -16,21 +17,24 @@ Level level_of(const wire::Head& request, const Exposed& target) {
 
 }  // namespace
 
-TargetService::TargetService(Context& context, const crypto::Entropy& entropy)
+TargetService::TargetService(Context& context)
     : context_(context),
       by_id_(context.limits.inbound, context.hash_seed),
       arguments_(context.limits.inbound),
       accesses_(context.limits.inbound),
-      exposures_(context, entropy) {}
+      exposures_(context) {}
 
-Target TargetService::announce(Exposed& target, Status status) {
-  const Target handle(make_handle(Holder::targets, exposures_.slot_of(target)), target.outcome.tag);
+[[gnu::flatten]] Operation TargetService::open(const WorkRequest& request) {
+  Status status{};
+  Exposed* target = exposures_.open(request, status);
+  if (target == nullptr) return status;
+  const Operation operation(make_handle(Holder::targets, exposures_.slot_of(*target)));
   if (status != Status::ok) {
-    fail_target(target, status);
-  } else if (waiting_ > 0 && target.outcome.kind == Kind::target) {
-    serve_waiters(target);
+    fail_target(*target, status);
+  } else if (waiting_ > 0 && target->outcome.kind == Kind::target) {
+    serve_waiters(*target);
   }
-  return handle;
+  return operation;
 }
 
 Verdict TargetService::refuse(Channel& channel, const wire::Head& request, Code code) {
@@ -135,14 +139,14 @@ void TargetService::attach(Access& access, Exposed& target) {
 [[gnu::noinline]] void TargetService::begin(Access& access) {
   const wire::Head& request = access.request;
   Exposed& target = *access.target;
-  const bool copied = target.backing != Backing::direct;
+  const bool lazy = target.backing != Backing::direct;
   switch (request.type) {
-    case FrameType::read: return copied ? send_owner(access, BounceOp::load) : serve_read(access);
+    case FrameType::read: return lazy ? ask_owner(access, Action::load) : serve_read(access);
     case FrameType::write:
       return request.length > 0 ? context_.note(*access.channel, FrameType::pull, request.id, request.length)
                                 : land(access);
     case FrameType::atomic:
-      if (copied) return send_owner(access, BounceOp::atomic);
+      if (lazy) return ask_owner(access, Action::atomic);
       apply(op_of(request), type_of(request), access.payload(), target.memory, range_of(request));
       return land(access);
     case FrameType::commit: ++target.waiting_commits; return run_commits(target);
@@ -158,27 +162,25 @@ void TargetService::serve_read(Access& access) {
           heeded ? level_of(access.request, target) : Level::received);
 }
 
-void TargetService::send_owner(Access& access, BounceOp action) {
+void TargetService::ask_owner(Access& access, Action action) {
   const std::uint64_t slot = accesses_.handle_of(access);
-  access.away = true;
-  if (!context_.bounces.add({action, access.target->outcome.context, range_of(access.request),
-                             make_handle(Holder::accesses, slot)}))
-    on_bounce(slot, /*succeeded=*/false, {});
+  access.awaits_owner = true;
+  if (!context_.memory_owner->request({action, access.target->outcome.context, range_of(access.request),
+                                       make_handle(Holder::accesses, slot)}))
+    on_memory_ready(slot, /*succeeded=*/false, {});
 }
 
-bool TargetService::complete_bounce(BounceRequest& bounce) const {
-  const Access* access = accesses_.find(slot_of(bounce.ticket));
-  if (access == nullptr || access->withdrawn) return false;
-  bounce.op = op_of(access->request);
-  bounce.type = type_of(access->request);
-  if (bounce.action == BounceOp::atomic) bounce.arguments = access->payload();
-  return true;
+std::optional<MemoryArguments> TargetService::arguments_for(std::uint64_t slot) const {
+  const Access* access = accesses_.find(slot);
+  if (access == nullptr || access->withdrawn()) return std::nullopt;
+  if (access->request.type != FrameType::atomic) return MemoryArguments();
+  return MemoryArguments{op_of(access->request), type_of(access->request), access->payload()};
 }
 
-void TargetService::on_bounce(std::uint64_t slot, bool succeeded, ConstBytes fetched) {
+void TargetService::on_memory_ready(std::uint64_t slot, bool succeeded, ConstBytes fetched) {
   Access* access = accesses_.find(slot);
-  if (access == nullptr || access->withdrawn) return;
-  if (!std::exchange(access->away, false)) return on_flushed(slot, succeeded);
+  if (access == nullptr || access->withdrawn()) return;
+  if (!std::exchange(access->awaits_owner, false)) return on_flushed(slot, succeeded);
   if (!succeeded) {
     refuse(*access->channel, access->request, Code::overloaded);
     return abort(*access, Status::overloaded);
@@ -210,7 +212,7 @@ std::optional<Verdict> TargetService::on_data(Channel& channel, const wire::Fram
     return Verdict::violation;
   // A waiting write is pulled again from its start. One that is being stored or flushed is visible, so a
   // repeated piece could undo a later write.
-  if (access->waiting() || access->away || access->flushing.started) return Verdict::accepted;
+  if (access->waiting() || access->awaits_owner || access->flushing.started) return Verdict::accepted;
   return place(*access, frame.value, frame.payload);
 }
 
@@ -219,7 +221,7 @@ Verdict TargetService::place(Access& access, std::uint64_t offset, ConstBytes pa
   Exposed& target = *access.target;
   target.memory.scatter(access.request.offset + offset, payload);
   if (access.arrived.prefix() < access.request.length) return Verdict::accepted;
-  target.backing == Backing::direct ? land_write(access) : send_owner(access, BounceOp::store);
+  target.backing == Backing::direct ? land_write(access) : ask_owner(access, Action::store);
   return Verdict::accepted;
 }
 
@@ -242,7 +244,7 @@ void TargetService::flush(Access& access) {
   const auto add = [&](Range range) {
     const Exposed& target = *access.target;
     context_.flush(access.flushing, target.memory, target.backing,
-                   {BounceOp::flush, target.outcome.context, range,
+                   {Action::flush, target.outcome.context, range,
                     make_handle(Holder::accesses, accesses_.handle_of(access))});
   };
   // One more than there are, so that none at all ends it too.
@@ -257,7 +259,7 @@ void TargetService::flush(Access& access) {
 
 void TargetService::on_flushed(std::uint64_t slot, bool succeeded) {
   Access* access = accesses_.find(slot);
-  if (access == nullptr || access->withdrawn || !access->flushing.note(succeeded)) return;
+  if (access == nullptr || access->withdrawn() || !access->flushing.note(succeeded)) return;
   (access->flushing.failed ? context_.stats.flushes_failed : context_.stats.flushes_done).add();
   if (!access->flushing.failed) return succeed(*access);
   context_.result(*access->channel, access->request.id, Code::flush_failed);
@@ -293,7 +295,7 @@ void TargetService::run_commits(Exposed& region) {
     if (access->request.type != FrameType::read || access->waiting()) return Verdict::violation;
     if (outcome.code != Code::ok) {
       abort(*access, wire::status_of(outcome.code));
-    } else if (access->head_written && access->sent == access->end) {
+    } else if (access->head_written() && access->sent == access->end) {
       succeed(*access);
     } else {
       return Verdict::violation;
@@ -304,7 +306,7 @@ void TargetService::run_commits(Exposed& region) {
 
 void TargetService::on_drained(Outbound& outbound) {
   auto& access = static_cast<Access&>(outbound);
-  if (access.withdrawn) return accesses_.destroy(access);
+  if (access.withdrawn()) return accesses_.destroy(access);
   if (access.target == nullptr) return erase(access);
   if (access.head.level() < Level::visible) succeed(access);
 }
@@ -316,7 +318,7 @@ void TargetService::succeed(Access& access) {
   access.owes_report = false;
   if (fetches(request)) {
     unlist<OfTarget>(access);
-    access.fetched.attach(Buffers(access.payload()), context_.scratch);
+    access.fetched = Memory(access.payload());
     respond(access, access.fetched, 0, Level::received);
   } else {
     erase(access);

@@ -8,25 +8,10 @@ namespace tagwire::ops {
 // bytes, has them flushed, and tells both sides.
 class TargetService final : OutboundOwner {
  public:
-  TargetService(Context& context, const crypto::Entropy& entropy);
+  explicit TargetService(Context& context);
 
-  template <class Byte>
-  Target expose(const BasicBuffers<Byte>& buffers, const TargetOptions& options, const Handed& handed = {}) {
-    Status status{};
-    Exposed* target = exposures_.expose(buffers, options, handed, status);
-    return target != nullptr ? announce(*target, status) : status;
-  }
-
-  template <class Byte>
-  Region open_region(const BasicBuffers<Byte>& buffers, const RegionOptions& options,
-                     const Handed& handed = {}) {
-    Status status{};
-    Exposed* region = exposures_.open_region(buffers, options, handed, status);
-    if (region == nullptr) return status;
-    const Target target = announce(*region, status);
-    return {target.handle(), static_cast<Key>(target.tag())};
-  }
-
+  // Opens a target or a region.
+  Operation open(const WorkRequest& request);
   bool revoke(std::uint64_t slot);
   void revoke_all();
   [[nodiscard]] Exposures& exposures() { return exposures_; }
@@ -40,9 +25,9 @@ class TargetService final : OutboundOwner {
   Verdict on_done(Channel& channel, const wire::Frame& frame);
   void on_cancel(Channel& channel, std::uint64_t id);
   void on_flushed(std::uint64_t slot, bool succeeded);
-  // Adds an atomic's arguments. False if the operation has ended.
-  bool complete_bounce(BounceRequest& bounce) const;
-  void on_bounce(std::uint64_t slot, bool succeeded, ConstBytes fetched);
+  // For a request to the owner of lazy memory. Nothing if its operation has ended.
+  [[nodiscard]] std::optional<MemoryArguments> arguments_for(std::uint64_t slot) const;
+  void on_memory_ready(std::uint64_t slot, bool succeeded, ConstBytes fetched);
 
   void expire();
   [[nodiscard]] Time next_deadline() const { return exposures_.targets().next_deadline(); }
@@ -59,15 +44,14 @@ class TargetService final : OutboundOwner {
     Arguments* arguments = nullptr;
     Memory fetched;
     Flushing flushing;
-    bool owes_report = false;  // room for that completion is reserved
-    bool away = false;         // waiting for a load, a store or an atomic
+    bool owes_report = false;   // room for that completion is reserved
+    bool awaits_owner = false;  // of lazy memory, for a load, a store or an atomic
 
     [[nodiscard]] Bytes payload() const {
       return arguments != nullptr ? Bytes(*arguments).first(request.length) : Bytes();
     }
   };
 
-  Target announce(Exposed& target, Status status);
   Verdict refuse(Channel& channel, const wire::Head& request, wire::Code code);
   Access& record(Channel& channel, const wire::Frame& frame);
   Verdict park(Channel& channel, const wire::Frame& frame);
@@ -76,7 +60,7 @@ class TargetService final : OutboundOwner {
   void attach(Access& access, Exposed& target);
   void begin(Access& access);
   void serve_read(Access& access);
-  void send_owner(Access& access, BounceOp action);
+  void ask_owner(Access& access, MemoryRequest::Action action);
   void land_write(Access& access);
   void respond(Access& access, const Memory& source, std::uint64_t offset, Level level);
   Verdict place(Access& access, std::uint64_t offset, ConstBytes payload);

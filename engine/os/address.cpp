@@ -1,3 +1,4 @@
+// Reads and writes addresses as text.
 #include <netdb.h>
 #include <netinet/in.h>
 
@@ -8,11 +9,13 @@
 
 #include <tagwire/operation.hpp>
 
+#include "engine/base/failure.hpp"
 #include "engine/base/text.hpp"
 
-namespace tagwire {
+namespace tagwire::os {
+namespace {
 
-Address Address::parse(std::string_view text) {
+Address parse_address(std::string_view text) {
   const auto fail = [&](std::string_view problem) {
     return Error(Error::Kind::configuration, fmt::format("address '{}': {}", text, problem));
   };
@@ -41,6 +44,27 @@ Address Address::parse(std::string_view text) {
   return address;
 }
 
-std::string Address::to_string() const { return fmt::format("{}:{}", base::dotted(ip), port); }
+}  // namespace
+}  // namespace tagwire::os
 
-}  // namespace tagwire
+tw_status tw_address_parse(const char* text, tw_address* address) {
+  using namespace tagwire;
+  if (text == nullptr || address == nullptr) return base::fail_on_null();
+  return base::guarded([&] {
+    *address = tw_detail::to_c(os::parse_address(text));
+    return TW_OK;
+  });
+}
+
+tw_status tw_address_format(tw_address address, char* out, size_t size) {
+  using namespace tagwire;
+  if (out == nullptr) return base::fail_on_null();
+  return base::guarded([&]() -> tw_status {
+    const Address parts = tw_detail::from_c(address);
+    const std::string text = fmt::format("{}:{}", base::dotted(parts.ip), parts.port);
+    if (address > TW_ANY_ADDRESS || text.size() >= size)
+      return base::fail(TW_INVALID_ARGUMENT, "the address is unknown, or its text does not fit; check both");
+    out[text.copy(out, size)] = '\0';
+    return TW_OK;
+  });
+}

@@ -9,7 +9,7 @@
 
 namespace tagwire::os {
 
-// The process that made an object.
+// Tells whether an object was made by this process, or inherited from its parent.
 class ForkGuard {
  public:
   ForkGuard();
@@ -21,14 +21,6 @@ class ForkGuard {
  private:
   unsigned forks_ = forks;
 };
-
-// Owns `object`, except in a child.
-template <class T>
-std::shared_ptr<T> uninherited(std::unique_ptr<T> object) {
-  return {object.release(), [origin = ForkGuard()](T* each) {
-            if (!origin.inherited()) delete each;
-          }};
-}
 
 // A socket that a child closes at once, so that its other end hears of the parent's death.
 class PrivateSocket {

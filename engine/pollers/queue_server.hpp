@@ -1,3 +1,4 @@
+// The engine's side of one endpoint's rings.
 #pragma once
 
 #include "engine/ipc/layout.hpp"
@@ -5,24 +6,23 @@
 
 namespace tagwire::pollers {
 
-// The engine's side of one endpoint's queues. It turns work into calls of the core, and completions, errands
-// and answers into cells. It does no I/O, never waits for the client, and believes nothing that it has not
-// copied and checked.
-class QueueServer {
+// It passes work from the ring to the engine, and completions, bounce requests and answers back. It does no
+// I/O, never waits for the client, and believes nothing that it has not copied and checked.
+class QueueServer final : ops::MemoryOwner {
  public:
   struct Given {
     bool completions = false;
-    bool service = false;  // errands or an answer
+    bool service = false;  // bounce requests or an answer
   };
 
   QueueServer(protocol::Engine& engine, ipc::Layout& layout, ipc::Window window,
               std::uint32_t max_operations);
 
   [[nodiscard]] bool has_work() const { return !ended_ && work_.waiting() != 0; }
-  // All that is there now, which the size of the ring bounds.
+  // Takes all the work that is there now, which the size of the ring bounds.
   void take_work();
   [[nodiscard]] bool has_results() const {
-    return !ended_ && (engine_.has_completions() || engine_.wants_bounce() || question_);
+    return !ended_ && (engine_.has_completions() || !unsent_.empty() || question_);
   }
   Given give_results();
 
@@ -39,16 +39,14 @@ class QueueServer {
     bool until_closed;
   };
 
+  struct Unsent : Hook<Unsent> {
+    ops::MemoryRequest request;
+  };
+
   void reject(const char* fault);
-  void perform(const ipc::Work& work, std::uint32_t position, ConstBytes payload);
-  bool find_segments(const ipc::Work& work, ConstBytes payload);
-  ConstBuffers sources();
-  Operation send(const ipc::Work& work, std::uint64_t context, const ConstBuffers& data);
-  Operation receive(const ipc::Work& work, std::uint64_t context, const Buffers& buffers);
-  Operation post_message(const ipc::Work& work, std::uint64_t context, Bytes buffer);
-  Operation post(const ipc::Work& work, std::uint64_t context, ConstBytes payload);
-  void report_refusal(const ipc::Work& work, Status status);
-  void answer(const ipc::Work& work, std::uint32_t position);
+  void perform(base::WorkRequest& request, std::uint32_t position);
+  void answer(ipc::Work& question, std::uint32_t position);
+  bool request(const ops::MemoryRequest& request) override;
   bool give_completions();
   bool give_bounces();
 
@@ -62,15 +60,13 @@ class QueueServer {
   struct Free {
     void operator()(std::uint64_t* table) const { std::free(table); }
   };
-  std::unique_ptr<std::uint64_t[], Free> handles_;  // the core's, by slot; stale ones find nothing
-  std::array<Bytes, kMaxSegments> segments_;
-  std::size_t segment_count_ = 0;
-  std::array<ConstBytes, kMaxSegments> sources_;
+  std::unique_ptr<std::uint64_t[], Free> handles_;  // the engine's, by slot; stale ones find nothing
+  List<Unsent, Unsent> unsent_;                     // bounce requests that wait for room in their ring
+  base::Pool<Unsent> unsent_pool_;
   std::optional<Question> question_;
   const char* fault_ = nullptr;
   bool ended_ = false;
   bool retired_ = false;
-  bool cancelled_all_ = false;
   bool backlog_ = false;
 };
 

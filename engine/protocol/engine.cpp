@@ -11,7 +11,7 @@ void require(bool holds, std::string_view option, std::string_view range) {
                 fmt::format("endpoint: {} is out of range; give {}", option, range));
 }
 
-ops::Limits checked_limits(const EndpointOptions& options, bool queued) {
+ops::Limits checked_limits(const EndpointOptions& options, bool cannot_retry) {
   using std::chrono::hours;
   using std::chrono::milliseconds;
   require(options.max_operations >= 1 && options.max_operations <= 1U << 24, "max_operations", "1 to 2^24");
@@ -22,7 +22,20 @@ ops::Limits checked_limits(const EndpointOptions& options, bool queued) {
   require(options.idle_timeout >= milliseconds(1), "idle_timeout", "1 ms or more");
   require(options.wait_timeout >= Duration::zero(), "wait_timeout", "0 or more");
   require(options.linger >= Duration::zero(), "linger", "0 or more");
-  return {options, queued};
+  // A caller that cannot retry has room set aside for all that it may post, beside what the engine takes
+  // itself.
+  const std::size_t own = options.max_operations;
+  const std::size_t set_aside = cannot_retry ? own : 0;
+  const std::size_t copies = std::min(own, ops::kMaxScratch);
+  return {.operations = own + set_aside,
+          .unasked = own,
+          .scratch = copies + set_aside,
+          .copies = copies,
+          .waits_for_window = cannot_retry,
+          .peers = options.max_peers,
+          .unexpected_bytes = options.unexpected_bytes,
+          .inbound = std::max(own, std::size_t{4} * ops::Limits::kMaxRequests),
+          .wait_timeout = options.wait_timeout};
 }
 
 transport::Config transport_config(const Setup& setup) {
@@ -43,8 +56,8 @@ transport::Config transport_config(const Setup& setup) {
 Engine::Engine(const Setup& setup, Time now)
     : own_instruments_(setup.instruments == nullptr ? std::make_unique<base::Instruments>() : nullptr),
       instruments_(own_instruments_ ? *own_instruments_ : *setup.instruments),
-      operations_(checked_limits(setup.options, setup.queued), setup.entropy, setup.mappings, transport_,
-                  stats_, instruments_),
+      operations_(checked_limits(setup.options, setup.cannot_retry), setup.entropy, setup.mappings,
+                  transport_, stats_, instruments_),
       transport_(transport_config(setup), operations_, stats_, instruments_, now),
       linger_(setup.options.linger) {}
 
@@ -99,87 +112,59 @@ bool Engine::add_completion(const Completion& completion) {
   return true;
 }
 
-[[gnu::flatten]] Operation Engine::send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
-                                        const SendOptions& options) {
-  return open() ? operations_.initiator().send(peer, tag, data, options) : Status::closed;
-}
-
-[[gnu::flatten]] Operation Engine::receive(std::optional<Tag> tag, const Buffers& buffer,
-                                           const ReceiveOptions& options) {
-  return open() ? operations_.inbox().receive(tag, buffer, options) : Status::closed;
-}
-
-Operation Engine::receive(const Message& claimed, const Buffers& buffer, std::uint64_t context) {
-  return open() ? operations_.inbox().receive_claimed(claimed.handle, buffer, context) : Status::closed;
-}
-
-Operation Engine::receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options) {
-  return open() ? operations_.inbox().receive_many(tag, buffer, options) : Status::closed;
-}
-
-std::optional<Message> Engine::peek(Tag tag, const ReceiveOptions& options) {
-  return operations_.inbox().peek(tag, options, /*claim=*/false);
-}
-
-std::optional<Message> Engine::claim(Tag tag, const ReceiveOptions& options) {
-  return operations_.inbox().peek(tag, options, /*claim=*/true);
-}
-
-[[gnu::flatten]] Target Engine::expose(const Buffers& buffer, const TargetOptions& options,
-                                       const ops::Handed& handed) {
-  return open() ? operations_.targets().expose(buffer, options, handed) : Status::closed;
-}
-
-Target Engine::expose_constant(const ConstBuffers& data, const TargetOptions& options) {
-  return open() ? operations_.targets().expose(data, options) : Status::closed;
-}
-
-Region Engine::open_region(const Buffers& buffer, const RegionOptions& options, const ops::Handed& handed) {
-  return open() ? operations_.targets().open_region(buffer, options, handed) : Status::closed;
-}
-
-Region Engine::open_constant_region(const ConstBuffers& data, const RegionOptions& options) {
-  return open() ? operations_.targets().open_region(data, options) : Status::closed;
-}
-
-[[gnu::flatten]] Operation Engine::write(const Peer& peer, ops::Place place, const ConstBuffers& data,
-                                         const RmaOptions& options) {
-  return open() ? operations_.initiator().write(peer, place, data, options) : Status::closed;
-}
-
-Operation Engine::read(const Peer& peer, ops::Place place, const Buffers& buffer, const RmaOptions& options,
-                       ops::Backing backing) {
-  return open() ? operations_.initiator().read(peer, place, buffer, options, backing) : Status::closed;
-}
-
-Operation Engine::atomic(const Peer& peer, ops::Place place, const Atomic& atomic,
-                         const RmaOptions& options) {
-  return open() ? operations_.initiator().atomic(peer, place, atomic, options) : Status::closed;
-}
-
-Operation Engine::commit(const Peer& peer, Key key, std::span<const Range> ranges,
-                         const CommitOptions& options) {
-  return open() ? operations_.initiator().commit(peer, key, ranges, options) : Status::closed;
-}
-
-Operation Engine::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {
-  return open() ? operations_.initiator().finish(peer, tag, code, options) : Status::closed;
+bool Engine::query(const base::Work& question, base::Answer& answer) {
+  using base::Verb;
+  answer.yes = true;
+  switch (question.verb) {
+    case Verb::sync: break;
+    case Verb::cancel: answer.yes = operations_.cancel(question.name); break;
+    case Verb::discard: answer.yes = operations_.inbox().discard(question.name); break;
+    case Verb::peek:
+    case Verb::claim: {
+      const auto found = operations_.inbox().peek(question);
+      answer.yes = found.has_value();
+      if (!found) break;
+      answer.message.set(base::to_c({.peer = found->peer,
+                                     .tag = found->tag,
+                                     .length = found->length,
+                                     .offset = found->handle,
+                                     .immediate = found->immediate}));
+      break;
+    }
+    case Verb::public_key:
+    case Verb::path: {
+      const transport::Session* session = session_with(question.peer());
+      answer.yes = session != nullptr;
+      if (session == nullptr) break;
+      const Path path = session->path();
+      answer.public_key = session->remote().public_key;
+      answer.mtu = path.mtu;
+      answer.round_trip_ns = path.round_trip.count();
+      answer.window = path.window;
+      break;
+    }
+    case Verb::counters: {
+      char* end = answer.text.data();
+      stats_.for_each([&](const char* name, const telemetry::Counter& counter) {
+        end = fmt::format_to_n(end, &answer.text.back() - end, "{} {}\n", name, counter.value()).out;
+      });
+      *end = 0;
+      break;
+    }
+    case Verb::abandon:
+      // It walks every record, so a client must not be able to have it done again and again.
+      if (!std::exchange(abandoned_, true)) cancel_all();
+      [[fallthrough]];
+    case Verb::close: close(); break;
+    default: return false;
+  }
+  return true;
 }
 
 const transport::Session* Engine::session_with(const Peer& peer) const {
   const ops::Channel* channel = operations_.context().find(peer.address());
   if (channel == nullptr || (peer.identity() != 0 && peer.identity() != channel->identity)) return nullptr;
   return channel->session;
-}
-
-std::optional<PublicKey> Engine::public_key(const Peer& peer) const {
-  const transport::Session* session = session_with(peer);
-  return session != nullptr ? std::optional(session->remote().public_key) : std::nullopt;
-}
-
-std::optional<Path> Engine::path(const Peer& peer) const {
-  const transport::Session* session = session_with(peer);
-  return session != nullptr ? std::optional(session->path()) : std::nullopt;
 }
 
 bool Engine::is_lone(const Peer& peer) const {

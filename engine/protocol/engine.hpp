@@ -1,3 +1,4 @@
+// One endpoint's protocol: the state machine that every mode and the simulator drive.
 #pragma once
 
 #include "engine/ops/operations.hpp"
@@ -13,14 +14,16 @@ struct Setup {
   const rma::PersistentMappings* mappings = nullptr;  // the memory that is persistent
   base::Instruments* instruments = nullptr;           // by default its own
   std::uint64_t features = wire::kAllFeatures;
-  bool queued = false;  // the calls come through a queue, which has accepted them
+  // The caller keeps within `max_operations` itself, and cannot be told to try again. A client on a ring is
+  // one.
+  bool cannot_retry = false;
 };
 
 // The protocol of one endpoint, with no I/O. It takes packets, work and the time, and gives packets,
 // completions and its next deadline, so the same code runs on a link and in the simulator.
 // After construction it takes no lock and nothing from the heap.
 //
-// One turn of its host: `set_time`, `handle_packet` for each arrival, `run_timers`, `poll_transmit` until
+// One turn of its caller: `set_time`, `handle_packet` for each arrival, `run_timers`, `poll_transmit` until
 // it gives nothing, `reap`. Arrivals go before timers, so that a late turn finds its acknowledgements
 // before it finds them overdue.
 class Engine {
@@ -51,54 +54,46 @@ class Engine {
     return transport_.poll_transmit(buffer, at_least);
   }
 
-  // Ranges to make persistent. The host answers each, in any order and whenever it is done.
+  // Ranges to make persistent. The caller answers each, in any order and whenever it is done.
   [[nodiscard]] bool wants_flush() const { return !operations_.context().flushes.empty(); }
   ops::Flush poll_flush() { return operations_.context().flushes.pop(); }
   void handle_flushed(std::uint64_t ticket, bool succeeded) { operations_.on_flushed(ticket, succeeded); }
 
-  // The same for the owner of a copied buffer. Its answers may be lies, which harm only this endpoint.
-  [[nodiscard]] bool wants_bounce() const { return !operations_.context().bounces.empty(); }
-  std::optional<ops::BounceRequest> poll_bounce() { return operations_.pop_bounce(); }
-  void handle_bounce(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
-    operations_.on_bounce(ticket, succeeded, fetched);
+  // Lazy memory, as ops/lazy_memory.hpp describes. Wrong answers harm only this endpoint.
+  void set_memory_owner(ops::MemoryOwner& owner) { operations_.context().memory_owner = &owner; }
+  // Nothing if the request's operation has ended, and then the owner must not act on it.
+  [[nodiscard]] std::optional<ops::MemoryArguments> arguments_for(std::uint64_t ticket) const {
+    return operations_.arguments_for(ticket);
+  }
+  void handle_memory(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
+    operations_.on_memory_ready(ticket, succeeded, fetched);
   }
 
   [[nodiscard]] bool has_completions() const { return !operations_.context().completions.empty(); }
   [[nodiscard]] std::size_t completions() const { return operations_.context().completions.size(); }
-  std::size_t reap(std::span<Completion> out) { return operations_.context().completions.pop(out); }
-  // The same for one, in place.
-  [[nodiscard]] const Completion& next_completion() const {
+  std::size_t reap(std::span<tw_completion> out) { return operations_.context().completions.pop(out); }
+  // These two take the oldest completion without copying it.
+  [[nodiscard]] const tw_completion& next_completion() const {
     return operations_.context().completions.front();
   }
   void drop_completion() { operations_.context().completions.drop_front(); }
-  // For a queued call that was refused. False if there is no room.
+  // Reports a refusal to a caller that is no longer there to be told. False if there is no room.
   bool add_completion(const Completion& completion);
 
-  // These are the calls of `Endpoint`. No tag means an untagged message.
-  Operation send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
-                 const SendOptions& options = {});
-  Operation receive(std::optional<Tag> tag, const Buffers& buffer, const ReceiveOptions& options = {});
-  Operation receive(const Message& claimed, const Buffers& buffer, std::uint64_t context = 0);
-  Operation receive_many(std::optional<Tag> tag, Bytes buffer, const ReceiveManyOptions& options = {});
-  std::optional<Message> peek(Tag tag, const ReceiveOptions& options = {});
-  std::optional<Message> claim(Tag tag, const ReceiveOptions& options = {});
-  bool discard(const Message& claimed) { return operations_.inbox().discard(claimed.handle); }
-  Target expose(const Buffers& buffer, const TargetOptions& options, const ops::Handed& handed = {});
-  Target expose_constant(const ConstBuffers& data, const TargetOptions& options);
-  Region open_region(const Buffers& buffer, const RegionOptions& options = {},
-                     const ops::Handed& handed = {});
-  Region open_constant_region(const ConstBuffers& data, const RegionOptions& options = {});
-  Operation write(const Peer& peer, ops::Place place, const ConstBuffers& data,
-                  const RmaOptions& options = {});
-  Operation read(const Peer& peer, ops::Place place, const Buffers& buffer, const RmaOptions& options = {},
-                 ops::Backing backing = ops::Backing::direct);
-  Operation atomic(const Peer& peer, ops::Place place, const Atomic& atomic, const RmaOptions& options = {});
-  Operation commit(const Peer& peer, Key key, std::span<const Range> ranges,
-                   const CommitOptions& options = {});
-  Operation finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options = {});
-  bool cancel(const Operation& operation) { return operations_.cancel(operation.handle()); }
-  [[nodiscard]] std::optional<PublicKey> public_key(const Peer& peer) const;
-  [[nodiscard]] std::optional<Path> path(const Peer& peer) const;
+  // Starts an operation that has passed `ops::check`.
+  Operation post(const base::WorkRequest& request) {
+    if (!open()) return Status::closed;
+    switch (request.work.verb) {
+      case base::Verb::receive: return operations_.inbox().receive(request);
+      case base::Verb::receive_many: return operations_.inbox().receive_many(request);
+      case base::Verb::receive_claimed: return operations_.inbox().receive_claimed(request);
+      case base::Verb::expose:
+      case base::Verb::open_region: return operations_.targets().open(request);
+      default: return operations_.initiator().post(request);
+    }
+  }
+  // Answers a question. False if there is no such question.
+  bool query(const base::Work& question, base::Answer& answer);
 
   // Whether one operation on `peer` is all there is, so that holding it back could gain nothing.
   [[nodiscard]] bool is_lone(const Peer& peer) const;
@@ -114,14 +109,15 @@ class Engine {
   void close();
   [[nodiscard]] bool closed() const { return state_ == State::closing && !transport_.has_sessions(); }
 
+  [[nodiscard]] const ops::Limits& limits() const { return operations_.context().limits; }
   [[nodiscard]] const base::Stats& stats() const { return stats_; }
-  // Adds its own to `depths`.
+  // Adds the sizes of this endpoint's queues to `depths`.
   void measure(base::Depths& depths);
   template <class Visit>
   void for_each_session(Visit visit) {
     transport_.sessions().for_each(visit);
   }
-  // Regions too.
+  // Visits the targets and the regions.
   template <class Visit>
   void for_each_target(Visit visit) {
     operations_.targets().exposures().for_each(visit);
@@ -143,6 +139,7 @@ class Engine {
   Duration linger_;
   Time linger_deadline_ = kNever;
   State state_ = State::open;
+  bool abandoned_ = false;
 };
 
 }  // namespace tagwire::protocol

@@ -35,6 +35,13 @@ fs::path user_key_path() {
   return folder / "tagwire" / "cluster.key";
 }
 
+PublicKey fingerprint_of(const crypto::Secret& key) {
+  constexpr std::string_view kLabel = "tagwire key fingerprint";
+  crypto::Secret print;
+  crypto::hkdf(key, std::as_bytes(std::span(kLabel)), {&print});
+  return print.bytes;
+}
+
 std::string from_environment(const char* name) {
   const char* value = secure_getenv(name);
   return value != nullptr ? value : "";

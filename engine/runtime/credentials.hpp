@@ -16,6 +16,9 @@ std::string chosen_key_file(const NodeOptions& options);
 // Where the key is if nothing asks for another. Throws `Error`.
 std::filesystem::path user_key_path();
 
+// Lets a client see whether its key is the daemon's. It tells nothing of the key.
+PublicKey fingerprint_of(const crypto::Secret& key);
+
 // Empty if it is not set, or the program runs with more privileges than its user.
 std::string from_environment(const char* name);
 

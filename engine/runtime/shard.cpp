@@ -28,7 +28,7 @@ Attachment Shard::prepare(const EndpointOptions& options, const transport::Crede
                                                                      .max_datagram = max_datagram,
                                                                      .mappings = &mappings_,
                                                                      .instruments = &totals_.instruments,
-                                                                     .queued = queued},
+                                                                     .cannot_retry = queued},
                                                      Time::clock::now()),
         .binding = link_->bind(options.port)};
     attachment.port = attachment.binding->port;

@@ -1,4 +1,4 @@
-// Two cores back to back in virtual time, for callgrind to count the instructions of each side.
+// Two engines back to back in virtual time, for callgrind to count the instructions of each side.
 //
 //   work_count WORK ROUNDS
 //
@@ -14,6 +14,7 @@ namespace tagwire {
 namespace {
 
 using namespace std::chrono_literals;
+using base::Verb;
 using Urge = protocol::Engine::Urge;
 
 constexpr std::size_t kDatagram = 1472;
@@ -35,15 +36,22 @@ struct Station {
             .max_datagram = kDatagram};
   }
 
-  // As a host does it. `react` answers each completion.
+  // Checks a descriptor and posts it, as the C API and the daemon both do. As there, the verb is not a
+  // constant.
+  [[gnu::noinline, gnu::flatten]] Operation start(const base::WorkRequest& request) {
+    const base::Refusal refusal = ops::check(request);
+    return refusal ? refusal.status : engine.post(request);
+  }
+
+  // One turn, as the runtime takes it. `react` answers each completion.
   template <class React>
   void turn(Station& other, Time now, React react) {
     engine.set_time(now);
     for (Packet& packet : std::span(inbox).first(std::exchange(arrived, 0)))
       engine.handle_packet(other.address, std::span(packet.bytes).first(packet.size));
     engine.run_timers();
-    for (const Completion& done : std::span(batch).first(engine.reap(batch))) {
-      if (done.status != Status::ok) throw std::runtime_error(std::string(describe(done.status)));
+    for (const tw_completion& done : std::span(batch).first(engine.reap(batch))) {
+      if (done.status != TW_OK) throw std::runtime_error(tw_status_text(done.status));
       react(done);
     }
     for (; other.arrived < other.inbox.size() && engine.wants_to_transmit(Urge::can_wait); ++packets) {
@@ -58,7 +66,7 @@ struct Station {
   protocol::Engine engine;
   std::vector<Packet> inbox{32};
   std::size_t arrived = 0;
-  std::vector<Completion> batch{256};
+  std::vector<tw_completion> batch{256};
   std::uint64_t packets = 0;
 };
 
@@ -75,16 +83,17 @@ class Work {
 
   // The counts go by these two names.
   [[gnu::noinline]] void client_turn() {
-    client_.turn(server_, now_ += 1us, [this](const Completion& done) {
-      if (echoes_ && done.kind == Kind::send) return;
+    client_.turn(server_, now_ += 1us, [this](const tw_completion& done) {
+      if (echoes_ && done.kind == TW_KIND_SEND) return;
       ++operations;
       start((done.context + depth_) % (2 * depth_));
     });
   }
   [[gnu::noinline]] void server_turn() {
-    server_.turn(client_, now_ += 1us, [this](const Completion& done) {
-      if (done.kind == Kind::send) return;
-      if (echoes_) check(server_.engine.send(to_client_, done.tag, data_));
+    server_.turn(client_, now_ += 1us, [this](const tw_completion& done) {
+      if (done.kind == TW_KIND_SEND) return;
+      if (echoes_)
+        post(server_, client_, {.verb = Verb::send, .level = Level::received, .name = done.tag}, data_);
       arm(done.context);
     });
   }
@@ -93,19 +102,29 @@ class Work {
   std::uint64_t operations = 0;
 
  private:
-  static void check(const Operation& operation) {
+  // The tag is the context too.
+  [[gnu::always_inline]] static void post(Station& from, const Station& to, const base::Work& work,
+                                          Bytes buffer) {
+    base::WorkRequest request;
+    request.work = work;
+    request.work.ip = to.address.ip;
+    request.work.port = to.address.port;
+    request.work.buffer = base::segment_of(buffer.data(), buffer.size());
+    request.context = work.name;
+    const Operation operation = from.start(request);
     if (!operation) throw std::runtime_error(std::string(describe(operation.status())));
   }
   void arm(std::uint64_t lane) {
-    check(writes_
-              ? server_.engine.expose(
-                    sink_, {.peer = to_client_, .access = Access::write, .tag = Tag{lane}, .context = lane})
-              : server_.engine.receive(Tag{lane}, sink_, {.peer = to_client_, .context = lane}));
+    if (!writes_) return post(server_, client_, {.verb = Verb::receive, .name = lane}, sink_);
+    post(server_, client_,
+         {.verb = Verb::expose, .level = Level::visible, .low = TW_ACCESS_WRITE, .name = lane}, sink_);
   }
   void start(std::uint64_t lane) {
-    if (echoes_) check(client_.engine.receive(Tag{lane}, sink_, {.peer = to_server_, .context = lane}));
-    check(writes_ ? client_.engine.write(to_server_, Tag{lane}, data_, {.wait = true, .context = lane})
-                  : client_.engine.send(to_server_, Tag{lane}, data_, {.context = lane}));
+    if (echoes_) post(client_, server_, {.verb = Verb::receive, .name = lane}, sink_);
+    if (!writes_)
+      return post(client_, server_, {.verb = Verb::send, .level = Level::received, .name = lane}, data_);
+    post(client_, server_,
+         {.verb = Verb::write, .flags = base::Work::kWait, .level = Level::visible, .name = lane}, data_);
   }
 
   bool echoes_;
@@ -116,8 +135,6 @@ class Work {
   Time now_ = Time() + 1s;
   Station client_{1};
   Station server_{2};
-  Peer to_client_{client_.address};
-  Peer to_server_{server_.address};
 };
 
 }  // namespace

@@ -130,6 +130,24 @@ TEST_P(EveryMode, AStreamFillsOnlyWhatItWritesAndEndsWithItsCode) {
               holds(buffer.last(2000), 4000));
 }
 
+TEST_P(EveryMode, AFinishAloneSucceedsOnlyWhereTheTargetAllowsIt) {
+  const Bytes buffer = memory(second, 8);
+  for (const auto& [access, code, status] :
+       {std::tuple(Access::finish, 0U, Status::ok),
+        std::tuple(Access::finish | Access::write, 0U, Status::ok),
+        std::tuple(Access::finish, 5U, Status::declined), std::tuple(Access::all, 0U, Status::declined)}) {
+    const Target target =
+        client.expose(access == Access::finish ? Bytes() : buffer, {.peer = to_server, .access = access});
+    ASSERT_TRUE(target && server.finish(to_client, target.tag(), code) && succeeds(server));
+    const Completion done = next(client);
+    EXPECT_EQ(std::tuple(done.status, done.code, done.length), std::tuple(status, code, 0U));
+  }
+  const Target target = client.expose(buffer, {.peer = to_server, .access = Access::finish});
+  ASSERT_TRUE(server.write(to_client, target.tag(), memory(first, 8)));
+  EXPECT_EQ(next(server).status, Status::access_denied);
+  EXPECT_EQ(client.open_region(buffer, {.access = Access::finish}).status(), Status::invalid_argument);
+}
+
 // The owner makes no call but `path`, which orders its memory for ThreadSanitizer.
 TEST_P(EveryMode, ARegionIsTheOwnersVeryMemoryWhileItIsAway) {
   const Bytes region = memory(first, 200'000);

@@ -10,9 +10,15 @@ SCAFFOLD = """
 #include <tagwire/tagwire.hpp>
 using namespace tagwire;
 using namespace std::chrono_literals;
-struct Request { Tag target; std::uint64_t size; };
-extern Node node; extern Endpoint endpoint; extern Peer server; extern Key key; extern Tag kPut;
-extern std::vector<std::byte> data;
+extern Node node; extern Endpoint endpoint; extern Peer server; extern Key key;
+"""
+C_SCAFFOLD = """
+#include <stdio.h>
+#include <tagwire/tagwire.h>
+enum { PUT_TAG };
+extern struct Request { uint64_t target, length; }* request;
+extern tw_node* node; extern tw_endpoint* endpoint; extern tw_peer server; extern uint64_t key, length;
+extern char* data;
 """
 
 
@@ -33,10 +39,14 @@ def test_commands_run(block, alone_host, folder):
              script, env={**os.environ, "PATH": f"{folder}/build:{os.environ['PATH']}"})
 
 
-def test_code_compiles():
-    parts = [block.values[0] for block in blocks("cpp") if "int main" not in block.values[0]]
-    source = SCAFFOLD + "".join(f"void part{index}() {{\n{part}}}\n" for index, part in enumerate(parts))
-    succeeds("g++", "-std=c++20", "-fsyntax-only", "-I", SOURCE / "engine/include", "-xc++", "-", input=source)
+@pytest.mark.parametrize("language, scaffold, compiler", [
+    ("c", C_SCAFFOLD, ["gcc", "-std=c11", "-Werror", "-xc"]), ("cpp", SCAFFOLD, ["g++", "-std=c++20", "-xc++"])],
+    ids=["c", "cpp"])
+def test_code_compiles(language, scaffold, compiler):
+    parts = [block.values[0] for block in blocks(language) if "int main" not in block.values[0]]
+    source = scaffold + "".join(f"void part{index}() {{\n{part}}}\n" for index, part in enumerate(parts))
+    assert parts
+    succeeds(*compiler, "-fsyntax-only", "-I", SOURCE / "engine/include", "-", input=source)
 
 
 @pytest.mark.parametrize("block", blocks("toml"))

@@ -1,6 +1,5 @@
 """The .deb, installed over this system's folders in a mount namespace, which leaves them as they are."""
 import re
-import shutil
 
 import pytest
 from conftest import BUILD, PACKAGING, SOURCE, TAGWIRE, TAGWIRED, succeeds
@@ -15,8 +14,16 @@ groupadd --system tagwire
 dpkg -i tagwire_*.deb
 
 tagwire demo
+cp /usr/share/doc/tagwire/examples/* .
 g++ put.cpp $(pkg-config --cflags --libs tagwire) -o put
 ./put server & ./put client
+wait $!
+gcc -std=c11 put.c $(pkg-config --cflags --libs tagwire-c) -Werror -o put-c
+./put-c server & ./put-c client
+wait $!
+gcc ramdisk.c $(pkg-config --cflags --libs tagwire-c) -o ramdisk
+./ramdisk serve 2000 2 & ./ramdisk check 127.0.0.1:2001
+kill $!
 wait $!
 gcc tagged_rma.c -lfabric -o tagged_rma && ./tagged_rma
 nm -DC --defined-only $(pkg-config --variable=libdir tagwire)/libtagwire.so.0 | cut -c 20- >symbols
@@ -44,13 +51,13 @@ test -s /etc/tagwire/cluster.key
 
 def test_installed_from_the_deb_it_runs_and_a_program_builds_with_pkg_config_alone(hosts, folder):
     succeeds(PACKAGING / "make-deb", BUILD, folder)
-    shutil.copytree(SOURCE / "apps/examples", folder, dirs_exist_ok=True)
     hosts[1].bring_up("lo")
     output = succeeds(*hosts[1].enter, "unshare", "--mount", "--pid", "--mount-proc", "--kill-child", "bash",
                       "-ec", INSTALLED)
-    assert all(words in output for words in ("demo passed", "server has it", "has read 18", "has af_xdp:eth0"))
+    assert all(words in output for words in ("demo passed", "read back", "has read 18", "has af_xdp:eth0"))
+    assert output.count("server has it") == 2
     symbols = (folder / "symbols").read_text().splitlines()
-    public = r"TAGWIRE_0|(\w+ (name )?for )?tagwire::((Address|Endpoint|Error|Node)\b|name\(|describe\()"
+    public = r"TAGWIRE_0|tw_|(\w+ (name )?for )?tagwire::((Address|Endpoint|Error|Node)\b|name\(|describe\()"
     assert len(symbols) > 30 and [each for each in symbols if not re.match(public, each)] == []
 
 

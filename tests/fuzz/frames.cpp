@@ -48,8 +48,8 @@ class Victim {
     if (choice < 6 || choice == 9 || choice == 10) {
       post(choice, input);
     } else if (choice == 11) {
-      if (peer_.victim.wants_flush())
-        peer_.victim.handle_flushed(peer_.victim.poll_flush().ticket, input.byte() < 200);
+      if (peer_.victim.engine.wants_flush())
+        peer_.victim.engine.handle_flushed(peer_.victim.engine.poll_flush().ticket, input.byte() < 200);
     } else if (choice == 6) {
       peer_.victim.cancel(operations_.empty() ? Operation() : operations_[input.byte() % operations_.size()]);
     } else if (choice == 7) {
@@ -65,7 +65,7 @@ class Victim {
   }
 
   void end() {
-    peer_.victim.cancel_all();
+    peer_.victim.engine.cancel_all();
     reap();
     require(buffers_.empty(), "every operation completes");
   }
@@ -81,30 +81,30 @@ class Victim {
     const auto level = static_cast<Level>(flags % 4);
     const bool fence = flags >= 224;
     const RmaOptions rma{.level = level, .wait = (flags & 4) != 0, .fence = fence, .context = context};
-    protocol::Engine& engine = peer_.victim;
+    Endpoint& endpoint = peer_.victim;
     Operation operation;
     switch (choice) {
-      case 0: operation = engine.receive(tag, buffer, {.context = context}); break;
-      case 1: operation = engine.receive_many(tag, buffer, {.context = context}); break;
+      case 0: operation = endpoint.receive(tag, buffer, {.context = context}); break;
+      case 1: operation = endpoint.receive_many(tag, buffer, {.context = context}); break;
       case 2:
-        operation = engine.send(peer, tag, buffer, {.level = level, .fence = fence, .context = context});
+        operation = endpoint.send(peer, tag, buffer, {.level = level, .fence = fence, .context = context});
         break;
-      case 3: operation = engine.read(peer, tag, buffer, rma); break;
-      case 9: operation = engine.atomic(peer, tag, {.operands = buffer, .fetched = buffer}, rma); break;
+      case 3: operation = endpoint.read(peer, tag, buffer, rma); break;
+      case 9: operation = endpoint.atomic(peer, tag, {.operands = buffer, .fetched = buffer}, rma); break;
       case 10: {
         const Region region =
-            engine.open_region(buffer, {.access = Access::all, .single_use = fence, .context = context});
+            endpoint.open_region(buffer, {.access = Access::all, .single_use = fence, .context = context});
         key_ = region.key();
         operation = static_cast<const Operation&>(region);
         break;
       }
-      case 4: operation = engine.write(peer, tag, buffer, rma); break;
+      case 4: operation = endpoint.write(peer, tag, buffer, rma); break;
       default:
-        operation = engine.expose(buffer, {.peer = fence ? kAnyPeer : peer,
-                                           .access = Access::all,
-                                           .level = level,
-                                           .tag = tag,
-                                           .context = context});
+        operation = endpoint.expose(buffer, {.peer = fence ? kAnyPeer : peer,
+                                             .access = Access::all,
+                                             .level = level,
+                                             .tag = tag,
+                                             .context = context});
     }
     operations_.push_back(operation);
     if (!operation) buffers_.erase(context);

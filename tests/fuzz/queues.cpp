@@ -1,6 +1,5 @@
-// A client's side of its queues: any work, any answer to an errand, and any position of any ring. The
+// A client's side of its queues: any work, any answer to a bounce request, and any position of any ring. The
 // endpoint talks to itself, so that its work gets as far as it would with a peer.
-#include "engine/ipc/verbs.hpp"
 #include "engine/pollers/queue_server.hpp"
 #include "tests/fuzz/input.hpp"
 
@@ -20,7 +19,8 @@ Work plausible_work(Input& input) {
   return {.verb = choice < 22 ? static_cast<Verb>(1 + (choice / 2)) : kQuestions[choice - 22],
           .flags = static_cast<std::uint8_t>(input.byte() & input.byte()),
           .level = static_cast<Level>(input.number()),
-          .detail = input.byte(),
+          .low = static_cast<std::uint8_t>(input.byte() % 16),
+          .high = static_cast<std::uint8_t>(input.byte() % 16),
           .payload = static_cast<std::uint16_t>(input.byte() % 4 == 1 ? input.number() * 8 : 0),
           .port = kSelf.port,
           .ip = kSelf.ip,
@@ -41,7 +41,7 @@ void run(Input& input) {
        .credentials = {.identity = crypto::KeyPair::from({})},
        .entropy = [&](Bytes out) { std::ranges::generate(out, [&] { return std::byte{++count}; }); },
        .max_datagram = 1472,
-       .queued = true},
+       .cannot_retry = true},
       now);
   Data memory(10'000);
   const auto layout = std::make_unique<Layout>();
@@ -65,11 +65,11 @@ void run(Input& input) {
       post(plausible_work(input));
     } else if (choice < 230 && bounces.waiting() > 0) {
       const BounceRequest& bounce = bounces.next();
-      require(bounce.slot < kSlots, "an errand is for an operation");
+      require(bounce.slot < kSlots, "a bounce request is for an operation");
       // Once, twice or never.
       for (int times = input.byte() % 4; times > 0; times -= 2)
         post({.verb = Verb::bounce_done,
-              .flags = ops::flag_if(choice % 4 != 0, kHasValue),
+              .flags = ops::flag_if(choice % 4 != 0, Work::kHasValue),
               .payload = input.byte(),
               .name = bounce.ticket});
       bounces.release();

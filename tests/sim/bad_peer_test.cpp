@@ -105,9 +105,9 @@ TEST_F(BadPeer, RandomFramesLeaveEveryOperationExactlyOneCompletion) {
     send(random() % 2 == 0
              ? head_frame(head, random() % 4 == 0 ? std::min<std::size_t>(head.length, 8) : 0)
              : pair_frame(kPairs.at(random() % kPairs.size()), random() % 8, small(), random() % 2 * 8));
-    if (context % 100 == 0) victim.cancel_all();
+    if (context % 100 == 0) victim.engine.cancel_all();
   }
-  victim.cancel_all();
+  victim.engine.cancel_all();
   reap_all();
   EXPECT_TRUE(buffers.empty());
   EXPECT_GT(victim.stats().protocol_errors.value(), 100U);

@@ -27,7 +27,7 @@ TEST_F(Fences, AReusableSendOrWriteCarriesWhatTheReadBeforeItFetched) {
   Data relay(fresh.size());
   Data received(fresh.size());
   Data written(fresh.size());
-  const Key source = server->open_constant_region(fresh).key();
+  const Key source = server->open_region(fresh).key();
   const Key sink = server->open_region(written, {.access = Access::write}).key();
   ASSERT_TRUE(server->receive(kTag, received) && client->read(server.peer(), source, relay));
   ASSERT_TRUE(client->send(server.peer(), kTag, relay, {.level = Level::reusable, .fence = true}));

@@ -41,11 +41,12 @@ TEST_F(Messages, MatchInTheOrderSentWhateverTheirSize) {
 
 TEST_F(Messages, UntaggedAndDirectedReceivesTakeOnlyTheirOwn) {
   Host& other = sim.add_host();
-  ASSERT_TRUE(server->receive(std::nullopt, {}, {.context = 1}));
+  ASSERT_TRUE(server->receive(Buffers(), {.context = 1}));
   ASSERT_TRUE(server->receive(Tag{0}, {}, {.peer = other.peer(), .context = 2}));
   ASSERT_TRUE(server->receive(Tag{0}, {}, {.context = 3}));
   const auto taken_by = [&](Host& host, std::optional<Tag> tag) {
-    return host->send(server.peer(), tag, {}) ? next(server).context : 0;
+    return (tag ? host->send(server.peer(), *tag, {}) : host->send(server.peer(), {})) ? next(server).context
+                                                                                       : 0;
   };
   EXPECT_EQ(taken_by(client, Tag{0}), 3U);
   EXPECT_EQ(taken_by(other, Tag{0}), 2U);
@@ -311,7 +312,7 @@ TEST_F(Cancel, ClosingWithUnmatchedLargeSendsTakesBoundedTime) {
   ASSERT_TRUE(server->receive(kTag, buffer));
   client->close();
   EXPECT_EQ(client->send(server.peer(), kTag, {}).status(), Status::closed);
-  ASSERT_TRUE(sim.run_until([&] { return client->closed(); }, 1s + 10ms));
+  ASSERT_TRUE(sim.run_until([&] { return client->engine.closed(); }, 1s + 10ms));
   for (const Status status : {Status::ok, Status::cancelled, Status::cancelled})
     EXPECT_EQ(next(client).status, status);
   expect_ok(server);
@@ -323,7 +324,7 @@ TEST_F(Cancel, ClosingTakesBoundedTimeWhenThePeerIsGone) {
   Simulator::kill(server);
   ASSERT_TRUE(client->send(server.peer(), kTag, {}) && client->send(Peer({1, 1}), kTag, {}));
   client->close();
-  ASSERT_TRUE(sim.run_until([&] { return client->closed(); }, 1s + 50ms));
+  ASSERT_TRUE(sim.run_until([&] { return client->engine.closed(); }, 1s + 50ms));
   EXPECT_EQ(client.completions.size(), 2U);
 }
 

@@ -58,7 +58,7 @@ TEST_F(Persistence, AWriteCanSayWhenItIsVisibleAndWhenItIsPersistent) {
 
 TEST_F(Persistence, AReadTargetCompletesOnlyOnceTheReadersCopyIsDurable) {
   server.flush_time = 5ms;
-  const Tag tag = client->expose_constant(data, {.peer = server.peer(), .level = Level::persistent}).tag();
+  const Tag tag = client->expose(data, {.peer = server.peer(), .level = Level::persistent}).tag();
   ASSERT_TRUE(server->read(client.peer(), tag, file.first(data.size())));
   expect_ok(client);
   EXPECT_TRUE(durable());
@@ -80,8 +80,7 @@ TEST_F(Persistence, VolatileMemoryIsAnErrorAndNeverADowngrade) {
   EXPECT_TRUE(same(memory, Data(data.size())));
 
   ASSERT_TRUE(server->read(
-      client.peer(), client->expose_constant(data, {.peer = kAnyPeer, .level = Level::persistent}).tag(),
-      memory));
+      client.peer(), client->expose(data, {.peer = kAnyPeer, .level = Level::persistent}).tag(), memory));
   EXPECT_EQ(next(server).status, Status::not_supported);
   EXPECT_EQ(next(client).status, Status::not_supported);
   ASSERT_TRUE(client->commit(server.peer(), key, std::array{Range{1, ~std::uint64_t{0}}}));
@@ -96,9 +95,9 @@ TEST_F(Persistence, AFailedFlushTellsBothSidesAndTheMediumStaysFailed) {
   EXPECT_EQ(next(client).status, Status::flush_failed);
   EXPECT_EQ(next(server).status, Status::flush_failed);
   disk.broken = false;
-  ASSERT_TRUE(server->read(
-      client.peer(), client->expose_constant(data, {.peer = kAnyPeer, .level = Level::persistent}).tag(),
-      file.first(1000)));
+  ASSERT_TRUE(server->read(client.peer(),
+                           client->expose(data, {.peer = kAnyPeer, .level = Level::persistent}).tag(),
+                           file.first(1000)));
   EXPECT_EQ(next(client).status, Status::flush_failed);
 }
 
@@ -174,8 +173,7 @@ class Crash {
               .tag();
       ASSERT_TRUE(client_->write(to, tag, data, {.context = job}));
     } else if (way == 3) {
-      const Tag tag =
-          client_->expose_constant(data, {.peer = to, .level = Level::persistent, .context = job}).tag();
+      const Tag tag = client_->expose(data, {.peer = to, .level = Level::persistent, .context = job}).tag();
       ASSERT_TRUE(server_->read(client_.peer(), tag, place));
     } else {
       ASSERT_TRUE(client_->atomic(to, key_, {.operands = data}, options));

@@ -47,7 +47,7 @@ TEST_F(Regions, RefuseTheWrongKeyPeerAccessAndRange) {
   EXPECT_EQ(outcome(client->write(server.peer(), key, data, {.offset = 100001})), Status::out_of_bounds);
   EXPECT_EQ(outcome(client->write(server.peer(), key, data, {.more = true})), Status::invalid_argument);
   EXPECT_TRUE(same(memory, Data(memory.size())));
-  EXPECT_EQ(server->open_constant_region(data, {.access = Access::write}).status(), Status::invalid_argument);
+  EXPECT_EQ(server->open_region(data, {.access = Access::write}).status(), Status::invalid_argument);
 }
 
 TEST_F(Regions, KeysFollowNoPattern) {

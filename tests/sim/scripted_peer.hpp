@@ -1,12 +1,11 @@
 #pragma once
 
-#include "engine/protocol/engine.hpp"
 #include "tests/patterns.hpp"
 #include "tests/sim/simulator.hpp"
 
 namespace tagwire::sim {
 
-// A real core, and a peer with the cluster key that sends it frames of the test's choosing: the real
+// A real engine, and a peer with the cluster key that sends it frames of the test's choosing: the real
 // transport, under a user that writes what it is given and ignores all that it hears.
 class ScriptedPeer : transport::SessionUser {
  public:
@@ -29,22 +28,22 @@ class ScriptedPeer : transport::SessionUser {
   }
 
   void pass(Duration time) {
-    victim.set_time(now_ += time);
+    victim.engine.set_time(now_ += time);
     peer_.set_time(now_);
     peer_.run_timers();
     std::array<std::byte, kDatagram> buffer{};
     for (int round = 0; round < 4; ++round) {
       while (const auto sent = peer_.poll_transmit(buffer, Session::Urge::can_wait))
-        victim.handle_packet(kPeer, std::span(buffer).first(sent.size));
-      victim.run_timers();
-      while (const auto sent = victim.poll_transmit(buffer))
+        victim.engine.handle_packet(kPeer, std::span(buffer).first(sent.size));
+      victim.engine.run_timers();
+      while (const auto sent = victim.engine.poll_transmit(buffer))
         peer_.handle_packet(kVictim, std::span(buffer).first(sent.size), false);
     }
   }
 
   std::vector<Completion> reap() {
     std::vector<Completion> completions;
-    for (Completion done; victim.reap({&done, 1}) == 1;) completions.push_back(done);
+    for (Completion done; victim.poll({&done, 1}) == 1;) completions.push_back(done);
     return completions;
   }
 
@@ -94,12 +93,12 @@ class ScriptedPeer : transport::SessionUser {
 
  public:
   std::shared_ptr<ForgetfulMapping> disk = std::make_shared<ForgetfulMapping>(5000);
-  protocol::Engine victim{{.options = HostOptions().endpoint,
-                           .credentials = credentials_,
-                           .entropy = entropy_,
-                           .max_datagram = kDatagram,
-                           .mappings = &mappings_},
-                          now_};
+  BareEndpoint victim{{.options = HostOptions().endpoint,
+                       .credentials = credentials_,
+                       .entropy = entropy_,
+                       .max_datagram = kDatagram,
+                       .mappings = &mappings_},
+                      now_};
 };
 
 }  // namespace tagwire::sim

@@ -93,7 +93,7 @@ TEST_F(Sessions, TruncatedAlteredAndReplayedPacketsAreCountedAndChangeNothing) {
   const Packet write = held.front();
   const auto expect_dropped = [&](Packet packet) {
     const std::uint64_t before = drops(client);
-    client->handle_packet(packet.from, packet.bytes);
+    client->engine.handle_packet(packet.from, packet.bytes);
     EXPECT_EQ(drops(client), before + 1);
   };
   for (std::size_t at = 0; at < write.bytes.size(); ++at) {
@@ -106,7 +106,7 @@ TEST_F(Sessions, TruncatedAlteredAndReplayedPacketsAreCountedAndChangeNothing) {
     }
   }
   EXPECT_TRUE(same(buffer, Data(100)));
-  EXPECT_FALSE(client->has_completions());
+  EXPECT_FALSE(client->engine.has_completions());
 
   release_held();
   expect_ok(client);
@@ -194,7 +194,7 @@ TEST_F(Sessions, AnEndpointTalksToItself) {
   expect_ok(client, 2);
   EXPECT_TRUE(same(got, data));
   client->close();
-  EXPECT_TRUE(sim.run_until([&] { return client->closed(); }, 10ms));
+  EXPECT_TRUE(sim.run_until([&] { return client->engine.closed(); }, 10ms));
 }
 
 TEST_F(Sessions, TheSmallerMtuApplies) {

@@ -15,11 +15,11 @@ Time first(const Events& events) {
 
 }  // namespace
 
-protocol::Engine* Host::operator->() {
+BareEndpoint* Host::operator->() {
   auto& touched = simulator_.touched_;
   if (touched.empty() || touched.back() != this) touched.push_back(this);
-  if (!frozen) engine_->set_time(simulator_.now_);
-  return engine_.get();
+  if (!frozen) endpoint_->engine.set_time(simulator_.now_);
+  return endpoint_.get();
 }
 
 Host& Simulator::add_dead_host(const HostOptions& options) {
@@ -46,7 +46,7 @@ std::vector<Host*> Simulator::add_dead_hosts(std::size_t count) {
 }
 
 void Simulator::kill(Host& host) {
-  host.engine_.reset();
+  host.endpoint_.reset();
   host.flushing_.clear();
   host.flushed_at_ = kNever;
   host.arrived_ = std::vector<Packet>();
@@ -73,7 +73,7 @@ void Simulator::restart(Host& host) {
   if (host.options_.second_key != 0)
     setup.credentials.second_key.emplace().bytes.fill(host.options_.second_key);
   setup.credentials.cluster_key.bytes.fill(host.options_.cluster_key);
-  host.engine_ = std::make_unique<protocol::Engine>(setup, now_);
+  host.endpoint_ = std::make_unique<BareEndpoint>(setup, now_);
 }
 
 Host* Simulator::find(Address address) {
@@ -134,7 +134,7 @@ void Simulator::schedule(Host& host) {
     if (std::ranges::find(touched_, &host) == touched_.end()) touched_.push_back(&host);
     return;
   }
-  const protocol::Engine& engine = *host.engine_;
+  const protocol::Engine& engine = host.endpoint_->engine;
   wake(host, engine.has_completions() || !host.arrived_.empty() ? now_ : engine.next_deadline());
   wake(host, host.flushed_at_);
   if (engine.wants_to_transmit(protocol::Engine::Urge::can_wait))
@@ -145,13 +145,13 @@ void Simulator::turn(Host& host) {
   if (!host.alive()) return;
   touched_.push_back(&host);
   if (host.frozen) return;
-  protocol::Engine& engine = *host.engine_;
+  protocol::Engine& engine = host.endpoint_->engine;
   engine.set_time(now_, host.arrived_.empty() ? Duration() : now_ - host.waiting_since_);
   for (Packet& packet : host.arrived_) engine.handle_packet(packet.from, packet.bytes, packet.marked);
   host.arrived_.clear();
   flush(host);
   engine.run_timers();
-  for (Completion done; host->reap({&done, 1}) == 1;) {
+  for (Completion done; host->poll({&done, 1}) == 1;) {
     if (host.on_completion) {
       host.on_completion(done);
     } else {
@@ -166,12 +166,12 @@ void Simulator::flush(Host& host) const {
     std::vector<rma::Range> ranges;
     rma::flush_together(host.flushing_, ranges);
     for (const rma::FlushJob& job : std::exchange(host.flushing_, {}))
-      host.engine_->handle_flushed(job.ticket, job.succeeded);
+      host.endpoint_->engine.handle_flushed(job.ticket, job.succeeded);
     host.flushed_at_ = kNever;
   }
   if (host.flushed_at_ != kNever) return;
-  while (host.engine_->wants_flush()) {
-    const ops::Flush flush = host.engine_->poll_flush();
+  while (host.endpoint_->engine.wants_flush()) {
+    const ops::Flush flush = host.endpoint_->engine.poll_flush();
     host.flushing_.push_back(
         {.mapping = *host.mappings_.find(flush.range), .range = flush.range, .ticket = flush.ticket});
     host.flushed_at_ = now_ + host.flush_time;
@@ -181,8 +181,8 @@ void Simulator::flush(Host& host) const {
 void Simulator::transmit(Host& host) {
   std::array<std::byte, wire::kMaxDatagram> buffer;
   while (host.uplink_free_ <= now_ + kTransmitAhead) {
-    const auto sent =
-        host->poll_transmit(std::span(buffer).first(host.options_.mtu - std::uint32_t{wire::kIpUdpOverhead}));
+    const auto sent = host->engine.poll_transmit(
+        std::span(buffer).first(host.options_.mtu - std::uint32_t{wire::kIpUdpOverhead}));
     if (!sent) return;
     const Address from{host.address.ip, static_cast<std::uint16_t>(host.address.port + sent.source_port)};
     Packet packet{from, sent.to, {buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(sent.size)}};

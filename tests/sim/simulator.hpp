@@ -1,4 +1,4 @@
-// A network of real protocol cores in virtual time. One seed decides everything, keys included.
+// A network of real protocol engines in virtual time. One seed decides everything, keys included.
 #pragma once
 
 #include <functional>
@@ -6,7 +6,7 @@
 #include <random>
 #include <set>
 
-#include "engine/protocol/engine.hpp"
+#include "tests/bare_endpoint.hpp"
 #include "tests/seeds.hpp"
 #include "tests/sim/forgetful_mapping.hpp"
 
@@ -54,10 +54,10 @@ class Host {
  public:
   explicit Host(Simulator& simulator) : simulator_(simulator) {}
 
-  protocol::Engine* operator->();
+  BareEndpoint* operator->();
   [[nodiscard]] Peer peer() const { return Peer(address); }
   [[nodiscard]] const PublicKey& public_key() const { return identity_.public_key; }
-  [[nodiscard]] bool alive() const { return engine_ != nullptr; }
+  [[nodiscard]] bool alive() const { return endpoint_ != nullptr; }
 
   ForgetfulMapping& add_mapping(std::size_t size) {
     const auto mapping = std::make_shared<ForgetfulMapping>(size);
@@ -77,7 +77,7 @@ class Host {
   HostOptions options_;
   crypto::KeyPair identity_;
   rma::PersistentMappings mappings_;
-  std::unique_ptr<protocol::Engine> engine_;
+  std::unique_ptr<BareEndpoint> endpoint_;
   std::vector<rma::FlushJob> flushing_;
   Time flushed_at_ = kNever;
   std::vector<Packet> arrived_;

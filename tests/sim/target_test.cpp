@@ -5,6 +5,12 @@ namespace {
 
 using Targets = Pair;
 
+TEST_F(Targets, PickedTagsStayApartFromCallersTagsWhenTheCountWraps) {
+  client->native_handle()->next_tag = ~std::uint64_t{0};
+  EXPECT_EQ(client->expose({}, {.peer = kAnyPeer}).tag(), Tag{~std::uint64_t{0}});
+  EXPECT_EQ(client->expose({}, {.peer = kAnyPeer}).tag(), Tag{std::uint64_t{1} << 63});
+}
+
 TEST_F(Targets, OneWriteUsesItUpAndTellsBothSides) {
   Data buffer(100);
   const Data data = pattern(60);
@@ -52,7 +58,7 @@ TEST_F(Targets, BadArgumentsAreRefusedWithoutACompletion) {
   EXPECT_EQ(client->expose(buffer, {}).status(), Status::invalid_argument) << "any peer has to be asked for";
   EXPECT_EQ(client->expose(buffer, {.peer = kAnyPeer, .tag = Tag{1ULL << 63}}).status(),
             Status::invalid_argument);
-  EXPECT_EQ(client->expose_constant(buffer, {.peer = kAnyPeer, .access = Access::write}).status(),
+  EXPECT_EQ(client->expose(std::as_const(buffer), {.peer = kAnyPeer, .access = Access::write}).status(),
             Status::invalid_argument);
   EXPECT_EQ(client->write(kAnyPeer, kTag, buffer).status(), Status::invalid_argument);
   EXPECT_EQ(client->read(server.peer(), kTag, std::vector<Bytes>(kMaxSegments + 1)).status(),
@@ -263,7 +269,7 @@ TEST_F(Targets, FrozenOrKilledClientFailsTheTransferByTheDeadline) {
     const Completion done = next(server, 10s + 1ms);
     EXPECT_EQ(std::pair(done.status, done.effect), std::pair(Status::peer_lost, Effect::possible));
     EXPECT_FALSE(server->public_key(client.peer()));
-    EXPECT_EQ(server->next_deadline(), kNever) << "nothing is left of the peer";
+    EXPECT_EQ(server->engine.next_deadline(), kNever) << "nothing is left of the peer";
   }
 }
 

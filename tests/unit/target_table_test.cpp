@@ -14,13 +14,8 @@ struct TargetTableTest : testing::Test {
   Target first;
   Target second;
   Waiter waiter;
-  TargetTable table{16, 1, ~std::uint64_t{0}};
+  TargetTable table{16, 1};
 };
-
-TEST_F(TargetTableTest, PickedTagsStayApartFromCallersTagsWhenTheCountWraps) {
-  EXPECT_EQ(table.pick_tag(), ~std::uint64_t{0});
-  EXPECT_EQ(table.pick_tag(), TargetTable::kPickedBit);
-}
 
 TEST_F(TargetTableTest, EachOperationTakesTheOldestTargetThatIsOpenToItsPeer) {
   table.arm(first, {.tag = 1, .peer = kAlpha, .rights = kRead});

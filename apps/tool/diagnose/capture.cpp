@@ -4,6 +4,7 @@
 #include "apps/tool/diagnose/bring_up.hpp"
 #include "apps/tool/diagnose/inspection.hpp"
 #include "apps/tool/diagnose/pcapng.hpp"
+#include "engine/api/handles.hpp"
 #include "engine/backends/queued/queue_node.hpp"
 #include "engine/base/text.hpp"
 #include "pmd_glue/net/frame.hpp"
@@ -63,10 +64,10 @@ int run_capture(const CaptureOptions& options) {
   store::Output output(options.path, 0600);
   const std::uint64_t part = options.max_bytes / info.cores / 8 * 8;
   const SharedBuffer memory = node.allocate(part * info.cores);
-  const Range room = dynamic_cast<backends::QueueNode&>(backends::NodeBackend::of(node))
+  const Range room = dynamic_cast<backends::QueueNode&>(api::backend_of(node))
                          .heap()
                          ->window()
-                         .range_of(memory.bytes());
+                         .range_of(base::segment_of(memory.bytes().data(), memory.bytes().size()));
   catch_interrupts();
   ask(node, fmt::format("capture start {} {} {} {} {:d}", room.offset, part, options.port, options.snap,
                         options.decrypt));

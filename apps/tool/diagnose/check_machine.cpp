@@ -218,7 +218,7 @@ void check_key(const NodeOptions& options, bool needed, Findings& findings) try 
                          "copy the peer's key file, and give it as --key-file");
   }
   runtime::load_credentials(options);
-  const PublicKey print = ipc::fingerprint_of(runtime::read_key_file(path, runtime::kClusterKey).front());
+  const PublicKey print = runtime::fingerprint_of(runtime::read_key_file(path, runtime::kClusterKey).front());
   const std::string detail = path.string() + ", " + short_form(print);
   std::error_code ignored;
   if ((fs::status(path, ignored).permissions() & fs::perms::others_read) == fs::perms::none)

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <thread>
 
-#include "engine/backends/backend.hpp"
+#include "engine/api/handles.hpp"
 #include "engine/backends/queued/control_client.hpp"
 #include "engine/base/text.hpp"
 #include "engine/runtime/credentials.hpp"
@@ -39,7 +39,7 @@ std::string link_of(const NodeInfo& info) {
 }
 
 Json ask(const Node& node, const std::string& line) {
-  return Json::parse(backends::NodeBackend::of(node).command(line));
+  return Json::parse(api::backend_of(node).command(line));
 }
 
 std::vector<std::string> format_rows(const Json& rows) {

@@ -1,6 +1,7 @@
 // The ceiling that the engine is measured against. Each frame is copied, encrypted, sent, decrypted,
 // checked and copied out, and nothing else happens: no matching, no retransmission, no completions.
 #include "apps/tool/perf/run.hpp"
+#include "engine/api/handles.hpp"
 #include "engine/backends/inline/inline_node.hpp"
 #include "engine/os/backoff.hpp"
 
@@ -25,7 +26,7 @@ struct RawFrame {
 };
 
 backends::InlineNode& inline_host(const Node& node) {
-  return dynamic_cast<backends::InlineNode&>(backends::NodeBackend::of(node));
+  return dynamic_cast<backends::InlineNode&>(api::backend_of(node));
 }
 
 std::unique_ptr<pmd_glue::Binding> take_port(const Node& node) {

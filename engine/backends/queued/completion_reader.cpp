@@ -11,10 +11,10 @@ void CompletionReader::copy_back(const Entry& entry, const ipc::Done& done) cons
   }
 }
 
-std::size_t CompletionReader::reap(std::span<Completion> out) {
+std::size_t CompletionReader::reap(std::span<tw_completion> out) {
   const std::size_t count = std::min<std::size_t>(out.size(), queues_.done.waiting());
   if (count == 0) return queues_.lost() ? make_lost(out) : 0;
-  for (Completion& completion : out.first(count)) {
+  for (tw_completion& completion : out.first(count)) {
     queues_.done.prefetch();
     const ipc::Done& done = queues_.done.next();
     Entry& entry = *pending_.entries().at(done.slot);
@@ -38,17 +38,17 @@ void CompletionReader::copy_back_all() {
   }
 }
 
-std::size_t CompletionReader::make_lost(std::span<Completion> out) {
+std::size_t CompletionReader::make_lost(std::span<tw_completion> out) {
   std::size_t count = 0;
   for (; count < out.size() && next_lost_ < pending_.entries().extent(); ++next_lost_) {
     Entry* const entry = pending_.entries().at(next_lost_);
     if (entry == nullptr) continue;
-    out[count++] = {.context = entry->context,
-                    .kind = entry->kind,
-                    .status = Status::daemon_lost,
-                    .effect = Effect::possible,
-                    .peer = entry->peer,
-                    .tag = entry->tag};
+    out[count++] = base::to_c({.context = entry->context,
+                               .kind = entry->kind,
+                               .status = Status::daemon_lost,
+                               .effect = Effect::possible,
+                               .peer = entry->peer,
+                               .tag = entry->tag});
     pending_.close(*entry);
   }
   return count;

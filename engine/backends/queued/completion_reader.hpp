@@ -5,8 +5,8 @@
 
 namespace tagwire::backends {
 
-// Takes completions from the queue, and brings what was copied home first. Once the daemon is lost it makes
-// the completions that will never come.
+// Takes completions from the ring, and first copies their data back from the bounce buffers. Once the daemon
+// is lost it makes the completions that will never come.
 class CompletionReader {
  public:
   CompletionReader(QueuePair& queues, PendingOps& pending) : queues_(queues), pending_(pending) {}
@@ -14,21 +14,21 @@ class CompletionReader {
   [[nodiscard]] bool ready() const {
     return queues_.done.waiting() != 0 || (queues_.lost() && !pending_.empty());
   }
-  std::size_t reap(std::span<Completion> out);
-  // For the completions in the queue, which stay there.
+  std::size_t reap(std::span<tw_completion> out);
+  // Copies back the data of all the completions in the ring, which stay there.
   void copy_back_all();
 
-  // Whether a message in this `receive_many` may have yet to be brought home.
+  // Whether a message in this `receive_many` may have yet to be copied back.
   [[nodiscard]] bool owes_message(std::uint32_t slot) const;
 
  private:
   void copy_back(const Entry& entry, const ipc::Done& done) const;
-  std::size_t make_lost(std::span<Completion> out);
+  std::size_t make_lost(std::span<tw_completion> out);
 
   QueuePair& queues_;
   PendingOps& pending_;
   std::size_t next_lost_ = 0;
-  std::uint32_t copied_back_ = 0;  // of the oldest in the queue
+  std::uint32_t copied_back_ = 0;  // how many of the oldest completions in the ring
 };
 
 }  // namespace tagwire::backends

@@ -40,7 +40,7 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
   if (const std::string file = runtime::chosen_key_file(options);
       !file.empty() && security == Security::gcm) {
     const auto known = [&](const crypto::Secret& key) {
-      return std::ranges::count(own.key_fingerprints, ipc::fingerprint_of(key)) > 0;
+      return std::ranges::count(own.key_fingerprints, runtime::fingerprint_of(key)) > 0;
     };
     require(std::ranges::any_of(runtime::read_key_file(file, runtime::kClusterKey), known),
             "the key in " + file, "another");

@@ -1,61 +1,18 @@
 #include "engine/backends/queued/queue_endpoint.hpp"
 
-#include <sstream>
-
-#include "engine/base/stats.hpp"
-
 namespace tagwire::backends {
-namespace {
 
-using namespace ipc;
-using ops::Backing;
-using ops::flag_if;
+using base::Backing;
 using os::Backoff;
-using wire::FrameType;
 
-template <class Name = std::uint64_t>
-Work work_for(Verb verb, const Peer& peer, Name name = {}, unsigned flags = 0) {
-  return {.verb = verb,
-          .flags = static_cast<std::uint8_t>(flags),
-          .port = peer.address().port,
-          .ip = peer.address().ip,
-          .identity = peer.identity(),
-          .name = static_cast<std::uint64_t>(name)};
-}
-
-Work matching_work(Verb verb, const Peer& peer, std::optional<Tag> tag, std::uint64_t ignore) {
-  Work work = work_for(verb, peer, tag.value_or(Tag{}), flag_if(!tag, kNoTag));
-  work.offset = ignore;
-  return work;
-}
-
-Work rma_work(Verb verb, const Peer& peer, ops::Place place, const RmaOptions& options) {
-  Work work =
-      work_for(verb, peer, place.name,
-               flag_if(place.keyed, kNoTag) | flag_if(options.fence, kFence) | flag_if(options.more, kMore) |
-                   flag_if(options.wait, kWait) | flag_if(options.notice, kNotice) |
-                   flag_if(options.immediate.has_value(), kHasValue));
-  work.level = options.level;
-  work.offset = options.offset;
-  work.value = options.immediate.value_or(0);
-  return work;
-}
-
-bool valid_with(const Peer& peer, wire::Head head, ConstBytes payload) {
-  head.length = payload.size();
-  return ops::valid(peer, head);
-}
-
-}  // namespace
-
-QueueEndpoint::QueueEndpoint(std::shared_ptr<QueueNode> node, QueueNode::Lease lease, Handles handles)
+QueueEndpoint::QueueEndpoint(std::shared_ptr<QueueNode> node, QueueNode::Lease lease, ipc::Handles handles)
     : EndpointBackend(handles.address),
       node_(std::move(node)),
       pending_(handles.max_operations, node_->heap()),
       lease_(std::move(lease)),
       queues_(std::move(handles)),
       mappings_(*node_),
-      submitter_(queues_, pending_, node_->heap() != nullptr ? node_->heap()->window() : Window()),
+      submitter_(queues_, pending_),
       reader_(queues_, pending_),
       bounces_(queues_, pending_, reader_, mappings_) {}
 
@@ -64,73 +21,36 @@ QueueEndpoint::~QueueEndpoint() {
   queues_.ask({.verb = Verb::abandon});
 }
 
-template <class Byte>
-Operation QueueEndpoint::post(Work work, std::uint64_t context, const BasicBuffers<Byte>& buffers, Use use,
-                              ConstBytes payload) {
+Operation QueueEndpoint::post(WorkRequest& request) {
+  if (request.work.verb == Verb::read ||
+      base::traits_of(request.work.verb).data == base::VerbTraits::Data::open) {
+    if (const Status status = choose_backing(request); status != Status::ok) return status;
+  }
   const auto guard = enter();
   if (closed_ || queues_.lost()) return closed_ ? Status::closed : Status::daemon_lost;
-  return submitter_.post(work, context, buffers, use, payload);
+  return submitter_.post(request);
 }
 
-const Answer* QueueEndpoint::ask(const Work& question) {
-  const auto guard = enter();
-  // A caller that does nothing but ask is never away, so its helper would not stand in.
-  if (helper_) bounces_.run();
-  return queues_.ask(question);
+// Decides whether the engine must come back to this side for a target, a region or a read. A read needs that
+// only to be flushed, and any read may turn out to be `persistent` if its target asks for it.
+Status QueueEndpoint::choose_backing(WorkRequest& request) {
+  Work& work = request.work;
+  const bool reads = work.verb == Verb::read;
+  const bool bounced = !pending_.reaches(request);
+  const bool needs_flush = work.level == Level::persistent && (reads || work.lets_peer_change());
+  const bool flushable = (bounced || needs_flush) && durable(request);
+  if (needs_flush && !flushable) return Status::not_supported;
+  if (!bounced) return Status::ok;
+  if ((flushable || !reads) && !start_helper(flushable)) return Status::overloaded;
+  work.high = static_cast<std::uint8_t>(flushable ? Backing::lazy_durable : Backing::lazy) & 0xfU;
+  return Status::ok;
 }
 
-Operation QueueEndpoint::send(const Peer& peer, std::optional<Tag> tag, const ConstBuffers& data,
-                              const SendOptions& options) {
-  if (!ops::is_one(peer)) return Status::invalid_argument;
-  if (options.level >= Level::persistent) return Status::not_supported;
-  Work work =
-      work_for(Verb::send, peer, tag.value_or(Tag{}),
-               flag_if(!tag, kNoTag) | flag_if(options.fence, kFence) | flag_if(options.patient, kWait) |
-                   flag_if(options.immediate.has_value(), kHasValue));
-  work.level = options.level;
-  work.value = options.immediate.value_or(0);
-  return post(work, options.context, data, Use::source);
-}
-
-Operation QueueEndpoint::receive(std::optional<Tag> tag, const Buffers& buffer,
-                                 const ReceiveOptions& options) {
-  if (!ops::is_one_or_any(options.peer)) return Status::invalid_argument;
-  return post(matching_work(Verb::receive, options.peer, tag, options.ignore), options.context, buffer,
-              Use::sink);
-}
-
-Operation QueueEndpoint::receive(const Message& claimed, const Buffers& buffer, std::uint64_t context) {
-  if (claimed.handle == 0) return Status::invalid_argument;
-  return post(work_for(Verb::receive_claimed, claimed.peer, claimed.handle), context, buffer, Use::sink);
-}
-
-Operation QueueEndpoint::receive_many(std::optional<Tag> tag, Bytes buffer,
-                                      const ReceiveManyOptions& options) {
-  if (!ops::valid(buffer, options)) return Status::invalid_argument;
-  Work work = matching_work(Verb::receive_many, options.peer, tag, options.ignore);
-  work.value = options.min_free;
-  return post(work, options.context, Buffers(buffer), Use::sink);
-}
-
-std::optional<Message> QueueEndpoint::peek(Tag tag, const ReceiveOptions& options, bool claim) {
-  const Answer* answer =
-      ask(matching_work(claim ? Verb::claim : Verb::peek, options.peer, tag, options.ignore));
-  if (answer == nullptr || !answer->yes) return std::nullopt;
-  const Completion found = answer->message.completion(0);
-  return Message{found.peer, found.tag, found.length, found.immediate, found.offset};
-}
-
-bool QueueEndpoint::discard(const Message& claimed) {
-  const Answer* answer = ask({.verb = Verb::discard, .name = claimed.handle});
-  return answer != nullptr && answer->yes;
-}
-
-template <class Byte>
-bool QueueEndpoint::durable(const BasicBuffers<Byte>& buffers) {
+bool QueueEndpoint::durable(const WorkRequest& request) {
   const auto guard = enter();
   const rma::PersistentMappings& mappings = mappings_.get();
-  return !mappings.empty() && std::ranges::all_of(buffers.segments(), [&](ConstBytes run) {
-    return run.empty() || mappings.find(run) != nullptr;
+  return !mappings.empty() && std::ranges::all_of(request.segments(), [&](Range segment) {
+    return segment.length == 0 || mappings.find(base::bytes_of(segment)) != nullptr;
   });
 }
 
@@ -159,131 +79,28 @@ Duration QueueEndpoint::turn_for_caller() {
   return bounces_.run() == Backoff::kSpin ? Backoff::kSpin : pause;
 }
 
-template <class Byte>
-Operation QueueEndpoint::open_to_peer(Work work, const BasicBuffers<Byte>& buffers,
-                                      const TargetOptions& options) {
-  if (!ops::valid(options, std::is_const_v<Byte>)) return Status::invalid_argument;
-  const bool copied = !submitter_.reaches(buffers);
-  const bool needs_flush = options.level == Level::persistent && options.access != Access::read;
-  const bool flushable = (copied || needs_flush) && durable(buffers);
-  if (needs_flush && !flushable) return Status::not_supported;
-  if (copied && !start_helper(flushable)) return Status::overloaded;
-  work.level = options.level;
-  work.detail =
-      nibbles(options.access, copied ? (flushable ? Backing::durable_copy : Backing::copy) : Backing::direct);
-  const bool both = (options.access | Access::read_write) == options.access;
-  return post(work, options.context, buffers, both ? Use::open_both : Use::open);
-}
-
-template <class Byte>
-Target QueueEndpoint::arm(const BasicBuffers<Byte>& buffers, const TargetOptions& options) {
-  const Tag tag = options.tag ? *options.tag : Tag{next_tag_++ | rma::TargetTable::kPickedBit};
-  Work work = work_for(Verb::expose, options.peer, tag, flag_if(options.timeout.has_value(), kHasValue));
-  work.value = static_cast<std::uint64_t>(options.timeout.value_or(Duration::zero()).count());
-  const Operation operation = open_to_peer(work, buffers, options);
-  return operation ? Target(operation.handle(), tag) : operation.status();
-}
-
-template <class Byte>
-Region QueueEndpoint::open(const BasicBuffers<Byte>& buffers, const RegionOptions& options) {
-  const Key key = options.key ? *options.key : Key{keys_.next()};
-  const Operation operation =
-      open_to_peer(work_for(Verb::open_region, options.peer, key,
-                            flag_if(options.single_use, kSingleUse) | flag_if(options.report, kNotice)),
-                   buffers, {.peer = options.peer, .access = options.access, .context = options.context});
-  return operation ? Region(operation.handle(), key) : operation.status();
-}
-
-Target QueueEndpoint::expose(const Buffers& buffer, const TargetOptions& options) {
-  return arm(buffer, options);
-}
-Target QueueEndpoint::expose_constant(const ConstBuffers& data, const TargetOptions& options) {
-  return arm(data, options);
-}
-Region QueueEndpoint::open_region(const Buffers& buffer, const RegionOptions& options) {
-  return open(buffer, options);
-}
-Region QueueEndpoint::open_constant_region(const ConstBuffers& data, const RegionOptions& options) {
-  return open(data, options);
-}
-
-Operation QueueEndpoint::write(const Peer& peer, ops::Place place, const ConstBuffers& data,
-                               const RmaOptions& options) {
-  if (!ops::valid(peer, ops::rma_head(FrameType::write, place, options))) return Status::invalid_argument;
-  return post(rma_work(Verb::write, peer, place, options), options.context, data, Use::source);
-}
-
-// Any read may turn out to be `persistent`, if its target asks for that.
-Operation QueueEndpoint::read(const Peer& peer, ops::Place place, const Buffers& buffer,
-                              const RmaOptions& options) {
-  if (!ops::valid(peer, ops::rma_head(FrameType::read, place, options))) return Status::invalid_argument;
-  const bool flushable = durable(buffer);
-  if (options.level >= Level::persistent && !flushable) return Status::not_supported;
-  Work work = rma_work(Verb::read, peer, place, options);
-  if (!submitter_.reaches(buffer)) {
-    if (flushable && !start_helper(/*flushing=*/true)) return Status::overloaded;
-    work.detail = nibbles(0, flushable ? Backing::durable_copy : Backing::copy);
-  }
-  return post(work, options.context, buffer, Use::sink);
-}
-
-Operation QueueEndpoint::atomic(const Peer& peer, ops::Place place, const Atomic& atomic,
-                                const RmaOptions& options) {
-  if (!ops::valid(atomic)) return Status::invalid_argument;
-  ops::Arguments room;
-  const ConstBytes payload = ops::payload_of(atomic, room);
-  if (!valid_with(peer, ops::rma_head(FrameType::atomic, place, options, ops::extra_for(atomic)), payload))
-    return Status::invalid_argument;
-  Work work = rma_work(Verb::atomic, peer, place, options);
-  work.detail = nibbles(atomic.op, atomic.type);
-  return post(work, options.context, Buffers(atomic.fetched), Use::sink, payload);
-}
-
-Operation QueueEndpoint::commit(const Peer& peer, Key key, std::span<const Range> ranges,
-                                const CommitOptions& options) {
-  if (ranges.empty() || ranges.size() > kMaxCommitRanges || !ops::is_one(peer))
-    return Status::invalid_argument;
-  return post(work_for(Verb::commit, peer, key, flag_if(options.fence, kFence)), options.context, Buffers(),
-              Use::source, std::as_bytes(ranges));
-}
-
-Operation QueueEndpoint::finish(const Peer& peer, Tag tag, std::uint32_t code, const FinishOptions& options) {
-  if (!ops::is_one(peer)) return Status::invalid_argument;
-  Work work =
-      work_for(Verb::finish, peer, tag, flag_if(options.fence, kFence) | flag_if(options.wait, kWait));
-  work.value = code;
-  return post(work, options.context, Buffers(), Use::source);
-}
-
-bool QueueEndpoint::cancel(const Operation& operation) {
+void QueueEndpoint::query(const Work& question, Answer& answer) {
   const auto guard = enter();
-  Entry* const entry = pending_.entries().find(operation.handle());
+  if (question.verb == Verb::cancel) {
+    answer.yes = cancel(question.name);
+    return;
+  }
+  closed_ |= question.verb == Verb::close;
+  // The caller is not away, so its helper is not serving the bounce requests.
+  if (helper_) bounces_.run();
+  const Answer* given = queues_.ask(question, [this] { return bounces_.run(); });
+  if (given == nullptr) return;
+  std::memcpy(&answer, given, question.verb == Verb::counters ? sizeof answer : offsetof(Answer, text));
+}
+
+bool QueueEndpoint::cancel(std::uint64_t handle) {
+  Entry* const entry = pending_.entries().find(handle);
   if (entry == nullptr) return false;
   const std::uint32_t slot = pending_.entries().index_of(*entry);
   const Answer* answer = queues_.ask({.verb = Verb::cancel, .slot = slot});
   if (answer == nullptr || !answer->yes) return false;
   entry->released = entry->kind != Kind::release || entry->copy.empty() || !reader_.owes_message(slot);
   return entry->released;
-}
-
-std::optional<PublicKey> QueueEndpoint::public_key(const Peer& peer) {
-  const Answer* answer = ask(work_for(Verb::public_key, peer));
-  return answer != nullptr && answer->yes ? std::optional(answer->public_key) : std::nullopt;
-}
-
-std::optional<Path> QueueEndpoint::path(const Peer& peer) {
-  const Answer* answer = ask(work_for(Verb::path, peer));
-  if (answer == nullptr || !answer->yes) return std::nullopt;
-  return Path{static_cast<std::uint32_t>(answer->mtu), Duration(answer->round_trip_ns), answer->window};
-}
-
-Counters QueueEndpoint::counters() {
-  Counters counters;
-  base::Stats().for_each([&](const char* name, const telemetry::Counter&) { counters[name] = 0; });
-  const Answer* answer = ask({.verb = Verb::counters});
-  std::istringstream lines(answer != nullptr ? answer->text.data() : "");
-  for (std::string name; lines >> name;) lines >> counters[name];
-  return counters;
 }
 
 void QueueEndpoint::ready_descriptor() {
@@ -293,7 +110,7 @@ void QueueEndpoint::ready_descriptor() {
   if (queues_.lost() && pending_.empty()) queues_.mute(queues_.completions);
 }
 
-std::size_t QueueEndpoint::reap(std::span<Completion> completions) {
+std::size_t QueueEndpoint::reap(std::span<tw_completion> completions) {
   const bool backlogged = queues_.backlogged();
   if (const std::size_t count = reader_.reap(completions); count > 0) return count;
   if (backlogged && !completions.empty()) queues_.ask({.verb = Verb::sync});
@@ -305,7 +122,7 @@ std::size_t QueueEndpoint::reap(std::span<Completion> completions) {
   return reader_.reap(completions);
 }
 
-std::size_t QueueEndpoint::poll(std::span<Completion> completions, std::optional<Duration> timeout) {
+std::size_t QueueEndpoint::poll(std::span<tw_completion> completions, std::optional<Duration> timeout) {
   std::size_t count = 0;
   {
     const auto guard = enter();
@@ -344,12 +161,6 @@ bool QueueEndpoint::prepare_wait() {
   }
   if (helper_) helper_->call();
   return true;
-}
-
-void QueueEndpoint::close() {
-  const auto guard = enter();
-  closed_ = true;
-  queues_.ask({.verb = Verb::close}, [this] { return bounces_.run(); });
 }
 
 }  // namespace tagwire::backends

@@ -1,19 +1,21 @@
 // Atomic operations on a peer's numbers.
 #pragma once
 
+#include <tagwire/tagwire.h>
+
 #include <bit>
 #include <cstdint>
 #include <span>
 #include <type_traits>
 
-namespace tagwire {
+namespace tagwire::inline v2 {
 
 // The bitwise ones are for integers only. Integer sums wrap, and `compare_swap` compares bits.
 enum class AtomicOp : std::uint8_t { add, swap, compare_swap, min, max, bit_and, bit_or, bit_xor };
 enum class NumberType : std::uint8_t { i8, u8, i16, u16, i32, u32, i64, u64, f32, f64 };
 
 // The most that one call takes in `operands`.
-inline constexpr std::size_t kMaxAtomicBytes = 128;
+inline constexpr std::size_t kMaxAtomicBytes = TW_MAX_ATOMIC_BYTES;
 
 template <class T>
   requires(std::is_arithmetic_v<T> && sizeof(T) <= 8)
@@ -46,4 +48,4 @@ struct Atomic {
   }
 };
 
-}  // namespace tagwire
+}  // namespace tagwire::inline v2

@@ -1,15 +1,17 @@
 // Views of the caller's memory.
 #pragma once
 
+#include <tagwire/tagwire.h>
+
 #include <cstddef>
 #include <ranges>
 #include <span>
 #include <type_traits>
 
-namespace tagwire {
+namespace tagwire::inline v2 {
 
 // The longest scatter/gather list.
-inline constexpr std::size_t kMaxSegments = 64;
+inline constexpr std::size_t kMaxSegments = TW_MAX_SEGMENTS;
 
 // One buffer, or a scatter/gather list of them. It converts from any contiguous range of plain values
 // (a span, vector, array or string), and from such a range of `std::span<Byte>`, which is a list.
@@ -51,4 +53,4 @@ class BasicBuffers {
 using ConstBuffers = BasicBuffers<const std::byte>;
 using Buffers = BasicBuffers<std::byte>;
 
-}  // namespace tagwire
+}  // namespace tagwire::inline v2

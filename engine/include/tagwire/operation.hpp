@@ -10,9 +10,9 @@
 
 #include <tagwire/status.hpp>
 
-namespace tagwire {
+namespace tagwire::inline v2 {
 
-inline constexpr std::uint16_t kDefaultPort = 14791;
+inline constexpr std::uint16_t kDefaultPort = TW_DEFAULT_PORT;
 
 enum class Tag : std::uint64_t {};
 enum class Key : std::uint64_t {};  // of a region
@@ -23,8 +23,8 @@ struct Address {
   std::uint16_t port = 0;
 
   // Reads `HOST[:PORT]`, and may block to resolve a name. Throws `Error`.
-  TAGWIRE_API static Address parse(std::string_view text);
-  [[nodiscard]] TAGWIRE_API std::string to_string() const;
+  static Address parse(std::string_view text);
+  [[nodiscard]] std::string to_string() const;
   auto operator<=>(const Address&) const = default;
 };
 
@@ -66,7 +66,14 @@ enum class Level : std::uint8_t {
   persistent,  // it survives a power cut; `not_supported` for ordinary memory
 };
 
-enum class Access : std::uint8_t { read = 1, write = 2, read_write = 3, atomic = 4, all = 7 };
+enum class Access : std::uint8_t {
+  read = TW_ACCESS_READ,
+  write = TW_ACCESS_WRITE,
+  read_write = read | write,
+  atomic = TW_ACCESS_ATOMIC,
+  all = read_write | atomic,
+  finish = TW_ACCESS_FINISH,  // targets only: `finish` with code 0 is a success even if no data has moved
+};
 constexpr Access operator|(Access a, Access b) {
   return static_cast<Access>(static_cast<std::uint8_t>(a) | static_cast<std::uint8_t>(b));
 }
@@ -74,7 +81,7 @@ constexpr Access operator|(Access a, Access b) {
 struct SendOptions {
   Level level = Level::received;
   bool fence = false;    // hold this and later operations until the earlier ones to the peer have ended
-  bool patient = false;  // its acknowledgement may wait up to 100 us for a ride, which saves packets
+  bool patient = false;  // its acknowledgement may wait up to 100 us to share a packet
   std::optional<std::uint64_t> immediate{};
   std::uint64_t context = 0;  // comes back in the completion
 };
@@ -97,7 +104,7 @@ struct TargetOptions {
   Access access = Access::read;
   std::optional<std::chrono::nanoseconds> timeout{};
   Level level = Level::visible;  // how far the data must have got before the target completes
-  std::optional<Tag> tag{};      // below 2^63; by default the engine picks one that it never picks again
+  std::optional<Tag> tag{};      // below 2^63; by default a new one that is never used again
   std::uint64_t context = 0;
 };
 
@@ -105,8 +112,7 @@ struct RegionOptions {
   Peer peer = kAnyPeer;  // that has the key
   Access access = Access::read;
   bool single_use = false;
-  bool report =
-      false;  // a completion of kind `access` for each operation, and not only for those with immediate data
+  bool report = false;       // report every operation as an `access`, and not only those with immediate data
   std::optional<Key> key{};  // by default one that cannot be guessed
   std::uint64_t context = 0;
 };
@@ -133,7 +139,7 @@ struct Range {
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
 };
-inline constexpr std::size_t kMaxCommitRanges = 16;
+inline constexpr std::size_t kMaxCommitRanges = TW_MAX_COMMIT_RANGES;
 
 struct CommitOptions {
   bool fence = false;
@@ -228,4 +234,40 @@ struct Completion {
   std::optional<std::uint64_t> immediate{};
 };
 
-}  // namespace tagwire
+namespace tw_detail {
+
+inline tw_address to_c(Address address) { return TW_ADDRESS_IPV4(address.ip, address.port); }
+inline tw_peer to_c(const Peer& peer) { return {to_c(peer.address()), peer.identity()}; }
+inline Address from_c(tw_address address) {
+  return {static_cast<std::uint32_t>(address >> 16), static_cast<std::uint16_t>(address)};
+}
+inline Peer from_c(tw_peer peer) { return Peer(from_c(peer.address), peer.identity); }
+inline Completion from_c(const tw_completion& done) {
+  return {done.context,
+          static_cast<Kind>(done.kind),
+          static_cast<Status>(done.status),
+          static_cast<Effect>(done.effect),
+          static_cast<Access>(done.access),
+          done.code,
+          from_c(done.peer),
+          Tag{done.tag},
+          done.length,
+          done.offset,
+          done.has_immediate != 0 ? std::optional(done.immediate) : std::nullopt};
+}
+
+}  // namespace tw_detail
+
+inline Address Address::parse(std::string_view text) {
+  tw_address address = 0;
+  tw_detail::throw_unless_ok(tw_address_parse(std::string(text).c_str(), &address));
+  return tw_detail::from_c(address);
+}
+
+inline std::string Address::to_string() const {
+  std::array<char, TW_ADDRESS_TEXT_SIZE> text{};
+  tw_address_format(tw_detail::to_c(*this), text.data(), text.size());
+  return text.data();
+}
+
+}  // namespace tagwire::inline v2

@@ -1,64 +1,52 @@
 // How calls and operations end.
 #pragma once
 
+#include <tagwire/tagwire.h>
+
 #include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 
-#define TAGWIRE_API __attribute__((visibility("default")))
+#define TAGWIRE_API TW_API
 
-namespace tagwire {
+namespace tagwire::inline v2 {
 
-// Later releases may add values, so treat one that you don't know as a failure.
+// tagwire.h explains each. Later releases may add values, so treat one that you don't know as a failure.
 enum class Status : std::uint8_t {
-  ok,
-
-  // A call was not accepted, and no completion follows.
-  try_again,  // a queue is full: poll, then repeat the call
-  invalid_argument,
-  not_supported,
-  closed,
-
-  // This side ended the operation.
-  cancelled,
-  truncated,  // the message was longer than the receive buffer, which holds its start
-
-  // The target's side refused the operation, and no byte moved.
-  no_target,  // none has that tag or key, it is used up, or it belongs to another peer
-  access_denied,
-  out_of_bounds,
-  overloaded,
-
-  // A target or message ended early. Both sides can see these.
-  revoked,
-  expired,
-  declined,  // the peer called `finish` without success, or `discard`
-  aborted,   // the peer cancelled its half
-
-  // The data is visible, but its medium failed to make it persistent.
-  flush_failed,
-
-  // There is no session with the peer.
-  unreachable,
-  wrong_key,
-  wrong_security,
-  not_allowed,
-  incompatible,
-  peer_lost,
-  peer_restarted,
-  peer_closed,
-  protocol_error,
-
-  // The daemon has stopped or died. Open another node.
-  daemon_lost,
+  ok = TW_OK,
+  try_again = TW_TRY_AGAIN,
+  invalid_argument = TW_INVALID_ARGUMENT,
+  not_supported = TW_NOT_SUPPORTED,
+  closed = TW_CLOSED,
+  cancelled = TW_CANCELLED,
+  truncated = TW_TRUNCATED,
+  no_target = TW_NO_TARGET,
+  access_denied = TW_ACCESS_DENIED,
+  out_of_bounds = TW_OUT_OF_BOUNDS,
+  overloaded = TW_OVERLOADED,
+  revoked = TW_REVOKED,
+  expired = TW_EXPIRED,
+  declined = TW_DECLINED,
+  aborted = TW_ABORTED,
+  flush_failed = TW_FLUSH_FAILED,
+  unreachable = TW_UNREACHABLE,
+  wrong_key = TW_WRONG_KEY,
+  wrong_security = TW_WRONG_SECURITY,
+  not_allowed = TW_NOT_ALLOWED,
+  incompatible = TW_INCOMPATIBLE,
+  peer_lost = TW_PEER_LOST,
+  peer_restarted = TW_PEER_RESTARTED,
+  peer_closed = TW_PEER_CLOSED,
+  protocol_error = TW_PROTOCOL_ERROR,
+  daemon_lost = TW_DAEMON_LOST,
 };
 
 // The enumerator's name, such as "no_target".
-TAGWIRE_API std::string_view name(Status status);
+inline std::string_view name(Status status) { return tw_status_name(static_cast<tw_status>(status)); }
 
 // One line for a person: the cause and, where there is one, the cure.
-TAGWIRE_API std::string_view describe(Status status);
+inline std::string_view describe(Status status) { return tw_status_text(static_cast<tw_status>(status)); }
 
 // Thrown by set-up calls only. `what()` is one line with the thing, the cause and the cure.
 class TAGWIRE_API Error : public std::runtime_error {
@@ -68,11 +56,28 @@ class TAGWIRE_API Error : public std::runtime_error {
     system,         // the machine lacks something, such as an interface or a privilege
   };
 
-  Error(Kind kind, const std::string& message);
+  [[gnu::cold, gnu::noinline]] Error(Kind kind, const std::string& message)
+      : std::runtime_error(printable(message)), kind_(kind) {}
   [[nodiscard]] Kind kind() const { return kind_; }
 
  private:
+  static std::string printable(const std::string& text) {
+    std::string result(tw_printable(text.data(), text.size(), nullptr, 0), '\0');
+    tw_printable(text.data(), text.size(), result.data(), result.size() + 1);
+    return result;
+  }
+
   Kind kind_;
 };
 
-}  // namespace tagwire
+namespace tw_detail {
+
+inline void throw_unless_ok(tw_status status) {
+  if (status != TW_OK)
+    throw Error(status == TW_SYSTEM_ERROR ? Error::Kind::system : Error::Kind::configuration,
+                tw_last_error());
+}
+
+}  // namespace tw_detail
+
+}  // namespace tagwire::inline v2

@@ -3,7 +3,7 @@
 namespace tagwire::backends {
 namespace {
 
-using ops::BounceOp;
+using ipc::BounceOp;
 
 // Nothing rings when a flush is done.
 constexpr Duration kFlushCheck = std::chrono::microseconds(50);
@@ -15,7 +15,7 @@ Duration BounceWorker::run_all() {
     on_flushed(*flushes_.find(job.owner), job.succeeded);
   });
   std::uint32_t left = queues_.bounces.waiting();
-  // What came before these errands may have been for the same memory.
+  // What came before these requests may have been for the same memory.
   if (left > 0) reader_.copy_back_all();
   for (; left > 0; --left) {
     if (flusher_ && flusher_->room() < kMaxSegments) break;
@@ -77,9 +77,10 @@ void BounceWorker::on_flushed(Flush& flush, bool succeeded) {
 
 void BounceWorker::report(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
   if (queues_.make_room(fetched.size(), Duration::max()))
-    queues_.post(
-        {.verb = ipc::Verb::bounce_done, .flags = ops::flag_if(succeeded, ipc::kHasValue), .name = ticket},
-        fetched);
+    queues_.post({.verb = ipc::Verb::bounce_done,
+                  .flags = ops::flag_if(succeeded, ipc::Work::kHasValue),
+                  .name = ticket},
+                 fetched);
 }
 
 }  // namespace tagwire::backends

@@ -5,6 +5,7 @@
 #include "engine/backends/queued/queue_node.hpp"
 #include "engine/backends/queued/queue_pair.hpp"
 #include "engine/ops/flushes.hpp"
+#include "engine/ops/heads.hpp"
 #include "engine/runtime/flush_worker.hpp"
 
 namespace tagwire::backends {

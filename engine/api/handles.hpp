@@ -1,0 +1,34 @@
+// What the C API's opaque handles are. Only the library, its tool and its tests see this.
+#pragma once
+
+#include "engine/backends/backend.hpp"
+#include "engine/crypto/secret.hpp"
+#include "engine/os/forks.hpp"
+
+// NOLINTBEGIN(readability-identifier-naming): the names are the C API's
+
+// In a forked child, inherited handles do nothing. They are not even freed.
+struct tw_node : tagwire::os::ForkGuard {
+  explicit tw_node(std::shared_ptr<tagwire::backends::NodeBackend> own) : backend(std::move(own)) {}
+
+  std::shared_ptr<tagwire::backends::NodeBackend> backend;  // its endpoints and memory share it
+};
+
+// Tags and keys are picked here, in every mode, so that no call has to wait for the engine to learn one.
+struct tw_endpoint : tagwire::os::ForkGuard {
+  tw_endpoint(std::unique_ptr<tagwire::backends::EndpointBackend> own,
+              const tagwire::crypto::Entropy& entropy)
+      : backend(std::move(own)), keys(entropy), next_tag(tagwire::crypto::random_number(entropy)) {}
+
+  std::unique_ptr<tagwire::backends::EndpointBackend> backend;
+  tagwire::crypto::NameMaker keys;
+  std::uint64_t next_tag;  // never repeats: 2^63 tags last 290 years at one a nanosecond
+};
+
+// NOLINTEND(readability-identifier-naming)
+
+namespace tagwire::api {
+
+inline backends::NodeBackend& backend_of(const Node& node) { return *node.native_handle()->backend; }
+
+}  // namespace tagwire::api

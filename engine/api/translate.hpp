@@ -1,0 +1,120 @@
+// Turns the C API's `tw_work` into the engine's work descriptor.
+//
+// It refuses only what a descriptor cannot express. `ops::check` decides whether the result makes sense.
+#pragma once
+
+#include <cstring>
+
+#include "engine/base/failure.hpp"
+#include "engine/base/work.hpp"
+#include "rma/target_table.hpp"
+
+namespace tagwire::api {
+
+using base::Verb;
+using base::Work;
+
+// A flag of the C API is the descriptor's own bit, or that bit one byte higher where two flags share it.
+constexpr std::uint8_t fold_flags(std::uint32_t flags) {
+  return static_cast<std::uint8_t>(flags | (flags >> 8));
+}
+static_assert(fold_flags(TW_FENCE) == Work::kFence && fold_flags(TW_MORE) == Work::kMore &&
+              fold_flags(TW_WAIT | TW_PATIENT) == Work::kWait &&
+              fold_flags(TW_NOTICE | TW_REPORT) == Work::kNotice &&
+              fold_flags(TW_IMMEDIATE) == Work::kHasValue &&
+              fold_flags(TW_UNTAGGED | TW_REGION) == Work::kNoTag &&
+              fold_flags(TW_SINGLE_USE) == Work::kSingleUse && fold_flags(TW_OWN_TAG) == 0);
+
+inline base::Refusal set_peer(tw_peer peer, Work& work) {
+  if (peer.address > TW_ANY_ADDRESS) return {"the peer's address is unknown; get one from tw_address_parse"};
+  const Address address = tw_detail::from_c(peer.address);
+  work.ip = address.ip;
+  work.port = address.port;
+  work.identity = peer.identity;
+  return {};
+}
+
+// Appends `count` elements to the payload. False if they are missing, or more than `most`.
+inline bool append(base::WorkRequest& out, const void* data, std::size_t count, std::size_t width,
+                   std::size_t most) {
+  if (count == 0) return true;
+  if (data == nullptr || count > most) return false;
+  std::memcpy(&out.room[out.work.payload], data, count * width);
+  out.work.payload += static_cast<std::uint16_t>(count * width);
+  return true;
+}
+
+inline base::Refusal translate_opening(const tw_work& in, Work& work) {
+  if (in.access > 0xf) return {"the access is unknown; combine values of enum tw_access"};
+  work.low = in.access & 0xf;
+  if (in.verb != TW_EXPOSE) return {};
+  if ((in.flags & TW_OWN_TAG) != 0 && (in.tag & rma::TargetTable::kPickedBit) != 0)
+    return {"a target's own tag is too large; keep it below 2^63"};
+  if (in.timeout_ns != 0) work.flags |= Work::kHasValue;
+  work.value = static_cast<std::uint64_t>(in.timeout_ns);
+  return {};
+}
+
+inline base::Refusal translate_atomic(const tw_work& in, base::WorkRequest& out) {
+  if ((in.atomic_op | in.atomic_type) > 0xf)
+    return {
+        "the atomic's operation or type is unknown; give one of enum tw_atomic_op and of enum "
+        "tw_number_type"};
+  out.work.low = in.atomic_op & 0xf;
+  out.work.high = in.atomic_type & 0xf;
+  const std::size_t compared = in.atomic_op == TW_ATOMIC_COMPARE_SWAP ? in.operands_length : 0;
+  if (!append(out, in.operands, in.operands_length, 1, TW_MAX_ATOMIC_BYTES) ||
+      !append(out, in.compare, compared, 1, TW_MAX_ATOMIC_BYTES))
+    return {"an atomic's operands are missing or too long; give up to 128 bytes"};
+  return {};
+}
+
+inline base::Refusal translate(const tw_work& in, base::WorkRequest& out) {
+  if (!base::is_operation(in.verb)) return {"the verb is unknown; give one of enum tw_verb"};
+  Work& work = out.work;
+  work.verb = static_cast<Verb>(in.verb);
+  const base::VerbTraits& traits = base::traits_of(work.verb);
+  if ((in.flags & ~traits.flags) != 0)
+    return {"a flag is unknown, or is not for this verb; see the table in api.md"};
+  if (in.level > (traits.default_level != TW_LEVEL_DEFAULT ? TW_LEVEL_PERSISTENT : TW_LEVEL_DEFAULT))
+    return {"the level is unknown, or this verb has none; give one of enum tw_level, or 0"};
+  if (in.timeout_ns != 0 && in.verb != TW_EXPOSE)
+    return {"only a target has a timeout; leave it at 0", Status::not_supported};
+  if (const base::Refusal refusal = set_peer(in.peer, work)) return refusal;
+  const std::uint32_t level = in.level != TW_LEVEL_DEFAULT ? in.level : std::uint32_t{traits.default_level};
+  work.level = static_cast<Level>(std::max(level, 1U) - 1);
+  work.flags = fold_flags(in.flags);
+  work.name = in.tag;
+  work.offset = in.offset;
+  work.value = in.immediate;
+  work.buffer = base::segment_of(in.buffer, in.length);
+  out.context = in.context;
+
+  if (in.list_count > 0) [[unlikely]] {
+    static_assert(sizeof(iovec) == sizeof(Range));
+    if (!traits.takes_list || in.length > 0 ||
+        !append(out, in.list, in.list_count, sizeof(iovec), TW_MAX_SEGMENTS))
+      return {
+          "the list is null or too long, or this verb takes none; give either a buffer or up to 64 segments"};
+    work.flags |= Work::kList;
+  }
+  switch (work.verb) {
+    case Verb::receive_many: work.value = in.min_free; [[fallthrough]];
+    case Verb::receive: work.offset = in.ignore; return {};
+    case Verb::receive_claimed: work.name = in.message; return {};
+    case Verb::expose:
+    case Verb::open_region: return translate_opening(in, work);
+    case Verb::atomic: return translate_atomic(in, out);
+    case Verb::commit:
+      work.buffer = {};
+      if (append(out, in.ranges, in.range_count, sizeof(tw_range), TW_MAX_COMMIT_RANGES)) return {};
+      return {"a commit's ranges are null or too many; give 1 to 16"};
+    case Verb::finish:
+      work.buffer = {};
+      work.value = in.code;
+      return {};
+    default: return {};
+  }
+}
+
+}  // namespace tagwire::api

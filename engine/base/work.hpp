@@ -1,0 +1,142 @@
+// The work descriptor: how every operation and question reaches the engine, in every mode.
+//
+// `Work` is also a cell of the daemon's work ring, so none of its fields may move and no number may change.
+#pragma once
+
+#include <array>
+
+#include <tagwire/buffers.hpp>
+
+#include "engine/base/types.hpp"
+
+namespace tagwire::base {
+
+enum class Verb : std::uint8_t {
+  // Operations, which end in a completion. `kVerbs` below has a row for each.
+  send = TW_SEND,
+  receive = TW_RECEIVE,
+  receive_many = TW_RECEIVE_MANY,
+  receive_claimed = TW_RECEIVE_CLAIMED,
+  expose = TW_EXPOSE,
+  open_region = TW_OPEN_REGION,
+  write = TW_WRITE,
+  read = TW_READ,
+  atomic = TW_ATOMIC,
+  commit = TW_COMMIT,
+  finish = TW_FINISH,
+
+  bounce_done = 32,  // a client's reply to a bounce request
+
+  // Questions, which get an `Answer`.
+  sync = 64,
+  cancel,
+  peek,
+  claim,
+  discard,
+  public_key,
+  path,
+  counters,
+  close,
+  abandon,  // cancels everything, and closes
+};
+
+// Whether the engine can use a buffer as it is. For lazy memory it must ask the owner first, as
+// ops/lazy_memory.hpp describes.
+enum class Backing : std::uint8_t { direct, lazy, lazy_durable };
+
+struct alignas(64) Work {
+  static constexpr std::uint8_t kFence = 1;
+  static constexpr std::uint8_t kMore = 2;
+  static constexpr std::uint8_t kWait = 4;       // of a send: it is patient
+  static constexpr std::uint8_t kNotice = 8;     // of a region: it reports every operation
+  static constexpr std::uint8_t kHasValue = 16;  // an immediate or a timeout; of `bounce_done`, success
+  static constexpr std::uint8_t kNoTag = 32;     // an untagged message, or RMA on a region
+  static constexpr std::uint8_t kSingleUse = 64;
+  static constexpr std::uint8_t kList = 128;  // the payload is a list of `Range`, in place of `buffer`
+
+  Verb verb{};
+  std::uint8_t flags = 0;
+  Level level{};
+  std::uint8_t low : 4 = 0;   // the access, or an atomic's operation
+  std::uint8_t high : 4 = 0;  // the backing, or an atomic's type
+  std::uint16_t payload = 0;  // its length in bytes
+  std::uint16_t port = 0;
+  std::uint32_t ip = 0;
+  std::uint32_t slot = 0;  // on a ring, the client's number for the operation
+  std::uint64_t identity = 0;
+  std::uint64_t name = 0;    // a tag, a key, a claimed message, an operation's handle or a ticket
+  std::uint64_t offset = 0;  // or the ignored tag bits, or the length of a lazy target
+  std::uint64_t value = 0;   // the immediate, timeout, code or `min_free`
+  Range buffer;              // an address and a length; on a ring, an offset into the client's shared memory
+
+  [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+  [[nodiscard]] Peer peer() const { return Peer({ip, port}, identity); }
+  [[nodiscard]] Access access() const { return static_cast<Access>(low); }
+  [[nodiscard]] bool lets_peer_change() const { return (low & (TW_ACCESS_WRITE | TW_ACCESS_ATOMIC)) != 0; }
+  [[nodiscard]] Backing backing() const { return static_cast<Backing>(high); }
+};
+static_assert(sizeof(Work) == 64);
+
+inline constexpr std::size_t kMaxPayload = kMaxSegments * sizeof(Range);
+
+// A descriptor with its payload: a scatter/gather list, or the arguments of an atomic or a commit.
+struct WorkRequest {
+  Work work;
+  std::uint64_t context;
+  alignas(Range) std::array<std::byte, kMaxPayload> room;  // left as it is beyond the payload
+
+  [[nodiscard]] ConstBytes payload() const { return std::span(room).first(work.payload); }
+  [[nodiscard]] std::span<Range> segments() {
+    if (!work.has(Work::kList)) return {&work.buffer, 1};
+    return {reinterpret_cast<Range*>(room.data()), work.payload / sizeof(Range)};
+  }
+  [[nodiscard]] std::span<const Range> segments() const { return const_cast<WorkRequest*>(this)->segments(); }
+};
+
+// A segment is an address and a length.
+inline Range segment_of(const void* data, std::size_t size) {
+  return {reinterpret_cast<std::uintptr_t>(data), size};
+}
+inline Bytes bytes_of(Range segment) {
+  return {reinterpret_cast<std::byte*>(segment.offset), segment.length};  // NOLINT(performance-no-int-to-ptr)
+}
+
+// What a verb does, as far as code outside the protocol needs to know.
+struct VerbTraits {
+  enum class Role : std::uint8_t { initiates, receives, opens };
+  enum class Data : std::uint8_t { none, source, sink, open };
+
+  Role role;
+  Data data;
+  Kind last_kind;  // of its last completion
+  bool takes_list;
+  tw_level default_level;  // `TW_LEVEL_DEFAULT` if the caller has no choice
+  std::uint32_t flags;     // those of the C API that it takes
+};
+
+inline constexpr auto kVerbs = [] {
+  using enum VerbTraits::Role;
+  using enum VerbTraits::Data;
+  constexpr std::uint32_t kRma = TW_FENCE | TW_MORE | TW_WAIT | TW_IMMEDIATE | TW_REGION;
+  return std::to_array<VerbTraits>({
+      {initiates, source, Kind::send, true, TW_LEVEL_RECEIVED,
+       TW_FENCE | TW_PATIENT | TW_IMMEDIATE | TW_UNTAGGED},
+      {receives, sink, Kind::receive, true, TW_LEVEL_DEFAULT, TW_UNTAGGED},
+      {receives, sink, Kind::release, false, TW_LEVEL_DEFAULT, TW_UNTAGGED},
+      {receives, sink, Kind::receive, true, TW_LEVEL_DEFAULT, 0},
+      {opens, open, Kind::target, true, TW_LEVEL_VISIBLE, TW_OWN_TAG},
+      {opens, open, Kind::region, true, TW_LEVEL_DEFAULT, TW_OWN_TAG | TW_SINGLE_USE | TW_REPORT},
+      {initiates, source, Kind::write, true, TW_LEVEL_VISIBLE, kRma | TW_NOTICE},
+      {initiates, sink, Kind::read, true, TW_LEVEL_VISIBLE, kRma},
+      {initiates, sink, Kind::atomic, false, TW_LEVEL_VISIBLE, kRma},
+      {initiates, none, Kind::commit, false, TW_LEVEL_DEFAULT, TW_FENCE},
+      {initiates, none, Kind::finish, false, TW_LEVEL_DEFAULT, TW_FENCE | TW_WAIT},
+  });
+}();
+
+constexpr bool is_operation(std::uint32_t verb) { return verb - 1 < kVerbs.size(); }
+constexpr const VerbTraits& traits_of(Verb operation) {
+  return kVerbs[static_cast<std::size_t>(operation) - 1];
+}
+
+}  // namespace tagwire::base
