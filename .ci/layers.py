@@ -1,0 +1,57 @@
+"""Checks that each folder includes only the folders that docs/architecture.md allows it to."""
+import pathlib
+import re
+import sys
+
+# A folder of one of these lists may include itself and those before it. A file belongs to the longest name that fits.
+ENGINE = [f"engine/{name}" for name in (
+    "include", "base", "os", "wire", "crypto", "transport", "ops", "protocol", "runtime", "ipc", "pollers", "monitor",
+    "daemon", "backends", "backends/inline", "backends/queued", "api")]
+PMD_GLUE = ["pmd_glue", *(f"pmd_glue/{name}" for name in ("os", "net", "socket", "dpdk", "drivers"))]
+LOWER = ["matching", "rma", "telemetry", *PMD_GLUE]
+APPS = ["apps/store", "apps/daemon", "apps/tool"]
+
+ALLOWED = {
+    **{name: ENGINE[:index] + LOWER for index, name in enumerate(ENGINE)},
+    **{name: PMD_GLUE[:index] for index, name in enumerate(PMD_GLUE)},
+    "matching": [], "telemetry": [], "rma": ["matching"],
+    "engine/include": [],
+    # The protocol does no I/O.
+    **{name: ENGINE[:2] + ENGINE[3:ENGINE.index(name)] + LOWER[:3] for name in ENGINE[3:8]},
+    # What the daemon shares with its clients must not change with the engine.
+    "engine/ipc": ["engine/include", "engine/base", "pmd_glue/os"],
+    "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include"],
+    "apps/store": ["engine/include", "pmd_glue/os"],
+    **{name: APPS[:index] + ENGINE + LOWER for index, name in enumerate(APPS) if index > 0},
+}
+
+
+def folder_of(path: str) -> str:
+    return max((name for name in ALLOWED if path.startswith(name + "/")), key=len, default="")
+
+
+def faults_in(path: pathlib.Path) -> list[str]:
+    own, text, faults = folder_of(path.as_posix()), path.read_text(), []
+    if not own:
+        return [f"{path}: its folder has no place in .ci/layers.py"]
+    for included in re.findall(r'^#include ["<](.*)[">]', text, re.MULTILINE):
+        other = "engine/include" if included.startswith("tagwire/") else folder_of(included)
+        if other not in ("", own, *ALLOWED[own]):
+            faults.append(f"{path}: {own} may not include {included}")
+        if included.startswith("rte_") and own not in ("pmd_glue/dpdk", "pmd_glue/drivers"):
+            faults.append(f"{path}: only pmd_glue/dpdk and pmd_glue/drivers may include {included}")
+    return faults
+
+
+def main() -> None:
+    faults = []
+    for top in ("matching", "rma", "telemetry", "pmd_glue", "engine", "apps", "tests"):
+        for path in sorted(each for each in pathlib.Path(top).rglob("*") if re.fullmatch(r"\.[ch](pp)?", each.suffix)):
+            faults += faults_in(path) if top != "tests" else []
+            if not path.read_text().startswith(("//", "/*")):
+                faults.append(f"{path}: it needs an opening line that says its job")
+    sys.exit("\n".join(faults) or None)
+
+
+if __name__ == "__main__":
+    main()
