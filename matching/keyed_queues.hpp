@@ -1,3 +1,4 @@
+// An intrusive hash table that keeps a FIFO queue for each key.
 #pragma once
 
 #include <algorithm>
@@ -41,8 +42,6 @@ struct QueueLink {
   }
 };
 
-// An intrusive hash table with a FIFO for each key.
-//
 // Only the oldest entry of a key is chained in its bucket, so 100,000 entries under one key cost a
 // colliding key one step. Boost's unordered_multiset has that property but does not keep equal keys in
 // order. The buckets are reserved for its owner's limit, and it uses only as many as it has needed so far,

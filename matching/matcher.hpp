@@ -1,3 +1,4 @@
+// Matches arriving messages to posted receives, by tag and sender.
 #pragma once
 
 #include "matching/posted_queue.hpp"
@@ -5,8 +6,8 @@
 
 namespace tagwire::matching {
 
-// The tag-matching unit. A message takes the oldest receive that accepts it, wildcard or not, and a
-// receive takes the oldest message that it accepts. The matcher owns no entry and never allocates.
+// A message takes the oldest receive that accepts it, wildcard or not, and a receive takes the oldest message
+// that it accepts. The matcher owns no entry and never allocates.
 class Matcher {
  public:
   // The capacities size the hash tables. Going past them is slower, not wrong.

@@ -1,3 +1,4 @@
+// The sender and tag of a message, and the wildcard patterns that accept them.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// The queue of posted receives and targets, searched for the oldest one that accepts a message.
 #pragma once
 
 #include "matching/keyed_queues.hpp"
@@ -17,8 +18,6 @@ class Posted : QueueLink {
   std::uint64_t order_ = 0;
 };
 
-// Posted entries, searched for the oldest one that accepts a message.
-//
 // Entries with a whole tag are hashed, and those with an ignore mask are listed. A search takes two
 // look-ups, plus a step for each masked entry that is older than the best hashed one.
 class PostedQueue {

@@ -1,3 +1,4 @@
+// The queue of unexpected messages, searched for the oldest one that a receive accepts.
 #pragma once
 
 #include <boost/intrusive/list.hpp>
@@ -27,8 +28,7 @@ struct AnyMessage {
   bool operator()(const Unexpected& /*message*/) const { return true; }
 };
 
-// Unexpected messages, searched for the oldest one that a pattern accepts. A whole tag takes one
-// look-up; a masked one walks the messages in order of arrival.
+// A whole tag takes one look-up; a masked one walks the messages in order of arrival.
 class UnexpectedQueue {
  public:
   UnexpectedQueue(std::size_t capacity, std::uint64_t seed)

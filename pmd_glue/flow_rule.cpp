@@ -1,3 +1,4 @@
+// Parses flow rules from an operator's words, and prints them.
 #include "pmd_glue/flow_rule.hpp"
 
 #include <arpa/inet.h>

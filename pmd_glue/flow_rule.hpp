@@ -1,3 +1,4 @@
+// Describes an `rte_flow` rule for arriving UDP over IPv4, without DPDK's types.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@
 
 namespace tagwire::pmd_glue {
 
-// An `rte_flow` rule for arriving UDP over IPv4, in host byte order. What is left out matches anything.
+// Fields are in host byte order. One that is left out matches anything.
 struct FlowRule {
   // From testpmd's words: `[priority N] ingress pattern eth / ipv4 / udp dst is 9 / end actions drop / end`.
   // Throws `LinkError`.

@@ -1,3 +1,4 @@
+// The interface through which the runtime sends and receives UDP datagrams, on any kind of link.
 #pragma once
 
 #include <chrono>

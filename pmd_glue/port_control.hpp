@@ -1,3 +1,4 @@
+// The interface through which an operator inspects a DPDK port and changes its flow rules.
 #pragma once
 
 #include <array>
@@ -11,7 +12,7 @@ namespace tagwire::pmd_glue {
 
 using Mac = std::array<std::uint8_t, 6>;
 
-// A DPDK port as an operator sees it. It is for any thread, and may wait for the NIC's firmware.
+// It is for any thread, and may wait for the NIC's firmware.
 class PortControl {
  public:
   struct Facts {

@@ -1,3 +1,4 @@
+// Checks that a program's own mapping is backed by files on a disk, and flushes it.
 #include "rma/adopted_mapping.hpp"
 
 #include <fcntl.h>

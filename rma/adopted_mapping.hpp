@@ -1,3 +1,4 @@
+// Makes a file mapping that the program created itself usable for persistent operations.
 #pragma once
 
 #include "rma/persistent_mapping.hpp"

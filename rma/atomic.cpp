@@ -1,3 +1,4 @@
+// Computes each atomic operation for each number type, chosen through a table of the types.
 #include "rma/atomic.hpp"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Allocates a file's blocks, and maps and flushes the file with libpmem2.
 #include "rma/file_mapping.hpp"
 
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+// Opens a file as memory that persistent operations can flush.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// Finds the mapping that holds an address range, and batches the flushes of each mapping.
 #include "rma/persistent_mapping.hpp"
 
 #include <sys/mman.h>

@@ -1,3 +1,4 @@
+// Arms, claims, releases and expires targets, and queues the operations that wait for one.
 #include "rma/target_table.hpp"
 
 #include <cassert>

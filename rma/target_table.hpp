@@ -1,3 +1,4 @@
+// The table of exposed buffers, which decides whether a peer's RMA operation may use one.
 #pragma once
 
 #include <chrono>

@@ -1,3 +1,4 @@
+// A counter that one thread writes and any thread may read.
 #pragma once
 
 #include <atomic>
@@ -5,8 +6,7 @@
 
 namespace tagwire::telemetry {
 
-// A count with one writer, which any thread may read. Adding is a plain load and store: with a single
-// writer it needs no atomic read-modify-write.
+// Adding is a plain load and store: with a single writer it needs no atomic read-modify-write.
 class Counter {
  public:
   Counter() = default;

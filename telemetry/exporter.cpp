@@ -1,3 +1,4 @@
+// Starts the CivetWeb server, and answers its HTTP requests.
 #include "telemetry/exporter.hpp"
 
 #include <civetweb.h>

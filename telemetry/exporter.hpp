@@ -1,3 +1,4 @@
+// The HTTP server for the metrics and health pages.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +11,8 @@ struct mg_connection;  // NOLINT(readability-identifier-naming)
 
 namespace tagwire::telemetry {
 
-// A few pages over HTTP, from threads of its own that take no signals. The server is the one that
-// prometheus-cpp uses, whose own `Exposer` has no room for health routes.
+// It runs on threads of its own that take no signals. The server is the one that prometheus-cpp uses, whose
+// own `Exposer` has no room for health routes.
 class Exporter {
  public:
   struct Page {

@@ -1,3 +1,4 @@
+// A histogram of 64-bit values in fixed memory, with one writer.
 #pragma once
 
 #include <algorithm>
@@ -9,8 +10,7 @@
 
 namespace tagwire::telemetry {
 
-// A histogram of 64-bit values in fixed memory, with one writer. Each power of two is cut into 64
-// buckets, so a quantile is off by less than 1%.
+// Each power of two is cut into 64 buckets, so a quantile is off by less than 1%.
 class Histogram {
  public:
   void record(std::uint64_t value) {

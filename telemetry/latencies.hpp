@@ -1,3 +1,4 @@
+// A coarse latency histogram for the metrics.
 #pragma once
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Groups samples into metric families, and formats them as Prometheus text.
 #include "telemetry/report.hpp"
 
 #include <prometheus/text_serializer.h>

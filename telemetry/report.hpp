@@ -1,3 +1,4 @@
+// Collects the samples of one Prometheus scrape.
 #pragma once
 
 #include <prometheus/metric_family.h>
@@ -10,7 +11,7 @@
 
 namespace tagwire::telemetry {
 
-// The samples of one scrape. Each belongs to the family that was begun last.
+// Each sample belongs to the family that was begun last.
 class Report {
  public:
   using Labels = std::initializer_list<std::pair<std::string_view, std::string_view>>;

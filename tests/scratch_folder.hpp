@@ -1,3 +1,4 @@
+// A temporary folder for a test, which is removed with everything in it.
 #pragma once
 
 #include <cstdlib>
@@ -6,7 +7,6 @@
 
 namespace tagwire {
 
-// A temporary folder, removed with all in it.
 struct ScratchFolder {
   explicit ScratchFolder(const std::string& parent = "/tmp") : path(parent + "/tagwire-test-XXXXXX") {
     if (mkdtemp(path.data()) == nullptr) throw std::runtime_error("cannot make " + path);

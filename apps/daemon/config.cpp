@@ -1,3 +1,4 @@
+// Parses the TOML file, and checks each key's value.
 #include "apps/daemon/config.hpp"
 
 #include <sched.h>

@@ -1,3 +1,4 @@
+// The daemon's main loop: it handles signals, notifies systemd, writes the log, and drains before it exits.
 #include "apps/daemon/supervisor.hpp"
 
 #include <spdlog/sinks/stdout_sinks.h>

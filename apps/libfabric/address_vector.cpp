@@ -1,3 +1,4 @@
+// Inserts, removes and looks up peers' addresses, singly, by name or as a range.
 #include "apps/libfabric/address_vector.hpp"
 
 #include <cstdio>

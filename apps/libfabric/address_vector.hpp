@@ -1,3 +1,4 @@
+// The provider's address vector (`fid_av`), which maps `fi_addr_t` values to peers.
 #pragma once
 
 #include <set>

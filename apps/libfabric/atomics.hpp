@@ -1,3 +1,4 @@
+// The helpers for libfabric's atomics that the domain and the endpoint call.
 #pragma once
 
 #include <rdma/fi_atomic.h>

@@ -1,3 +1,4 @@
+// Stores completion entries, and implements the calls that read them or wait for them.
 #include "apps/libfabric/completion_queue.hpp"
 
 namespace tagwire::fabric {

@@ -1,3 +1,4 @@
+// The provider's completion queue (`fid_cq`).
 #pragma once
 
 #include "apps/libfabric/observer.hpp"

@@ -1,3 +1,4 @@
+// Implements the calls that read a counter, change it, or wait for it to reach a threshold.
 #include "apps/libfabric/counter.hpp"
 
 namespace tagwire::fabric {

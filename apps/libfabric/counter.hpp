@@ -1,3 +1,4 @@
+// The provider's completion counter (`fid_cntr`).
 #pragma once
 
 #include "apps/libfabric/observer.hpp"

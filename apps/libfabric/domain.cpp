@@ -1,3 +1,4 @@
+// Opens a domain's node and the objects in the domain, and shuts down the open domains at exit.
 #include "apps/libfabric/domain.hpp"
 
 #include <unistd.h>

@@ -1,3 +1,4 @@
+// The provider's domain (`fid_domain`), which is one Tagwire node.
 #pragma once
 
 #include <rdma/fi_domain.h>
@@ -13,8 +14,8 @@ namespace tagwire::fabric {
 class MemoryRegion;
 class RdmEndpoint;
 
-// A node. It is for one thread at a time, unless its threading model has given it a lock, which then covers
-// all its objects.
+// It is for one thread at a time, unless its threading model has given it a lock, which then covers all its
+// objects.
 class Domain : public fid_domain {
  public:
   Domain(Fabric& fabric, const fi_info& info, void* context);

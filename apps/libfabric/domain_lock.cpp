@@ -1,3 +1,4 @@
+// Takes a domain at exit: it waits up to a second for another thread to leave its call.
 #include "apps/libfabric/domain_lock.hpp"
 
 #include <linux/membarrier.h>

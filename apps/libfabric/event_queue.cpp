@@ -1,3 +1,4 @@
+// Implements the calls that write events, read them, or wait for them.
 #include "apps/libfabric/event_queue.hpp"
 
 namespace tagwire::fabric {

@@ -1,3 +1,4 @@
+// The provider's event queue (`fid_eq`).
 #pragma once
 
 #include <deque>

@@ -1,3 +1,4 @@
+// Describes the provider to libfabric, and opens a fabric's domains and event queues.
 #include "apps/libfabric/fabric.hpp"
 
 #include "apps/libfabric/completion_queue.hpp"

@@ -1,3 +1,4 @@
+// The provider's fabric object (`fid_fabric`), and its start-up.
 #pragma once
 
 #include "apps/libfabric/fid.hpp"

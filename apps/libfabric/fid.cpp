@@ -1,3 +1,4 @@
+// Logs warnings, and translates Tagwire's statuses to libfabric's error numbers and texts.
 #include "apps/libfabric/fid.hpp"
 
 #include <rdma/providers/fi_log.h>

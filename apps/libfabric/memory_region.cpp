@@ -1,3 +1,4 @@
+// Checks a memory registration, and opens or revokes its region on the domain's endpoints.
 #include "apps/libfabric/memory_region.hpp"
 
 #include <sys/random.h>

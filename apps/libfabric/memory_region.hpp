@@ -1,3 +1,4 @@
+// The provider's memory registration (`fid_mr`).
 #pragma once
 
 #include "apps/libfabric/counter.hpp"
@@ -5,7 +6,7 @@
 
 namespace tagwire::fabric {
 
-// A registration. If peers may use it, it is a region with the same key on each endpoint of its domain.
+// If peers may use a registration, it is a region with the same key on each endpoint of its domain.
 class MemoryRegion : public fid_mr {
  public:
   static fi_ops_mr& registration_table();

@@ -1,3 +1,4 @@
+// Polls the endpoints that are bound to a queue or counter, and prepares them for a sleep.
 #include "apps/libfabric/observer.hpp"
 
 #include "apps/libfabric/rdm_endpoint.hpp"

@@ -1,3 +1,4 @@
+// What a completion queue and a counter share: the endpoints that they poll, and a way to sleep on them.
 #pragma once
 
 #include "apps/libfabric/domain.hpp"
@@ -5,8 +6,7 @@
 
 namespace tagwire::fabric {
 
-// What a completion queue and a counter have in common: the endpoints that they poll, and a way to sleep on
-// them. All but `wait` is for the holder of the domain's lock.
+// All but `wait` is for the holder of the domain's lock.
 class Observer {
  public:
   Observer(Domain& owner, fi_wait_obj kind) : domain(owner), waiter(kind) {}

@@ -1,3 +1,4 @@
+// Implements `fi_getinfo`: it checks a program's hints, and describes the endpoints that meet them.
 #include "apps/libfabric/offer.hpp"
 
 #include <climits>

@@ -1,3 +1,4 @@
+// Reads the provider's parameters, resolves addresses, and lists the local ones that an endpoint can use.
 #include "apps/libfabric/places.hpp"
 
 #include <arpa/inet.h>

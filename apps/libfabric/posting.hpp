@@ -1,3 +1,4 @@
+// The provider's record of an operation in flight, the pool of such records, and `iovec` conversion.
 #pragma once
 
 #include <deque>

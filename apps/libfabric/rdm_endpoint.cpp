@@ -1,3 +1,4 @@
+// Binds, enables and closes an endpoint, and polls its engine and dispatches the completions.
 #include "apps/libfabric/rdm_endpoint.hpp"
 
 #include <rdma/fi_collective.h>

@@ -1,3 +1,4 @@
+// The provider's reliable datagram endpoint (`fid_ep`), which wraps one Tagwire endpoint.
 #pragma once
 
 #include <rdma/fi_cm.h>
@@ -9,8 +10,8 @@
 
 namespace tagwire::fabric {
 
-// An endpoint of the engine, what is bound to it, and the records of its operations. The transfer calls are
-// in messages.cpp, rma.cpp, atomics.cpp and targets.cpp, and all post through this class.
+// It holds what is bound to the endpoint, and the records of its operations. The transfer calls are in
+// messages.cpp, rma.cpp, atomics.cpp and targets.cpp, and all post through this class.
 class RdmEndpoint : public fid_ep {
  public:
   RdmEndpoint(Domain& owner, const fi_info& info, void* context);

@@ -1,3 +1,4 @@
+// Chooses the flags, the queue and the counter for each kind of completion.
 #include "apps/libfabric/reporter.hpp"
 
 #include "apps/libfabric/memory_region.hpp"

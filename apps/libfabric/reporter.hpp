@@ -1,3 +1,4 @@
+// Turns one endpoint's completions into libfabric's queue entries and counter updates.
 #pragma once
 
 #include "apps/libfabric/address_vector.hpp"
@@ -7,7 +8,6 @@
 
 namespace tagwire::fabric {
 
-// Turns one endpoint's completions into entries and counts.
 class Reporter {
  public:
   struct Side {

@@ -1,3 +1,4 @@
+// Tracks the ranges that have been written but not yet committed.
 #pragma once
 
 #include <map>
@@ -6,8 +7,8 @@
 
 namespace tagwire::fabric {
 
-// A fenced operation with FI_COMMIT_COMPLETE vouches for the writes before it. These are the ranges that it
-// has to have committed.
+// A fenced operation with FI_COMMIT_COMPLETE vouches for the writes before it, so it must have these ranges
+// committed.
 class Uncommitted {
  public:
   [[nodiscard]] bool full() const { return ranges_.size() >= 1024; }

@@ -1,3 +1,4 @@
+// Adds descriptors to a wait object, and arms it, signals it and sleeps on it.
 #include "apps/libfabric/waiter.hpp"
 
 #include <poll.h>

@@ -1,3 +1,4 @@
+// The wait object of a queue or a counter.
 #pragma once
 
 #include <rdma/fi_eq.h>
@@ -8,7 +9,7 @@
 
 namespace tagwire::fabric {
 
-// The wait object of a queue or a counter: one descriptor for its own bell and those of its endpoints.
+// It is one descriptor, which stands for its own wake-up signal and for those of its endpoints.
 class Waiter {
  public:
   using Clock = std::chrono::steady_clock;

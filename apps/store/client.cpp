@@ -1,3 +1,4 @@
+// Splits puts, gets and listings into chunk requests, and keeps several of them in flight.
 #include "apps/store/client.hpp"
 
 #include <algorithm>

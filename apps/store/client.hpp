@@ -1,3 +1,4 @@
+// The object store's client, whose calls block.
 #pragma once
 
 #include <functional>
@@ -8,8 +9,8 @@
 
 namespace tagwire::store {
 
-// Blocking calls on stores. Those that return text give the cause and the cure of a failure, or nothing.
-// A source or sink may throw, after which the client must not be used again.
+// Calls that return text give the cause and the cure of a failure, or nothing. A source or sink may throw,
+// after which the client must not be used again.
 class Client {
  public:
   // Fills the buffer, except at the end, and returns how far.

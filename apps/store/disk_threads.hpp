@@ -1,3 +1,4 @@
+// A thread pool for work that may wait for the disk, so that the polling thread never does.
 #pragma once
 
 #include <condition_variable>
@@ -12,7 +13,6 @@
 
 namespace tagwire::store {
 
-// Threads for whatever may wait for the disk, so that the polling thread never does.
 class DiskThreads {
  public:
   DiskThreads() {

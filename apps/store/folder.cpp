@@ -1,3 +1,4 @@
+// Resolves object names to files, and publishes a put by flushing and renaming its temporary file.
 #include "apps/store/folder.hpp"
 
 #include <dirent.h>

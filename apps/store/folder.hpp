@@ -1,3 +1,4 @@
+// Stores objects as files in a folder.
 #pragma once
 
 #include <sys/stat.h>
@@ -11,7 +12,7 @@
 
 namespace tagwire::store {
 
-// The objects on disk. Any thread may call it, and every call may block. Those that can fail throw a `Fault`.
+// Any thread may call it, and every call may block. Those that can fail throw a `Fault`.
 //
 // A name is followed one part at a time, and never through a symbolic link, so nothing outside is reached.
 // A put is written to a draft in the store's own folder, which takes the name once it is durable.

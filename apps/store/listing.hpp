@@ -1,3 +1,4 @@
+// Lists a store's objects, one buffer at a time.
 #pragma once
 
 #include <dirent.h>
@@ -9,7 +10,7 @@
 
 namespace tagwire::store {
 
-// Walks a store, a buffer at a time. Each entry is the size in decimal, a space, the name and a zero byte.
+// Each entry is the size in decimal, a space, the name and a zero byte.
 class Listing {
  public:
   static constexpr std::size_t kMaxEntry = kMaxName + 22;

@@ -1,3 +1,4 @@
+// Writes a download to a temporary file or a stream, and gives the file its name when it is whole.
 #include "apps/store/output.hpp"
 
 #include <sys/stat.h>

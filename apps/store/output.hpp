@@ -1,3 +1,4 @@
+// The destination of a get: a file, a pipe or a device.
 #pragma once
 
 #include <filesystem>
@@ -6,8 +7,8 @@
 
 namespace tagwire::store {
 
-// Where a get goes. A plain file appears whole or not at all, even if the process is killed; `-`, a pipe or
-// a device gets the bytes as they come. Each call throws `Error`.
+// A plain file appears whole or not at all, even if the process is killed; `-`, a pipe or a device gets the
+// bytes as they come. Each call throws `Error`.
 class Output {
  public:
   // A file that is replaced passes on its permissions. None is given beyond `most`.

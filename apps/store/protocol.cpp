@@ -1,3 +1,4 @@
+// Puts the store's error codes into words, and checks object names.
 #include "apps/store/protocol.hpp"
 
 #include <system_error>

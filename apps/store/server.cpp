@@ -1,3 +1,4 @@
+// Takes each request through its steps: get a buffer, move the chunk by RMA and disk I/O, and reply.
 #include "apps/store/server.hpp"
 
 #include <ranges>

@@ -1,3 +1,4 @@
+// The object store's server, which serves a folder on an endpoint.
 #pragma once
 
 #include <map>
@@ -8,8 +9,6 @@
 
 namespace tagwire::store {
 
-// Serves a folder on an endpoint.
-//
 // A request takes a buffer from a fixed pool, has its chunk moved by tagged RMA and by a disk thread, and
 // gives the buffer back. A client has only a few buffers at a time, so one that stalls holds up no other.
 class Server {

@@ -1,3 +1,4 @@
+// Opens the node and endpoint for `--listen ADDR`, and announces them on standard output.
 #pragma once
 
 #include <atomic>
@@ -13,7 +14,6 @@ inline void log_line(const std::string& line) {
   std::fflush(stdout);
 }
 
-// What `--listen ADDR` opens. It says so on standard output.
 struct Listener {
   Listener(const NodeOptions& options, const std::string& text)
       : address(Address::parse(text)),

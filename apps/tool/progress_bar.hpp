@@ -1,3 +1,4 @@
+// A progress bar for transfers.
 #pragma once
 
 #include <unistd.h>
@@ -6,7 +7,7 @@
 
 namespace tagwire::tool {
 
-// One line on standard error, if that is a terminal. It is wiped at the end.
+// It is one line on standard error, if that is a terminal, and is wiped at the end.
 class ProgressBar {
  public:
   ProgressBar() = default;

@@ -1,3 +1,4 @@
+// Forks the server, pins each process to a CPU, and waits until the child's endpoint is open.
 #include "apps/tool/second_process.hpp"
 
 #include <fcntl.h>

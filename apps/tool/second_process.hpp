@@ -1,3 +1,4 @@
+// Runs a server in a child process, on a private memif link with a key of its own.
 #pragma once
 
 #include <sys/types.h>
@@ -10,8 +11,8 @@
 
 namespace tagwire::tool {
 
-// A server in a child process, on a private memif link with a key of its own. The child never outlives
-// this object or this process. Make it before any node, since DPDK does not survive a fork.
+// The child never outlives this object or this process. Make it before any node, since DPDK does not survive
+// a fork.
 class SecondProcess {
  public:
   static constexpr std::string_view kServerAddress = "127.0.0.1";

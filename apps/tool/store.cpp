@@ -1,3 +1,4 @@
+// Connects the `tagwire store` commands to the store's client and server, and reports their results.
 #include "apps/tool/store.hpp"
 
 #include <sys/resource.h>

@@ -1,3 +1,4 @@
+// The default behaviour of a back end for operator commands and for allocating memory.
 #include "engine/backends/backend.hpp"
 
 #include <sys/mman.h>

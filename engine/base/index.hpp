@@ -1,3 +1,4 @@
+// Intrusive hash indexes, which find objects by one or two numbers without allocating.
 #pragma once
 
 #include "matching/keyed_queues.hpp"
@@ -8,7 +9,6 @@ namespace tagwire::base {
 template <class Role>
 struct Indexed : matching::QueueLink {};
 
-// Finds objects by one or two numbers, without allocating.
 template <class T, class Role>
 class Index {
  public:

@@ -1,3 +1,4 @@
+// A pool of a fixed number of objects, which are created and destroyed without the heap.
 #pragma once
 
 #include <sanitizer/asan_interface.h>
@@ -10,8 +11,6 @@
 
 namespace tagwire::base {
 
-// A fixed number of objects, made and destroyed without the heap.
-//
 // The memory is reserved at once and first touched when it is needed, so a generous limit costs address
 // space only. The slot freed last is used next, while it is still in the cache.
 template <class T>

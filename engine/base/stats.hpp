@@ -1,3 +1,4 @@
+// The counters of one endpoint.
 #pragma once
 
 #include <array>
@@ -6,7 +7,7 @@
 
 namespace tagwire::base {
 
-// What one endpoint counts. The names are public: docs/api.md says what each means.
+// The names are public: docs/api.md says what each means.
 struct Stats {
   using Counter = telemetry::Counter;
 

@@ -1,3 +1,4 @@
+// Validates UTF-8 for escaping, computes edit distances, and formats IPv4 addresses.
 #include "engine/base/text.hpp"
 
 #include <tagwire/tagwire.h>

@@ -1,3 +1,4 @@
+// Text helpers for error messages and logs.
 #pragma once
 
 #include <cstdint>

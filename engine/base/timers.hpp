@@ -1,3 +1,4 @@
+// An intrusive timer queue, ordered by deadline.
 #pragma once
 
 #include <boost/intrusive/set.hpp>

@@ -1,3 +1,4 @@
+// Sets up the IPsec-mb library for this CPU, and calls its AES-GCM and CRC routines.
 #include "engine/crypto/gcm.hpp"
 
 #include <emmintrin.h>

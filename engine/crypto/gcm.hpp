@@ -1,11 +1,12 @@
+// AES-GCM encryption and CRC-32, from Intel's IPsec-mb library.
 #pragma once
 
 #include "engine/crypto/secret.hpp"
 
 namespace tagwire::crypto {
 
-// AES-GCM from IPsec-mb, with one expanded key. The nonce is Noise's: four zero bytes, then the counter
-// in big-endian order. Both directions work in place, on a text that is followed by its 16-byte tag.
+// Holds one expanded key. The nonce is Noise's: four zero bytes, then the counter in big-endian order. Both
+// directions work in place, on a text that is followed by its 16-byte tag.
 class Gcm {
  public:
   static constexpr std::size_t kTagSize = 16;

@@ -1,3 +1,4 @@
+// Writes and reads the three handshake messages, and derives the session's keys from them.
 #include "engine/crypto/noise.hpp"
 
 #include <algorithm>

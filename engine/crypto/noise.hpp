@@ -1,3 +1,4 @@
+// The Noise handshake, which authenticates two nodes and gives them session keys.
 #pragma once
 
 #include <optional>

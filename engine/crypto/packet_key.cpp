@@ -1,3 +1,4 @@
+// Moves a session's keys from epoch to epoch, and checksums packets that are not encrypted.
 #include "engine/crypto/packet_key.hpp"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// The keys that encrypt and authenticate a session's data packets.
 #pragma once
 
 #include <tagwire/tagwire.hpp>

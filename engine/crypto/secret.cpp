@@ -1,3 +1,4 @@
+// Random numbers, X25519 key pairs, HKDF and keyed hashes, built on libsodium.
 #include "engine/crypto/secret.hpp"
 
 #include <sodium.h>

@@ -1,3 +1,4 @@
+// Secret keys, and the primitives that generate, derive and wipe them.
 #pragma once
 
 #include <array>

@@ -1,3 +1,4 @@
+// The daemon's metrics about its clients, which any thread may read.
 #pragma once
 
 #include <atomic>
@@ -9,7 +10,6 @@
 
 namespace tagwire::daemon {
 
-// The daemon's clients in numbers, for any thread.
 class ClientMetrics {
  public:
   void attached(const std::string& name) {

@@ -1,3 +1,4 @@
+// Creates the control socket, accepts connections, and checks each client's user and groups.
 #include "engine/daemon/control_listener.hpp"
 
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+// The daemon's listening socket, and the rule for who may attach.
 #pragma once
 
 #include <sys/socket.h>
@@ -9,8 +10,7 @@
 
 namespace tagwire::daemon {
 
-// The daemon's socket, and who may come in. Anybody can connect, so that those who may not attach are told
-// why.
+// Anybody can connect, so that those who may not attach are told why.
 class ControlListener {
  public:
   struct Connection {

@@ -1,3 +1,4 @@
+// Answers each kind of control message, enforces the quotas, and cleans up after a client that leaves.
 #include "engine/daemon/control_server.hpp"
 
 #include <linux/sockios.h>

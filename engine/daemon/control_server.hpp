@@ -1,3 +1,4 @@
+// The daemon's control plane, which admits clients and opens and closes their endpoints.
 #pragma once
 
 #include <deque>
@@ -32,8 +33,7 @@ struct Settings {
   bool metrics_optional = false;  // a warning will do if their address is taken
 };
 
-// The daemon's control half: it admits clients, and opens and ends their endpoints. One thread uses it, and
-// never waits for a client. Their operations go straight to the cores.
+// One thread uses it, and never waits for a client. The clients' operations go straight to the polling cores.
 class ControlServer {
  public:
   // A record is of what an owner has done, and is never to be left out.

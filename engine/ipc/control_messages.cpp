@@ -1,3 +1,4 @@
+// Converts control messages to and from JSON, with one list of fields for both directions.
 #include "engine/ipc/control_messages.hpp"
 
 #include <algorithm>

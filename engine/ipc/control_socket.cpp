@@ -1,3 +1,4 @@
+// Sends and receives one control message, and passes its descriptors as ancillary data.
 #include "engine/ipc/control_socket.hpp"
 
 #include <sys/socket.h>

@@ -1,3 +1,4 @@
+// Creates sealed memory files, and maps them.
 #include "engine/ipc/shared_memory.hpp"
 
 #include <fcntl.h>

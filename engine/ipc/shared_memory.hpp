@@ -1,3 +1,4 @@
+// The shared memory and the descriptors that connect a client to its polling core.
 #pragma once
 
 #include <memory>

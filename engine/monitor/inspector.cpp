@@ -1,3 +1,4 @@
+// Parses an operator's command, checks who may give it, and runs it.
 #include "engine/monitor/inspector.hpp"
 
 #include <arpa/inet.h>

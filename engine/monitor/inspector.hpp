@@ -1,3 +1,4 @@
+// An operator's commands on a link and its cores, which docs/client-protocol.md lists.
 #pragma once
 
 #include <deque>
@@ -7,8 +8,7 @@
 
 namespace tagwire::monitor {
 
-// An operator's commands on a link and its cores, which docs/client-protocol.md lists. For one thread at a
-// time.
+// For one thread at a time.
 class Inspector {
  public:
   explicit Inspector(pollers::PollerPool& cores) : cores_(cores) {}

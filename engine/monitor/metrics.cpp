@@ -1,3 +1,4 @@
+// Defines each metric family: its name, its help text, and the counter that it comes from.
 #include "engine/monitor/metrics.hpp"
 
 #include "engine/base/text.hpp"

@@ -1,3 +1,4 @@
+// Turns the cores' counters into a node's Prometheus metrics, which docs/metrics.md describes.
 #pragma once
 
 #include "engine/runtime/shard.hpp"
@@ -5,7 +6,7 @@
 
 namespace tagwire::monitor {
 
-// A node's metrics, which docs/metrics.md describes. There is a snapshot for each core.
+// There is a snapshot for each core.
 void add_metrics(telemetry::Report& report, const NodeInfo& node, const pmd_glue::Link& link,
                  std::span<const runtime::Snapshot> cores);
 

@@ -1,3 +1,4 @@
+// Collects a snapshot from each shard for a scrape, and sets up the HTTP pages.
 #include "engine/monitor/monitor.hpp"
 
 #include <system_error>

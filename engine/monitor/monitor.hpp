@@ -1,3 +1,4 @@
+// Reports a node's metrics and health.
 #pragma once
 
 #include <memory>
@@ -17,7 +18,7 @@ Address metrics_address(const std::string& text);
 // One from each shard, made on its own thread. Throws `Error` if one does not answer.
 std::vector<runtime::Snapshot> take_snapshots(std::span<runtime::Shard* const> shards);
 
-// A node's metrics and health, for any thread.
+// Any thread may call it.
 class Monitor {
  public:
   // What only a daemon has.

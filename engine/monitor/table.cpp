@@ -1,3 +1,4 @@
+// Adds rows to a table while they fit, and writes it as JSON.
 #include "engine/monitor/table.hpp"
 
 #include <fmt/format.h>

@@ -1,3 +1,4 @@
+// The table of rows that answers an operator's command.
 #pragma once
 
 #include <string>
@@ -8,7 +9,7 @@
 
 namespace tagwire::monitor {
 
-// The answer to a command. It keeps as many rows as a control message has room for, and counts the rest.
+// It keeps as many rows as a control message has room for, and counts the rest.
 class Table {
  public:
   using Cell = std::pair<std::string_view, std::variant<std::uint64_t, std::string>>;

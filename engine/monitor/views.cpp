@@ -1,3 +1,4 @@
+// Gathers rows about ports, cores, peers, endpoints, targets and clients, and formats them for `show`.
 #include "engine/monitor/views.hpp"
 
 #include <fmt/format.h>

@@ -1,3 +1,4 @@
+// A buffer made of fixed-size blocks, for bytes that the engine holds for a while.
 #pragma once
 
 #include <algorithm>
@@ -15,8 +16,7 @@ struct Block {
 };
 using BlockPool = base::Pool<Block>;
 
-// Bytes that the engine holds for a while, in blocks of one size. That cannot fragment, so room that was
-// promised to a peer is always there.
+// Blocks of one size cannot fragment, so room that was promised to a peer is always there.
 class BlockChain {
  public:
   static constexpr std::size_t blocks_for(std::size_t size) {

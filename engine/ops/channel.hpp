@@ -1,3 +1,4 @@
+// A channel: the state of an endpoint's operations with one peer.
 #pragma once
 
 #include "engine/ops/credit.hpp"
@@ -25,8 +26,8 @@ struct RequestWindow {
   List<Outbound, Outbound> waiting;  // for room
 };
 
-// The operations' state for one peer. It is made when an address is first used, binds to the first
-// session with that address, and ends with it. A later session gets a new channel.
+// A channel is made when an address is first used, binds to the first session with that address, and ends
+// with it. A later session gets a new channel.
 struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hook<Channel> {
   explicit Channel(Reassembly::RunPool& pool) : runs(pool) {}
 

@@ -1,3 +1,4 @@
+// Sizes the operations' pools, creates and destroys channels, and queues flushes and control frames.
 #include "engine/ops/context.hpp"
 
 namespace tagwire::ops {

@@ -1,3 +1,4 @@
+// Credit-based flow control, which keeps senders within a receiver's room for unexpected messages.
 #pragma once
 
 #include <algorithm>

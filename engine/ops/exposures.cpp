@@ -1,3 +1,4 @@
+// Opens targets and regions, claims them for peers' requests, and reports their completions.
 #include "engine/ops/exposures.hpp"
 
 namespace tagwire::ops {

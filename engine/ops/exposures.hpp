@@ -1,3 +1,4 @@
+// The targets and regions that a program has opened to peers: who may use each, and how it completes.
 #pragma once
 
 #include "engine/ops/context.hpp"
@@ -27,7 +28,6 @@ struct Exposed : rma::Target, ChannelMember {
   }
 };
 
-// The buffers that the caller has opened to peers: who may use each, and how it completes.
 class Exposures {
  public:
   explicit Exposures(Context& context);

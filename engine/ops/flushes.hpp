@@ -1,3 +1,4 @@
+// The queue of flushes that the engine has asked for, until the runtime takes them.
 #pragma once
 
 #include "engine/ops/memory.hpp"
@@ -24,8 +25,7 @@ struct Flushing {
   }
 };
 
-// Flushes that wait for the host to take them. A ticket is its operation's handle, so the answer to one
-// that has ended finds nothing.
+// A flush's ticket is its operation's handle, so the answer for an operation that has ended finds nothing.
 class Flushes {
  public:
   // Without `mappings` no memory is persistent.

@@ -1,3 +1,4 @@
+// Posts receives, and takes each arriving message through matching, buffering or pulling to its completion.
 #include "engine/ops/inbox.hpp"
 
 namespace tagwire::ops {

@@ -1,3 +1,4 @@
+// The receiving side of messages: it matches them with receives, and holds the unexpected ones.
 #pragma once
 
 #include "engine/ops/receives.hpp"
@@ -23,8 +24,6 @@ struct Incoming : matching::Unexpected, ChannelMember, base::Indexed<Incoming> {
   [[nodiscard]] bool whole() const { return flowing && arrived.prefix() >= expected; }
 };
 
-// The messages that peers send, and their matching with receives.
-//
 // A whole message that finds its receive goes straight from the packet to the buffer and needs no record.
 // An unexpected one is copied to the arena, which its credit paid for. A header-only one waits for its
 // receive, and is then pulled; if it is short and the arena has room to spare, it is pulled there at once.

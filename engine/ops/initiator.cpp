@@ -1,3 +1,4 @@
+// Takes each request from its post, through fences and the peer's replies, to its completion.
 #include "engine/ops/initiator.hpp"
 
 namespace tagwire::ops {

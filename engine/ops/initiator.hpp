@@ -1,11 +1,10 @@
+// The initiator's side of sends, reads, writes and atomics.
 #pragma once
 
 #include "engine/ops/context.hpp"
 
 namespace tagwire::ops {
 
-// The operations that this endpoint starts.
-//
 // A request gets its id when its head first goes out, so cancelling one before that leaves no trace.
 // An eager send below `visible` ends with its acknowledgement, a read or a fetch with its last byte (and
 // its flush), and everything else with the peer's `result`.

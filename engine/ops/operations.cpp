@@ -1,3 +1,4 @@
+// Dispatches arriving frames, and moves or fails a channel's work when its session starts or ends.
 #include "engine/ops/operations.hpp"
 
 namespace tagwire::ops {

@@ -1,3 +1,4 @@
+// The operations layer, as the transport sees it.
 #pragma once
 
 #include "engine/ops/inbox.hpp"
@@ -6,8 +7,8 @@
 
 namespace tagwire::ops {
 
-// The operations layer as the transport sees it. It keeps a channel with each session, puts requests in
-// order, and hands each frame to the part that it is for.
+// It keeps a channel with each session, puts requests in order, and hands each frame to the part that it is
+// for.
 class Operations final : public transport::SessionUser {
  public:
   Operations(const Limits& limits, const crypto::Entropy& entropy, const rma::PersistentMappings* mappings,

@@ -1,3 +1,4 @@
+// Cuts transfers into frames that fill a packet, and queues lost frames for retransmission.
 #include "engine/ops/outbox.hpp"
 
 namespace tagwire::ops {

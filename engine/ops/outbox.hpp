@@ -1,3 +1,4 @@
+// A channel's send queue, which decides what goes into the next packet.
 #pragma once
 
 #include "engine/ops/memory.hpp"

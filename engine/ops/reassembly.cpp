@@ -1,3 +1,4 @@
+// Merges a range that arrived out of order into a transfer's list of received ranges.
 #include "engine/ops/reassembly.hpp"
 
 namespace tagwire::ops {

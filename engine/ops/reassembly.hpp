@@ -1,3 +1,4 @@
+// Tracks which bytes of a transfer have arrived.
 #pragma once
 
 #include "engine/base/pool.hpp"
@@ -5,7 +6,7 @@
 
 namespace tagwire::ops {
 
-// Which bytes of a transfer have arrived: a prefix, and the runs beyond it. In order, that is one number.
+// It keeps a prefix, and the runs beyond it. While data arrives in order, that is one number.
 class Reassembly {
  public:
   struct Run : Hook<Run> {

@@ -1,3 +1,4 @@
+// Creates and completes receives, and divides a buffer for many messages into parts.
 #include "engine/ops/receives.hpp"
 
 namespace tagwire::ops {

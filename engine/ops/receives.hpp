@@ -1,3 +1,4 @@
+// The records of posted receives, from their acceptance to their completion.
 #pragma once
 
 #include "engine/ops/context.hpp"
@@ -26,7 +27,7 @@ struct Receive : matching::Posted, ChannelMember, Hook<Receive> {
   List<Receive, Receive> parts;  // under way
 };
 
-// The records of receives, from their acceptance to their completion. Matching is the caller's.
+// It does no matching, which is left to its caller.
 class Receives {
  public:
   explicit Receives(Context& context) : context_(context), pool_(context.limits.operations) {}

@@ -1,3 +1,4 @@
+// Stores frames that arrived too early, and releases them when their request's turn comes.
 #include "engine/ops/sequencer.hpp"
 
 namespace tagwire::ops {

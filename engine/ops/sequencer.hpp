@@ -1,3 +1,4 @@
+// Puts one peer's requests in order, and drops their duplicates.
 #pragma once
 
 #include <boost/intrusive/set.hpp>
@@ -31,8 +32,8 @@ struct EarlyStore {
   std::array<std::byte, wire::kMaxDatagram> replay{};
 };
 
-// Puts one peer's requests in order. Each id opens exactly once, so a retransmitted request can never
-// match a second receive or claim a second target, however long after the first it comes.
+// Each id opens exactly once, so a retransmitted request can never match a second receive or claim a second
+// target, however long after the first it comes.
 class Sequencer {
  public:
   // A `cancel` for a request whose head never came takes the head's place.

@@ -1,11 +1,11 @@
+// Serves the reads, writes and atomics that peers direct at targets and regions.
 #pragma once
 
 #include "engine/ops/exposures.hpp"
 
 namespace tagwire::ops {
 
-// The peers' operations on targets and regions. `Exposures` decides who may use one; this class moves the
-// bytes, has them flushed, and tells both sides.
+// `Exposures` decides who may use one; this class moves the bytes, has them flushed, and tells both sides.
 class TargetService final : OutboundOwner {
  public:
   explicit TargetService(Context& context);

@@ -1,3 +1,4 @@
+// How an idle polling loop backs off: it spins, then yields its CPU, and at last sleeps.
 #pragma once
 
 #include <poll.h>
@@ -9,9 +10,8 @@
 
 namespace tagwire::os {
 
-// What a polling loop does when it finds nothing: it spins at first, then yields to whatever shares its
-// core, and at last sleeps. On a link that cannot wake it, it sleeps for a share of the time that it has
-// been idle, which bounds the delay that sleeping adds.
+// On a link that cannot wake it, it sleeps for a share of the time that it has been idle, which bounds the
+// delay that sleeping adds.
 class Backoff {
  public:
   static constexpr Duration kSpin{0};

@@ -1,3 +1,4 @@
+// A steady clock that counts CPU cycles, at a third of the cost of the real one.
 #pragma once
 
 #include <x86intrin.h>
@@ -8,9 +9,8 @@
 
 namespace tagwire::os {
 
-// The steady clock at a third of its cost, for one thread at a time. Between readings of the real clock,
-// which it takes about every 100 microseconds, it counts CPU cycles. So a cycle counter that jumps or
-// changes its rate puts it off by no more than that.
+// It is for one thread at a time. It reads the real clock about every 100 microseconds, so a cycle counter
+// that jumps or changes its rate puts it off by no more than that.
 class FastClock {
  public:
   Time now() {

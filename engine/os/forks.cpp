@@ -1,3 +1,4 @@
+// The `pthread_atfork` handlers that count forks, and close the library's private sockets in the child.
 #include "engine/os/forks.hpp"
 
 #include <pthread.h>

@@ -1,3 +1,4 @@
+// Hands a job to the polling thread, and waits for its result, its exception or a time-out.
 #include "engine/os/mailbox.hpp"
 
 namespace tagwire::os {

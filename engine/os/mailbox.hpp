@@ -1,3 +1,4 @@
+// Lets other threads run a short job on the polling thread.
 #pragma once
 
 #include <atomic>
@@ -11,8 +12,7 @@
 
 namespace tagwire::os {
 
-// Lets other threads run a short job on the one that polls. While there is none, that costs it one load in
-// each turn.
+// While no job waits, it costs the polling thread one load in each turn.
 class Mailbox {
  public:
   using Job = std::function<void()>;

@@ -1,3 +1,4 @@
+// Starts a library thread with signals blocked, since those are for the program's own threads.
 #pragma once
 
 #include <csignal>
@@ -8,7 +9,7 @@
 
 namespace tagwire::os {
 
-// A thread that takes no signals, since those are for the program's own. Throws `Error`.
+// Throws `Error`.
 template <class Run>
 std::thread start_quiet_thread(const char* name, Run run) {
   sigset_t all;

@@ -1,3 +1,4 @@
+// Starts the polling cores, assigns each new endpoint to one, and adds up their counters.
 #include "engine/pollers/poller_pool.hpp"
 
 #include <fmt/format.h>

@@ -1,3 +1,4 @@
+// A link and its polling cores, for a daemon or for a node with cores of its own.
 #pragma once
 
 #include <tagwire/tagwire.hpp>
@@ -6,7 +7,6 @@
 
 namespace tagwire::pollers {
 
-// A link and its polling cores: the engine of a daemon, or of a node with cores of its own.
 class PollerPool {
  public:
   struct Evict {

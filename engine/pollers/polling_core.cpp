@@ -1,3 +1,4 @@
+// A polling core's main loop, and how it goes to sleep without missing a client's work.
 #include "engine/pollers/polling_core.hpp"
 
 #include <fmt/format.h>

@@ -1,3 +1,4 @@
+// A thread that runs one shard, and serves the rings of its endpoints.
 #pragma once
 
 #include <functional>
@@ -9,7 +10,6 @@
 
 namespace tagwire::pollers {
 
-// A thread that turns one shard, and serves the queues of its endpoints.
 class PollingCore {
  public:
   // Throws `Error`.

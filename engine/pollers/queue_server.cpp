@@ -1,3 +1,4 @@
+// Checks and posts the descriptors on the work ring, and publishes completions and bounce requests.
 #include "engine/pollers/queue_server.hpp"
 
 namespace tagwire::pollers {

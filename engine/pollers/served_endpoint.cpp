@@ -1,3 +1,4 @@
+// Creates an endpoint's shared rings and wake-up sockets, and wakes its client.
 #include "engine/pollers/served_endpoint.hpp"
 
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+// An endpoint as its polling core sees it: the engine, the rings, and the descriptors that wake each side.
 #pragma once
 
 #include "engine/ipc/shared_memory.hpp"
@@ -12,8 +13,6 @@ struct ClientMemory {
   std::shared_ptr<std::byte> mapping;
 };
 
-// An endpoint on a polling core: its protocol, its queues and their bells.
-//
 // The client gets nothing that the core reads from or could block on. The core only watches the doorbell, and
 // only sends on the other two.
 class ServedEndpoint {

@@ -1,3 +1,4 @@
+// Checks an endpoint's limits and builds its engine, runs its timers, and answers queries.
 #include "engine/protocol/engine.hpp"
 
 #include <fmt/format.h>

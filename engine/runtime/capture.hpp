@@ -1,3 +1,4 @@
+// Captures one core's packets, one after another, into memory that a client reads.
 #pragma once
 
 #include <atomic>
@@ -8,8 +9,7 @@
 
 namespace tagwire::runtime {
 
-// One core's packets, written one after another to memory that a client reads. The core only ever writes
-// there. docs/client-protocol.md has the layout.
+// The core only ever writes there. docs/client-protocol.md has the layout.
 class Capture final : public base::Watcher {
  public:
   struct Options {

@@ -1,3 +1,4 @@
+// Looks for the key file and the security mode in the options, the environment and the default paths.
 #include "engine/runtime/credentials.hpp"
 
 #include <sys/stat.h>

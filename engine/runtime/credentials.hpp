@@ -1,3 +1,4 @@
+// Loads the keys with which a node authenticates itself and its peers.
 #pragma once
 
 #include <filesystem>

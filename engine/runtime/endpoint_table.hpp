@@ -1,3 +1,4 @@
+// The endpoints of one shard, and which of them have work to do.
 #pragma once
 
 #include <memory>
@@ -19,8 +20,8 @@ struct Attachment {
   Time due{};         // its next deadline, while it rests
 };
 
-// The endpoints of one shard. A turn visits only those that are awake, so one that has nothing to do costs
-// the others nothing. Whoever is about to use a core wakes it first.
+// A turn visits only the endpoints that are awake, so one that has nothing to do costs the others nothing.
+// Whoever is about to use an engine wakes its endpoint first.
 class EndpointTable {
  public:
   void add(Attachment& attachment) {

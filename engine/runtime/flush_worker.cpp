@@ -1,3 +1,4 @@
+// The flush thread's loop, and how jobs are submitted to it.
 #include "engine/runtime/flush_worker.hpp"
 
 #include "engine/os/quiet_thread.hpp"

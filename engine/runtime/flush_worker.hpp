@@ -1,3 +1,4 @@
+// A thread that flushes to disk, so that no polling core waits for one.
 #pragma once
 
 #include <atomic>
@@ -7,8 +8,7 @@
 
 namespace tagwire::runtime {
 
-// A thread that flushes, so that no polling core waits for a disk. Whatever is queued while it waits for
-// one flush shares the next.
+// Whatever is queued while it waits for one flush shares the next.
 //
 // Jobs lie in one ring, and three counters say whose they are. So the polling side takes no lock, and
 // makes a system call only to wake the worker.

@@ -1,3 +1,4 @@
+// Parses and creates key files, and wipes the text that held a key.
 #include "engine/runtime/key_file.hpp"
 
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+// One turn of the polling loop: it moves packets between the link and the engines, and passes on flushes.
 #include "engine/runtime/shard.hpp"
 
 #include "engine/runtime/links.hpp"

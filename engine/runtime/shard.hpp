@@ -1,3 +1,4 @@
+// A shard: one core's share of a link, with the engines that run on it.
 #pragma once
 
 #include <random>
@@ -25,8 +26,7 @@ struct Snapshot {
   Duration idle{};
 };
 
-// One share of a link and the endpoints on it, for one thread at a time. It has nothing in common with
-// another.
+// It is for one thread at a time, and shares nothing with other shards.
 class Shard {
  public:
   explicit Shard(std::unique_ptr<pmd_glue::Link> link) : link_(std::move(link)), backoff_(link_->wakes()) {}

@@ -1,3 +1,4 @@
+// Answers `initiate` packets, checks `confirm` packets, and keeps the table of half-open handshakes.
 #include "engine/transport/acceptor.hpp"
 
 namespace tagwire::transport {

@@ -1,3 +1,4 @@
+// The responder's side of handshakes, from `initiate` to `confirm`.
 #pragma once
 
 #include "engine/transport/handshake.hpp"
@@ -5,8 +6,8 @@
 
 namespace tagwire::transport {
 
-// The responder's side of handshakes, from `initiate` to `confirm`. It sends only in answer, so it has
-// no timer. When its table is full, the oldest handshake makes way, and that initiator starts over.
+// It sends only in answer, so it has no timer. When its table is full, the oldest handshake makes way, and
+// that initiator starts over.
 class Acceptor {
  public:
   explicit Acceptor(HandshakeContext& context);

@@ -1,3 +1,4 @@
+// The transport's credentials and settings, and the type in which it returns an outgoing packet.
 #pragma once
 
 #include <algorithm>

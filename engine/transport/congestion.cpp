@@ -1,3 +1,4 @@
+// The rules that grow, cut and pace the congestion window, from delay, ECN marks and loss.
 #include "engine/transport/congestion.hpp"
 
 #include <cmath>

@@ -1,3 +1,4 @@
+// Delay-based congestion control, modelled on Swift: it decides how many bytes may be in flight.
 #pragma once
 
 #include <algorithm>
@@ -7,8 +8,6 @@
 
 namespace tagwire::transport {
 
-// How many bytes may be in flight, from the delay that the network adds, after Swift.
-//
 // Once in each round trip, the window is cut if that round's lowest delay was above a target, and else it
 // grows a little. The lowest, since only a queue that stands is congestion. A cut is deep enough to empty
 // the queue, so that a flow which joined it late finds the path's true delay. Below a few packets the window

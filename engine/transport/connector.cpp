@@ -1,3 +1,4 @@
+// Sends and retransmits the initiator's handshake packets, and handles replies, rejections and time-outs.
 #include "engine/transport/connector.hpp"
 
 namespace tagwire::transport {

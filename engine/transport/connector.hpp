@@ -1,11 +1,10 @@
+// The initiator's side of handshakes, with at most one attempt for each address.
 #pragma once
 
 #include "engine/transport/handshake.hpp"
 
 namespace tagwire::transport {
 
-// The initiator's side of handshakes: at most one attempt for each address.
-//
 // An attempt repeats its last packet until it is answered: `initiate` by `respond`, and `confirm` by the
 // responder's first data packet. Only that packet replaces a session that the address already has.
 class Connector {

@@ -1,3 +1,4 @@
+// Generates ephemeral keys and session ids, checks a peer's parameters, and queues handshake packets.
 #include "engine/transport/handshake.hpp"
 
 namespace tagwire::transport {

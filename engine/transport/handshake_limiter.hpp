@@ -1,3 +1,4 @@
+// Limits the CPU time that a flood of handshakes can take, with no state for any sender.
 #pragma once
 
 #include <algorithm>
@@ -6,9 +7,7 @@
 
 namespace tagwire::transport {
 
-// Keeps a flood of first packets to a bounded share of the core, with no state for any sender.
-//
-// Handshake work is charged by its usual cost, since the core reads no clock. Senders at large share 1/20
+// Handshake work is charged by its usual cost, since the engine reads no clock. Senders at large share 1/20
 // of the time. When that is spent they get a cookie, which only their address can repeat, and those that
 // bring one share a further 1/4.
 class HandshakeLimiter {

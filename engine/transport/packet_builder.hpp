@@ -1,10 +1,10 @@
+// Collects the frames of an outgoing packet while it is being filled.
 #pragma once
 
 #include "engine/transport/sent_packets.hpp"
 
 namespace tagwire::transport {
 
-// The frames of a packet while it is being filled.
 struct PacketBuilder {
   explicit PacketBuilder(Bytes space) : start(space.data()), cursor(start), end(start + space.size()) {}
 

@@ -1,3 +1,4 @@
+// The list of packet sizes to try, and the rounds of probes that choose among them.
 #include "engine/transport/path_mtu.hpp"
 
 #include <algorithm>

@@ -1,11 +1,10 @@
+// Path MTU discovery: it finds the largest datagram that gets through, with no help from ICMP.
 #pragma once
 
 #include "engine/wire/frames.hpp"
 
 namespace tagwire::transport {
 
-// The largest datagram that gets through, found with no help from ICMP.
-//
 // At the start, and when large packets are missed three times in a row, it sends rounds of padded pings, each
 // with a short one at its end. A size is given up only after four rounds in which the short one came through
 // and it did not, so a peer that is just slow or gone never lowers it. While it is low, it looks again now

@@ -1,3 +1,4 @@
+// Merges packet numbers that arrive out of order into ranges, and writes the ranges as an acknowledgement.
 #include "engine/transport/received_packets.hpp"
 
 #include <algorithm>

@@ -1,10 +1,11 @@
+// Tracks which packet numbers have arrived, to reject replays and to build acknowledgements.
 #pragma once
 
 #include "engine/wire/frames.hpp"
 
 namespace tagwire::transport {
 
-// Which packet numbers have arrived. It is both the replay window and the source of acknowledgements.
+// It is both the replay window and the source of acknowledgements.
 //
 // A lost packet is never sent again under its number, so a gap stays for good. The newest ranges are
 // kept, and anything older than they are counts as a replay.

@@ -1,3 +1,4 @@
+// Estimates the round-trip time, smoothed as in RFC 9002.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +7,7 @@
 
 namespace tagwire::transport {
 
-// How long an acknowledgement takes, with the time in both hosts, smoothed as in RFC 9002.
+// A sample is how long an acknowledgement takes, including the time spent in both hosts.
 class RoundTrip {
  public:
   void sample(Duration elapsed) {

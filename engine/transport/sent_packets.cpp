@@ -1,3 +1,4 @@
+// Applies acknowledgements, declares packets lost, and widens the loss thresholds on a path that reorders.
 #include "engine/transport/sent_packets.hpp"
 
 namespace tagwire::transport {

@@ -1,3 +1,4 @@
+// Tracks a session's packets in flight, and detects their loss.
 #pragma once
 
 #include "engine/crypto/packet_key.hpp"
@@ -15,8 +16,6 @@ struct SentFrame : Hook<SentFrame> {
 };
 using FrameList = List<SentFrame, SentFrame>;
 
-// The packets in flight on one session, and the detection of their loss.
-//
 // A packet is lost when one sent three or more after it has been acknowledged, or a later one has and
 // 9/8 of a round trip has passed. Both bounds widen on a path that turns out to reorder. The last packets
 // of a burst have no later one, so after a probe timeout the oldest is sent again, and the acknowledgement

@@ -1,3 +1,4 @@
+// A session: the encrypted, acknowledged exchange of packets with one peer.
 #pragma once
 
 #include "engine/base/index.hpp"
@@ -89,8 +90,8 @@ struct ById;
 struct ByAddress;
 struct Ready;
 
-// The encrypted, acknowledged exchange of packets with one peer. It has no queue or timer of its own:
-// `Transport` asks it what it wants to send and when it needs waking.
+// A session has no queue or timer of its own: `Transport` asks it what it wants to send and when it needs
+// waking.
 class Session : public base::Timed,
                 public base::Indexed<ById>,
                 public base::Indexed<ByAddress>,

@@ -1,3 +1,4 @@
+// Creates and indexes sessions, and keeps their send queue and timers up to date.
 #include "engine/transport/session_table.hpp"
 
 namespace tagwire::transport {

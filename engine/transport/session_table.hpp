@@ -1,3 +1,4 @@
+// The sessions of one endpoint: how to find them, which are ready to send, and whose timers are due.
 #pragma once
 
 #include "engine/base/pool.hpp"
@@ -6,7 +7,6 @@
 
 namespace tagwire::transport {
 
-// The sessions of one endpoint: where to find them, which wants to send, and which to wake.
 // Nothing here takes longer for sessions that are idle.
 class SessionTable {
  public:

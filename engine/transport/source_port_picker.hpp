@@ -1,11 +1,11 @@
+// Chooses the source port of a session's packets, and with it their path through the network.
 #pragma once
 
 #include <cstdint>
 
 namespace tagwire::transport {
 
-// Which source port a session's packets leave from. Routers choose among equal paths by a hash of the
-// ports, so another port is another chance at a good path.
+// Routers choose among equal paths by a hash of the ports, so another port is another chance at a good path.
 class SourcePortPicker {
  public:
   static constexpr std::uint8_t kSparePorts = 8;

@@ -1,3 +1,4 @@
+// Routes each arriving packet to its session or handshake, and picks the next packet to send.
 #include "engine/transport/transport.hpp"
 
 namespace tagwire::transport {

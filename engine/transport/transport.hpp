@@ -1,3 +1,4 @@
+// The transport layer, which carries frames reliably and encrypted between an endpoint and its peers.
 #pragma once
 
 #include "engine/transport/acceptor.hpp"
@@ -5,7 +6,7 @@
 
 namespace tagwire::transport {
 
-// Reliable, encrypted frames between one endpoint and its peers. It does no I/O and reads no clock.
+// It does no I/O and reads no clock.
 class Transport {
  public:
   Transport(Config config, SessionUser& user, base::Stats& stats, base::Instruments& instruments, Time now);

@@ -1,3 +1,4 @@
+// Encodes and decodes request heads, acknowledgements and the other frames.
 #include "engine/wire/frames.hpp"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Encodes and decodes the parameters that a handshake carries.
 #include "engine/wire/packet.hpp"
 
 namespace tagwire::wire {

@@ -1,3 +1,4 @@
+// The state that all cores of one DPDK link share.
 #pragma once
 
 #include <deque>
@@ -9,7 +10,6 @@
 
 namespace tagwire::pmd_glue {
 
-// The little that the cores of one DPDK link have in common.
 class Device final : public PortControl {
  public:
   Device(const DriverOptions& options, std::unique_ptr<PortDriver> opened)

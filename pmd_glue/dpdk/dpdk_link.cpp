@@ -1,3 +1,4 @@
+// One core's receive and transmit path on a DPDK port, with ARP, ping replies and hand-offs between cores.
 #include "pmd_glue/dpdk/dpdk_link.hpp"
 
 #include <rte_ip.h>

@@ -1,3 +1,4 @@
+// Initialises DPDK's EAL, captures its log, and registers threads with it.
 #include "pmd_glue/dpdk/eal.hpp"
 
 #include <sched.h>

@@ -1,3 +1,4 @@
+// The rings through which other cores pass frames to one core.
 #pragma once
 
 #include <atomic>
@@ -10,7 +11,6 @@
 
 namespace tagwire::pmd_glue {
 
-// The way for frames from the other cores to one core.
 class HandOff {
  public:
   enum class Lane : std::uint8_t {

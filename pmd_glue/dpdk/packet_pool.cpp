@@ -1,3 +1,4 @@
+// Sizes DPDK mempools, and allocates their memory on a NUMA node.
 #include "pmd_glue/dpdk/packet_pool.hpp"
 
 #include <unistd.h>

@@ -1,3 +1,4 @@
+// Pools of DPDK packet buffers.
 #pragma once
 
 #include <cstddef>

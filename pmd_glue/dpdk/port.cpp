@@ -1,3 +1,4 @@
+// Configures, starts and stops a DPDK Ethernet device, and reads its statistics.
 #include "pmd_glue/dpdk/port.hpp"
 
 #include <atomic>

@@ -1,3 +1,4 @@
+// Owns a DPDK device, with its queue pairs and buffer pools.
 #pragma once
 
 #include "pmd_glue/dpdk/packet_pool.hpp"
@@ -26,8 +27,7 @@ struct PortSpec {
   [[nodiscard]] PoolSpec pool_spec() const;
 };
 
-// A DPDK device with its queue pairs. Queue `q` belongs to core `q % cores`, and takes its buffers from pool
-// `q`.
+// Queue `q` belongs to core `q % cores`, and takes its buffers from pool `q`.
 class Port {
  public:
   // A name for a device of this driver that this process has not used.

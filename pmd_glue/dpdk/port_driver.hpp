@@ -1,3 +1,4 @@
+// The interface that each kind of DPDK link implements, and the functions that open them.
 #pragma once
 
 #include <atomic>

@@ -1,3 +1,4 @@
+// Turns a receive queue's interrupts on for a sleep, and off again.
 #include "pmd_glue/dpdk/queue_alarm.hpp"
 
 #include <rte_ethdev.h>

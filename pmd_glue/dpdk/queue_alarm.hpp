@@ -1,3 +1,4 @@
+// Wakes a sleeping core when a frame arrives on one of its receive queues.
 #pragma once
 
 #include "pmd_glue/dpdk/port.hpp"
@@ -5,8 +6,7 @@
 
 namespace tagwire::pmd_glue {
 
-// What wakes a core when a frame comes on one of its receive queues: the port's interrupts, or its driver's
-// sockets.
+// It uses the port's interrupts, or the sockets of the port's driver.
 class QueueAlarm {
  public:
   QueueAlarm(const Port& port, std::vector<std::uint16_t> queues);

@@ -1,3 +1,4 @@
+// Sends ARP requests, learns from the replies, and releases the frames that waited for them.
 #include "pmd_glue/dpdk/resolver.hpp"
 
 #include <linux/if_ether.h>

@@ -1,3 +1,4 @@
+// One core's ARP resolver: its cache, its requests, and the frames that wait for an answer.
 #pragma once
 
 #include "pmd_glue/dpdk/transmitter.hpp"
@@ -5,7 +6,6 @@
 
 namespace tagwire::pmd_glue {
 
-// One core's ARP: its cache, its requests, and the frames that wait for an answer.
 class Resolver {
  public:
   Resolver(const PortDriver& driver, const Self& self, rte_mempool* pool, Transmitter& transmitter);

@@ -1,3 +1,4 @@
+// Assigns UDP ports to cores, and creates, validates and destroys `rte_flow` rules.
 #include "pmd_glue/dpdk/steering.hpp"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Steers the datagrams of each UDP port to the core that owns the port, with `rte_flow` rules.
 #pragma once
 
 #include <map>
@@ -9,9 +10,8 @@ struct rte_flow;  // NOLINT(readability-identifier-naming): DPDK's name
 
 namespace tagwire::pmd_glue {
 
-// Which core has each UDP port, and the `rte_flow` rules that bring its datagrams to that core's queue.
-// A datagram that comes on another queue all the same is handed over, so a missing rule only costs time.
-// For any thread.
+// A datagram that comes on another queue all the same is handed over, so a missing rule only costs time. For
+// any thread.
 class Steering {
  public:
   static constexpr std::size_t kNobody = 0xff;

@@ -1,3 +1,4 @@
+// Batches one core's outgoing frames, and sends them on its own transmit queue or another core's.
 #pragma once
 
 #include <rte_ethdev.h>
@@ -7,7 +8,6 @@
 
 namespace tagwire::pmd_glue {
 
-// The frames that one core has ready, and their way out: its transmit queue, or that of another core.
 class Transmitter {
  public:
   // With `by_way_of`, the queue is another core's.

@@ -1,3 +1,4 @@
+// The two ways to drive a device: owned by DPDK alone, or shared with the kernel and isolated by flow rules.
 #include "pmd_glue/drivers/device_driver.hpp"
 
 #include "pmd_glue/drivers/shared_port_driver.hpp"

@@ -1,3 +1,4 @@
+// Opens the DPDK device behind a `pci` or `vdev` link.
 #pragma once
 
 #include "pmd_glue/dpdk/port_driver.hpp"

@@ -1,3 +1,4 @@
+// Checks a link's options, and picks the driver that the link's name asks for.
 #include <arpa/inet.h>
 
 #include <charconv>

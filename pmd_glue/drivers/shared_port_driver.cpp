@@ -1,3 +1,4 @@
+// Watches the state of a shared interface, and reserves UDP ports in the kernel.
 #include "pmd_glue/drivers/shared_port_driver.hpp"
 
 #include <linux/filter.h>

@@ -1,3 +1,4 @@
+// The base of drivers that share an interface with the kernel, whose own traffic keeps flowing.
 #pragma once
 
 #include <map>
@@ -7,8 +8,7 @@
 
 namespace tagwire::pmd_glue {
 
-// A medium on one of the kernel's interfaces, whose own traffic keeps flowing. It takes that interface's
-// address, MTU and routes by default.
+// It takes the interface's address, MTU and routes by default.
 class SharedPortDriver : public PortDriver {
  public:
   // Finds what DPDK would trip over, in order to say it plainly. Throws `LinkError`.

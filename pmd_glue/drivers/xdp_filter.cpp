@@ -1,3 +1,4 @@
+// Locks an interface, removes a leftover XDP program, and takes over the one that DPDK has attached.
 #include "pmd_glue/drivers/xdp_filter.hpp"
 
 #include <bpf/bpf.h>

@@ -1,3 +1,4 @@
+// Owns the XDP program on one interface, so that the program goes away with the process.
 #pragma once
 
 #include <memory>
@@ -9,9 +10,8 @@
 
 namespace tagwire::pmd_glue {
 
-// The XDP program on one interface. DPDK's driver loads and attaches it, in a way that would outlast a crash.
-// So `adopt` attaches it again by a descriptor, which the kernel closes however the process ends.
-// Each call throws `LinkError`.
+// DPDK's driver loads and attaches the program, in a way that would outlast a crash. So `adopt` attaches it
+// again by a descriptor, which the kernel closes however the process ends. Each call throws `LinkError`.
 class XdpFilter {
  public:
   // Makes sure that the interface is free, and removes a filter that a crash left before `adopt`.

@@ -1,3 +1,4 @@
+// Parses and writes the headers from Ethernet up to UDP, and computes their checksums.
 #include "pmd_glue/net/frame.hpp"
 
 #include <arpa/inet.h>

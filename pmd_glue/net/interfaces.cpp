@@ -1,3 +1,4 @@
+// Asks the kernel for its interfaces' addresses, routes, neighbours, flags and MTUs.
 #include "pmd_glue/net/interfaces.hpp"
 
 #include <ifaddrs.h>

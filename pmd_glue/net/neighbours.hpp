@@ -1,3 +1,4 @@
+// The ARP cache, which maps IPv4 addresses to MAC addresses.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 
 namespace tagwire::pmd_glue {
 
-// The ARP cache. It has a fixed size: a full set forgets its oldest entry, which is then asked for again.
+// It has a fixed size: a full set forgets its oldest entry, which is then asked for again.
 class Neighbours {
  public:
   using Time = std::chrono::steady_clock::time_point;

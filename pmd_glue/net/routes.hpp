@@ -1,3 +1,4 @@
+// The IPv4 routing table, which finds the next hop for an address.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,7 @@ constexpr std::uint32_t mask_of(unsigned prefix) {
   return prefix == 0 ? 0 : ~std::uint32_t{0} << (32 - prefix);
 }
 
-// Whom to hand a packet to. The longest prefix wins, and an address with no route is taken to be on the link.
+// The longest prefix wins, and an address with no route is taken to be on the link.
 class Routes {
  public:
   Routes() = default;

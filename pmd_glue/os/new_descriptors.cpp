@@ -1,3 +1,4 @@
+// Classifies the process's open descriptors, to tell which ones are new.
 #include "pmd_glue/os/new_descriptors.hpp"
 
 #include <sys/socket.h>

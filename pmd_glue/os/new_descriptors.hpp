@@ -1,11 +1,11 @@
+// Finds the descriptors of one kind that a DPDK driver has opened.
 #pragma once
 
 #include <vector>
 
 namespace tagwire::pmd_glue {
 
-// Finds the descriptors of one kind that a DPDK driver has opened. The drivers give none out, and a core
-// needs their sockets in order to sleep until a packet comes.
+// The drivers give none out, and a core needs their sockets in order to sleep until a packet comes.
 class NewDescriptors {
  public:
   enum class Kind : unsigned char { none, packet_socket, xdp_socket, bpf_map, bpf_program };

@@ -1,3 +1,4 @@
+// Owns a file descriptor, and closes it on destruction.
 #pragma once
 
 #include <unistd.h>
@@ -6,7 +7,6 @@
 
 namespace tagwire::pmd_glue {
 
-// Owns a file descriptor.
 class UniqueFd {
  public:
   UniqueFd() = default;

@@ -1,3 +1,4 @@
+// The system calls that connect, listen on, accept from and remove Unix sockets.
 #include "pmd_glue/os/unix_socket.hpp"
 
 #include <sys/socket.h>

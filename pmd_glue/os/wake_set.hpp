@@ -1,3 +1,4 @@
+// Eventfds that wake a sleeping thread, and a set that waits for several descriptors at once.
 #pragma once
 
 #include <sys/epoll.h>

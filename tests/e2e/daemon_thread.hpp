@@ -1,3 +1,4 @@
+// Runs the daemon's control server on a thread of the test's process, where the sanitizers see it.
 #pragma once
 
 #include <thread>
@@ -6,7 +7,6 @@
 
 namespace tagwire {
 
-// The daemon's own host half, on a thread of the test's process, where the sanitizers see it.
 class DaemonThread {
  public:
   explicit DaemonThread(const daemon::Settings& settings)

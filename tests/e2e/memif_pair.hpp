@@ -1,3 +1,4 @@
+// A fixture of two nodes in this process on a real memif link, polled in turn by the test's thread.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -11,7 +12,6 @@ namespace tagwire {
 
 using namespace std::chrono_literals;
 
-// Two nodes of this process on a real memif link, polled in turn by the test's thread.
 class MemifPair : public testing::Test {
  protected:
   Node open(const std::string& link = "") {

@@ -1,3 +1,4 @@
+// Test helpers that wait for a completion or a readable descriptor, with a time limit.
 #pragma once
 
 #include <poll.h>

@@ -1,3 +1,4 @@
+// The entry point that libFuzzer calls, which passes the input to the fuzz target's `run`.
 #include "tests/fuzz/input.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name

@@ -1,3 +1,4 @@
+// What the fuzz targets share: a reader for the fuzzer's bytes, and an assertion.
 #pragma once
 
 #include <algorithm>

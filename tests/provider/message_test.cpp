@@ -1,3 +1,4 @@
+// Tests the libfabric provider's set-up, messages, completion queues and waiting.
 #include <poll.h>
 
 #include <filesystem>

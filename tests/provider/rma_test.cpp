@@ -1,3 +1,4 @@
+// Tests the libfabric provider's memory regions, RMA, atomics, targets and commits.
 #include <fcntl.h>
 #include <sys/mman.h>
 

@@ -1,3 +1,4 @@
+// Tests in the simulator that fences order a peer's operations, even under loss and reordering.
 #include "tests/sim/pair.hpp"
 
 namespace tagwire::sim {

@@ -1,3 +1,4 @@
+// A simulated persistent mapping, in which a power cut loses everything that was not flushed.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,6 @@
 
 namespace tagwire::sim {
 
-// Memory that a power cut takes back to exactly what was flushed.
 class ForgetfulMapping final : public rma::PersistentMapping {
  public:
   explicit ForgetfulMapping(std::size_t size) : durable(size), memory_(size) {}

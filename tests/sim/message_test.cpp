@@ -1,3 +1,4 @@
+// Tests sends and receives in the simulator: sizes, matching, levels, credit and cancelling.
 #include "tests/sim/pair.hpp"
 
 namespace tagwire::sim {

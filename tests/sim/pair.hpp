@@ -1,3 +1,4 @@
+// The simulator's usual fixture: a client and a server on a quiet network.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -7,7 +8,6 @@
 
 namespace tagwire::sim {
 
-// A client and a server on a quiet network.
 class Pair : public testing::Test {
  protected:
   // The host's oldest completion that no test has taken.

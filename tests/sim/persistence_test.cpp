@@ -1,3 +1,4 @@
+// Tests persistent operations in the simulator, with failed flushes and power cuts.
 #include "tests/sim/pair.hpp"
 
 namespace tagwire::sim {

@@ -1,3 +1,4 @@
+// Tests in the simulator how a buffer for many messages is filled, released and cancelled.
 #include <deque>
 
 #include "tests/sim/pair.hpp"

@@ -1,3 +1,4 @@
+// Tests regions and atomics in the simulator.
 #include <set>
 
 #include "tests/sim/pair.hpp"

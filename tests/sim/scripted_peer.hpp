@@ -1,3 +1,4 @@
+// A peer that has the cluster key, and sends a real engine whatever frames a test chooses.
 #pragma once
 
 #include "tests/patterns.hpp"
@@ -5,8 +6,7 @@
 
 namespace tagwire::sim {
 
-// A real engine, and a peer with the cluster key that sends it frames of the test's choosing: the real
-// transport, under a user that writes what it is given and ignores all that it hears.
+// The peer is the real transport, under a user that writes what it is given and ignores all that it hears.
 class ScriptedPeer : transport::SessionUser {
  public:
   static constexpr Address kVictim{1, 1};

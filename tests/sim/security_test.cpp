@@ -1,3 +1,4 @@
+// Tests rekeying, key roll-over, allow-lists and handshake floods in the simulator.
 #include <set>
 
 #include "tests/sim/pair.hpp"

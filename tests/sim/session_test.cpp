@@ -1,3 +1,4 @@
+// Tests in the simulator how sessions form and end, with lost packets and with dead or restarted peers.
 #include "tests/sim/pair.hpp"
 
 namespace tagwire::sim {

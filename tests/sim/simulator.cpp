@@ -1,3 +1,4 @@
+// The simulator's event loop: it runs each host's turns, and carries packets across the modelled network.
 #include "tests/sim/simulator.hpp"
 
 namespace tagwire::sim {

@@ -1,3 +1,4 @@
+// Tests in the simulator that a target serves one operation, and refuses the wrong or late ones.
 #include "tests/sim/pair.hpp"
 
 namespace tagwire::sim {

@@ -1,3 +1,4 @@
+// Tests the Noise handshake against the output of an independent implementation.
 #include <gtest/gtest.h>
 #include <sodium.h>
 

@@ -1,3 +1,4 @@
+// Tests the parsing of Ethernet frames, the routing table and the ARP cache.
 #include "pmd_glue/net/frame.hpp"
 
 #include <gtest/gtest.h>

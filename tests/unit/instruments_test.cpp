@@ -1,3 +1,4 @@
+// Tests the traffic counters for each peer, the latency buckets and the polling thread's mailbox.
 #include "engine/base/instruments.hpp"
 
 #include <thread>

@@ -1,3 +1,4 @@
+// Tests the tag matcher against a simple model, and with very many tags.
 #include "matching/matcher.hpp"
 
 #include <deque>

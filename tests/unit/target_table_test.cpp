@@ -1,3 +1,4 @@
+// Tests how the target table grants claims and expires targets.
 #include "rma/target_table.hpp"
 
 #include <gtest/gtest.h>

@@ -1,3 +1,4 @@
+// Tests the histogram's quantiles and the fast clock.
 #include <gtest/gtest.h>
 
 #include "engine/os/fast_clock.hpp"

@@ -1,3 +1,4 @@
+// The client side of `tagwire demo`: it puts a file, gets it back, and prints what happened.
 #include "apps/tool/demo/demo.hpp"
 
 #include <fcntl.h>

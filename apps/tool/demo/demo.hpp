@@ -1,3 +1,4 @@
+// The options of `tagwire demo`, and the messages between its two processes.
 #pragma once
 
 #include "apps/tool/calls.hpp"
@@ -13,7 +14,6 @@ struct DemoOptions {
 
 int run_demo(const DemoOptions& options);
 
-// What the demo's two processes say to each other.
 namespace demo {
 
 inline constexpr Tag kRequest{1};

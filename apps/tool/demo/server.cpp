@@ -1,3 +1,5 @@
+// The server side of `tagwire demo`: it keeps one object in memory, and reads and writes the client's
+// targets.
 #include <vector>
 
 #include "apps/tool/demo/demo.hpp"

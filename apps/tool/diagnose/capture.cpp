@@ -1,3 +1,4 @@
+// `tagwire capture`: saves the packets that the daemon's cores capture as a pcapng file.
 #include "engine/runtime/capture.hpp"
 
 #include "apps/store/output.hpp"

@@ -1,3 +1,4 @@
+// `tagwire check`: runs the checks of this machine and of a peer, and prints the findings.
 #include <filesystem>
 
 #include "apps/daemon/config.hpp"

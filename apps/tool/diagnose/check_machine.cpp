@@ -1,3 +1,4 @@
+// Checks this machine's set-up: the CPU, memory limits, the NIC or interface, the daemon and the key.
 #include <linux/capability.h>
 #include <net/if.h>
 #include <pwd.h>

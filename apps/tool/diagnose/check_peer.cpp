@@ -1,3 +1,4 @@
+// Checks the way to a peer: ARP, the handshake and the path MTU.
 #include "apps/tool/diagnose/findings.hpp"
 #include "apps/tool/diagnose/inspection.hpp"
 #include "apps/tool/probes.hpp"

@@ -1,3 +1,4 @@
+// The findings of `tagwire check`, and the checks that add to them.
 #pragma once
 
 #include <vector>
@@ -6,7 +7,6 @@
 
 namespace tagwire::tool {
 
-// What `tagwire check` has found.
 struct Findings {
   struct Finding {
     std::string name;

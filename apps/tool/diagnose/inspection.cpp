@@ -1,3 +1,4 @@
+// Opens a node or attaches to the daemon, sends it commands, and formats the tables that come back.
 #include "apps/tool/diagnose/inspection.hpp"
 
 #include <csignal>

@@ -1,3 +1,4 @@
+// Builds the few pcapng blocks that a capture file needs.
 #pragma once
 
 #include <cstring>
@@ -7,8 +8,7 @@
 
 namespace tagwire::tool::pcapng {
 
-// The few blocks that a capture needs. DPDK's own writer takes packet buffers of a port, and a client has
-// neither.
+// DPDK's own writer takes packet buffers of a port, and a client has neither.
 using Block = std::vector<std::byte>;
 
 inline Block make_block(std::uint32_t type, std::initializer_list<std::uint32_t> fields, ConstBytes data,

@@ -1,3 +1,4 @@
+// `tagwire ping`: times the handshake with a peer, and then a series of round trips.
 #include "apps/tool/diagnose/bring_up.hpp"
 #include "apps/tool/diagnose/inspection.hpp"
 #include "apps/tool/probes.hpp"

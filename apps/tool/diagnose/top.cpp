@@ -1,3 +1,4 @@
+// `tagwire top`: turns the daemon's counters into rates, and keeps them on the screen.
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <termios.h>

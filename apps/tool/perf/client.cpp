@@ -1,3 +1,4 @@
+// The client side of `tagwire perf`: it keeps operations in flight, and times them.
 #include "apps/tool/perf/run.hpp"
 #include "apps/tool/probes.hpp"
 

@@ -1,3 +1,4 @@
+// Turns the options of `tagwire perf` into a plan, runs it, and prints the results.
 #include "apps/tool/perf/perf.hpp"
 
 #include <fmt/ranges.h>

@@ -1,3 +1,4 @@
+// The options and the entry point of `tagwire perf`.
 #pragma once
 
 #include <vector>

@@ -1,3 +1,4 @@
+// The server side of `tagwire perf`: it takes a client's plan, and plays the peer's part in it.
 #include "apps/tool/perf/run.hpp"
 
 namespace tagwire::tool::perf {

@@ -1,3 +1,4 @@
+// The shell's traffic generator, which keeps probes in flight to one peer.
 #pragma once
 
 #include <thread>
@@ -7,7 +8,7 @@
 
 namespace tagwire::tool {
 
-// Keeps probes under way to one peer, from a thread and an endpoint of its own.
+// It has a thread and an endpoint of its own.
 class Generator {
  public:
   // Throws `Error` if the peer does not answer.

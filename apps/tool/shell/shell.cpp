@@ -1,3 +1,4 @@
+// Parses the shell's command lines, posts their operations, and prints the completions.
 #include "apps/tool/shell/shell.hpp"
 
 #include <charconv>

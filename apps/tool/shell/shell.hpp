@@ -1,3 +1,4 @@
+// The command interpreter of `tagwire shell`, which works on a node and one endpoint.
 #pragma once
 
 #include "apps/tool/diagnose/bring_up.hpp"
@@ -5,7 +6,6 @@
 
 namespace tagwire::tool {
 
-// The commands of `tagwire shell`, on a node and one endpoint.
 class Shell {
  public:
   struct Word {

@@ -1,3 +1,4 @@
+// Posts, polls and waits by calling the engine directly, while the progress thread is kept out.
 #include "engine/backends/inline/inline_endpoint.hpp"
 
 #include "engine/runtime/links.hpp"

@@ -1,10 +1,10 @@
+// An endpoint in inline mode, whose engine runs inside the program's own calls.
 #pragma once
 
 #include "engine/backends/inline/inline_node.hpp"
 
 namespace tagwire::backends {
 
-// An endpoint in inline mode: one engine, which runs inside the calls.
 class InlineEndpoint final : public EndpointBackend {
  public:
   InlineEndpoint(std::shared_ptr<InlineNode> node, runtime::Attachment attachment);

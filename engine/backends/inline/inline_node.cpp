@@ -1,3 +1,4 @@
+// Opens inline endpoints, runs their shard's turns, and signals their completions.
 #include "engine/backends/inline/inline_node.hpp"
 
 #include <sys/eventfd.h>

@@ -1,3 +1,4 @@
+// A node in inline mode, which has one shard.
 #pragma once
 
 #include "engine/backends/backend.hpp"
@@ -7,8 +8,8 @@
 
 namespace tagwire::backends {
 
-// Inline mode: one shard, turned by whichever of its endpoints the caller polls, or by the stand-in while it
-// polls none.
+// The shard runs when the program polls any of its endpoints. While the program polls none, the progress
+// thread runs it.
 class InlineNode final : public NodeBackend {
  public:
   // An endpoint's descriptor, once the caller has asked for it.

@@ -1,3 +1,4 @@
+// Detects that the program has stopped polling, takes the node over, and hands it back at the next call.
 #include "engine/backends/inline/progress_thread.hpp"
 
 #include <linux/membarrier.h>

@@ -1,3 +1,4 @@
+// The thread that runs an inline node while the program is not polling, and the lock between the two.
 #pragma once
 
 #include <atomic>
@@ -10,10 +11,8 @@
 
 namespace tagwire::backends {
 
-// A thread that turns a node while its caller is away, and the rule for which of the two may touch it.
-//
-// The caller raises a flag for the length of each call, and then looks whether the stand-in has raised
-// its own. Each needs a barrier between its store and its load. The stand-in pays for both, with
+// The caller raises a flag for the length of each call, and then looks whether the progress thread has raised
+// its own. Each needs a barrier between its store and its load. The progress thread pays for both, with
 // `membarrier`, so a call costs two plain stores and a load, and a lock only on coming back.
 class ProgressThread {
  public:

@@ -1,3 +1,4 @@
+// Drains the done ring, copies data out of bounce buffers, and fails what a lost daemon left unfinished.
 #include "engine/backends/queued/completion_reader.hpp"
 
 namespace tagwire::backends {

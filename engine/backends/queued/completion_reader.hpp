@@ -1,3 +1,4 @@
+// Delivers the completions of a queued endpoint to the program.
 #pragma once
 
 #include "engine/backends/queued/bounce/pending_ops.hpp"
@@ -5,8 +6,8 @@
 
 namespace tagwire::backends {
 
-// Takes completions from the ring, and first copies their data back from the bounce buffers. Once the daemon
-// is lost it makes the completions that will never come.
+// It copies a completion's data back from the bounce buffer first. Once the daemon is lost, it makes up the
+// completions that will never come.
 class CompletionReader {
  public:
   CompletionReader(QueuePair& queues, PendingOps& pending) : queues_(queues), pending_(pending) {}

@@ -1,3 +1,4 @@
+// Connects to the daemon, sends a control request, and waits for the reply.
 #include "engine/backends/queued/control_client.hpp"
 
 #include <poll.h>

@@ -1,3 +1,4 @@
+// A client's connection to the daemon's control socket.
 #pragma once
 
 #include <mutex>
@@ -11,7 +12,7 @@ namespace tagwire::backends {
 // `daemon` or `daemon:SOCKET`.
 inline bool names_daemon(const std::string& link) { return link == "daemon" || link.starts_with("daemon:"); }
 
-// A connection to the daemon's socket, for any thread. Each call throws `Error` in the link's name.
+// Any thread may use it. Each call throws `Error` in the link's name.
 class ControlClient {
  public:
   // Connects and attaches.

@@ -1,3 +1,4 @@
+// Connects queued endpoints to a pool of polling cores in the same process.
 #include "engine/backends/queued/cores_node.hpp"
 
 #include "engine/backends/queued/queue_node.hpp"

@@ -1,3 +1,4 @@
+// Checks a program's options against the daemon's, and opens endpoints through control messages.
 #include "engine/backends/queued/daemon_node.hpp"
 
 #include <fmt/format.h>

@@ -1,3 +1,4 @@
+// Attaches a program to the daemon, as a node whose engines run in `tagwired`.
 #pragma once
 
 #include "engine/backends/backend.hpp"
@@ -5,10 +6,10 @@
 
 namespace tagwire::backends {
 
-// A node whose engine is in `tagwired`. Both throw `Error`, also for an option that conflicts with the
-// daemon's.
+// Throws `Error`, also for an option that conflicts with the daemon's.
 std::unique_ptr<NodeBackend> attach(const NodeOptions& options);
-// At the default socket. Null if no daemon there will have this user.
+// Attaches at the default socket. Null if no daemon there will have this user. Throws `Error`, also for an
+// option that conflicts with the daemon's.
 std::unique_ptr<NodeBackend> attach_if_there(const NodeOptions& options);
 
 }  // namespace tagwire::backends

@@ -1,3 +1,4 @@
+// Posts, polls and waits through the rings, and starts the thread that serves bounce requests.
 #include "engine/backends/queued/queue_endpoint.hpp"
 
 namespace tagwire::backends {

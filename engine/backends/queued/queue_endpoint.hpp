@@ -1,3 +1,4 @@
+// An endpoint whose engine runs on a polling core, and is reached through rings.
 #pragma once
 
 #include "engine/backends/inline/progress_thread.hpp"
@@ -7,8 +8,7 @@
 
 namespace tagwire::backends {
 
-// An endpoint whose engine is on a polling core. Operations go on the work ring and return at once, and a
-// question waits for its answer.
+// Operations go on the work ring and return at once, and a question waits for its answer.
 class QueueEndpoint final : public EndpointBackend {
  public:
   QueueEndpoint(std::shared_ptr<QueueNode> node, QueueNode::Lease lease, ipc::Handles handles);

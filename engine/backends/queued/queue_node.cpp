@@ -1,3 +1,4 @@
+// Opens a queued node's endpoints, and keeps its list of persistent mappings.
 #include "engine/backends/queued/queue_node.hpp"
 
 #include "engine/backends/queued/queue_endpoint.hpp"

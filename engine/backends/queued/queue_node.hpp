@@ -1,3 +1,4 @@
+// The base of nodes whose engines run on polling cores, in the program or in the daemon.
 #pragma once
 
 #include <functional>
@@ -7,7 +8,7 @@
 
 namespace tagwire::backends {
 
-// A node whose engine is behind queues. Its calls are for any thread, and each endpoint stands alone.
+// Any thread may call a node, and its endpoints are independent of each other.
 class QueueNode : public NodeBackend {
  public:
   // The engine's side of an endpoint, which ends when this is destroyed.

@@ -1,3 +1,4 @@
+// Sleeps until the polling core signals, waits for room on the work ring, and notices a lost core.
 #include "engine/backends/queued/queue_pair.hpp"
 
 #include <fcntl.h>

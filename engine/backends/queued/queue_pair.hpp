@@ -1,3 +1,4 @@
+// The client's side of an endpoint's rings, and of the descriptors that wake either side.
 #pragma once
 
 #include "engine/ipc/shared_memory.hpp"
@@ -7,8 +8,8 @@
 
 namespace tagwire::backends {
 
-// The client's side of an endpoint's queues: the rings, the bells, and whether anybody is still at the other
-// end. It makes a system call only to sleep, to wake a core that sleeps, and every 10 ms while nothing comes.
+// It also knows whether anybody is still at the other end. It makes a system call only to sleep, to wake a
+// core that sleeps, and every 10 ms while nothing comes.
 class QueuePair {
  public:
   // A wish to be woken, and the socket that the core answers it on.

@@ -1,3 +1,4 @@
+// Takes pages from the shared heap for bounce buffers, and returns the ones that are spare.
 #include "engine/backends/queued/bounce/bounce_pool.hpp"
 
 namespace tagwire::backends {

@@ -1,3 +1,4 @@
+// Allocates one endpoint's bounce buffers, in sizes that are powers of two.
 #pragma once
 
 #include <bit>
@@ -7,8 +8,8 @@
 
 namespace tagwire::backends {
 
-// One endpoint's room for copies of ordinary memory, in blocks of powers of two. A block that is given back
-// is kept for the next operation, so a steady load takes no lock and makes no system call.
+// A block that is given back is kept for the next operation, so a steady load takes no lock and makes no
+// system call.
 class BouncePool {
  public:
   explicit BouncePool(SharedHeap* heap) : heap_(heap) {}

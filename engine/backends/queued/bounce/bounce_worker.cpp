@@ -1,3 +1,4 @@
+// Takes requests from the bounce ring, does each copy or flush, and reports the result.
 #include "engine/backends/queued/bounce/bounce_worker.hpp"
 
 namespace tagwire::backends {

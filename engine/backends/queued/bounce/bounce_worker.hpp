@@ -1,3 +1,4 @@
+// Reads, writes and flushes the program's ordinary memory for the daemon, which cannot reach it.
 #pragma once
 
 #include "engine/backends/queued/bounce/pending_ops.hpp"
@@ -10,7 +11,6 @@
 
 namespace tagwire::backends {
 
-// Does for the daemon what it cannot do itself: it reads, writes and flushes the caller's ordinary memory.
 class BounceWorker {
  public:
   BounceWorker(QueuePair& queues, PendingOps& pending, CompletionReader& reader,

@@ -1,3 +1,4 @@
+// Tracks which ranges of pages in the shared memory are free.
 #include "engine/backends/queued/bounce/shared_heap.hpp"
 
 #include <sys/mman.h>

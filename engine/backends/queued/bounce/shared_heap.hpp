@@ -1,3 +1,4 @@
+// Allocates pages of the memory that a client shares with the daemon.
 #pragma once
 
 #include <map>
@@ -7,8 +8,8 @@
 
 namespace tagwire::backends {
 
-// Hands out pages of the memory that a client shares with the daemon. For any thread.
-// Its books are kept outside that memory, so pages are touched only by their user.
+// Any thread may call it. Its records are kept outside the shared memory, so pages are touched only by their
+// user.
 class SharedHeap {
  public:
   // Throws `Error`.
