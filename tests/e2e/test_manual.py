@@ -14,11 +14,13 @@ extern Node node; extern Endpoint endpoint; extern Peer server; extern Key key;
 """
 C_SCAFFOLD = """
 #include <stdio.h>
+#include <sys/epoll.h>
 #include <tagwire/tagwire.h>
 enum { PUT_TAG };
 extern struct Request { uint64_t target, length; }* request;
-extern tw_node* node; extern tw_endpoint* endpoint; extern tw_peer server; extern uint64_t key, length;
+extern tw_node* node; extern tw_endpoint* endpoint; extern tw_peer server, client; extern uint64_t key, length;
 extern char* data;
+void handle(const tw_completion* done);
 """
 
 
@@ -47,6 +49,16 @@ def test_code_compiles(language, scaffold, compiler):
     source = scaffold + "".join(f"void part{index}() {{\n{part}}}\n" for index, part in enumerate(parts))
     assert parts
     succeeds(*compiler, "-fsyntax-only", "-I", SOURCE / "engine/include", "-", input=source)
+
+
+def test_the_c_reference_names_every_call_and_option():
+    header = re.sub(r"(?s)/\*.*?\*/", "", (SOURCE / "engine/include/tagwire/tagwire.h").read_text())
+    page = (SOURCE / "docs/c-reference.md").read_text()
+    calls = [" ".join(each.split()) for each in re.findall(r"(?ms)^TW_API (.*?);", header)]
+    fields = [name for body in re.findall(r"(?s)struct tw_(?:\w+_options|node_info|path|message) {(.*?)}", header)
+              for name in re.findall(r"(\w+)(?:\[\w+\])?;", body)]
+    assert len(calls) > 30 and len(fields) > 40
+    assert [each for each in calls + fields if f"`{each.removeprefix('tw_status ')}`" not in page] == []
 
 
 @pytest.mark.parametrize("block", blocks("toml"))
