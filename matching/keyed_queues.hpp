@@ -65,7 +65,7 @@ class KeyedQueues {
 
   void push(QueueLink& link, Key key) {
     link.key = key;
-    if (++size_ > mask_ / 2 && mask_ + 1 < most_) [[unlikely]]
+    if (++size_ > grow_above_) [[unlikely]]
       grow();
     QueueLink*& oldest = slot_of(key);
     if (oldest != nullptr) {
@@ -112,9 +112,13 @@ class KeyedQueues {
     if (rest != nullptr) rest->chained_at = &link.next_key;
   }
 
+  // For the present number of buckets.
+  [[nodiscard]] std::size_t most_entries() const { return mask_ + 1 < most_ ? mask_ / 2 : SIZE_MAX; }
+
   [[gnu::noinline]] void grow() {
     const std::size_t before = mask_ + 1;
     mask_ = (2 * before) - 1;
+    grow_above_ = most_entries();
     for (std::size_t bucket = 0; bucket < before; ++bucket) {
       for (QueueLink* rest = std::exchange(buckets_.get()[bucket].first, nullptr); rest != nullptr;) {
         QueueLink& link = *std::exchange(rest, rest->next_key);
@@ -133,6 +137,7 @@ class KeyedQueues {
 
   std::size_t most_;
   std::size_t mask_;
+  std::size_t grow_above_ = most_entries();
   std::uint64_t seed_;
   std::size_t size_ = 0;
   std::unique_ptr<Bucket, Free> buckets_;

@@ -32,7 +32,7 @@ class PersistentMapping {
 // Writes a mapped file's pages back: in one call for all, since each waits for the disk.
 bool sync_pages(std::span<const Range> ascending);
 
-// The media of one node.
+// The persistent mappings of one node.
 class PersistentMappings {
  public:
   [[nodiscard]] bool empty() const { return by_address_.empty(); }
@@ -54,7 +54,7 @@ struct FlushJob {
   bool succeeded = false;
 };
 
-// Does the jobs with one flush for each medium, and reorders them. `ranges` is its working space.
+// Does the jobs with one flush for each mapping, and reorders them. `ranges` is its working space.
 void flush_together(std::span<FlushJob> jobs, std::vector<Range>& ranges);
 
 }  // namespace tagwire::rma

@@ -21,7 +21,7 @@ struct Latencies {
 
   void record(std::chrono::nanoseconds time) {
     const auto nanoseconds = static_cast<std::uint64_t>(time.count());
-    ++buckets[std::min<std::size_t>(std::bit_width(nanoseconds >> kLowestBit), kBounds)];
+    ++buckets[std::min<std::size_t>(std::bit_width(nanoseconds | (bound_ns(0) - 1)) - kLowestBit, kBounds)];
     sum_ns += nanoseconds;
   }
 

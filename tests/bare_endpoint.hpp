@@ -21,8 +21,10 @@ class BareEndpoint : public Endpoint {
   struct Backend final : backends::EndpointBackend {
     Backend(const protocol::Setup& setup, Time now) : EndpointBackend({}), engine(setup, now) {}
 
-    Operation post(base::WorkRequest& request) override { return engine.post(request); }
-    void query(const base::Work& question, base::Answer& answer) override { engine.query(question, answer); }
+    Operation post(base::WorkRequest& request) override { return engine.post(request, request.work.verb); }
+    Status query(const base::Work& question, base::Answer& answer) override {
+      return engine.query(question, answer) ? Status::ok : Status::not_supported;
+    }
     std::size_t poll(std::span<tw_completion> out, std::optional<Duration> /*timeout*/) override {
       return engine.reap(out);
     }

@@ -61,11 +61,11 @@ class Supervisor {
   void run() {
     const NodeInfo info = server_.cores().info();
     say(spdlog::level::info,
-        fmt::format("link {}, address {}, {}, MTU {}, {} {}, which {}", info.link, base::dotted(info.ip),
+        fmt::format("link {}, address {}, {}, MTU {}, {} {}, {}", info.link, base::dotted(info.ip),
                     info.cipher, info.mtu, info.cores, info.cores == 1 ? "core" : "cores",
                     config_.host.node.spin
-                        ? "spin"
-                        : (info.interrupts ? "sleep until a packet comes" : "back off when idle")));
+                        ? "always spinning"
+                        : (info.interrupts ? "asleep until a packet comes" : "backing off when idle")));
     report_changes();
     sd_notify(0, "READY=1");
     say(spdlog::level::info, "ready on socket " + config_.host.socket);

@@ -21,10 +21,12 @@ class DomainLock {
       in_call_.store(false, std::memory_order_release);
     }
     mutex_.lock();
+    by_mutex_ = true;
   }
   void unlock() {
-    in_call_.load(std::memory_order_relaxed) ? in_call_.store(false, std::memory_order_release)
-                                             : mutex_.unlock();
+    if (!by_mutex_) return in_call_.store(false, std::memory_order_release);
+    by_mutex_ = false;
+    mutex_.unlock();
   }
 
   // Locks it against all threads, whatever the threading model. It gives up after a second, since the call
@@ -34,6 +36,7 @@ class DomainLock {
  private:
   std::atomic<bool> needs_mutex_;
   std::atomic<bool> in_call_{false};
+  bool by_mutex_ = false;  // how the present holder has locked it
   std::timed_mutex mutex_;
 };
 

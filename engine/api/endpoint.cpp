@@ -23,22 +23,27 @@ tw_status with_backend(const tw_endpoint* endpoint, Call call) {
   return base::guarded([&]() -> tw_status { return call(*endpoint->backend); });
 }
 
-// TW_NOT_FOUND if the answer is no, or the daemon is lost.
-tw_status ask(const tw_endpoint* endpoint, Work question, tw_peer peer, Answer& answer) {
+// TW_NOT_FOUND, with the reason `if_not`, if the answer is no.
+tw_status ask(const tw_endpoint* endpoint, Work question, tw_peer peer, Answer& answer, const char* if_not) {
   return with_backend(endpoint, [&](backends::EndpointBackend& backend) -> tw_status {
     if (const base::Refusal refusal = set_peer(peer, question)) return fail(refusal);
-    answer.yes = false;
-    backend.query(question, answer);
-    return answer.yes ? tw_status{TW_OK} : fail(TW_NOT_FOUND);
+    if (const Status status = backend.query(question, answer); status != Status::ok)
+      return fail(static_cast<tw_status>(status));
+    return answer.yes ? tw_status{TW_OK} : fail(TW_NOT_FOUND, if_not);
   });
 }
+
+constexpr const char* kNotClaimed = "no claimed message has this id; use each id from tw_claim once";
+constexpr const char* kNoSession = "there is no session with this peer; an operation to it starts one";
 
 tw_status find_message(tw_endpoint* endpoint, const Work& question, tw_peer peer, tw_message* message) {
   if (message == nullptr) return base::fail_on_null();
   if (const base::Refusal refusal = check_size<tw_message>(message->size)) return fail(refusal);
   if (!ops::is_one_or_any(tw_detail::from_c(peer))) return fail(ops::kNoPeer);
   Answer answer;
-  if (const tw_status status = ask(endpoint, question, peer, answer); status != TW_OK) return status;
+  const tw_status status =
+      ask(endpoint, question, peer, answer, "no waiting message matches; poll, and look again");
+  if (status != TW_OK) return status;
   const tw_completion found = answer.message.completion(0);
   write_struct(tw_message{message->size, found.has_immediate, found.peer, found.tag, found.length,
                           found.immediate, found.offset},
@@ -46,18 +51,33 @@ tw_status find_message(tw_endpoint* endpoint, const Work& question, tw_peer peer
   return TW_OK;
 }
 
-[[gnu::always_inline]] inline tw_status post(tw_endpoint* endpoint, const tw_work& work,
-                                             tw_operation* operation) {
+// Makes the checked descriptor of an operation, with a new tag or key if it needs one.
+base::Refusal describe_work(tw_endpoint& endpoint, const tw_work& work, Verb verb,
+                            base::WorkRequest& request) {
+  if (const base::Refusal refusal = translate(work, verb, request)) return refusal;
+  if (const base::Refusal refusal = ops::check(request, verb)) return refusal;
+  if (base::traits_of(verb).role == base::VerbTraits::Role::opens && (work.flags & TW_OWN_TAG) == 0)
+    request.work.name =
+        verb == Verb::expose ? endpoint.next_tag++ | rma::TargetTable::kPickedBit : endpoint.keys.next();
+  return {};
+}
+
+[[gnu::cold, gnu::noinline]] tw_status fail_to_post(Status status, std::uint32_t verb) {
+  const bool stale = status == Status::invalid_argument && verb == TW_RECEIVE_CLAIMED;
+  return fail(static_cast<tw_status>(status), stale ? kNotClaimed : nullptr);
+}
+
+[[gnu::flatten]] tw_status post(tw_endpoint* endpoint, const tw_work& work, tw_operation* operation) {
   return with_backend(endpoint, [&](backends::EndpointBackend& backend) -> tw_status {
+    if (!base::is_operation(work.verb))
+      return fail(TW_INVALID_ARGUMENT, "the verb is unknown; give one of enum tw_verb");
     base::WorkRequest request;
-    if (const base::Refusal refusal = translate(work, request)) return fail(refusal);
-    if (const base::Refusal refusal = ops::check(request)) return fail(refusal);
-    if (base::traits_of(request.work.verb).role == base::VerbTraits::Role::opens &&
-        (work.flags & TW_OWN_TAG) == 0)
-      request.work.name = work.verb == TW_EXPOSE ? endpoint->next_tag++ | rma::TargetTable::kPickedBit
-                                                 : endpoint->keys.next();
+    const base::Refusal refusal = base::specialised(static_cast<Verb>(work.verb), [&](Verb verb) {
+      return describe_work(*endpoint, work, verb, request);
+    });
+    if (refusal) return fail(refusal);
     const Operation posted = backend.post(request);
-    if (!posted) return fail(static_cast<tw_status>(posted.status()));
+    if (!posted) return fail_to_post(posted.status(), work.verb);
     if (operation != nullptr) *operation = {posted.handle(), request.work.name};
     return TW_OK;
   });
@@ -101,7 +121,7 @@ tw_status find_message(tw_endpoint* endpoint, const Work& question, tw_peer peer
 using namespace tagwire;
 using namespace tagwire::api;
 
-[[gnu::flatten]] tw_status tw_post(tw_endpoint* endpoint, const tw_work* work, tw_operation* operation) {
+tw_status tw_post(tw_endpoint* endpoint, const tw_work* work, tw_operation* operation) {
   if (work == nullptr) return base::fail_on_null();
   return work->size == sizeof *work ? post(endpoint, *work, operation)
                                     : post_resized(endpoint, work, operation);
@@ -141,7 +161,8 @@ tw_status tw_prepare_wait(tw_endpoint* endpoint) {
 
 tw_status tw_cancel(tw_endpoint* endpoint, uint64_t id) {
   Answer answer;
-  return ask(endpoint, {.verb = Verb::cancel, .name = id}, {}, answer);
+  return ask(endpoint, {.verb = Verb::cancel, .name = id}, {}, answer,
+             "it is too late to cancel, or the id is unknown; the operation's completion has its outcome");
 }
 
 tw_status tw_peek(tw_endpoint* endpoint, tw_peer peer, uint64_t tag, uint64_t ignore, tw_message* message) {
@@ -154,14 +175,14 @@ tw_status tw_claim(tw_endpoint* endpoint, tw_peer peer, uint64_t tag, uint64_t i
 
 tw_status tw_discard(tw_endpoint* endpoint, uint64_t id) {
   Answer answer;
-  return ask(endpoint, {.verb = Verb::discard, .name = id}, {}, answer);
+  return ask(endpoint, {.verb = Verb::discard, .name = id}, {}, answer, kNotClaimed);
 }
 
 tw_status tw_peer_get_path(tw_endpoint* endpoint, tw_peer peer, tw_path* path) {
   if (path == nullptr) return base::fail_on_null();
   if (const base::Refusal refusal = check_size<tw_path>(path->size)) return fail(refusal);
   Answer answer;
-  if (const tw_status status = ask(endpoint, {.verb = Verb::path}, peer, answer); status != TW_OK)
+  if (const tw_status status = ask(endpoint, {.verb = Verb::path}, peer, answer, kNoSession); status != TW_OK)
     return status;
   write_struct(
       tw_path{path->size, static_cast<std::uint32_t>(answer.mtu), answer.round_trip_ns, answer.window}, path,
@@ -172,7 +193,7 @@ tw_status tw_peer_get_path(tw_endpoint* endpoint, tw_peer peer, tw_path* path) {
 tw_status tw_peer_get_key(tw_endpoint* endpoint, tw_peer peer, uint8_t key[TW_PUBLIC_KEY_SIZE]) {
   if (key == nullptr) return base::fail_on_null();
   Answer answer;
-  const tw_status status = ask(endpoint, {.verb = Verb::public_key}, peer, answer);
+  const tw_status status = ask(endpoint, {.verb = Verb::public_key}, peer, answer, kNoSession);
   if (status == TW_OK) std::ranges::copy(answer.public_key, key);
   return status;
 }
@@ -185,6 +206,7 @@ tw_status tw_endpoint_get_address(const tw_endpoint* endpoint, tw_address* addre
 
 tw_status tw_endpoint_get_counters(tw_endpoint* endpoint, tw_counter** counters) {
   if (counters == nullptr) return base::fail_on_null();
+  *counters = nullptr;
   return with_backend(endpoint, [&](backends::EndpointBackend& backend) {
     // A daemon that is older, or lost, leaves some or all of them at zero.
     Counters all;

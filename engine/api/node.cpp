@@ -136,6 +136,8 @@ tw_node_info* pack_info(const NodeInfo& info) {
 using namespace tagwire;
 using namespace tagwire::api;
 
+const char* tw_version() { return TAGWIRE_VERSION; }
+
 void tw_free(void* result) { std::free(result); }
 
 tw_status tw_node_open(const tw_node_options* options, tw_node** node) {

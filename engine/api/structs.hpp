@@ -12,20 +12,25 @@
 namespace tagwire::api {
 
 // The size that each struct had in the first release of the C API, which is the least that a caller may give.
+struct SizeRule {
+  std::size_t least = 0;
+  const char* refusal = nullptr;
+};
 template <class Struct>
-inline constexpr std::size_t kFirstSize = 0;
+inline constexpr SizeRule kSizeRule;
 template <>
-inline constexpr std::size_t kFirstSize<tw_node_options> = 96;
+inline constexpr SizeRule kSizeRule<tw_node_options>{96, "the size is wrong; give sizeof(tw_node_options)"};
 template <>
-inline constexpr std::size_t kFirstSize<tw_endpoint_options> = 72;
+inline constexpr SizeRule kSizeRule<tw_endpoint_options>{
+    72, "the size is wrong; give sizeof(tw_endpoint_options)"};
 template <>
-inline constexpr std::size_t kFirstSize<tw_work> = 184;
+inline constexpr SizeRule kSizeRule<tw_work>{184, "the size is wrong; give sizeof(tw_work)"};
 template <>
-inline constexpr std::size_t kFirstSize<tw_message> = 56;
+inline constexpr SizeRule kSizeRule<tw_message>{56, "the size is wrong; give sizeof(tw_message)"};
 template <>
-inline constexpr std::size_t kFirstSize<tw_path> = 24;
+inline constexpr SizeRule kSizeRule<tw_path>{24, "the size is wrong; give sizeof(tw_path)"};
 template <>
-inline constexpr std::size_t kFirstSize<tw_completion> = 72;
+inline constexpr SizeRule kSizeRule<tw_completion>{72, "the size is wrong; give sizeof(tw_completion)"};
 
 // These fail if a field is put anywhere but at the end.
 static_assert(offsetof(tw_node_options, vlan) == 92 && offsetof(tw_endpoint_options, core) == 64 &&
@@ -36,10 +41,9 @@ static_assert(offsetof(tw_node_options, vlan) == 92 && offsetof(tw_endpoint_opti
 
 template <class Struct>
 base::Refusal check_size(std::size_t size) {
-  static_assert(kFirstSize<Struct> > 0);
+  static_assert(kSizeRule<Struct>.least > 0);
   constexpr std::size_t kLargest = 4096;
-  if (size < kFirstSize<Struct> || size > kLargest)
-    return {"a struct's size is wrong; set it to the struct's sizeof"};
+  if (size < kSizeRule<Struct>.least || size > kLargest) return {kSizeRule<Struct>.refusal};
   return {};
 }
 

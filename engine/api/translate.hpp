@@ -69,17 +69,38 @@ inline base::Refusal translate_atomic(const tw_work& in, base::WorkRequest& out)
   return {};
 }
 
-inline base::Refusal translate(const tw_work& in, base::WorkRequest& out) {
-  if (!base::is_operation(in.verb)) return {"the verb is unknown; give one of enum tw_verb"};
+// A field that is set to no purpose is a mistake, and a later release may give it a meaning.
+inline bool sets_unused_field(const tw_work& in, Verb verb) {
+  const auto unless = [](bool used, std::uint64_t field) { return used ? 0 : field; };
+  const base::VerbTraits& traits = base::traits_of(verb);
+  const bool opens = traits.role == base::VerbTraits::Role::opens;
+  const bool claimed = verb == Verb::receive_claimed;
+  const bool tagged = opens ? (in.flags & TW_OWN_TAG) != 0 : !claimed && (in.flags & TW_UNTAGGED) == 0;
+  return (unless(tagged, in.tag) | unless((traits.flags & TW_REGION) != 0, in.offset) |
+          unless((in.flags & TW_IMMEDIATE) != 0, in.immediate) |
+          unless(verb == Verb::receive || verb == Verb::receive_many, in.ignore) |
+          unless(verb == Verb::receive_many, in.min_free) | unless(claimed, in.message) |
+          unless(opens, in.access) | unless(verb == Verb::finish, in.code) |
+          unless(verb == Verb::atomic, in.operands_length) | unless(verb == Verb::commit, in.range_count)) !=
+         0;
+}
+
+// `verb` is `in.verb`, which the caller has found to be an operation.
+inline base::Refusal translate(const tw_work& in, Verb verb, base::WorkRequest& out) {
   Work& work = out.work;
-  work.verb = static_cast<Verb>(in.verb);
-  const base::VerbTraits& traits = base::traits_of(work.verb);
+  work.verb = verb;
+  const base::VerbTraits& traits = base::traits_of(verb);
   if ((in.flags & ~traits.flags) != 0)
     return {"a flag is unknown, or is not for this verb; see the table in api.md"};
   if (in.level > (traits.default_level != TW_LEVEL_DEFAULT ? TW_LEVEL_PERSISTENT : TW_LEVEL_DEFAULT))
     return {"the level is unknown, or this verb has none; give one of enum tw_level, or 0"};
-  if (in.timeout_ns != 0 && in.verb != TW_EXPOSE)
+  if (in.timeout_ns != 0 && verb != Verb::expose)
     return {"only a target has a timeout; leave it at 0", Status::not_supported};
+  if (sets_unused_field(in, verb))
+    return {
+        "a field is set that this verb does not use, such as a tag without TW_OWN_TAG or an immediate "
+        "without "
+        "TW_IMMEDIATE; leave it at 0, or add its flag"};
   if (const base::Refusal refusal = set_peer(in.peer, work)) return refusal;
   const std::uint32_t level = in.level != TW_LEVEL_DEFAULT ? in.level : std::uint32_t{traits.default_level};
   work.level = static_cast<Level>(std::max(level, 1U) - 1);
@@ -98,7 +119,7 @@ inline base::Refusal translate(const tw_work& in, base::WorkRequest& out) {
           "the list is null or too long, or this verb takes none; give either a buffer or up to 64 segments"};
     work.flags |= Work::kList;
   }
-  switch (work.verb) {
+  switch (verb) {
     case Verb::receive_many: work.value = in.min_free; [[fallthrough]];
     case Verb::receive: work.offset = in.ignore; return {};
     case Verb::receive_claimed: work.name = in.message; return {};
@@ -106,13 +127,9 @@ inline base::Refusal translate(const tw_work& in, base::WorkRequest& out) {
     case Verb::open_region: return translate_opening(in, work);
     case Verb::atomic: return translate_atomic(in, out);
     case Verb::commit:
-      work.buffer = {};
       if (append(out, in.ranges, in.range_count, sizeof(tw_range), TW_MAX_COMMIT_RANGES)) return {};
       return {"a commit's ranges are null or too many; give 1 to 16"};
-    case Verb::finish:
-      work.buffer = {};
-      work.value = in.code;
-      return {};
+    case Verb::finish: work.value = in.code; return {};
     default: return {};
   }
 }

@@ -40,7 +40,8 @@ class Pool {
       free_ = slot->next_free;
       ++slot->generation;
     } else if (touched_ < capacity_) {
-      slot = &slots_[touched_++];
+      slot = &slots_[touched_];
+      slot->index = static_cast<std::uint32_t>(touched_++);
       slot->generation = 1;
     } else {
       return nullptr;
@@ -67,7 +68,7 @@ class Pool {
   // A number that finds this object, and never the next one in its slot. It is not 0.
   [[nodiscard]] std::uint64_t handle_of(T& object) const {
     const Slot* slot = slot_of(object);
-    return (static_cast<std::uint64_t>(slot - slots_.get()) << 32) | slot->generation;
+    return (std::uint64_t{slot->index} << 32) | slot->generation;
   }
 
   [[nodiscard]] T* find(std::uint64_t handle) const {
@@ -77,9 +78,7 @@ class Pool {
   }
 
   // For a holder that has no room for a whole handle, and knows that the object lives.
-  [[nodiscard]] std::uint32_t index_of(T& object) const {
-    return static_cast<std::uint32_t>(slot_of(object) - slots_.get());
-  }
+  [[nodiscard]] std::uint32_t index_of(T& object) const { return slot_of(object)->index; }
   [[nodiscard]] T* at(std::size_t index) const {
     return index < touched_ ? object_in(slots_[index]) : nullptr;
   }
@@ -98,6 +97,7 @@ class Pool {
     alignas(T) std::byte storage[sizeof(T)];
     Slot* next_free;
     std::uint32_t generation;  // odd while the slot holds an object
+    std::uint32_t index;       // its own, which saves a division
   };
 
   static Slot* slot_of(T& object) { return reinterpret_cast<Slot*>(&object); }

@@ -44,7 +44,7 @@ enum class Verb : std::uint8_t {
 // ops/lazy_memory.hpp describes.
 enum class Backing : std::uint8_t { direct, lazy, lazy_durable };
 
-struct alignas(64) Work {
+struct Work {
   static constexpr std::uint8_t kFence = 1;
   static constexpr std::uint8_t kMore = 2;
   static constexpr std::uint8_t kWait = 4;       // of a send: it is patient
@@ -137,6 +137,19 @@ inline constexpr auto kVerbs = [] {
 constexpr bool is_operation(std::uint32_t verb) { return verb - 1 < kVerbs.size(); }
 constexpr const VerbTraits& traits_of(Verb operation) {
   return kVerbs[static_cast<std::size_t>(operation) - 1];
+}
+
+// Calls `use(verb)`. Where that is inlined, each common verb gets a copy in which the verb is a constant.
+template <class Use>
+[[gnu::always_inline]] inline auto specialised(Verb verb, Use use) {
+  switch (verb) {
+    case Verb::send: return use(Verb::send);
+    case Verb::receive: return use(Verb::receive);
+    case Verb::expose: return use(Verb::expose);
+    case Verb::write: return use(Verb::write);
+    case Verb::read: return use(Verb::read);
+    default: return use(verb);
+  }
 }
 
 }  // namespace tagwire::base

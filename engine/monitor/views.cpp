@@ -188,8 +188,9 @@ void show_targets(const ViewContext& context, Table& table) {
     if (!context.caller.owner && !own.contains(served.attachment.port)) return;
     served.attachment.engine->for_each_target([&](const ops::Exposed& target) {
       gathered.add({served.attachment.port,
-                    target.outcome.kind == Kind::target ? std::optional(target.tag()) : std::nullopt,
-                    target.state(), target.rights(), target.length(), target.outcome.peer});
+                    target.outcome.kind == TW_KIND_TARGET ? std::optional(target.tag()) : std::nullopt,
+                    target.state(), target.rights(), target.length(),
+                    tw_detail::from_c(target.outcome.peer)});
     });
   });
   for (const Row& row : gathered.rows) {

@@ -9,15 +9,19 @@
 
 namespace tagwire::ops {
 
-inline bool is_any(const Peer& peer) { return peer.address() == kAnyPeer.address(); }
+inline bool is_any(const Peer& peer) { return pack(peer.address()) == TW_ANY_ADDRESS; }
 inline bool is_one_or_any(const Peer& peer) { return peer.address().ip != 0 && peer.address().port != 0; }
 
 inline constexpr base::Refusal kNoPeer{
     "the peer has no address or no port; give both, or TW_ANY_ADDRESS where that is allowed"};
 
-// A process has no memory at null, and none above user space.
+// A process has no memory above user space, and none at null, which the subtraction wraps to the top.
 inline bool could_be_memory(Range segment) {
-  return segment.length == 0 || (segment.offset != 0 && ((segment.offset | segment.length) >> 56) == 0);
+  return (((segment.offset - 1) | segment.length) >> 56) == 0 || segment.length == 0;
+}
+
+[[gnu::noinline]] inline bool could_be_memory(const WorkRequest& list) {
+  return std::ranges::all_of(list.segments(), [](Range each) { return could_be_memory(each); });
 }
 
 inline base::Refusal check_opening(const Work& work) {
@@ -29,7 +33,7 @@ inline base::Refusal check_opening(const Work& work) {
   return {};
 }
 
-inline base::Refusal check_arguments(const Work& work) {
+[[gnu::noinline]] inline base::Refusal check_arguments(const Work& work) {
   const wire::Head head = head_of(work, work.verb);
   if (work.payload > wire::kMaxArguments || !well_formed(head)) {
     return {work.verb == Verb::commit
@@ -42,22 +46,26 @@ inline base::Refusal check_arguments(const Work& work) {
   return {};
 }
 
-// The verb must be that of an operation.
-inline base::Refusal check(const WorkRequest& request) {
+// `verb` is the request's own, and must be that of an operation. It is passed apart so that it can be a
+// constant.
+inline base::Refusal check(const WorkRequest& request, Verb verb) {
   const Work& work = request.work;
-  const base::VerbTraits& traits = base::traits_of(work.verb);
-  if (!is_one_or_any(work.peer()) && work.verb != Verb::receive_claimed) return kNoPeer;
+  const base::VerbTraits& traits = base::traits_of(verb);
+  if (!is_one_or_any(work.peer()) && verb != Verb::receive_claimed) return kNoPeer;
   if (traits.role == base::VerbTraits::Role::initiates && is_any(work.peer()))
     return {"this verb cannot go to any peer; name one"};
   if (work.level > Level::persistent) return {"the level is unknown; give one of enum tw_level"};
-  if (work.has(Work::kList) && (!traits.takes_list || work.payload % sizeof(Range) != 0))
+  const bool listed = work.has(Work::kList);
+  if (listed && (!traits.takes_list || work.payload % sizeof(Range) != 0))
     return {"this verb takes no list; give one buffer"};
-  if (!std::ranges::all_of(request.segments(), could_be_memory))
+  if (!(listed ? could_be_memory(request) : could_be_memory(work.buffer)))
     return {"a buffer starts at null or is longer than memory; check its address and length"};
-  if (work.verb >= Verb::write && work.has(Work::kNoTag) && work.has(Work::kMore | Work::kWait))
+  if (traits.data == base::VerbTraits::Data::none && work.buffer.length != 0)
+    return {"this verb carries no data; leave its buffer empty"};
+  if (verb >= Verb::write && work.has(Work::kNoTag) && work.has(Work::kMore | Work::kWait))
     return {"`more` and `wait` are for targets; leave them out for a region"};
 
-  switch (work.verb) {
+  switch (verb) {
     case Verb::send:
       if (work.level == Level::persistent)
         return {"a send cannot be persistent; use a write", Status::not_supported};

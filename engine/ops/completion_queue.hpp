@@ -22,28 +22,36 @@ class CompletionQueue {
   void unreserve() { --reserved_; }
 
   // Uses up one reservation. Inlined, so that the fields are written straight to the ring.
-  [[gnu::always_inline]] void push(const Completion& completion) {
-    const std::size_t index = head_ + size_++;
-    ring_[index < capacity_ ? index : index - capacity_] = base::to_c(completion);
+  [[gnu::always_inline]] void push(const Completion& completion) { push_c(base::to_c(completion)); }
+  [[gnu::always_inline]] void push_c(tw_completion completion) {
+    ring_[wrapped(head_ + size_++)] = completion;
   }
 
   [[nodiscard]] const tw_completion& front() const { return ring_[head_]; }
-  void drop_front() {
-    --reserved_;
+  void drop_front(std::size_t count = 1) {
+    reserved_ -= count;
+    size_ -= count;
     // Starting over keeps a queue that is drained often within a few cache lines.
-    if (--size_ == 0 || ++head_ == capacity_) head_ = 0;
+    head_ = size_ == 0 ? 0 : wrapped(head_ + count);
   }
 
   std::size_t pop(std::span<tw_completion> out) {
     const std::size_t count = std::min(out.size(), size_);
-    for (tw_completion& completion : out.first(count)) {
-      completion = front();
-      drop_front();
+    const tw_completion* const end = ring_.get() + capacity_;
+    for (const tw_completion* next = &front(); tw_completion & completion : out.first(count)) {
+      completion = *next;
+      if (++next == end) [[unlikely]]
+        next = ring_.get();
     }
+    drop_front(count);
     return count;
   }
 
  private:
+  [[nodiscard]] std::size_t wrapped(std::size_t index) const {
+    return index < capacity_ ? index : index - capacity_;
+  }
+
   std::unique_ptr<tw_completion[]> ring_;
   std::size_t capacity_;
   std::size_t head_ = 0;

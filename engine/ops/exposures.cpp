@@ -21,8 +21,9 @@ Code code_for(rma::Refusal refusal) {
 }
 
 telemetry::Counter& outcome_counter(base::Stats& stats, Status status) {
+  if (status == Status::ok) [[likely]]
+    return stats.targets_completed;
   switch (status) {
-    case Status::ok: return stats.targets_completed;
     case Status::declined: return stats.targets_declined;
     case Status::aborted: return stats.targets_aborted;
     case Status::revoked: return stats.targets_revoked;
@@ -90,10 +91,10 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
   target.needs_data = (work.low & TW_ACCESS_FINISH) == 0;
   target.backing = work.backing();
   target.read_base = memory.size() - length;
-  target.outcome.context = request.context;
-  target.outcome.kind = region ? Kind::region : Kind::target;
-  target.outcome.peer = work.peer();
-  target.outcome.tag = Tag{work.name};
+  target.outcome = base::to_c({.context = request.context,
+                               .kind = region ? Kind::region : Kind::target,
+                               .peer = work.peer(),
+                               .tag = Tag{work.name}});
   const bool reached = channel == nullptr || context_.join(*channel, channel->targets, target, work.peer());
   refusal = reached ? Status::ok : Status::peer_restarted;
 
@@ -118,28 +119,31 @@ Exposed* Exposures::claim(Channel& channel, const wire::Head& request, ConstByte
   }
 
   auto& target = static_cast<Exposed&>(*claim.target);
-  Completion& outcome = target.outcome;
-  if (request.type != FrameType::finish) outcome.effect = Effect::possible;
+  tw_completion& outcome = target.outcome;
+  if (request.type != FrameType::finish) outcome.effect = TW_EFFECT_POSSIBLE;
   if (target.standing()) return &target;
   if (target.channel == nullptr) context_.adopt(channel, channel.targets, target);
-  outcome.peer = channel.peer();
-  outcome.access = outcome.access | access_of(request);
+  outcome.peer = tw_detail::to_c(channel.peer());
+  outcome.access |= static_cast<std::uint8_t>(access_of(request));
   if (request.type == FrameType::finish) {
     outcome.code = static_cast<std::uint32_t>(request.immediate);
-    if ((claim.first && target.needs_data) || outcome.code != 0) outcome.status = Status::declined;
+    if ((claim.first && target.needs_data) || outcome.code != 0) outcome.status = TW_DECLINED;
   } else {
     outcome.offset = claim.first ? request.offset : std::min(outcome.offset, request.offset);
-    if (request.has(wire::kHasImmediate)) outcome.immediate = request.immediate;
+    if (request.has(wire::kHasImmediate)) {
+      outcome.has_immediate = 1;
+      outcome.immediate = request.immediate;
+    }
   }
   return &target;
 }
 
 void Exposures::complete(Exposed& target, Status status) {
   table_of(target).remove(target);
-  target.outcome.status = status;
-  if (target.outcome.kind == Kind::target) outcome_counter(context_.stats, status).add();
-  if (status == Status::ok) target.outcome.effect = Effect::complete;
-  context_.completions.push(target.outcome);
+  target.outcome.status = static_cast<tw_status>(status);
+  if (target.outcome.kind == TW_KIND_TARGET) outcome_counter(context_.stats, status).add();
+  if (status == Status::ok) target.outcome.effect = TW_EFFECT_COMPLETE;
+  context_.completions.push_c(target.outcome);
   target.memory.release(context_.scratch);
   pool_.destroy(target);
 }

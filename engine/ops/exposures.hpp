@@ -18,7 +18,7 @@ struct Exposed : rma::Target, ChannelMember {
   bool needs_data = true;  // a `finish` that comes before any other operation declines it
   Backing backing = Backing::direct;
   std::uint64_t read_base = 0;  // where in `memory` reads are served from
-  Completion outcome;           // as far as it is known
+  tw_completion outcome;        // as far as it is known
 
   [[nodiscard]] bool standing() const { return state() == rma::TargetState::standing; }
   // Whether that operation gets a completion of its own.
@@ -57,7 +57,7 @@ class Exposures {
 
  private:
   rma::TargetTable& table_of(const Exposed& target) {
-    return target.outcome.kind == Kind::region ? regions_ : targets_;
+    return target.outcome.kind == TW_KIND_REGION ? regions_ : targets_;
   }
 
   Context& context_;

@@ -83,9 +83,9 @@ inline Access access_of(const wire::Head& head) {
 
 // How many bytes of its target a request moves.
 inline std::uint64_t extent_of(const wire::Head& head) {
-  if (head.type == wire::FrameType::atomic)
-    return op_of(head) == AtomicOp::compare_swap ? head.length / 2 : head.length;
-  return head.type == wire::FrameType::commit ? 0 : head.length;
+  if (head.type < wire::FrameType::atomic) return head.length;
+  if (head.type == wire::FrameType::commit) return 0;
+  return op_of(head) == AtomicOp::compare_swap ? head.length / 2 : head.length;
 }
 
 // Whether a request's parts fit together, whatever its target.

@@ -40,7 +40,7 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
       tagged_(context.limits.operations, context.limits.inbound, context.hash_seed),
       untagged_(context.limits.peers, context.limits.peers, context.hash_seed) {}
 
-[[gnu::flatten]] Operation Inbox::receive(const WorkRequest& request) {
+[[gnu::flatten, gnu::noinline]] Operation Inbox::receive(const WorkRequest& request) {
   Receive* receive = receives_.accept(request);
   if (receive == nullptr) return Status::try_again;
   const Operation operation = receives_.operation_of(*receive);
@@ -53,7 +53,7 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
   return operation;
 }
 
-Operation Inbox::receive_many(const WorkRequest& request) {
+[[gnu::noinline]] Operation Inbox::receive_many(const WorkRequest& request) {
   Receive* whole = receives_.accept(request);
   if (whole == nullptr) return Status::try_again;
   whole->many = true;
@@ -125,7 +125,7 @@ Incoming* Inbox::find_claimed(std::uint64_t handle) const {
   return message != nullptr && message->claimed ? message : nullptr;
 }
 
-Operation Inbox::receive_claimed(const WorkRequest& request) {
+[[gnu::noinline]] Operation Inbox::receive_claimed(const WorkRequest& request) {
   Incoming* message = find_claimed(request.work.name);
   if (message == nullptr) return Status::invalid_argument;
   Receive* receive = receives_.accept(request);

@@ -9,17 +9,6 @@ using wire::FrameType;
 // A message of this length fits in the smallest packet, so it is never cut from its head.
 constexpr std::uint64_t kAlwaysInHead = wire::kMinDatagram - 128;
 
-Kind kind_of(FrameType type) {
-  switch (type) {
-    case FrameType::send: return Kind::send;
-    case FrameType::write: return Kind::write;
-    case FrameType::read: return Kind::read;
-    case FrameType::atomic: return Kind::atomic;
-    case FrameType::commit: return Kind::commit;
-    default: return Kind::finish;
-  }
-}
-
 RequestWindow& window_of(Channel& channel, FrameType type) {
   return type == FrameType::send ? channel.sends : channel.rma;
 }
@@ -45,13 +34,14 @@ Initiator::Initiator(Context& context)
       awaiting_(context.limits.operations, context.hash_seed),
       requests_(context.limits.operations) {}
 
-[[gnu::flatten]] Operation Initiator::post(const WorkRequest& posted) {
-  // The two commonest verbs each get code of their own.
-  switch (posted.work.verb) {
-    case Verb::send: return post(posted, Verb::send);
-    case Verb::write: return post(posted, Verb::write);
-    default: return post(posted, posted.work.verb);
-  }
+[[gnu::flatten, gnu::noinline]] Operation Initiator::post(const WorkRequest& posted) {
+  return post(posted, posted.work.verb);
+}
+[[gnu::flatten, gnu::noinline]] Operation Initiator::send(const WorkRequest& posted) {
+  return post(posted, Verb::send);
+}
+[[gnu::flatten, gnu::noinline]] Operation Initiator::write(const WorkRequest& posted) {
+  return post(posted, Verb::write);
 }
 
 // Inlined, so that the head is written straight to its record.
@@ -91,6 +81,7 @@ Initiator::Initiator(Context& context)
   request.backing = backing;
   request.owed = notice ? Owed::notice_and_completion : Owed::completion;
   request.flags = work.flags;
+  request.kind = base::traits_of(verb).last_kind;
   const bool held = (work.has(Work::kFence) && channel->unfenced > 0) || !channel->fenced.empty();
   request.state = held ? State::fenced : State::waiting;
   if (!held) ++channel->unfenced;
@@ -101,13 +92,14 @@ Initiator::Initiator(Context& context)
     return operation;
   }
   // Behind a fence the source may still change, so only a request that has none completes now.
-  if (!held || has_arguments || memory.size() == 0) complete_if_reusable(request);
+  if (head.level() == Level::reusable && (!held || has_arguments || memory.size() == 0))
+    complete_if_reusable(request);
   held ? channel->fenced.push_back(request) : launch(request, window);
   return operation;
 }
 
 // A short `reusable` request completes as soon as the engine has its own copy.
-void Initiator::complete_if_reusable(Request& request) {
+[[gnu::noinline]] void Initiator::complete_if_reusable(Request& request) {
   const wire::Head& head = request.head;
   if (head.level() == Level::reusable && request.owed != Owed::nothing && head.type != FrameType::read &&
       !fetches(head) && context_.scratch.size() < context_.limits.copies &&
@@ -133,7 +125,7 @@ void Initiator::launch(Request& request, RequestWindow& window) {
 }
 
 [[gnu::noinline]] void Initiator::lift_fences(Channel& channel) {
-  while (!channel.fenced.empty() && !channel.ending) {
+  while (!channel.fenced.empty() && !channel.ending && !cancelling_all_) {
     auto& request = static_cast<Request&>(channel.fenced.front());
     if ((request.flags & Work::kFence) != 0 && channel.unfenced > 0) return;
     channel.fenced.pop_front();
@@ -197,7 +189,7 @@ void Initiator::on_start(Outbound& outbound) {
   awaiting_.insert(request, head.id, channel.serial);
 }
 
-void Initiator::on_drained(Outbound& outbound) {
+[[gnu::flatten]] void Initiator::on_drained(Outbound& outbound) {
   auto& request = static_cast<Request&>(outbound);
   if (request.withdrawn()) return requests_.destroy(request);
   if (request.state != State::awaiting_ack) return;
@@ -330,8 +322,12 @@ bool Initiator::cancel(std::uint64_t slot) {
   return request != nullptr && cancel(*request);
 }
 
+// The caller's buffers may be gone already, so no fence may lift, and copy one, until all are cancelled.
 void Initiator::cancel_all() {
+  cancelling_all_ = true;
   requests_.for_each([this](Request& request) { cancel(request); });
+  cancelling_all_ = false;
+  context_.for_each_channel([this](Channel& channel) { lift_fences(channel); });
 }
 
 bool Initiator::cancel(Request& request) {
@@ -357,7 +353,7 @@ void Initiator::complete(Request& request, Status status, Effect effect) {
   // The notice may have been lost or overtaken.
   if (owed == Owed::notice_and_completion)
     status == Status::ok ? report(request, Kind::notice, status, effect) : context_.completions.unreserve();
-  report(request, kind_of(request.head.type), status, effect);
+  report(request, request.kind, status, effect);
 }
 
 void Initiator::report(const Request& request, Kind kind, Status status, Effect effect) {

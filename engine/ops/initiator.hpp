@@ -12,7 +12,11 @@ class Initiator final : OutboundOwner {
  public:
   explicit Initiator(Context& context);
 
+  // Starts any verb of an initiator's. The next two do the same for the commonest ones, in fewer
+  // instructions.
   Operation post(const WorkRequest& posted);
+  Operation send(const WorkRequest& posted);
+  Operation write(const WorkRequest& posted);
   bool cancel(std::uint64_t slot);
   // Cancels all that have not completed. Copies of `reusable` data go on.
   void cancel_all();
@@ -59,6 +63,7 @@ class Initiator final : OutboundOwner {
     State state;
     Owed owed;
     std::uint8_t flags;  // of its work
+    Kind kind;           // of its last completion
     Backing backing;
     Level response_level{};  // from `visible` up, the peer waits to hear how a read ended
   };
@@ -85,6 +90,7 @@ class Initiator final : OutboundOwner {
   Context& context_;
   base::Index<Request, Request> awaiting_;  // those that expect a frame back
   base::Pool<Request> requests_;
+  bool cancelling_all_ = false;
 };
 
 }  // namespace tagwire::ops

@@ -41,7 +41,7 @@ class Memory {
 
   // Takes the buffers of a request that has been checked. False if there is no room for its list.
   [[nodiscard]] bool attach(const WorkRequest& request, ScratchPool& pool) {
-    if (!request.work.has(Work::kList)) {
+    if (!request.work.has(Work::kList)) [[likely]] {
       *this = Memory(base::bytes_of(request.work.buffer));
       return true;
     }

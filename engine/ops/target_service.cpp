@@ -24,14 +24,14 @@ TargetService::TargetService(Context& context)
       accesses_(context.limits.inbound),
       exposures_(context) {}
 
-[[gnu::flatten]] Operation TargetService::open(const WorkRequest& request) {
+[[gnu::flatten, gnu::noinline]] Operation TargetService::open(const WorkRequest& request) {
   Status status{};
   Exposed* target = exposures_.open(request, status);
   if (target == nullptr) return status;
   const Operation operation(make_handle(Holder::targets, exposures_.slot_of(*target)));
   if (status != Status::ok) {
     fail_target(*target, status);
-  } else if (waiting_ > 0 && target->outcome.kind == Kind::target) {
+  } else if (waiting_ > 0 && target->outcome.kind == TW_KIND_TARGET) {
     serve_waiters(*target);
   }
   return operation;
@@ -333,14 +333,14 @@ void TargetService::succeed(Channel& channel, const wire::Head& request, Exposed
   if (request.type != FrameType::read && !fetches(request)) context_.result(channel, request.id, Code::ok);
   if (!target.standing()) {
     if (request.type != FrameType::finish) target.outcome.length += extent_of(request);
-    if (exposures_.release(target)) end(target, target.outcome.status, Code::ok);
+    if (exposures_.release(target)) end(target, static_cast<Status>(target.outcome.status), Code::ok);
   } else if (target.notifies(request)) {
     context_.completions.push({.context = target.outcome.context,
                                .kind = Kind::access,
                                .effect = Effect::complete,
                                .access = access_of(request),
                                .peer = channel.peer(),
-                               .tag = target.outcome.tag,
+                               .tag = Tag{target.outcome.tag},
                                .length = extent_of(request),
                                .offset = request.offset,
                                .immediate = request.optional_immediate()});

@@ -62,8 +62,10 @@ tw_status tw_address_format(tw_address address, char* out, size_t size) {
   return base::guarded([&]() -> tw_status {
     const Address parts = tw_detail::from_c(address);
     const std::string text = fmt::format("{}:{}", base::dotted(parts.ip), parts.port);
-    if (address > TW_ANY_ADDRESS || text.size() >= size)
-      return base::fail(TW_INVALID_ARGUMENT, "the address is unknown, or its text does not fit; check both");
+    if (address > TW_ANY_ADDRESS)
+      return base::fail(TW_INVALID_ARGUMENT, "the address is unknown; get one from tw_address_parse");
+    if (text.size() >= size)
+      return base::fail(TW_INVALID_ARGUMENT, "the text does not fit; give TW_ADDRESS_TEXT_SIZE bytes");
     out[text.copy(out, size)] = '\0';
     return TW_OK;
   });

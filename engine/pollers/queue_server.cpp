@@ -70,8 +70,7 @@ void QueueServer::perform(base::WorkRequest& request, std::uint32_t position) {
   // The client has just written a send's data, on another core.
   if (work.verb == Verb::send) __builtin_prefetch(base::bytes_of(work.buffer).data());
   request.context = (std::uint64_t{position} << 32) | work.slot;
-  const base::Refusal refusal = ops::check(request);
-  const Operation operation = refusal ? refusal.status : engine_.post(request);
+  const Operation operation = engine_.check_and_post(request);
   handles_[work.slot] = operation.handle();
   if (operation) return;
 

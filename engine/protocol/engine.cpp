@@ -26,11 +26,11 @@ ops::Limits checked_limits(const EndpointOptions& options, bool cannot_retry) {
   // A caller that cannot retry has room set aside for all that it may post, beside what the engine takes
   // itself.
   const std::size_t own = options.max_operations;
-  const std::size_t set_aside = cannot_retry ? own : 0;
+  const std::size_t shares = cannot_retry ? 2 : 1;
   const std::size_t copies = std::min(own, ops::kMaxScratch);
-  return {.operations = own + set_aside,
+  return {.operations = shares * own,
           .unasked = own,
-          .scratch = copies + set_aside,
+          .scratch = shares * copies,
           .copies = copies,
           .waits_for_window = cannot_retry,
           .peers = options.max_peers,
@@ -122,7 +122,8 @@ bool Engine::query(const base::Work& question, base::Answer& answer) {
     case Verb::discard: answer.yes = operations_.inbox().discard(question.name); break;
     case Verb::peek:
     case Verb::claim: {
-      const auto found = operations_.inbox().peek(question);
+      const auto found =
+          ops::is_one_or_any(question.peer()) ? operations_.inbox().peek(question) : std::nullopt;
       answer.yes = found.has_value();
       if (!found) break;
       answer.message.set(base::to_c({.peer = found->peer,

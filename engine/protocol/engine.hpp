@@ -80,10 +80,12 @@ class Engine {
   // Reports a refusal to a caller that is no longer there to be told. False if there is no room.
   bool add_completion(const Completion& completion);
 
-  // Starts an operation that has passed `ops::check`.
-  Operation post(const base::WorkRequest& request) {
+  // Starts an operation that has passed `ops::check`. `verb` is the request's own, and may be a constant.
+  Operation post(const base::WorkRequest& request, base::Verb verb) {
     if (!open()) return Status::closed;
-    switch (request.work.verb) {
+    switch (verb) {
+      case base::Verb::send: return operations_.initiator().send(request);
+      case base::Verb::write: return operations_.initiator().write(request);
       case base::Verb::receive: return operations_.inbox().receive(request);
       case base::Verb::receive_many: return operations_.inbox().receive_many(request);
       case base::Verb::receive_claimed: return operations_.inbox().receive_claimed(request);
@@ -91,6 +93,13 @@ class Engine {
       case base::Verb::open_region: return operations_.targets().open(request);
       default: return operations_.initiator().post(request);
     }
+  }
+  // Checks a request that nobody has checked yet, and starts it.
+  [[gnu::flatten]] Operation check_and_post(const base::WorkRequest& request) {
+    return base::specialised(request.work.verb, [&](base::Verb verb) {
+      const base::Refusal refusal = ops::check(request, verb);
+      return refusal ? refusal.status : post(request, verb);
+    });
   }
   // Answers a question. False if there is no such question.
   bool query(const base::Work& question, base::Answer& answer);

@@ -177,7 +177,7 @@ bool Shard::transmit(Attachment& attachment, Urge at_least) {
   }
   if (count == 0) return false;
   held_ -= held_ / 8;
-  // The core has timed all of a burst from its start, and none of it has left until now.
+  // The engine has timed all of a burst from its start, and none of it has left until now.
   if (count > kShortBurst) {
     link_->flush();
     held_ = std::max(held_, std::min(now() - attachment.engine->now(), kWakeUp));

@@ -38,7 +38,7 @@ class Shard {
 
   void attach(Attachment& attachment);
   void detach(Attachment& attachment);
-  // Call before any use of its core that may give it something to do.
+  // Call before any use of its engine that may give it something to do.
   void wake(Attachment& attachment) {
     if (endpoints_.wake(attachment)) attachment.engine->set_time(now());
   }
@@ -51,7 +51,7 @@ class Shard {
   // One turn of every core. Returns whether a packet came or went. With `linger`, a turn that has nothing
   // to do keeps looking at the link for a microsecond or so, which is the quickest way to see a packet.
   bool turn(bool linger) { return end_turn(begin_turn(linger)); }
-  // Its two halves. Between them a host can see to whatever must go before the packets.
+  // The two halves of a turn. Between them the caller can do whatever must go before the packets.
   std::span<pmd_glue::Datagram> begin_turn(bool linger);
   bool end_turn(std::span<pmd_glue::Datagram> datagrams);
   [[nodiscard]] bool turned_lately() { return now() - turned_at_ < std::chrono::microseconds(100); }

@@ -17,7 +17,7 @@ using wire::FrameType;
 constexpr int kProbesPerTimeout = 16;
 constexpr std::uint8_t kMaxBackoff = 20;
 constexpr std::uint8_t kCloseTries = 4;
-// Longer than a peer is usually off its core, or away before its stand-in starts.
+// Longer than a peer is usually off its core, or away before its progress thread starts.
 constexpr Duration kBadRoute = std::chrono::milliseconds(50);
 
 void write_progress(PacketBuilder& packet, Progress progress) {

@@ -72,13 +72,8 @@ bool read_frame(ConstBytes& input, Frame& frame) {
   input = input.subspan(size);
   const ConstBytes body = frame.encoded.subspan(kFrameHeaderSize);
 
+  if (is_head(frame.type)) return read_head(body, frame);
   switch (frame.type) {
-    case FrameType::send:
-    case FrameType::write:
-    case FrameType::read:
-    case FrameType::finish:
-    case FrameType::atomic:
-    case FrameType::commit: return read_head(body, frame);
     case FrameType::close:
     case FrameType::progress:
     case FrameType::data:
@@ -93,8 +88,8 @@ bool read_frame(ConstBytes& input, Frame& frame) {
     case FrameType::padding:
     case FrameType::ping:
     case FrameType::ack: frame.payload = body; return true;
+    default: return static_cast<std::uint8_t>(frame.type) >= kFirstOptionalFrame;
   }
-  return static_cast<std::uint8_t>(frame.type) >= kFirstOptionalFrame;
 }
 
 std::byte* write_head(std::byte* out, const Head& head, std::size_t payload) {

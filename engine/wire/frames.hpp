@@ -158,11 +158,16 @@ inline std::byte* write_pair(std::byte* out, FrameType type, std::uint8_t flags,
   return out;
 }
 
+inline constexpr auto kHeadSizes = [] {
+  std::array<std::uint8_t, 256> sizes{};
+  for (unsigned flags = 0; flags < sizes.size(); ++flags)
+    sizes[flags] = static_cast<std::uint8_t>(
+        kPairFrameSize + (8U * std::popcount(flags & (kHasOffset | kHasLength | kHasImmediate | kHasExtra))));
+  return sizes;
+}();
+
 // The bytes that a head with these flags takes before its payload.
-constexpr std::size_t head_size(std::uint8_t flags) {
-  const auto field = [flags](std::uint8_t flag) -> std::size_t { return (flags & flag) != 0 ? 8 : 0; };
-  return kPairFrameSize + field(kHasOffset) + field(kHasLength) + field(kHasImmediate) + field(kHasExtra);
-}
+constexpr std::size_t head_size(std::uint8_t flags) { return kHeadSizes[flags]; }
 
 // Adds `kHasLength` if the payload is not the whole.
 std::byte* write_head(std::byte* out, const Head& head, std::size_t payload);

@@ -150,8 +150,8 @@ void Memif::join() {
   if (listener_) {
     driver_ = connect_unix(driver_path_);
   } else {
-    const UniqueFd door = listen_unix(driver_path_);
-    if (door && port_->start()) driver_ = accept_unix(door);
+    const UniqueFd listener = listen_unix(driver_path_);
+    if (listener && port_->start()) driver_ = accept_unix(listener);
     remove_socket(driver_path_);
   }
   if (driver_) {

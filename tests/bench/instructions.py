@@ -1,4 +1,4 @@
-"""Instructions of the protocol core, by callgrind. They hold still where a clock does not, so CI guards them."""
+"""Instructions of the protocol engine, by callgrind. They hold still where a clock does not, so CI guards them."""
 import pathlib
 import re
 import sys

@@ -19,6 +19,8 @@ using Urge = protocol::Engine::Urge;
 
 constexpr std::size_t kDatagram = 1472;
 
+[[noreturn, gnu::noinline]] void fail(tw_status status) { throw std::runtime_error(tw_status_text(status)); }
+
 struct Packet {
   std::array<std::byte, kDatagram> bytes;
   std::size_t size;
@@ -36,11 +38,9 @@ struct Station {
             .max_datagram = kDatagram};
   }
 
-  // Checks a descriptor and posts it, as the C API and the daemon both do. As there, the verb is not a
-  // constant.
-  [[gnu::noinline, gnu::flatten]] Operation start(const base::WorkRequest& request) {
-    const base::Refusal refusal = ops::check(request);
-    return refusal ? refusal.status : engine.post(request);
+  // As for work from a ring, the verb is not a constant.
+  [[gnu::noinline]] Operation start(const base::WorkRequest& request) {
+    return engine.check_and_post(request);
   }
 
   // One turn, as the runtime takes it. `react` answers each completion.
@@ -51,7 +51,7 @@ struct Station {
       engine.handle_packet(other.address, std::span(packet.bytes).first(packet.size));
     engine.run_timers();
     for (const tw_completion& done : std::span(batch).first(engine.reap(batch))) {
-      if (done.status != TW_OK) throw std::runtime_error(tw_status_text(done.status));
+      if (done.status != TW_OK) fail(done.status);
       react(done);
     }
     for (; other.arrived < other.inbox.size() && engine.wants_to_transmit(Urge::can_wait); ++packets) {
@@ -112,7 +112,7 @@ class Work {
     request.work.buffer = base::segment_of(buffer.data(), buffer.size());
     request.context = work.name;
     const Operation operation = from.start(request);
-    if (!operation) throw std::runtime_error(std::string(describe(operation.status())));
+    if (!operation) fail(static_cast<tw_status>(operation.status()));
   }
   void arm(std::uint64_t lane) {
     if (!writes_) return post(server_, client_, {.verb = Verb::receive, .name = lane}, sink_);

@@ -119,6 +119,15 @@ def test_the_engine_peer_talks_to_its_like_on_the_release(program, release, toda
     assert [peer.returncode for peer in peers] == [0, 0]
 
 
+@pytest.mark.parametrize("headers", ["release", "today"])
+def test_the_headers_compile_under_strict_flags_and_beside_a_programs_own_names(release, today, headers, folder):
+    source = folder / "strict.cpp"
+    source.write_text("#include <tagwire/tagwire.hpp>\nnamespace v2 { int port; }\nusing namespace tagwire;\n"
+                      "int main() { return Address::parse(\"127.0.0.1\").port + v2::port; }\n")
+    compiled(source, release if headers == "release" else today, folder / "strict", "-fno-exceptions", "-fno-rtti",
+             "-Werror", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wold-style-cast", "-Wuseless-cast")
+
+
 def one_unit(sources, path):
     assert sources
     path.write_text("".join(f'#include "{each}"\n' for each in sorted(sources)))

@@ -118,17 +118,12 @@ TEST_P(CApi, WorkWithOneWrongFieldIsRefusedAndHasNoCompletion) {
   const iovec segment{data.data(), 8};
   const tw_range range{0, 8};
   const auto sound = [&](std::uint32_t verb) {
-    tw_work work{.size = sizeof work,
-                 .verb = verb,
-                 .peer = self,
-                 .buffer = data.data(),
-                 .length = 8,
-                 .access = TW_ACCESS_READ,
-                 .atomic_type = TW_U64,
-                 .operands = data.data(),
-                 .operands_length = 8,
-                 .ranges = &range,
-                 .range_count = 1};
+    tw_work work{.size = sizeof work, .verb = verb, .peer = self};
+    if (verb < TW_COMMIT) std::tie(work.buffer, work.length) = std::pair(data.data(), 8U);
+    if (verb == TW_EXPOSE || verb == TW_OPEN_REGION) work.access = TW_ACCESS_READ;
+    if (verb == TW_ATOMIC)
+      std::tie(work.atomic_type, work.operands, work.operands_length) = std::tuple(TW_U64, data.data(), 8U);
+    if (verb == TW_COMMIT) std::tie(work.ranges, work.range_count) = std::pair(&range, 1U);
     return work;
   };
   const auto as_list = [&](tw_work& work, const iovec* list, std::size_t count) {
@@ -149,6 +144,12 @@ TEST_P(CApi, WorkWithOneWrongFieldIsRefusedAndHasNoCompletion) {
       {TW_SEND, [](tw_work& work) { work.buffer = nullptr; }},
       {TW_SEND, [&](tw_work& work) { as_list(work, nullptr, 1); }},
       {TW_SEND, [&](tw_work& work) { as_list(work, &segment, TW_MAX_SEGMENTS + 1); }},
+      {TW_SEND, [](tw_work& work) { work.immediate = 1; }},
+      {TW_SEND, [](tw_work& work) { work.offset = 1; }},
+      {TW_SEND, [](tw_work& work) { work.access = TW_ACCESS_READ; }},
+      {TW_EXPOSE, [](tw_work& work) { work.tag = 1; }},
+      {TW_FINISH, [&](tw_work& work) { std::tie(work.buffer, work.length) = std::pair(data.data(), 8U); }},
+      {TW_RECEIVE, [](tw_work& work) { work.min_free = 1; }},
       {TW_RECEIVE, [](tw_work& work) { work.level = TW_LEVEL_VISIBLE; }},
       {TW_RECEIVE_MANY, [&](tw_work& work) { as_list(work, &segment, 1); }},
       {TW_RECEIVE_MANY, [](tw_work& work) { work.min_free = 9; }},

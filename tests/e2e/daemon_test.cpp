@@ -93,6 +93,19 @@ TEST_F(Daemon, AClientThatNeverReapsIsToldToTryAgainAndHoldsUpNobody) {
   EXPECT_EQ(status, Status::overloaded);
 }
 
+// A daemon of release 0.1 would fail the operations past twice this many.
+TEST_F(Daemon, AClientKeepsToTheProtocolsLimitOnOperationsWithAPayload) {
+  start();
+  Node node = attach();
+  const SharedBuffer memory = node.allocate(2);
+  Endpoint endpoint = node.endpoint();
+  const std::array<Bytes, 2> list{memory.bytes().first(1), memory.bytes().last(1)};
+  std::size_t posted = 0;
+  while (endpoint.receive(std::span(list))) ++posted;
+  EXPECT_EQ(posted, 65536U);
+  EXPECT_TRUE(endpoint.receive(memory.bytes()));
+}
+
 TEST_F(Daemon, ACommandOfAnyWordsGetsATableOrARefusal) {
   start({.memory_mib = 1});
   backends::ControlClient control(running->link);
@@ -173,7 +186,7 @@ TEST_F(Daemon, AnOptionMustAgreeWithTheDaemons) {
                                                              {.allow_list_file = "any"},
                                                              {.dscp = 1},
                                                              {.cores = {0}}}) {
-    EXPECT_TRUE(refuses([&] { attach(options); }, "conflicts with the daemon's"));
+    EXPECT_TRUE(refuses([&] { attach(options); }, "conflicts with the daemon"));
   }
 }
 
@@ -206,6 +219,8 @@ TEST_F(Daemon, ItsEndWakesEachOperationOnceAndThenLeavesTheDescriptorQuiet) {
   EXPECT_EQ(endpoint.poll(done), 0U);
   EXPECT_FALSE(readable(descriptor, 0));
   EXPECT_EQ(endpoint.receive(buffer).status(), Status::daemon_lost);
+  EXPECT_EQ(tw_cancel(endpoint.native_handle(), 1), TW_DAEMON_LOST);
+  EXPECT_EQ(tw_discard(endpoint.native_handle(), 1), TW_DAEMON_LOST);
   EXPECT_FALSE(node.info().up);
   EXPECT_TRUE(refuses([&] { node.endpoint(); }, "has stopped"));
   start();

@@ -1,4 +1,5 @@
 // One suite for every mode, between two nodes on a real memif link.
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <list>
@@ -318,6 +319,21 @@ TEST_P(EveryMode, AFencedListOfAnOrdinaryHeaderAndASharedBufferCarriesWhatWasRea
   ASSERT_TRUE(client.send(to_server, std::array<ConstBytes, 2>{header, relay.bytes()}, {.fence = true}));
   ASSERT_TRUE(server.expose(filled(first, 100), {.peer = to_client, .tag = Tag{9}}) && succeeds(server, 2));
   EXPECT_TRUE(holds(got.first(10), 2) && holds(got.subspan(10)));
+}
+
+TEST_P(EveryMode, FreeingAnEndpointDoesNotReadTheSourcesBehindItsFences) {
+  constexpr std::size_t kPage = 4096;
+  void* const page = mmap(nullptr, kPage, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const ConstBytes source(static_cast<std::byte*>(page), 100);
+  {
+    Endpoint sender = second.endpoint({.max_operations = 16, .max_peers = 2, .linger = 0s});
+    // No receive matches the first, so the fence holds.
+    ASSERT_TRUE(sender.send(to_server, {}, {.level = Level::visible}));
+    ASSERT_TRUE(sender.send(to_server, source, {.level = Level::reusable, .fence = true}));
+    ASSERT_TRUE(sender.send(to_server, source, {.level = Level::reusable}));
+    ASSERT_EQ(mprotect(page, kPage, PROT_NONE), 0);
+  }
+  munmap(page, kPage);
 }
 
 TEST_P(EveryMode, ABufferThatCannotBeMemoryIsRefused) {

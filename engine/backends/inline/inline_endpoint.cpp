@@ -36,7 +36,7 @@ Operation InlineEndpoint::post(WorkRequest& request) {
   const Work& work = request.work;
   // The engine's time is that of the last turn, which a timeout must not count from.
   if (work.verb == Verb::expose && work.has(Work::kHasValue)) engine().set_time(shard_.now());
-  const Operation operation = engine().post(request);
+  const Operation operation = engine().post(request, work.verb);
   // A lone operation goes out at once. With others under way it waits for the next poll, to share a packet.
   if (operation && base::traits_of(work.verb).role == base::VerbTraits::Role::initiates &&
       engine().is_lone(work.peer()))
@@ -44,13 +44,15 @@ Operation InlineEndpoint::post(WorkRequest& request) {
   return operation;
 }
 
-void InlineEndpoint::query(const Work& question, Answer& answer) {
+Status InlineEndpoint::query(const Work& question, Answer& answer) {
   // Any thread may read the counters, so the progress thread need not stop for that.
-  if (question.verb == Verb::counters) return static_cast<void>(engine().query(question, answer));
-  const Entry entry(*this);
-  if (question.verb != Verb::close) return static_cast<void>(engine().query(question, answer));
-  close_engine();
-  node_->signal_completions();
+  std::optional<Entry> entry;
+  if (question.verb != Verb::counters) entry.emplace(*this);
+  if (question.verb == Verb::close) {
+    close_engine();
+    node_->signal_completions();
+  }
+  return engine().query(question, answer) ? Status::ok : Status::not_supported;
 }
 
 void InlineEndpoint::flush() {

@@ -11,7 +11,7 @@ class InlineEndpoint final : public EndpointBackend {
   ~InlineEndpoint() override;
 
   Operation post(WorkRequest& request) override;
-  void query(const Work& question, Answer& answer) override;
+  Status query(const Work& question, Answer& answer) override;
   std::size_t poll(std::span<tw_completion> completions, std::optional<Duration> timeout) override;
   void flush() override;
   int descriptor() override;

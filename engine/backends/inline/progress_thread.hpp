@@ -25,7 +25,7 @@ class ProgressThread {
   ProgressThread& operator=(const ProgressThread&) = delete;
   ~ProgressThread();
 
-  // While one exists, the stand-in does not touch the node. They don't nest. There may be no stand-in.
+  // While one exists, the progress thread does not touch the node. Guards don't nest. The thread may be null.
   class [[nodiscard]] CallGuard {
    public:
     explicit CallGuard(ProgressThread* progress_thread) : progress_thread_(progress_thread) {
@@ -51,7 +51,7 @@ class ProgressThread {
   // The caller has turned the node itself. One that only posts is stood in for all the same.
   void note_turn() { turned_.store(true, std::memory_order_relaxed); }
 
-  // The caller is about to sleep, so the stand-in starts at once.
+  // The caller is about to sleep, so the thread starts at once.
   void call();
 
  private:
@@ -70,7 +70,7 @@ class ProgressThread {
   std::atomic<bool> dismissing_{false};
   std::atomic<bool> called_{false};
   std::atomic<bool> stopping_{false};
-  std::mutex node_mutex_;  // held for each of the stand-in's turns
+  std::mutex node_mutex_;  // held for each of the thread's turns
   pmd_glue::UniqueFd bell_;
   std::thread thread_;
 };

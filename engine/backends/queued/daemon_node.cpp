@@ -20,7 +20,7 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
   const auto require = [&](bool agrees, std::string_view option, const auto& daemons) {
     if (agrees) return;
     throw control.error(
-        fmt::format("{} conflicts with the daemon's, which is {}; leave it out, or choose another link",
+        fmt::format("{} conflicts with the daemon, which has {}; leave it out, or choose another link",
                     option, daemons),
         Error::Kind::configuration);
   };
@@ -32,8 +32,8 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
   require(options.gateway.empty() || options.gateway == own.gateway, "the gateway",
           own.gateway.empty() ? "none" : own.gateway);
   require(options.cores.empty() && !options.spin, "the choice of cores", "its own");
-  require(options.metrics.empty(), "the address for metrics", "the one to scrape");
-  require(options.allow_list_file.empty(), "the allow-list", "the one that counts");
+  require(options.metrics.empty(), "the address for metrics", "its own");
+  require(options.allow_list_file.empty(), "the allow-list", "its own");
 
   const Security security = own.key_fingerprints.empty() ? Security::none : Security::gcm;
   require(runtime::chosen_security(options).value_or(security) == security, "the security",
@@ -44,12 +44,12 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
       return std::ranges::count(own.key_fingerprints, runtime::fingerprint_of(key)) > 0;
     };
     require(std::ranges::any_of(runtime::read_key_file(file, runtime::kClusterKey), known),
-            "the key in " + file, "another");
+            "the key in " + file, "another key");
   }
   if (!options.node_key_file.empty()) {
     const auto pair =
         crypto::KeyPair::from(runtime::read_key_file(options.node_key_file, runtime::kNodeKey).front());
-    require(pair.public_key == own.info.public_key, "the node key", "another");
+    require(pair.public_key == own.info.public_key, "the node key", "another key");
   }
 }
 

@@ -80,18 +80,19 @@ Duration QueueEndpoint::turn_for_caller() {
   return bounces_.run() == Backoff::kSpin ? Backoff::kSpin : pause;
 }
 
-void QueueEndpoint::query(const Work& question, Answer& answer) {
+Status QueueEndpoint::query(const Work& question, Answer& answer) {
   const auto guard = enter();
   if (question.verb == Verb::cancel) {
     answer.yes = cancel(question.name);
-    return;
+    return answer.yes || !queues_.lost() ? Status::ok : Status::daemon_lost;
   }
   closed_ |= question.verb == Verb::close;
   // The caller is not away, so its helper is not serving the bounce requests.
   if (helper_) bounces_.run();
   const Answer* given = queues_.ask(question, [this] { return bounces_.run(); });
-  if (given == nullptr) return;
+  if (given == nullptr) return Status::daemon_lost;
   std::memcpy(&answer, given, question.verb == Verb::counters ? sizeof answer : offsetof(Answer, text));
+  return Status::ok;
 }
 
 bool QueueEndpoint::cancel(std::uint64_t handle) {

@@ -15,7 +15,7 @@ class QueueEndpoint final : public EndpointBackend {
   ~QueueEndpoint() override;
 
   Operation post(WorkRequest& request) override;
-  void query(const Work& question, Answer& answer) override;
+  Status query(const Work& question, Answer& answer) override;
   std::size_t poll(std::span<tw_completion> completions, std::optional<Duration> timeout) override;
   int descriptor() override;
   bool prepare_wait() override;

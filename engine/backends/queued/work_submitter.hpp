@@ -15,11 +15,11 @@ class WorkSubmitter {
   Operation post(base::WorkRequest& request) {
     base::Work& work = request.work;
     const std::uint8_t completions = work.verb == base::Verb::write && work.has(base::Work::kNotice) ? 2 : 1;
-    if (!pending_.has_room(completions) || !queues_.make_room(work.payload, kPatience))
+    if (!pending_.has_room(completions, work.payload > 0) || !queues_.make_room(work.payload, kPatience))
       return queues_.lost() ? Status::daemon_lost : Status::try_again;
 
     Entry& entry = pending_.open({request.context, work.peer(), Tag{work.name}, queues_.position(),
-                                  base::traits_of(work.verb).last_kind, completions},
+                                  base::traits_of(work.verb).last_kind, completions, work.payload > 0},
                                  work.has(base::Work::kFence));
     if (const Status status = pending_.reaches(request) ? Status::ok : pending_.bounce(entry, request);
         status != Status::ok) {

@@ -8,7 +8,7 @@
 #include <span>
 #include <type_traits>
 
-namespace tagwire::inline v2 {
+namespace tagwire::inline tw_v2 {
 
 // The bitwise ones are for integers only. Integer sums wrap, and `compare_swap` compares bits.
 enum class AtomicOp : std::uint8_t { add, swap, compare_swap, min, max, bit_and, bit_or, bit_xor };
@@ -48,4 +48,4 @@ struct Atomic {
   }
 };
 
-}  // namespace tagwire::inline v2
+}  // namespace tagwire::inline tw_v2

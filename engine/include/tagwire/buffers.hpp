@@ -8,7 +8,7 @@
 #include <span>
 #include <type_traits>
 
-namespace tagwire::inline v2 {
+namespace tagwire::inline tw_v2 {
 
 // The longest scatter/gather list.
 inline constexpr std::size_t kMaxSegments = TW_MAX_SEGMENTS;
@@ -53,4 +53,4 @@ class BasicBuffers {
 using ConstBuffers = BasicBuffers<const std::byte>;
 using Buffers = BasicBuffers<std::byte>;
 
-}  // namespace tagwire::inline v2
+}  // namespace tagwire::inline tw_v2

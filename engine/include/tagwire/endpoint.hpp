@@ -10,7 +10,7 @@
 #include <tagwire/buffers.hpp>
 #include <tagwire/operation.hpp>
 
-namespace tagwire::inline v2 {
+namespace tagwire::inline tw_v2 {
 
 // Totals since the start, by name.
 using Counters = std::map<std::string, std::uint64_t, std::less<>>;
@@ -358,4 +358,4 @@ class Endpoint {
 };
 // NOLINTEND(readability-make-member-function-const)
 
-}  // namespace tagwire::inline v2
+}  // namespace tagwire::inline tw_v2

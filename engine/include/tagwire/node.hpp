@@ -5,7 +5,7 @@
 
 #include <tagwire/endpoint.hpp>
 
-namespace tagwire::inline v2 {
+namespace tagwire::inline tw_v2 {
 
 enum class Security : std::uint8_t {
   gcm,
@@ -191,4 +191,4 @@ class Node {
   std::shared_ptr<tw_node> handle_;
 };
 
-}  // namespace tagwire::inline v2
+}  // namespace tagwire::inline tw_v2

@@ -10,7 +10,7 @@
 
 #include <tagwire/status.hpp>
 
-namespace tagwire::inline v2 {
+namespace tagwire::inline tw_v2 {
 
 inline constexpr std::uint16_t kDefaultPort = TW_DEFAULT_PORT;
 
@@ -34,7 +34,8 @@ struct Address {
 class Peer {
  public:
   Peer() = default;
-  explicit Peer(Address address, std::uint64_t identity = 0) : address_(address), identity_(identity) {}
+  constexpr explicit Peer(Address address, std::uint64_t identity = 0)
+      : address_(address), identity_(identity) {}
 
   [[nodiscard]] Address address() const { return address_; }
 
@@ -47,7 +48,7 @@ class Peer {
 };
 
 // Opens a target or a receive to every peer.
-inline const Peer kAnyPeer{Address{.ip = 0xffffffff, .port = 0xffff}};
+inline constexpr Peer kAnyPeer{Address{.ip = 0xffffffff, .port = 0xffff}};
 
 using PublicKey = std::array<std::uint8_t, 32>;
 
@@ -270,4 +271,4 @@ inline std::string Address::to_string() const {
   return text.data();
 }
 
-}  // namespace tagwire::inline v2
+}  // namespace tagwire::inline tw_v2

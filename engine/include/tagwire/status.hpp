@@ -4,13 +4,14 @@
 #include <tagwire/tagwire.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 
 #define TAGWIRE_API TW_API
 
-namespace tagwire::inline v2 {
+namespace tagwire::inline tw_v2 {
 
 // tagwire.h explains each. Later releases may add values, so treat one that you don't know as a failure.
 enum class Status : std::uint8_t {
@@ -72,12 +73,17 @@ class TAGWIRE_API Error : public std::runtime_error {
 
 namespace tw_detail {
 
+// A program that is built without exceptions ends, as it would for an exception that nobody catches.
 inline void throw_unless_ok(tw_status status) {
-  if (status != TW_OK)
-    throw Error(status == TW_SYSTEM_ERROR ? Error::Kind::system : Error::Kind::configuration,
-                tw_last_error());
+  if (status == TW_OK) return;
+#ifdef __cpp_exceptions
+  throw Error(status == TW_SYSTEM_ERROR ? Error::Kind::system : Error::Kind::configuration, tw_last_error());
+#else
+  static_cast<void>(std::fprintf(stderr, "%s\n", tw_last_error()));
+  std::terminate();
+#endif
 }
 
 }  // namespace tw_detail
 
-}  // namespace tagwire::inline v2
+}  // namespace tagwire::inline tw_v2

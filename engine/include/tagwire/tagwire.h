@@ -21,6 +21,9 @@ extern "C" {
 
 #define TW_API __attribute__((visibility("default")))
 
+/* The version of the library that is running, such as "0.2.0". */
+TW_API const char* tw_version(void);
+
 /* ---- Statuses ---- */
 
 /* Later releases may add values, so treat one that you don't know as a failure. */
@@ -92,9 +95,11 @@ TW_API void tw_free(void* result);
 #define TW_DEFAULT_PORT 14791
 
 /* A host and a UDP port. It is a small value that you may copy, compare and hash. An IPv4 address is held in
- * the value itself. Values of 2^48 and above are reserved for entries of the library's address table. */
+ * the value itself. Values of 2^48 and above are reserved for entries of the library's address table. The
+ * macros use host byte order. */
 typedef uint64_t tw_address;
-#define TW_ADDRESS_IPV4(ip, port) (((tw_address)(ip) << 16) | (uint16_t)(port)) /* in host byte order */
+#define TW_ADDRESS_IPV4(ip, port) ((UINT64_C(0x10000) * (ip)) | TW_ADDRESS_PORT(port))
+#define TW_ADDRESS_PORT(address) (0xffffU & (address))
 #define TW_ANY_ADDRESS TW_ADDRESS_IPV4(0xffffffffU, 0xffffU)
 #define TW_ADDRESS_TEXT_SIZE 64
 
@@ -318,7 +323,7 @@ typedef struct tw_range {
   uint64_t length;
 } tw_range;
 
-/* One operation. Leave the fields that its verb does not use at zero. */
+/* One operation. A field that its verb and flags do not use must be zero. */
 typedef struct tw_work {
   uint32_t size;
   uint32_t verb;    /* enum tw_verb */

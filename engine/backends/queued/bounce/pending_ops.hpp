@@ -14,6 +14,7 @@ struct Entry {
   std::uint32_t position;  // of its work
   Kind kind;               // of its last completion
   std::uint8_t completions;
+  bool has_payload;
   bool released = false;  // the caller's buffer is not to be touched again
   ops::Memory own{};      // the caller's buffers; this and `copy` are empty unless they are bounced
   Bytes copy{};
@@ -32,8 +33,9 @@ class PendingOps {
     entries_.for_each([this](Entry& entry) { close(entry); });
   }
 
-  [[nodiscard]] bool has_room(std::size_t completions) const {
-    return completions_ + completions <= max_completions_;
+  // The client protocol lets a client have this much under way, and the engine sets room aside for it.
+  [[nodiscard]] bool has_room(std::size_t completions, bool payload) const {
+    return completions_ + completions <= max_completions_ && (!payload || payloads_ < ops::kMaxScratch);
   }
   [[nodiscard]] bool empty() const { return completions_ == 0; }
   [[nodiscard]] base::Pool<Entry>& entries() { return entries_; }
@@ -45,11 +47,13 @@ class PendingOps {
 
   Entry& open(const Entry& entry, bool fence) {
     completions_ += entry.completions;
+    payloads_ += entry.has_payload ? 1 : 0;
     if (fence && bounced_fetches_ > 0) fenced_ = true;
     return *entries_.create(entry);
   }
   void close(Entry& entry) {
     completions_ -= entry.completions;
+    payloads_ -= entry.has_payload ? 1 : 0;
     if (!entry.copy.empty()) free_copy(entry);
     entry.own.release(lists_);
     entries_.destroy(entry);
@@ -68,6 +72,7 @@ class PendingOps {
 
   std::size_t max_completions_;
   std::size_t completions_ = 0;
+  std::size_t payloads_ = 0;
   std::size_t passing_copies_ = 0;  // whose operations end by themselves, so that it is worth trying again
   std::size_t bounced_fetches_ = 0;
   bool fenced_ = false;  // a fence was posted behind one of those fetches
