@@ -11,7 +11,7 @@ PMD_GLUE = ["pmd_glue", *(f"pmd_glue/{name}" for name in ("os", "net", "socket",
 LOWER = ["matching", "rma", "telemetry", *PMD_GLUE]
 APPS = ["apps/store", "apps/daemon", "apps/tool"]
 
-ALLOWED = {
+ALLOWED: dict[str, list[str]] = {
     **{name: ENGINE[:index] + LOWER for index, name in enumerate(ENGINE)},
     **{name: PMD_GLUE[:index] for index, name in enumerate(PMD_GLUE)},
     "matching": [], "telemetry": [], "rma": ["matching"],
