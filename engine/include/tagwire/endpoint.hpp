@@ -212,6 +212,15 @@ class Endpoint {
  private:
   static constexpr std::uint32_t flag(bool set, std::uint32_t bit) { return set ? bit : 0; }
   static constexpr std::uint32_t level_of(Level level) { return static_cast<std::uint32_t>(level) + 1; }
+  // In C, 0 means no timeout. Were the second inlined, GCC 12 would warn that an empty optional is read.
+  static std::int64_t timeout_of(const std::optional<std::chrono::nanoseconds>& timeout) {
+    return timeout ? at_least_1_ns(timeout) : 0;
+  }
+  [[gnu::noinline]] static std::int64_t at_least_1_ns(
+      const std::optional<std::chrono::nanoseconds>& timeout) {
+    const std::int64_t count = timeout.value_or(std::chrono::nanoseconds()).count();
+    return count != 0 ? count : 1;
+  }
 
   template <class Name>
   static tw_work work_for(tw_verb verb, const Peer& peer, Name name, std::uint32_t flags,
@@ -249,8 +258,7 @@ class Endpoint {
                             flag(options.tag.has_value(), TW_OWN_TAG), options.context);
     work.access = static_cast<std::uint32_t>(options.access);
     work.level = level_of(options.level);
-    // In C, 0 means no timeout.
-    if (options.timeout) work.timeout_ns = options.timeout->count() != 0 ? options.timeout->count() : 1;
+    work.timeout_ns = timeout_of(options.timeout);
     return work;
   }
 
