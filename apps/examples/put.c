@@ -52,7 +52,7 @@ static void server(void) {
   tw_endpoint* endpoint = open_endpoint("127.0.0.1", TW_DEFAULT_PORT);
   struct Request request = {0};
   post(endpoint, (tw_work){.verb = TW_RECEIVE,
-                           .peer = {TW_ANY_ADDRESS},
+                           .peer = {.address = TW_ANY_ADDRESS},
                            .tag = PUT_TAG,
                            .buffer = &request,
                            .length = sizeof request});

@@ -51,7 +51,7 @@ static void await_request(struct Worker* worker, uint64_t slot) {
   const tw_work work = {.size = sizeof work,
                         .verb = TW_RECEIVE,
                         .context = slot,
-                        .peer = {TW_ANY_ADDRESS},
+                        .peer = {.address = TW_ANY_ADDRESS},
                         .tag = REQUEST_TAG,
                         .buffer = &worker->requests[slot],
                         .length = sizeof(struct Request)};
