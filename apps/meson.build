@@ -20,6 +20,7 @@ config = static_library(
 
 bring_up = static_library(
   'bring_up',
+  'tool/nodes.cpp',
   'tool/diagnose/capture.cpp',
   'tool/diagnose/check.cpp',
   'tool/diagnose/check_machine.cpp',

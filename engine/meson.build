@@ -29,6 +29,7 @@ protocol = static_library(
   'ops/initiator.cpp',
   'ops/operations.cpp',
   'ops/outbox.cpp',
+  'ops/read_ahead.cpp',
   'ops/reassembly.cpp',
   'ops/receives.cpp',
   'ops/sequencer.cpp',
@@ -52,6 +53,9 @@ runtime = static_library(
   'ipc/control_messages.cpp',
   'ipc/control_socket.cpp',
   'ipc/shared_memory.cpp',
+  'pollers/bounce_server.cpp',
+  'pollers/client_memory.cpp',
+  'pollers/log_writer.cpp',
   'pollers/poller_pool.cpp',
   'pollers/polling_core.cpp',
   'pollers/queue_server.cpp',
@@ -61,16 +65,17 @@ runtime = static_library(
   'monitor/monitor.cpp',
   'monitor/table.cpp',
   'monitor/views.cpp',
+  'daemon/client_metrics.cpp',
   'daemon/control_listener.cpp',
   'daemon/control_server.cpp',
+  'daemon/disposer.cpp',
   'backends/backend.cpp',
   'backends/inline/inline_endpoint.cpp',
   'backends/inline/inline_node.cpp',
   'backends/inline/progress_thread.cpp',
   'backends/queued/bounce/bounce_pool.cpp',
   'backends/queued/bounce/bounce_worker.cpp',
-  'backends/queued/bounce/pending_ops.cpp',
-  'backends/queued/bounce/shared_heap.cpp',
+  'backends/queued/bounce/whole_copies.cpp',
   'backends/queued/completion_reader.cpp',
   'backends/queued/control_client.cpp',
   'backends/queued/cores_node.cpp',
@@ -78,6 +83,11 @@ runtime = static_library(
   'backends/queued/queue_endpoint.cpp',
   'backends/queued/queue_node.cpp',
   'backends/queued/queue_pair.cpp',
+  'backends/queued/reattacher.cpp',
+  'backends/queued/reattaching_endpoint.cpp',
+  'backends/queued/shared_areas.cpp',
+  'backends/queued/shared_heap.cpp',
+  'backends/queued/work_submitter.cpp',
   include_directories: root,
   cpp_args: lto_args,
   dependencies: [boost, fmt, json, sodium, threads],
@@ -97,7 +107,7 @@ if whole_program
   parts = static_library('engine', whole, dependencies: [dpdk, fmt, ipsec_mb, libbpf, pmem2, sodium, threads])
 endif
 
-api_sources = files('api/endpoint.cpp', 'api/node.cpp')
+api_sources = files('api/endpoint.cpp', 'api/memory.cpp', 'api/node.cpp')
 api = static_library(
   'api',
   api_sources,

@@ -61,7 +61,7 @@ class KeyedQueues {
   [[nodiscard]] std::size_t size() const { return size_; }
 
   // The oldest entry with this key, or null.
-  [[nodiscard]] QueueLink* front(Key key) const { return empty() ? nullptr : slot_of(key); }
+  [[nodiscard]] QueueLink* front(Key key) const { return slot_of(key); }
 
   void push(QueueLink& link, Key key) {
     link.key = key;

@@ -7,12 +7,13 @@
 namespace tagwire::matching {
 
 // A message takes the oldest receive that accepts it, wildcard or not, and a receive takes the oldest message
-// that it accepts. The matcher owns no entry and never allocates.
+// that it accepts. The matcher owns no receive or message.
 class Matcher {
  public:
-  // The capacities size the hash tables. Going past them is slower, not wrong.
-  Matcher(std::size_t receives, std::size_t messages, std::uint64_t seed)
-      : posted_(receives, seed), unexpected_(messages, seed) {}
+  // The capacities size the hash tables. Going past them is slower, not wrong. A search that has to walk a
+  // list adds its length to `steps`, so that the owner can let other work go first.
+  Matcher(std::size_t receives, std::size_t messages, std::uint64_t seed, std::size_t& steps)
+      : posted_(receives, seed), unexpected_(messages, seed), steps_(steps) {}
 
   // Returns the message that `receive` matched, or null when it was posted to wait for one.
   // Here and below, `wanted` can rule out held messages that the pattern accepts.
@@ -25,13 +26,13 @@ class Matcher {
 
   // Takes the receive for an arriving message. On null, the caller stores the message and calls `hold`.
   Posted* arrive(Envelope message) {
-    Posted* receive = posted_.find(message);
+    Posted* receive = posted_.find(message, steps_);
     if (receive != nullptr) posted_.erase(*receive);
     return receive;
   }
 
   // As `arrive` and `post` in two steps, for a receive that stays posted for several messages.
-  [[nodiscard]] Posted* receive_for(Envelope message) const { return posted_.find(message); }
+  [[nodiscard]] Posted* receive_for(Envelope message) const { return posted_.find(message, steps_); }
   void wait(Posted& receive, Pattern pattern) { posted_.push(receive, pattern); }
 
   void hold(Unexpected& message, Envelope envelope) { unexpected_.push(message, envelope); }
@@ -46,8 +47,10 @@ class Matcher {
   // The message that a receive with this pattern would take.
   template <class Wanted = AnyMessage>
   [[nodiscard]] Unexpected* peek(Pattern pattern, Wanted wanted = {}) {
-    return unexpected_.find(pattern, wanted);
+    return unexpected_.find(pattern, wanted, steps_);
   }
+  // Does the slow part of such a search, until the steps reach `limit`. A later call goes on from there.
+  void prepare(Pattern pattern, std::size_t limit) { unexpected_.prepare(pattern, steps_, limit); }
 
   // As `peek`, and no receive will match the message any more.
   template <class Wanted = AnyMessage>
@@ -65,6 +68,7 @@ class Matcher {
  private:
   PostedQueue posted_;
   UnexpectedQueue unexpected_;
+  std::size_t& steps_;
 };
 
 }  // namespace tagwire::matching

@@ -1,6 +1,8 @@
 // The queue of posted receives and targets, searched for the oldest one that accepts a message.
 #pragma once
 
+#include <array>
+
 #include "matching/keyed_queues.hpp"
 #include "matching/pattern.hpp"
 
@@ -10,7 +12,7 @@ namespace tagwire::matching {
 class Posted : QueueLink {
  public:
   [[nodiscard]] bool posted() const { return queued(); }
-  [[nodiscard]] Pattern pattern() const { return {key.tag, ignore_, Source{key.source}}; }
+  [[nodiscard]] Pattern pattern() const { return {key.tag, ignore_, source_in(key.source)}; }
 
  private:
   friend class PostedQueue;
@@ -18,12 +20,13 @@ class Posted : QueueLink {
   std::uint64_t order_ = 0;
 };
 
-// Entries with a whole tag are hashed, and those with an ignore mask are listed. A search takes two
-// look-ups, plus a step for each masked entry that is older than the best hashed one.
+// Entries are hashed by the tag bits that they compare. Real programs use few ignore masks, so a search looks
+// the message up once for each mask in use, and takes the oldest entry that it finds. Entries with any mask
+// beyond the first `kMaxMasks` go on a list, which a search walks.
 class PostedQueue {
  public:
-  PostedQueue(std::size_t capacity, std::uint64_t seed) : exact_(capacity, seed) {
-    masked_.next = masked_.prev = &masked_;
+  PostedQueue(std::size_t capacity, std::uint64_t seed) : hashed_(capacity, seed) {
+    listed_.next = listed_.prev = &listed_;
   }
   PostedQueue(const PostedQueue&) = delete;
   PostedQueue& operator=(const PostedQueue&) = delete;
@@ -31,27 +34,52 @@ class PostedQueue {
   void push(Posted& entry, Pattern pattern) {
     entry.ignore_ = pattern.ignore;
     entry.order_ = next_order_++;
-    const Key key{pattern.tag, static_cast<std::uint64_t>(pattern.source)};
-    if (pattern.ignore != 0) {
-      entry.key = key;
-      return entry.link_before(masked_);
-    }
-    ++exact_count(pattern.source);
-    exact_.push(entry, key);
+    if (pattern.ignore != 0) return push_masked(entry, pattern);
+    ++masks_[0].entries_for(pattern.source);
+    hashed_.push(entry, {pattern.tag, scope_of(0, pattern.source)});
   }
 
   void erase(Posted& entry) {
-    if (entry.ignore_ != 0) return entry.unlink();
-    --exact_count(Source{entry.key.source});
-    exact_.erase(entry);
+    if (entry.ignore_ != 0) return erase_masked(entry);
+    --masks_[0].entries_for(Source{entry.key.source});
+    hashed_.erase(entry);
   }
 
-  [[nodiscard]] Posted* find(Envelope message) const {
-    Posted* best = directed_ == 0 ? nullptr : exact(message.tag, message.source);
-    Posted* open = undirected_ == 0 ? nullptr : exact(message.tag, Source::any);
-    if (open != nullptr && (best == nullptr || open->order_ < best->order_)) best = open;
+  // Adds the entries that it had to walk past to `steps`.
+  [[nodiscard]] Posted* find(Envelope message, std::size_t& steps) const {
+    if (masked_ != 0) return find_masked(message, steps);
+    return look_up(0, message, nullptr);
+  }
 
-    for (QueueLink* link = masked_.next; link != &masked_; link = link->next) {
+ private:
+  static constexpr std::size_t kListed = kMaxMasks + 1;
+
+  struct Mask {
+    std::uint64_t ignore = 0;
+    std::size_t directed = 0;
+    std::size_t undirected = 0;
+
+    std::size_t& entries_for(Source source) { return source == Source::any ? undirected : directed; }
+    [[nodiscard]] bool in_use() const { return directed + undirected > 0; }
+  };
+
+  // The older of `best` and the oldest entry with this mask that accepts the message.
+  [[gnu::always_inline]] Posted* look_up(std::size_t number, Envelope message, Posted* best) const {
+    const Mask& mask = masks_[number];
+    const std::uint64_t tag = number == 0 ? message.tag : message.tag & ~mask.ignore;
+    const auto consider = [&](Source source) {
+      auto* const found = static_cast<Posted*>(hashed_.front({tag, scope_of(number, source)}));
+      if (found != nullptr && (best == nullptr || found->order_ < best->order_)) best = found;
+    };
+    if (mask.directed > 0) consider(message.source);
+    if (mask.undirected > 0) consider(Source::any);
+    return best;
+  }
+
+  [[gnu::noinline]] Posted* find_masked(Envelope message, std::size_t& steps) const {
+    Posted* best = nullptr;
+    for (std::size_t number = 0; number < masks_end_; ++number) best = look_up(number, message, best);
+    for (QueueLink* link = listed_.next; link != &listed_; link = link->next, ++steps) {
       auto* entry = static_cast<Posted*>(link);
       if (best != nullptr && entry->order_ > best->order_) break;
       if (entry->pattern().accepts(message)) return entry;
@@ -59,17 +87,45 @@ class PostedQueue {
     return best;
   }
 
- private:
-  [[nodiscard]] Posted* exact(std::uint64_t tag, Source source) const {
-    return static_cast<Posted*>(exact_.front({tag, static_cast<std::uint64_t>(source)}));
+  [[gnu::noinline]] void push_masked(Posted& entry, Pattern pattern) {
+    ++masked_;
+    const std::size_t number = number_for(pattern.ignore);
+    const Key key{pattern.tag & ~pattern.ignore, scope_of(number, pattern.source)};
+    if (number == kListed) {
+      entry.key = key;
+      return entry.link_before(listed_);
+    }
+    masks_[number].ignore = pattern.ignore;
+    ++masks_[number].entries_for(pattern.source);
+    masks_end_ = std::max(masks_end_, number + 1);
+    hashed_.push(entry, key);
   }
-  std::size_t& exact_count(Source source) { return source == Source::any ? undirected_ : directed_; }
 
-  KeyedQueues exact_;
-  QueueLink masked_;
-  std::size_t directed_ = 0;
-  std::size_t undirected_ = 0;
+  [[gnu::noinline]] void erase_masked(Posted& entry) {
+    --masked_;
+    const std::size_t number = number_in(entry.key.source);
+    if (number == kListed) return entry.unlink();
+    --masks_[number].entries_for(source_in(entry.key.source));
+    while (masks_end_ > 1 && !masks_[masks_end_ - 1].in_use()) --masks_end_;
+    hashed_.erase(entry);
+  }
+
+  // The number that the mask has, or else a free one, or else `kListed`.
+  [[nodiscard]] std::size_t number_for(std::uint64_t ignore) const {
+    std::size_t free = masks_end_;
+    for (std::size_t number = 1; number < masks_end_; ++number) {
+      if (masks_[number].ignore == ignore) return number;
+      if (!masks_[number].in_use()) free = std::min(free, number);
+    }
+    return free;
+  }
+
+  KeyedQueues hashed_;
+  std::size_t masked_ = 0;  // entries with any ignore mask
   std::uint64_t next_order_ = 0;
+  std::array<Mask, kListed> masks_;  // by number; the first is for whole tags
+  std::size_t masks_end_ = 1;        // none from here on is in use
+  QueueLink listed_;
 };
 
 }  // namespace tagwire::matching

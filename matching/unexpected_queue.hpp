@@ -1,83 +1,156 @@
 // The queue of unexpected messages, searched for the oldest one that a receive accepts.
 #pragma once
 
+#include <array>
+
 #include <boost/intrusive/list.hpp>
 
 #include "matching/keyed_queues.hpp"
 #include "matching/pattern.hpp"
+#include "matching/pool.hpp"
 
 namespace tagwire::matching {
 
-struct BySourceLink : QueueLink {};
-struct ByTagLink : QueueLink {};
+class Unexpected;
+
+// A message's place in one index of its queue.
+struct IndexEntry : QueueLink {
+  Unexpected* message;
+  IndexEntry* other;  // the same message's entry in another index
+};
 
 // The base of a message that came before its receive. Its owner keeps it alive while it is held.
-class Unexpected : BySourceLink, ByTagLink {
+class Unexpected {
  public:
   [[nodiscard]] bool held() const { return arrival_.is_linked(); }
-  [[nodiscard]] Envelope envelope() const {
-    return {BySourceLink::key.tag, Source{BySourceLink::key.source}};
-  }
+  [[nodiscard]] Envelope envelope() const { return envelope_; }
 
  private:
   friend class UnexpectedQueue;
   boost::intrusive::list_member_hook<> arrival_;
+  Envelope envelope_;
+  IndexEntry* entries_ = nullptr;
 };
 
 struct AnyMessage {
   bool operator()(const Unexpected& /*message*/) const { return true; }
 };
 
-// A whole tag takes one look-up; a masked one walks the messages in order of arrival.
+// Messages are listed in order of arrival. Each kind of pattern, which is an ignore mask with or without a
+// source, has a hash index of the oldest messages. A search tries its index first. It then walks on from the
+// end of the index, and adds each message that it passes. So a message is walked past once for each kind, and
+// one that is received in its turn is never hashed.
+//
+// Searches add the messages that they walk past to `steps`.
 class UnexpectedQueue {
  public:
   UnexpectedQueue(std::size_t capacity, std::uint64_t seed)
-      : by_source_(capacity, seed), by_tag_(capacity, seed) {}
+      : hashed_(capacity, seed), entries_(4 * capacity) {}
 
   [[nodiscard]] std::size_t size() const { return arrivals_.size(); }
   [[nodiscard]] Unexpected* oldest() { return arrivals_.empty() ? nullptr : &arrivals_.front(); }
   [[nodiscard]] const Unexpected* oldest() const { return arrivals_.empty() ? nullptr : &arrivals_.front(); }
 
   void push(Unexpected& message, Envelope envelope) {
-    by_source_.push(static_cast<BySourceLink&>(message),
-                    {envelope.tag, static_cast<std::uint64_t>(envelope.source)});
-    by_tag_.push(static_cast<ByTagLink&>(message), {envelope.tag, 0});
+    message.envelope_ = envelope;
     arrivals_.push_back(message);
   }
 
   void erase(Unexpected& message) {
-    by_source_.erase(static_cast<BySourceLink&>(message));
-    by_tag_.erase(static_cast<ByTagLink&>(message));
+    if (message.entries_ != nullptr) remove_entries(message);
     arrivals_.erase(arrivals_.iterator_to(message));
   }
 
   // The oldest that `wanted` accepts too. It is quick as long as that is the oldest for the pattern.
   template <class Wanted>
-  [[nodiscard]] Unexpected* find(Pattern pattern, Wanted wanted) {
-    if (pattern.ignore == 0) {
-      Unexpected* first = find_exact(pattern);
-      if (first == nullptr || wanted(*first)) return first;
+  [[nodiscard]] Unexpected* find(Pattern pattern, Wanted wanted, std::size_t& steps) {
+    return size() == 0 ? nullptr : search(pattern, wanted, steps, SIZE_MAX);
+  }
+
+  // Does the walking that `find` would, until `steps` reaches `limit`. A later call goes on from there.
+  void prepare(Pattern pattern, std::size_t& steps, std::size_t limit) {
+    if (!arrivals_.empty() && number_for(pattern) < indexes_.size())
+      search(pattern, AnyMessage(), steps, limit);
+  }
+
+ private:
+  struct Index {
+    std::uint64_t ignore = 0;
+    bool directed = false;
+    Unexpected* last = nullptr;  // it has this message and all older ones; null while the index is free
+  };
+
+  // The first two indexes are kept for whole tags. The result is past the end if none is free.
+  [[nodiscard]] std::size_t number_for(Pattern pattern) const {
+    const bool directed = pattern.source != Source::any;
+    if (pattern.ignore == 0) return directed ? 1 : 0;
+    std::size_t free = indexes_.size();
+    for (std::size_t number = 2; number < indexes_.size(); ++number) {
+      const Index& index = indexes_[number];
+      if (index.ignore == pattern.ignore && index.directed == directed) return number;
+      if (index.last == nullptr) free = std::min(free, number);
     }
-    for (Unexpected& message : arrivals_) {
-      if (pattern.accepts(message.envelope()) && wanted(message)) return &message;
+    return free;
+  }
+
+  template <class Wanted>
+  [[gnu::noinline]] Unexpected* search(Pattern pattern, Wanted wanted, std::size_t& steps,
+                                       std::size_t limit) {
+    auto next = arrivals_.begin();
+    if (pattern.accepts(next->envelope()) && wanted(*next)) return &*next;
+    const std::size_t number = number_for(pattern);
+    bool indexing = number < indexes_.size();
+    if (indexing && indexes_[number].last != nullptr) {
+      QueueLink* const first =
+          hashed_.front({pattern.tag & ~pattern.ignore, scope_of(number, pattern.source)});
+      for (QueueLink* link = first; link != nullptr;
+           link = link->next != first ? link->next : nullptr, ++steps) {
+        if (Unexpected* message = static_cast<IndexEntry*>(link)->message; wanted(*message)) return message;
+      }
+      next = std::next(arrivals_.iterator_to(*indexes_[number].last));
+    }
+    for (; next != arrivals_.end() && steps < limit; ++next, ++steps) {
+      if (pattern.accepts(next->envelope()) && wanted(*next)) return &*next;
+      indexing = indexing && add_entry(number, pattern, *next);
+      if (indexing) steps += kStepsToIndex;
+      // Without an index to keep its place, the next call would only start this walk again.
+      if (!indexing && limit != SIZE_MAX) break;
     }
     return nullptr;
   }
 
- private:
-  [[nodiscard]] Unexpected* find_exact(Pattern pattern) const {
-    const Key key{pattern.tag, static_cast<std::uint64_t>(pattern.source)};
-    if (pattern.source == Source::any)
-      return static_cast<Unexpected*>(static_cast<ByTagLink*>(by_tag_.front(key)));
-    return static_cast<Unexpected*>(static_cast<BySourceLink*>(by_source_.front(key)));
+  // False if there is no room.
+  bool add_entry(std::size_t number, Pattern pattern, Unexpected& message) {
+    IndexEntry* const entry = Pages::scarce() ? nullptr : entries_.create();
+    if (entry == nullptr) return false;
+    const bool directed = pattern.source != Source::any;
+    indexes_[number] = {pattern.ignore, directed, &message};
+    entry->message = &message;
+    entry->other = std::exchange(message.entries_, entry);
+    hashed_.push(*entry, {message.envelope_.tag & ~pattern.ignore,
+                          scope_of(number, directed ? message.envelope_.source : Source::any)});
+    return true;
+  }
+
+  [[gnu::noinline]] void remove_entries(Unexpected& message) {
+    const auto place = arrivals_.iterator_to(message);
+    while (message.entries_ != nullptr) {
+      IndexEntry& entry = *std::exchange(message.entries_, message.entries_->other);
+      if (Index& index = indexes_[number_in(entry.key.source)]; index.last == &message)
+        index.last = place != arrivals_.begin() ? &*std::prev(place) : nullptr;
+      hashed_.erase(entry);
+      entries_.destroy(entry);
+    }
   }
 
   using Hook =
       boost::intrusive::member_hook<Unexpected, boost::intrusive::list_member_hook<>, &Unexpected::arrival_>;
+  static constexpr std::size_t kStepsToIndex = 8;
 
-  KeyedQueues by_source_;
-  KeyedQueues by_tag_;
   boost::intrusive::list<Unexpected, Hook> arrivals_;
+  KeyedQueues hashed_;
+  Pool<IndexEntry> entries_;
+  std::array<Index, 2 + kMaxMasks> indexes_;
 };
 
 }  // namespace tagwire::matching

@@ -1,9 +1,10 @@
-// Checks that a program's own mapping is backed by files on a disk, and flushes it.
+// Checks which files are behind a program's own mapping, and flushes it.
 #include "rma/adopted_mapping.hpp"
 
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -26,26 +27,38 @@ bool settle_on_disk(const std::filesystem::path& file, std::uint64_t inode) {
   return folder >= 0 && (fsync(folder) | close(folder)) == 0;
 }
 
-bool is_durable(std::span<const std::byte> bytes) {
+// One line of /proc/self/maps.
+struct Mapped {
+  std::uintptr_t from = 0;
+  std::uint64_t offset = 0;
+  dev_t device = 0;
+  std::uint64_t inode = 0;
+  std::string path;
+};
+
+// Whether all the bytes lie in shared mappings that `accepts`.
+template <class Accepts>
+bool all_mapped(std::span<const std::byte> bytes, Accepts accepts) {
   auto next = reinterpret_cast<std::uintptr_t>(bytes.data());
   const std::uintptr_t end = next + bytes.size();
   std::ifstream maps("/proc/self/maps");
   for (std::string line; next < end && std::getline(maps, line);) {
     std::istringstream fields(line);
-    std::uintptr_t from = 0;
+    Mapped mapped;
     std::uintptr_t to = 0;
-    std::uint64_t inode = 0;
     std::string permissions;
-    std::string text;
-    (fields >> std::hex >> from).ignore() >> to >> permissions >> text >> text >> std::dec >> inode >>
-        std::ws;
+    unsigned major = 0;
+    unsigned minor = 0;
+    (fields >> std::hex >> mapped.from).ignore() >> to >> permissions >> mapped.offset >> major;
+    fields.ignore() >> minor >> std::dec >> mapped.inode >> std::ws;
+    mapped.device = makedev(major, minor);
     if (to <= next) continue;
-    if (from > next || !permissions.ends_with('s') || !std::getline(fields, text) ||
-        !settle_on_disk(text, inode))
+    if (mapped.from > next || !permissions.ends_with('s') || !std::getline(fields, mapped.path) ||
+        !accepts(mapped))
       return false;
     next = to;
   }
-  return next >= end && !bytes.empty();
+  return next >= end && end > reinterpret_cast<std::uintptr_t>(bytes.data());
 }
 
 class AdoptedMapping final : public PersistentMapping {
@@ -62,9 +75,17 @@ class AdoptedMapping final : public PersistentMapping {
 }  // namespace
 
 std::shared_ptr<PersistentMapping> adopt_mapping(std::span<std::byte> bytes) {
-  if (!is_durable(bytes))
+  if (!all_mapped(bytes, [](const Mapped& each) { return settle_on_disk(each.path, each.inode); }))
     throw std::runtime_error("it would not survive a power cut; map a named file on a disk, with MAP_SHARED");
   return std::make_shared<AdoptedMapping>(bytes);
+}
+
+bool maps_file(std::span<const std::byte> bytes, int file, std::uint64_t offset) {
+  struct stat facts{};
+  return fstat(file, &facts) == 0 && all_mapped(bytes, [&](const Mapped& each) {
+           return each.device == facts.st_dev && each.inode == facts.st_ino &&
+                  each.offset - each.from == offset - reinterpret_cast<std::uintptr_t>(bytes.data());
+         });
 }
 
 }  // namespace tagwire::rma

@@ -9,4 +9,7 @@ namespace tagwire::rma {
 // it is a shared mapping of files on a disk.
 std::shared_ptr<PersistentMapping> adopt_mapping(std::span<std::byte> bytes);
 
+// Whether the bytes are a shared mapping of this file from `offset` on.
+bool maps_file(std::span<const std::byte> bytes, int file, std::uint64_t offset);
+
 }  // namespace tagwire::rma

@@ -22,8 +22,8 @@ void TargetTable::arm(Target& target, const TargetSpec& spec) {
 
 Claim TargetTable::claim(const Attempt& attempt) {
   const matching::Envelope envelope{attempt.tag, attempt.peer};
-  matching::Posted* found = streaming_.find(envelope);
-  if (found == nullptr) found = armed_.find(envelope);
+  matching::Posted* found = streaming_.find(envelope, steps_);
+  if (found == nullptr) found = armed_.find(envelope, steps_);
   if (found == nullptr) return {.refusal = Refusal::no_target};
 
   auto& target = static_cast<Target&>(*found);
@@ -71,8 +71,9 @@ void TargetTable::wait(Waiter& waiter, std::uint64_t tag, PeerId peer, Time dead
 }
 
 Waiter* TargetTable::waiter_for(const Target& target) {
-  return target.posted() ? static_cast<Waiter*>(waiters_.find(target.pattern(), matching::AnyMessage()))
-                         : nullptr;
+  return target.posted()
+             ? static_cast<Waiter*>(waiters_.find(target.pattern(), matching::AnyMessage(), steps_))
+             : nullptr;
 }
 
 Target* TargetTable::expired_target(Time now) {

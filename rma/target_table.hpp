@@ -129,6 +129,7 @@ class TargetTable {
 
   void close(Target& target);
 
+  std::size_t steps_ = 0;  // the queues count their walks here; with whole tags those stay short
   matching::PostedQueue armed_;
   matching::PostedQueue streaming_;
   matching::UnexpectedQueue waiters_;

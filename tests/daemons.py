@@ -2,6 +2,7 @@
 import json
 import os
 import pathlib
+import re
 import signal
 import subprocess
 import time
@@ -61,6 +62,10 @@ class Daemon:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
+
+    def kib(self, name: str) -> int:
+        """A size in its /proc status, such as VmRSS."""
+        return int(re.findall(rf"{name}:\s*(\d+)", pathlib.Path(f"/proc/{self.process.pid}/status").read_text())[0])
 
     def cpu_share(self, seconds: float) -> float:
         """Of one core, over the time that follows."""

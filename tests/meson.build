@@ -33,7 +33,13 @@ suites = {
   ],
   'api': ['e2e/api_test.cpp', 'e2e/c_api_test.cpp'],
   'differential': ['differential/differential_test.cpp', 'differential/program.cpp'],
-  'threads': ['e2e/absence_test.cpp', 'e2e/daemon_test.cpp', 'e2e/modes_test.cpp'],
+  'threads': [
+    'e2e/absence_test.cpp',
+    'e2e/daemon_test.cpp',
+    'e2e/modes_test.cpp',
+    'e2e/restart_test.cpp',
+    'e2e/same_bytes_test.cpp',
+  ],
 }
 # It replaces malloc, as the sanitizers do.
 if get_option('b_sanitize') == 'none'
@@ -92,7 +98,15 @@ endforeach
 subdir('abi')
 shared_module('combined_channels', 'e2e/combined_channels.c')
 shared_module('failing_flush', 'e2e/failing_flush.cpp')
-executable('probe', 'e2e/probe.cpp', include_directories: root, dependencies: tagwire, override_options: ['optimization=2'])
+executable(
+  'probe',
+  'bench/probe_costs.cpp',
+  'e2e/probe.cpp',
+  'e2e/probe_limits.cpp',
+  include_directories: root,
+  dependencies: tagwire,
+  override_options: ['optimization=2'],
+)
 executable('engine_peer', 'interop/engine_peer.cpp', dependencies: tagwire, override_options: ['optimization=1'])
 executable('every_call', 'compat/every_call.cpp', include_directories: root, dependencies: tagwire, build_by_default: false)
 

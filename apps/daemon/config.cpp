@@ -67,6 +67,12 @@ std::vector<Key> keys_of(Config& config, const fs::path& folder) {
   const auto text = [](std::string& field) {
     return [&field](const toml::node& value) { field = text_of(value); };
   };
+  const auto flag = [](bool& field) {
+    return [&field](const toml::node& value) {
+      if (!value.is_boolean()) throw mistake("it is not true or false; write one of those, without quotes");
+      field = value.as_boolean()->get();
+    };
+  };
   const auto number = []<class T>(T& field, std::int64_t lowest, std::int64_t highest) {
     return [&field, lowest, highest](const toml::node& value) {
       field = static_cast<T>(number_of(value, lowest, highest));
@@ -90,12 +96,7 @@ std::vector<Key> keys_of(Config& config, const fs::path& folder) {
       {"dscp", number(node.dscp, 0, 63)},
       {"mtu", number(node.mtu, pmd_glue::kMinMtu, pmd_glue::kMaxMtu)},
       {"cores", [&](const toml::node& value) { node.cores = cores_of(value); }},
-      {"spin",
-       [&](const toml::node& value) {
-         if (!value.is_boolean())
-           throw mistake("it is not true or false; write one of those, without quotes");
-         node.spin = value.as_boolean()->get();
-       }},
+      {"spin", flag(node.spin)},
       {"security",
        [&](const toml::node& value) {
          require_one_of(text_of(value), {"gcm", "none"});
@@ -118,6 +119,7 @@ std::vector<Key> keys_of(Config& config, const fs::path& folder) {
          if (value.is_boolean()) return value.as_boolean()->get() ? void() : node.metrics.clear();
          monitor::metrics_address(node.metrics = text_of(value));
        }},
+      {"ping", flag(config.host.answers_pings)},
       {"drain_seconds", number(config.drain, 0, 3600)},
       {"log_level",
        [&](const toml::node& value) {
@@ -162,7 +164,8 @@ Config read_config(const std::string& path) {
   const toml::table table = parse_file(path);
   Config config{.host = {.node = {.metrics = "127.0.0.1:9464"},
                          .socket = std::string(ipc::kDefaultSocket),
-                         .metrics_optional = true}};
+                         .metrics_optional = true,
+                         .answers_pings = true}};
   const std::vector<Key> keys = keys_of(config, fs::path(path).parent_path());
   const auto at = [&](const toml::node& value, std::string_view key, const std::string& problem) {
     return mistake(fmt::format("{}:{}: {}: {}", path, value.source().begin.line, key, problem));

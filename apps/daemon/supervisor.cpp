@@ -19,12 +19,15 @@ using Clock = Time::clock;
 using daemon::ControlServer;
 
 constexpr Duration kTick = 1s;
-// A drain ends when no transfer has been seen for this long, which bridges the gap between a request and its
-// RMA.
+// Programs have finished when no transfer has been seen for this long, which bridges the gap between a
+// request and its RMA.
 constexpr Duration kQuiet = 100ms;
+constexpr Duration kTimeToFinish = 1s;
 constexpr Duration kGoodbye = 2s;
 // Anybody can cause a warning, by being refused.
 constexpr int kWarningsPerTick = 20;
+constexpr Duration kRefusalPeriod = 10s;
+constexpr int kSourcesPerReport = 8;
 
 // Before any other thread starts.
 pmd_glue::UniqueFd take_signals() {
@@ -100,7 +103,7 @@ class Supervisor {
   }
 
   void tick() {
-    server_.report_faults();
+    server_.tick();
     next_tick_ = Clock::now() + tick_;
     if (warnings_ > kWarningsPerTick)
       say(spdlog::level::warn, fmt::format("and {} more warnings", warnings_ - kWarningsPerTick));
@@ -114,7 +117,28 @@ class Supervisor {
       say(spdlog::level::err,
           fmt::format("core {} has made no progress; check what else runs on its CPU", core));
     }
-    if (all_moved) sd_notify(0, "WATCHDOG=1");
+    if (!all_moved) return;
+    sd_notify(0, "WATCHDOG=1");
+    if (Clock::now() >= next_refusals_) report_refusals();
+  }
+
+  void report_refusals() try {
+    const std::vector<runtime::Shard*> shards = server_.cores().shards();
+    std::uint64_t total = 0;
+    for (const runtime::Shard* shard : shards) total += shard->refused_handshakes();
+    if (std::exchange(refused_, total) == total) return;
+    next_refusals_ = Clock::now() + kRefusalPeriod;
+    monitor::RefusedSources before = std::exchange(sources_, monitor::refused_sources(shards));
+    for (int shown = 0; const auto& [source, count] : sources_) {
+      if (count == before[source]) continue;
+      if (++shown > kSourcesPerReport)
+        return say(spdlog::level::warn, "and from others; see `show refusals`");
+      say(spdlog::level::warn, fmt::format("refused {} handshakes from {}: {}",
+                                           count > before[source] ? count - before[source] : count,
+                                           base::dotted(source.first), describe(source.second)));
+    }
+  } catch (const Error& error) {
+    say(spdlog::level::err, error.what());
   }
 
   void report_changes() {
@@ -138,17 +162,17 @@ class Supervisor {
   // A second signal cuts it short.
   void drain() {
     sd_notify(0, "STOPPING=1");
-    server_.stop_admitting();
+    server_.announce_stop();
     say(spdlog::level::info, fmt::format("draining for up to {} s", config_.drain.count()));
     const Time deadline = Clock::now() + config_.drain;
+    const Time refuse_at = Clock::now() + std::min<Duration>(kTimeToFinish, Duration(config_.drain) / 2);
     for (Time busy_at = Clock::now();
-         stops_ < 2 && !server_.clients().empty() && Clock::now() < std::min(deadline, busy_at + kQuiet);
+         stops_ < 2 && !server_.clients().empty() && Clock::now() < std::min(refuse_at, busy_at + kQuiet);
          step(2ms)) {
       if (server_.busy()) busy_at = Clock::now();
     }
-    server_.retire();
-    for (const Time end = Clock::now() + kGoodbye; stops_ < 2 && Clock::now() < end && !server_.retired();)
-      step(2ms);
+    server_.retire(std::max(deadline - Clock::now(), Duration::zero()));
+    while (stops_ < 2 && Clock::now() < deadline + kGoodbye && !server_.retired()) step(2ms);
     say(spdlog::level::info, "stopped");
   }
 
@@ -161,6 +185,9 @@ class Supervisor {
   Duration tick_ = kTick;
   Time next_tick_;
   int stops_ = 0;
+  Time next_refusals_;
+  std::uint64_t refused_ = 0;  // these two are as last reported
+  monitor::RefusedSources sources_;
 
   bool up_ = true;
   std::string steering_;

@@ -10,22 +10,28 @@ namespace {
 
 // Just above the peer timeout, which names the other causes.
 constexpr std::chrono::seconds kGreetingTimeout{11};
+// For a drain and a start.
+constexpr std::chrono::seconds kRestartTimeout{15};
 
 }  // namespace
 
 void Client::begin(const std::vector<Address>& servers) {
+  for (const auto end = std::chrono::steady_clock::now() + kRestartTimeout;
+       daemon_away_ && std::chrono::steady_clock::now() < end;)
+    take_completions();
+  daemon_stayed_away_ = daemon_away_;
   parties_.clear();
   for (const Address server : servers) parties_.push_back({.peer = Peer(server), .transfer = ++last_number_});
 }
 
 void Client::request(std::size_t party, std::size_t slot, Request request, const std::string& name) {
   Party& to = parties_[party];
-  if (!to.failure.empty()) return;
+  if (!to.outcome.problem.empty()) return;
   const Target target = endpoint_.expose(std::span(buffers_[slot]).first(request.length),
                                          {.peer = to.peer,
                                           .access = request.verb == Verb::put ? Access::read : Access::write,
                                           .context = (party * kWindow) + slot});
-  if (!target) return fail(to, std::string(describe(target.status())));
+  if (!target) return fail(to, target.status());
   to.targets[slot] = target;
   request.target = target.tag();
   request.transfer = to.transfer;
@@ -41,27 +47,35 @@ void Client::request(std::size_t party, std::size_t slot, Request request, const
     to.greeting = last_number_;
     greeted_ = std::chrono::steady_clock::now();
   }
-  if (!sent) return fail(to, std::string(describe(sent.status())));
+  if (!sent) return fail(to, sent.status());
   // A request that waits to share a packet must not wait for the disk too.
   endpoint_.poll({});
+}
+
+std::size_t Client::take_completions() {
+  std::array<Completion, 16> batch;
+  const std::size_t count = endpoint_.wait(batch, std::chrono::milliseconds(100));
+  for (const Completion& done : std::span(batch).first(count)) on_completion(done);
+  return count;
 }
 
 void Client::await(std::size_t slot) {
   while (
       std::ranges::any_of(parties_, [slot](const Party& party) { return party.targets[slot].has_value(); })) {
-    std::array<Completion, 16> batch;
-    const std::size_t count = endpoint_.wait(batch, std::chrono::milliseconds(100));
-    for (const Completion& done : std::span(batch).first(count)) on_completion(done);
-    if (count > 0 || std::chrono::steady_clock::now() - greeted_ < kGreetingTimeout) continue;
+    if (take_completions() > 0 || std::chrono::steady_clock::now() - greeted_ < kGreetingTimeout) continue;
     for (Party& party : parties_) {
       if (party.greeting != 0)
-        fail(party, "it runs Tagwire, but takes no request; check that it is `tagwire store serve`");
+        fail(party, Outcome{"it runs Tagwire, but takes no request; check that it is `tagwire store serve`"});
     }
   }
 }
 
 // A request that is lost takes its session along, and so fails its target too.
 void Client::on_completion(const Completion& done) {
+  if (done.kind == Kind::daemon) {
+    daemon_away_ = done.status != Status::ok;
+    return;
+  }
   if (done.kind == Kind::send) {
     messages_.erase(done.context);
     for (Party& party : parties_) {
@@ -72,17 +86,24 @@ void Client::on_completion(const Completion& done) {
   Party& party = parties_[done.context / kWindow];
   party.targets[done.context % kWindow].reset();
   party.answers[done.context % kWindow] = done;
-  if (done.code != 0) return fail(party, Fault::from_code(done.code).describe());
+  if (const Fault fault = Fault::from_code(done.code); done.code != 0)
+    return fail(party, {.problem = fault.describe(), .missing = fault.problem == Problem::missing});
   // A `finish` of 0 alone is how a removal succeeds.
-  if (done.status != Status::ok && done.status != Status::declined)
-    return fail(party, std::string(describe(done.status)));
+  if (done.status != Status::ok && done.status != Status::declined) return fail(party, done.status);
   // The rest of the transfer is for this very run of the server.
   party.peer = done.peer;
 }
 
-void Client::fail(Party& party, const std::string& failure) {
-  if (!party.failure.empty()) return;
-  party.failure = failure;
+void Client::fail(Party& party, Status status) {
+  daemon_away_ |= status == Status::daemon_lost;
+  fail(party, {.problem = std::string(describe(status)),
+               .interrupted = (status == Status::daemon_lost && !daemon_stayed_away_) ||
+                              status == Status::peer_closed || status == Status::peer_restarted});
+}
+
+void Client::fail(Party& party, const Outcome& outcome) {
+  if (!party.outcome.problem.empty()) return;
+  party.outcome = outcome;
   for (const std::optional<Target>& target : party.targets) {
     if (target) endpoint_.revoke(*target);
   }
@@ -94,18 +115,18 @@ void Client::fail(Party& party, const std::string& failure) {
 }
 
 bool Client::any_left() const {
-  return std::ranges::any_of(parties_, [](const Party& party) { return party.failure.empty(); });
+  return std::ranges::any_of(parties_, [](const Party& party) { return party.outcome.problem.empty(); });
 }
 
-std::vector<std::string> Client::end() {
+std::vector<Outcome> Client::end() {
   for (std::size_t slot = 0; slot < kWindow; ++slot) await(slot);
-  std::vector<std::string> failures(parties_.size());
-  std::ranges::transform(parties_, failures.begin(), &Party::failure);
-  return failures;
+  std::vector<Outcome> outcomes(parties_.size());
+  std::ranges::transform(parties_, outcomes.begin(), &Party::outcome);
+  return outcomes;
 }
 
-std::vector<std::string> Client::put(const std::vector<Address>& servers, const std::string& name,
-                                     const Source& source) {
+std::vector<Outcome> Client::put(const std::vector<Address>& servers, const std::string& name,
+                                 const Source& source) {
   begin(servers);
   for (std::uint64_t offset = 0, last = 0; last == 0; offset += kChunk) {
     const std::size_t slot = offset / kChunk % kWindow;
@@ -122,7 +143,7 @@ std::vector<std::string> Client::put(const std::vector<Address>& servers, const 
   return end();
 }
 
-std::vector<std::string> Client::remove(const std::vector<Address>& servers, const std::string& name) {
+std::vector<Outcome> Client::remove(const std::vector<Address>& servers, const std::string& name) {
   begin(servers);
   for (std::size_t party = 0; party < parties_.size(); ++party)
     request(party, 0, {.verb = Verb::remove}, name);
@@ -130,7 +151,7 @@ std::vector<std::string> Client::remove(const std::vector<Address>& servers, con
 }
 
 // Requests run ahead only once an answer has given the size.
-std::string Client::fetch(Address server, Verb verb, const std::string& name, const Sink& sink) {
+Outcome Client::fetch(Address server, Verb verb, const std::string& name, const Sink& sink) {
   begin({server});
   Party& party = parties_[0];
   std::uint64_t size = kSizeUnknown;
@@ -144,7 +165,7 @@ std::string Client::fetch(Address server, Verb verb, const std::string& name, co
     if (next == 0 || verb == Verb::list) size = answer.immediate.value_or(0);
     if (answer.status != Status::ok || answer.offset != 0 || answer.length > kChunk ||
         (verb == Verb::get && answer.length != std::min<std::uint64_t>(kChunk, size - (next * kChunk)))) {
-      fail(party, "the server's answer does not add up; check that both run the same version");
+      fail(party, Outcome{"the server's answer does not add up; check that both run the same version"});
       break;
     }
     sink(std::span(buffers_[next % kWindow]).first(answer.length), size);
@@ -152,7 +173,7 @@ std::string Client::fetch(Address server, Verb verb, const std::string& name, co
   return end()[0];
 }
 
-std::string Client::list(Address server, std::map<std::string, std::uint64_t>& objects) {
+Outcome Client::list(Address server, std::map<std::string, std::uint64_t>& objects) {
   objects.clear();
   return fetch(server, Verb::list, "", [&](std::span<const std::byte> bytes, std::uint64_t) {
     std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());

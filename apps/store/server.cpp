@@ -42,24 +42,26 @@ std::optional<Operation> Server::post(Post post, Handler then) {
 
 void Server::run(const std::atomic<bool>& stop) {
   for (std::size_t index = kBuffers; index-- > 0;) free_.push_back(&pool_[index]);
-  for (std::size_t index = 0; index < kInboxes; ++index) post_inbox(index);
+  post_inboxes();
   std::array<Completion, 64> batch;
   for (bool closed = false; !closed || !transfers_.empty() || !disk_.idle();) {
-    if ((stop || daemon_lost_) && !std::exchange(closed, true)) endpoint_.close();
+    if (stop && !std::exchange(closed, true)) endpoint_.close();
     const std::size_t count =
         disk_.idle() ? endpoint_.wait(batch, kStopCheck) : endpoint_.wait(batch, kDiskCheck);
     for (const Completion& done : std::span(batch).first(count)) dispatch(done);
     disk_.finish_jobs();
     while (std::exchange(changed_, false)) advance();
   }
-  if (daemon_lost_) throw Error(Error::Kind::system, std::string(describe(Status::daemon_lost)));
 }
 
 void Server::dispatch(const Completion& done) {
-  daemon_lost_ |= done.status == Status::daemon_lost;
-  if (done.context >= kInboxContext) {
+  if (done.kind == Kind::daemon) {
+    daemon_stopping_ = done.status == Status::daemon_stopping;
+    if (done.status == Status::ok) post_inboxes();
+    on_news_(done);
+  } else if (done.context >= kInboxContext) {
     const std::size_t index = done.context - kInboxContext;
-    if (done.kind == Kind::release) return post_inbox(index);
+    if (done.kind == Kind::release) return done.status != Status::daemon_lost ? post_inbox(index) : void();
     if (done.status == Status::ok)
       on_request(done.peer, std::span(inboxes_).subspan((index * kInboxSize) + done.offset, done.length));
   } else if (const auto handler = handlers_.extract(done.context)) {
@@ -67,8 +69,13 @@ void Server::dispatch(const Completion& done) {
   }
 }
 
+void Server::post_inboxes() {
+  for (std::size_t index = 0; index < kInboxes; ++index) post_inbox(index);
+}
+
 void Server::post_inbox(std::size_t index) {
-  // It fails only once the endpoint is closed, since its last completion has just made room.
+  // It fails only once the endpoint is closed or its daemon lost, since its last completion has just made
+  // room.
   static_cast<void>(endpoint_.receive_many(kRequestTag,
                                            std::span(inboxes_).subspan(index * kInboxSize, kInboxSize),
                                            {.context = kInboxContext + index}));
@@ -91,6 +98,8 @@ void Server::on_request(const Peer& from, std::span<const std::byte> message) {
 
   const auto found = transfers_.find({from.identity(), request.transfer});
   if (request.verb == Verb::abandon) return found != transfers_.end() ? abandon(found->second) : void();
+  // Its client hears of the stop as the session closes, and asks the next daemon.
+  if (daemon_stopping_ && found == transfers_.end()) return;
   Transfer* transfer = found != transfers_.end() ? &found->second : begin(from, request);
   if (transfer == nullptr) return refuse(Problem::busy);
   if (transfer->ended || request.verb != transfer->verb || request.offset < transfer->next_offset ||

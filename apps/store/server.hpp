@@ -13,10 +13,11 @@ namespace tagwire::store {
 // gives the buffer back. A client has only a few buffers at a time, so one that stalls holds up no other.
 class Server {
  public:
-  Server(Endpoint& endpoint, Folder& folder) : endpoint_(endpoint), folder_(folder) {}
+  // `on_news` gets each completion of `Kind::daemon`.
+  Server(Endpoint& endpoint, Folder& folder, std::function<void(const Completion&)> on_news)
+      : endpoint_(endpoint), folder_(folder), on_news_(std::move(on_news)) {}
 
-  // When it returns, the endpoint is closed and no draft is left. It then throws `Error` if the daemon has
-  // stopped.
+  // When it returns, the endpoint is closed and no draft is left. The endpoint's node must reattach.
   void run(const std::atomic<bool>& stop);
 
  private:
@@ -67,6 +68,7 @@ class Server {
   template <class Post>
   std::optional<Operation> post(Post post, Handler then);
   void dispatch(const Completion& done);
+  void post_inboxes();
   void post_inbox(std::size_t index);
   void on_request(const Peer& from, std::span<const std::byte> message);
   Transfer* begin(const Peer& from, const Request& request);
@@ -84,6 +86,7 @@ class Server {
 
   Endpoint& endpoint_;
   Folder& folder_;
+  Handler on_news_;
   std::vector<std::byte> inboxes_ = std::vector<std::byte>(kInboxes * kInboxSize);
   // Untouched until they are used, and the last to be freed is the next.
   std::unique_ptr<Buffer[]> pool_ = std::make_unique_for_overwrite<Buffer[]>(kBuffers);
@@ -94,7 +97,7 @@ class Server {
   std::uint64_t last_context_ = 0;
   std::uint64_t last_order_ = 0;
   bool changed_ = false;
-  bool daemon_lost_ = false;
+  bool daemon_stopping_ = false;
   DiskThreads disk_;
 };
 

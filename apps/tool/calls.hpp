@@ -26,7 +26,7 @@ inline void must_succeed(const Completion& done) {
 // Only for operations that name their peer, since those end when the peer is lost.
 inline Completion next_completion(Endpoint& endpoint) {
   Completion done;
-  while (endpoint.wait({&done, 1}, 1s) == 0) {
+  while (endpoint.wait({&done, 1}, 1s) == 0 || done.kind == Kind::daemon) {
   }
   return done;
 }

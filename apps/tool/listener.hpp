@@ -4,7 +4,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "apps/tool/calls.hpp"
+#include "apps/tool/nodes.hpp"
 #include "engine/base/text.hpp"
 
 namespace tagwire::tool {
@@ -17,7 +17,7 @@ inline void log_line(const std::string& line) {
 struct Listener {
   Listener(const NodeOptions& options, const std::string& text)
       : address(Address::parse(text)),
-        node(Node::open(at(options, address))),
+        node(open_node(reattaching(at(options, address)))),
         endpoint(node.endpoint({.port = address.port})) {
     for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop = true; });
     const NodeInfo info = node.info();

@@ -184,7 +184,8 @@ void add_link_commands(CLI::App& app, Runners& runners) {
       config->excludes(other);
   }
 
-  auto [ping, pinging] = add_command(app, runners, "ping", "Time round trips to any endpoint", run_ping);
+  auto [ping, pinging] =
+      add_command(app, runners, "ping", "Time round trips to any endpoint, or to a daemon", run_ping);
   ping.add_option("ADDR", pinging.address, "The endpoint")->required();
   ping.add_option("--count", pinging.count, "How many; by default 5")
       ->check(CLI::Range(1, 1 << 30))

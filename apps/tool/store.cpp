@@ -3,9 +3,12 @@
 
 #include <sys/resource.h>
 
+#include <deque>
+
 #include <nlohmann/json.hpp>
 
 #include "apps/store/client.hpp"
+#include "apps/store/input.hpp"
 #include "apps/store/output.hpp"
 #include "apps/store/server.hpp"
 #include "apps/tool/listener.hpp"
@@ -17,6 +20,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::size_t kMaxServers = 64;
+// How often a command starts, if restarts keep interrupting it.
+constexpr int kMaxAttempts = 10;
 
 std::vector<Address> servers_of(const StoreOptions& options) {
   if (options.connect.size() > kMaxServers)
@@ -39,7 +44,7 @@ class Command {
       : options_(options),
         what_(std::move(verb)),
         servers(servers_of(options)),
-        node(Node::open(options.node)),
+        node(open_node(reattaching(options.node))),
         client(node) {
     if (what_ == "ls") return;
     what_ += fmt::format(" '{}'", options.name);
@@ -47,23 +52,32 @@ class Command {
       throw failure(what_ + ": " + store::Fault{store::Problem::bad_name}.describe());
   }
 
-  void note(Address server, const std::string& problem) {
-    if (problem.empty()) return served_.push_back(server.to_string());
-    failed_[server.to_string()] = problem;
-    problems_ += fmt::format("{}{}: {}", problems_.empty() ? "" : ". ", server.to_string(), problem);
-  }
-
-  void note_all(const std::vector<std::string>& problems) {
-    for (std::size_t index = 0; index < servers.size(); ++index) note(servers[index], problems[index]);
-  }
-
-  // Asks one server after another until `ask` finds no problem, or `may_go_on` says no.
-  template <class Ask, class MayGoOn>
-  bool fail_over(Ask ask, MayGoOn may_go_on) {
-    for (const Address server : servers) {
-      note(server, ask(server));
-      if (!served_.empty() || !may_go_on()) break;
+  // Calls `ask` with all the servers, and again with those that were interrupted, as long as `rewind` allows.
+  template <class Ask, class Rewind>
+  void ask_all(Ask ask, Rewind rewind) {
+    std::vector<Address> left = servers;
+    for (int attempt = 0; !left.empty() && (attempt == 0 || (attempt < kMaxAttempts && rewind()));
+         ++attempt) {
+      const std::vector<store::Outcome> outcomes = ask(left, attempt);
+      for (std::size_t index = 0; index < left.size(); ++index) outcomes_[left[index]] = outcomes[index];
+      std::erase_if(left, [this](Address server) { return !outcomes_[server].interrupted; });
     }
+    sum_up();
+  }
+
+  // Asks one server after another until one succeeds or `rewind` says no, and then those that were
+  // interrupted.
+  template <class Ask, class Rewind>
+  bool fail_over(Ask ask, Rewind rewind) {
+    std::deque<std::pair<Address, int>> left;
+    for (const Address server : servers) left.emplace_back(server, 1);
+    for (; !left.empty(); left.pop_front()) {
+      const auto [server, attempt] = left.front();
+      const store::Outcome& outcome = outcomes_[server] = ask(server);
+      if (outcome.problem.empty() || !rewind()) break;
+      if (outcome.interrupted && attempt < kMaxAttempts) left.emplace_back(server, attempt + 1);
+    }
+    sum_up();
     return !served_.empty();
   }
 
@@ -96,9 +110,24 @@ class Command {
   }
 
  private:
+  void sum_up() {
+    for (const Address server : servers) {
+      const auto found = outcomes_.find(server);
+      if (found == outcomes_.end()) continue;
+      const std::string& problem = found->second.problem;
+      if (problem.empty()) {
+        served_.push_back(server.to_string());
+        continue;
+      }
+      failed_[server.to_string()] = problem;
+      problems_ += fmt::format("{}{}: {}", problems_.empty() ? "" : ". ", server.to_string(), problem);
+    }
+  }
+
   const StoreOptions& options_;
   std::string what_;
   Clock::time_point start_ = Clock::now();
+  std::map<Address, store::Outcome> outcomes_;  // the last of each server that was asked
   std::vector<std::string> served_;
   Json failed_ = Json::object();
   std::string problems_;
@@ -124,7 +153,9 @@ int run_store_serve(const StoreOptions& options) {
     fmt::print(stderr, "tagwire: {} is in memory, so no put survives a power cut; serve a folder on a disk\n",
                base::printable(options.path));
   Listener listener(options.node, options.listen);
-  store::Server(listener.endpoint, folder).run(Listener::stop);
+  store::Server(listener.endpoint, folder, [](const Completion& done) {
+    log_line(std::string(daemon_news(done)));
+  }).run(Listener::stop);
   return 0;
 }
 
@@ -139,18 +170,21 @@ int run_store_put(const StoreOptions& options) {
   if (!file || fstat(file.get(), &facts) != 0) throw unreadable();
 
   Command command(options, "put");
-  std::uint64_t size = 0;
-  {
-    ProgressBar bar;
-    command.note_all(command.client.put(command.servers, options.name, [&](std::span<std::byte> buffer) {
-      if (size > 0)
-        bar.show(size, S_ISREG(facts.st_mode) ? std::optional<std::uint64_t>(facts.st_size) : std::nullopt);
-      const auto count = file.read(buffer);
-      if (!count) throw unreadable();
-      size += *count;
-      return *count;
-    }));
-  }
+  store::Input input(file);
+  command.ask_all(
+      [&](const std::vector<Address>& servers, int /*attempt*/) {
+        ProgressBar bar;
+        return command.client.put(servers, options.name, [&](std::span<std::byte> buffer) {
+          if (input.position() > 0)
+            bar.show(input.position(),
+                     S_ISREG(facts.st_mode) ? std::optional<std::uint64_t>(facts.st_size) : std::nullopt);
+          const auto count = input.read(buffer);
+          if (!count) throw unreadable();
+          return *count;
+        });
+      },
+      [&] { return input.rewind(); });
+  const std::uint64_t size = input.position();
   return command.report(command.all_served(), fmt::format("{} bytes are durable on ", size),
                         {{"name", options.name}, {"bytes", size}});
 }
@@ -194,7 +228,16 @@ int run_store_ls(const StoreOptions& options) {
 
 int run_store_rm(const StoreOptions& options) {
   Command command(options, "rm");
-  command.note_all(command.client.remove(command.servers, options.name));
+  command.ask_all(
+      [&](const std::vector<Address>& servers, int attempt) {
+        std::vector<store::Outcome> outcomes = command.client.remove(servers, options.name);
+        // The attempt that was interrupted may have removed it.
+        for (store::Outcome& outcome : outcomes) {
+          if (attempt > 0 && outcome.missing) outcome = {};
+        }
+        return outcomes;
+      },
+      [] { return true; });
   return command.report(command.all_served(), "gone from ", {{"name", options.name}});
 }
 

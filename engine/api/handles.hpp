@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/backends/backend.hpp"
+#include "engine/base/failure.hpp"
 #include "engine/crypto/secret.hpp"
 #include "engine/os/forks.hpp"
 
@@ -17,9 +18,14 @@ struct tw_node : tagwire::os::ForkGuard {
 // Tags and keys are picked here, in every mode, so that no call has to wait for the engine to learn one.
 struct tw_endpoint : tagwire::os::ForkGuard {
   tw_endpoint(std::unique_ptr<tagwire::backends::EndpointBackend> own,
-              const tagwire::crypto::Entropy& entropy)
-      : backend(std::move(own)), keys(entropy), next_tag(tagwire::crypto::random_number(entropy)) {}
+              const tagwire::crypto::Entropy& entropy,
+              std::shared_ptr<tagwire::backends::NodeBackend> owner = nullptr)
+      : node(std::move(owner)),
+        backend(std::move(own)),
+        keys(entropy),
+        next_tag(tagwire::crypto::random_number(entropy)) {}
 
+  std::shared_ptr<tagwire::backends::NodeBackend> node;
   std::unique_ptr<tagwire::backends::EndpointBackend> backend;
   tagwire::crypto::NameMaker keys;
   std::uint64_t next_tag;  // never repeats: 2^63 tags last 290 years at one a nanosecond
@@ -30,5 +36,21 @@ struct tw_endpoint : tagwire::os::ForkGuard {
 namespace tagwire::api {
 
 inline backends::NodeBackend& backend_of(const Node& node) { return *node.native_handle()->backend; }
+
+// Stores what `make` returns in `*result`, or null if it fails.
+template <class Result, class Make>
+tw_status produce(const tw_node* node, Result** result, Make make) {
+  if (result != nullptr) *result = nullptr;
+  if (node == nullptr || result == nullptr) return base::fail_on_null();
+  return base::guarded([&] {
+    *result = make();
+    return TW_OK;
+  });
+}
+
+inline backends::NodeBackend& own_backend(const tw_node* node) {
+  if (!node->inherited()) return *node->backend;
+  throw Error(Error::Kind::system, "this node was opened before a fork; open another in the child");
+}
 
 }  // namespace tagwire::api

@@ -1,21 +1,10 @@
-// The C API's calls on a node: choosing its mode, opening endpoints, and handing out special memory.
+// The C API's calls on a node: choosing its mode, describing it, and opening endpoints.
 #include "engine/api/handles.hpp"
 #include "engine/api/structs.hpp"
 #include "engine/backends/inline/inline_node.hpp"
 #include "engine/backends/queued/cores_node.hpp"
 #include "engine/backends/queued/daemon_node.hpp"
 #include "engine/runtime/credentials.hpp"
-#include "rma/adopted_mapping.hpp"
-#include "rma/file_mapping.hpp"
-
-// NOLINTNEXTLINE(readability-identifier-naming): the name is the C API's
-struct tw_memory : tagwire::os::ForkGuard {
-  explicit tw_memory(const tw_node& owner) : node(owner.backend) {}
-
-  std::shared_ptr<tagwire::backends::NodeBackend> node;
-  std::shared_ptr<tagwire::rma::PersistentMapping> mapping;  // null if the memory was allocated
-  tagwire::Bytes bytes;
-};
 
 namespace tagwire::api {
 namespace {
@@ -26,7 +15,9 @@ std::shared_ptr<NodeBackend> open_backend(NodeOptions options) {
   if (options.link.empty()) options.link = runtime::from_environment("TAGWIRE_LINK");
   if (backends::names_daemon(options.link)) return backends::attach(options);
   if (options.link.empty()) {
-    if (auto attached = options.cores.empty() ? backends::attach_if_there(options) : nullptr) return attached;
+    std::string why_not;
+    if (const auto control = options.cores.empty() ? backends::find_default_daemon(why_not) : nullptr)
+      return std::make_shared<backends::DaemonNode>(options, control);
     options.link = "udp";
   }
   if (options.cores.empty()) return std::make_shared<backends::InlineNode>(options);
@@ -46,7 +37,8 @@ NodeOptions node_options_of(const tw_node_options& in) {
                   .vlan = in.vlan,
                   .cores = std::vector(in.cores, in.cores + in.core_count),
                   .spin = in.spin != 0,
-                  .metrics = text(in.metrics)};
+                  .metrics = text(in.metrics),
+                  .reattach = (in.flags & TW_NODE_REATTACH) != 0};
   if (in.security != TW_SECURITY_DEFAULT)
     out.security = in.security == TW_SECURITY_NONE ? Security::none : Security::gcm;
   return out;
@@ -77,36 +69,6 @@ EndpointOptions endpoint_options_of(const tw_endpoint_options& in) {
   set_option(out.linger, in.linger_ns);
   if (in.core != 0) set_option(out.core.emplace(), in.core);
   return out;
-}
-
-// Stores what `make` returns in `*result`, or null if it fails.
-template <class Result, class Make>
-tw_status produce(const tw_node* node, Result** result, Make make) {
-  if (result != nullptr) *result = nullptr;
-  if (node == nullptr || result == nullptr) return base::fail_on_null();
-  return base::guarded([&] {
-    *result = make();
-    return TW_OK;
-  });
-}
-
-NodeBackend& own_backend(const tw_node* node) {
-  if (!node->inherited()) return *node->backend;
-  throw Error(Error::Kind::system, "this node was opened before a fork; open another in the child");
-}
-
-template <class Map>
-tw_memory* add_mapping(const tw_node* node, const std::string& what, Map map) {
-  NodeBackend& backend = own_backend(node);
-  auto memory = std::make_unique<tw_memory>(*node);
-  try {
-    memory->mapping = map();
-  } catch (const std::runtime_error& error) {
-    throw Error(Error::Kind::system, what + ": " + error.what());
-  }
-  backend.add_mapping(memory->mapping);
-  memory->bytes = memory->mapping->bytes();
-  return memory.release();
 }
 
 tw_node_info* pack_info(const NodeInfo& info) {
@@ -148,6 +110,8 @@ tw_status tw_node_open(const tw_node_options* options, tw_node** node) {
   if (own.cores == nullptr && own.core_count > 0) return base::fail_on_null();
   if (own.security > TW_SECURITY_NONE)
     return base::fail(TW_INVALID_ARGUMENT, "the security is unknown; give one of enum tw_security");
+  if ((own.flags & ~std::uint64_t{TW_NODE_REATTACH}) != 0)
+    return base::fail(TW_INVALID_ARGUMENT, "a flag is unknown; combine values of enum tw_node_flag");
   return base::guarded([&] {
     *node = new tw_node(open_backend(node_options_of(own)));
     return TW_OK;
@@ -181,50 +145,7 @@ tw_status tw_endpoint_open(tw_node* node, const tw_endpoint_options* options, tw
   tw_endpoint_options own;
   if (const base::Refusal refusal = read_struct(options, own)) return base::fail(refusal);
   return produce(node, endpoint, [&] {
-    return new tw_endpoint(own_backend(node).open_endpoint(node->backend, endpoint_options_of(own)),
-                           crypto::system_entropy);
+    return new tw_endpoint(own_backend(node).open_endpoint(endpoint_options_of(own)), crypto::system_entropy,
+                           node->backend);
   });
-}
-
-tw_status tw_memory_allocate(tw_node* node, size_t length, tw_memory** memory) {
-  return produce(node, memory, [&] {
-    auto made = std::make_unique<tw_memory>(*node);
-    if (length == 0) return made.release();
-    std::byte* const start = own_backend(node).allocate(length);
-    if (start == nullptr) {
-      throw Error(Error::Kind::system,
-                  "cannot allocate " + std::to_string(length) +
-                      " bytes; free other buffers, or raise the daemon's client_memory_mib if there is one");
-    }
-    made->bytes = {start, length};
-    return made.release();
-  });
-}
-
-tw_status tw_memory_map_file(tw_node* node, const char* path, uint64_t length, tw_memory** memory) {
-  return produce(path != nullptr ? node : nullptr, memory, [&] {
-    return add_mapping(node, std::string("file ") + path, [&] { return rma::map_file(path, length); });
-  });
-}
-
-tw_status tw_memory_adopt(tw_node* node, void* data, size_t length, tw_memory** memory) {
-  const Bytes bytes(static_cast<std::byte*>(data), length);
-  return produce(node, memory, [&] {
-    tw_memory* made = add_mapping(node, "mapping", [&] { return rma::adopt_mapping(bytes); });
-    made->bytes = bytes;
-    return made;
-  });
-}
-
-void* tw_memory_data(const tw_memory* memory) { return memory != nullptr ? memory->bytes.data() : nullptr; }
-size_t tw_memory_length(const tw_memory* memory) { return memory != nullptr ? memory->bytes.size() : 0; }
-
-void tw_memory_free(tw_memory* memory) {
-  if (memory == nullptr || memory->inherited()) return;
-  if (memory->mapping) {
-    memory->node->remove_mapping(*memory->mapping);
-  } else if (!memory->bytes.empty()) {
-    memory->node->free(memory->bytes);
-  }
-  delete memory;
 }

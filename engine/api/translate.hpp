@@ -94,8 +94,11 @@ inline base::Refusal translate(const tw_work& in, Verb verb, base::WorkRequest& 
     return {"a flag is unknown, or is not for this verb; see the table in api.md"};
   if (in.level > (traits.default_level != TW_LEVEL_DEFAULT ? TW_LEVEL_PERSISTENT : TW_LEVEL_DEFAULT))
     return {"the level is unknown, or this verb has none; give one of enum tw_level, or 0"};
-  if (in.timeout_ns != 0 && verb != Verb::expose)
-    return {"only a target has a timeout; leave it at 0", Status::not_supported};
+  if (in.timeout_ns != 0 && verb != Verb::expose) {
+    if (traits.role != base::VerbTraits::Role::initiates)
+      return {"a receive or a region has no timeout; leave it at 0, and cancel it", Status::not_supported};
+    out.timeout = Duration(in.timeout_ns);
+  }
   if (sets_unused_field(in, verb))
     return {
         "a field is set that this verb does not use, such as a tag without TW_OWN_TAG or an immediate "

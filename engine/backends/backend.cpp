@@ -11,7 +11,9 @@ std::string NodeBackend::command(const std::string& /*line*/) {
 
 std::byte* NodeBackend::allocate(std::size_t size) {
   void* const memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return nullptr;
+  if (memory == MAP_FAILED)
+    throw Error(Error::Kind::system,
+                "cannot allocate " + std::to_string(size) + " bytes; free other buffers");
   madvise(memory, size, MADV_HUGEPAGE);
   return static_cast<std::byte*>(memory);
 }

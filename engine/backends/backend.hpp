@@ -37,9 +37,8 @@ class NodeBackend {
  public:
   virtual ~NodeBackend() = default;
 
-  // `self` is this node, for the endpoint to keep.
-  virtual std::unique_ptr<EndpointBackend> open_endpoint(std::shared_ptr<NodeBackend> self,
-                                                         const EndpointOptions& options) = 0;
+  // The endpoint must go before the node does.
+  virtual std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options) = 0;
   virtual NodeInfo info() = 0;
   virtual std::string metrics() = 0;
   // A line for the engine's `Inspector`, and its answer. Throws `Error`.
@@ -49,9 +48,16 @@ class NodeBackend {
   virtual void add_mapping(std::shared_ptr<rma::PersistentMapping> mapping) = 0;
   virtual void remove_mapping(const rma::PersistentMapping& mapping) = 0;
 
-  // Whole pages, zeroed, or null. Any memory will do where the engine is in this process.
+  // Whole pages, zeroed. Any memory will do where the engine is in this process. Throws `Error`.
   virtual std::byte* allocate(std::size_t size);
   virtual void free(Bytes memory);
+  // Lets a daemon reach memory that the program has mapped from a sealed file. The first throws `Error`.
+  virtual void share(Bytes /*memory*/, int /*file*/, std::uint64_t /*offset*/) {}
+  virtual void unshare(Bytes /*memory*/) {}
+  // Where the rings have a buffer that this node allocated.
+  virtual std::uint64_t ring_offset(ConstBytes buffer) {
+    return reinterpret_cast<std::uintptr_t>(buffer.data());
+  }
 };
 
 }  // namespace tagwire::backends

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "engine/base/types.hpp"
+#include "telemetry/counter.hpp"
 #include "telemetry/latencies.hpp"
 
 namespace tagwire::base {
@@ -50,6 +51,34 @@ class PeerTable {
   std::array<PeerTraffic, kNamed + 1> pages_;
 };
 
+// Where refused handshakes have come from. It keeps the latest sources, which anybody can forge.
+class RefusalTable {
+ public:
+  struct Source {
+    std::uint32_t ip = 0;
+    Status reason{};
+    std::uint64_t count = 0;
+  };
+
+  void note(std::uint32_t ip, Status reason) {
+    auto* source = std::ranges::find_if(
+        sources_, [&](const Source& each) { return each.ip == ip && each.reason == reason; });
+    if (source == sources_.end()) *(source = &sources_[added_++ % sources_.size()]) = {ip, reason};
+    ++source->count;
+    total_.add();
+  }
+  [[nodiscard]] std::span<const Source> sources() const {
+    return std::span(sources_).first(std::min(added_, sources_.size()));
+  }
+  // For any thread.
+  [[nodiscard]] std::uint64_t total() const { return total_.value(); }
+
+ private:
+  std::array<Source, 32> sources_;
+  std::size_t added_ = 0;
+  telemetry::Counter total_;
+};
+
 // Sees each data packet in the clear: after it has proved authentic, or before it is sealed.
 class Watcher {
  public:
@@ -64,6 +93,7 @@ struct Instruments {
   telemetry::Latencies round_trips;
   telemetry::Latencies operations;
   PeerTable peers;
+  RefusalTable refusals;
 };
 
 // How full an endpoint's queues and tables are.

@@ -32,7 +32,7 @@ Words words_for(tw_status status) {
       return {"overloaded",
               "an endpoint reached a limit on peers or waiting work; retry, or raise its limits"};
     case TW_REVOKED: return {"revoked", "the target's owner revoked it"};
-    case TW_EXPIRED: return {"expired", "the target's timeout passed; give it a longer one"};
+    case TW_EXPIRED: return {"expired", "the timeout passed; give a longer one, or check the peer"};
     case TW_DECLINED: return {"declined", "the peer declined it"};
     case TW_ABORTED: return {"aborted", "the peer cancelled its half of the operation"};
     case TW_FLUSH_FAILED:
@@ -56,6 +56,8 @@ Words words_for(tw_status status) {
       return {"peer_restarted", "the peer restarted; start again with a new operation to its address"};
     case TW_PEER_CLOSED: return {"peer_closed", "the peer closed its endpoint"};
     case TW_DAEMON_LOST: return {"daemon_lost", "tagwired has stopped; start it, and attach again"};
+    case TW_DAEMON_STOPPING:
+      return {"daemon_stopping", "tagwired is stopping; finish, and wait for it to be back"};
     case TW_PROTOCOL_ERROR:
       return {"protocol_error", "one side broke the protocol; report it, with both nodes' versions"};
     case TW_BAD_CONFIGURATION:

@@ -30,8 +30,11 @@ template <class Role>
 using Hook = boost::intrusive::list_base_hook<boost::intrusive::tag<Role>,
                                               boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 template <class T, class Role>
-using List = boost::intrusive::list<T, boost::intrusive::base_hook<Hook<Role>>,
-                                    boost::intrusive::constant_time_size<false>>;
+struct List : boost::intrusive::list<T, boost::intrusive::base_hook<Hook<Role>>,
+                                     boost::intrusive::constant_time_size<false>> {
+  // One comparison, where Boost's makes two. The data path asks this a dozen times for each operation.
+  [[nodiscard]] bool empty() const { return this->begin() == this->end(); }
+};
 
 template <class Role>
 bool listed(const Hook<Role>& hook) {

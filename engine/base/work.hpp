@@ -26,6 +26,7 @@ enum class Verb : std::uint8_t {
   finish = TW_FINISH,
 
   bounce_done = 32,  // a client's reply to a bounce request
+  timeout,           // on a ring: `value` is the timeout of the operation in the next cell
 
   // Questions, which get an `Answer`.
   sync = 64,
@@ -40,9 +41,21 @@ enum class Verb : std::uint8_t {
   abandon,  // cancels everything, and closes
 };
 
-// Whether the engine can use a buffer as it is. For lazy memory it must ask the owner first, as
-// ops/lazy_memory.hpp describes.
-enum class Backing : std::uint8_t { direct, lazy, lazy_durable };
+// What the owner of a target's, a region's or a read's buffer does for the engine. ops/lazy_memory.hpp
+// describes it.
+enum class Backing : std::uint8_t {
+  plain,
+  mirrored,          // the buffer is a copy, which the owner loads and stores; for client protocol 1
+  mirrored_durable,  // and the owner can flush the original
+  durable,           // the owner can flush the buffer
+};
+constexpr bool is_mirrored(Backing backing) {
+  return backing == Backing::mirrored || backing == Backing::mirrored_durable;
+}
+constexpr bool owner_flushes(Backing backing) { return backing >= Backing::mirrored_durable; }
+
+// Set in an address, it marks lazy memory, which only the engine's client can reach.
+inline constexpr std::uint64_t kLazy = std::uint64_t{1} << 63;
 
 struct Work {
   static constexpr std::uint8_t kFence = 1;
@@ -65,7 +78,7 @@ struct Work {
   std::uint32_t slot = 0;  // on a ring, the client's number for the operation
   std::uint64_t identity = 0;
   std::uint64_t name = 0;    // a tag, a key, a claimed message, an operation's handle or a ticket
-  std::uint64_t offset = 0;  // or the ignored tag bits, or the length of a lazy target
+  std::uint64_t offset = 0;  // or the ignored tag bits, or the length of a mirrored target
   std::uint64_t value = 0;   // the immediate, timeout, code or `min_free`
   Range buffer;              // an address and a length; on a ring, an offset into the client's shared memory
 
@@ -83,6 +96,7 @@ inline constexpr std::size_t kMaxPayload = kMaxSegments * sizeof(Range);
 struct WorkRequest {
   Work work;
   std::uint64_t context;
+  Duration timeout{};                                      // of an initiator's operation, or 0 for none
   alignas(Range) std::array<std::byte, kMaxPayload> room;  // left as it is beyond the payload
 
   [[nodiscard]] ConstBytes payload() const { return std::span(room).first(work.payload); }
@@ -139,6 +153,12 @@ constexpr const VerbTraits& traits_of(Verb operation) {
   return kVerbs[static_cast<std::size_t>(operation) - 1];
 }
 
+// So that the rare verbs cost the common ones no saving of registers.
+template <class Use>
+[[gnu::noinline]] auto out_of_line(Use use, Verb verb) {
+  return use(verb);
+}
+
 // Calls `use(verb)`. Where that is inlined, each common verb gets a copy in which the verb is a constant.
 template <class Use>
 [[gnu::always_inline]] inline auto specialised(Verb verb, Use use) {
@@ -148,7 +168,7 @@ template <class Use>
     case Verb::expose: return use(Verb::expose);
     case Verb::write: return use(Verb::write);
     case Verb::read: return use(Verb::read);
-    default: return use(verb);
+    default: return out_of_line(use, verb);
   }
 }
 

@@ -1,47 +1,46 @@
 // The daemon's metrics about its clients, which any thread may read.
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <mutex>
 #include <string>
 
+#include "engine/pollers/served_endpoint.hpp"
 #include "telemetry/report.hpp"
 
 namespace tagwire::daemon {
 
 class ClientMetrics {
  public:
-  void attached(const std::string& name) {
-    const std::scoped_lock lock(mutex_);
-    ++by_name_[name];
-    ++attached_;
-  }
-  void left(const std::string& name) {
-    const std::scoped_lock lock(mutex_);
-    if (--by_name_[name] == 0) by_name_.erase(name);
-  }
+  // The payload that a client has moved, by whether it went through a copy.
+  struct Traffic {
+    std::uint64_t copied = 0;
+    std::uint64_t direct = 0;
+  };
+
+  void attached(std::uint64_t client, const std::string& name);
+  void left(std::uint64_t client);
   void refused() { ++refused_; }
   void faulted() { ++faults_; }
+  // An endpoint must be removed before it is destroyed.
+  void add_endpoint(std::uint64_t client, const pollers::ServedEndpoint& endpoint);
+  void remove_endpoint(std::uint64_t client, const pollers::ServedEndpoint& endpoint);
 
-  void add_metrics(telemetry::Report& report) {
-    constexpr std::size_t kNamed = 32;
-    const std::scoped_lock lock(mutex_);
-    std::map<std::string, std::uint64_t> shown{{"other", 0}};
-    for (const auto& [name, count] : by_name_)
-      shown[shown.size() <= kNamed && !name.empty() ? name : "other"] += count;
-    report.begin("clients", "Attached programs, by the name that each gives.");
-    for (const auto& [name, count] : shown) report.add({{"name", name}}, count);
-    report.begin("client_events_total",
-                 "Programs that attached or were refused, and endpoints lost to a client's fault.");
-    report.add({{"event", "attached"}}, attached_);
-    report.add({{"event", "refused"}}, refused_.load());
-    report.add({{"event", "fault"}}, faults_.load());
-  }
+  Traffic traffic_of(std::uint64_t client);
+  void add_metrics(telemetry::Report& report);
 
  private:
+  struct Client {
+    std::string name;
+    std::map<const pollers::ServedEndpoint*, Traffic> endpoints{};  // as last counted
+    Traffic total{};
+  };
+
+  void count(Client& client);
+
   std::mutex mutex_;
-  std::map<std::string, std::uint64_t> by_name_;
+  std::map<std::uint64_t, Client> clients_;
+  std::map<std::string, Traffic> by_name_{{"other", {}}};
   std::uint64_t attached_ = 0;
   std::atomic<std::uint64_t> refused_{0};
   std::atomic<std::uint64_t> faults_{0};

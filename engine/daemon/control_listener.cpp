@@ -21,6 +21,8 @@ namespace {
 
 using pmd_glue::UniqueFd;
 
+constexpr auto kNobody = static_cast<uid_t>(-1);
+
 UniqueFd spare_descriptor() { return UniqueFd(::open("/", O_PATH | O_CLOEXEC)); }
 
 std::vector<gid_t> groups_of(const ControlListener::Connection& connection) {
@@ -44,21 +46,25 @@ gid_t ControlListener::find_group(const std::string& group) {
               fmt::format("there is no group '{}'; make it with `groupadd --system {}`", group, group));
 }
 
-ControlListener::ControlListener(std::string path, std::string group)
-    : path_(std::move(path)), group_name_(std::move(group)) {
+ControlListener::ControlListener(std::string path, std::string group, Disposer disposer)
+    : disposer_(std::move(disposer)), path_(std::move(path)), group_name_(std::move(group)) {
   ipc::socket_address(path_);
   if (!group_name_.empty()) group_ = find_group(group_name_);
   const std::string folder = std::filesystem::path(path_).parent_path();
   if (mkdir(folder.c_str(), 0755) == 0) chmod(folder.c_str(), 0755);
   // The file stays, since removing it could let two daemons each lock their own.
-  lock_ = UniqueFd(::open((path_ + ".lock").c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+  lock_ = UniqueFd(::open((path_ + std::string(ipc::kLockSuffix)).c_str(),
+                          O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
   if (!lock_) fail("write beside it");
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0)
     throw Error(
         Error::Kind::system,
         fmt::format("socket {}: another daemon has it; stop that one, or choose another path", path_));
   pmd_glue::remove_socket(path_);
+  show_life();
 }
+
+void ControlListener::show_life() const { futimens(lock_.get(), nullptr); }
 
 void ControlListener::fail(const std::string& step) const {
   throw Error(Error::Kind::system,
@@ -76,18 +82,21 @@ void ControlListener::open() {
 }
 
 void ControlListener::close() {
-  if (socket_) pmd_glue::remove_socket(path_);
-  socket_.reset();
+  if (!socket_) return;
+  pmd_glue::remove_socket(path_);
+  disposer_.close(kNobody, std::move(socket_));
 }
 
 std::optional<ControlListener::Connection> ControlListener::accept() {
+  if (!spare_) spare_ = spare_descriptor();
   Connection connection{.socket = pmd_glue::accept_unix(socket_)};
   if (!connection.socket && (errno == EMFILE || errno == ENFILE)) {
     spare_.reset();
-    ipc::send_message(pmd_glue::accept_unix(socket_).get(),
+    UniqueFd visitor = pmd_glue::accept_unix(socket_);
+    ipc::send_message(visitor.get(),
                       ipc::write_refusal(
                           {Error::Kind::system, "it has no descriptor left; raise its limit on open files"}));
-    spare_ = spare_descriptor();
+    if (visitor) disposer_.close(kNobody, std::move(visitor));
   }
   socklen_t size = sizeof connection.credentials;
   if (getsockopt(connection.socket.get(), SOL_SOCKET, SO_PEERCRED, &connection.credentials, &size) != 0)

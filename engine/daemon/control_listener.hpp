@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "pmd_glue/os/unique_fd.hpp"
+#include "engine/daemon/disposer.hpp"
 
 namespace tagwire::daemon {
 
@@ -21,12 +21,17 @@ class ControlListener {
 
   // Takes the path from a daemon that has died, but not from one that runs. `group` is a name, a number or
   // empty. These three throw `Error`.
-  ControlListener(std::string path, std::string group);
+  ControlListener(std::string path, std::string group, Disposer disposer);
   void open();
   static gid_t find_group(const std::string& group);
-  ~ControlListener() { close(); }
+  ~ControlListener() {
+    close();
+    show_life();
+  }
 
   void close();
+  // Tells programs that find no daemon in the next few seconds that it is worth waiting for one.
+  void show_life() const;
   [[nodiscard]] int descriptor() const { return socket_.get(); }
 
   // Nothing if nobody waits, or there is no descriptor for them.
@@ -37,6 +42,7 @@ class ControlListener {
  private:
   [[noreturn]] void fail(const std::string& step) const;
 
+  Disposer disposer_;
   std::string path_;
   std::string group_name_;
   std::optional<gid_t> group_;

@@ -41,7 +41,7 @@ ControlServer::ControlServer(Settings settings, Log log)
     : settings_(std::move(settings)),
       log_(std::move(log)),
 
-      listener_(settings_.socket, settings_.group),
+      listener_(settings_.socket, settings_.group, disposer_),
       cores_(settings_.node),
       ready_(epoll_create1(EPOLL_CLOEXEC)),
       monitor_(cores_.info(), cores_.shards(),
@@ -53,8 +53,19 @@ ControlServer::ControlServer(Settings settings, Log log)
     if (!settings_.metrics_optional) throw;
     log_(Severity::warning, error.what());
   }
+  open_responder();
   listener_.open();
   if (!watch(ready_, listener_.descriptor())) throw runtime::no_descriptor();
+}
+
+// If the port is taken, that is logged once, and it is tried again at each tick.
+void ControlServer::open_responder() try {
+  if (settings_.answers_pings && admitting_) responder_.open();
+  responder_failed_ = false;
+} catch (const Error& error) {
+  if (!std::exchange(responder_failed_, true))
+    log_(Severity::warning,
+         fmt::format("it answers no ping until UDP port {} is free: {}", kPingPort, error.what()));
 }
 
 Duration ControlServer::patience() const { return orphans_.empty() ? Duration::max() : 2ms; }
@@ -89,6 +100,8 @@ void ControlServer::note(Severity severity, const Client& client, const std::str
 std::optional<std::string> ControlServer::refusal_for(const ControlListener::Connection& connection) const {
   if (auto refusal_for = listener_.refusal_for(connection)) return refusal_for;
   const Quotas& quotas = settings_.quotas;
+  if (disposer_.backlog(connection.credentials.uid) >= quotas.clients_per_user + kMaxOrphans)
+    return "closing a descriptor from this user blocks; end the program that sent it";
   if (clients_.size() >= quotas.clients)
     return fmt::format("it has {} clients already; end some, or raise max_clients", clients_.size());
   const auto same_user = [&](const auto& each) {
@@ -111,17 +124,33 @@ void ControlServer::accept_client() {
     note(Severity::warning, client, "is refused: " + *why);
   } else if (watch(ready_, socket)) {
     clients_.emplace(socket, std::move(client));
+    return;
   }
+  hang_up(client);
+}
+
+void ControlServer::hang_up(ControlListener::Connection& connection) {
+  shutdown(connection.socket.get(), SHUT_RDWR);
+  disposer_.close(connection.credentials.uid, std::move(connection.socket));
 }
 
 // False if the client is to go.
 bool ControlServer::answer(Client& client) {
+  std::vector<pmd_glue::UniqueFd> files;
+  const auto text = ipc::receive_request(client.socket.get(), files);
+  const bool stays = text && !has_unread_reply(client.socket.get()) &&
+                     answer(client, *text, files.empty() ? -1 : files.front().get());
+  const uid_t user = client.credentials.uid;
+  for (pmd_glue::UniqueFd& file : files) disposer_.close(user, std::move(file));
+  return stays &&
+         (files.empty() || disposer_.backlog(user) < settings_.quotas.clients_per_user + kMaxOrphans);
+}
+
+bool ControlServer::answer(Client& client, const std::string& text, int file) {
   const int socket = client.socket.get();
-  const auto text = ipc::receive_message(socket, ipc::kMaxRequest);
-  if (!text || has_unread_reply(socket)) return false;
   try {
-    const ipc::Request request = ipc::read_request(*text);
-    if ((request.kind == Kind::attach) == (client.memory.mapping != nullptr))
+    const ipc::Request request = ipc::read_request(text);
+    if ((request.kind == Kind::attach) == (client.version != 0))
       throw refusal("a client attaches first, and once; report this, with the library's version");
     ipc::Reply reply;
     switch (request.kind) {
@@ -129,6 +158,8 @@ bool ControlServer::answer(Client& client) {
       case Kind::open: return open_endpoint(client, request.endpoint);
       case Kind::release: release(client, request.endpoint.port); break;
       case Kind::status: reply = {.info = cores_.info(), .counters = cores_.counters()}; break;
+      case Kind::share: reply.area = share(client, file, request.range); break;
+      case Kind::unshare: unshare(client, request.area); break;
       case Kind::command: reply.text = command(client, request.text); break;
     }
     return ipc::send_message(socket, ipc::write_reply(request.kind, reply));
@@ -143,15 +174,18 @@ bool ControlServer::answer(Client& client) {
 bool ControlServer::attach(Client& client, const ipc::Request& request) {
   if (request.version == 0) throw refusal("the client names no version of the protocol; upgrade its library");
   const std::uint64_t size = settings_.quotas.memory_mib << 20;
-  const pmd_glue::UniqueFd file = ipc::make_sealed_file("tagwire-memory", size);
-  client.memory.mapping = ipc::map_shared(file, size);
-  client.memory.window = {reinterpret_cast<std::uintptr_t>(client.memory.mapping.get()), size};
+  client.memory = std::make_shared<pollers::ClientMemory>();
+  // A client of version 1 gets all its memory from the daemon, at once.
+  const pmd_glue::UniqueFd file =
+      request.version == 1 ? ipc::make_sealed_file("tagwire-memory", size) : pmd_glue::UniqueFd();
+  if (file) share(client, file.get(), {0, size});
+  client.version = std::min(request.version, ipc::kClientProtocol);
   client.name = base::printable(request.text.substr(0, kMaxName));
-  metrics_.attached(client.name);
+  metrics_.attached(client.number, client.name);
   note(Severity::detail, client, "has attached");
 
   const NodeOptions& node = settings_.node;
-  ipc::Reply reply{.version = std::min(request.version, ipc::kClientProtocol),
+  ipc::Reply reply{.version = client.version,
                    .info = cores_.info(),
                    .dscp = node.dscp,
                    .vlan = node.vlan,
@@ -162,8 +196,36 @@ bool ControlServer::attach(Client& client, const ipc::Request& request) {
     reply.key_fingerprints.push_back(runtime::fingerprint_of(credentials.cluster_key));
   if (credentials.second_key)
     reply.key_fingerprints.push_back(runtime::fingerprint_of(*credentials.second_key));
+  const std::array files{file.get()};
   return ipc::send_message(client.socket.get(), ipc::write_reply(Kind::attach, reply),
-                           std::array{file.get()});
+                           std::span(files).first(file ? 1 : 0));
+}
+
+std::uint64_t ControlServer::share(Client& client, int file, Range range) {
+  const std::size_t page = ipc::check_sealed_file(file, range);
+  const std::uint64_t quota = settings_.quotas.memory_mib;
+  if (range.length > std::min((quota << 20) - client.memory->size(), std::uint64_t{1} << ipc::kAreaShift))
+    throw refusal(
+        fmt::format("this client may share {} MiB in all; free some, or raise client_memory_mib", quota));
+  std::shared_ptr<std::byte> mapping = ipc::map_shared(file, range);
+  std::byte* const start = mapping.get();
+  auto unmap = [mapping = std::move(mapping), disposer = disposer_, user = client.credentials.uid](
+                   std::byte*) mutable { disposer.dispose(user, std::move(mapping)); };
+  if (const auto area = client.memory->add({start, std::move(unmap)}, range.length, page)) return *area;
+  throw refusal(
+      fmt::format("this client shares {} areas already; use fewer and larger ones", ipc::kMaxAreas));
+}
+
+void ControlServer::unshare(Client& client, std::uint64_t area) {
+  const ConstBytes bytes = client.memory->close(area);
+  if (bytes.empty())
+    throw refusal("this client shares no such area; report this, with the library's version");
+  bool used = inspector_.captures_into(bytes);
+  for (const auto& [port, lease] : client.endpoints)
+    core_of(lease).call([&, &engine = *lease->attachment.engine] { used |= engine.uses(bytes); });
+  if (!used) return client.memory->remove(area);
+  client.memory->reopen(area);
+  throw refusal("an operation still uses that memory; wait for its completion before you free it");
 }
 
 bool ControlServer::open_endpoint(Client& client, EndpointOptions options) {
@@ -180,9 +242,12 @@ bool ControlServer::open_endpoint(Client& client, EndpointOptions options) {
   // A server that has been killed gets its port back at once.
   std::erase_if(orphans_,
                 [&](const Orphan& orphan) { return orphan.lease->attachment.port == options.port; });
+  if (options.port == kPingPort) responder_.close();
 
   ipc::Handles handles;
-  pollers::PollerPool::Lease lease = cores_.admit(options, client.memory, handles);
+  pollers::PollerPool::Lease lease = cores_.admit(options, {client.memory, client.version > 1}, handles);
+  // A client of version 1 does not say what it copies.
+  if (client.version > 1) metrics_.add_endpoint(client.number, *lease);
   client.endpoints.emplace(handles.address.port, std::move(lease));
   return ipc::send_message(
       client.socket.get(),
@@ -192,11 +257,12 @@ bool ControlServer::open_endpoint(Client& client, EndpointOptions options) {
 }
 
 std::string ControlServer::command(const Client& client, const std::string& line) {
-  const auto describe = [](const Client& each) {
+  const auto describe = [this](const Client& each) {
+    const ClientMetrics::Traffic traffic = metrics_.traffic_of(each.number);
     monitor::Client described{
-        each.number,          each.name,  static_cast<std::uint32_t>(each.credentials.pid),
-        each.credentials.uid, each.owner, {},
-        each.memory};
+        each.number,          each.name,      static_cast<std::uint32_t>(each.credentials.pid),
+        each.credentials.uid, each.owner,     {},
+        each.memory,          traffic.copied, traffic.direct};
     for (const auto& [port, lease] : each.endpoints) described.ports.insert(port);
     return described;
   };
@@ -214,12 +280,16 @@ std::string ControlServer::command(const Client& client, const std::string& line
 void ControlServer::release(Client& client, std::uint16_t port) {
   report_faults(client);
   client.faulted.erase(port);
-  if (client.endpoints.erase(port) == 0)
+  const auto held = client.endpoints.extract(port);
+  if (!held)
     throw refusal(
         fmt::format("this client has no endpoint on port {}; report this, with the library's version", port));
+  metrics_.remove_endpoint(client.number, *held.mapped());
 }
 
-void ControlServer::report_faults() {
+void ControlServer::tick() {
+  listener_.show_life();
+  open_responder();
   for (auto& [socket, client] : clients_) report_faults(client);
 }
 
@@ -243,14 +313,17 @@ void ControlServer::drop_client(Client& client) {
       core.shard().wake(served.attachment);
       served.abandon();
     });
+    metrics_.remove_endpoint(client.number, *lease);
     orphans_.push_back({std::move(lease), Time::clock::now() + kOrphanTime});
     client.endpoints.erase(client.endpoints.begin());
   }
   inspector_.forget(client.number);
-  if (client.memory.mapping) metrics_.left(client.name);
+  metrics_.left(client.number);
   note(Severity::detail, client, "has left");
-  epoll_ctl(ready_.get(), EPOLL_CTL_DEL, client.socket.get(), nullptr);
-  clients_.erase(client.socket.get());
+  const int socket = client.socket.get();
+  epoll_ctl(ready_.get(), EPOLL_CTL_DEL, socket, nullptr);
+  hang_up(client);
+  clients_.erase(socket);
 }
 
 void ControlServer::reload() {
@@ -267,14 +340,26 @@ void ControlServer::reload() {
   cores_.set_credentials(fresh);
 }
 
-bool ControlServer::busy() {
-  bool any = false;
-  cores_.on_endpoints([&](pollers::ServedEndpoint& served) { any |= served.attachment.engine->busy(); });
-  return any;
+void ControlServer::announce_stop() {
+  admitting_ = false;
+  epoll_ctl(ready_.get(), EPOLL_CTL_DEL, listener_.descriptor(), nullptr);
+  listener_.close();
+  cores_.on_endpoints([](pollers::ServedEndpoint& served) { served.tell_of_stop(); });
 }
 
-void ControlServer::retire() {
-  cores_.on_endpoints([](pollers::ServedEndpoint& served) { served.service.retire(); });
+bool ControlServer::busy() {
+  bool any = false;
+  std::uint64_t packets = 0;
+  cores_.on_endpoints([&](const pollers::ServedEndpoint& served) {
+    const protocol::Engine& engine = *served.attachment.engine;
+    any |= engine.busy();
+    packets += engine.stats().data_packets_sent.value() + engine.stats().data_packets_received.value();
+  });
+  return std::exchange(data_packets_, packets) != packets || any;
+}
+
+void ControlServer::retire(Duration patience) {
+  cores_.on_endpoints([&](pollers::ServedEndpoint& served) { served.service.retire(patience); });
 }
 
 bool ControlServer::retired() {

@@ -7,6 +7,7 @@
 
 #include "engine/daemon/client_metrics.hpp"
 #include "engine/daemon/control_listener.hpp"
+#include "engine/daemon/ping_responder.hpp"
 #include "engine/ipc/control_messages.hpp"
 #include "engine/monitor/inspector.hpp"
 #include "engine/monitor/monitor.hpp"
@@ -31,6 +32,7 @@ struct Settings {
   std::string group{};
   Quotas quotas{};
   bool metrics_optional = false;  // a warning will do if their address is taken
+  bool answers_pings = false;
 };
 
 // One thread uses it, and never waits for a client. The clients' operations go straight to the polling cores.
@@ -42,8 +44,9 @@ class ControlServer {
 
   struct Client : ControlListener::Connection {
     std::uint64_t number = 0;
-    std::string name{};  // as it says, made printable
-    pollers::ClientMemory memory{};
+    std::string name{};         // as it says, made printable
+    std::uint64_t version = 0;  // of the protocol, once it has attached
+    std::shared_ptr<pollers::ClientMemory> memory{};
     std::map<std::uint16_t, pollers::PollerPool::Lease> endpoints{};  // by port
     std::set<std::uint16_t> faulted{};                                // those that have been reported
   };
@@ -54,20 +57,18 @@ class ControlServer {
   [[nodiscard]] int descriptor() const { return ready_.get(); }
   [[nodiscard]] Duration patience() const;
   void serve();
-  // Logs and counts the endpoints that have newly broken the protocol.
-  void report_faults();
+  // Call about once a second. It logs the endpoints that have newly broken the protocol.
+  void tick();
 
   // Reads the key files again. If it throws `Error`, nothing has changed.
   void reload();
 
-  // The steps of draining: no new client or endpoint; see whether transfers are under way; close the
-  // endpoints, which tells the peers; see whether that is done.
-  void stop_admitting() {
-    admitting_ = false;
-    listener_.close();
-  }
+  // The steps of stopping. The first admits no new client or endpoint, and tells the programs to finish.
+  void announce_stop();
+  // Whether a transfer is under way, or a packet with data has come or gone since the last call.
   bool busy();
-  void retire();
+  // Refuses new operations, and closes each endpoint as soon as it is idle, or after `patience`.
+  void retire(Duration patience);
   bool retired();
 
   [[nodiscard]] pollers::PollerPool& cores() { return cores_; }
@@ -80,9 +81,14 @@ class ControlServer {
     Time deadline;
   };
 
+  void open_responder();
   void accept_client();
   [[nodiscard]] std::optional<std::string> refusal_for(const ControlListener::Connection& connection) const;
   bool answer(Client& client);
+  bool answer(Client& client, const std::string& text, int file);
+  std::uint64_t share(Client& client, int file, Range range);
+  void unshare(Client& client, std::uint64_t area);
+  void hang_up(ControlListener::Connection& connection);
   bool attach(Client& client, const ipc::Request& request);
   bool open_endpoint(Client& client, EndpointOptions options);
   std::string command(const Client& client, const std::string& line);
@@ -94,11 +100,15 @@ class ControlServer {
   Settings settings_;
   Log log_;
 
+  Disposer disposer_;
   ControlListener listener_;
   pollers::PollerPool cores_;
+  PingResponder responder_{cores_};
+  bool responder_failed_ = false;
   pmd_glue::UniqueFd ready_;
   std::uint64_t last_number_ = 0;
-  std::map<int, Client> clients_;  // by socket
+  std::uint64_t data_packets_ = 0;  // at the last call of `busy`
+  std::map<int, Client> clients_;   // by socket
   std::deque<Orphan> orphans_;
   std::atomic<bool> admitting_{true};
   ClientMetrics metrics_;

@@ -11,7 +11,8 @@ namespace {
 using Json = nlohmann::json;
 using Duration = std::chrono::nanoseconds;
 
-constexpr std::array<std::string_view, 5> kKinds{"attach", "status", "open", "release", "command"};
+constexpr std::array<std::string_view, 7> kKinds{"attach",  "status", "open",   "release",
+                                                 "command", "share",  "unshare"};
 
 Error unreadable(const std::string& what) {
   return {Error::Kind::configuration,
@@ -86,6 +87,11 @@ void request_fields(Field& field, Message& request) {
   if (request.kind == Request::Kind::attach || request.kind == Request::Kind::command)
     return field("text", request.text);
   if (request.kind == Request::Kind::status) return;
+  if (request.kind == Request::Kind::unshare) return field("area", request.area);
+  if (request.kind == Request::Kind::share) {
+    field("offset", request.range.offset);
+    return field("length", request.range.length);
+  }
   auto& options = request.endpoint;
   field("port", options.port);
   if (request.kind == Request::Kind::release) return;
@@ -101,7 +107,8 @@ void request_fields(Field& field, Message& request) {
 
 template <class Field, class Message>
 void reply_fields(Field& field, Request::Kind kind, Message& reply) {
-  if (kind == Request::Kind::release) return;
+  if (kind == Request::Kind::release || kind == Request::Kind::unshare) return;
+  if (kind == Request::Kind::share) return field("area", reply.area);
   if (kind == Request::Kind::command) return field("text", reply.text);
   if (kind == Request::Kind::open) {
     field("ip", reply.address.ip);

@@ -6,12 +6,14 @@
 namespace tagwire::ipc {
 
 struct Request {
-  enum class Kind : std::uint8_t { attach, status, open, release, command };
+  enum class Kind : std::uint8_t { attach, status, open, release, command, share, unshare };
 
   Kind kind = Kind::attach;
   std::uint64_t version = 0;   // attach: the newest that the client speaks
   std::string text{};          // attach: the program's name. command: a line for the daemon's program
   EndpointOptions endpoint{};  // open; for release, its port
+  Range range{};               // share: of the file that comes with it
+  std::uint64_t area = 0;      // unshare
 };
 
 struct Reply {
@@ -27,6 +29,8 @@ struct Reply {
   // To open.
   Address address{};
   std::uint32_t max_operations = 0;
+  // To share.
+  std::uint64_t area = 0;
   // To command.
   std::string text{};
 };

@@ -59,20 +59,47 @@ struct Layout {
 static_assert(sizeof(Work) == 64 && sizeof(Done) == 64 && sizeof(BounceRequest) == 320 &&
               sizeof(Layout) == 177792);
 
-// The memory that the engine can reach. On a ring, a buffer is an offset into it.
+// From version 2 of the protocol, the file goes on behind the `Layout`: this, the room for short copies, the
+// read cache, and the chunks of the copy log. engine/ipc/copy_log.hpp describes the last two.
+struct Extension {
+  static constexpr std::size_t kOffset = 180224;
+  enum Presence : std::uint32_t {
+    present,
+    leaving,   // the client serves the copy log no more
+    given_up,  // it has taken the daemon for lost, so no more of its work may start
+  };
+
+  Word stopping;  // the daemon has been told to stop
+  Word presence;
+  Word fenced;        // a fence may hold some of the work that has been taken
+  LongWord log_tail;  // both count records
+  LongWord log_head;
+  LongWord copied;  // bytes that the client has copied as it posted them, for the metrics
+  alignas(64) std::array<std::byte, 16> first_record;
+};
+inline constexpr Range kShortCopies{Extension::kOffset + 4096, 16 << 20};
+inline constexpr Range kReadCache{kShortCopies.offset + kShortCopies.length, 4 << 20};
+inline constexpr std::size_t kLogOffset = kReadCache.offset + kReadCache.length;
+
+// On a ring, a buffer's offset has the number of an area of shared memory in its high bits, and the place in
+// that area in its low ones. With `base::kLazy` it is an address in the client instead.
+inline constexpr unsigned kAreaShift = 44;
+inline constexpr std::uint64_t kMaxAreas = 256;
+inline constexpr std::uint64_t kShortCopiesArea = kMaxAreas;  // the endpoint's own
+
+// A run of memory in this process.
 struct Window {
   std::uintptr_t base = 0;
-  std::uint64_t size = ~std::uint64_t{0};
+  std::uint64_t size = 0;
 
+  static Window of(ConstBytes bytes) {
+    return {reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size()};
+  }
   [[nodiscard]] bool holds(Range range) const {
     return range.offset <= size && range.length <= size - range.offset;
   }
-  [[nodiscard]] Bytes bytes(Range range) const { return base::bytes_of({base + range.offset, range.length}); }
-  // These take a segment by its address. An empty one is in every window.
-  [[nodiscard]] Range range_of(Range segment) const {
-    return {segment.length == 0 ? 0 : segment.offset - base, segment.length};
-  }
-  [[nodiscard]] bool reaches(Range segment) const { return holds(range_of(segment)); }
+  // This takes a segment by its address.
+  [[nodiscard]] bool reaches(Range segment) const { return holds({segment.offset - base, segment.length}); }
 };
 
 }  // namespace tagwire::ipc

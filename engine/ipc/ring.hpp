@@ -17,6 +17,10 @@ struct alignas(kApart) Word {
   std::atomic<std::uint32_t> value;
 };
 
+struct alignas(kApart) LongWord {
+  std::atomic<std::uint64_t> value;
+};
+
 // Positions count without end, and wrap. Each side keeps its own, and only ever writes the shared copy.
 template <class Cell, std::uint32_t kSize>
 struct Ring {
@@ -40,7 +44,8 @@ class Producer {
     head_ = ring_.head.value.load(std::memory_order_acquire);
     return tail_ + cells - head_ <= Ring::kCells;
   }
-  [[nodiscard]] bool drained() const { return ring_.head.value.load(std::memory_order_relaxed) == tail_; }
+  [[nodiscard]] std::uint32_t taken() const { return ring_.head.value.load(std::memory_order_acquire); }
+  [[nodiscard]] bool drained() const { return taken() == tail_; }
   [[nodiscard]] std::uint32_t position() const { return tail_; }
 
   typename Ring::Value& next() { return ring_.cells[tail_++ % Ring::kCells]; }
@@ -79,6 +84,8 @@ class Consumer {
     // Or the compiler could read a field from the ring again, in place of the copy.
     asm volatile("" : : "r"(out) : "memory");
   }
+  // Goes back to a cell that has not been released.
+  void rewind(std::uint32_t position) { head_ = position; }
   void release() { ring_.head.value.store(head_, std::memory_order_release); }
 
  private:

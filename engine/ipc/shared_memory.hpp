@@ -10,20 +10,37 @@ namespace tagwire::ipc {
 
 // A file in memory whose size nobody can change, so that no access to a mapping of it can fail. It takes
 // memory only where it is used. Throws `Error`.
-pmd_glue::UniqueFd make_sealed_file(const char* name, std::uint64_t size);
+pmd_glue::UniqueFd make_sealed_file(const char* name, std::uint64_t size, bool huge = false);
+
+// The page size of a memfd that cannot shrink, and that has this range. It never blocks, whatever the
+// descriptor is. Throws `Error` for any other file.
+std::size_t check_sealed_file(int file, Range range);
 
 // It is left out of core dumps, which would fill every page. Throws `Error`.
-std::shared_ptr<std::byte> map_shared(const pmd_glue::UniqueFd& file, std::uint64_t size,
-                                      bool accessible = true);
+std::shared_ptr<std::byte> map_shared(int file, Range range, bool accessible = true);
 
-inline std::shared_ptr<Layout> map_layout(const pmd_glue::UniqueFd& file) {
-  return std::reinterpret_pointer_cast<Layout>(map_shared(file, sizeof(Layout)));
-}
+// An endpoint's shared file, mapped.
+struct QueueFile {
+  // Throws `Error`.
+  static QueueFile map(const pmd_glue::UniqueFd& file);
+
+  [[nodiscard]] Layout& layout() const { return *reinterpret_cast<Layout*>(start.get()); }
+  // Null in version 1 of the protocol.
+  [[nodiscard]] Extension* extension() const {
+    return size > Extension::kOffset ? reinterpret_cast<Extension*>(start.get() + Extension::kOffset)
+                                     : nullptr;
+  }
+  [[nodiscard]] bool has_log() const { return size > kLogOffset; }
+  [[nodiscard]] Bytes bytes(Range range) const { return {start.get() + range.offset, range.length}; }
+
+  std::shared_ptr<std::byte> start;
+  std::uint64_t size = 0;
+};
 
 // The client's side of an endpoint's queues.
 struct Handles {
-  std::shared_ptr<Layout> layout;
-  pmd_glue::UniqueFd file;         // of the layout
+  QueueFile queues;
+  pmd_glue::UniqueFd file;         // of those
   pmd_glue::UniqueFd doorbell;     // wakes the core
   pmd_glue::UniqueFd completions;  // these two wake the client, and hang up when the core has let go of it
   pmd_glue::UniqueFd service;

@@ -52,7 +52,8 @@ bool show(const ViewContext& context, Words words, Table& table) {
   using Views = std::initializer_list<std::pair<std::string_view, void (*)(const ViewContext&, Table&)>>;
   const Views of_port{{"info", show_port_info}, {"stats", show_port_stats}, {"xstats", show_port_xstats}};
   const Views others{{"cores", show_cores},         {"traffic", show_traffic}, {"peers", show_peers},
-                     {"endpoints", show_endpoints}, {"targets", show_targets}, {"clients", show_clients}};
+                     {"endpoints", show_endpoints}, {"targets", show_targets}, {"clients", show_clients},
+                     {"refusals", show_refusals}};
   for (const auto& [name, view] : take(words, "port") ? of_port : others) {
     if (!take(words, name)) continue;
     skip_port(words);
@@ -131,16 +132,17 @@ void Inspector::start_capture(const Client& caller, Words words) {
   if (capturer_ && (!caller.owner || capturer_->owner))
     throw Error(Error::Kind::system, fmt::format("pid {} is capturing already; wait for it", capturer_->pid));
   const Range whole{room.offset, room.length * cores_.all().size()};
-  if (!caller.memory.mapping || room.length < sizeof(runtime::Capture::Head) ||
-      (room.offset | room.length) % 8 != 0 || !caller.memory.window.holds(room) ||
-      !caller.memory.window.holds(whole))
+  const std::uintptr_t start =
+      caller.memory && caller.memory->address_of(room) != 0 ? caller.memory->address_of(whole) : 0;
+  if (start == 0 || room.length < sizeof(runtime::Capture::Head) || (start | room.length) % 8 != 0)
     throw misuse("the room for a capture is not in the client's memory; lower its size");
 
   stop_capture();
   capturer_ = caller;
+  capture_room_ = caller.memory->mapping_of(whole);
   for (const auto& core : cores_.all()) {
     runtime::Capture& capture = captures_.emplace_back(
-        caller.memory.window.bytes(whole).subspan(captures_.size() * room.length, room.length), options);
+        base::bytes_of({start + (captures_.size() * room.length), room.length}), options);
     core->call([&] { core->shard().set_capture(&capture); });
   }
 }
@@ -148,6 +150,7 @@ void Inspector::start_capture(const Client& caller, Words words) {
 void Inspector::stop_capture() {
   if (capturer_) cores_.on_each([](pollers::PollingCore& core) { core.shard().set_capture(nullptr); });
   captures_.clear();
+  capture_room_.reset();
   capturer_.reset();
 }
 

@@ -18,6 +18,7 @@ class Inspector {
 
   // Returns a table as JSON, or throws `Error`.
   std::string run(const Client& caller, const std::string& line, std::vector<Client> clients = {});
+  [[nodiscard]] bool captures_into(ConstBytes area) const { return capture_room_.get() == area.data(); }
   // Undoes a client's rules, loss and capture.
   void forget(std::uint64_t client);
 
@@ -32,7 +33,8 @@ class Inspector {
   pollers::PollerPool& cores_;
   std::map<std::uint32_t, std::uint64_t> rule_makers_;
   std::optional<std::uint64_t> loss_maker_;
-  std::optional<Client> capturer_;  // which keeps its memory mapped
+  std::optional<Client> capturer_;
+  std::shared_ptr<std::byte> capture_room_;
   std::deque<runtime::Capture> captures_;
 };
 

@@ -27,6 +27,14 @@ std::vector<runtime::Snapshot> take_snapshots(std::span<runtime::Shard* const> s
   return snapshots;
 }
 
+RefusedSources refused_sources(std::span<runtime::Shard* const> shards) {
+  RefusedSources all;
+  for (const runtime::Snapshot& core : take_snapshots(shards)) {
+    for (const auto& [ip, reason, count] : core.instruments.refusals.sources()) all[{ip, reason}] += count;
+  }
+  return all;
+}
+
 Monitor::Monitor(NodeInfo node, std::vector<runtime::Shard*> shards, Extras extras)
     : node_(std::move(node)), shards_(std::move(shards)), extras_(std::move(extras)) {}
 

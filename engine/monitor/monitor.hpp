@@ -1,6 +1,7 @@
 // Reports a node's metrics and health.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "engine/runtime/shard.hpp"
@@ -17,6 +18,10 @@ Address metrics_address(const std::string& text);
 
 // One from each shard, made on its own thread. Throws `Error` if one does not answer.
 std::vector<runtime::Snapshot> take_snapshots(std::span<runtime::Shard* const> shards);
+
+// The refused handshakes that the shards remember, by IP address and reason. Throws `Error` in the same way.
+using RefusedSources = std::map<std::pair<std::uint32_t, Status>, std::uint64_t>;
+RefusedSources refused_sources(std::span<runtime::Shard* const> shards);
 
 // Any thread may call it.
 class Monitor {

@@ -116,6 +116,13 @@ void show_traffic(const ViewContext& context, Table& table) {
   }
 }
 
+void show_refusals(const ViewContext& context, Table& table) {
+  for (const auto& [source, count] : refused_sources(context.cores.shards()))
+    table.add({{"source", base::dotted(source.first)},
+               {"reason", std::string(name(source.second))},
+               {"handshakes", count}});
+}
+
 void show_peers(const ViewContext& context, Table& table) {
   struct Row {
     std::uint16_t port;
@@ -151,6 +158,7 @@ void show_endpoints(const ViewContext& context, Table& table) {
   std::uint64_t index = 0;
   context.cores.on_each([&](pollers::PollingCore& core) {
     for (const pollers::ServedEndpoint* served : core.endpoints()) {
+      if (served->attachment.internal) continue;
       Row row{served->attachment.port, index, {}};
       served->attachment.engine->measure(row.depths);
       gathered.add(row);
@@ -213,7 +221,9 @@ void show_clients(const ViewContext& context, Table& table) {
                {"name", client.name},
                {"pid", client.pid},
                {"user", client.user},
-               {"endpoints", client.ports.size()}});
+               {"endpoints", client.ports.size()},
+               {"copied_bytes", client.copied_bytes},
+               {"direct_bytes", client.direct_bytes}});
 }
 
 void show_neighbour(const ViewContext& context, std::uint32_t ip, Table& table) {

@@ -16,7 +16,9 @@ struct Client {
   std::uint32_t user = 0;
   bool owner = false;  // root, or the daemon's own user
   std::set<std::uint16_t> ports{};
-  pollers::ClientMemory memory{};
+  std::shared_ptr<const pollers::ClientMemory> memory{};
+  std::uint64_t copied_bytes = 0;
+  std::uint64_t direct_bytes = 0;
 };
 
 struct ViewContext {
@@ -34,6 +36,7 @@ void show_port_stats(const ViewContext& context, Table& table);
 void show_port_xstats(const ViewContext& context, Table& table);
 void show_cores(const ViewContext& context, Table& table);
 void show_traffic(const ViewContext& context, Table& table);
+void show_refusals(const ViewContext& context, Table& table);
 void show_peers(const ViewContext& context, Table& table);
 void show_endpoints(const ViewContext& context, Table& table);
 void show_targets(const ViewContext& context, Table& table);

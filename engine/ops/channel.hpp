@@ -11,6 +11,7 @@ namespace tagwire::ops {
 
 struct OfChannel;
 struct Unconfirmed;
+struct Paused;
 
 // The base of a record that ends when its channel does.
 struct ChannelMember : Hook<OfChannel> {
@@ -28,12 +29,12 @@ struct RequestWindow {
 
 // A channel is made when an address is first used, binds to the first session with that address, and ends
 // with it. A later session gets a new channel.
-struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hook<Channel> {
+struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hook<Channel>, Hook<Paused> {
   explicit Channel(Reassembly::RunPool& pool) : runs(pool) {}
 
   [[nodiscard]] Peer peer() const { return Peer(address, identity); }
   [[nodiscard]] bool has_work() const {
-    return sequencer.holds_frames() ||
+    return sequencer.holds_frames() || outbox.holds_notes() ||
            !(requests.empty() && receives.empty() && messages.empty() && targets.empty() && accesses.empty());
   }
 
@@ -57,6 +58,7 @@ struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hoo
   RequestWindow rma;
   std::uint32_t unfenced = 0;  // open requests that no fence holds
   List<Outbound, Outbound> fenced;
+  bool fetched_lazily = false;  // an ended request's data may still be on its way into lazy memory
   SendCredit send_credit;
   Members requests;
   List<Hook<Unconfirmed>, Unconfirmed> unconfirmed;  // acknowledged sends behind a head that is not

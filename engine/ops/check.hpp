@@ -15,6 +15,8 @@ inline bool is_one_or_any(const Peer& peer) { return peer.address().ip != 0 && p
 inline constexpr base::Refusal kNoPeer{
     "the peer has no address or no port; give both, or TW_ANY_ADDRESS where that is allowed"};
 
+inline constexpr base::Refusal kNegativeTimeout{"the timeout is negative; give 0 for none"};
+
 // A process has no memory above user space, and none at null, which the subtraction wraps to the top.
 inline bool could_be_memory(Range segment) {
   return (((segment.offset - 1) | segment.length) >> 56) == 0 || segment.length == 0;
@@ -28,8 +30,7 @@ inline base::Refusal check_opening(const Work& work) {
   const Access possible = work.verb == Verb::expose ? Access::all | Access::finish : Access::all;
   if (work.access() == Access{} || (work.access() | possible) != possible)
     return {"the access is missing or unknown; allow reads, writes or atomics, or for a target a finish"};
-  if (work.has(Work::kHasValue) && static_cast<std::int64_t>(work.value) < 0)
-    return {"the timeout is negative; give 0 for none"};
+  if (work.has(Work::kHasValue) && static_cast<std::int64_t>(work.value) < 0) return kNegativeTimeout;
   return {};
 }
 
@@ -52,8 +53,10 @@ inline base::Refusal check(const WorkRequest& request, Verb verb) {
   const Work& work = request.work;
   const base::VerbTraits& traits = base::traits_of(verb);
   if (!is_one_or_any(work.peer()) && verb != Verb::receive_claimed) return kNoPeer;
-  if (traits.role == base::VerbTraits::Role::initiates && is_any(work.peer()))
-    return {"this verb cannot go to any peer; name one"};
+  if (traits.role == base::VerbTraits::Role::initiates) {
+    if (is_any(work.peer())) return {"this verb cannot go to any peer; name one"};
+    if (request.timeout < Duration::zero()) return kNegativeTimeout;
+  }
   if (work.level > Level::persistent) return {"the level is unknown; give one of enum tw_level"};
   const bool listed = work.has(Work::kList);
   if (listed && (!traits.takes_list || work.payload % sizeof(Range) != 0))

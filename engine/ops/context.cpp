@@ -29,6 +29,8 @@ Channel* Context::create(Address address) {
   if (channel == nullptr) return nullptr;
   channel->address = address;
   channel->serial = ++last_serial_;
+  channel->outbox.read_ahead.start(memory_owner,
+                                   make_handle(Holder::read_ahead, channels_.handle_of(*channel)));
   by_address_.insert(*channel, pack(address));
   return channel;
 }
@@ -45,13 +47,34 @@ bool Context::join(Channel& channel, Members& list, ChannelMember& member, const
 }
 
 void Context::flush(Flushing& flushing, const Memory& memory, Backing backing, const MemoryRequest& request) {
-  if (backing == Backing::direct) return flushes.add(flushing, request.ticket, memory, request.range);
+  if (backing == Backing::plain) return flushes.add(flushing, request.ticket, memory, request.range);
   if (request.range.length == 0) return;
   if (memory_owner->request(request)) {
     ++flushing.left;
   } else {
     flushing.failed = true;
   }
+}
+
+[[gnu::noinline]] void Context::store(const Memory& memory, std::uint64_t offset, ConstBytes bytes) {
+  memory.for_each_run(offset, bytes.size(), [&](Bytes run) {
+    if (is_lazy(run.data())) {
+      memory_owner->store(run, bytes.first(run.size()));
+    } else {
+      std::memcpy(run.data(), bytes.data(), run.size());
+    }
+    bytes = bytes.subspan(run.size());
+  });
+}
+
+void Context::sync(Channel& channel, Holder waiter) {
+  if (!memory_owner->sync(make_handle(waiter, channels_.handle_of(channel)))) starve(channel);
+}
+
+[[gnu::noinline]] void Context::hold_note(Channel& channel, wire::FrameType type, std::uint64_t id,
+                                          std::uint64_t value) {
+  if (channel.ending) return;
+  channel.outbox.hold_note(type, id, value, frames) ? sync(channel, Holder::held_note) : starve(channel);
 }
 
 void Context::note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value) {

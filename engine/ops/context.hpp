@@ -9,6 +9,7 @@
 #include "engine/ops/flushes.hpp"
 #include "engine/ops/lazy_memory.hpp"
 #include "engine/ops/reassembly.hpp"
+#include "engine/ops/throttle.hpp"
 #include "engine/transport/transport.hpp"
 
 namespace tagwire::ops {
@@ -33,10 +34,20 @@ struct Limits {
   std::size_t unexpected_bytes;
   std::size_t inbound;  // headers held for all peers, and as many RMA operations served
   Duration wait_timeout;
+  Duration peer_timeout;
 };
 
-// An operation's handle says in its top bits which part of the engine has it.
-enum class Holder : std::uint8_t { initiator = 1, inbox = 2, targets = 3, accesses = 4 };
+// An operation's handle, or a ticket, says in its top bits which part of the engine has it.
+enum class Holder : std::uint8_t {
+  initiator = 1,
+  inbox,
+  targets,
+  accesses,
+  // These three name a channel that waits for the owner of lazy memory.
+  read_ahead,
+  held_note,
+  fence,
+};
 inline constexpr unsigned kHolderShift = base::Pool<int>::kHandleBits;
 constexpr std::uint64_t make_handle(Holder holder, std::uint64_t slot) {
   return (static_cast<std::uint64_t>(holder) << kHolderShift) | slot;
@@ -70,8 +81,14 @@ class Context {
   [[nodiscard]] bool has_room_unasked() const { return completions.reserved() < limits.unasked; }
 
   [[nodiscard]] bool durable(const Memory& memory, Backing backing) const {
-    return backing == Backing::direct ? flushes.durable(memory) : backing == Backing::lazy_durable;
+    return backing == Backing::plain ? flushes.durable(memory) : base::owner_flushes(backing);
   }
+  // Writes to a caller's buffers, or has their owner do it.
+  void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes) {
+    memory.lazy() ? store(memory, offset, bytes) : memory.scatter(offset, bytes);
+  }
+  // Has the channel told when the owner of lazy memory has caught up.
+  void sync(Channel& channel, Holder waiter);
   // Starts to make `request.range` of the memory persistent.
   void flush(Flushing& flushing, const Memory& memory, Backing backing, const MemoryRequest& request);
 
@@ -87,22 +104,36 @@ class Context {
 
   [[nodiscard]] bool reconnect(const Channel& channel) { return transport_.connect(channel.address); }
   Channel* create(Address address);
+  [[nodiscard]] Channel* channel_in(std::uint64_t slot) const { return channels_.find(slot); }
   void destroy(Channel& channel);
 
   void send(Channel& channel, Outbound& outbound) {
     channel.outbox.push(outbound);
+    wake(channel);
+  }
+  void wake(const Channel& channel) {
     if (channel.session != nullptr) transport_.wake(*channel.session, transport::Session::Urge::now);
   }
+  // Has `Operations::run_timers` called by then.
+  void wake_by(Time time) { due = std::min(due, time); }
 
   // A channel that cannot go on for lack of memory is closed as soon as nothing is working on it.
   void starve(Channel& channel) {
     if (!listed<Channel>(channel)) starved.push_back(channel);
+    wake_by(now());
   }
 
   // Never fails: without room for the note, the channel starves.
   void note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value);
   void result(Channel& channel, std::uint64_t id, wire::Code code) {
     note(channel, wire::FrameType::result, id, wire::Outcome{.code = code}.pack());
+  }
+  // For a note that says that bytes are in place. If they went to lazy memory, it waits until they are.
+  void note_placed(Channel& channel, bool lazy, wire::FrameType type, std::uint64_t id, std::uint64_t value) {
+    lazy ? hold_note(channel, type, id, value) : note(channel, type, id, value);
+  }
+  void result_placed(Channel& channel, bool lazy, std::uint64_t id) {
+    note_placed(channel, lazy, wire::FrameType::result, id, wire::Outcome{.code = wire::Code::ok}.pack());
   }
 
   template <class Visit>
@@ -119,10 +150,14 @@ class Context {
   FramePool frames;
   Flushes flushes;
   MemoryOwner* memory_owner = nullptr;  // needed only for lazy memory
+  Throttle throttle;
   List<Channel, Channel> starved;
+  Time due = kNever;
 
  private:
   Channel* connect(Address address);
+  void store(const Memory& memory, std::uint64_t offset, ConstBytes bytes);
+  void hold_note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value);
 
   transport::Transport& transport_;
   Reassembly::RunPool runs_;

@@ -84,7 +84,7 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
   context_.completions.reserve();
   Exposed& target = *pool_.create();
   const std::uint64_t length =
-      work.backing() == Backing::direct ? memory.size() : std::min(work.offset, memory.size());
+      base::is_mirrored(work.backing()) ? std::min(work.offset, memory.size()) : memory.size();
   target.memory = memory;
   target.level = region ? Level::visible : work.level;
   target.reports = work.has(Work::kNotice);

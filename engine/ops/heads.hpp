@@ -110,7 +110,9 @@ inline void apply(AtomicOp op, NumberType type, Bytes payload, const Memory& mem
     rma::apply_atomic(static_cast<rma::AtomicOp>(op), static_cast<rma::NumberType>(type), at, operands,
                       payload.data() + operands.size());
   };
-  if (const Bytes whole = memory.contiguous(); whole.data() != nullptr) return apply_at(&whole[range.offset]);
+  Bytes last;
+  memory.for_each_run(range.offset, range.length, [&](Bytes run) { last = run; });
+  if (last.size() == range.length) return apply_at(last.data());
   std::array<std::byte, kMaxAtomicBytes> copy;
   memory.gather(range.offset, std::span(copy).first(operands.size()));
   apply_at(copy.data());

@@ -6,6 +6,8 @@ namespace {
 
 using wire::Code;
 
+constexpr std::size_t kBytesPerStep = 64;
+
 // Receives are directed by address, so one can be posted before its sender has connected.
 matching::Source source_of(const Peer& peer) {
   return is_any(peer) ? matching::Source::any : matching::Source{pack(peer.address())};
@@ -20,13 +22,13 @@ matching::Envelope envelope_of(const wire::Head& head, const Peer& from) {
   return {head.has(wire::kUntagged) ? 0 : head.tag, source_of(from)};
 }
 
-// Drops what does not fit.
-void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes) {
-  if (offset < memory.size())
-    memory.scatter(offset, bytes.first(std::min(bytes.size(), memory.size() - offset)));
-}
-
 }  // namespace
+
+// Drops what does not fit.
+inline void Inbox::put(const Memory& memory, std::uint64_t offset, ConstBytes bytes) {
+  if (offset < memory.size())
+    context_.put(memory, offset, bytes.first(std::min(bytes.size(), memory.size() - offset)));
+}
 
 Inbox::Inbox(Context& context, CreditBudget& budget)
     : context_(context),
@@ -37,8 +39,9 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
       // For all that the budget pays for, the headers, and one for each receive.
       messages_((context.limits.unexpected_bytes / wire::kMessageCharge) + context.limits.inbound +
                 context.limits.operations),
-      tagged_(context.limits.operations, context.limits.inbound, context.hash_seed),
-      untagged_(context.limits.peers, context.limits.peers, context.hash_seed) {}
+      tagged_(context.limits.operations, context.limits.inbound, context.hash_seed, context.throttle.steps),
+      untagged_(context.limits.operations, context.limits.inbound, context.hash_seed,
+                context.throttle.steps) {}
 
 [[gnu::flatten, gnu::noinline]] Operation Inbox::receive(const WorkRequest& request) {
   Receive* receive = receives_.accept(request);
@@ -105,6 +108,10 @@ Receive* Inbox::take_receive(const wire::Head& head, const Peer& from) {
   return nullptr;
 }
 
+void Inbox::prepare(const Work& work) {
+  matcher(work.has(Work::kNoTag)).prepare(pattern_of(work), Throttle::kStepsPerTurn);
+}
+
 std::optional<Message> Inbox::peek(const Work& question) {
   const bool claim = question.verb == Verb::claim;
   const matching::Pattern pattern = pattern_of(question);
@@ -156,7 +163,7 @@ Verdict Inbox::on_send(Channel& channel, const wire::Frame& frame) {
   if (receive != nullptr && eager && frame.payload.size() == frame.length) {
     put(receive->memory, 0, frame.payload);
     budget_.release(&channel.credit, charge_for(frame.length));
-    if (frame.level() == Level::visible) context_.result(channel, frame.id, Code::ok);
+    if (frame.level() == Level::visible) context_.result_placed(channel, receive->memory.lazy(), frame.id);
     receives_.deliver(*receive, frame, channel.peer());
     return Verdict::accepted;
   }
@@ -229,6 +236,7 @@ void Inbox::pull(Incoming& message, std::uint64_t length) {
   if (message.failure != Status::ok) return abandon(message, message.failure);
 
   message.arrived.for_each([&](std::uint64_t offset, std::uint64_t size) {
+    context_.throttle.steps += size / kBytesPerStep;
     message.copy.visit(offset, size, [&](std::size_t at, Bytes run) { put(receive.memory, at, run); });
   });
   free_copy(message);
@@ -264,9 +272,11 @@ void Inbox::settle(Incoming& message) {
 }
 
 void Inbox::answer(Incoming& message, Code code) {
-  if (std::exchange(message.owes_result, false) && message.channel != nullptr) {
-    context_.result(*message.channel, message.head.id, code);
-  }
+  if (!std::exchange(message.owes_result, false) || message.channel == nullptr) return;
+  const bool lazy =
+      code == Code::ok && message.head.level() == Level::visible && message.receive->memory.lazy();
+  context_.note_placed(*message.channel, lazy, wire::FrameType::result, message.head.id,
+                       wire::Outcome{.code = code}.pack());
 }
 
 [[gnu::cold, gnu::noinline]] void Inbox::on_cancel(Channel& channel, std::uint64_t id) {

@@ -34,6 +34,9 @@ class Inbox {
   Operation receive(const WorkRequest& request);
   Operation receive_many(const WorkRequest& request);
   Operation receive_claimed(const WorkRequest& request);
+  // Does the slow part of the search for a receive or a question, as far as the throttle's steps go.
+  void prepare(const Work& work);
+  [[nodiscard]] bool holds_messages() const { return messages_.size() > 0; }
   // Answers `peek` or `claim`.
   std::optional<Message> peek(const Work& question);
   bool discard(std::uint64_t handle);
@@ -44,6 +47,11 @@ class Inbox {
   [[nodiscard]] bool busy() const { return transfers_ > 0; }
   [[nodiscard]] std::size_t messages() const { return messages_.size(); }
   [[nodiscard]] std::size_t unexpected_bytes() const { return arena_.size() * Block::kSize; }
+
+  template <class Visit>
+  void for_each_buffer(Visit visit) {
+    receives_.for_each([&](const Receive& receive) { visit(receive.memory); });
+  }
 
   Verdict on_send(Channel& channel, const wire::Frame& frame);
   // Nothing if the id is not that of a message.
@@ -63,6 +71,7 @@ class Inbox {
   }
 
   matching::Matcher& matcher(bool untagged) { return untagged ? untagged_ : tagged_; }
+  void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes);
   void pin(Receive& receive);
   Receive* take_receive(const wire::Head& head, const Peer& from);
   Incoming* find_claimed(std::uint64_t handle) const;

@@ -32,7 +32,8 @@ Effect effect_of(Status status) {
 Initiator::Initiator(Context& context)
     : context_(context),
       awaiting_(context.limits.operations, context.hash_seed),
-      requests_(context.limits.operations) {}
+      requests_(context.limits.operations),
+      deadlines_(context.limits.operations) {}
 
 [[gnu::flatten, gnu::noinline]] Operation Initiator::post(const WorkRequest& posted) {
   return post(posted, posted.work.verb);
@@ -60,7 +61,7 @@ Initiator::Initiator(Context& context)
   if (has_arguments) memory = Memory(base::bytes_of(base::segment_of(posted.room.data(), work.payload)));
   if (has_arguments ? !memory.copy(context_.scratch) : !memory.attach(posted, context_.scratch))
     return Status::try_again;
-  const Backing backing = verb == Verb::read ? work.backing() : Backing::direct;
+  const Backing backing = verb == Verb::read ? work.backing() : Backing::plain;
   if (verb == Verb::read && work.level == Level::persistent && !context_.durable(memory, backing)) {
     memory.release(context_.scratch);
     return Status::not_supported;
@@ -82,15 +83,16 @@ Initiator::Initiator(Context& context)
   request.owed = notice ? Owed::notice_and_completion : Owed::completion;
   request.flags = work.flags;
   request.kind = base::traits_of(verb).last_kind;
-  const bool held = (work.has(Work::kFence) && channel->unfenced > 0) || !channel->fenced.empty();
+  const bool held = (work.has(Work::kFence) && fence_holds(*channel)) || !channel->fenced.empty();
   request.state = held ? State::fenced : State::waiting;
-  if (!held) ++channel->unfenced;
+  held ? ++held_ : ++channel->unfenced;
   const Operation operation(make_handle(Holder::initiator, requests_.handle_of(request)));
 
   if (!context_.join(*channel, channel->requests, request, work.peer())) {
     fail(request, Status::peer_restarted);
     return operation;
   }
+  if (posted.timeout != Duration::zero()) set_deadline(request, posted.timeout);
   // Behind a fence the source may still change, so only a request that has none completes now.
   if (head.level() == Level::reusable && (!held || has_arguments || memory.size() == 0))
     complete_if_reusable(request);
@@ -102,10 +104,43 @@ Initiator::Initiator(Context& context)
 [[gnu::noinline]] void Initiator::complete_if_reusable(Request& request) {
   const wire::Head& head = request.head;
   if (head.level() == Level::reusable && request.owed != Owed::nothing && head.type != FrameType::read &&
-      !fetches(head) && context_.scratch.size() < context_.limits.copies &&
+      !fetches(head) && !request.memory.lazy() && context_.scratch.size() < context_.limits.copies &&
       (head.type >= FrameType::atomic || request.memory.copy(context_.scratch))) {
     complete(request, Status::ok, Effect::possible);
   }
+}
+
+[[gnu::noinline]] void Initiator::set_deadline(Request& request, Duration timeout) {
+  const Time due = after(context_.now(), timeout);
+  request.deadline = deadlines_.create();
+  request.deadline->request = &request;
+  timers_.wake_by(*request.deadline, due);
+  context_.wake_by(due);
+}
+
+Time Initiator::expire() {
+  while (const Deadline* deadline = timers_.pop_due(context_.now()))
+    cancel(*deadline->request, Status::expired);
+  return timers_.next_deadline();
+}
+
+// Data that is still on its way into lazy memory holds a fence as an open request does.
+[[gnu::noinline]] bool Initiator::fence_holds(Channel& channel) {
+  if (std::exchange(channel.fetched_lazily, false)) {
+    ++channel.unfenced;
+    context_.sync(channel, Holder::fence);
+  }
+  return channel.unfenced > 0;
+}
+
+void Initiator::on_stored(Channel& channel) {
+  --channel.unfenced;
+  lift_fences(channel);
+}
+
+Channel* Initiator::channel_of(std::uint64_t slot) const {
+  const Request* request = requests_.find(slot);
+  return request != nullptr && !request->withdrawn() ? request->channel : nullptr;
 }
 
 void Initiator::launch(Request& request, RequestWindow& window) {
@@ -127,9 +162,10 @@ void Initiator::launch(Request& request, RequestWindow& window) {
 [[gnu::noinline]] void Initiator::lift_fences(Channel& channel) {
   while (!channel.fenced.empty() && !channel.ending && !cancelling_all_) {
     auto& request = static_cast<Request&>(channel.fenced.front());
-    if ((request.flags & Work::kFence) != 0 && channel.unfenced > 0) return;
+    if ((request.flags & Work::kFence) != 0 && fence_holds(channel)) return;
     channel.fenced.pop_front();
     request.state = State::waiting;
+    --held_;
     ++channel.unfenced;
     complete_if_reusable(request);
     launch(request, window_of(channel, request.head.type));
@@ -215,7 +251,9 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
   Request* request = find(channel, frame.id);
   if (request == nullptr) return Verdict::accepted;
   if (fetches(request->head) && request->head_written() && frame.payload.size() == extent_of(request->head)) {
-    std::ranges::copy(frame.payload, request->fetched);
+    const Memory fetched({request->fetched, frame.payload.size()});
+    context_.put(fetched, 0, frame.payload);
+    channel.fetched_lazily |= fetched.lazy();
     end(*request, Status::ok, Effect::complete);
     return Verdict::accepted;
   }
@@ -229,7 +267,8 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
     return Verdict::accepted;
   }
   if (!request->arrived.add(frame.value, frame.payload.size(), channel.runs)) return Verdict::no_room;
-  request->memory.scatter(frame.value, frame.payload);
+  context_.put(request->memory, frame.value, frame.payload);
+  channel.fetched_lazily |= request->memory.lazy();
   if (request->arrived.prefix() < request->head.length) return Verdict::accepted;
   if (std::max(frame.level(), request->head.level()) != Level::persistent) {
     end_read(*request, wire::Code::ok, Effect::complete);
@@ -258,7 +297,8 @@ void Initiator::on_flushed(std::uint64_t slot, bool succeeded) {
 
 void Initiator::end_read(Request& request, wire::Code code, Effect effect) {
   if (request.response_level >= Level::visible)
-    context_.note(*request.channel, FrameType::done, request.head.id, wire::Outcome{.code = code}.pack());
+    context_.note_placed(*request.channel, request.memory.lazy(), FrameType::done, request.head.id,
+                         wire::Outcome{.code = code}.pack());
   end(request, wire::status_of(code), effect);
 }
 
@@ -330,21 +370,22 @@ void Initiator::cancel_all() {
   context_.for_each_channel([this](Channel& channel) { lift_fences(channel); });
 }
 
-bool Initiator::cancel(Request& request) {
+bool Initiator::cancel(Request& request, Status status) {
   if (request.owed == Owed::nothing) return false;
   if (request.state > State::queued)
     context_.note(*request.channel, FrameType::cancel, request.head.id, request.charge);
-  fail(request, Status::cancelled);
+  fail(request, status);
   return true;
 }
 
 [[gnu::cold, gnu::noinline]] void Initiator::fail(ChannelMember& member, Status status) {
   auto& request = static_cast<Request&>(member);
   // A peer's last word says which heads it has acted on, even one whose packet was given up for a probe.
-  if (status == Status::peer_closed && request.state == State::awaiting_ack &&
-      request.head.length <= kAlwaysInHead && request.head.id < request.channel->delivered_below)
+  const bool told = status == Status::peer_closed && request.head_written();
+  const bool acted = told ? request.head.id < request.channel->delivered_below : request.head_written();
+  if (told && acted && request.state == State::awaiting_ack && request.head.length <= kAlwaysInHead)
     return end(request, Status::ok, Effect::complete);
-  end(request, status, request.head_written() ? Effect::possible : Effect::none);
+  end(request, status, acted ? Effect::possible : Effect::none);
 }
 
 void Initiator::complete(Request& request, Status status, Effect effect) {
@@ -385,13 +426,14 @@ void Initiator::end(Request& request, Status status, Effect effect) {
   RequestWindow& window = window_of(channel, request.head.type);
   --window.open;
   if (request.state >= State::queued) --window.launched;
-  if (request.state != State::fenced) --channel.unfenced;
+  request.state == State::fenced ? --held_ : --channel.unfenced;
   awaiting_.erase(request);
   unlist<OfChannel>(request);
   unlist<Unconfirmed>(request);
   Outbox::withdraw(request);
   request.memory.release(context_.scratch);
   request.arrived.release(channel.runs);
+  if (request.deadline != nullptr) deadlines_.destroy(*request.deadline);
   if (request.frames == 0) requests_.destroy(request);
   if (!window.waiting.empty()) launch_waiting(channel, window);
   if (!channel.fenced.empty()) lift_fences(channel);

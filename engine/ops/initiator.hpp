@@ -1,6 +1,7 @@
 // The initiator's side of sends, reads, writes and atomics.
 #pragma once
 
+#include "engine/base/timers.hpp"
 #include "engine/ops/context.hpp"
 
 namespace tagwire::ops {
@@ -21,6 +22,7 @@ class Initiator final : OutboundOwner {
   // Cancels all that have not completed. Copies of `reusable` data go on.
   void cancel_all();
   [[nodiscard]] bool busy() const { return requests_.size() > 0; }
+  [[nodiscard]] bool fence_holds_any() const { return held_ > 0; }
 
   Verdict on_progress(Channel& channel, const wire::Frame& frame);
   Verdict on_response(Channel& channel, const wire::Frame& frame);
@@ -29,6 +31,12 @@ class Initiator final : OutboundOwner {
   Verdict on_hold(Channel& channel, const wire::Frame& frame);
   Verdict on_visible(Channel& channel, const wire::Frame& frame);
   void on_flushed(std::uint64_t slot, bool succeeded);
+  // The owner of lazy memory has stored what the requests before a fence fetched.
+  void on_stored(Channel& channel);
+  // Null if the request has ended.
+  [[nodiscard]] Channel* channel_of(std::uint64_t slot) const;
+  // Ends the requests that are past their deadline, and returns the next one.
+  Time expire();
   // Fails what needs an extension that the peer has turned out to lack.
   void on_features(Channel& channel);
 
@@ -38,7 +46,21 @@ class Initiator final : OutboundOwner {
   [[nodiscard]] static bool can_restart(const Channel& channel);
   void restart(Channel& channel);
 
+  template <class Visit>
+  void for_each_buffer(Visit visit) {
+    requests_.for_each([&](const Request& request) {
+      if (request.withdrawn()) return;
+      visit(request.memory);
+      if (request.fetched != nullptr) visit(Memory({request.fetched, 1}));
+    });
+  }
+
  private:
+  struct Request;
+  struct Deadline : base::Timed {
+    Request* request;
+  };
+
   struct Request : Outbound, ChannelMember, base::Indexed<Request>, Hook<Unconfirmed> {
     // What the request is waiting for. It only moves down this list, unless a new session restarts it.
     enum class State : std::uint8_t {
@@ -56,6 +78,7 @@ class Initiator final : OutboundOwner {
     Memory memory;
     Reassembly arrived;  // of a read
     std::byte* fetched = nullptr;
+    Deadline* deadline = nullptr;
     Flushing flushing;
     std::uint64_t context = 0;
     Time began;                // when its head first went out
@@ -74,12 +97,14 @@ class Initiator final : OutboundOwner {
   void end_read(Request& request, wire::Code code, Effect effect);
   void report(const Request& request, Kind kind, Status status, Effect effect);
   void complete_if_reusable(Request& request);
+  void set_deadline(Request& request, Duration timeout);
+  bool fence_holds(Channel& channel);
   void lift_fences(Channel& channel);
   void launch(Request& request, RequestWindow& window);
   void launch_waiting(Channel& channel, RequestWindow& window);
   void on_start(Outbound& outbound) override;
   void on_drained(Outbound& outbound) override;
-  bool cancel(Request& request);
+  bool cancel(Request& request, Status status = Status::cancelled);
   void complete(Request& request, Status status, Effect effect);
   void count(const Request& request, Status status);
   void end(Request& request, Status status, Effect effect);
@@ -90,6 +115,9 @@ class Initiator final : OutboundOwner {
   Context& context_;
   base::Index<Request, Request> awaiting_;  // those that expect a frame back
   base::Pool<Request> requests_;
+  base::Timers<Deadline> timers_;
+  base::Pool<Deadline> deadlines_;
+  std::uint32_t held_ = 0;  // requests behind a fence
   bool cancelling_all_ = false;
 };
 

@@ -1,25 +1,28 @@
-// The interface to memory that is not ready until its owner has acted on it.
+// The interface to lazy memory: a client's ordinary memory, which the daemon cannot reach.
 //
-// The engine works on such a buffer as on any other, but asks the owner before it reads a range and after it
-// has written one. The operation goes on when the answer comes through `Engine::handle_memory`. So a peer's
-// completion means what it does for any other buffer.
+// The engine never touches such memory. Where it would write, it hands the bytes to the memory's owner, and
+// where it is about to read, it asks the owner for a copy. The owner does these things in the order they were
+// asked for, and before it shows the program any later completion. What tells a peer that bytes are in place,
+// and what lifts a fence, waits until the owner has caught up. So everybody sees what they would if the
+// engine had touched the memory itself.
 //
-// Peers' writes land at the start of a lazy target, and their reads are served from its end. An owner that
-// allows both can thus keep them apart, by giving a buffer of twice the target's length.
+// A client of protocol 1 gives the engine a *mirrored* buffer instead, which is a whole copy. The engine has
+// a range loaded before a peer reads it, and stored after a peer has written it. Writes land at the start of
+// such a buffer, and reads are served from its end, so that one of twice the length keeps them apart.
 #pragma once
 
 #include <tagwire/atomic.hpp>
 
-#include "engine/base/types.hpp"
+#include "engine/ops/memory.hpp"
 
 namespace tagwire::ops {
 
 struct MemoryRequest {
   enum class Action : std::uint8_t {
-    load,    // make the range ready to be read
-    store,   // take in the range, which has been written
+    load,    // make the range of a mirrored buffer ready to be read
+    store,   // take in the range of a mirrored buffer, which has been written
     atomic,  // apply the atomic that `Engine::arguments_for` gives
-    flush,   // make the range persistent; that of a read is stored first
+    flush,   // make the range persistent; that of a mirrored read is stored first
   };
 
   Action action{};
@@ -35,9 +38,23 @@ struct MemoryArguments {
   ConstBytes operands{};
 };
 
+// Each ticket is answered once, through `Engine::handle_memory`, or `handle_memory_timeout` if the owner has
+// stopped. The calls that take a ticket return false if there is no room for it.
 class MemoryOwner {
  public:
-  // The owner must act on requests in the order they came. False if it has no room for this one.
+  // Writes to one run of lazy memory. An owner that is falling behind has the engine pause.
+  virtual void store(Bytes run, ConstBytes bytes) = 0;
+
+  // Starts to copy the lazy runs of a range to the read cache, and answers when they are there. The result is
+  // their position in the cache. Without room it is nothing, and no answer comes.
+  virtual std::optional<std::uint64_t> load(const Memory& memory, Range range, std::uint64_t ticket) = 0;
+  // Nothing is ever freed in the cache: later loads simply overwrite the oldest.
+  [[nodiscard]] virtual bool overwritten(std::uint64_t position) const = 0;
+  // The bytes at a position, or null if they have not come yet.
+  [[nodiscard]] virtual const std::byte* loaded(std::uint64_t position) const = 0;
+
+  // Answers when the owner has done all that was asked of it so far.
+  virtual bool sync(std::uint64_t ticket) = 0;
   virtual bool request(const MemoryRequest& request) = 0;
 
  protected:

@@ -28,6 +28,8 @@ union Scratch {
 using ScratchPool = base::Pool<Scratch>;
 inline constexpr std::size_t kMaxScratch = 1 << 16;
 
+inline bool is_lazy(const std::byte* address) { return reinterpret_cast<std::intptr_t>(address) < 0; }
+
 // The caller's buffers of one operation, as one run of bytes. Callers keep within `size()`.
 class Memory {
  public:
@@ -36,7 +38,10 @@ class Memory {
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
-  // Its data is null for a list.
+  // Whether any of it is lazy memory. If so, `copy`, `gather` and `scatter` must not be used.
+  [[nodiscard]] bool lazy() const { return is_lazy(data_); }
+
+  // Not for a list.
   [[nodiscard]] Bytes contiguous() const { return {data_, size_}; }
 
   // Takes the buffers of a request that has been checked. False if there is no room for its list.
@@ -47,10 +52,13 @@ class Memory {
     }
     scratch_ = pool.create();
     if (scratch_ == nullptr) return false;
+    std::uint64_t marks = 0;
     for (Scratch::Segment* out = scratch_->segments; const Range segment : request.segments()) {
       *out++ = {base::bytes_of(segment).data(), segment.length};
       size_ += segment.length;
+      if (segment.length > 0) marks |= segment.offset;
     }
+    data_ = base::bytes_of({marks & base::kLazy, 0}).data();
     return true;
   }
 
@@ -89,7 +97,7 @@ class Memory {
   template <class Copy>
   void visit(std::uint64_t offset, std::size_t size, Copy copy_run) const {
     if (size == 0) return;
-    if (data_ != nullptr) return copy_run(data_ + offset, 0, size);
+    if (reinterpret_cast<std::uintptr_t>(data_) << 1 != 0) return copy_run(data_ + offset, 0, size);
     std::size_t done = 0;
     for (const Scratch::Segment* segment = scratch_->segments; done < size; ++segment) {
       const std::uint64_t skipped = std::min(offset, segment->size);
@@ -100,7 +108,7 @@ class Memory {
     }
   }
 
-  std::byte* data_ = nullptr;  // null for a list
+  std::byte* data_ = nullptr;  // for a list it is null, apart from the mark of lazy memory
   std::uint64_t size_ = 0;
   Scratch* scratch_ = nullptr;
 };

@@ -10,13 +10,17 @@ Channel& channel_of(const transport::Session& session) { return static_cast<Chan
 
 // A peer that keeps sending requests without acknowledging their results is held back at this many.
 constexpr std::size_t kMaxNotes = std::size_t{4} * Limits::kMaxRequests;
+constexpr std::size_t kStepsPerReplay = 16;
+// How often a pause that has a reason is looked at.
+constexpr Duration kPauseCheck = std::chrono::milliseconds(10);
 
 }  // namespace
 
 Operations::Operations(const Limits& limits, const crypto::Entropy& entropy,
                        const rma::PersistentMappings* mappings, transport::Transport& transport,
                        base::Stats& stats, base::Instruments& instruments)
-    : context_(limits, entropy, mappings, transport, stats, instruments),
+    : transport_(transport),
+      context_(limits, entropy, mappings, transport, stats, instruments),
       budget_(limits.unexpected_bytes),
       early_(limits.early_bytes()),
       initiator_(context_),
@@ -37,8 +41,67 @@ std::optional<MemoryArguments> Operations::arguments_for(std::uint64_t ticket) c
 }
 
 void Operations::on_memory_ready(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
-  holder_of(ticket) == Holder::initiator ? initiator_.on_flushed(slot_of(ticket), succeeded)
-                                         : targets_.on_memory_ready(slot_of(ticket), succeeded, fetched);
+  const Holder holder = holder_of(ticket);
+  if (holder == Holder::initiator) return initiator_.on_flushed(slot_of(ticket), succeeded);
+  if (holder == Holder::accesses) return targets_.on_memory_ready(slot_of(ticket), succeeded, fetched);
+  Channel* const channel = context_.channel_in(slot_of(ticket));
+  if (channel == nullptr) return;
+  if (holder == Holder::fence) return initiator_.on_stored(*channel);
+  if (holder == Holder::read_ahead) {
+    channel->outbox.read_ahead.on_answer();
+    return context_.wake(*channel);
+  }
+  // After a time-out the answers no longer pair up with the notes.
+  if (listed<Channel>(*channel)) return;
+  channel->outbox.release_note(context_.frames);
+  transport_.wake(*channel->session, Session::Urge::can_wait);
+}
+
+// The peer loses its session, as it would with an inline program that had stopped for this long.
+void Operations::on_memory_timeout(std::uint64_t ticket) {
+  const Holder holder = holder_of(ticket);
+  Channel* const channel = holder == Holder::initiator  ? initiator_.channel_of(slot_of(ticket))
+                           : holder == Holder::accesses ? targets_.channel_of(slot_of(ticket))
+                                                        : context_.channel_in(slot_of(ticket));
+  if (channel != nullptr) context_.starve(*channel);
+}
+
+void Operations::run_timers() {
+  context_.due = kNever;
+  context_.wake_by(initiator_.expire());
+  Throttle& throttle = context_.throttle;
+  throttle.set(Throttle::Reason::memory_scarce, base::Pages::scarce());
+  // Work that the caller posted may have been held up too, and must go before the peers' requests.
+  if (throttle.out_of_steps()) {
+    throttle.steps = 0;
+  } else {
+    resume();
+  }
+  if (!paused_.empty() && context_.now() >= after(paused_since_, context_.limits.peer_timeout)) {
+    for (Channel& channel : paused_) context_.starve(channel);
+  }
+  while (!context_.starved.empty()) {
+    Channel& channel = context_.starved.front();
+    channel.session != nullptr
+        ? transport_.close(*channel.session, Status::overloaded, wire::Code::overloaded)
+        : end(channel, Status::overloaded);
+  }
+  if (!paused_.empty())
+    context_.wake_by(context_.now() +
+                     (throttle.paused() && !throttle.out_of_steps() ? kPauseCheck : Duration()));
+}
+
+bool Operations::uses(ConstBytes bytes) {
+  bool any = false;
+  const auto look = [&](const Memory& memory) {
+    memory.for_each_run(0, memory.size(), [&](ConstBytes run) {
+      any |= run.data() < bytes.data() + bytes.size() && bytes.data() < run.data() + run.size();
+    });
+  };
+  initiator_.for_each_buffer(look);
+  inbox_.for_each_buffer(look);
+  targets_.exposures().for_each([&](const Exposed& target) { look(target.memory); });
+  return any;
 }
 
 bool Operations::cancel(std::uint64_t handle) {
@@ -96,8 +159,8 @@ void Operations::on_ended(Session& session, Status status) {
 // The peer found the session idle while work was on its way to it. That work waits for a new one.
 bool Operations::carry_over(Channel& channel) {
   if ((channel.requests.empty() && channel.receives.empty() && channel.targets.empty()) ||
-      !channel.accesses.empty() || listed<Channel>(channel) || !Initiator::can_restart(channel) ||
-      !context_.reconnect(channel)) {
+      !channel.accesses.empty() || channel.outbox.holds_notes() || listed<Channel>(channel) ||
+      !Initiator::can_restart(channel) || !context_.reconnect(channel)) {
     return false;
   }
   channel.session = nullptr;
@@ -113,6 +176,7 @@ bool Operations::carry_over(Channel& channel) {
 void Operations::forget_session(Channel& channel) {
   channel.outbox.clear(context_.frames);
   channel.sequencer.clear(early_);
+  unlist<Paused>(channel);
   budget_.close(std::exchange(channel.credit, {}));
 }
 
@@ -141,7 +205,9 @@ void Operations::end(Channel& channel, Status status) {
   Channel& channel = channel_of(session);
   switch (frame.type) {
     case FrameType::progress: return initiator_.on_progress(channel, frame);
-    case FrameType::response: return initiator_.on_response(channel, frame);
+    case FrameType::response:
+      if (context_.throttle.has(Throttle::Reason::owner_behind)) return Verdict::no_room;
+      return initiator_.on_response(channel, frame);
     case FrameType::result: return initiator_.on_result(channel, frame);
     case FrameType::pull: return initiator_.on_pull(channel, frame);
     case FrameType::hold: return initiator_.on_hold(channel, frame);
@@ -152,21 +218,57 @@ void Operations::end(Channel& channel, Status status) {
 }
 
 Verdict Operations::sequence(Channel& channel, const wire::Frame& frame) {
-  Sequencer& sequencer = channel.sequencer;
-  if (sequencer.is_early(frame)) {
-    channel.session->watch();
-    return sequencer.keep(frame, early_) ? Verdict::accepted : Verdict::no_room;
+  if (channel.sequencer.is_early(frame) || context_.throttle.paused()) [[unlikely]] {
+    if (frame.id >= channel.sequencer.next()) return defer(channel, frame);
+    // This cannot be kept for later, since its sender would take the acknowledgement for its arrival.
+    if (context_.throttle.has(Throttle::Reason::owner_behind)) return Verdict::no_room;
   }
   const Verdict verdict = serve(channel, frame);
-  if (verdict != Verdict::accepted || !sequencer.holds_frames()) return verdict;
+  return verdict == Verdict::accepted && channel.sequencer.holds_frames() ? replay_kept(channel) : verdict;
+}
 
-  for (wire::Frame kept; sequencer.pop_ready(kept, early_);) {
+[[gnu::noinline]] Verdict Operations::defer(Channel& channel, const wire::Frame& frame) {
+  channel.session->watch();
+  if (!channel.sequencer.is_early(frame)) pause(channel);
+  return channel.sequencer.keep(frame, early_) ? Verdict::accepted : Verdict::no_room;
+}
+
+[[gnu::noinline]] Verdict Operations::replay_kept(Channel& channel) {
+  Sequencer& sequencer = channel.sequencer;
+  for (wire::Frame kept;;) {
+    if (context_.throttle.paused() && sequencer.holds_next_request()) {
+      pause(channel);
+      return Verdict::accepted;
+    }
+    if (!sequencer.pop_ready(kept, early_)) return Verdict::accepted;
+    context_.throttle.steps += kStepsPerReplay;
     const Verdict replayed = replay(channel, kept);
     if (replayed == Verdict::violation) return replayed;
     // It has been acknowledged and will not come again, so the session cannot go on without it.
     if (replayed == Verdict::no_room) context_.starve(channel);
   }
-  return Verdict::accepted;
+}
+
+void Operations::pause(Channel& channel) {
+  if (listed<Paused>(channel)) return;
+  if (paused_.empty()) paused_since_ = context_.now();
+  paused_.push_back(channel);
+  context_.wake_by(context_.now());
+}
+
+// A channel that must pause again goes to the back, so the peers take turns.
+void Operations::resume() {
+  while (!paused_.empty() && !context_.throttle.paused()) {
+    Channel& channel = paused_.front();
+    paused_.pop_front();
+    paused_since_ = context_.now();
+    if (replay_kept(channel) == Verdict::violation) {
+      context_.stats.protocol_errors.add();
+      transport_.close(*channel.session, Status::protocol_error, wire::Code::protocol_error);
+    } else {
+      transport_.report_progress(*channel.session);
+    }
+  }
 }
 
 [[gnu::noinline]] Verdict Operations::replay(Channel& channel, const wire::Frame& frame) {
@@ -214,8 +316,8 @@ transport::Progress Operations::progress(Session& session) {
 [[gnu::flatten]] bool Operations::fill(Session& session, transport::PacketBuilder& packet, bool window_open) {
   Channel& channel = channel_of(session);
   const bool more = channel.outbox.fill(packet, window_open, context_.frames);
-  if (!more || !packet.empty()) return more;
-  // Only a lack of frame records leaves a packet empty while there is something to send.
+  // Only a lack of records leaves a packet empty while there is something to send.
+  if ((!more || !packet.empty()) && !channel.outbox.read_ahead.failed()) return more;
   context_.starve(channel);
   return false;
 }

@@ -18,6 +18,7 @@ class Operations final : public transport::SessionUser {
   [[nodiscard]] Context& context() { return context_; }
   [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] Initiator& initiator() { return initiator_; }
+  [[nodiscard]] const Initiator& initiator() const { return initiator_; }
   [[nodiscard]] Inbox& inbox() { return inbox_; }
   [[nodiscard]] TargetService& targets() { return targets_; }
   [[nodiscard]] const TargetService& targets() const { return targets_; }
@@ -25,6 +26,11 @@ class Operations final : public transport::SessionUser {
   void on_flushed(std::uint64_t ticket, bool succeeded);
   [[nodiscard]] std::optional<MemoryArguments> arguments_for(std::uint64_t ticket) const;
   void on_memory_ready(std::uint64_t ticket, bool succeeded, ConstBytes fetched);
+  void on_memory_timeout(std::uint64_t ticket);
+  // Call by `Context::due`.
+  void run_timers();
+  // Whether any open operation has a buffer that overlaps these bytes.
+  [[nodiscard]] bool uses(ConstBytes bytes);
   bool cancel(std::uint64_t handle);
   // After this no buffer of the caller's is in use.
   void cancel_all();
@@ -51,6 +57,10 @@ class Operations final : public transport::SessionUser {
   void on_quiet(Session& session) override;
 
   Verdict sequence(Channel& channel, const wire::Frame& frame);
+  Verdict defer(Channel& channel, const wire::Frame& frame);
+  Verdict replay_kept(Channel& channel);
+  void pause(Channel& channel);
+  void resume();
   Verdict replay(Channel& channel, const wire::Frame& frame);
   Verdict serve(Channel& channel, const wire::Frame& frame);
   Verdict open(Channel& channel, const wire::Frame& frame);
@@ -60,6 +70,9 @@ class Operations final : public transport::SessionUser {
   bool carry_over(Channel& channel);
   void forget_session(Channel& channel);
 
+  transport::Transport& transport_;
+  List<Channel, Paused> paused_;  // those with a request that waits for the throttle
+  Time paused_since_;             // when the first of them came, or any last moved on
   Context context_;
   CreditBudget budget_;
   EarlyStore early_;

@@ -31,26 +31,41 @@ std::optional<std::size_t> fit(const PacketBuilder& packet, const Outbound& outb
   return packet.room() - split_header;
 }
 
-void write_piece(PacketBuilder& packet, PendingFrame& frame) {
-  const Outbound& outbound = *frame.outbound;
-  const wire::Head& head = outbound.head;
-  const std::uint8_t flags = frame.type == FrameType::response ? head.flags : 0;
-  std::byte* payload = wire::is_head(frame.type) ? wire::write_head(packet.cursor, head, frame.size)
-                                                 : wire::write_pair(packet.cursor, frame.type, flags, head.id,
-                                                                    frame.value, frame.size);
-  outbound.source->gather(outbound.source_offset + frame.value, {payload, frame.size});
-  packet.cursor = payload + frame.size;
-  packet.has_data = true;
-  packet.reliable.push_back(frame);
+PendingFrame* make_note(FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool) {
+  PendingFrame* note = pool.create();
+  if (note == nullptr) return nullptr;
+  note->type = type;
+  note->id = id;
+  note->value = value;
+  return note;
 }
 
 FrameType continuation_of(FrameType type) { return type == FrameType::response ? type : FrameType::data; }
 
 }  // namespace
 
+[[gnu::always_inline]] inline void Outbox::write_piece(PacketBuilder& packet, PendingFrame& frame,
+                                                       bool lazy) {
+  Outbound& outbound = *frame.outbound;
+  const wire::Head& head = outbound.head;
+  const std::uint8_t flags = frame.type == FrameType::response ? head.flags : 0;
+  std::byte* payload = wire::is_head(frame.type) ? wire::write_head(packet.cursor, head, frame.size)
+                                                 : wire::write_pair(packet.cursor, frame.type, flags, head.id,
+                                                                    frame.value, frame.size);
+  if (lazy) {
+    read_ahead.gather(outbound.lazy_source(), frame.value, {payload, frame.size});
+  } else {
+    outbound.source->gather(outbound.source_offset + frame.value, {payload, frame.size});
+  }
+  packet.cursor = payload + frame.size;
+  packet.has_data = true;
+  packet.reliable.push_back(frame);
+}
+
 void Outbox::push(Outbound& outbound) {
   if (listed<Outbound>(outbound)) return;
   outbound.turn_end = outbound.sent + kFirstTurn;
+  if (outbound.source->lazy()) any_lazy_ = true;
   fresh_.push_back(outbound);
 }
 
@@ -64,20 +79,34 @@ bool Outbox::push_note(FrameType type, std::uint64_t id, std::uint64_t value, Fr
       return true;
     }
   }
-  PendingFrame* note = pool.create();
+  PendingFrame* note = make_note(type, id, value, pool);
   if (note == nullptr) return false;
-  note->type = type;
-  note->id = id;
-  note->value = value;
   notes_.push_back(*note);
   ++note_count_;
   return true;
 }
 
+bool Outbox::hold_note(FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool) {
+  PendingFrame* note = make_note(type, id, value, pool);
+  if (note == nullptr) return false;
+  held_.push_back(*note);
+  ++note_count_;
+  return true;
+}
+
+void Outbox::release_note(FramePool& pool) {
+  PendingFrame& held = front_of(held_);
+  const auto [type, id, value] = std::tuple(held.type, held.id, held.value);
+  retire(held, pool);
+  // That has made room. Queued afresh, the note can share a frame with the one before it.
+  static_cast<void>(push_note(type, id, value, pool));
+}
+
 bool Outbox::fill(PacketBuilder& packet, bool window_open, FramePool& pool) {
   if (!write_notes(packet)) return true;
   if (!window_open) return false;
-  const bool drained = write_lost(packet, pool) && write_new(packet, pool);
+  bool drained = lost_.empty() || write_lost(packet, pool);
+  if (lost_.empty()) drained = any_lazy_ ? write_new_lazily(packet, pool) : write_new(packet, pool, false);
   long_turn_ = !long_turn_;
   // Only the last packet of a burst asks, since one acknowledgement will do for all of them.
   if (fresh_.empty()) packet.ack_now |= std::exchange(prompt_ack_wanted_, false);
@@ -95,12 +124,20 @@ bool Outbox::write_notes(PacketBuilder& packet) {
   return true;
 }
 
+// This and `write_new` return true when nothing is left that can go now. A piece that is still being loaded
+// cannot.
 bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
   while (!lost_.empty()) {
     PendingFrame& frame = front_of(lost_);
     if (frame.outbound->withdrawn()) {
       retire(frame, pool);
       continue;
+    }
+    if (Outbound& outbound = *frame.outbound; outbound.source->lazy() && frame.size > 0) {
+      // A pull may have shortened the transfer since.
+      LazySource source = outbound.lazy_source();
+      source.end = outbound.head.length;
+      if (read_ahead.available(source, frame.value, frame.size) == 0) return true;
     }
     const auto size = fit(packet, *frame.outbound, frame.type, frame.size);
     if (!size) return false;
@@ -117,23 +154,66 @@ bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
       lost_.insert(std::next(lost_.begin()), *rest);
     }
     lost_.pop_front();
-    write_piece(packet, frame);
+    write_piece(packet, frame, frame.outbound->source->lazy());
     packet.resends = packet.ack_now = true;
   }
   return true;
 }
 
-bool Outbox::write_new(PacketBuilder& packet, FramePool& pool) {
+// How much of a lazy transfer's next bytes can go now.
+[[gnu::noinline]] std::uint64_t Outbox::loaded_length(Outbound& outbound) {
+  if (read_ahead.due()) prefetch();
+  const std::uint64_t length = read_ahead.available(outbound.lazy_source(), outbound.sent, 1);
+  if (length == 0 && read_ahead.due()) prefetch();
+  return std::min(length, outbound.end - outbound.sent);
+}
+
+void Outbox::prefetch() {
+  std::int64_t budget = read_ahead.begin_round();
+  // The front of the long ones goes first, or a stream of short transfers would leave it no share.
+  if (!long_.empty() && long_.front().source->lazy()) {
+    std::int64_t own = budget;
+    read_ahead.prefetch(long_.front().lazy_source(), long_.front().sent, own);
+  }
+  for (auto next = fresh_.begin(); next != fresh_.end() && budget > 0; ++next) {
+    // A long message sends its head alone, and its data only when the peer asks.
+    const bool head_alone =
+        next->head.type == FrameType::send && !next->head_written() && next->end > kFirstTurn;
+    const bool loads = next->source->lazy() && !head_alone;
+    read_ahead.prefetch(next->lazy_source(), loads ? next->sent : next->end, budget);
+  }
+}
+
+[[gnu::noinline, gnu::flatten]] bool Outbox::write_new_lazily(PacketBuilder& packet, FramePool& pool) {
+  const bool drained = write_new(packet, pool, true);
+  any_lazy_ = !fresh_.empty() || !long_.empty();
+  return drained;
+}
+
+[[gnu::always_inline]] inline bool Outbox::write_new(PacketBuilder& packet, FramePool& pool, bool any_lazy) {
+  const Queue* loading = nullptr;  // its first transfer waits for a load, so the other queue goes on
   while (!fresh_.empty() || !long_.empty()) {
     if (pool.available() <= kFramesKeptForNotes || packet.room() < wire::kPairFrameSize) return false;
-    Outbound& outbound = (fresh_.empty() || (long_turn_ && !long_.empty()) ? long_ : fresh_).front();
+    Queue* queue = fresh_.empty() || (long_turn_ && !long_.empty()) ? &long_ : &fresh_;
+    if (queue == loading) [[unlikely]] {
+      queue = queue == &long_ ? &fresh_ : &long_;
+      if (queue->empty()) return true;
+    }
+    Outbound& outbound = queue->front();
     if (outbound.stage == Outbound::Stage::unsent) {
       outbound.stage = Outbound::Stage::started;
       outbound.owner->on_start(outbound);
     }
+    std::uint64_t length = outbound.end - outbound.sent;
+    const bool lazy = any_lazy && outbound.source->lazy();
+    if (lazy && length > 0) {
+      length = loaded_length(outbound);
+      if (length == 0 && std::exchange(loading, queue) != nullptr) return true;
+      if (length == 0) continue;
+    }
 
     const FrameType type = outbound.head_written() ? continuation_of(outbound.head.type) : outbound.head.type;
-    const auto size = fit(packet, outbound, type, outbound.end - outbound.sent);
+    const auto size = fit(packet, outbound, type, length);
     if (!size) return false;
 
     PendingFrame& frame = *pool.create();
@@ -141,7 +221,7 @@ bool Outbox::write_new(PacketBuilder& packet, FramePool& pool) {
     frame.type = type;
     frame.value = outbound.sent;
     frame.size = static_cast<std::uint32_t>(*size);
-    write_piece(packet, frame);
+    write_piece(packet, frame, lazy);
     outbound.stage = Outbound::Stage::sending;
     outbound.sent += *size;
     ++outbound.frames;
@@ -182,6 +262,7 @@ void Outbox::on_lost(transport::FrameList& frames) {
 
 void Outbox::clear(FramePool& pool) {
   on_acked(notes_, pool);
+  on_acked(held_, pool);
   on_acked(lost_, pool);
 }
 

@@ -1,7 +1,7 @@
 // A channel's send queue, which decides what goes into the next packet.
 #pragma once
 
-#include "engine/ops/memory.hpp"
+#include "engine/ops/read_ahead.hpp"
 #include "engine/transport/packet_builder.hpp"
 
 namespace tagwire::ops {
@@ -42,6 +42,9 @@ struct Outbound : Hook<Outbound> {
   std::uint32_t frames = 0;    // in flight, or lost and not yet sent again; the record must outlive them
   Stage stage = Stage::unsent;
   bool wants_prompt_ack = false;
+  LoadedPieces loaded;  // if the source is lazy
+
+  [[nodiscard]] LazySource lazy_source() { return {*source, source_offset, end, loaded}; }
 };
 
 // A frame in flight or waiting: a piece of an `Outbound`, or a *note*, which is a pair with no payload.
@@ -73,6 +76,10 @@ class Outbox {
   // False when the pool is empty. Outcomes of consecutive requests with one code share a note.
   [[nodiscard]] bool push_note(wire::FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool);
   [[nodiscard]] std::size_t notes() const { return note_count_; }
+  // Queues a note that does not go out before `release_note` says so. Notes are released oldest first.
+  [[nodiscard]] bool hold_note(wire::FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool);
+  void release_note(FramePool& pool);
+  [[nodiscard]] bool holds_notes() const { return !held_.empty(); }
 
   // Returns whether anything is left that could go now.
   bool fill(transport::PacketBuilder& packet, bool window_open, FramePool& pool);
@@ -83,17 +90,27 @@ class Outbox {
   // Frees the waiting frames. Every `Outbound` must have been withdrawn, or queued from its start.
   void clear(FramePool& pool);
 
+  ReadAhead read_ahead;
+
  private:
+  using Queue = List<Outbound, Outbound>;
+
   bool write_notes(transport::PacketBuilder& packet);
   bool write_lost(transport::PacketBuilder& packet, FramePool& pool);
-  bool write_new(transport::PacketBuilder& packet, FramePool& pool);
+  bool write_new(transport::PacketBuilder& packet, FramePool& pool, bool any_lazy);
+  bool write_new_lazily(transport::PacketBuilder& packet, FramePool& pool);
+  std::uint64_t loaded_length(Outbound& outbound);
+  void write_piece(transport::PacketBuilder& packet, PendingFrame& frame, bool lazy);
+  void prefetch();
   void retire(PendingFrame& frame, FramePool& pool);
 
   transport::FrameList notes_;
+  transport::FrameList held_;
   transport::FrameList lost_;
-  List<Outbound, Outbound> fresh_;
-  List<Outbound, Outbound> long_;
+  Queue fresh_;
+  Queue long_;
   std::uint32_t note_count_ = 0;  // waiting or in flight
+  bool any_lazy_ = false;         // a queue may hold a lazy source, so the slower loop is needed
   bool long_turn_ = false;
   bool prompt_ack_wanted_ = false;
 };

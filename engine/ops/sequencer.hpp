@@ -9,7 +9,7 @@
 
 namespace tagwire::ops {
 
-// A copy of a frame that came before the head of an earlier request, or before its own.
+// A copy of a frame that came before the head of an earlier request or its own, or while the engine paused.
 struct EarlyFrame : boost::intrusive::set_base_hook<> {
   std::uint64_t id = 0;
   bool opens = false;  // it can be the first frame of its request
@@ -53,6 +53,10 @@ class Sequencer {
   // Takes a kept frame that is early no more. It is valid until the next call on this store.
   [[nodiscard]] bool pop_ready(wire::Frame& frame, EarlyStore& store);
   [[nodiscard]] bool holds_frames() const { return !early_.empty(); }
+  // Whether the frame that `pop_ready` would take starts a request.
+  [[nodiscard]] bool holds_next_request() const {
+    return !early_.empty() && early_.begin()->id == next_ && early_.begin()->opens;
+  }
 
   void clear(EarlyStore& store);
 

@@ -66,8 +66,8 @@ Verdict TargetService::on_head(Channel& channel, const wire::Frame& frame) {
   if (notifies) context_.completions.reserve();
   if (frame.type == FrameType::finish ||
       (frame.type == FrameType::write && frame.payload.size() == frame.length &&
-       level_of(frame, *target) != Level::persistent && target->backing == Backing::direct)) {
-    target->memory.scatter(frame.offset, frame.payload);
+       level_of(frame, *target) != Level::persistent && !target->mirrored())) {
+    context_.put(target->memory, frame.offset, frame.payload);
     succeed(channel, frame, *target);
     return Verdict::accepted;
   }
@@ -139,14 +139,13 @@ void TargetService::attach(Access& access, Exposed& target) {
 [[gnu::noinline]] void TargetService::begin(Access& access) {
   const wire::Head& request = access.request;
   Exposed& target = *access.target;
-  const bool lazy = target.backing != Backing::direct;
   switch (request.type) {
-    case FrameType::read: return lazy ? ask_owner(access, Action::load) : serve_read(access);
+    case FrameType::read: return target.mirrored() ? ask_owner(access, Action::load) : serve_read(access);
     case FrameType::write:
       return request.length > 0 ? context_.note(*access.channel, FrameType::pull, request.id, request.length)
                                 : land(access);
     case FrameType::atomic:
-      if (lazy) return ask_owner(access, Action::atomic);
+      if (target.mirrored() || target.memory.lazy()) return ask_owner(access, Action::atomic);
       apply(op_of(request), type_of(request), access.payload(), target.memory, range_of(request));
       return land(access);
     case FrameType::commit: ++target.waiting_commits; return run_commits(target);
@@ -175,6 +174,11 @@ std::optional<MemoryArguments> TargetService::arguments_for(std::uint64_t slot) 
   if (access == nullptr || access->withdrawn()) return std::nullopt;
   if (access->request.type != FrameType::atomic) return MemoryArguments();
   return MemoryArguments{op_of(access->request), type_of(access->request), access->payload()};
+}
+
+Channel* TargetService::channel_of(std::uint64_t slot) const {
+  const Access* access = accesses_.find(slot);
+  return access != nullptr && !access->withdrawn() ? access->channel : nullptr;
 }
 
 void TargetService::on_memory_ready(std::uint64_t slot, bool succeeded, ConstBytes fetched) {
@@ -219,9 +223,9 @@ std::optional<Verdict> TargetService::on_data(Channel& channel, const wire::Fram
 Verdict TargetService::place(Access& access, std::uint64_t offset, ConstBytes payload) {
   if (!access.arrived.add(offset, payload.size(), access.channel->runs)) return Verdict::no_room;
   Exposed& target = *access.target;
-  target.memory.scatter(access.request.offset + offset, payload);
+  context_.put(target.memory, access.request.offset + offset, payload);
   if (access.arrived.prefix() < access.request.length) return Verdict::accepted;
-  target.backing == Backing::direct ? land_write(access) : ask_owner(access, Action::store);
+  target.mirrored() ? ask_owner(access, Action::store) : land_write(access);
   return Verdict::accepted;
 }
 
@@ -236,7 +240,8 @@ Verdict TargetService::place(Access& access, std::uint64_t offset, ConstBytes pa
 void TargetService::land(Access& access) {
   if (level_of(access.request, *access.target) != Level::persistent) return succeed(access);
   if ((access.request.extra & wire::kNotice) != 0)
-    context_.note(*access.channel, FrameType::visible, access.request.id, 0);
+    context_.note_placed(*access.channel, access.target->memory.lazy(), FrameType::visible, access.request.id,
+                         0);
   flush(access);
 }
 
@@ -330,7 +335,8 @@ void TargetService::succeed(Channel& channel, const wire::Head& request, Exposed
   if (request.type <= FrameType::read)
     (request.type == FrameType::read ? context_.stats.bytes_sent : context_.stats.bytes_received)
         .add(request.length);
-  if (request.type != FrameType::read && !fetches(request)) context_.result(channel, request.id, Code::ok);
+  if (request.type != FrameType::read && !fetches(request))
+    context_.result_placed(channel, target.memory.lazy(), request.id);
   if (!target.standing()) {
     if (request.type != FrameType::finish) target.outcome.length += extent_of(request);
     if (exposures_.release(target)) end(target, static_cast<Status>(target.outcome.status), Code::ok);

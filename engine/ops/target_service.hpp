@@ -27,6 +27,8 @@ class TargetService final : OutboundOwner {
   void on_flushed(std::uint64_t slot, bool succeeded);
   // For a request to the owner of lazy memory. Nothing if its operation has ended.
   [[nodiscard]] std::optional<MemoryArguments> arguments_for(std::uint64_t slot) const;
+  // Null if the operation has ended.
+  [[nodiscard]] Channel* channel_of(std::uint64_t slot) const;
   void on_memory_ready(std::uint64_t slot, bool succeeded, ConstBytes fetched);
 
   void expire();

@@ -15,6 +15,8 @@ std::thread start_quiet_thread(const char* name, Run run) {
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
+  // It is raised by the thread's own access, and the daemon handles it.
+  sigdelset(&all, SIGBUS);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   std::thread thread;
   try {

@@ -21,7 +21,7 @@ void PollerPool::Evict::operator()(ServedEndpoint* served) const {
   delete served;
 }
 
-PollerPool::Lease PollerPool::admit(const EndpointOptions& options, const ClientMemory& memory,
+PollerPool::Lease PollerPool::admit(const EndpointOptions& options, const ServedEndpoint::Client& client,
                                     ipc::Handles& handles) {
   if (options.core.value_or(0) >= cores_.size())
     throw Error(Error::Kind::configuration,
@@ -31,7 +31,7 @@ PollerPool::Lease PollerPool::admit(const EndpointOptions& options, const Client
   // All that takes time is done on this thread.
   auto served = runtime::translating_errors([&] {
     return std::make_unique<ServedEndpoint>(core.shard().prepare(options, credentials_, /*queued=*/true),
-                                            memory, options.max_operations, handles);
+                                            client, options.max_operations, handles);
   });
   handles.address.ip = core.shard().link().ip();
   core.admit(*served);

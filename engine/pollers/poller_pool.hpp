@@ -18,7 +18,7 @@ class PollerPool {
 
   // These two throw `Error`.
   explicit PollerPool(const NodeOptions& options);
-  Lease admit(const EndpointOptions& options, const ClientMemory& memory, ipc::Handles& handles);
+  Lease admit(const EndpointOptions& options, const ServedEndpoint::Client& client, ipc::Handles& handles);
 
   [[nodiscard]] NodeInfo info() const;
   // The totals, and each core's under `coreN.`.

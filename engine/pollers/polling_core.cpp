@@ -14,6 +14,10 @@ namespace {
 // it.
 constexpr Duration kFirstSleep = std::chrono::microseconds(50);
 
+constexpr std::size_t kFewEndpoints = 16;
+// How often a core that has many endpoints, and is not asleep, looks at their doorbells.
+constexpr Duration kBellPeriod = std::chrono::microseconds(50);
+
 }  // namespace
 
 PollingCore::PollingCore(std::unique_ptr<pmd_glue::Link> link, std::size_t index, int cpu, bool spin)
@@ -36,21 +40,32 @@ void PollingCore::stop() {
 }
 
 void PollingCore::admit(ServedEndpoint& served) {
-  if (!bells_.add(served.doorbell())) throw runtime::no_descriptor();
-  ++load_;
+  if (!bells_.add(served.doorbell(), served.attachment.port)) throw runtime::no_descriptor();
+  if (!served.attachment.internal) ++load_;
   call([&] {
     endpoints_.push_back(&served);
     shard_.attach(served.attachment);
     bells_wanted_ = false;
+    if (crowded_) return served.rest_on_bell(true);
+    if (endpoints_.size() > kFewEndpoints) set_crowded(true);
   });
+}
+
+void PollingCore::set_crowded(bool crowded) {
+  crowded_ = crowded;
+  for (ServedEndpoint* each : endpoints_) {
+    each->rest_on_bell(crowded);
+    shard_.wake(each->attachment);
+  }
 }
 
 void PollingCore::evict(ServedEndpoint& served) {
   call([&] {
     std::erase(endpoints_, &served);
     shard_.detach(served.attachment);
+    if (crowded_ && endpoints_.size() <= kFewEndpoints) set_crowded(false);
   });
-  --load_;
+  if (!served.attachment.internal) --load_;
   bells_.remove(served.doorbell());
 }
 
@@ -69,27 +84,47 @@ void PollingCore::run() {
   }
 }
 
+template <class Visit>
+void PollingCore::for_each_polled(Visit visit) {
+  if (!crowded_) {
+    for (ServedEndpoint* served : endpoints_) visit(*served);
+    return;
+  }
+  for (const runtime::Attachment* each : shard_.endpoints().awake())
+    visit(static_cast<ServedEndpoint&>(*each->caller));
+}
+
+void PollingCore::wake(std::uint16_t port) {
+  if (runtime::Attachment* const found = shard_.endpoints().find(port)) shard_.wake(*found);
+}
+
+bool PollingCore::answer_bells() {
+  next_bells_ = shard_.turned_at() + kBellPeriod;
+  return bells_.collect([this](std::uint32_t port) { wake(static_cast<std::uint16_t>(port)); });
+}
+
 bool PollingCore::turn() {
-  bool active = false;
-  for (ServedEndpoint* served : endpoints_) active |= served->take_work(shard_);
+  bool active = crowded_ && shard_.turned_at() >= next_bells_ && answer_bells();
+  for_each_polled([&](ServedEndpoint& served) { active |= served.take_work(shard_); });
   const auto datagrams = shard_.begin_turn(/*linger=*/false);
   // A program may give out a tag by any way at all, as soon as `expose` has returned.
   if (!datagrams.empty()) {
-    for (ServedEndpoint* served : endpoints_) served->take_work(shard_);
+    for (const pmd_glue::Datagram& datagram : crowded_ ? datagrams : datagrams.first(0)) wake(datagram.port);
+    for_each_polled([&](ServedEndpoint& served) { served.take_work(shard_); });
   }
   active |= shard_.end_turn(datagrams);
-  for (ServedEndpoint* served : endpoints_) active |= served->give_results();
+  for_each_polled([&](ServedEndpoint& served) { active |= served.give_results(); });
   return active;
 }
 
 void PollingCore::rest() {
   Duration pause = shard_.pause(kNever);
   if (pause > os::Backoff::kYield && !std::exchange(bells_wanted_, true)) {
-    for (ServedEndpoint* served : endpoints_) served->ask_for_bell();
+    for_each_polled([](ServedEndpoint& served) { served.ask_for_bell(); });
     pause = std::min(pause, kFirstSleep);
   }
   if (!os::idle_for(pause, bells_.descriptor(), shard_.link().descriptor())) return;
-  bells_.clear();
+  answer_bells();
   bells_wanted_ = false;
 }
 

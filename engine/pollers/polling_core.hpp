@@ -10,6 +10,8 @@
 
 namespace tagwire::pollers {
 
+// With few endpoints it looks at every work ring in each turn. With many it looks only at those that are
+// awake, and the others' clients ring a doorbell. So a turn's cost does not grow with the idle endpoints.
 class PollingCore {
  public:
   // Throws `Error`.
@@ -36,12 +38,19 @@ class PollingCore {
   void run();
 
   bool turn();
+  template <class Visit>
+  void for_each_polled(Visit visit);
+  void wake(std::uint16_t port);
+  bool answer_bells();
+  void set_crowded(bool crowded);
   void rest();
   void stop();
 
   runtime::Shard shard_;
   bool spin_;
   std::vector<ServedEndpoint*> endpoints_;
+  bool crowded_ = false;
+  Time next_bells_;
   bool bells_wanted_ = false;  // every client has been asked to ring
   telemetry::Counter turns_;
   pmd_glue::WakeSet bells_;

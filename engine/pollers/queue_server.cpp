@@ -1,36 +1,34 @@
-// Checks and posts the descriptors on the work ring, and publishes completions and bounce requests.
+// Checks and posts the descriptors on the work ring, and publishes completions and answers.
 #include "engine/pollers/queue_server.hpp"
 
 namespace tagwire::pollers {
 
 using namespace ipc;
 
-static_assert(static_cast<int>(BounceOp::flush) == static_cast<int>(ops::MemoryRequest::Action::flush));
-
-QueueServer::QueueServer(protocol::Engine& engine, Layout& layout, Window window,
+QueueServer::QueueServer(protocol::Engine& engine, const QueueFile& file, const ClientMemory* memory,
                          std::uint32_t max_operations)
     : engine_(engine),
-      layout_(layout),
-      window_(window),
-      work_(layout.work),
-      done_(layout.done),
-      bounces_(layout.bounces),
+      layout_(file.layout()),
+      extension_(*file.extension()),
+      memory_(memory),
+      short_copies_(file.has_log() ? Window::of(file.bytes(kShortCopies)) : Window()),
+      work_(layout_.work),
+      done_(layout_.done),
+      bounces_(engine, file),
       slots_(max_operations),
-      handles_(static_cast<std::uint64_t*>(std::calloc(slots_, sizeof(std::uint64_t)))),
-      unsent_pool_(engine.limits().frames()) {
+      handles_(static_cast<std::uint64_t*>(std::calloc(slots_, sizeof(std::uint64_t)))) {
   if (!handles_) throw std::bad_alloc();
-  engine.set_memory_owner(*this);
 }
 
-void QueueServer::retire() {
+void QueueServer::retire(Duration patience) {
   retired_ = true;
-  engine_.cancel_all();
-  engine_.close();
+  engine_.drain(patience);
 }
 
 void QueueServer::abandon() {
   ended_ = true;
   engine_.cancel_all();
+  bounces_.stop();
   engine_.close();
 }
 
@@ -39,38 +37,101 @@ void QueueServer::reject(const char* fault) {
   abandon();
 }
 
-void QueueServer::take_work() {
+bool QueueServer::may_go_on() {
+  const std::uint32_t presence = extension_.presence.value.load(std::memory_order_acquire);
+  if (presence == Extension::given_up) {
+    reject("it took the daemon for lost, which had stopped for too long");
+  } else if (memory_ != nullptr && memory_->broken()) {
+    reject("a page of its shared memory has gone");
+  } else if (bounces_.overflowed()) {
+    reject("its copy log has overflowed");
+  } else if (presence == Extension::leaving) {
+    bounces_.stop();
+  }
+  return !ended_;
+}
+
+bool QueueServer::take_work() {
+  const bool news = bounces_.waiting() && bounces_.has_news(engine_.now());
+  if (news) bounces_.take_news();
+  const std::uint32_t start = work_.position();
   const std::uint32_t waiting = work_.waiting();
-  if (waiting > WorkRing::kCells) return reject("its work queue is longer than it can be");
-  for (std::uint32_t taken = 0; taken < waiting && !ended_; ++taken) {
+  if (ended_ || !may_go_on()) return news;
+  if (waiting > WorkRing::kCells) reject("its work queue is longer than it can be");
+  while (work_.position() - start < waiting && !ended_) {
     const std::uint32_t position = work_.position();
     base::WorkRequest request;
     Work& work = request.work;
     work_.prefetch();
     work_.copy_next(&work);
+    // A receive may take a held message, and so add to the stores that the client has yet to do.
+    const bool receives = work.verb >= Verb::receive && work.verb <= Verb::receive_claimed;
+    if ((receives && bounces_.behind()) || !engine_.has_time_for(work)) {
+      work_.rewind(position);
+      break;
+    }
     const std::uint32_t cells = cells_for(work.payload);
-    taken += cells;
-    if (work.payload > base::kMaxPayload || taken >= waiting) return reject("a payload is too long");
+    if (work.payload > base::kMaxPayload || work_.position() - start + cells > waiting) {
+      reject("a payload is too long");
+      break;
+    }
     for (std::uint32_t cell = 0; cell < cells; ++cell) work_.copy_next(&request.room[cell * sizeof(Work)]);
     perform(request, position);
   }
+  show_fences();
   work_.release();
+  return news || work_.position() != start;
+}
+
+void QueueServer::show_fences() {
+  const bool fenced = engine_.fence_holds_any();
+  if (std::exchange(fenced_, fenced) != fenced) extension_.fenced.value = fenced ? 1 : 0;
+}
+
+// Turns a buffer on the ring into its address here. False if it lies outside the shared memory.
+bool QueueServer::locate(Range& segment) const {
+  if (memory_ == nullptr) return true;
+  const Range copy{segment.offset - (kShortCopiesArea << kAreaShift), segment.length};
+  segment.offset =
+      short_copies_.holds(copy) ? short_copies_.base + copy.offset : memory_->address_of(segment);
+  return segment.offset != 0 || segment.length == 0;
+}
+
+// The check sees the client's own addresses, and the engine gets them with their mark.
+[[gnu::noinline]] Operation QueueServer::post_lazy(base::WorkRequest& request, std::uint64_t lazy_segments) {
+  const Work& work = request.work;
+  if (const base::Refusal refusal = ops::check(request, work.verb)) return refusal.status;
+  if (work.verb != Verb::atomic && base::is_mirrored(work.backing())) return Status::invalid_argument;
+  for (Range& segment : request.segments()) {
+    if (lazy_segments % 2 == 1) segment.offset |= base::kLazy;
+    lazy_segments /= 2;
+  }
+  return engine_.post(request, work.verb);
 }
 
 void QueueServer::perform(base::WorkRequest& request, std::uint32_t position) {
   Work& work = request.work;
   if (work.verb == Verb::bounce_done)
-    return engine_.handle_memory(work.name, work.has(Work::kHasValue), request.payload());
+    return bounces_.on_reply(work.name, work.has(Work::kHasValue), request.payload());
+  request.timeout = std::exchange(timeout_, Duration(work.verb == Verb::timeout ? work.value : 0));
+  if (work.verb == Verb::timeout) return;
   if (work.slot >= slots_) return reject("an operation's number is out of range");
   if (!base::is_operation(static_cast<std::uint32_t>(work.verb))) return answer(work, position);
-  for (Range& segment : request.segments()) {
-    if (!window_.holds(segment)) return reject("a buffer lies outside its shared memory");
-    segment.offset += window_.base;
+  std::uint64_t lazy_segments = 0;
+  for (std::uint64_t bit = 1; Range & segment : request.segments()) {
+    if ((segment.offset & base::kLazy) != 0 && short_copies_.size > 0) {
+      segment.offset &= ~base::kLazy;
+      lazy_segments |= bit;
+    } else if (!locate(segment)) {
+      return reject("a buffer lies outside its shared memory");
+    }
+    bit <<= 1;
   }
   // The client has just written a send's data, on another core.
   if (work.verb == Verb::send) __builtin_prefetch(base::bytes_of(work.buffer).data());
   request.context = (std::uint64_t{position} << 32) | work.slot;
-  const Operation operation = engine_.check_and_post(request);
+  const Operation operation =
+      lazy_segments == 0 ? engine_.check_and_post(request) : post_lazy(request, lazy_segments);
   handles_[work.slot] = operation.handle();
   if (operation) return;
 
@@ -92,16 +153,12 @@ void QueueServer::answer(Work& question, std::uint32_t position) {
   if (!engine_.query(question, layout_.answer)) reject("it has posted work of no known kind");
 }
 
-bool QueueServer::request(const ops::MemoryRequest& request) {
-  Unsent* unsent = unsent_pool_.create();
-  if (unsent == nullptr) return false;
-  unsent->request = request;
-  unsent_.push_back(*unsent);
-  return true;
-}
-
 QueueServer::Given QueueServer::give_results() {
-  Given given{.completions = give_completions(), .service = give_bounces()};
+  if (!may_go_on()) return {};
+  // The stores go first, since a client that sees a completion or an answer must find them.
+  Given given{.service = bounces_.has_output() && bounces_.give_output()};
+  show_fences();
+  given.completions = give_completions();
   if (question_ && (!question_->until_closed || engine_.closed())) {
     layout_.answered.value.store(question_->position + 1, std::memory_order_release);
     question_.reset();
@@ -128,30 +185,6 @@ bool QueueServer::give_completions() {
   if (done_.position() != start) done_.publish();
   if (std::exchange(backlog_, more) && !more) layout_.backlog.value = 0;
   return done_.position() != start;
-}
-
-bool QueueServer::give_bounces() {
-  bool any = false;
-  for (std::uint32_t count = 0; count < BounceRing::kCells && !unsent_.empty() && bounces_.has_room();
-       ++count) {
-    const ops::MemoryRequest request = unsent_.front().request;
-    unsent_pool_.destroy(unsent_.front());
-    const auto arguments = engine_.arguments_for(request.ticket);
-    if (!arguments) continue;
-    BounceRequest& out = bounces_.next();
-    out.action = static_cast<BounceOp>(request.action);
-    out.op = arguments->op;
-    out.type = arguments->type;
-    out.slot = static_cast<std::uint32_t>(request.context);
-    out.position = static_cast<std::uint32_t>(request.context >> 32);
-    out.ticket = request.ticket;
-    out.range = request.range;
-    std::ranges::copy(arguments->operands, out.arguments.begin());
-    any = true;
-  }
-  if (any) bounces_.publish();
-  // Skipping those of operations that have ended is work too, and the rest must not wait for a wake-up.
-  return any || (!unsent_.empty() && bounces_.drained());
 }
 
 }  // namespace tagwire::pollers

@@ -1,37 +1,46 @@
 // The engine's side of one endpoint's rings.
 #pragma once
 
-#include "engine/ipc/layout.hpp"
-#include "engine/protocol/engine.hpp"
+#include "engine/pollers/bounce_server.hpp"
+#include "engine/pollers/client_memory.hpp"
 
 namespace tagwire::pollers {
 
-// It passes work from the ring to the engine, and completions, bounce requests and answers back. It does no
-// I/O, never waits for the client, and believes nothing that it has not copied and checked.
-class QueueServer final : ops::MemoryOwner {
+// It passes work from the ring to the engine, and completions and answers back. It does no I/O, never waits
+// for the client, and believes nothing that it has not copied and checked.
+class QueueServer {
  public:
   struct Given {
     bool completions = false;
-    bool service = false;  // bounce requests or an answer
+    bool service = false;  // work on the client's memory, or an answer
   };
 
-  QueueServer(protocol::Engine& engine, ipc::Layout& layout, ipc::Window window,
+  // Without `memory` the client is this process, and a buffer is an address.
+  QueueServer(protocol::Engine& engine, const ipc::QueueFile& file, const ClientMemory* memory,
               std::uint32_t max_operations);
 
+  [[nodiscard]] bool waits_for_client() const { return bounces_.waiting(); }
+  [[nodiscard]] bool has_news(Time now) const { return bounces_.has_news(now); }
   [[nodiscard]] bool has_work() const { return !ended_ && work_.waiting() != 0; }
-  // Takes all the work that is there now, which the size of the ring bounds.
-  void take_work();
+  // Takes the work that is there now, which the size of the ring bounds, unless the engine has no time for
+  // it. Returns whether anything has moved.
+  bool take_work();
   [[nodiscard]] bool has_results() const {
-    return !ended_ && (engine_.has_completions() || !unsent_.empty() || question_);
+    return !ended_ && (engine_.has_completions() || bounces_.has_output() || question_);
   }
   Given give_results();
 
-  // The daemon is stopping. It cancels what is left, which completes as `daemon_lost`.
-  void retire();
+  // The daemon is stopping. New work completes as `daemon_lost`, and so does what is left after `patience`.
+  void retire(Duration patience);
   // The client has gone. Its memory is not touched again.
   void abandon();
   // What the client did wrong, after which it was abandoned.
   [[nodiscard]] const char* fault() const { return fault_; }
+
+  // For any thread. The bytes that went through a copy.
+  [[nodiscard]] std::uint64_t copied() const {
+    return bounces_.copied() + extension_.copied.value.load(std::memory_order_relaxed);
+  }
 
  private:
   struct Question {
@@ -39,35 +48,35 @@ class QueueServer final : ops::MemoryOwner {
     bool until_closed;
   };
 
-  struct Unsent : Hook<Unsent> {
-    ops::MemoryRequest request;
-  };
-
   void reject(const char* fault);
+  bool may_go_on();
+  void show_fences();
   void perform(base::WorkRequest& request, std::uint32_t position);
+  [[nodiscard]] bool locate(Range& segment) const;
+  Operation post_lazy(base::WorkRequest& request, std::uint64_t lazy_segments);
   void answer(ipc::Work& question, std::uint32_t position);
-  bool request(const ops::MemoryRequest& request) override;
   bool give_completions();
-  bool give_bounces();
 
   protocol::Engine& engine_;
   ipc::Layout& layout_;
-  ipc::Window window_;
+  ipc::Extension& extension_;
+  const ClientMemory* memory_;
+  ipc::Window short_copies_;  // empty if the client has no copy log
   ipc::Consumer<ipc::WorkRing> work_;
   ipc::Producer<ipc::DoneRing> done_;
-  ipc::Producer<ipc::BounceRing> bounces_;
+  BounceServer bounces_;
   std::uint32_t slots_;
   struct Free {
     void operator()(std::uint64_t* table) const { std::free(table); }
   };
   std::unique_ptr<std::uint64_t[], Free> handles_;  // the engine's, by slot; stale ones find nothing
-  List<Unsent, Unsent> unsent_;                     // bounce requests that wait for room in their ring
-  base::Pool<Unsent> unsent_pool_;
+  Duration timeout_{};                              // of the next operation
   std::optional<Question> question_;
   const char* fault_ = nullptr;
   bool ended_ = false;
   bool retired_ = false;
   bool backlog_ = false;
+  bool fenced_ = false;
 };
 
 }  // namespace tagwire::pollers

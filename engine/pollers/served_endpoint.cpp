@@ -22,9 +22,10 @@ UniqueFd make_one_way(UniqueFd& far_end) {
   return UniqueFd(ends[0]);
 }
 
-std::shared_ptr<ipc::Layout> make_layout(ipc::Handles& handles) {
-  handles.file = ipc::make_sealed_file("tagwire-queues", sizeof(ipc::Layout));
-  return handles.layout = ipc::map_layout(handles.file);
+ipc::QueueFile make_queues(const ops::Limits& limits, bool has_log, ipc::Handles& handles) {
+  handles.file = ipc::make_sealed_file("tagwire-queues",
+                                       has_log ? LogWriter::file_size(limits) : ipc::kShortCopies.offset);
+  return handles.queues = ipc::QueueFile::map(handles.file);
 }
 
 // The exchange orders what was published before it, against a client that sets the word and then looks.
@@ -34,15 +35,17 @@ void ring_if(ipc::Word& wanted, const UniqueFd& bell) {
 
 }  // namespace
 
-ServedEndpoint::ServedEndpoint(runtime::Attachment attached, ClientMemory memory,
+ServedEndpoint::ServedEndpoint(runtime::Attachment attached, const Client& client,
                                std::uint32_t max_operations, ipc::Handles& handles)
     : attachment(std::move(attached)),
-      memory_(std::move(memory)),
-      layout_(make_layout(handles)),
+      memory_(client.memory),
+      file_(make_queues(attachment.engine->limits(), client.has_log, handles)),
       doorbell_(pmd_glue::make_bell()),
       completions_(make_one_way(handles.completions)),
       service_bell_(make_one_way(handles.service)),
-      service(*attachment.engine, *layout_, memory_.window, max_operations) {
+      service(*attachment.engine, file_, memory_.get(), max_operations) {
+  attachment.caller = this;
+  attachment.internal = client.internal;
   handles.doorbell = UniqueFd(fcntl(doorbell_.get(), F_DUPFD_CLOEXEC, 0));
   if (!handles.doorbell) throw runtime::no_descriptor();
   handles.address.port = attachment.port;
@@ -50,9 +53,25 @@ ServedEndpoint::ServedEndpoint(runtime::Attachment attached, ClientMemory memory
 }
 
 bool ServedEndpoint::ring(QueueServer::Given given) {
-  if (given.completions) ring_if(layout_->completions_wanted, completions_);
-  if (given.service) ring_if(layout_->service_wanted, service_bell_);
+  if (service.fault() != fault_) hang_up();
+  if (given.completions) ring_if(file_.layout().completions_wanted, completions_);
+  if (given.service) ring_if(file_.layout().service_wanted, service_bell_);
   return given.completions || given.service;
+}
+
+// A client posts without a barrier, so its work may show just after it has found no wish for the bell. The
+// wish must therefore have stood since the last review.
+bool ServedEndpoint::may_rest() {
+  if (!rests_on_bell_) return true;
+  const bool idle = !service.has_work() && !service.waits_for_client();
+  const bool stood = std::exchange(asked_last_time_, idle) && file_.layout().core_asleep.value != 0;
+  if (idle) ask_for_bell();
+  return idle && stood;
+}
+
+void ServedEndpoint::tell_of_stop() {
+  file_.extension()->stopping.value = 1;
+  ring({.completions = true});
 }
 
 void ServedEndpoint::hang_up() {

@@ -7,18 +7,19 @@
 
 namespace tagwire::pollers {
 
-// A client's memory, and what keeps it mapped.
-struct ClientMemory {
-  ipc::Window window;
-  std::shared_ptr<std::byte> mapping;
-};
-
 // The client gets nothing that the core reads from or could block on. The core only watches the doorbell, and
 // only sends on the other two.
-class ServedEndpoint {
+class ServedEndpoint final : public runtime::Caller {
  public:
+  // What a polling core knows of the other side. By default that is this process.
+  struct Client {
+    std::shared_ptr<const ClientMemory> memory{};
+    bool has_log = false;  // it speaks version 2 of the protocol or later
+    bool internal = false;
+  };
+
   // Fills `handles`. Throws `Error`.
-  ServedEndpoint(runtime::Attachment attached, ClientMemory memory, std::uint32_t max_operations,
+  ServedEndpoint(runtime::Attachment attached, const Client& client, std::uint32_t max_operations,
                  ipc::Handles& handles);
 
   // For any thread.
@@ -28,19 +29,23 @@ class ServedEndpoint {
 
   // For the core. Each returns whether it did anything.
   bool take_work(runtime::Shard& shard) {
-    if (!service.has_work()) return false;
+    if (!service.has_work() && !(service.waits_for_client() && service.has_news(shard.now()))) return false;
     shard.wake(attachment);
     attachment.engine->set_time(shard.now());
-    service.take_work();
-    if (service.fault() != nullptr) hang_up();
-    return true;
+    const bool any = service.take_work();
+    if (service.fault() != fault_) hang_up();
+    return any;
   }
   bool give_results() {
     const bool any = service.has_results() && ring(service.give_results());
     if (attachment.engine->closed() && !closed_) closed_ = true;
     return any;
   }
-  void ask_for_bell() { layout_->core_asleep.value = 1; }
+  void ask_for_bell() { file_.layout().core_asleep.value = 1; }
+  // Says whether the core looks at the rings only while the endpoint is awake.
+  void rest_on_bell(bool only_awake) { rests_on_bell_ = only_awake; }
+  bool may_rest() override;
+  void tell_of_stop();
   void abandon() {
     service.abandon();
     hang_up();
@@ -52,13 +57,15 @@ class ServedEndpoint {
   bool ring(QueueServer::Given given);
   void hang_up();
 
-  ClientMemory memory_;
-  std::shared_ptr<ipc::Layout> layout_;
+  std::shared_ptr<const ClientMemory> memory_;
+  ipc::QueueFile file_;
   pmd_glue::UniqueFd doorbell_;
   pmd_glue::UniqueFd completions_;
   pmd_glue::UniqueFd service_bell_;
   std::atomic<bool> closed_{false};
   std::atomic<const char*> fault_{nullptr};
+  bool rests_on_bell_ = false;
+  bool asked_last_time_ = false;
 
  public:
   QueueServer service;

@@ -36,7 +36,8 @@ ops::Limits checked_limits(const EndpointOptions& options, bool cannot_retry) {
           .peers = options.max_peers,
           .unexpected_bytes = options.unexpected_bytes,
           .inbound = std::max(own, std::size_t{4} * ops::Limits::kMaxRequests),
-          .wait_timeout = options.wait_timeout};
+          .wait_timeout = options.wait_timeout,
+          .peer_timeout = options.peer_timeout};
 }
 
 transport::Config transport_config(const Setup& setup) {
@@ -64,9 +65,11 @@ Engine::Engine(const Setup& setup, Time now)
 
 void Engine::run_due_timers() {
   transport_.run_timers();
-  auto& starved = operations_.context().starved;
-  while (!starved.empty())
-    transport_.close(*starved.front().session, Status::overloaded, wire::Code::overloaded);
+  if (pause_deadline_ != kNever && (!operations_.initiator().busy() || transport_.now() >= pause_deadline_)) {
+    pause_deadline_ = kNever;
+    operations_.context().throttle.set(ops::Throttle::Reason::draining, true);
+  }
+  if (operations_.context().due <= transport_.now() || base::Pages::scarce()) operations_.run_timers();
 
   if (state_ == State::lingering && (!operations_.busy() || transport_.now() >= linger_deadline_)) {
     state_ = State::closing;
@@ -78,9 +81,36 @@ void Engine::run_due_timers() {
 }
 
 Time Engine::next_deadline() const {
-  if (!operations_.context().starved.empty() || (state_ == State::lingering && !operations_.busy()))
-    return transport_.now();
-  return std::min({transport_.next_deadline(), operations_.targets().next_deadline(), linger_deadline_});
+  const Time next = std::min(
+      {transport_.next_deadline(), operations_.targets().next_deadline(), operations_.context().due});
+  return state_ == State::lingering ? std::min(next, closing_deadline()) : next;
+}
+
+[[gnu::noinline]] Time Engine::closing_deadline() const {
+  const bool ready = !operations_.busy() || (pause_deadline_ != kNever && !operations_.initiator().busy());
+  return ready ? transport_.now() : std::min(linger_deadline_, pause_deadline_);
+}
+
+void Engine::set_owner_behind(bool behind) {
+  operations_.context().throttle.set(ops::Throttle::Reason::owner_behind, behind);
+  operations_.context().wake_by(transport_.now());
+}
+
+[[gnu::noinline]] bool Engine::prepare(const base::Work& work) {
+  using base::Verb;
+  ops::Context& context = operations_.context();
+  const bool searches = work.verb == Verb::receive || work.verb == Verb::receive_many ||
+                        work.verb == Verb::peek || work.verb == Verb::claim;
+  if (searches && !context.throttle.out_of_steps()) operations_.inbox().prepare(work);
+  if (context.throttle.out_of_steps()) context.wake_by(transport_.now());
+  return !context.throttle.out_of_steps();
+}
+
+void Engine::drain(Duration patience) {
+  if (state_ == State::closing) return;
+  state_ = State::lingering;
+  linger_deadline_ = std::min(linger_deadline_, after(transport_.now(), patience));
+  pause_deadline_ = after(transport_.now(), patience / 2);
 }
 
 void Engine::close() {

@@ -21,7 +21,7 @@ struct Setup {
 
 // The protocol of one endpoint, with no I/O. It takes packets, work and the time, and gives packets,
 // completions and its next deadline, so the same code runs on a link and in the simulator.
-// After construction it takes no lock and nothing from the heap.
+// After construction it takes no lock and nothing from the heap. Its pools grow when they reach a new peak.
 //
 // One turn of its caller: `set_time`, `handle_packet` for each arrival, `run_timers`, `poll_transmit` until
 // it gives nothing, `reap`. Arrivals go before timers, so that a late turn finds its acknowledgements
@@ -44,7 +44,7 @@ class Engine {
     transport_.handle_packet(from, packet, congestion_mark);
   }
   void run_timers() {
-    if (next_deadline() <= transport_.now()) run_due_timers();
+    if (next_deadline() <= transport_.now() || base::Pages::scarce()) run_due_timers();
   }
   [[nodiscard]] Time next_deadline() const;
 
@@ -68,6 +68,12 @@ class Engine {
   void handle_memory(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
     operations_.on_memory_ready(ticket, succeeded, fetched);
   }
+  void handle_memory_timeout(std::uint64_t ticket) { operations_.on_memory_timeout(ticket); }
+  // While the owner is behind, the engine stores only what it has accepted already: its held messages, and
+  // the early frames of one request.
+  void set_owner_behind(bool behind);
+  // Whether an open operation has a buffer in these bytes. It looks at every operation.
+  [[nodiscard]] bool uses(ConstBytes bytes) { return operations_.uses(bytes); }
 
   [[nodiscard]] bool has_completions() const { return !operations_.context().completions.empty(); }
   [[nodiscard]] std::size_t completions() const { return operations_.context().completions.size(); }
@@ -83,6 +89,7 @@ class Engine {
   // Starts an operation that has passed `ops::check`. `verb` is the request's own, and may be a constant.
   Operation post(const base::WorkRequest& request, base::Verb verb) {
     if (!open()) return Status::closed;
+    if (base::Pages::were_scarce()) return Status::overloaded;
     switch (verb) {
       case base::Verb::send: return operations_.initiator().send(request);
       case base::Verb::write: return operations_.initiator().write(request);
@@ -93,6 +100,12 @@ class Engine {
       case base::Verb::open_region: return operations_.targets().open(request);
       default: return operations_.initiator().post(request);
     }
+  }
+  // For a caller that shares its thread with other endpoints. False if this work would take too long now, and
+  // must be offered again in a later turn. Each offer gets further.
+  [[nodiscard]] bool has_time_for(const base::Work& work) {
+    return (!operations_.inbox().holds_messages() && !operations_.context().throttle.out_of_steps()) ||
+           prepare(work);
   }
   // Checks a request that nobody has checked yet, and starts it.
   [[gnu::flatten]] Operation check_and_post(const base::WorkRequest& request) {
@@ -110,12 +123,16 @@ class Engine {
   // For later handshakes. Sessions with keys that are no longer allowed end. The identity must stay as it is.
   void set_credentials(const transport::Credentials& credentials) { transport_.set_credentials(credentials); }
 
+  [[nodiscard]] bool fence_holds_any() const { return operations_.initiator().fence_holds_any(); }
   // Whether a transfer is under way.
   [[nodiscard]] bool busy() const { return operations_.busy(); }
   // After this no buffer of the caller's is in use.
   void cancel_all() { operations_.cancel_all(); }
   // Starts to close. Keep turning until `closed`, which takes at most the linger and a few round trips.
   void close();
+  // Closes within `patience`, without cutting off what it can refuse. Once the caller's own requests have
+  // ended, or half the time has gone, it starts no new request of a peer's.
+  void drain(Duration patience);
   [[nodiscard]] bool closed() const { return state_ == State::closing && !transport_.has_sessions(); }
 
   [[nodiscard]] const ops::Limits& limits() const { return operations_.context().limits; }
@@ -136,6 +153,8 @@ class Engine {
   enum class State : std::uint8_t { open, lingering, closing };
 
   void run_due_timers();
+  [[nodiscard]] Time closing_deadline() const;
+  bool prepare(const base::Work& work);
   [[nodiscard]] const transport::Session* session_with(const Peer& peer) const;
   [[nodiscard]] bool open() const { return state_ == State::open; }
 
@@ -147,6 +166,7 @@ class Engine {
   transport::Transport transport_;
   Duration linger_;
   Time linger_deadline_ = kNever;
+  Time pause_deadline_ = kNever;  // of a drain that has not paused its peers yet
   State state_ = State::open;
   bool abandoned_ = false;
 };

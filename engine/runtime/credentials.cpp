@@ -15,12 +15,18 @@ fs::path cluster_key_path(const NodeOptions& options) {
   if (!chosen.empty()) return chosen;
 
   fs::path own = user_key_path();
-  std::error_code ignored;  // creating the file reports what is wrong
-  if (!fs::exists(own, ignored)) {
-    fs::create_directories(own.parent_path().parent_path(), ignored);
-    mkdir(own.parent_path().c_str(), 0700);
-    create_key_file(own);
+  // If it cannot even be looked for, reading it says why.
+  if (std::error_code error; fs::exists(own, error) || error) return own;
+  std::error_code error;
+  fs::create_directories(own.parent_path().parent_path(), error);
+  if (!error && mkdir(own.parent_path().c_str(), 0700) != 0 && errno != EEXIST)
+    error.assign(errno, std::generic_category());
+  if (error) {
+    throw Error(Error::Kind::system, "cannot make the folder " + own.parent_path().string() +
+                                         " for a cluster key (" + error.message() +
+                                         "); give --key-file or set TAGWIRE_KEY_FILE");
   }
+  create_key_file(own);
   return own;
 }
 

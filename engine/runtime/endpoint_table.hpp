@@ -9,12 +9,25 @@
 
 namespace tagwire::runtime {
 
+// Whoever posts an endpoint's work, if the core has to look for that work.
+class Caller {
+ public:
+  // Asked at each review that finds the endpoint idle.
+  virtual bool may_rest() = 0;
+
+ protected:
+  ~Caller() = default;
+};
+
 // An endpoint's protocol and its port.
 struct Attachment {
   std::unique_ptr<protocol::Engine> engine;
   std::unique_ptr<pmd_glue::Binding> binding;
   std::uint16_t port = 0;
-  std::uint64_t serial = 0;  // never reused, as a port is
+  Caller* caller = nullptr;
+  std::uint32_t flushes = 0;  // under way
+  std::uint64_t serial = 0;   // never reused, as a port is
+  bool internal = false;      // the daemon's own, which is left out where endpoints are counted or listed
   bool awake = false;
   bool used = false;  // since the last review
   Time due{};         // its next deadline, while it rests
@@ -67,8 +80,9 @@ class EndpointTable {
     std::erase_if(awake_, [&](Attachment* each) {
       const protocol::Engine& engine = *each->engine;
       each->due = engine.next_deadline();
-      each->awake = std::exchange(each->used, false) || engine.busy() ||
-                    engine.wants_to_transmit(protocol::Engine::Urge::can_wait) || each->due <= next_review_;
+      each->awake = std::exchange(each->used, false) || each->flushes > 0 || engine.wants_flush() ||
+                    engine.wants_to_transmit(protocol::Engine::Urge::can_wait) || each->due <= next_review_ ||
+                    (each->caller != nullptr && !each->caller->may_rest());
       if (!each->awake) next_due_ = std::min(next_due_, each->due);
       return !each->awake;
     });

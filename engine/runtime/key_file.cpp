@@ -2,6 +2,7 @@
 #include "engine/runtime/key_file.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <fmt/format.h>
 #include <sodium.h>
@@ -31,6 +32,25 @@ Error key_error(Error::Kind error, const fs::path& path, const KeyKind& kind, st
 }
 
 std::string last_error() { return std::generic_category().message(errno); }
+
+// The cause and the cure, for a file that has just failed to open or be read.
+std::string why_unreadable(const fs::path& path, const KeyKind& kind) {
+  const int cause = errno;
+  const std::string text = last_error();
+  if (cause == EMFILE || cause == ENFILE) return text + "; raise the limit on open files";
+  if (cause != EACCES) return fmt::format("{}; check the path, or make a key with `{}`", text, kind.source);
+  // The last part of the path that this user can see is the one that bars the way.
+  std::error_code ignored;
+  fs::path bar = fs::absolute(path, ignored);
+  struct stat facts{};
+  while (stat(bar.c_str(), &facts) != 0 && bar.has_relative_path()) bar = bar.parent_path();
+  return fmt::format(
+      "{}: {} belongs to user {} and group {}, has mode {:04o}, and this is user {}; run as its owner, "
+      "or give this user's group access with `chgrp {} {}` and `chmod g+{} {}`",
+      text, S_ISDIR(facts.st_mode) ? "the folder " + bar.string() : "it", facts.st_uid, facts.st_gid,
+      facts.st_mode & 07777, geteuid(), getegid(), bar.string(), S_ISDIR(facts.st_mode) ? 'x' : 'r',
+      bar.string());
+}
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kBlank = " \t";
@@ -85,10 +105,8 @@ std::vector<crypto::Secret> read_key_file(const fs::path& path, const KeyKind& k
     if (size == text.bytes.size())
       throw key_error(Error::Kind::configuration, path, kind, "it is too long; check the path");
     count = file ? read(file.get(), &text.bytes[size], text.bytes.size() - size) : -1;
-    if (count < 0 && errno != EINTR) {
-      throw key_error(Error::Kind::configuration, path, kind,
-                      fmt::format("{}; check the path, or make a key with `{}`", last_error(), kind.source));
-    }
+    if (count < 0 && errno != EINTR)
+      throw key_error(Error::Kind::configuration, path, kind, why_unreadable(path, kind));
   }
   return parse_keys({text.bytes.data(), size}, path, kind);
 }

@@ -54,8 +54,8 @@ void Shard::detach(Attachment& attachment) {
 void Shard::snapshot(Snapshot& out) {
   out = totals_;
   out.frames = link_->counters();
-  out.endpoints = endpoints_.all().size();
   for (const Attachment* each : endpoints_.all()) {
+    out.endpoints += each->internal ? 0 : 1;
     out.stats.add(each->engine->stats());
     each->engine->measure(out.depths);
   }
@@ -74,13 +74,16 @@ void Shard::add_mapping(std::shared_ptr<rma::PersistentMapping> mapping) {
 bool Shard::exchange_flushes() {
   const bool any_done = flusher_->collect([this](const rma::FlushJob& job) {
     const auto owner = std::ranges::find(endpoints_.awake(), job.owner, &Attachment::serial);
-    if (owner != endpoints_.awake().end()) (*owner)->engine->handle_flushed(job.ticket, job.succeeded);
+    if (owner == endpoints_.awake().end()) return;
+    --(*owner)->flushes;
+    (*owner)->engine->handle_flushed(job.ticket, job.succeeded);
   });
   for (Attachment* each : endpoints_.awake()) {
     while (each->engine->wants_flush() && flusher_->room() > 0) {
       const ops::Flush flush = each->engine->poll_flush();
       const auto* mapping = mappings_.find(flush.range);
       flusher_->add({mapping != nullptr ? *mapping : nullptr, flush.range, each->serial, flush.ticket});
+      ++each->flushes;
     }
   }
   flusher_->submit();

@@ -46,7 +46,10 @@ class Shard {
   void add_mapping(std::shared_ptr<rma::PersistentMapping> mapping);
   void remove_mapping(const rma::PersistentMapping& mapping) { mappings_.remove(mapping); }
 
+  [[nodiscard]] const EndpointTable& endpoints() const { return endpoints_; }
+
   Time now() { return clock_.now(); }
+  [[nodiscard]] Time turned_at() const { return turned_at_; }
 
   // One turn of every core. Returns whether a packet came or went. With `linger`, a turn that has nothing
   // to do keeps looking at the link for a microsecond or so, which is the quickest way to see a packet.
@@ -69,6 +72,8 @@ class Shard {
 
   // For any thread. Its jobs run as a turn begins.
   [[nodiscard]] os::Mailbox& mailbox() { return mailbox_; }
+  [[nodiscard]] std::uint64_t refused_handshakes() const { return totals_.instruments.refusals.total(); }
+
   void snapshot(Snapshot& out);
   // Drops this share of the packets that arrive.
   void inject_loss(double share) { loss_ = static_cast<std::uint32_t>(share * std::minstd_rand::max()); }

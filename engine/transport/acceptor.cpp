@@ -23,6 +23,8 @@ void Acceptor::on_initiate(Address from, const wire::Header& header, Bytes body)
     stats.dropped_malformed.add();
     const bool same_version = (header.flags & ~wire::kNoSecurity) == wire::kVersion;
     if (same_version) stats.refused_wrong_security.add();
+    context_.shared.instruments.refusals.note(from.ip,
+                                              same_version ? Status::wrong_security : Status::incompatible);
     return context_.reject(from, same_version ? wire::Rejection::wrong_security : wire::Rejection::version,
                            header);
   }
@@ -40,6 +42,7 @@ void Acceptor::on_initiate(Address from, const wire::Header& header, Bytes body)
   if (!noise) {
     stats.dropped_unauthentic.add();
     stats.refused_wrong_key.add();
+    context_.shared.instruments.refusals.note(from.ip, Status::wrong_key);
     return context_.reject(from, wire::Rejection::wrong_key, header);
   }
   const auto initiator = static_cast<std::uint64_t>(header.session);
@@ -106,6 +109,7 @@ std::optional<Agreement> Acceptor::on_confirm(Address from, const wire::Header& 
   if (!context_.config.credentials.allows(remote->public_key)) {
     stats.dropped_unauthentic.add();
     stats.refused_not_allowed.add();
+    context_.shared.instruments.refusals.note(from.ip, Status::not_allowed);
     context_.reject(from, wire::Rejection::not_allowed, header);
     erase(*handshake);
     return std::nullopt;

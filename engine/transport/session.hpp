@@ -139,6 +139,10 @@ class Session : public base::Timed,
 
   void open() { state_ = State::open; }
   void raise_urge(Urge urge) { urge_ = std::max(urge_, urge); }
+  // Sends the user's progress, which otherwise goes only with the acknowledgement of a new packet.
+  void report_progress() {
+    if (!received_.empty()) schedule_ack(/*promptly=*/true);
+  }
   // From now on the peer must answer, for as long as there is work. True if that moves the deadline.
   bool watch();
 

@@ -31,6 +31,11 @@ class Transport {
     if (session.watch()) sessions_.update(session);
   }
 
+  void report_progress(Session& session) {
+    session.report_progress();
+    sessions_.enqueue(session);
+  }
+
   void close(Session& session, Status status, wire::Code reason);
   void set_credentials(const Credentials& credentials);
 

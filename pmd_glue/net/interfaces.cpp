@@ -19,14 +19,15 @@ namespace tagwire::pmd_glue {
 
 namespace {
 
-bool ask_kernel(unsigned long question, void* answer) {
-  return ioctl(UniqueFd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get(), question, answer) == 0;
+bool ask_kernel(unsigned long question, void* answer, int through = -1) {
+  const UniqueFd own(through < 0 ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1);
+  return ioctl(through < 0 ? own.get() : through, question, answer) == 0;
 }
 
-ifreq ask_about(const std::string& interface, unsigned long question) {
+ifreq ask_about(const std::string& interface, unsigned long question, int through = -1) {
   ifreq request{};
   interface.copy(request.ifr_name, IFNAMSIZ - 1);
-  return interface.size() < IFNAMSIZ && ask_kernel(question, &request) ? request : ifreq{};
+  return interface.size() < IFNAMSIZ && ask_kernel(question, &request, through) ? request : ifreq{};
 }
 
 }  // namespace
@@ -95,7 +96,9 @@ bool is_local(std::uint32_t ip) {
   return bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
 }
 
-int interface_flags(const std::string& name) { return ask_about(name, SIOCGIFFLAGS).ifr_flags; }
+int interface_flags(const std::string& name, int through) {
+  return ask_about(name, SIOCGIFFLAGS, through).ifr_flags;
+}
 
 std::uint32_t interface_mtu(const std::string& name) {
   return static_cast<std::uint32_t>(ask_about(name, SIOCGIFMTU).ifr_mtu);

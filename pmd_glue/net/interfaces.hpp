@@ -27,7 +27,8 @@ std::string interface_towards(std::uint32_t ip);
 Neighbour kernel_neighbour(std::uint32_t ip);
 
 // The IFF_ flags, or 0.
-int interface_flags(const std::string& name);
+// It asks through any socket that it is given, and else needs a descriptor.
+int interface_flags(const std::string& name, int through = -1);
 
 // 0 if there is no such interface.
 std::uint32_t interface_mtu(const std::string& name);

@@ -14,6 +14,7 @@
 #include <system_error>
 #include <vector>
 
+#include <boost/container/flat_map.hpp>
 #include <boost/container/static_vector.hpp>
 #include <fmt/format.h>
 
@@ -29,6 +30,8 @@ constexpr std::size_t kReceiveBatch = 8;
 // Of long runs it takes fewer at once, so that they are still in the cache when they are decrypted.
 constexpr std::size_t kLongRun = 16 << 10;
 constexpr std::size_t kLongRunBatch = 2;
+// With more sockets than this, it asks the kernel which are ready, and does not try each.
+constexpr std::size_t kFewSockets = 2;
 constexpr std::size_t kSendBytes = 512 << 10;
 // Two congestion windows, with the kernel's overhead. It gives less to a program without CAP_NET_ADMIN.
 constexpr int kSocketBuffer = 4 << 20;
@@ -121,6 +124,8 @@ class SocketLink final : public Link {
 
   [[nodiscard]] UniqueFd open_socket(std::uint16_t port) const;
   int socket_for(std::uint16_t port, std::uint8_t spare);
+  void read(const Socket& socket);
+  void read_ready();
   void split(std::uint16_t port, mmsghdr& message);
   msghdr header_for(const Run& run, Envelope& envelope);
 
@@ -132,12 +137,15 @@ class SocketLink final : public Link {
   mutable std::atomic<bool> up_{true};
   mutable std::atomic<std::uint64_t> changes_{0};
   UniqueFd ready_{epoll_create1(EPOLL_CLOEXEC)};
-  std::vector<const Socket*> sockets_;
+  // It is kept, so that the status does not depend on there being a descriptor to spare.
+  UniqueFd asker_{socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  boost::container::flat_map<std::uint16_t, const Socket*> sockets_;  // by port
+  std::array<epoll_event, 64> events_;
+  std::span<const epoll_event> unread_;  // of those
   std::array<UniqueFd, kSparePorts> spares_;
   std::size_t next_socket_ = 0;
   unsigned batch_ = kReceiveBatch;
-  bool segmenting_ =
-      set_option(UniqueFd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)), IPPROTO_UDP, UDP_SEGMENT, 0);
+  bool segmenting_ = set_option(asker_, IPPROTO_UDP, UDP_SEGMENT, 0);
   std::vector<std::byte> incoming_ = std::vector<std::byte>(kReceiveBatch * kMaxRun);
   std::vector<std::byte> outgoing_ = std::vector<std::byte>(kSendBytes);
   std::size_t outgoing_size_ = 0;
@@ -149,6 +157,9 @@ class SocketLink final : public Link {
 
 SocketLink::SocketLink(std::uint32_t ip, std::uint32_t mtu, std::uint8_t dscp)
     : bound_ip_(ip), ip_(ip), mtu_(mtu), dscp_(dscp) {
+  if (!ready_ || !asker_)
+    throw LinkError(LinkError::Kind::system, "udp",
+                    "cannot make a descriptor; raise the limit on open files");
   const auto addresses = interface_addresses();
   const auto own = std::ranges::find_if(
       addresses, [ip](const InterfaceAddress& each) { return ip != 0 ? each.ip == ip : each.external; });
@@ -163,8 +174,8 @@ SocketLink::SocketLink(std::uint32_t ip, std::uint32_t mtu, std::uint8_t dscp)
 }
 
 LinkStatus SocketLink::status() const {
-  const bool up = interfaces_.empty() || std::ranges::any_of(interfaces_, [](const std::string& name) {
-                    return (interface_flags(name) & IFF_RUNNING) != 0;
+  const bool up = interfaces_.empty() || std::ranges::any_of(interfaces_, [this](const std::string& name) {
+                    return (interface_flags(name, asker_.get()) & IFF_RUNNING) != 0;
                   });
   if (up_.exchange(up) != up) ++changes_;
   return {.up = up,
@@ -197,17 +208,21 @@ int SocketLink::socket_for(std::uint16_t port, std::uint8_t spare) {
     }
     if (fd) return fd.get();
   }
-  return (*std::ranges::find(sockets_, port, &Socket::port))->fd.get();
+  return sockets_.find(port)->second->fd.get();
 }
 
 std::unique_ptr<Binding> SocketLink::bind(std::uint16_t port) {
   UniqueFd fd = open_socket(port);
   sockaddr_in address{};
   socklen_t size = sizeof address;
-  epoll_event readable{.events = EPOLLIN, .data = {}};
-  if (!fd || getsockname(fd.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0 ||
-      epoll_ctl(ready_.get(), EPOLL_CTL_ADD, fd.get(), &readable) != 0) {
-    const char* cure = errno == EADDRNOTAVAIL ? "give an address of this machine" : "choose another";
+  const auto watch = [&] {
+    epoll_event readable{.events = EPOLLIN, .data = {.u32 = ntohs(address.sin_port)}};
+    return epoll_ctl(ready_.get(), EPOLL_CTL_ADD, fd.get(), &readable) == 0;
+  };
+  if (!fd || getsockname(fd.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0 || !watch()) {
+    const char* cure = errno == EADDRNOTAVAIL               ? "give an address of this machine"
+                       : errno == EMFILE || errno == ENFILE ? "raise the limit on open files"
+                                                            : "choose another";
     throw LinkError(
         LinkError::Kind::system, "udp",
         fmt::format("cannot take UDP port {} ({}); {}", port, std::generic_category().message(errno), cure));
@@ -223,30 +238,51 @@ std::unique_ptr<Binding> SocketLink::bind(std::uint16_t port) {
   return bound;
 }
 
-void SocketLink::listen(const Binding& binding) { sockets_.push_back(static_cast<const Socket*>(&binding)); }
+void SocketLink::listen(const Binding& binding) {
+  sockets_[binding.port] = static_cast<const Socket*>(&binding);
+}
 
 void SocketLink::forget(const Binding& binding) {
   const auto& socket = static_cast<const Socket&>(binding);
   flush();
   runs_.erase(std::ranges::remove(runs_, socket.fd.get(), &Run::fd).begin(), runs_.end());
   epoll_ctl(ready_.get(), EPOLL_CTL_DEL, socket.fd.get(), nullptr);
-  std::erase(sockets_, &socket);
+  sockets_.erase(socket.port);
+}
+
+void SocketLink::read(const Socket& socket) {
+  std::array<Envelope, kReceiveBatch> envelopes;
+  std::array<mmsghdr, kReceiveBatch> messages;
+  for (std::size_t index = 0; index < batch_; ++index)
+    messages[index].msg_hdr = envelopes[index].header(std::span(incoming_).subspan(index * kMaxRun, kMaxRun));
+  const int count = recvmmsg(socket.fd.get(), messages.data(), batch_, 0, nullptr);
+  for (mmsghdr& message : std::span(messages).first(std::max(count, 0))) split(socket.port, message);
+  backlog = std::cmp_equal(count, batch_);
+  if (count > 0) batch_ = messages[0].msg_len >= kLongRun ? kLongRunBatch : kReceiveBatch;
+}
+
+// The kernel reports the ready sockets in turn, so none is starved.
+void SocketLink::read_ready() {
+  backlog = false;
+  if (unread_.empty())
+    unread_ = std::span(events_).first(
+        std::max(epoll_wait(ready_.get(), events_.data(), static_cast<int>(events_.size()), 0), 0));
+  for (; !unread_.empty() && datagrams_.empty(); unread_ = unread_.subspan(1)) {
+    const auto found = sockets_.find(static_cast<std::uint16_t>(unread_.front().data.u32));
+    if (found != sockets_.end()) read(*found->second);
+  }
+  backlog |= !unread_.empty();
 }
 
 std::span<Datagram> SocketLink::receive() {
   datagrams_.clear();
-  std::array<Envelope, kReceiveBatch> envelopes;
-  std::array<mmsghdr, kReceiveBatch> messages;
-  for (std::size_t tried = 0; tried < sockets_.size() && datagrams_.empty(); ++tried) {
-    const Socket& socket = *sockets_[++next_socket_ % sockets_.size()];
-    for (std::size_t index = 0; index < batch_; ++index) {
-      messages[index].msg_hdr =
-          envelopes[index].header(std::span(incoming_).subspan(index * kMaxRun, kMaxRun));
+  if (sockets_.size() > kFewSockets) {
+    read_ready();
+  } else {
+    for (std::size_t left = sockets_.size(); left > 0 && datagrams_.empty(); --left) {
+      read(*sockets_.nth(++next_socket_ % sockets_.size())->second);
+      backlog |= !datagrams_.empty() && left > 1;
     }
-    const int count = recvmmsg(socket.fd.get(), messages.data(), batch_, 0, nullptr);
-    for (mmsghdr& message : std::span(messages).first(std::max(count, 0))) split(socket.port, message);
-    backlog = std::cmp_equal(count, batch_) || (count > 0 && tried + 1 < sockets_.size());
-    if (count > 0) batch_ = messages[0].msg_len >= kLongRun ? kLongRunBatch : kReceiveBatch;
   }
   counters_.received += datagrams_.size();
   return {datagrams_.data(), datagrams_.size()};

@@ -7,12 +7,12 @@ import sys
 import tempfile
 from typing import Any
 
-from tests.bench import daemon, instructions, memif, memory, network, plots, veth
+from tests.bench import clients, daemon, instructions, memif, memory, network, plots, veth
 from tests.bench.contenders import Pair
 from tests.bench.table import report
 from tests.namespaces import Network, Switch
 
-PARTS = ("memif", "instructions", "veth", "daemon", "loss", "plots")
+PARTS = ("memif", "instructions", "veth", "daemon", "clients", "loss", "plots")
 
 
 def between_namespaces(build: pathlib.Path, parts: list[str], rounds: int, folder: pathlib.Path) -> dict[str, Any]:
@@ -29,6 +29,8 @@ def between_namespaces(build: pathlib.Path, parts: list[str], rounds: int, folde
         if "daemon" in parts:
             results["daemon"] = report("The daemon and the store", daemon.comparisons(build, alone, folder), rounds)
             results["memory"] = report("Memory", memory.comparisons(build, alone), 1)
+        if "clients" in parts:
+            results["clients"] = report("The daemon's clients", clients.comparisons(build, alone, folder), rounds)
         if "plots" in parts:
             results["sweeps"] = {**plots.by_size(direct, rounds), "goodput": plots.by_loss(bridged, switch, rounds)}
         if "loss" in parts:

@@ -53,4 +53,6 @@ def comparisons(build: pathlib.Path) -> list[Comparison]:
         *(Comparison(f"an exact match among 100,000, {order}", "ns", micro(f"{order}/100000"),
                      {"among 10": micro(f"{order}/10")}, at_most=limit)
           for order, limit in (("posted", 3), ("busy_few", 3), ("scattered", float("inf")))),
+        *(Comparison(f"a masked match among 100,000 {entries}", "ns", micro(f"masked_{entries}/100000"),
+                     {"among 10": micro(f"masked_{entries}/10")}, at_most=5) for entries in ("receives", "messages")),
     ]

@@ -4,6 +4,9 @@
 // an operation gets a fence whenever it touches memory that an unfenced one may still use. The program then
 // has no race, and exactly one right result. A round ends by reaping every completion, and comparing all
 // memory with the model.
+//
+// Some operations go to a region of a second endpoint, which has the same memory. And in some rounds the
+// responder has more completions waiting than a daemon's ring holds, and polls none until the end.
 #include "tests/differential/program.hpp"
 
 #include <deque>
@@ -23,16 +26,22 @@ using Clock = std::chrono::steady_clock;
 constexpr int kRounds = 12;
 constexpr Tag kNeverMatched{0};
 
+constexpr EndpointOptions kOptions{
+    .max_operations = 2048, .max_peers = 4, .unexpected_bytes = 4 << 20, .linger = 0s};
+constexpr int kBacklog = 1100;
+
 struct Side {
   Side(Node& node, MemoryKind memory, std::uint64_t seed)
-      : endpoint(node.endpoint(
-            {.max_operations = 1024, .max_peers = 4, .unexpected_bytes = 4 << 20, .linger = 0s})) {
+      : endpoint(node.endpoint(kOptions)), other(node.endpoint(kOptions)) {
     if (memory != MemoryKind::shared) blocks.emplace_back(node, false, seed);
     if (memory != MemoryKind::ordinary) blocks.emplace_back(node, true, seed + 1);
   }
 
   std::deque<Block> blocks;
   Endpoint endpoint;  // after the memory, so that it lets go of that first
+  Endpoint other;
+  Region other_region;
+  List other_memory;
   List region_memory;
   Region region;
   std::uint64_t region_context = 0;
@@ -57,9 +66,14 @@ class Program {
       : random_(seed), first_(first, memory, 4 * seed), second_(second, memory, (4 * seed) + 2) {}
 
   void run() {
-    for (Side* side : {&first_, &second_}) open_region(*side);
+    for (Side* side : {&first_, &second_}) {
+      open_region(*side);
+      side->other_memory = any_list(*side, 80'000);
+      side->other_region = side->other.open_region(side->other_memory.spans(), {.access = Access::all});
+    }
     for (int round = 0; round < kRounds; ++round) {
       if (one_in(2)) std::swap(near_, far_);
+      if (one_in(12)) build_backlog();
       for (auto steps = 1 + below(12); steps > 0; --steps) step();
       end_round();
     }
@@ -116,7 +130,8 @@ class Program {
   void reap() {
     std::array<Completion, 16> batch;
     for (Side* side : {near_, far_}) {
-      for (const Completion& done : std::span(batch).first(side->endpoint.poll(batch))) check(done);
+      const std::span room = std::span(batch).first(side == far_ && far_lags_ ? 0 : batch.size());
+      for (const Completion& done : room.first(side->endpoint.poll(room))) check(done);
     }
     if (Clock::now() > give_up_) fail("the program is stuck");
     std::this_thread::yield();
@@ -154,13 +169,56 @@ class Program {
     late ? late_.push_back(std::move(call)) : call();
   }
 
-  void end_round() {
+  // Waits until every operation so far has taken effect. The responder's completions may stay where they are.
+  void settle() {
     // A `reusable` write may have completed and not landed. This read ends after it.
     const std::uint64_t context = expect({Kind::read});
     const RmaOptions options{.fence = true, .context = context};
     static_cast<void>(
         post([&] { return near_->endpoint.read(peer(), far_->region.key(), Buffers(), options); }));
     post_late_ones();
+    while (expected_.contains(context)) reap();
+    unfenced_.clear();
+  }
+
+  void build_backlog() {
+    far_lags_ = true;
+    for (int count = 0; count < kBacklog; ++count) {
+      const ReceiveOptions arrival{.context = expect({Kind::receive})};
+      const SendOptions sent{.level = Level::visible, .context = expect({Kind::send})};
+      static_cast<void>(
+          post([&] { return far_->endpoint.receive(Tag{arrival.context}, Buffers(), arrival); }));
+      static_cast<void>(
+          post([&] { return near_->endpoint.send(peer(), Tag{arrival.context}, ConstBuffers(), sent); }));
+    }
+    settle();
+    note("backlog", kBacklog, false);
+  }
+
+  // A fence orders the operations to one peer, so the program waits before and after one to another.
+  void use_other_endpoint() {
+    settle();
+    const bool reads = one_in(2);
+    const List local = any_list(*near_, any_size());
+    const RmaOptions options{.offset = below(3000)};
+    const List remote = far_->other_memory.slice(options.offset, local.size());
+    if (conflict(unordered_, {{local, reads}, {remote, !reads}})) end_round();
+    note(reads ? "read of the other endpoint" : "write to the other endpoint", local.size(), false);
+    reads ? local.model(remote.modelled()) : remote.model(local.modelled());
+    const Peer other(far_->other.address());
+    const Key key = far_->other_region.key();
+    RmaOptions own = options;
+    own.context = expect({reads ? Kind::read : Kind::write, Status::ok, local.size()});
+    static_cast<void>(post([&] {
+      return reads ? near_->endpoint.read(other, key, local.spans(), own)
+                   : near_->endpoint.write(other, key, local.spans<const std::byte>(), own);
+    }));
+    while (expected_.contains(own.context)) reap();
+  }
+
+  void end_round() {
+    settle();
+    far_lags_ = false;
     while (!expected_.empty()) reap();
     for (Side* side : {near_, far_}) {
       for (Block& block : side->blocks) {
@@ -169,7 +227,6 @@ class Program {
                (block.shared() ? "shared" : "ordinary") + " memory is wrong at " + std::to_string(*offset));
       }
     }
-    unfenced_.clear();
     unordered_.clear();
     fetched_ = {};
     steps_.clear();
@@ -193,6 +250,7 @@ class Program {
   }
 
   void step() {
+    if (one_in(10)) return use_other_endpoint();
     const std::size_t choice = below(40);
     if (choice < 10) return send();
     if (choice < 24) return use_region(choice < 19 ? Kind::read : Kind::write);
@@ -423,6 +481,7 @@ class Program {
   std::vector<Use> unfenced_;   // by the operations since the last fence
   std::vector<Use> unordered_;  // until the round ends
   List fetched_;
+  bool far_lags_ = false;
   std::string steps_;  // of this round, for a failure's message
   Clock::time_point give_up_ = Clock::now() + 60s;
 };

@@ -118,7 +118,14 @@ def succeeds(*words, **options):
 
 
 def in_background(*words):
-    return subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(list(map(str, words)), text=True, **pipes)
+
+
+def with_own_run_folder(host):
+    """The words that run a command on the host with ./run as its /run, where the default daemon's socket is."""
+    pathlib.Path("run").mkdir()
+    return [*host.enter, "unshare", "--mount", "sh", "-c", 'mount --bind run /run && exec "$@"', "sh"]
 
 
 def shell(script, *words, enter=()):

@@ -1,57 +1,16 @@
 // The daemon and clients that are greedy, broken or gone.
+#include <netinet/in.h>
+#include <sys/mman.h>
+
 #include <random>
 
-#include <gtest/gtest.h>
-
+#include "engine/api/handles.hpp"
 #include "engine/backends/queued/control_client.hpp"
 #include "engine/runtime/key_file.hpp"
-#include "tests/e2e/daemon_thread.hpp"
-#include "tests/e2e/waiting.hpp"
-#include "tests/patterns.hpp"
-#include "tests/scratch_folder.hpp"
+#include "tests/e2e/daemon_fixture.hpp"
 
 namespace tagwire {
 namespace {
-
-class Daemon : public testing::Test {
- protected:
-  void start(const daemon::Quotas& quotas = {}) {
-    running.reset();
-    running.emplace(
-        daemon::Settings{.node = {.link = "udp", .address = "127.0.0.1", .key_file = folder.key_file()},
-                         .socket = folder / "socket",
-                         .quotas = quotas});
-  }
-  Node attach(NodeOptions options = {}) {
-    options.link = "daemon:" + folder / "socket";
-    return Node::open(options);
-  }
-
-  // Whether a well-behaved client is served.
-  bool serves() {
-    Endpoint endpoint = attach().endpoint();
-    const Data data = pattern(100'000);
-    Data got(data.size());
-    return endpoint.receive(got) && endpoint.send(Peer(endpoint.address()), data) && succeeds(endpoint, 2) &&
-           same(got, data);
-  }
-
-  static std::string error_of(const std::function<void()>& call) {
-    try {
-      call();
-    } catch (const Error& error) {
-      return error.what();
-    }
-    return "";
-  }
-  static bool refuses(const std::function<void()>& call, std::string_view words) {
-    const std::string error = error_of(call);
-    return error.find(words) != std::string::npos && error.starts_with("daemon:");
-  }
-
-  ScratchFolder folder;
-  std::optional<DaemonThread> running;
-};
 
 TEST_F(Daemon, AClientThatFillsItsQueuesWithRandomBytesLosesOnlyItsEndpoint) {
   start({.operations = 1024, .peers = 16, .unexpected_mib = 1});
@@ -60,7 +19,8 @@ TEST_F(Daemon, AClientThatFillsItsQueuesWithRandomBytesLosesOnlyItsEndpoint) {
   for (int round = 0; round < 40; ++round) {
     std::vector<pmd_glue::UniqueFd> descriptors;
     const auto port = control.call({.kind = ipc::Request::Kind::open}, &descriptors).address.port;
-    const auto layout = ipc::map_layout(descriptors.at(0));
+    const auto file = ipc::QueueFile::map(descriptors.at(0));
+    ipc::Layout* const layout = &file.layout();
     for (ipc::Work& cell : layout->work.cells)
       std::ranges::generate(std::as_writable_bytes(std::span(&cell, 1)),
                             [&] { return static_cast<std::byte>(random()); });
@@ -109,11 +69,14 @@ TEST_F(Daemon, AClientKeepsToTheProtocolsLimitOnOperationsWithAPayload) {
 TEST_F(Daemon, ACommandOfAnyWordsGetsATableOrARefusal) {
   start({.memory_mib = 1});
   backends::ControlClient control(running->link);
+  const auto room = ipc::make_sealed_file("room", 1 << 20);
+  ASSERT_EQ(
+      control.call({.kind = ipc::Request::Kind::share, .range = {0, 1 << 20}}, nullptr, room.get()).area, 0U);
   const auto command = [&](const std::string& line) {
     return error_of([&] { control.call({.kind = ipc::Request::Kind::command, .text = line}); });
   };
-  for (const char* room : {"1048576 16", "0 1048584", "4 64", "0 8", "18446744073709551608 16"})
-    EXPECT_NE(command(std::string("capture start ") + room + " 0 9000 1"), "") << room;
+  for (const char* place : {"1048576 16", "0 1048584", "4 64", "0 8", "18446744073709551608 16"})
+    EXPECT_NE(command(std::string("capture start ") + place + " 0 9000 1"), "") << place;
   // The smallest there is, at the very end.
   EXPECT_EQ(command("capture start 1048560 16 0 9000 1"), "");
   const std::array words{"show",      "port",      "flow", "set", "capture start", "targets", "peers",
@@ -141,35 +104,133 @@ TEST_F(Daemon, QuotasAreKeptAndNamed) {
     EXPECT_EQ(std::exchange(most.bytes().back(), std::byte{1}), std::byte{0});
     EXPECT_THROW(node.allocate(2 << 20), Error);
   }
-  Data large(5 << 20);
-  EXPECT_EQ(endpoint.receive(large).status(), Status::overloaded);
-  const Operation first = endpoint.receive(std::span(large).first(4 << 20));
-  EXPECT_EQ(endpoint.receive(std::span(large).first(1)).status(), Status::overloaded);
-  ASSERT_TRUE(endpoint.cancel(first) && next(endpoint).status == Status::cancelled);
-  EXPECT_TRUE(endpoint.receive(std::span(large).first(1)));
+  // Ordinary memory counts for nothing.
+  const Data data = pattern(5 << 20);
+  Data got(data.size());
+  ASSERT_TRUE(endpoint.receive(got) && endpoint.send(Peer(endpoint.address()), data) &&
+              succeeds(endpoint, 2));
+  EXPECT_TRUE(same(got, data));
 }
 
-TEST_F(Daemon, CopiesThatWillNeverEndDoNotMakeACallTryAgainForEver) {
-  start({.memory_mib = 1});
-  Data data(1 << 20);
-  Endpoint endpoint = attach().endpoint();
-  ASSERT_TRUE(endpoint.open_region(data));
-  EXPECT_EQ(endpoint.send(Peer(endpoint.address()), data).status(), Status::overloaded);
-}
-
-TEST_F(Daemon, AnIdleEndpointsSpareCopiesLeaveRoomForOthers) {
-  start({.memory_mib = 16});
+TEST_F(Daemon, SharedMemoryGrowsByAreasAndIsGivenBack) {
+  start({.memory_mib = 1024});
   Node node = attach();
   Endpoint endpoint = node.endpoint();
-  for (const std::size_t size : {std::size_t{32} << 10, std::size_t{4} << 20}) {
-    Data buffer(size);
-    std::vector<Operation> posted;
-    while (const Operation receive = endpoint.receive(buffer)) posted.push_back(receive);
-    ASSERT_EQ(posted.size() * size, 16U << 20);
-    for (const Operation receive : posted)
-      ASSERT_TRUE(endpoint.cancel(receive) && next(endpoint).status == Status::cancelled);
-    EXPECT_NO_THROW(static_cast<void>(node.allocate(8 << 20)));
+  for (int round = 0; round < 2; ++round) {
+    std::vector<SharedBuffer> parts;
+    parts.reserve(20);
+    for (int count = 0; count < 20; ++count) parts.push_back(node.allocate(40 << 20));
+    parts.front().bytes().back() = std::byte{7};
+    ASSERT_TRUE(endpoint.receive(parts.back().bytes()) &&
+                endpoint.send(Peer(endpoint.address()), parts.front().bytes().last(1)) &&
+                succeeds(endpoint, 2));
+    EXPECT_EQ(parts.back().bytes().front(), std::byte{7});
+    parts.clear();
+    EXPECT_NO_THROW(static_cast<void>(node.allocate(1024 << 20)));
   }
+  EXPECT_NE(api::backend_of(node).command("show clients").find(R"("copied_bytes":0,"direct_bytes":4)"),
+            std::string::npos);
+}
+
+TEST_F(Daemon, ItTakesOnlyFilesThatCannotShrinkAndKeepsAnAreaThatIsInUse) {
+  using Kind = ipc::Request::Kind;
+  start({.memory_mib = 1});
+  backends::ControlClient control(running->link);
+  const auto share = [&](int file, Range range) {
+    control.call({.kind = Kind::share, .range = range}, nullptr, file);
+  };
+  const pmd_glue::UniqueFd loose(memfd_create("loose", MFD_CLOEXEC));
+  ASSERT_EQ(ftruncate(loose.get(), 4096), 0);
+  const auto sealed = ipc::make_sealed_file("sealed", 2 << 20);
+  for (const int file : {loose.get(), -1, STDERR_FILENO})
+    EXPECT_TRUE(refuses([&] { share(file, {0, 4096}); }, "cannot shrink"));
+  EXPECT_TRUE(refuses([&] { share(sealed.get(), {2 << 20, 1}); }, "not in its file"));
+  EXPECT_TRUE(refuses([&] { share(sealed.get(), {0, 2 << 20}); }, "client_memory_mib"));
+  EXPECT_TRUE(refuses([&] { control.call({.kind = Kind::unshare}); }, "no such area"));
+
+  share(sealed.get(), {0, 4096});
+  std::vector<pmd_glue::UniqueFd> descriptors;
+  const Address own = control.call({.kind = Kind::open}, &descriptors).address;
+  const auto file = ipc::QueueFile::map(descriptors.at(0));
+  ipc::Producer work(file.layout().work);
+  work.next() = {.verb = ipc::Verb::receive, .port = own.port, .ip = own.ip, .buffer = {0, 100}};
+  work.publish();
+  pmd_glue::ring(descriptors.at(1));
+  while (!work.drained()) std::this_thread::yield();
+  EXPECT_TRUE(refuses([&] { control.call({.kind = Kind::unshare}); }, "still uses"));
+  control.call({.kind = Kind::release, .endpoint = {.port = own.port}});
+  EXPECT_NO_THROW(control.call({.kind = Kind::unshare}));
+}
+
+// A TCP socket with unsent data and SO_LINGER blocks whoever closes it last.
+TEST_F(Daemon, ADescriptorWhoseClosingBlocksHoldsUpNoOtherClient) {
+  using pmd_glue::UniqueFd;
+  start();
+  const UniqueFd listener(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* const name = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  ASSERT_TRUE(bind(listener.get(), name, size) == 0 && listen(listener.get(), 8) == 0 &&
+              getsockname(listener.get(), name, &size) == 0);
+  // With a request, with more descriptors than it takes, and unread behind a message that ends the client.
+  for (const std::size_t copies : {1, 20, 0}) {
+    UniqueFd slow(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    ASSERT_EQ(connect(slow.get(), name, size), 0);
+    const Data filler(1 << 16);
+    while (send(slow.get(), filler.data(), filler.size(), MSG_DONTWAIT) > 0) {
+    }
+    const linger long_time{.l_onoff = 1, .l_linger = 100};
+    ASSERT_EQ(setsockopt(slow.get(), SOL_SOCKET, SO_LINGER, &long_time, sizeof long_time), 0);
+
+    const backends::ControlClient control(running->link);
+    running->pause([&] {
+      if (copies == 0) ipc::send_message(control.descriptor(), "");
+      const std::vector<int> rights(std::max<std::size_t>(copies, 1), slow.get());
+      ASSERT_TRUE(ipc::send_message(control.descriptor(), R"({"request":"status"})", rights));
+      slow.reset();
+    });
+    ASSERT_TRUE(readable(control.descriptor(), 20000));
+    ASSERT_TRUE(serves());
+  }
+}
+
+// With this many, a core looks only at the endpoints that are awake.
+TEST_F(Daemon, EachOfManyIdleEndpointsWakesForWorkAndForPackets) {
+  start({.operations = 64, .peers = 4, .unexpected_mib = 1});
+  Node node = attach();
+  std::vector<Endpoint> endpoints;
+  endpoints.reserve(40);
+  for (int count = 0; count < 40; ++count) endpoints.push_back(node.endpoint({.linger = 0s}));
+  for (int round = 0; round < 2; ++round) {
+    for (std::size_t index = 0; index < endpoints.size(); index += 3) {
+      Endpoint& from = endpoints[index];
+      Endpoint& to = endpoints[(index + 1) % endpoints.size()];
+      std::array<Completion, 1> none;
+      ASSERT_EQ(from.wait(none, 8ms), 0U);
+      Data got(100);
+      const Target target = to.expose(got, {.peer = kAnyPeer, .access = Access::write});
+      const Data data = pattern(100);
+      ASSERT_TRUE(from.write(Peer(to.address()), target.tag(), data) && succeeds(from) && succeeds(to));
+      EXPECT_TRUE(same(got, data));
+    }
+    // Back to the few that it always looks at.
+    endpoints.erase(endpoints.begin() + 10, endpoints.end());
+  }
+}
+
+TEST_F(Daemon, LongTransfersFromOrdinaryMemoryToManyPeersSurviveLoss) {
+  start({.operations = 256, .peers = 64, .unexpected_mib = 1});
+  Node node = attach();
+  api::backend_of(node).command("set loss 2");
+  const Data data = pattern(1'500'000);
+  std::vector<Data> got(24, Data(data.size()));
+  Endpoint server = node.endpoint({.linger = 0s});
+  const Key key = server.open_region(data).key();
+  std::vector<Endpoint> readers;
+  for (Data& sink : got)
+    ASSERT_TRUE(readers.emplace_back(node.endpoint({.linger = 0s})).read(Peer(server.address()), key, sink));
+  for (Endpoint& reader : readers) ASSERT_TRUE(succeeds(reader));
+  for (const Data& sink : got) EXPECT_TRUE(same(sink, data));
 }
 
 TEST_F(Daemon, AnOptionMustAgreeWithTheDaemons) {

@@ -6,8 +6,8 @@ import re
 import shutil
 
 import pytest
-from conftest import (NOBODY, PACKAGING, TAGWIRE, assert_one_line, in_background, report_of, run, serving, shell,
-                      succeeds, verified)
+from conftest import (NOBODY, PACKAGING, TAGWIRE, assert_one_line, in_background, perf_on, report_of, run, serving,
+                      shell, started, succeeds, verified)
 
 from tests.daemons import eventually
 from tests.namespaces import Switch
@@ -89,6 +89,42 @@ def test_ping_times_any_endpoint(hosts):
                                "--json"))
     assert (report["count"], report["link"], report["path_mtu"]) == (5, "udp", 1500)
     assert 0 < report["min_us"] <= report["mean_us"] <= report["max_us"]
+
+
+@pytest.mark.parametrize("link", [PACKET, "udp"])
+def test_a_daemon_with_no_program_answers_and_names_who_has_the_wrong_key(daemon, hosts, link):
+    client, server = hosts
+    succeeds(TAGWIRE, "keygen", "other")
+    ping = [*client.enter, TAGWIRE, "ping", server.address, "--count", 1, "--json"]
+    with daemon(host=server, link=link) as node:
+        assert report_of(run(*ping))["address"] == f"{server.address}:14790"
+        assert failures(client, server.address) == {}
+        (pings,) = shell(f"ping {server.address} 2", "--link", "udp", enter=client.enter)
+        assert len(pings) == 2 and pings[0]["rtt_us"] > 0
+
+        assert_one_line(run(*ping, "--key-file", "other"), 1, "different cluster key")
+        node.await_log(f"handshakes from {client.address}: ")
+        for _ in range(3):
+            assert failures(client, server.address, "--key-file", "other").keys() == {"key"}
+        ((refusal,),) = shell("show refusals", "--link", node.link)
+        assert (refusal["source"], refusal["reason"]) == (client.address, "wrong_key") and refusal["handshakes"] >= 4
+        assert node.log().count("handshakes from") < 4
+
+        with serving(server, link=node.link):
+            assert report_of(run(*ping))["address"] == f"{server.address}:14791"
+        with started(TAGWIRE, "perf", "--link", node.link, "--listen", "0.0.0.0:14790", ready="listening"):
+            succeeds(*perf_on(client, "udp"), "pingpong", "--count", 1, "--connect", f"{server.address}:14790")
+        eventually(lambda: run(*ping).returncode == 0, "the daemon takes its port back")
+    with daemon(host=server, link=link, ping=False):
+        assert_one_line(run(*ping), 1, "nothing answered")
+
+
+def test_clearing_the_stats_affects_one_shell_only(daemon):
+    def sent(table):
+        return next(row["value"] for row in table if row["name"] == "packets_sent")
+    with daemon() as node:
+        _, before, after = shell("ping self 20\nshow port stats\nclear port stats\nshow port stats", "--link", node.link)
+        assert sent(after) < 20 <= sent(before) <= sent(shell("show port stats", "--link", node.link)[0])
 
 
 @pytest.mark.parametrize("attached", [False, True])

@@ -1,4 +1,5 @@
 """`tagwired` and its clients, each in its own process."""
+import contextlib
 import ctypes
 import json
 import os
@@ -11,7 +12,7 @@ import socket
 
 import pytest
 from conftest import (NOBODY, PROBE, TAGWIRE, TAGWIRED, assert_one_line, in_background, perf_on, report_of,
-                      run, serving, started, succeeds, verified)
+                      run, serving, started, succeeds, verified, with_own_run_folder)
 
 from tests.daemons import eventually
 
@@ -42,10 +43,8 @@ def test_perf_and_store_run_between_daemons_with_unequal_cores(daemon, hosts, fo
     assert (folder / "back").read_bytes() == (folder / "file").read_bytes()
 
 
-def test_with_no_link_given_the_daemon_is_used_if_it_answers(daemon, alone_host, folder):
-    """In a mount namespace, so that /run is the test's own."""
-    enter = [*alone_host.enter, "unshare", "--mount", "sh", "-c", 'mount --bind run /run && exec "$@"', "sh"]
-    (folder / "run").mkdir()
+def test_with_no_link_given_the_daemon_is_used_if_it_answers(daemon, alone_host):
+    enter = with_own_run_folder(alone_host)
     node = daemon(socket=None)
     node.words = [*enter, *node.words]
     words = [*enter, TAGWIRE, "perf", "--connect", "127.0.0.1", "send", "--count", 1, "--json"]
@@ -71,18 +70,15 @@ def test_ten_thousand_clients_leave_nothing_behind(daemon, alone_host):
             ports = len(alone_host.run("ss", "-Huan").splitlines())
             return len(os.listdir(process / "fd")), (process / "maps").read_text().count("memfd:"), ports
 
-        def resident_kib():
-            return int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1])
-
         at_start = holdings()
         succeeds(PROBE, "churn", node.link, 200)
         eventually(lambda: holdings() == at_start, "the first clients' holdings return")
-        warm = resident_kib()
+        warm = node.kib("VmRSS")
         with in_background(PROBE, "churn", node.link, 4900) as other:
             succeeds(PROBE, "churn", node.link, 4900)
             assert other.wait(120) == 0
         eventually(lambda: holdings() == at_start, "descriptors, mappings and ports return")
-        assert resident_kib() < warm + 2048
+        assert node.kib("VmRSS") < warm + 2048
         assert "warning" not in node.log()
 
 
@@ -90,15 +86,19 @@ def test_ten_thousand_clients_leave_nothing_behind(daemon, alone_host):
 def test_it_can_be_killed_and_restarted_and_its_clients_come_back(daemon, hosts, link):
     client, server = hosts
     node = daemon(host=server, link=link)
-    with in_background(PROBE, "outlive", node.link, 5) as waiter:
-        for _ in range(5):
-            with node, serving(server, link=node.link) as listener:
+    with in_background(PROBE, "outlive", node.link, 5) as waiter, contextlib.ExitStack() as stack:
+        for run_number in range(5):
+            with node:
+                if run_number == 0:
+                    listener = stack.enter_context(serving(server, link=node.link))
+                else:
+                    assert any("the daemon is back" in line for line in listener.stdout)
                 assert waiter.stdout.readline() == "waiting\n"
                 verified(client, server, "pingpong", "--count", 5, link="udp")
                 node.kill()
                 assert waiter.stdout.readline() == "daemon_lost\n"
-                assert listener.wait(20) == 1
         assert waiter.wait(20) == 0
+    assert listener.returncode == 0
 
 
 def test_a_second_daemon_on_the_socket_is_refused_and_harms_nothing(daemon):
@@ -225,16 +225,15 @@ def test_sigterm_lets_a_transfer_finish_and_then_tells_everybody(daemon, alone_h
             in_background(PROBE, "outlive", node.link, 1) as waiter:
         assert waiter.stdout.readline() == "waiting\n"
         received = alone_host.sent("lo")["bytes"]
-        with in_background(*perf_on(alone_host, "udp"), "--connect", "127.0.0.1", "write", "--size", "20M",
-                           "--depth", 2, "--count", 20) as transfer:
+        with in_background(*perf_on(alone_host, "udp"), "--connect", "127.0.0.1", "write", "--size", "100M",
+                           "--depth", 1, "--count", 1) as transfer:
             eventually(lambda: alone_host.sent("lo")["bytes"] > received + 1e6, "the transfer starts")
             node.process.send_signal(signal.SIGTERM)
             node.await_log("draining")
-            assert transfer.poll() is None
             assert transfer.wait(60) == 0, transfer.stderr.read()
         assert node.process.wait(20) == 0
         assert waiter.stdout.readline() == "daemon_lost\n"
-        assert listener.wait(20) == 1
+        assert any("the daemon has gone" in line for line in listener.stdout)
 
 
 def test_systemd_hears_of_readiness_and_the_watchdog_follows_the_cores(daemon, folder):

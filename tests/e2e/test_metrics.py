@@ -7,8 +7,8 @@ import sys
 import urllib.parse
 
 import pytest
-from conftest import (BUILD, PACKAGING, SOURCE, TAGWIRE, assert_one_line, in_background, perf_on, run, serving,
-                      shell, started, succeeds, verified)
+from conftest import (BUILD, PACKAGING, PROBE, SOURCE, TAGWIRE, assert_one_line, in_background, perf_on, run,
+                      serving, shell, started, succeeds, verified)
 
 from tests.daemons import eventually
 
@@ -110,6 +110,17 @@ def test_failures_are_counted_and_outlast_their_endpoint(daemon, alone_host):
     assert total(text, "retransmissions_total") > 0
     assert total(text, "targets_total", "revoked") == total(text, "failed_operations_total") == 1
     assert (total(text, "refused_operations_total"), total(text, "endpoints")) == (1, 0)
+
+
+def test_copied_and_direct_bytes_are_counted_for_each_program(daemon, alone_host):
+    with daemon(host=alone_host, metrics=True) as node:
+        succeeds(PROBE, "long-read", node.link, 10)
+        with serving(alone_host, link=node.link):
+            succeeds(*perf_on(alone_host, "udp"), "--connect", "127.0.0.1", "write", "--size", "1M", "--count", 7)
+        text = get(alone_host, "/metrics")[1]
+    mebibytes = {(name, path): total(text, "client_bytes_total", f'name="{name}",path="{path}"') // (1 << 20)
+                 for name in ("probe", "tagwire") for path in ("copied", "direct")}
+    assert list(mebibytes.values()) == [20, 0, 0, 7], mebibytes
 
 
 def test_health_and_readiness_follow_the_link(daemon, pair):

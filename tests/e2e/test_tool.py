@@ -77,6 +77,18 @@ def test_missing_privilege_is_named(unprivileged):
     assert_one_line(result, 1, "af_packet:lo", "CAP_NET_RAW")
 
 
+def test_a_key_file_that_cannot_be_read_or_made_gets_the_true_cause(unprivileged, folder, monkeypatch):
+    ping = [*unprivileged, "ping", "127.0.0.1", "--link", "udp"]
+    assert run(TAGWIRE, "keygen", "closed.key").returncode == 0
+    (folder / "closed.key").chmod(0o200)
+    result = run(*ping, "--key-file", "closed.key")
+    assert_one_line(result, 2, f"belongs to user {os.geteuid()}", "mode 0200", "chmod")
+    assert "keygen" not in result.stderr
+    (folder / "home").mkdir(mode=0o555)
+    monkeypatch.setenv("HOME", str(folder / "home"))
+    assert_one_line(run(*ping), 1, "cannot make the folder", "Permission denied", "--key-file")
+
+
 @pytest.mark.parametrize("words, status, phrase", [
     ("", 2, "no command"),
     ("perf send --frobnicate", 2, "--frobnicate"),

@@ -1,4 +1,4 @@
-// A client's side of its queues: any work, any answer to a bounce request, and any position of any ring. The
+// A client's side of its queues: any work, any reply, and any position of any ring or of the copy log. The
 // endpoint talks to itself, so that its work gets as far as it would with a peer.
 #include "engine/pollers/queue_server.hpp"
 #include "tests/fuzz/input.hpp"
@@ -13,6 +13,7 @@ constexpr std::uint32_t kSlots = 16;
 
 // Mostly sound, so that it gets past the first checks.
 Work plausible_work(Input& input) {
+  if (input.byte() % 16 == 15) return {.verb = Verb::timeout, .value = input.number() * 1000};
   constexpr std::array kQuestions{Verb::cancel,  Verb::peek, Verb::claim,
                                   Verb::discard, Verb::path, Verb::counters};
   const std::uint8_t choice = input.byte() % 28;
@@ -28,7 +29,7 @@ Work plausible_work(Input& input) {
           .name = input.byte() % 2U,
           .offset = input.number(),
           .value = input.number(),
-          .buffer = {input.number(), input.number()}};
+          .buffer = {input.number() | (input.byte() % 3 == 0 ? base::kLazy : 0), input.number()}};
 }
 
 }  // namespace
@@ -43,10 +44,18 @@ void run(Input& input) {
        .max_datagram = 1472,
        .cannot_retry = true},
       now);
-  Data memory(10'000);
-  const auto layout = std::make_unique<Layout>();
-  pollers::QueueServer service(engine, *layout,
-                               {reinterpret_cast<std::uintptr_t>(memory.data()), memory.size()}, kSlots);
+  pollers::ClientMemory memory;
+  memory.add(std::shared_ptr<std::byte>(new std::byte[10'000](), std::default_delete<std::byte[]>()), 10'000,
+             4096);
+  // One file serves all runs, since a run touches little of it.
+  static const QueueFile kWhole =
+      QueueFile::map(make_sealed_file("fuzz", pollers::LogWriter::file_size(engine.limits())));
+  std::memset(kWhole.start.get(), 0, kShortCopies.offset);
+  const bool has_log = input.byte() % 4 != 0;
+  const QueueFile file{kWhole.start, has_log ? kWhole.size : kShortCopies.offset};
+  Layout* const layout = &file.layout();
+  Extension& extension = *file.extension();
+  pollers::QueueServer service(engine, file, &memory, kSlots);
   Producer work(layout->work);
   Consumer done(layout->done);
   Consumer bounces(layout->bounces);
@@ -63,6 +72,10 @@ void run(Input& input) {
     const std::uint8_t choice = input.byte();
     if (choice < 180) {
       post(plausible_work(input));
+    } else if (choice < 220 && has_log) {
+      // Lazy addresses are made up, so the records are only counted as done.
+      extension.log_head.value = extension.log_tail.value - (choice < 210 ? 0 : input.number());
+      if (choice == 219) extension.presence.value = input.byte() % 3;
     } else if (choice < 230 && bounces.waiting() > 0) {
       const BounceRequest& bounce = bounces.next();
       require(bounce.slot < kSlots, "a bounce request is for an operation");
@@ -80,7 +93,7 @@ void run(Input& input) {
     } else if (choice < 250) {
       post({.verb = Verb::bounce_done,
             .flags = input.byte(),
-            .name = (std::uint64_t{input.byte()} << 60) | (input.number() << 32) | input.number()});
+            .name = (std::uint64_t{input.byte() % 4U} << 32) | input.number()});
     } else if (choice < 253) {
       Work cell;
       std::ranges::copy(input.bytes(sizeof cell), std::as_writable_bytes(std::span(&cell, 1)).begin());
@@ -93,7 +106,7 @@ void run(Input& input) {
     }
 
     engine.set_time(now += std::chrono::microseconds(200));
-    if (service.has_work()) service.take_work();
+    if (service.has_work() || service.waits_for_client()) service.take_work();
     engine.run_timers();
     std::array<std::byte, 1472> packet;
     for (int left = 20; left > 0; --left) {

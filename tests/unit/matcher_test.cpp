@@ -47,6 +47,7 @@ class Comparison {
   }
 
   void peek(Pattern pattern) { RC_ASSERT(matcher_.peek(pattern) == oldest(pattern)); }
+  void prepare(Pattern pattern, std::size_t steps) { matcher_.prepare(pattern, steps_ + steps); }
   void claim(Pattern pattern) { RC_ASSERT(matcher_.claim(pattern) == take(pattern)); }
 
  private:
@@ -71,21 +72,25 @@ class Comparison {
   std::deque<Unexpected> messages_;
   std::vector<std::pair<Posted*, Pattern>> posted_;
   std::vector<std::pair<Unexpected*, Envelope>> held_;
-  Matcher matcher_{1, 1, 42};  // the smallest tables, so that keys collide
+  std::size_t steps_ = 0;
+  Matcher matcher_{1, 16, 42, steps_};  // the smallest tables, so that keys collide
 };
 
-RC_GTEST_PROP(Matcher, AgreesWithALinearReference, ()) {
+RC_GTEST_PROP(Matcher, AgreesWithALinearReference, (bool many_masks)) {
   constexpr std::array<std::uint64_t, 8> kMasks{0, 0, 0, 0, 0, 1, 0xc2, ~std::uint64_t{0}};
   Comparison comparison;
   const auto word = rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<std::uint32_t>());
   for (const std::uint32_t bits : *rc::gen::scale(8, rc::gen::container<std::vector<std::uint32_t>>(word))) {
     const std::uint64_t tag = (bits >> 4) & 0xc3;
-    const Pattern pattern{tag, kMasks.at((bits >> 12) % 8), Source{(bits >> 16) % 4}};
+    // Some runs have more masks than are indexed.
+    const std::uint64_t more_masks = many_masks ? (bits >> 20) << 8 : 0;
+    const Pattern pattern{tag, kMasks.at((bits >> 12) % 8) | more_masks, Source{(bits >> 16) % 4}};
     const std::uint32_t step = bits % 16;
     if (step < 5) comparison.post(pattern);
     if (step >= 5 && step < 11) comparison.arrive({tag, Source{1 + ((bits >> 16) % 3)}});
     if (step == 11 || step == 12) comparison.cancel(bits >> 4);
     if (step == 13) comparison.discard(bits >> 4);
+    if (step == 14) comparison.prepare(pattern, bits >> 27);
     if (step == 14) comparison.peek(pattern);
     if (step == 15) comparison.claim(pattern);
   }
@@ -95,7 +100,8 @@ TEST(Matcher, WildcardOrderHoldsAmongAHundredThousandTags) {
   constexpr std::uint64_t kCount = 100000;
   std::vector<Posted> exact(kCount);
   Posted wildcard;
-  Matcher matcher(kCount, 1, 7);
+  std::size_t steps = 0;
+  Matcher matcher(kCount, 1, 7, steps);
   for (std::uint64_t tag = 0; tag < kCount; ++tag) {
     if (tag == kCount / 2) matcher.post(wildcard, {.ignore = ~std::uint64_t{0}});
     matcher.post(exact[tag], {.tag = tag});
@@ -103,6 +109,42 @@ TEST(Matcher, WildcardOrderHoldsAmongAHundredThousandTags) {
   EXPECT_EQ(matcher.arrive({(kCount / 2) - 1, Source{1}}), &exact[(kCount / 2) - 1]);
   EXPECT_EQ(matcher.arrive({kCount - 1, Source{1}}), &wildcard);
   EXPECT_EQ(matcher.arrive({kCount - 1, Source{1}}), &exact.back());
+}
+
+constexpr std::uint64_t kLowByte = 0xff;
+
+TEST(Matcher, AMessageFindsItsMaskedReceiveWithoutAWalk) {
+  std::vector<Posted> receives(100000);
+  std::size_t steps = 0;
+  Matcher matcher(receives.size(), 1, 7, steps);
+  for (std::uint64_t index = 0; index < receives.size(); ++index)
+    matcher.post(receives[index], {.tag = index << 8, .ignore = kLowByte >> (index % 4)});
+  for (std::uint64_t index = receives.size(); index-- > 0;)
+    ASSERT_EQ(matcher.arrive({(index << 8) | 5, Source{1}}), &receives[index]);
+  EXPECT_EQ(steps, 0U);
+}
+
+TEST(Matcher, MaskedReceivesWalkPastEachMessageOnceAndCanDoThatInParts) {
+  std::vector<Unexpected> messages(100000);
+  std::size_t steps = 0;
+  Matcher matcher(1, messages.size(), 7, steps);
+  for (std::uint64_t index = 0; index < messages.size(); ++index)
+    matcher.hold(messages[index], {(index << 8) | 5, Source{1}});
+  const auto pattern = [](std::uint64_t index) { return Pattern{.tag = index << 8, .ignore = kLowByte}; };
+
+  int parts = 0;
+  do {
+    steps = 0;
+    matcher.prepare(pattern(messages.size() - 1), 1000);
+    ASSERT_LT(steps, 1100U);
+    ASSERT_LT(++parts, 2000);
+  } while (steps >= 1000);
+  EXPECT_GT(parts, 100);
+
+  steps = 0;
+  for (std::uint64_t index = messages.size(); index-- > 0;)
+    ASSERT_EQ(matcher.claim(pattern(index)), &messages[index]);
+  EXPECT_EQ(steps, 0U);
 }
 
 }  // namespace

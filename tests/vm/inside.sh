@@ -75,6 +75,15 @@ ip netns exec far ping -c 1 -W 20 198.18.1.2 >/dev/null
 echo "ping=$?"
 stop_daemon
 
+step huge_buffers
+echo 2 >/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages
+start_daemon udp 'address = "127.0.0.1"'
+probe huge-pages daemon:socket 2
+tagwire ping 127.0.0.1:14790 --link daemon:socket --count 1 >/dev/null
+echo "ping=$?"
+stop_daemon
+echo 0 >/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages
+
 at=(--link pci:00:06.0 --address 198.18.2.2 --connect 198.18.2.1)
 step unbound
 tagwire store ls "${at[@]}"

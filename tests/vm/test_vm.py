@@ -1,4 +1,4 @@
-"""What needs a kernel with flower rules, or a PCI device: `./dev test --vm`."""
+"""What needs a kernel with flower rules, huge pages or a PCI device: `./dev test --vm`."""
 import os
 import pathlib
 import re
@@ -66,6 +66,13 @@ def test_a_port_that_the_kernel_shares_is_isolated(steps):
     seen = facts(steps["isolated"])
     assert (seen["steering"], seen["frames_handed_off"], seen["ping"], seen["exit"]) == ("rte_flow", 0, 0, 0)
     assert "the kernel keeps the rest" in seen["reason"]
+
+
+def test_a_client_shares_huge_pages_and_cannot_crash_the_daemon_by_taking_one_away(steps):
+    seen = facts(steps["huge_buffers"])
+    assert "nr_hugepages" in seen["refusal"]
+    assert (seen["without_its_page"], seen["ping"], seen["exit"]) == ("daemon_lost", 0, 0)
+    assert "a page of its shared memory has gone" in steps["huge_buffers"]
 
 
 def test_what_a_pci_link_lacks_is_named_with_a_cure_that_works(steps):

@@ -6,7 +6,6 @@
 #include "apps/tool/diagnose/inspection.hpp"
 #include "apps/tool/diagnose/pcapng.hpp"
 #include "engine/api/handles.hpp"
-#include "engine/backends/queued/queue_node.hpp"
 #include "engine/base/text.hpp"
 #include "pmd_glue/net/frame.hpp"
 
@@ -65,13 +64,10 @@ int run_capture(const CaptureOptions& options) {
   store::Output output(options.path, 0600);
   const std::uint64_t part = options.max_bytes / info.cores / 8 * 8;
   const SharedBuffer memory = node.allocate(part * info.cores);
-  const Range room = dynamic_cast<backends::QueueNode&>(api::backend_of(node))
-                         .heap()
-                         ->window()
-                         .range_of(base::segment_of(memory.bytes().data(), memory.bytes().size()));
+  const std::uint64_t room = api::backend_of(node).ring_offset(memory.bytes());
   catch_interrupts();
-  ask(node, fmt::format("capture start {} {} {} {} {:d}", room.offset, part, options.port, options.snap,
-                        options.decrypt));
+  ask(node,
+      fmt::format("capture start {} {} {} {} {:d}", room, part, options.port, options.snap, options.decrypt));
   fmt::print(stderr, "capturing on link {} for up to {} s; Ctrl-C ends it\n", link_of(info), options.seconds);
 
   Captured captured(memory.bytes(), info.cores);

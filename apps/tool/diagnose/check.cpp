@@ -7,12 +7,9 @@
 #include "apps/tool/diagnose/inspection.hpp"
 #include "engine/backends/queued/control_client.hpp"
 #include "engine/base/text.hpp"
-#include "engine/runtime/credentials.hpp"
 
 namespace tagwire::tool {
 namespace {
-
-constexpr const char* kServiceConfig = "/etc/tagwire/tagwired.toml";
 
 // Empty if it admits this user.
 std::string refusal_by(const std::string& link) try {
@@ -29,15 +26,13 @@ int run_check(const CheckOptions& options) {
                                                            : tagwired::read_config(options.config).host;
   NodeOptions node = settings.node;
   node.metrics.clear();
-  const bool by_default =
-      node.link.empty() && node.cores.empty() && runtime::from_environment("TAGWIRE_LINK").empty();
-  const std::string link = node.link = chosen_link(node);
+  std::string why_no_daemon;
+  const std::string link = node.link = chosen_link(node, why_no_daemon);
   const Address address = options.address.empty() ? Address{} : Address::parse(options.address);
 
   Findings findings;
   std::error_code ignored;
-  if (by_default && link == "udp" && std::filesystem::exists(kServiceConfig, ignored))
-    findings.warn("daemon", refusal_by("daemon"));
+  if (!why_no_daemon.empty()) findings.warn("daemon", why_no_daemon);
   const NodeOptions attached{.link = "daemon:" + settings.socket};
   const bool in_use = !options.config.empty() && refusal_by(attached.link).empty();
   check_machine(node, address.ip, in_use, findings);
@@ -45,7 +40,7 @@ int run_check(const CheckOptions& options) {
     check_service_access(node, findings);
   if (in_use) check_machine(node = attached, address.ip, false, findings);
   if (address.ip != 0)
-    findings.failures == 0 ? check_peer(node, address, findings)
+    findings.failures == 0 ? check_peer(node, options.address, findings)
                            : findings.skip("peer", "mend the failures first");
 
   if (options.json) {

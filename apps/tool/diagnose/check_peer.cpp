@@ -37,11 +37,10 @@ void report_refusal(Status status, Address address, bool attached, Findings& fin
     return findings.fail("key", "one side's allow-list lacks the other",
                          "run `tagwire keygen --public NODE_KEY_FILE >> ALLOW_LIST` for each side");
   if (status == Status::unreachable)
-    return findings.fail(
-        "peer", "no endpoint answers at " + name,
-        fmt::format(
-            "run `tagwire perf --listen 0.0.0.0:{}` there, and let that UDP port through its firewall",
-            address.port));
+    return findings.fail("peer", "no endpoint answers at " + name,
+                         fmt::format("start tagwired or `tagwire perf --listen 0.0.0.0:{}` there, and let "
+                                     "that UDP port and {} through its firewall",
+                                     address.port, daemon::kPingPort));
   findings.fail(status == Status::wrong_security ? "key" : "peer",
                 fmt::format("{}: {}", name, describe(status)));
 }
@@ -75,7 +74,7 @@ void check_path_mtu(Node& node, Endpoint& endpoint, const Peer& peer, Findings& 
 
 }  // namespace
 
-void check_peer(const NodeOptions& options, Address address, Findings& findings) try {
+void check_peer(const NodeOptions& options, const std::string& text, Findings& findings) try {
   Node node = open_inspectable(options);
   // A NIC takes some seconds to find its carrier.
   sleep_for(150ms);
@@ -85,8 +84,8 @@ void check_peer(const NodeOptions& options, Address address, Findings& findings)
                          "check the cable and the other end, and see `show port info` in `tagwire shell`");
 
   Endpoint endpoint = node.endpoint(kProbing);
-  const Peer peer(address);
-  const Status status = probe(endpoint, peer);
+  const auto [peer, status, took] = first_probe(endpoint, text);
+  const Address address = peer.address();
   if (!check_arp(node, address, status != Status::unreachable, findings)) return;
   if (status != Status::ok)
     return report_refusal(status, address, !node.info().daemon_link.empty(), findings);

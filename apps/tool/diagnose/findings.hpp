@@ -48,6 +48,6 @@ void check_machine(const NodeOptions& options, std::uint32_t towards, bool in_us
 // Whether the user of the systemd unit can open the files that these options need.
 void check_service_access(const NodeOptions& options, Findings& findings);
 // Opens the link, and connects.
-void check_peer(const NodeOptions& options, Address address, Findings& findings);
+void check_peer(const NodeOptions& options, const std::string& address, Findings& findings);
 
 }  // namespace tagwire::tool

@@ -11,15 +11,6 @@
 
 namespace tagwire::tool {
 
-std::string chosen_link(const NodeOptions& options) {
-  std::string link = options.link.empty() ? runtime::from_environment("TAGWIRE_LINK") : options.link;
-  try {
-    return link.empty() ? (options.cores.empty() ? backends::ControlClient("daemon").link : "udp") : link;
-  } catch (const Error&) {
-    return "udp";
-  }
-}
-
 Node open_inspectable(NodeOptions options) {
   options.link = chosen_link(options);
   if (!backends::names_daemon(options.link) && options.cores.empty()) options.cores = {-1};

@@ -5,14 +5,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "apps/tool/calls.hpp"
+#include "apps/tool/nodes.hpp"
 
 namespace tagwire::tool {
 
 using Json = nlohmann::ordered_json;
 
-// The link that a node with these options would have.
-std::string chosen_link(const NodeOptions& options);
 // The daemon, or else a link with a polling core.
 Node open_inspectable(NodeOptions options);
 // By default the one at the usual socket.

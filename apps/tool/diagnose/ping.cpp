@@ -7,24 +7,29 @@
 namespace tagwire::tool {
 
 int run_ping(const PingOptions& options) {
-  const Peer peer(Address::parse(options.address));
-  const std::string name = peer.address().to_string();
-  Node node = Node::open(options.node);
+  Address::parse(options.address);
+  Node node = open_node(options.node);
   const NodeInfo info = node.info();
   if (options.size > largest_probe(info.mtu))
     throw bad_usage(
         fmt::format("ping: --size does not fit in one packet; give at most {}", largest_probe(info.mtu)));
   const SharedBuffer data = node.allocate(options.size);
   Endpoint endpoint = node.endpoint(kProbing);
+  const FirstProbe first = first_probe(endpoint, options.address, data.bytes());
+  const Peer peer = first.peer;
+  const std::string name = peer.address().to_string();
+  const auto in_us = [&](Status status, Clock::duration time) {
+    if (status != Status::ok)
+      throw failure(fmt::format("ping {} on link {}: {}", name, link_of(info), describe(status)));
+    return seconds(time) * 1e6;
+  };
   const auto timed_ping = [&] {
     const auto start = Clock::now();
     const Status status = probe(endpoint, peer, data.bytes());
-    if (status != Status::ok)
-      throw failure(fmt::format("ping {} on link {}: {}", name, link_of(info), describe(status)));
-    return seconds(Clock::now() - start) * 1e6;
+    return in_us(status, Clock::now() - start);
   };
 
-  const double connect_us = timed_ping();
+  const double connect_us = in_us(first.status, first.took);
   const std::string key = runtime::public_key_line(endpoint.public_key(peer).value_or(PublicKey{}));
   if (!options.json)
     fmt::print("{}: connected in {:.0f} us on link {}, {}\nit is {}\n", name, connect_us, link_of(info),

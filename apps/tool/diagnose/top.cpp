@@ -20,6 +20,10 @@ struct Reading {
   Json peers;
 };
 
+std::optional<Reading> read_if_there(const Node& node) try { return Reading(node); } catch (const Error&) {
+  return std::nullopt;
+}
+
 // A row that is new, or has started over, has grown by all that it has.
 double growth(const Json& before, const Json& now, const char* key) {
   const double earlier = before.value(key, 0.0);
@@ -42,7 +46,7 @@ Json rates_between(const Reading& before, const Reading& now) {
   const double elapsed = seconds(now.time - before.time);
   Json cores = Json::array();
   for (const Json& core : now.cores) {
-    const Json& earlier = before.cores.at(cores.size());
+    const Json earlier = cores.size() < before.cores.size() ? before.cores[cores.size()] : Json::object();
     const double busy = growth(earlier, core, "busy_ns");
     Json row{{"core", core["core"]},
              {"endpoints", core["endpoints"]},
@@ -130,16 +134,21 @@ class Screen {
 }  // namespace
 
 int run_top(const TopOptions& options) {
-  const Node node = attach_to_daemon(options.node);
+  const Node node = attach_to_daemon(reattaching(options.node));
   catch_interrupts();
   std::optional<Screen> screen;
   if (!options.json && options.count == 0 && isatty(STDOUT_FILENO) == 1) screen.emplace();
   Reading before(node);
+  bool lost = false;
   for (std::uint32_t shown = 0; options.count == 0 || shown < options.count; ++shown) {
     const auto pause = in_time(screen && shown == 0 ? 0.1 : options.interval);
     if (!(screen ? screen->wait(pause) : sleep_for(pause))) break;
-    const Reading now(node);
-    Json rates = rates_between(std::exchange(before, now), now);
+    const std::optional<Reading> now = read_if_there(node);
+    if (!now && !std::exchange(lost, true))
+      fmt::print(stderr, "tagwire: the daemon has gone; waiting for it\n");
+    if (!now) continue;
+    lost = false;
+    Json rates = rates_between(std::exchange(before, *now), *now);
     const NodeInfo info = node.info();
     if (options.json) {
       rates.update(Json{{"link", info.link}, {"up", info.up}});
@@ -156,6 +165,7 @@ int run_top(const TopOptions& options) {
     }
     if (std::fflush(stdout) != 0) break;
   }
+  if (lost) throw failure(std::string(describe(Status::daemon_lost)));
   return 0;
 }
 

@@ -148,7 +148,7 @@ int run_perf(const PerfOptions& options) {
       perf::serve({node, options.folder}, endpoint, Listener::stop, [](const std::string&) {});
     });
   }
-  Node node = server ? server->open_node() : Node::open(options.node);
+  Node node = server ? server->open_node() : open_node(options.node);
   plan.mtu = node.info().mtu;
   if (!perf::can_run(node, plan.test))
     throw bad_usage("perf: a raw test needs the link to itself; use neither a daemon nor --cores");

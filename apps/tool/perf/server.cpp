@@ -1,4 +1,5 @@
 // The server side of `tagwire perf`: it takes a client's plan, and plays the peer's part in it.
+#include "apps/tool/nodes.hpp"
 #include "apps/tool/perf/run.hpp"
 
 namespace tagwire::tool::perf {
@@ -105,6 +106,11 @@ class Responder {
   }
 
   void on_completion(const Completion& done) {
+    // It ends no operation. If the daemon goes, the run's own operations fail.
+    if (done.kind == Kind::daemon) {
+      ++pending_;
+      return;
+    }
     if (done.context == kControlContext && done.kind == Kind::send) return;
     if (done.context == kControlContext || done.status != Status::ok) {
       if (!outcome_) outcome_ = done.status;
@@ -189,16 +195,26 @@ std::string serve_one(const Side& side, Endpoint& endpoint, const Peer& client, 
 
 void serve(const Side& side, Endpoint& endpoint, const std::atomic<bool>& stop,
            const std::function<void(const std::string&)>& log) {
+  // True for an operation's completion. News of the daemon goes to the log.
+  const auto take = [&](Completion& done) {
+    if (endpoint.wait({&done, 1}, kStopCheck) == 0) return false;
+    if (done.kind == Kind::daemon) log(std::string(daemon_news(done)));
+    return done.kind != Kind::daemon;
+  };
   Plan plan;
   while (!stop) {
     const Operation waiting = endpoint.receive(kPlanTag, one(plan));
-    must(waiting);
-    Completion done;
-    while (endpoint.wait({&done, 1}, kStopCheck) == 0) {
+    if (waiting.status() != Status::daemon_lost) must(waiting);
+    Completion done{.status = waiting.status()};
+    for (bool ended = !waiting; !ended;) {
+      ended = take(done);
       if (stop) endpoint.cancel(waiting);
     }
     if (done.status == Status::cancelled) return;
-    if (done.status == Status::daemon_lost) must_succeed(done);
+    if (done.status == Status::daemon_lost) {
+      take(done);
+      continue;
+    }
 
     const std::string client = done.peer.address().to_string();
     if (done.status == Status::ok && done.length == sizeof plan && plan.valid() &&

@@ -68,6 +68,7 @@ const std::vector<Shell::Command>& Shell::commands() {
   static const std::vector<Command> kCommands{
       {"show port info", "", "the link, its driver and its steering"},
       {"show port stats", "", "the counters of the link and all its endpoints"},
+      {"clear port stats", "[PORT]", "count those from zero, in this shell only", &Shell::clear_stats},
       {"show port xstats", "", "the driver's own counters"},
       {"show cores", "", "each core's time and traffic"},
       {"show traffic", "", "packets and bytes by peer address"},
@@ -75,12 +76,14 @@ const std::vector<Shell::Command>& Shell::commands() {
       {"show endpoints", "", "each UDP port, with its core and client"},
       {"show targets", "", "targets and regions that are open"},
       {"show clients", "", "the programs on the daemon"},
+      {"show refusals", "", "where refused handshakes came from, and why"},
       {"show neighbour", "IP", "what ARP has found on the way there"},
       {"flow validate", "RULE", "ask whether the port would take a rule"},
       {"flow create", "RULE", "add one, until the shell ends"},
       {"flow list", "", "the endpoints' rules, and those that were added"},
       {"flow destroy", "NUMBER", "remove one"},
       {"set loss", "PERCENT", "drop arriving packets, until the shell ends"},
+      {"ping", "PEER [COUNT]", "time round trips to an endpoint or a daemon", &Shell::ping},
       {"expose", "PEER TAG DATA", "open a buffer to one read or write", &Shell::expose},
       {"read", "PEER TAG SIZE", "read a target", &Shell::read},
       {"write", "PEER TAG DATA", "write to one", &Shell::write},
@@ -97,7 +100,7 @@ const std::vector<Shell::Command>& Shell::commands() {
 
 Shell::Shell(const ShellOptions& options)
     : json_(options.json),
-      node_(open_inspectable(options.node)),
+      node_(open_inspectable(reattaching(options.node))),
       endpoint_(node_.endpoint({.port = options.port, .peer_timeout = kProbing.peer_timeout})) {}
 
 std::string Shell::greeting() const {
@@ -115,23 +118,26 @@ void Shell::run(const std::string& line) {
   if (command == commands().end()) {
     std::vector<std::string_view> names(commands().size());
     std::ranges::transform(commands(), names.begin(), &Command::name);
-    const std::string given =
-        joined(std::span(words).first(std::min<std::size_t>(
-                   words.size(), words[0].text == "show" ? 3 : (words[0].text == "flow" ? 2 : 1))))
-            .substr(0, 40);
+    const std::string given = joined(std::span(words).first(std::min<std::size_t>(
+                                         words.size(), words[0].text == "show" || words[0].text == "clear"
+                                                           ? 3
+                                                           : (words[0].text == "flow" ? 2 : 1))))
+                                  .substr(0, 40);
     throw bad_usage(fmt::format("there is no command '{}'; did you mean '{}'? See `help`", given,
                                 base::nearest(given, names)));
   }
   if (command->run == nullptr) {
-    const Json table = ask(node_, text);
+    Json table = ask(node_, text);
+    if (command->name == "show port stats") subtract_cleared(table["rows"]);
     if (!table["rows"].empty() || text.starts_with("show ") || text.starts_with("flow list")) print(table);
     return;
   }
   const std::size_t most = command->arguments.empty() ? 0 : 1 + std::ranges::count(command->arguments, ' ');
-  if (words.size() - 1 > most || words.size() - 1 < most - std::ranges::count(command->arguments, '['))
+  const Arguments arguments = std::span(words).subspan(1 + std::ranges::count(command->name, ' '));
+  if (arguments.size() > most || arguments.size() < most - std::ranges::count(command->arguments, '['))
     throw bad_usage(fmt::format("{} has the wrong number of words; write `{} {}`", command->name,
                                 command->name, command->arguments));
-  (this->*command->run)(std::span(words).subspan(1));
+  (this->*command->run)(arguments);
 }
 
 void Shell::print(const Json& table) const {
@@ -161,6 +167,11 @@ std::optional<Status> Shell::report(Clock::duration timeout, std::uint64_t conte
   std::optional<Status> failed;
   std::array<Completion, kMostPosted> batch;
   for (const Completion& done : std::span(batch).first(endpoint_.wait(batch, timeout))) {
+    if (done.kind == Kind::daemon) {
+      fmt::print(stderr, "{}\n", daemon_news(done));
+      cleared_.clear();
+      continue;
+    }
     const auto posted = posted_.extract(done.context);
     if (done.context == context && done.status != Status::ok) {
       failed = done.status;
@@ -240,6 +251,36 @@ void Shell::wait(Arguments arguments) {
     if (interrupted || Clock::now() > end)
       throw failure(fmt::format("{} have not completed; see `show targets`, or wait longer", posted_.size()));
     std::fflush(stdout);
+  }
+}
+
+void Shell::ping(Arguments arguments) {
+  const std::uint64_t count = arguments.size() > 1 ? whole_number(arguments[1], "a count", 1000) : 3;
+  Endpoint endpoint = node_.endpoint(kProbing);
+  FirstProbe last = first_probe(
+      endpoint, arguments[0].text == "self" ? endpoint_.address().to_string() : arguments[0].text);
+  const std::string peer = last.peer.address().to_string();
+  Json rows = Json::array();
+  while (last.status == Status::ok && rows.size() < count && !interrupted) {
+    const auto start = Clock::now();
+    last.status = probe(endpoint, last.peer);
+    rows.push_back({{"peer", peer}, {"rtt_us", seconds(Clock::now() - start) * 1e6}});
+  }
+  if (last.status != Status::ok) throw failure(fmt::format("ping {}: {}", peer, describe(last.status)));
+  print({{"rows", rows}, {"omitted", 0}});
+}
+
+// The daemon's own counters go on, since Prometheus and other users rely on them.
+void Shell::clear_stats(Arguments /*arguments*/) {
+  const Json table = ask(node_, "show port stats");
+  for (const Json& row : table.at("rows")) cleared_[row.at("name")] = row.at("value");
+}
+
+void Shell::subtract_cleared(Json& rows) const {
+  for (Json& row : rows) {
+    const auto before = cleared_.find(row.at("name"));
+    const std::uint64_t value = row.at("value");
+    if (before != cleared_.end()) row["value"] = value - std::min(value, before->second);
   }
 }
 

@@ -41,6 +41,8 @@ class Shell {
   void send(Arguments arguments);
   void receive(Arguments arguments);
   void wait(Arguments arguments);
+  void ping(Arguments arguments);
+  void clear_stats(Arguments arguments);
   void start(Arguments arguments);
   void stop(Arguments arguments);
   void sleep(Arguments arguments);
@@ -53,6 +55,7 @@ class Shell {
   void await(std::uint64_t context);
   // Prints the completions that come within `timeout`. Returns the failure of the one with this context.
   std::optional<Status> report(Clock::duration timeout, std::uint64_t context = 0);
+  void subtract_cleared(Json& rows) const;
   void print(const Json& table) const;
 
   bool json_;
@@ -62,6 +65,7 @@ class Shell {
   std::uint64_t last_context_ = 0;
   Endpoint endpoint_;
   std::optional<Generator> generator_;
+  std::map<std::string, std::uint64_t> cleared_;  // the port's counters at `clear port stats`
 };
 
 }  // namespace tagwire::tool

@@ -8,18 +8,18 @@ namespace tagwire::backends {
 
 // Keeps the progress thread out, and the endpoint awake, for the length of a call.
 struct InlineEndpoint::Entry {
-  explicit Entry(InlineEndpoint& endpoint) : guard(&endpoint.node_->progress_thread()) {
+  explicit Entry(InlineEndpoint& endpoint) : guard(&endpoint.node_.progress_thread()) {
     endpoint.shard_.wake(endpoint.attachment_);
   }
   ProgressThread::CallGuard guard;
 };
 
-InlineEndpoint::InlineEndpoint(std::shared_ptr<InlineNode> node, runtime::Attachment attachment)
-    : EndpointBackend({node->shard().link().ip(), attachment.port}),
-      node_(std::move(node)),
-      shard_(node_->shard()),
+InlineEndpoint::InlineEndpoint(InlineNode& node, runtime::Attachment attachment)
+    : EndpointBackend({node.shard().link().ip(), attachment.port}),
+      node_(node),
+      shard_(node_.shard()),
       attachment_(std::move(attachment)) {
-  const auto guard = node_->enter();
+  const auto guard = node_.enter();
   shard_.attach(attachment_);
 }
 
@@ -35,7 +35,8 @@ Operation InlineEndpoint::post(WorkRequest& request) {
   const Entry entry(*this);
   const Work& work = request.work;
   // The engine's time is that of the last turn, which a timeout must not count from.
-  if (work.verb == Verb::expose && work.has(Work::kHasValue)) engine().set_time(shard_.now());
+  if (request.timeout != Duration::zero() || (work.verb == Verb::expose && work.has(Work::kHasValue)))
+    engine().set_time(shard_.now());
   const Operation operation = engine().post(request, work.verb);
   // A lone operation goes out at once. With others under way it waits for the next poll, to share a packet.
   if (operation && base::traits_of(work.verb).role == base::VerbTraits::Role::initiates &&
@@ -50,7 +51,7 @@ Status InlineEndpoint::query(const Work& question, Answer& answer) {
   if (question.verb != Verb::counters) entry.emplace(*this);
   if (question.verb == Verb::close) {
     close_engine();
-    node_->signal_completions();
+    node_.signal_completions();
   }
   return engine().query(question, answer) ? Status::ok : Status::not_supported;
 }
@@ -66,7 +67,7 @@ int InlineEndpoint::descriptor() {
     signal_.engine = &engine();
     signal_.ready = pmd_glue::make_bell();
     if (!signal_.ready) throw runtime::no_descriptor();
-    node_->add_signal(signal_);
+    node_.add_signal(signal_);
   }
   return signal_.ready.get();
 }
@@ -76,10 +77,10 @@ bool InlineEndpoint::prepare_wait() {
   descriptor();
   {
     const Entry entry(*this);
-    node_->signal_completions();
+    node_.signal_completions();
     if (engine().has_completions()) return false;
   }
-  node_->progress_thread().call();
+  node_.progress_thread().call();
   return true;
 }
 
@@ -89,7 +90,7 @@ void InlineEndpoint::turn_until(Condition done, Duration timeout) {
   for (;;) {
     const bool active = shard_.turn(/*linger=*/!done());
     if (done() || shard_.now() >= deadline) return;
-    node_->signal_completions();
+    node_.signal_completions();
     if (!active) os::idle_for(shard_.pause(deadline), shard_.link().descriptor());
   }
 }
@@ -108,11 +109,11 @@ std::size_t InlineEndpoint::poll(std::span<tw_completion> completions, std::opti
       shard_.turn(/*linger=*/false);
     }
     count = engine().reap(completions);
-    node_->signal_completions();
-    node_->progress_thread().note_turn();
+    node_.signal_completions();
+    node_.progress_thread().note_turn();
   }
   // The caller may go to sleep now.
-  if (count == 0 && signal_.ready && !waits_by_request_) node_->progress_thread().call();
+  if (count == 0 && signal_.ready && !waits_by_request_) node_.progress_thread().call();
   return count;
 }
 

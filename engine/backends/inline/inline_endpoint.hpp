@@ -7,7 +7,7 @@ namespace tagwire::backends {
 
 class InlineEndpoint final : public EndpointBackend {
  public:
-  InlineEndpoint(std::shared_ptr<InlineNode> node, runtime::Attachment attachment);
+  InlineEndpoint(InlineNode& node, runtime::Attachment attachment);
   ~InlineEndpoint() override;
 
   Operation post(WorkRequest& request) override;
@@ -25,7 +25,7 @@ class InlineEndpoint final : public EndpointBackend {
   void turn_until(Condition done, Duration timeout);
   void close_engine();
 
-  std::shared_ptr<InlineNode> node_;
+  InlineNode& node_;
   runtime::Shard& shard_;
   runtime::Attachment attachment_;
   InlineNode::Signal signal_;

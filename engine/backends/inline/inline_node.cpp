@@ -18,13 +18,11 @@ InlineNode::InlineNode(const NodeOptions& options)
   monitor_.serve(options.metrics);
 }
 
-std::unique_ptr<EndpointBackend> InlineNode::open_endpoint(std::shared_ptr<NodeBackend> self,
-                                                           const EndpointOptions& options) {
+std::unique_ptr<EndpointBackend> InlineNode::open_endpoint(const EndpointOptions& options) {
   if (options.core.value_or(0) != 0)
     throw Error(Error::Kind::configuration,
                 "endpoint: core is out of range; leave it out, or give the node cores");
-  return std::make_unique<InlineEndpoint>(std::static_pointer_cast<InlineNode>(self),
-                                          shard_.prepare(options, credentials_, /*queued=*/false));
+  return std::make_unique<InlineEndpoint>(*this, shard_.prepare(options, credentials_, /*queued=*/false));
 }
 
 NodeInfo InlineNode::info() { return runtime::info_of(link_name_, shard_.link(), credentials_); }

@@ -21,8 +21,7 @@ class InlineNode final : public NodeBackend {
 
   explicit InlineNode(const NodeOptions& options);
 
-  std::unique_ptr<EndpointBackend> open_endpoint(std::shared_ptr<NodeBackend> self,
-                                                 const EndpointOptions& options) override;
+  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options) override;
   NodeInfo info() override;
   std::string metrics() override;
   Counters counters() override;

@@ -1,42 +1,31 @@
-// Drains the done ring, copies data out of bounce buffers, and fails what a lost daemon left unfinished.
+// Drains the done ring, and fails what a lost daemon left unfinished.
 #include "engine/backends/queued/completion_reader.hpp"
 
 namespace tagwire::backends {
 
-void CompletionReader::copy_back(const Entry& entry, const ipc::Done& done) const {
-  if (entry.released) return;
-  if (done.kind == Kind::receive && (done.status == Status::ok || done.status == Status::truncated)) {
-    pending_.empty_copy(entry, done.offset, std::min(done.length, entry.copy.size() - done.offset));
-  } else if ((done.kind == Kind::read || done.kind == Kind::atomic) && done.status == Status::ok) {
-    pending_.empty_copy(entry, 0, entry.copy.size());
-  }
-}
-
 std::size_t CompletionReader::reap(std::span<tw_completion> out) {
-  const std::size_t count = std::min<std::size_t>(out.size(), queues_.done.waiting());
+  const std::size_t count = std::min<std::size_t>(out.size(), queues_.completions_waiting());
+  // After that count, so that the log has all that those completions rest on.
+  bounces_.serve_log();
   if (count == 0) return queues_.lost() ? make_lost(out) : 0;
   for (tw_completion& completion : out.first(count)) {
     queues_.done.prefetch();
     const ipc::Done& done = queues_.done.next();
     Entry& entry = *pending_.entries().at(done.slot);
-    if (copied_back_ > 0) {
-      --copied_back_;
-    } else if (!entry.copy.empty()) {
-      copy_back(entry, done);
-    }
+    if (whole_copies_ != nullptr) whole_copies_->on_completion(entry, done);
     completion = done.completion(entry.context);
-    if (done.kind == entry.kind) pending_.close(entry);
+    if (done.kind == entry.kind) close(entry);
   }
   queues_.done.release();
   if (queues_.backlogged()) queues_.wake_core();
   return count;
 }
 
-void CompletionReader::copy_back_all() {
-  for (const std::uint32_t waiting = queues_.done.waiting(); copied_back_ < waiting; ++copied_back_) {
-    const ipc::Done& done = queues_.done.peek(copied_back_);
-    if (const Entry& entry = *pending_.entries().at(done.slot); !entry.copy.empty()) copy_back(entry, done);
-  }
+void CompletionReader::close(Entry& entry) {
+  // A daemon that was given up may yet read a bounce buffer, so it must stay as it is.
+  if (!entry.copy.empty() && !queues_.given_up()) copies_->give_back(entry.copy);
+  if (!entry.copy.empty() && whole_copies_ != nullptr) whole_copies_->on_close(entry);
+  pending_.close(entry);
 }
 
 std::size_t CompletionReader::make_lost(std::span<tw_completion> out) {
@@ -50,18 +39,9 @@ std::size_t CompletionReader::make_lost(std::span<tw_completion> out) {
                                .effect = Effect::possible,
                                .peer = entry->peer,
                                .tag = entry->tag});
-    pending_.close(*entry);
+    close(*entry);
   }
   return count;
-}
-
-bool CompletionReader::owes_message(std::uint32_t slot) const {
-  if (queues_.backlogged()) return true;
-  for (std::uint32_t ahead = queues_.done.waiting(); ahead-- > copied_back_;) {
-    const ipc::Done& done = queues_.done.peek(ahead);
-    if (done.slot == slot && done.kind == Kind::receive && done.status != Status::cancelled) return true;
-  }
-  return false;
 }
 
 }  // namespace tagwire::backends

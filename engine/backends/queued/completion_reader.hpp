@@ -1,35 +1,36 @@
 // Delivers the completions of a queued endpoint to the program.
 #pragma once
 
-#include "engine/backends/queued/bounce/pending_ops.hpp"
-#include "engine/backends/queued/queue_pair.hpp"
+#include "engine/backends/queued/bounce/bounce_worker.hpp"
 
 namespace tagwire::backends {
 
-// It copies a completion's data back from the bounce buffer first. Once the daemon is lost, it makes up the
-// completions that will never come.
+// It has the data of a completion stored first. Once the daemon is lost, it makes up the completions that
+// will never come.
 class CompletionReader {
  public:
-  CompletionReader(QueuePair& queues, PendingOps& pending) : queues_(queues), pending_(pending) {}
+  CompletionReader(QueuePair& queues, PendingOps& pending, BounceWorker& bounces, BouncePool* copies,
+                   WholeCopies* whole_copies)
+      : queues_(queues), pending_(pending), bounces_(bounces), copies_(copies), whole_copies_(whole_copies) {}
+  CompletionReader(const CompletionReader&) = delete;
+  CompletionReader& operator=(const CompletionReader&) = delete;
 
   [[nodiscard]] bool ready() const {
-    return queues_.done.waiting() != 0 || (queues_.lost() && !pending_.empty());
+    return queues_.completions_waiting() != 0 || (queues_.lost() && !pending_.empty());
   }
   std::size_t reap(std::span<tw_completion> out);
-  // Copies back the data of all the completions in the ring, which stay there.
-  void copy_back_all();
-
-  // Whether a message in this `receive_many` may have yet to be copied back.
-  [[nodiscard]] bool owes_message(std::uint32_t slot) const;
+  // Ends an operation, and frees its bounce buffer.
+  void close(Entry& entry);
 
  private:
-  void copy_back(const Entry& entry, const ipc::Done& done) const;
   std::size_t make_lost(std::span<tw_completion> out);
 
   QueuePair& queues_;
   PendingOps& pending_;
+  BounceWorker& bounces_;
+  BouncePool* copies_;
+  WholeCopies* whole_copies_;
   std::size_t next_lost_ = 0;
-  std::uint32_t copied_back_ = 0;  // how many of the oldest completions in the ring
 };
 
 }  // namespace tagwire::backends

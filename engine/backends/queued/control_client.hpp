@@ -1,8 +1,10 @@
 // A client's connection to the daemon's control socket.
 #pragma once
 
+#include <deque>
 #include <mutex>
 
+#include "engine/backends/queued/daemon_watch.hpp"
 #include "engine/ipc/control_messages.hpp"
 #include "engine/ipc/control_socket.hpp"
 #include "engine/os/forks.hpp"
@@ -12,26 +14,47 @@ namespace tagwire::backends {
 // `daemon` or `daemon:SOCKET`.
 inline bool names_daemon(const std::string& link) { return link == "daemon" || link.starts_with("daemon:"); }
 
-// Any thread may use it. Each call throws `Error` in the link's name.
+// Any thread may use it. Its errors are in the link's name.
 class ControlClient {
  public:
-  // Connects and attaches.
-  explicit ControlClient(const std::string& link);
+  // Connects and attaches, with one attempt. Throws `Error`.
+  explicit ControlClient(const std::string& link,
+                         std::shared_ptr<DaemonWatch> shared = std::make_shared<DaemonWatch>());
+  // The same, but it keeps trying while a daemon is restarting.
+  static std::shared_ptr<ControlClient> await(const std::string& link);
 
-  // It waits for as long as the daemon lives.
-  ipc::Reply call(const ipc::Request& request, std::vector<pmd_glue::UniqueFd>* descriptors = nullptr);
+  // Sends `file` with the request unless it is -1. Throws `Error` for a refusal, or if the reply does not
+  // come within the watch's patience. What a late reply grants is given back.
+  ipc::Reply call(const ipc::Request& request, std::vector<pmd_glue::UniqueFd>* descriptors = nullptr,
+                  int file = -1);
+  // For a request that gives something back. If the daemon is stopped, it is sent before the next call.
+  void tell(const ipc::Request& request);
+
+  // It hangs up when the daemon has gone.
+  [[nodiscard]] int descriptor() const { return socket_.get(); }
+  [[nodiscard]] bool hung_up() const;
+  void hang_up() const;
+  // Whether the daemon has gone, or has begun to stop.
+  [[nodiscard]] bool going() const;
 
   [[nodiscard]] Error error(const std::string& problem, Error::Kind kind = Error::Kind::system) const {
     return {kind, link + ": " + problem};
   }
 
   const std::string link;  // with the socket's path
+  const std::shared_ptr<DaemonWatch> watch;
   ipc::Reply attached;
-  pmd_glue::UniqueFd memory;
+  pmd_glue::UniqueFd memory;  // from a daemon of version 1
 
  private:
+  void send(const ipc::Request& request, int file = -1);
+  std::string receive(std::vector<pmd_glue::UniqueFd>& descriptors);
+  void catch_up();
+
   os::PrivateSocket socket_;
   std::mutex mutex_;
+  std::optional<ipc::Request::Kind> unanswered_;
+  std::deque<ipc::Request> untold_;
 };
 
 }  // namespace tagwire::backends

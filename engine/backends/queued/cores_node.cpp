@@ -1,10 +1,11 @@
 // Connects queued endpoints to a pool of polling cores in the same process.
 #include "engine/backends/queued/cores_node.hpp"
 
-#include "engine/backends/queued/queue_node.hpp"
+#include "engine/backends/queued/queue_endpoint.hpp"
 #include "engine/monitor/inspector.hpp"
 #include "engine/monitor/monitor.hpp"
 #include "engine/pollers/poller_pool.hpp"
+#include "engine/runtime/links.hpp"
 
 namespace tagwire::backends {
 namespace {
@@ -13,6 +14,13 @@ class CoresNode final : public QueueNode {
  public:
   explicit CoresNode(const NodeOptions& options) : cores_(options) { monitor_.serve(options.metrics); }
 
+  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options) override {
+    return runtime::translating_errors([&] {
+      Lease lease;
+      lease.engine = cores_.admit(options, {}, lease.handles);
+      return std::make_unique<QueueEndpoint>(*this, std::move(lease));
+    });
+  }
   NodeInfo info() override { return cores_.info(); }
   Counters counters() override { return cores_.counters(); }
   std::string metrics() override { return monitor_.text(); }
@@ -33,10 +41,6 @@ class CoresNode final : public QueueNode {
   }
 
  private:
-  Lease lease(const EndpointOptions& options, ipc::Handles& handles) override {
-    return cores_.admit(options, {}, handles);
-  }
-
   pollers::PollerPool cores_;
   monitor::Inspector inspector_{cores_};
   monitor::Monitor monitor_{cores_.info(), cores_.shards()};

@@ -3,10 +3,11 @@
 
 #include <fmt/format.h>
 
-#include "engine/backends/queued/queue_node.hpp"
+#include "engine/backends/queued/reattacher.hpp"
 #include "engine/base/text.hpp"
 #include "engine/runtime/credentials.hpp"
 #include "engine/runtime/key_file.hpp"
+#include "engine/runtime/links.hpp"
 
 namespace tagwire::backends {
 namespace {
@@ -53,80 +54,99 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
   }
 }
 
-class DaemonNode final : public QueueNode {
- public:
-  DaemonNode(const NodeOptions& options, std::unique_ptr<ControlClient> control)
-      : control_(std::move(control)), heap_(control_->memory, control_->attached.memory) {
-    control_->memory.reset();
-    check_options(options, *control_);
-  }
-
-  NodeInfo info() override {
-    NodeInfo info = status().info;
-    info.daemon_link = std::exchange(info.link, control_->link);
-    return info;
-  }
-  Counters counters() override { return status().counters; }
-  std::string metrics() override { return {}; }
-  std::string command(const std::string& line) override {
-    return control_->call({.kind = Request::Kind::command, .text = line}).text;
-  }
-
-  SharedHeap* heap() override { return &heap_; }
-  std::byte* allocate(std::size_t size) override { return heap_.take(size); }
-  void free(Bytes memory) override { heap_.give_back(memory); }
-
- private:
-  ipc::Reply status() {
-    try {
-      return control_->call({.kind = Request::Kind::status});
-    } catch (const Error&) {
-      ipc::Reply last = control_->attached;
-      last.info.up = false;
-      return last;
-    }
-  }
-
-  Lease lease(const EndpointOptions& options, ipc::Handles& handles) override {
-    std::vector<pmd_glue::UniqueFd> descriptors;
-    const ipc::Reply reply = control_->call({.kind = Request::Kind::open, .endpoint = options}, &descriptors);
-    Lease held(nullptr, [this, port = reply.address.port](void*) {
-      try {
-        control_->call({.kind = Request::Kind::release, .endpoint = {.port = port}});
-      } catch (const Error&) {
-        // A daemon that has gone holds nothing.
-        return;
-      }
-    });
-    if (descriptors.size() < 4)
-      throw control_->error("cannot take its descriptors; raise the limit on open files");
-    handles = {.layout = ipc::map_layout(descriptors[0]),
-               .doorbell = std::move(descriptors[1]),
-               .completions = std::move(descriptors[2]),
-               .service = std::move(descriptors[3]),
-               .address = reply.address,
-               .max_operations = reply.max_operations};
-    return held;
-  }
-
-  std::unique_ptr<ControlClient> control_;
-  SharedHeap heap_;
-};
+// On `udp` it would have another key and another address than its peers know.
+std::atomic<bool> used_default_daemon{false};
 
 }  // namespace
 
-std::unique_ptr<NodeBackend> attach(const NodeOptions& options) {
-  return std::make_unique<DaemonNode>(options, std::make_unique<ControlClient>(options.link));
+DaemonNode::DaemonNode(NodeOptions options, const std::shared_ptr<ControlClient>& control)
+    : options_(std::move(options)), control_(control), areas_(control) {
+  check_options(options_, *control);
+  if (options_.reattach) reattacher_ = std::make_unique<Reattacher>(*this);
+  if (control->link == "daemon:" + std::string(ipc::kDefaultSocket)) used_default_daemon = true;
 }
 
-std::unique_ptr<NodeBackend> attach_if_there(const NodeOptions& options) {
-  std::unique_ptr<ControlClient> control;
+DaemonNode::~DaemonNode() = default;
+
+std::shared_ptr<ControlClient> DaemonNode::control() const {
+  const std::scoped_lock lock(control_mutex_);
+  return control_;
+}
+
+void DaemonNode::attach_again() {
+  const std::shared_ptr<ControlClient> old = control();
+  const auto fresh = std::make_shared<ControlClient>(old->link, old->watch);
+  check_options(options_, *fresh);
+  areas_.offer_to(fresh);
+  const std::scoped_lock lock(control_mutex_);
+  control_ = fresh;
+}
+
+ipc::Reply DaemonNode::status() const {
+  const std::shared_ptr<ControlClient> daemon = control();
   try {
-    control = std::make_unique<ControlClient>("daemon");
+    return daemon->call({.kind = Request::Kind::status});
   } catch (const Error&) {
+    ipc::Reply last = daemon->attached;
+    last.info.up = false;
+    return last;
+  }
+}
+
+NodeInfo DaemonNode::info() {
+  NodeInfo info = status().info;
+  info.daemon_link = std::exchange(info.link, control()->link);
+  return info;
+}
+
+std::string DaemonNode::command(const std::string& line) {
+  return control()->call({.kind = Request::Kind::command, .text = line}).text;
+}
+
+std::uint64_t DaemonNode::ring_offset(ConstBytes buffer) {
+  return AreaView(&areas_).find(base::segment_of(buffer.data(), buffer.size())).value_or(base::kLazy);
+}
+
+std::unique_ptr<QueueEndpoint> DaemonNode::open_through(const std::shared_ptr<ControlClient>& control,
+                                                        const EndpointOptions& options) {
+  return runtime::translating_errors([&] {
+    std::vector<pmd_glue::UniqueFd> descriptors;
+    const ipc::Reply reply = control->call({.kind = Request::Kind::open, .endpoint = options}, &descriptors);
+    std::shared_ptr<void> engine(nullptr, [control, port = reply.address.port](void*) {
+      control->tell({.kind = Request::Kind::release, .endpoint = {.port = port}});
+    });
+    if (descriptors.size() < 4)
+      throw control->error("cannot take its descriptors; raise the limit on open files");
+    return std::make_unique<QueueEndpoint>(*this,
+                                           Lease{.handles = {.queues = ipc::QueueFile::map(descriptors[0]),
+                                                             .doorbell = std::move(descriptors[1]),
+                                                             .completions = std::move(descriptors[2]),
+                                                             .service = std::move(descriptors[3]),
+                                                             .address = reply.address,
+                                                             .max_operations = reply.max_operations},
+                                                 .engine = std::move(engine),
+                                                 .areas = &areas_,
+                                                 .watch = control->watch});
+  });
+}
+
+std::unique_ptr<EndpointBackend> DaemonNode::open_endpoint(const EndpointOptions& options) {
+  if (reattacher_) return reattacher_->open_endpoint(options);
+  return open_through(control(), options);
+}
+
+std::unique_ptr<NodeBackend> attach(const NodeOptions& options) {
+  return std::make_unique<DaemonNode>(options, ControlClient::await(options.link));
+}
+
+std::shared_ptr<ControlClient> find_default_daemon(std::string& why_not) {
+  try {
+    return ControlClient::await("daemon");
+  } catch (const Error& error) {
+    if (used_default_daemon) throw;
+    why_not = error.what();
     return nullptr;
   }
-  return std::make_unique<DaemonNode>(options, std::move(control));
 }
 
 }  // namespace tagwire::backends

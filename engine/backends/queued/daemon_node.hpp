@@ -1,15 +1,51 @@
-// Attaches a program to the daemon, as a node whose engines run in `tagwired`.
+// A node that is attached to the daemon.
 #pragma once
 
-#include "engine/backends/backend.hpp"
-#include "engine/backends/queued/control_client.hpp"
+#include "engine/backends/queued/queue_endpoint.hpp"
 
 namespace tagwire::backends {
 
-// Throws `Error`, also for an option that conflicts with the daemon's.
+class Reattacher;
+
+class DaemonNode final : public QueueNode {
+ public:
+  // Throws `Error` if an option conflicts with the daemon's.
+  DaemonNode(NodeOptions options, const std::shared_ptr<ControlClient>& control);
+  ~DaemonNode() override;
+
+  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options) override;
+  NodeInfo info() override;
+  Counters counters() override { return status().counters; }
+  std::string metrics() override { return {}; }
+  std::string command(const std::string& line) override;
+
+  std::byte* allocate(std::size_t size) override { return areas_.allocate(size); }
+  void free(Bytes memory) override { areas_.free(memory); }
+  void share(Bytes memory, int file, std::uint64_t offset) override { areas_.lend(memory, file, offset); }
+  void unshare(Bytes memory) override { areas_.free(memory); }
+  std::uint64_t ring_offset(ConstBytes buffer) override;
+
+  // The rest is for the reattacher. The last two throw `Error`.
+  [[nodiscard]] std::shared_ptr<ControlClient> control() const;
+  void attach_again();
+  std::unique_ptr<QueueEndpoint> open_through(const std::shared_ptr<ControlClient>& control,
+                                              const EndpointOptions& options);
+
+ private:
+  ipc::Reply status() const;
+
+  NodeOptions options_;
+  mutable std::mutex control_mutex_;
+  std::shared_ptr<ControlClient> control_;
+  SharedAreas areas_;
+  std::unique_ptr<Reattacher> reattacher_;  // null unless the program has asked for it
+};
+
+// Attaches to the daemon that `options.link` names. It waits for one that is restarting. Throws `Error`.
 std::unique_ptr<NodeBackend> attach(const NodeOptions& options);
-// Attaches at the default socket. Null if no daemon there will have this user. Throws `Error`, also for an
-// option that conflicts with the daemon's.
-std::unique_ptr<NodeBackend> attach_if_there(const NodeOptions& options);
+
+// The connection for a node with no link of its own choosing, or null if it is to use `udp`. `why_not` then
+// has the reason. A process that has used the daemon gets an `Error` instead.
+std::shared_ptr<ControlClient> find_default_daemon(std::string& why_not);
 
 }  // namespace tagwire::backends

@@ -1,61 +1,109 @@
-// Posts, polls and waits through the rings, and starts the thread that serves bounce requests.
+// Posts, polls and waits through the rings, and starts the thread that serves the copy log.
 #include "engine/backends/queued/queue_endpoint.hpp"
 
 namespace tagwire::backends {
+namespace {
 
 using base::Backing;
 using os::Backoff;
 
-QueueEndpoint::QueueEndpoint(std::shared_ptr<QueueNode> node, QueueNode::Lease lease, ipc::Handles handles)
-    : EndpointBackend(handles.address),
-      node_(std::move(node)),
-      pending_(handles.max_operations, node_->heap()),
-      lease_(std::move(lease)),
-      queues_(std::move(handles)),
-      mappings_(*node_),
-      submitter_(queues_, pending_),
-      reader_(queues_, pending_),
-      bounces_(queues_, pending_, reader_, mappings_) {}
+// How long a call waits for room on the ring, if the daemon is stopped or has no CPU.
+constexpr Duration kPatience = std::chrono::seconds(1);
 
+// A daemon of version 1 reaches only its own heap, which the node's other endpoints need too.
+std::unique_ptr<BouncePool> make_pool(const ipc::QueueFile& file, const SharedAreas* areas) {
+  if (areas == nullptr) return nullptr;
+  if (file.has_log()) {
+    const Bytes room = file.bytes(ipc::kShortCopies);
+    return std::make_unique<BouncePool>(
+        std::make_shared<SharedHeap>(std::shared_ptr<std::byte>(file.start, room.data()), room.size(),
+                                     /*accessible=*/true),
+        room.size());
+  }
+  std::shared_ptr<SharedHeap> heap = areas->daemons_heap();
+  if (!heap) throw Error(Error::Kind::system, std::string(describe(Status::daemon_lost)));
+  const std::size_t most_kept = std::min<std::size_t>(256 << 20, heap->window().size / 16);
+  return std::make_unique<BouncePool>(std::move(heap), most_kept);
+}
+
+}  // namespace
+
+QueueEndpoint::QueueEndpoint(QueueNode& node, QueueNode::Lease lease)
+    : EndpointBackend(lease.handles.address),
+      watch_(std::move(lease.watch)),
+      queues_(lease.handles, watch_.get()),
+      pending_(lease.handles.max_operations),
+      copies_(make_pool(queues_.file(), lease.areas)),
+      whole_copies_(copies_ && !queues_.file().has_log()
+                        ? std::make_unique<WholeCopies>(queues_, pending_, *copies_)
+                        : nullptr),
+      bounces_(queues_, pending_, whole_copies_.get(), node),
+      submitter_(queues_, pending_, lease.areas, copies_.get(), whole_copies_.get()),
+      reader_(queues_, pending_, bounces_, copies_.get(), whole_copies_.get()),
+      engine_(std::move(lease.engine)) {}
+
+// The caller's buffers may be gone already, so what is left in the copy log is not served.
 QueueEndpoint::~QueueEndpoint() {
   helper_.reset();
-  queues_.ask({.verb = Verb::abandon});
+  if (!queues_.lost()) queues_.extension().presence.value = ipc::Extension::leaving;
+  queues_.ask({.verb = Verb::abandon}, [] { return Duration::max(); });
+  engine_.reset();
+  pending_.entries().for_each([this](Entry& entry) { reader_.close(entry); });
+  // The pool would blank its pages.
+  if (queues_.given_up() && copies_) copies_->forsake();
 }
 
 Operation QueueEndpoint::post(WorkRequest& request) {
-  if (request.work.verb == Verb::read ||
-      base::traits_of(request.work.verb).data == base::VerbTraits::Data::open) {
-    if (const Status status = choose_backing(request); status != Status::ok) return status;
-  }
+  Bytes copy;
+  const Route route = submitter_.choose_route(request, copy);
+  Status status =
+      route == Route::short_copy || (route == Route::direct && request.work.level != Level::persistent)
+          ? Status::ok
+          : choose_backing(request, route);
   const auto guard = enter();
-  if (closed_ || queues_.lost()) return closed_ ? Status::closed : Status::daemon_lost;
-  return submitter_.post(request);
+  if (status == Status::ok) status = make_room(request);
+  if (status == Status::ok) return submitter_.post(request, route, copy);
+  submitter_.drop(copy);
+  return status;
 }
 
-// Decides whether the engine must come back to this side for a target, a region or a read. A read needs that
-// only to be flushed, and any read may turn out to be `persistent` if its target asks for it.
-Status QueueEndpoint::choose_backing(WorkRequest& request) {
+Status QueueEndpoint::make_room(const WorkRequest& request) {
+  const Work& work = request.work;
+  if (closed_ || queues_.lost()) return closed_ ? Status::closed : Status::daemon_lost;
+  if (request.timeout != Duration::zero() && whole_copies_) return Status::not_supported;
+  if (base::Pages::scarce()) return Status::overloaded;
+  if (pending_.has_room(WorkSubmitter::completions_of(work), work.payload > 0) &&
+      (queues_.has_room(work.payload) || queues_.make_room(work.payload, kPatience, serving())))
+    return Status::ok;
+  return queues_.lost() ? Status::daemon_lost : Status::try_again;
+}
+
+// Says whether this side can flush a target, a region or a read, and starts the helper if the engine may have
+// to come back to this side. Any read may turn out to be `persistent`, if its target asks for that.
+Status QueueEndpoint::choose_backing(WorkRequest& request, Route route) {
   Work& work = request.work;
   const bool reads = work.verb == Verb::read;
-  const bool bounced = !pending_.reaches(request);
-  const bool needs_flush = work.level == Level::persistent && (reads || work.lets_peer_change());
-  const bool flushable = (bounced || needs_flush) && durable(request);
+  const bool opens = base::traits_of(work.verb).data == base::VerbTraits::Data::open;
+  const bool needs_flush = work.level == Level::persistent && (reads || (opens && work.lets_peer_change()));
+  const bool flushable = (route == Route::direct ? needs_flush : reads || opens) && durable(request);
   if (needs_flush && !flushable) return Status::not_supported;
-  if (!bounced) return Status::ok;
-  if ((flushable || !reads) && !start_helper(flushable)) return Status::overloaded;
-  work.high = static_cast<std::uint8_t>(flushable ? Backing::lazy_durable : Backing::lazy) & 0xfU;
+  if (route == Route::direct) return Status::ok;
+  if ((route == Route::lazy || opens || flushable) && !start_helper(flushable)) return Status::overloaded;
+  const Backing backing = route == Route::lazy ? (flushable ? Backing::durable : Backing::plain)
+                                               : (flushable ? Backing::mirrored_durable : Backing::mirrored);
+  if (reads || opens) work.high = static_cast<std::uint8_t>(backing) & 0xfU;
   return Status::ok;
 }
 
 bool QueueEndpoint::durable(const WorkRequest& request) {
   const auto guard = enter();
-  const rma::PersistentMappings& mappings = mappings_.get();
+  const rma::PersistentMappings& mappings = bounces_.mappings();
   return !mappings.empty() && std::ranges::all_of(request.segments(), [&](Range segment) {
     return segment.length == 0 || mappings.find(base::bytes_of(segment)) != nullptr;
   });
 }
 
-// A program that uses only shared buffers gets no thread.
+// A program that uses only shared buffers and short sources gets no thread.
 bool QueueEndpoint::start_helper(bool flushing) try {
   if (!helper_)
     helper_ =
@@ -74,8 +122,8 @@ Duration QueueEndpoint::turn_for_caller() {
   const Duration pause = std::min(allowed, helper_backoff_.next(now));
   if (pause <= Backoff::kYield) return pause;
   // So that a file which has been let go of is unmapped.
-  mappings_.get();
-  queues_.look(now);
+  static_cast<void>(bounces_.mappings());
+  queues_.look(now, pending_.any_initiated());
   queues_.service.ask();
   return bounces_.run() == Backoff::kSpin ? Backoff::kSpin : pause;
 }
@@ -87,10 +135,10 @@ Status QueueEndpoint::query(const Work& question, Answer& answer) {
     return answer.yes || !queues_.lost() ? Status::ok : Status::daemon_lost;
   }
   closed_ |= question.verb == Verb::close;
-  // The caller is not away, so its helper is not serving the bounce requests.
-  if (helper_) bounces_.run();
-  const Answer* given = queues_.ask(question, [this] { return bounces_.run(); });
+  const Answer* given = queues_.ask(question, serving());
   if (given == nullptr) return Status::daemon_lost;
+  // The caller is not away, so its helper is not serving the log.
+  bounces_.run();
   std::memcpy(&answer, given, question.verb == Verb::counters ? sizeof answer : offsetof(Answer, text));
   return Status::ok;
 }
@@ -99,29 +147,42 @@ bool QueueEndpoint::cancel(std::uint64_t handle) {
   Entry* const entry = pending_.entries().find(handle);
   if (entry == nullptr) return false;
   const std::uint32_t slot = pending_.entries().index_of(*entry);
-  const Answer* answer = queues_.ask({.verb = Verb::cancel, .slot = slot});
+  const Answer* answer = queues_.ask({.verb = Verb::cancel, .slot = slot}, serving());
   if (answer == nullptr || !answer->yes) return false;
-  entry->released = entry->kind != Kind::release || entry->copy.empty() || !reader_.owes_message(slot);
+  // The log may hold accesses from before the cancel.
+  bounces_.serve_log();
+  entry->released = entry->kind != Kind::release || entry->copy.empty() || !whole_copies_->owes_message(slot);
   return entry->released;
 }
 
 void QueueEndpoint::ready_descriptor() {
   queues_.completions.ask();
   // The caller may have been woken by the hang-up.
-  queues_.look(queues_.now());
-  if (queues_.lost() && pending_.empty()) queues_.mute(queues_.completions);
+  queues_.look(queues_.now(), pending_.any_initiated());
+  finished_ = queues_.lost() && pending_.empty();
+  if (finished_) queues_.mute(queues_.completions);
 }
 
 std::size_t QueueEndpoint::reap(std::span<tw_completion> completions) {
   const bool backlogged = queues_.backlogged();
   if (const std::size_t count = reader_.reap(completions); count > 0) return count;
-  if (backlogged && !completions.empty()) queues_.ask({.verb = Verb::sync});
-  queues_.look_for_loss(queues_.now());
+  if (backlogged && !completions.empty()) queues_.ask({.verb = Verb::sync}, serving());
+  queues_.look_for_loss(queues_.now(), pending_.any_initiated());
   if (watched_) {
     ready_descriptor();
-    if (completions.empty() && reader_.ready()) queues_.ask({.verb = Verb::sync});
+    if (completions.empty() && reader_.ready()) queues_.ask({.verb = Verb::sync}, serving());
   }
   return reader_.reap(completions);
+}
+
+void QueueEndpoint::wait(Duration timeout) {
+  const Time deadline = after(queues_.now(), std::max(timeout, Duration::zero()));
+  queues_.wait_until(
+      [this] { return reader_.ready() || (wakes_for_news_ && stop_is_news()); }, serving(), deadline,
+      pending_.any_initiated() ? QueuePair::Wait::for_completions : QueuePair::Wait::for_arrivals);
+  // With nothing under way, a lost daemon leaves nothing to wait for but the time.
+  while (queues_.lost() && !wakes_for_news_ && !reader_.ready() && queues_.now() < deadline)
+    os::idle_for(deadline - queues_.now());
 }
 
 std::size_t QueueEndpoint::poll(std::span<tw_completion> completions, std::optional<Duration> timeout) {
@@ -132,17 +193,11 @@ std::size_t QueueEndpoint::poll(std::span<tw_completion> completions, std::optio
       bounces_.run();
       helper_->note_turn();
     }
-    if (timeout && !reader_.ready()) {
-      const Time deadline = after(queues_.now(), std::max(*timeout, Duration::zero()));
-      queues_.wait_until([this] { return reader_.ready(); }, [this] { return bounces_.run(); }, deadline,
-                         /*for_completions=*/true);
-      // With nothing under way, a lost daemon leaves nothing to wait for but the time.
-      while (queues_.lost() && !reader_.ready() && queues_.now() < deadline)
-        os::idle_for(deadline - queues_.now());
-    }
+    if (timeout && !reader_.ready()) wait(*timeout);
     count = reap(completions);
+    finished_ = queues_.lost() && pending_.empty();
   }
-  if (count == 0 && watched_ && helper_) helper_->call();
+  if (count == 0 && watched_ && pending_.any_needs_helper()) helper_->call();
   return count;
 }
 
@@ -161,7 +216,7 @@ bool QueueEndpoint::prepare_wait() {
     ready_descriptor();
     if (reader_.ready()) return false;
   }
-  if (helper_) helper_->call();
+  if (pending_.any_needs_helper()) helper_->call();
   return true;
 }
 

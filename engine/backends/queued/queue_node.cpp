@@ -1,20 +1,7 @@
-// Opens a queued node's endpoints, and keeps its list of persistent mappings.
+// Keeps a queued node's list of persistent mappings.
 #include "engine/backends/queued/queue_node.hpp"
 
-#include "engine/backends/queued/queue_endpoint.hpp"
-#include "engine/runtime/links.hpp"
-
 namespace tagwire::backends {
-
-std::unique_ptr<EndpointBackend> QueueNode::open_endpoint(std::shared_ptr<NodeBackend> self,
-                                                          const EndpointOptions& options) {
-  return runtime::translating_errors([&] {
-    ipc::Handles handles;
-    Lease held = lease(options, handles);
-    return std::make_unique<QueueEndpoint>(std::static_pointer_cast<QueueNode>(self), std::move(held),
-                                           std::move(handles));
-  });
-}
 
 void QueueNode::add_mapping(std::shared_ptr<rma::PersistentMapping> mapping) {
   const std::scoped_lock lock(mappings_mutex_);

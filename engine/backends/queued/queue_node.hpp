@@ -1,26 +1,24 @@
 // The base of nodes whose engines run on polling cores, in the program or in the daemon.
 #pragma once
 
-#include <functional>
-
 #include "engine/backends/backend.hpp"
-#include "engine/backends/queued/bounce/shared_heap.hpp"
+#include "engine/backends/queued/shared_areas.hpp"
 
 namespace tagwire::backends {
 
 // Any thread may call a node, and its endpoints are independent of each other.
 class QueueNode : public NodeBackend {
  public:
-  // The engine's side of an endpoint, which ends when this is destroyed.
-  using Lease = std::shared_ptr<void>;
+  // What a node gets from a polling core for one endpoint.
+  struct Lease {
+    ipc::Handles handles;
+    std::shared_ptr<void> engine;        // the engine's side, which ends when this is destroyed
+    const SharedAreas* areas = nullptr;  // these two are null if the engine is in this process
+    std::shared_ptr<DaemonWatch> watch{};
+  };
 
-  std::unique_ptr<EndpointBackend> open_endpoint(std::shared_ptr<NodeBackend> self,
-                                                 const EndpointOptions& options) final;
   void add_mapping(std::shared_ptr<rma::PersistentMapping> mapping) override;
   void remove_mapping(const rma::PersistentMapping& mapping) override;
-
-  // Null if the engine reaches all of this process's memory.
-  [[nodiscard]] virtual SharedHeap* heap() { return nullptr; }
 
   // An endpoint's own copy of the mapped files, so that it needs a lock only when they have changed.
   class MappingsView {
@@ -40,9 +38,6 @@ class QueueNode : public NodeBackend {
   };
 
  private:
-  // Throws `Error`.
-  virtual Lease lease(const EndpointOptions& options, ipc::Handles& handles) = 0;
-
   std::mutex mappings_mutex_;
   rma::PersistentMappings mappings_;
   std::atomic<std::uint64_t> mappings_version_{0};

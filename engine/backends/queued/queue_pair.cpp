@@ -10,6 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kLookPeriod = 10ms;
+constexpr Duration kProbePeriod = 1s;
 // Between clearing the word and ringing, the core may lose its CPU.
 constexpr Duration kRingTime = 10ms;
 
@@ -39,8 +40,12 @@ void QueuePair::Bell::mute(int quiet) {
   if (!muted_) muted_ = dup3(quiet, socket_.get(), O_CLOEXEC) >= 0;
 }
 
-QueuePair::QueuePair(ipc::Handles handles)
-    : layout_(std::move(handles.layout)),
+QueuePair::QueuePair(ipc::Handles& handles, DaemonWatch* watch)
+    : file_(std::move(handles.queues)),
+      layout_(&file_.layout()),
+      own_extension_(file_.extension() == nullptr ? std::make_unique<ipc::Extension>() : nullptr),
+      extension_(own_extension_ ? own_extension_.get() : file_.extension()),
+      watch_(watch),
       doorbell_(std::move(handles.doorbell)),
       work_(layout_->work),
       done(layout_->done),
@@ -48,10 +53,38 @@ QueuePair::QueuePair(ipc::Handles handles)
       completions(layout_->completions_wanted, std::move(handles.completions)),
       service(layout_->service_wanted, std::move(handles.service)) {}
 
-void QueuePair::look(Time now) {
-  next_look_ = now + kLookPeriod;
+bool QueuePair::has_stopped(Time now, bool expecting) {
+  // If this process was stopped too, as in a paused machine, that time does not count.
+  const Duration since = std::min<Duration>(now - (next_look_ - kLookPeriod), kProbePeriod);
+  const bool moved = std::exchange(taken_, work_.taken()) != work_.taken();
+  if (moved && watch_->silent()) watch_->set_silent(false);
+  unread_for_ = moved || was_drained_ ? Duration() : unread_for_ + since;
+  was_drained_ = work_.drained();
+  if (expecting && was_drained_ && now >= next_probe_) {
+    next_probe_ = now + kProbePeriod;
+    post_nothing();
+  }
+  return !was_drained_ && unread_for_ >= watch_->patience();
+}
+
+void QueuePair::look(Time now, bool expecting) {
+  if (lost_) return;
   pollfd entry{completions.descriptor(), POLLRDHUP, 0};
-  if (lost_ || poll(&entry, 1, 0) <= 0) return;
+  const bool hung_up = poll(&entry, 1, 0) > 0;
+  given_up_ = !hung_up && watch_ != nullptr && has_stopped(now, expecting);
+  next_look_ = now + kLookPeriod;
+  if (!hung_up && !given_up_) return;
+  if (given_up_) {
+    watch_->set_silent(true);
+    ++watch_->given_up;
+    extension_->presence.value = ipc::Extension::given_up;
+    if (work_.has_room()) post({.verb = ipc::Verb::abandon});
+    // This makes the descriptor readable, as the daemon's death would.
+    shutdown(completions.descriptor(), SHUT_RDWR);
+  }
+  // In this order, since a completion rests on the records before it.
+  last_completion_ = done.position() + done.waiting();
+  last_record_ = log_tail();
   lost_ = true;
   // In the doorbell's place, since there may be no other.
   doorbell_.reset();
@@ -65,14 +98,7 @@ void QueuePair::sleep(Duration pause, bool for_completions) {
       {{service.descriptor(), POLLIN, 0}, {completions.descriptor(), events, 0}}};
   const timespec timeout{pause / 1s, (pause % 1s).count()};
   ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
-  if ((descriptors[1].revents & ~POLLIN) != 0) look(now());
-}
-
-bool QueuePair::wait_for_room(std::size_t payload, Duration patience) {
-  const auto room = [&] { return work_.has_room(1 + ipc::cells_for(payload)); };
-  // Nothing rings for room.
-  wait_until(room, [] { return Duration(100us); }, after(now(), patience), /*for_completions=*/false);
-  return room();
+  if ((descriptors[1].revents & ~POLLIN) != 0) look(now(), /*expecting=*/false);
 }
 
 void QueuePair::add_payload(ConstBytes payload) {

@@ -1,6 +1,7 @@
 // The client's side of an endpoint's rings, and of the descriptors that wake either side.
 #pragma once
 
+#include "engine/backends/queued/daemon_watch.hpp"
 #include "engine/ipc/shared_memory.hpp"
 #include "engine/os/backoff.hpp"
 #include "engine/os/fast_clock.hpp"
@@ -10,6 +11,9 @@ namespace tagwire::backends {
 
 // It also knows whether anybody is still at the other end. It makes a system call only to sleep, to wake a
 // core that sleeps, and every 10 ms while nothing comes.
+//
+// While it expects something of a daemon, it posts a cell that does nothing once a second. A daemon that
+// leaves the work ring unread for too long is given up: the endpoint is lost just as if the daemon had died.
 class QueuePair {
  public:
   // A wish to be woken, and the socket that the core answers it on.
@@ -36,25 +40,50 @@ class QueuePair {
     bool muted_ = false;
   };
 
-  explicit QueuePair(ipc::Handles handles);
+  // It takes the descriptors and the mapping. `watch` is null if the core is in this process, and is then
+  // waited for without limit.
+  QueuePair(ipc::Handles& handles, DaemonWatch* watch);
 
-  // The core has let go of the endpoint, and touches none of its memory.
+  [[nodiscard]] const ipc::QueueFile& file() const { return file_; }
+  // For a daemon of version 1, this is a private one that nobody else writes.
+  [[nodiscard]] ipc::Extension& extension() const { return *extension_; }
+
+  // Nothing more will come from the core. What had come by then can still be read.
   [[nodiscard]] bool lost() const { return lost_; }
-  // Finds that out, unless it has looked lately.
-  void look_for_loss(Time now) {
-    if (now >= next_look_) look(now);
+  [[nodiscard]] bool given_up() const { return given_up_; }
+  [[nodiscard]] std::uint32_t completions_waiting() const {
+    return lost_ ? last_completion_ - done.position() : done.waiting();
   }
-  void look(Time now);
+  [[nodiscard]] std::uint64_t log_tail() const {
+    return lost_ ? last_record_ : extension_->log_tail.value.load();
+  }
+  // Finds out whether it is lost, unless it has looked lately. `expecting` says whether the core owes
+  // anything.
+  void look_for_loss(Time now, bool expecting) {
+    if (now >= next_look_) look(now, expecting);
+  }
+  void look(Time now, bool expecting);
   // After the loss: keeps the bell's descriptor, and makes it quiet for good.
   void mute(Bell& bell) const { bell.mute(quiet_.get()); }
   Time now() { return clock_.now(); }
 
-  // The core takes work without ever waiting, so there is room soon. False after `patience`, or if it is
-  // lost.
-  bool make_room(std::size_t payload, Duration patience) {
-    return work_.has_room(1 + ipc::cells_for(payload)) || wait_for_room(payload, patience);
+  // For one piece of work, and a cell for its timeout.
+  bool has_room(std::size_t payload) { return work_.has_room(2 + ipc::cells_for(payload)); }
+  // False after `patience`, or if the core is lost. `meanwhile` must serve the copy log, which the core may
+  // be waiting for. It returns how long it can be left alone, or `kSpin` if it has done something.
+  template <class Meanwhile>
+  bool make_room(std::size_t payload, Duration patience, Meanwhile meanwhile) {
+    // Nothing rings for room.
+    wait_until([&] { return has_room(payload); },
+               [&] { return std::min<Duration>(meanwhile(), std::chrono::microseconds(100)); },
+               after(now(), patience), Wait::for_service);
+    return !lost_ && has_room(payload);
   }
   [[nodiscard]] std::uint32_t position() const { return work_.position(); }
+  // Whether the core has yet to take the work at this position.
+  [[nodiscard]] bool holds(std::uint32_t position) const {
+    return position - work_.taken() < ipc::WorkRing::kCells;
+  }
   // There must be room.
   void post(const ipc::Work& work, ConstBytes payload = {}) {
     work_.prefetch();
@@ -63,29 +92,36 @@ class QueuePair {
     work_.publish();
     wake_core();
   }
+  // Shows the core that this process runs. It does nothing if the ring is full.
+  void post_nothing() {
+    if (has_room(0)) post({.verb = ipc::Verb::bounce_done});
+  }
   void wake_core() {
     auto& asleep = layout_->core_asleep.value;
     if (asleep.load(std::memory_order_relaxed) != 0 && asleep.exchange(0) != 0) pmd_glue::ring(doorbell_);
   }
 
   // Posts a question and waits. Null if the core is lost.
-  // `meanwhile` returns how long it can be left alone, or `kSpin` if it has done something.
   template <class Meanwhile>
   const ipc::Answer* ask(const ipc::Work& question, Meanwhile meanwhile) {
-    if (lost_ || !make_room(0, Duration::max())) return nullptr;
+    if (!make_room(0, Duration::max(), meanwhile)) return nullptr;
     const std::uint32_t expected = position() + 1;
     post(question);
     const auto answered = [&] { return layout_->answered.value == expected; };
-    wait_until(answered, meanwhile, kNever, /*for_completions=*/false);
-    return answered() ? &layout_->answer : nullptr;
-  }
-  const ipc::Answer* ask(const ipc::Work& question) {
-    return ask(question, [] { return Duration::max(); });
+    wait_until(answered, meanwhile, kNever, Wait::for_service);
+    // An answer that came too late may rest on records of the log that will never be read.
+    return answered() && !given_up_ ? &layout_->answer : nullptr;
   }
 
+  enum class Wait : std::uint8_t {
+    for_service,
+    for_completions,  // of operations that end by themselves
+    for_arrivals,     // completions that may never come
+  };
   // Spins, yields and sleeps until `ready`, the deadline or the core's loss.
   template <class Ready, class Meanwhile>
-  void wait_until(Ready ready, Meanwhile meanwhile, Time deadline, bool for_completions) {
+  void wait_until(Ready ready, Meanwhile meanwhile, Time deadline, Wait wait) {
+    const bool for_completions = wait != Wait::for_service;
     os::Backoff backoff(/*link_wakes=*/true);
     while (!ready() && !lost_) {
       const Duration allowed = meanwhile();
@@ -102,23 +138,35 @@ class QueuePair {
       if (!ready() && meanwhile() != os::Backoff::kSpin) sleep(pause, for_completions);
       service.withdraw();
       if (for_completions) completions.withdraw();
+      look_for_loss(now(), wait != Wait::for_arrivals);
     }
   }
 
   [[nodiscard]] bool backlogged() const { return layout_->backlog.value != 0; }
 
  private:
-  bool wait_for_room(std::size_t payload, Duration patience);
+  bool has_stopped(Time now, bool expecting);
   void add_payload(ConstBytes payload);
   void sleep(Duration pause, bool for_completions);
 
-  std::shared_ptr<ipc::Layout> layout_;
+  ipc::QueueFile file_;
+  ipc::Layout* layout_;
+  std::unique_ptr<ipc::Extension> own_extension_;
+  ipc::Extension* extension_;
+  DaemonWatch* watch_;
   pmd_glue::UniqueFd doorbell_;
   pmd_glue::UniqueFd quiet_;
   ipc::Producer<ipc::WorkRing> work_;
   os::FastClock clock_;
   Time next_look_;
+  Time next_probe_;
+  Duration unread_for_{};    // how long the core has been seen to take no work
+  std::uint32_t taken_ = 0;  // these two are from the last look
+  bool was_drained_ = true;
   bool lost_ = false;
+  bool given_up_ = false;
+  std::uint32_t last_completion_ = 0;  // these two are set at the loss
+  std::uint64_t last_record_ = 0;
 
  public:
   ipc::Consumer<ipc::DoneRing> done;

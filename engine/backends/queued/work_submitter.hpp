@@ -1,43 +1,77 @@
 // Puts operations on the work ring.
 #pragma once
 
-#include "engine/backends/queued/bounce/pending_ops.hpp"
-#include "engine/backends/queued/queue_pair.hpp"
+#include "engine/backends/queued/bounce/bounce_worker.hpp"
 
 namespace tagwire::backends {
 
-// The descriptor goes on the ring as it is, except for its buffers. Those become offsets into the shared
-// memory, and one that the engine cannot reach is replaced by a bounce buffer.
+// The descriptor goes on the ring as it is, except for its buffers. Those in shared memory become offsets. An
+// ordinary one goes as lazy memory, unless it is a short source that can be copied at once.
 class WorkSubmitter {
  public:
-  WorkSubmitter(QueuePair& queues, PendingOps& pending) : queues_(queues), pending_(pending) {}
+  // How an operation's ordinary memory gets to the engine.
+  enum class Route : std::uint8_t { direct, short_copy, lazy, whole_copy };
 
-  Operation post(base::WorkRequest& request) {
+  // `copies` is null if the engine reaches everything, and `whole_copies` unless the daemon is of version 1.
+  WorkSubmitter(QueuePair& queues, PendingOps& pending, const SharedAreas* areas, BouncePool* copies,
+                WholeCopies* whole_copies)
+      : queues_(queues), pending_(pending), areas_(areas), copies_(copies), whole_copies_(whole_copies) {}
+
+  // These two use nothing that the helper thread does. A `short_copy` has been made when the first returns,
+  // and must be passed to `post` or `drop`.
+  Route choose_route(base::WorkRequest& request, Bytes& copy) {
+    std::uint64_t ordinary = 0;
+    for (const Range segment : request.segments()) ordinary += areas_.find(segment) ? 0 : segment.length;
+    return ordinary == 0 ? Route::direct : route_ordinary(request, ordinary, copy);
+  }
+  void drop(Bytes copy) {
+    if (!copy.empty()) copies_->give_back(copy);
+  }
+
+  // The ring and the pending operations must have room.
+  Operation post(base::WorkRequest& request, Route route, Bytes copy) {
     base::Work& work = request.work;
-    const std::uint8_t completions = work.verb == base::Verb::write && work.has(base::Work::kNotice) ? 2 : 1;
-    if (!pending_.has_room(completions, work.payload > 0) || !queues_.make_room(work.payload, kPatience))
-      return queues_.lost() ? Status::daemon_lost : Status::try_again;
-
-    Entry& entry = pending_.open({request.context, work.peer(), Tag{work.name}, queues_.position(),
-                                  base::traits_of(work.verb).last_kind, completions, work.payload > 0},
-                                 work.has(base::Work::kFence));
-    if (const Status status = pending_.reaches(request) ? Status::ok : pending_.bounce(entry, request);
-        status != Status::ok) {
-      pending_.close(entry);
-      return status;
+    if (request.timeout != Duration::zero())
+      queues_.post(
+          {.verb = base::Verb::timeout, .value = static_cast<std::uint64_t>(request.timeout.count())});
+    Entry& entry = pending_.open({.context = request.context,
+                                  .peer = work.peer(),
+                                  .tag = Tag{work.name},
+                                  .position = queues_.position(),
+                                  .kind = base::traits_of(work.verb).last_kind,
+                                  .completions = completions_of(work),
+                                  .has_payload = work.payload > 0,
+                                  .copy = copy});
+    if (work.has(base::Work::kFence)) last_fence_ = entry.position;
+    if (whole_copies_ != nullptr || route == Route::lazy) {
+      if (const Status status = prepare(entry, request, route); status != Status::ok) return status;
     }
-    for (Range& segment : request.segments()) segment = pending_.window().range_of(segment);
+    for (Range& segment : request.segments()) segment.offset = ring_offset(segment, copy);
     work.slot = pending_.entries().index_of(entry);
     queues_.post(work, request.payload());
     return Operation(pending_.entries().handle_of(entry));
   }
 
+  static std::uint8_t completions_of(const base::Work& work) {
+    return work.verb == base::Verb::write && work.has(base::Work::kNotice) ? 2 : 1;
+  }
+
  private:
-  // How long a call waits for room on the ring, if the daemon is stopped or has no CPU.
-  static constexpr Duration kPatience = std::chrono::seconds(1);
+  Route route_ordinary(base::WorkRequest& request, std::uint64_t ordinary, Bytes& copy);
+  bool fence_may_hold();
+  Status prepare(Entry& entry, base::WorkRequest& request, Route route);
+  std::uint64_t ring_offset(Range segment, ConstBytes copy) {
+    if (!copy.empty() && ipc::Window::of(copy).reaches(segment))
+      return (ipc::kShortCopiesArea << ipc::kAreaShift) + (segment.offset - copies_->window().base);
+    return areas_.find(segment).value_or(segment.offset | base::kLazy);
+  }
 
   QueuePair& queues_;
   PendingOps& pending_;
+  AreaView areas_;
+  BouncePool* copies_;
+  WholeCopies* whole_copies_;
+  std::optional<std::uint32_t> last_fence_;  // its position on the ring, until it is known to have lifted
 };
 
 }  // namespace tagwire::backends

@@ -157,6 +157,7 @@ class Endpoint {
     tw_work work = work_for(TW_COMMIT, peer, key, flag(options.fence, TW_FENCE), options.context);
     work.ranges = reinterpret_cast<const tw_range*>(ranges.data());
     work.range_count = ranges.size();
+    work.timeout_ns = timeout_of(options.timeout);
     return post(work, Buffers());
   }
 
@@ -166,6 +167,7 @@ class Endpoint {
     tw_work work = work_for(TW_FINISH, peer, tag, flag(options.wait, TW_WAIT) | flag(options.fence, TW_FENCE),
                             options.context);
     work.code = code;
+    work.timeout_ns = timeout_of(options.timeout);
     return post(work, Buffers());
   }
 
@@ -241,6 +243,7 @@ class Endpoint {
     tw_work work = work_for(TW_SEND, peer, tag, flags, options.context);
     work.level = level_of(options.level);
     work.immediate = options.immediate.value_or(0);
+    work.timeout_ns = timeout_of(options.timeout);
     return work;
   }
 
@@ -281,6 +284,7 @@ class Endpoint {
     work.level = level_of(options.level);
     work.offset = options.offset;
     work.immediate = options.immediate.value_or(0);
+    work.timeout_ns = timeout_of(options.timeout);
     return work;
   }
 

@@ -27,6 +27,7 @@ struct NodeOptions {
   std::vector<int> cores{};
   bool spin = false;      // the cores never back off
   std::string metrics{};  // serve Prometheus at [HOST]:PORT, where the host is 127.0.0.1 by default
+  bool reattach = false;  // outlive a restart of the daemon, and report it with completions of `Kind::daemon`
 };
 
 struct NodeInfo {
@@ -104,6 +105,7 @@ class Node {
       plain.security = *options.security == Security::none ? TW_SECURITY_NONE : TW_SECURITY_GCM;
     plain.dscp = options.dscp;
     plain.vlan = options.vlan;
+    if (options.reattach) plain.flags = TW_NODE_REATTACH;
     tw_node* handle = nullptr;
     tw_detail::throw_unless_ok(tw_node_open(&plain, &handle));
     return Node(handle);
@@ -136,6 +138,21 @@ class Node {
   SharedBuffer allocate(std::size_t size) {
     tw_memory* memory = nullptr;
     tw_detail::throw_unless_ok(tw_memory_allocate(native_handle(), size, &memory));
+    return SharedBuffer(memory);
+  }
+
+  // The same in huge pages, of which the machine must have enough free.
+  SharedBuffer allocate_huge(std::size_t size) {
+    tw_memory* memory = nullptr;
+    tw_detail::throw_unless_ok(tw_memory_allocate_huge(native_handle(), size, &memory));
+    return SharedBuffer(memory);
+  }
+
+  // Shares a pool that the program has mapped from `offset` in a memfd with F_SEAL_SHRINK, and keeps mapped.
+  SharedBuffer share(std::span<std::byte> bytes, int memfd, std::uint64_t offset = 0) {
+    tw_memory* memory = nullptr;
+    tw_detail::throw_unless_ok(
+        tw_memory_share(native_handle(), bytes.data(), bytes.size(), memfd, offset, &memory));
     return SharedBuffer(memory);
   }
 

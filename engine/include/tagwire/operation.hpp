@@ -84,7 +84,8 @@ struct SendOptions {
   bool fence = false;    // hold this and later operations until the earlier ones to the peer have ended
   bool patient = false;  // its acknowledgement may wait up to 100 us to share a packet
   std::optional<std::uint64_t> immediate{};
-  std::uint64_t context = 0;  // comes back in the completion
+  std::uint64_t context = 0;                          // comes back in the completion
+  std::optional<std::chrono::nanoseconds> timeout{};  // after this long it ends as `expired`
 };
 
 struct ReceiveOptions {
@@ -128,12 +129,14 @@ struct RmaOptions {
   bool notice = false;  // for a `persistent` write: a completion of kind `notice` as soon as it is visible
   std::optional<std::uint64_t> immediate{};
   std::uint64_t context = 0;
+  std::optional<std::chrono::nanoseconds> timeout{};
 };
 
 struct FinishOptions {
   bool wait = false;
   bool fence = false;
   std::uint64_t context = 0;
+  std::optional<std::chrono::nanoseconds> timeout{};
 };
 
 struct Range {
@@ -145,6 +148,7 @@ inline constexpr std::size_t kMaxCommitRanges = TW_MAX_COMMIT_RANGES;
 struct CommitOptions {
   bool fence = false;
   std::uint64_t context = 0;
+  std::optional<std::chrono::nanoseconds> timeout{};
 };
 
 // What a call that posts work returns. When it is true, exactly one completion follows.
@@ -212,6 +216,7 @@ enum class Kind : std::uint8_t {
   target,
   region,  // it has ended
   access,  // a peer's operation on a region, if it had immediate data or the region reports all
+  daemon,  // for a node that reattaches: the daemon is stopping, is lost, or with `ok` is back
 };
 
 // How much of an operation took place.

@@ -41,6 +41,7 @@ enum class Status : std::uint8_t {
   peer_closed = TW_PEER_CLOSED,
   protocol_error = TW_PROTOCOL_ERROR,
   daemon_lost = TW_DAEMON_LOST,
+  daemon_stopping = TW_DAEMON_STOPPING,
 };
 
 // The enumerator's name, such as "no_target".

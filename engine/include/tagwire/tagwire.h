@@ -67,8 +67,9 @@ enum {
   TW_PEER_CLOSED = 23,
   TW_PROTOCOL_ERROR = 24,
 
-  /* The daemon has stopped or died. Open another node. */
+  /* The daemon has stopped or died. Open another node, unless this one reattaches. */
   TW_DAEMON_LOST = 25,
+  TW_DAEMON_STOPPING = 26, /* only for TW_KIND_DAEMON: finish what you are doing, and start nothing new */
 
   /* Only calls return these, and no completion has them. */
   TW_BAD_CONFIGURATION = 100, /* an option, address or key file is wrong as written */
@@ -126,6 +127,12 @@ enum tw_security {
   TW_SECURITY_NONE = 2 /* for trusted fabrics: a checksum, and no cluster key. Both sides must choose it. */
 };
 
+enum tw_node_flag {
+  /* If the link is a daemon and it restarts, the node attaches to the next one, with its endpoints, ports,
+   * descriptors and memory. Each endpoint reports this with completions of TW_KIND_DAEMON. */
+  TW_NODE_REATTACH = 1
+};
+
 typedef struct tw_node_options {
   uint32_t size;
   uint32_t mtu;     /* 576 to 9000; by default the link's own */
@@ -142,6 +149,7 @@ typedef struct tw_node_options {
   uint32_t security; /* enum tw_security */
   uint32_t dscp;     /* 0 to 63 */
   uint32_t vlan;     /* on DPDK links, 1 to 4094; by default frames are untagged */
+  uint64_t flags;    /* enum tw_node_flag */
 } tw_node_options;
 
 /* `options` may be null. */
@@ -185,6 +193,12 @@ typedef struct tw_memory tw_memory;
 
 /* Zeroed, page-aligned memory that a daemon can reach without a copy. */
 TW_API tw_status tw_memory_allocate(tw_node* node, size_t length, tw_memory** memory);
+/* The same in huge pages, of which the machine must have enough free (vm.nr_hugepages). */
+TW_API tw_status tw_memory_allocate_huge(tw_node* node, size_t length, tw_memory** memory);
+/* Lets a daemon reach a pool of your own without a copy. You have mapped `data` with MAP_SHARED from `offset`
+ * in `memfd`, and keep it mapped. The memfd has F_SEAL_SHRINK, and may be of huge pages. You may close it. */
+TW_API tw_status tw_memory_share(tw_node* node, void* data, size_t length, int memfd, uint64_t offset,
+                                 tw_memory** memory);
 /* Maps the first `length` bytes of a file, creating it or growing it to whole pages. With 0 it maps all of a
  * file that exists. Buffers inside it can reach TW_LEVEL_PERSISTENT. */
 TW_API tw_status tw_memory_map_file(tw_node* node, const char* path, uint64_t length, tw_memory** memory);
@@ -345,7 +359,7 @@ typedef struct tw_work {
   uint64_t ignore;    /* receives: the tag bits that need not match */
   uint64_t min_free;  /* TW_RECEIVE_MANY: release the buffer as soon as less than this is left */
   uint64_t message;   /* TW_RECEIVE_CLAIMED: the `id` from tw_claim() */
-  int64_t timeout_ns; /* TW_EXPOSE: the target expires after this long; by default never */
+  int64_t timeout_ns; /* TW_EXPOSE and verbs sent to a peer: it expires after this long; by default never */
   uint32_t access;    /* TW_EXPOSE, TW_OPEN_REGION: enum tw_access; required */
   uint32_t code;      /* TW_FINISH: 0 for success, or a number of yours */
 
@@ -411,7 +425,10 @@ enum tw_kind {
   TW_KIND_NOTICE = 8, /* a write with TW_NOTICE is visible, and its own completion is still to come */
   TW_KIND_TARGET = 9,
   TW_KIND_REGION = 10, /* the region has ended */
-  TW_KIND_ACCESS = 11  /* a peer has used a region, which stays open */
+  TW_KIND_ACCESS = 11, /* a peer has used a region, which stays open */
+  /* Only with TW_NODE_REATTACH, and for no operation. The status is TW_DAEMON_STOPPING, or TW_DAEMON_LOST
+   * once every operation has ended, or TW_OK when the endpoint works again. */
+  TW_KIND_DAEMON = 12
 };
 
 /* How much of an operation took place. */

@@ -4,7 +4,7 @@
 #include <bit>
 #include <vector>
 
-#include "engine/backends/queued/bounce/shared_heap.hpp"
+#include "engine/backends/queued/shared_heap.hpp"
 
 namespace tagwire::backends {
 
@@ -12,12 +12,20 @@ namespace tagwire::backends {
 // system call.
 class BouncePool {
  public:
-  explicit BouncePool(SharedHeap* heap) : heap_(heap) {}
+  // It keeps up to `most_kept` bytes of spare slabs, and as many of larger blocks.
+  BouncePool(std::shared_ptr<SharedHeap> heap, std::size_t most_kept)
+      : heap_(std::move(heap)), most_kept_(most_kept) {}
   BouncePool(const BouncePool&) = delete;
   BouncePool& operator=(const BouncePool&) = delete;
   ~BouncePool();
 
-  [[nodiscard]] bool could_hold(std::size_t size) const { return size <= heap_->window().size; }
+  [[nodiscard]] ipc::Window window() const { return heap_->window(); }
+
+  // Leaves every page as it is, and never returns it to the heap.
+  void forsake() {
+    slabs_.clear();
+    spare_ = {};
+  }
 
   // For a size above 0. Null if the client's memory is used up.
   std::byte* take(std::size_t size) {
@@ -37,12 +45,12 @@ class BouncePool {
   void give_back(Bytes copy) {
     if (copy.size() > kSlab / 2) {
       if (copy.size() > kLargest) return heap_->give_back(copy);
-      if (kept_ + std::bit_ceil(copy.size()) > most_kept())
+      if (kept_ + std::bit_ceil(copy.size()) > most_kept_)
         return heap_->give_back({copy.data(), std::bit_ceil(copy.size())});
       kept_ += std::bit_ceil(copy.size());
     }
     spare_[class_of(copy.size())].push_back(copy.data());
-    if (copy.size() <= kSlab / 2 && --cut_ == 0 && slabs_.size() * kSlab > most_kept()) free_slabs();
+    if (copy.size() <= kSlab / 2 && --cut_ == 0 && slabs_.size() * kSlab > most_kept_) free_slabs();
   }
 
  private:
@@ -50,18 +58,14 @@ class BouncePool {
   static constexpr std::size_t kSlab = 64 << 10;  // smaller blocks are cut from one of these
   static constexpr std::size_t kLargest = 64 << 20;
 
-  // Of slabs, and again of larger blocks. The client's other endpoints cannot use them.
-  [[nodiscard]] std::size_t most_kept() const {
-    return std::min<std::size_t>(256 << 20, heap_->window().size / 16);
-  }
-
   static std::size_t class_of(std::size_t size) { return std::bit_width(std::max(size, kSmallest) - 1); }
   bool refill(std::size_t size_class);
   std::byte* take_pages(std::size_t size);
   void trim();
   void free_slabs();
 
-  SharedHeap* heap_;
+  std::shared_ptr<SharedHeap> heap_;
+  std::size_t most_kept_;
   std::array<std::vector<std::byte*>, std::bit_width(kLargest)> spare_;
   std::vector<std::byte*> slabs_;
   std::size_t cut_ = 0;   // blocks of slabs that are in use

@@ -1,18 +1,9 @@
 // Tracks which ranges of pages in the shared memory are free.
-#include "engine/backends/queued/bounce/shared_heap.hpp"
+#include "engine/backends/queued/shared_heap.hpp"
 
 #include <sys/mman.h>
 
 namespace tagwire::backends {
-namespace {
-
-constexpr std::uint64_t kPage = 4096;
-std::uint64_t in_pages(std::uint64_t size) { return (size + kPage - 1) / kPage * kPage; }
-
-}  // namespace
-
-SharedHeap::SharedHeap(const pmd_glue::UniqueFd& file, std::uint64_t size)
-    : memory_(ipc::map_shared(file, size, /*accessible=*/false)), size_(size), free_{{0, size}} {}
 
 std::byte* SharedHeap::take(std::size_t size) {
   if (size > size_) return nullptr;

@@ -1,0 +1,40 @@
+// An endpoint that outlives the daemon, and tells the program what the daemon is doing.
+#pragma once
+
+#include "engine/backends/queued/reattacher.hpp"
+
+namespace tagwire::backends {
+
+// It passes each call to the endpoint that it has on the present daemon.
+class ReattachingEndpoint final : public EndpointBackend {
+ public:
+  // Throws `Error`.
+  ReattachingEndpoint(Reattacher& reattacher, const EndpointOptions& options,
+                      std::shared_ptr<ControlClient> control, std::unique_ptr<QueueEndpoint> first);
+  ~ReattachingEndpoint() override { reattacher_.remove(seat_); }
+
+  Operation post(WorkRequest& request) override;
+  Status query(const Work& question, Answer& answer) override;
+  std::size_t poll(std::span<tw_completion> completions, std::optional<Duration> timeout) override;
+  int descriptor() override;
+  bool prepare_wait() override;
+
+ private:
+  // Each daemon numbers operations and claimed messages from the start, so an id has the daemon's count in
+  // its top bits. This adds them, or takes them off.
+  [[nodiscard]] std::uint64_t stamp(std::uint64_t id) const { return id != 0 ? id ^ (epoch_ << 57) : 0; }
+  std::optional<tw_status> take_news();
+  void watch(int descriptor);
+
+  Reattacher& reattacher_;
+  Reattacher::Seat seat_;
+  std::shared_ptr<ControlClient> control_;
+  std::unique_ptr<QueueEndpoint> current_;
+  pmd_glue::UniqueFd ready_;  // an epoll set, once the caller has asked for the descriptor
+  std::uint64_t epoch_ = 0;
+  bool told_of_loss_ = false;
+  bool waits_by_request_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace tagwire::backends

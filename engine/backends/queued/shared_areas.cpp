@@ -1,0 +1,164 @@
+// Makes areas of shared memory as they are needed, and tells the daemon of them.
+#include "engine/backends/queued/shared_areas.hpp"
+
+#include <fcntl.h>
+
+#include <fmt/format.h>
+
+#include "engine/runtime/links.hpp"
+
+namespace tagwire::backends {
+namespace {
+
+using Kind = ipc::Request::Kind;
+
+constexpr std::uint64_t kLeastHeap = 64 << 20;
+
+}  // namespace
+
+void SharedAreas::offer_to(const std::shared_ptr<ControlClient>& control) {
+  const std::scoped_lock lock(mutex_);
+  control_ = control;
+  ++version_;
+  daemons_heap_.reset();
+  for (Area& area : areas_) area.number.reset();
+  remove_spares(nullptr);
+  if (has_version_1()) {
+    const std::uint64_t size = control->attached.memory;
+    daemons_heap_ = std::make_shared<SharedHeap>(
+        ipc::map_shared(control->memory.get(), {0, size}, /*accessible=*/false), size, /*accessible=*/false);
+    areas_.push_back({.window = daemons_heap_->window(),
+                      .file = std::move(control->memory),
+                      .heap = daemons_heap_,
+                      .given_up = control->watch->given_up,
+                      .number = 0});
+    return;
+  }
+  for (Area& area : areas_) {
+    try {
+      share(area);
+    } catch (const Error&) {
+      // This daemon's quota is lower, so the area is copied.
+      continue;
+    }
+  }
+}
+
+void SharedAreas::share(Area& area) {
+  area.number = control_
+                    ->call({.kind = Kind::share, .range = {area.file_offset, area.window.size}}, nullptr,
+                           area.file.get())
+                    .area;
+  ++version_;
+}
+
+SharedAreas::Area& SharedAreas::add(Area area) {
+  area.given_up = control_->watch->given_up;
+  try {
+    if (!has_version_1()) share(area);
+  } catch (const Error&) {
+    // Only a refusal is the caller's concern. The next daemon is offered the area.
+    if (!control_->hung_up() && !control_->watch->silent()) throw;
+  }
+  return areas_.emplace_back(std::move(area));
+}
+
+void SharedAreas::remove(Areas::iterator area) {
+  ++version_;
+  if (area->number) control_->tell({.kind = Kind::unshare, .area = *area->number});
+  areas_.erase(area);
+}
+
+void SharedAreas::remove_spares(const Area* kept) {
+  for (auto next = areas_.begin(); next != areas_.end();) {
+    const auto area = next++;
+    if (area->buffers == 0 && &*area != kept && (!daemons_heap_ || area->heap != daemons_heap_)) remove(area);
+  }
+}
+
+// Each heap is a share of all before it, so that a few areas hold any amount.
+SharedAreas::Area& SharedAreas::add_heap(std::size_t least) {
+  remove_spares(nullptr);
+  std::uint64_t total = 0;
+  for (const Area& area : areas_) total += area.number ? area.window.size : 0;
+  const std::uint64_t room = control_->attached.memory - std::min(total, control_->attached.memory);
+  if (least > room || has_version_1()) {
+    throw Error(
+        Error::Kind::system,
+        fmt::format("cannot allocate {} bytes; free other buffers, or raise the daemon's client_memory_mib",
+                    least));
+  }
+  const std::uint64_t size = SharedHeap::in_pages(std::clamp(std::max(kLeastHeap, total / 4), least, room));
+  pmd_glue::UniqueFd file = ipc::make_sealed_file("tagwire-memory", size);
+  auto heap = std::make_shared<SharedHeap>(ipc::map_shared(file.get(), {0, size}, /*accessible=*/false), size,
+                                           /*accessible=*/false);
+  return add({.window = heap->window(), .file = std::move(file), .heap = heap});
+}
+
+std::byte* SharedAreas::allocate(std::size_t size) {
+  const std::scoped_lock lock(mutex_);
+  const auto take = [&](Area& area) {
+    std::byte* const start = area.heap->take(size);
+    area.buffers += start != nullptr ? 1 : 0;
+    return start;
+  };
+  for (Area& area : areas_) {
+    if (has_version_1() ? area.heap != daemons_heap_ : !area.heap || !reusable(area)) continue;
+    if (std::byte* const start = take(area)) return start;
+  }
+  std::byte* const start = take(add_heap(size));
+  if (start == nullptr) throw std::bad_alloc();
+  return start;
+}
+
+void SharedAreas::lend(Bytes bytes, int file, std::uint64_t offset) {
+  pmd_glue::UniqueFd own(fcntl(file, F_DUPFD_CLOEXEC, 0));
+  if (!own) throw runtime::no_descriptor();
+  const std::scoped_lock lock(mutex_);
+  remove_spares(nullptr);
+  add({.window = ipc::Window::of(bytes), .file = std::move(own), .file_offset = offset, .buffers = 1});
+}
+
+void SharedAreas::free(Bytes bytes) {
+  const std::scoped_lock lock(mutex_);
+  const ipc::Window whole = ipc::Window::of(bytes);
+  const auto area = std::ranges::find_if(areas_, [&](const Area& each) {
+    return each.heap ? each.window.reaches({whole.base, whole.size})
+                     : each.window.base == whole.base && each.window.size == whole.size;
+  });
+  const bool kept = area->heap && reusable(*area);
+  if (kept) area->heap->give_back(bytes);
+  // One empty heap stays, so that a loop of allocating and freeing does not go to the daemon each time.
+  if (--area->buffers == 0) remove_spares(kept ? &*area : nullptr);
+}
+
+std::vector<SharedAreas::Reach> SharedAreas::reached() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Reach> all;
+  for (const Area& area : areas_) {
+    if (area.number) all.push_back({area.window, *area.number << ipc::kAreaShift});
+  }
+  std::ranges::sort(all, {}, [](const Reach& each) { return each.window.base; });
+  return all;
+}
+
+std::shared_ptr<SharedHeap> SharedAreas::daemons_heap() const {
+  const std::scoped_lock lock(mutex_);
+  return daemons_heap_;
+}
+
+void AreaView::refresh() {
+  version_ = areas_->version();
+  all_ = areas_->reached();
+  last_ = {};
+}
+
+bool AreaView::look_up(Range segment) {
+  const auto above = std::ranges::upper_bound(
+      all_, segment.offset, {}, [](const SharedAreas::Reach& each) { return each.window.base; });
+  if (above == all_.begin() || !std::prev(above)->window.reaches(segment)) return false;
+  last_ = *std::prev(above);
+  return true;
+}
+
+}  // namespace tagwire::backends

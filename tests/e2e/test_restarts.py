@@ -1,0 +1,96 @@
+"""Programs and tools across a restart of the daemon."""
+import concurrent.futures
+import contextlib
+import pathlib
+import random
+import signal
+import subprocess
+import threading
+
+import pytest
+from conftest import PROBE, TAGWIRE, in_background, run, started, succeeds, with_own_run_folder
+
+from tests.daemons import eventually
+
+
+def test_a_program_that_has_used_the_default_daemon_waits_for_the_next_and_never_takes_udp(daemon, alone_host):
+    enter = with_own_run_folder(alone_host)
+    node = daemon(socket=None)
+    node.words = [*enter, *node.words]
+    with contextlib.ExitStack() as stack:
+        with node:
+            program = stack.enter_context(in_background(*enter, PROBE, "default-nodes", "", 3))
+            link = program.stdout.readline()
+            assert link == "daemon:/run/tagwire/tagwired.sock\n"
+        print(file=program.stdin, flush=True)
+        with node:
+            assert program.stdout.readline() == link
+        for lock in pathlib.Path("run/tagwire").iterdir():
+            lock.unlink()
+        print(file=program.stdin, flush=True)
+        assert "no daemon answers" in program.stdout.readline()
+    assert not list(pathlib.Path().rglob("*.key"))[1:], "only the daemon has made a key"
+
+
+def test_a_tool_says_why_it_takes_udp_on_a_host_that_has_had_a_daemon(alone_host):
+    enter = with_own_run_folder(alone_host)
+    assert run(*enter, TAGWIRE, "shell", input="").stderr == ""
+    pathlib.Path("run/tagwire").mkdir()
+    result = run(*enter, TAGWIRE, "shell", input="")
+    assert result.returncode == 0 and "using link udp" in result.stderr and "no daemon answers" in result.stderr
+
+
+@pytest.mark.parametrize("clean", [True, False], ids=["stopped", "killed"])
+def test_one_store_process_serves_through_fifty_restarts(daemon, hosts, folder, clean):
+    """The server's daemon restarts. One client is on it too, and one is on another host."""
+    client, server = hosts
+    server.bring_up("lo")
+    node = daemon(host=server, link="udp")
+    done = threading.Event()
+    acknowledged = {}
+    failures = []
+
+    def data_of(name):
+        return random.Random(name).randbytes(random.Random(name).choice([10, 70_000, 3_000_000]))
+
+    def store(link, *words, **options):
+        return subprocess.run([*(client.enter if link == "udp" else []), TAGWIRE, "store", *words, "--link", link,
+                               "--connect", server.address], capture_output=True, timeout=120, **options)
+
+    def put_and_get(link):
+        while not done.is_set():
+            name = f"{link[0]}{random.getrandbits(64)}"
+            result = store(link, "put", "-", name, input=data_of(name))
+            if result.returncode == 0:
+                acknowledged[name] = link
+                result = store(link, "get", name, f"back-{link[0]}")
+            if result.returncode == 0:
+                assert (folder / f"back-{link[0]}").read_bytes() == data_of(name)
+            else:
+                failures.append(result.stderr)
+
+    with contextlib.ExitStack() as stack, concurrent.futures.ThreadPoolExecutor() as pool:
+        stack.enter_context(node)
+        serving = stack.enter_context(started(TAGWIRE, "store", "serve", "objects", "--link", node.link, "--listen",
+                                              "0.0.0.0", ready="listening"))
+        loops = [pool.submit(put_and_get, link) for link in ("udp", node.link)]
+        try:
+            for _ in range(50):
+                wanted = len(acknowledged) + 1
+                eventually(lambda: len(acknowledged) >= wanted, "another put is acknowledged")
+                node.process.send_signal(signal.SIGTERM if clean else signal.SIGKILL)
+                assert node.process.wait(60) == (0 if clean else -signal.SIGKILL)
+                node.__enter__()
+        finally:
+            done.set()
+        for loop in loops:
+            loop.result()
+        assert serving.poll() is None
+        listed = succeeds(TAGWIRE, "store", "ls", "--link", node.link, "--connect", server.address)
+        eventually(lambda: not any((folder / "objects/.tagwire").iterdir()), "the drafts go")
+    print(f"{len(acknowledged)} objects, {len(failures)} failed commands: {set(failures)}")
+    assert not (clean and failures)
+    assert set(acknowledged.values()) == {"udp", node.link}
+    assert all(name in listed for name in acknowledged)
+    for stored in (folder / "objects").glob("[ud]*"):
+        assert stored.read_bytes() == data_of(stored.name)
