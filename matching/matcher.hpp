@@ -31,6 +31,13 @@ class Matcher {
     return receive;
   }
 
+  // Whether an arriving message may have to walk a list of receives.
+  [[nodiscard]] bool walks() const { return posted_.walks(); }
+  // Does that walk, and is false if the steps reach `limit` first. The next call for it goes on from there.
+  bool prepare_arrival(Envelope message, std::size_t limit) {
+    return posted_.prepare(message, steps_, limit);
+  }
+
   // As `arrive` and `post` in two steps, for a receive that stays posted for several messages.
   [[nodiscard]] Posted* receive_for(Envelope message) const { return posted_.find(message, steps_); }
   void wait(Posted& receive, Pattern pattern) { posted_.push(receive, pattern); }

@@ -23,6 +23,8 @@ constexpr Source source_in(std::uint64_t scope) { return Source{scope << 8 >> 8}
 struct Envelope {
   std::uint64_t tag = 0;
   Source source{};
+
+  bool operator==(const Envelope&) const = default;
 };
 
 // Which messages an entry accepts. Tag bits set in `ignore` are not compared.
@@ -31,6 +33,7 @@ struct Pattern {
   std::uint64_t ignore = 0;
   Source source = Source::any;
 
+  bool operator==(const Pattern&) const = default;
   [[nodiscard]] bool accepts(Envelope message) const {
     return ((tag ^ message.tag) & ~ignore) == 0 && (source == Source::any || source == message.source);
   }

@@ -51,6 +51,17 @@ class PostedQueue {
     return look_up(0, message, nullptr);
   }
 
+  // Whether a search may have to walk.
+  [[nodiscard]] bool walks() const { return listed_.next != &listed_; }
+
+  // Does the walking that `find` would, and is false if `steps` reaches `limit` first. The next call for the
+  // same message goes on from there.
+  bool prepare(Envelope message, std::size_t& steps, std::size_t limit) {
+    passed_ = walk(message, oldest_hashed(message), steps, limit);
+    passed_for_ = message;
+    return steps < limit;
+  }
+
  private:
   static constexpr std::size_t kListed = kMaxMasks + 1;
 
@@ -76,15 +87,28 @@ class PostedQueue {
     return best;
   }
 
-  [[gnu::noinline]] Posted* find_masked(Envelope message, std::size_t& steps) const {
+  [[nodiscard]] Posted* oldest_hashed(Envelope message) const {
     Posted* best = nullptr;
     for (std::size_t number = 0; number < masks_end_; ++number) best = look_up(number, message, best);
-    for (QueueLink* link = listed_.next; link != &listed_; link = link->next, ++steps) {
-      auto* entry = static_cast<Posted*>(link);
-      if (best != nullptr && entry->order_ > best->order_) break;
-      if (entry->pattern().accepts(message)) return entry;
-    }
     return best;
+  }
+
+  // Returns the link before the first listed entry that accepts the message, or is younger than `best`.
+  const QueueLink* walk(Envelope message, const Posted* best, std::size_t& steps, std::size_t limit) const {
+    const QueueLink* link = message == passed_for_ ? passed_ : &listed_;
+    for (; link->next != &listed_ && steps < limit; link = link->next, ++steps) {
+      const auto* entry = static_cast<const Posted*>(link->next);
+      if ((best != nullptr && entry->order_ > best->order_) || entry->pattern().accepts(message)) break;
+    }
+    return link;
+  }
+
+  [[gnu::noinline]] Posted* find_masked(Envelope message, std::size_t& steps) const {
+    Posted* const best = oldest_hashed(message);
+    QueueLink* const link = walk(message, best, steps, SIZE_MAX)->next;
+    if (link == &listed_) return best;
+    auto* const entry = static_cast<Posted*>(link);
+    return best != nullptr && entry->order_ > best->order_ ? best : entry;
   }
 
   [[gnu::noinline]] void push_masked(Posted& entry, Pattern pattern) {
@@ -104,6 +128,7 @@ class PostedQueue {
   [[gnu::noinline]] void erase_masked(Posted& entry) {
     --masked_;
     const std::size_t number = number_in(entry.key.source);
+    if (passed_ == &entry) passed_ = entry.prev;
     if (number == kListed) return entry.unlink();
     --masks_[number].entries_for(source_in(entry.key.source));
     while (masks_end_ > 1 && !masks_[masks_end_ - 1].in_use()) --masks_end_;
@@ -126,6 +151,9 @@ class PostedQueue {
   std::array<Mask, kListed> masks_;  // by number; the first is for whole tags
   std::size_t masks_end_ = 1;        // none from here on is in use
   QueueLink listed_;
+  // No listed entry up to this one accepts that message.
+  const QueueLink* passed_ = &listed_;
+  Envelope passed_for_;
 };
 
 }  // namespace tagwire::matching

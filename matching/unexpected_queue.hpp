@@ -39,7 +39,7 @@ struct AnyMessage {
 // Messages are listed in order of arrival. Each kind of pattern, which is an ignore mask with or without a
 // source, has a hash index of the oldest messages. A search tries its index first. It then walks on from the
 // end of the index, and adds each message that it passes. So a message is walked past once for each kind, and
-// one that is received in its turn is never hashed.
+// one that is received in its turn is never hashed. A walk that gets no index can still be done in parts.
 //
 // Searches add the messages that they walk past to `steps`.
 class UnexpectedQueue {
@@ -58,6 +58,7 @@ class UnexpectedQueue {
 
   void erase(Unexpected& message) {
     if (message.entries_ != nullptr) remove_entries(message);
+    if (passed_ == &message) passed_ = before(message);
     arrivals_.erase(arrivals_.iterator_to(message));
   }
 
@@ -67,10 +68,10 @@ class UnexpectedQueue {
     return size() == 0 ? nullptr : search(pattern, wanted, steps, SIZE_MAX);
   }
 
-  // Does the walking that `find` would, until `steps` reaches `limit`. A later call goes on from there.
+  // Does the walking that `find` would, until `steps` reaches `limit`. The next call for the same pattern
+  // goes on from there.
   void prepare(Pattern pattern, std::size_t& steps, std::size_t limit) {
-    if (!arrivals_.empty() && number_for(pattern) < indexes_.size())
-      search(pattern, AnyMessage(), steps, limit);
+    if (!arrivals_.empty()) search(pattern, AnyMessage(), steps, limit);
   }
 
  private:
@@ -99,7 +100,9 @@ class UnexpectedQueue {
     auto next = arrivals_.begin();
     if (pattern.accepts(next->envelope()) && wanted(*next)) return &*next;
     const std::size_t number = number_for(pattern);
-    bool indexing = number < indexes_.size();
+    const bool resumes = passed_ != nullptr && pattern == passed_for_;
+    if (resumes) next = std::next(arrivals_.iterator_to(*passed_));
+    bool indexing = !resumes && number < indexes_.size();
     if (indexing && indexes_[number].last != nullptr) {
       QueueLink* const first =
           hashed_.front({pattern.tag & ~pattern.ignore, scope_of(number, pattern.source)});
@@ -112,11 +115,19 @@ class UnexpectedQueue {
     for (; next != arrivals_.end() && steps < limit; ++next, ++steps) {
       if (pattern.accepts(next->envelope()) && wanted(*next)) return &*next;
       indexing = indexing && add_entry(number, pattern, *next);
-      if (indexing) steps += kStepsToIndex;
-      // Without an index to keep its place, the next call would only start this walk again.
-      if (!indexing && limit != SIZE_MAX) break;
+      if (indexing) {
+        steps += kStepsToIndex;
+      } else if (limit != SIZE_MAX) {
+        passed_ = &*next;
+        passed_for_ = pattern;
+      }
     }
     return nullptr;
+  }
+
+  Unexpected* before(Unexpected& message) {
+    const auto place = arrivals_.iterator_to(message);
+    return place != arrivals_.begin() ? &*std::prev(place) : nullptr;
   }
 
   // False if there is no room.
@@ -133,11 +144,10 @@ class UnexpectedQueue {
   }
 
   [[gnu::noinline]] void remove_entries(Unexpected& message) {
-    const auto place = arrivals_.iterator_to(message);
     while (message.entries_ != nullptr) {
       IndexEntry& entry = *std::exchange(message.entries_, message.entries_->other);
       if (Index& index = indexes_[number_in(entry.key.source)]; index.last == &message)
-        index.last = place != arrivals_.begin() ? &*std::prev(place) : nullptr;
+        index.last = before(message);
       hashed_.erase(entry);
       entries_.destroy(entry);
     }
@@ -151,6 +161,9 @@ class UnexpectedQueue {
   KeyedQueues hashed_;
   Pool<IndexEntry> entries_;
   std::array<Index, 2 + kMaxMasks> indexes_;
+  // No message up to this one is accepted by that pattern.
+  Unexpected* passed_ = nullptr;
+  Pattern passed_for_;
 };
 
 }  // namespace tagwire::matching

@@ -112,6 +112,10 @@ void Inbox::prepare(const Work& work) {
   matcher(work.has(Work::kNoTag)).prepare(pattern_of(work), Throttle::kStepsPerTurn);
 }
 
+bool Inbox::prepare(const wire::Head& head, const Peer& from) {
+  return matcher(head.has(wire::kUntagged)).prepare_arrival(envelope_of(head, from), Throttle::kStepsPerTurn);
+}
+
 std::optional<Message> Inbox::peek(const Work& question) {
   const bool claim = question.verb == Verb::claim;
   const matching::Pattern pattern = pattern_of(question);

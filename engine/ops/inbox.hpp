@@ -36,6 +36,9 @@ class Inbox {
   Operation receive_claimed(const WorkRequest& request);
   // Does the slow part of the search for a receive or a question, as far as the throttle's steps go.
   void prepare(const Work& work);
+  // The same for an arriving send, which needs it only while `walks`. False if the steps have run out.
+  [[nodiscard]] bool prepare(const wire::Head& head, const Peer& from);
+  [[nodiscard]] bool walks() const { return tagged_.walks(); }
   [[nodiscard]] bool holds_messages() const { return messages_.size() > 0; }
   // Answers `peek` or `claim`.
   std::optional<Message> peek(const Work& question);

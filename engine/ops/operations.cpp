@@ -218,13 +218,20 @@ void Operations::end(Channel& channel, Status status) {
 }
 
 Verdict Operations::sequence(Channel& channel, const wire::Frame& frame) {
-  if (channel.sequencer.is_early(frame) || context_.throttle.paused()) [[unlikely]] {
+  if (channel.sequencer.is_early(frame) || context_.throttle.paused() ||
+      (inbox_.walks() && waits_to_match(channel, frame))) [[unlikely]] {
     if (frame.id >= channel.sequencer.next()) return defer(channel, frame);
     // This cannot be kept for later, since its sender would take the acknowledgement for its arrival.
     if (context_.throttle.has(Throttle::Reason::owner_behind)) return Verdict::no_room;
   }
   const Verdict verdict = serve(channel, frame);
   return verdict == Verdict::accepted && channel.sequencer.holds_frames() ? replay_kept(channel) : verdict;
+}
+
+// The matcher keeps its place in one walk, so the first of the paused channels has it to itself.
+[[gnu::noinline]] bool Operations::waits_to_match(const Channel& channel, const wire::Frame& frame) {
+  if (frame.type != FrameType::send || frame.id != channel.sequencer.next()) return false;
+  return (!paused_.empty() && &paused_.front() != &channel) || !inbox_.prepare(frame, channel.peer());
 }
 
 [[gnu::noinline]] Verdict Operations::defer(Channel& channel, const wire::Frame& frame) {
@@ -241,6 +248,7 @@ Verdict Operations::sequence(Channel& channel, const wire::Frame& frame) {
       return Verdict::accepted;
     }
     if (!sequencer.pop_ready(kept, early_)) return Verdict::accepted;
+    if (inbox_.walks() && waits_to_match(channel, kept)) return defer(channel, kept);
     context_.throttle.steps += kStepsPerReplay;
     const Verdict replayed = replay(channel, kept);
     if (replayed == Verdict::violation) return replayed;
@@ -256,13 +264,18 @@ void Operations::pause(Channel& channel) {
   context_.wake_by(context_.now());
 }
 
-// A channel that must pause again goes to the back, so the peers take turns.
+// A channel that has moved on and must pause again goes to the back, so the peers take turns.
 void Operations::resume() {
   while (!paused_.empty() && !context_.throttle.paused()) {
     Channel& channel = paused_.front();
-    paused_.pop_front();
     paused_since_ = context_.now();
-    if (replay_kept(channel) == Verdict::violation) {
+    const std::uint64_t first = channel.sequencer.next();
+    const Verdict verdict = replay_kept(channel);
+    const bool waits = verdict != Verdict::violation && channel.sequencer.holds_next_request();
+    if (waits && channel.sequencer.next() == first) return;
+    paused_.pop_front();
+    if (waits) paused_.push_back(channel);
+    if (verdict == Verdict::violation) {
       context_.stats.protocol_errors.add();
       transport_.close(*channel.session, Status::protocol_error, wire::Code::protocol_error);
     } else {

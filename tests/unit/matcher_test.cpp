@@ -48,6 +48,9 @@ class Comparison {
 
   void peek(Pattern pattern) { RC_ASSERT(matcher_.peek(pattern) == oldest(pattern)); }
   void prepare(Pattern pattern, std::size_t steps) { matcher_.prepare(pattern, steps_ + steps); }
+  void prepare_arrival(Envelope envelope, std::size_t steps) {
+    matcher_.prepare_arrival(envelope, steps_ + steps);
+  }
   void claim(Pattern pattern) { RC_ASSERT(matcher_.claim(pattern) == take(pattern)); }
 
  private:
@@ -80,6 +83,9 @@ RC_GTEST_PROP(Matcher, AgreesWithALinearReference, (bool many_masks)) {
   constexpr std::array<std::uint64_t, 8> kMasks{0, 0, 0, 0, 0, 1, 0xc2, ~std::uint64_t{0}};
   Comparison comparison;
   const auto word = rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<std::uint32_t>());
+  // A search that was prepared is finished only later, after the queues have changed.
+  Pattern prepared;
+  Envelope coming{0, Source{1}};
   for (const std::uint32_t bits : *rc::gen::scale(8, rc::gen::container<std::vector<std::uint32_t>>(word))) {
     const std::uint64_t tag = (bits >> 4) & 0xc3;
     // Some runs have more masks than are indexed.
@@ -87,11 +93,14 @@ RC_GTEST_PROP(Matcher, AgreesWithALinearReference, (bool many_masks)) {
     const Pattern pattern{tag, kMasks.at((bits >> 12) % 8) | more_masks, Source{(bits >> 16) % 4}};
     const std::uint32_t step = bits % 16;
     if (step < 5) comparison.post(pattern);
-    if (step >= 5 && step < 11) comparison.arrive({tag, Source{1 + ((bits >> 16) % 3)}});
+    if (step >= 5 && step < 11) {
+      comparison.arrive(std::exchange(coming, {tag, Source{1 + ((bits >> 16) % 3)}}));
+      comparison.prepare_arrival(coming, bits >> 28);
+    }
     if (step == 11 || step == 12) comparison.cancel(bits >> 4);
     if (step == 13) comparison.discard(bits >> 4);
-    if (step == 14) comparison.prepare(pattern, bits >> 27);
-    if (step == 14) comparison.peek(pattern);
+    if (step == 14) comparison.peek(std::exchange(prepared, pattern));
+    if (step >= 14) comparison.prepare(prepared, bits >> 27);
     if (step == 15) comparison.claim(pattern);
   }
 }
@@ -144,6 +153,46 @@ TEST(Matcher, MaskedReceivesWalkPastEachMessageOnceAndCanDoThatInParts) {
   steps = 0;
   for (std::uint64_t index = messages.size(); index-- > 0;)
     ASSERT_EQ(matcher.claim(pattern(index)), &messages[index]);
+  EXPECT_EQ(steps, 0U);
+}
+
+// Each has a mask of its own, and accepts only the tag `index`.
+Pattern with_own_mask(std::uint64_t index) { return {.tag = index, .ignore = (index + 1) << 32}; }
+
+TEST(Matcher, AWalkPastReceivesWithAMaskEachGoesOnWhereItStopped) {
+  std::vector<Posted> receives(10000);
+  std::size_t steps = 0;
+  Matcher matcher(receives.size(), 1, 7, steps);
+  for (std::uint64_t index = 0; index < receives.size(); ++index)
+    matcher.post(receives[index], with_own_mask(index));
+  const Envelope last{receives.size() - 1, Source{1}};
+  int parts = 1;
+  for (; !matcher.prepare_arrival(last, 1000) && parts < 100; ++parts)
+    EXPECT_EQ(std::exchange(steps, 0), 1000U);
+  EXPECT_EQ(parts, 10);
+  steps = 0;
+  EXPECT_EQ(matcher.arrive(last), &receives.back());
+  EXPECT_EQ(steps, 0U);
+}
+
+TEST(Matcher, AWalkPastMessagesGoesOnWhereItStoppedWithoutAnIndex) {
+  std::vector<Unexpected> messages(10000);
+  std::size_t steps = 0;
+  Matcher matcher(1, messages.size(), 7, steps);
+  for (std::uint64_t index = 0; index < messages.size(); ++index)
+    matcher.hold(messages[index], {index, Source{1}});
+  for (std::uint64_t index = 1; index <= kMaxMasks; ++index)
+    ASSERT_EQ(matcher.peek(with_own_mask(index)), &messages[index]);
+
+  const Pattern last = with_own_mask(messages.size() - 1);
+  int parts = 0;
+  do {
+    steps = 0;
+    matcher.prepare(last, 1000);
+  } while (++parts < 100 && steps == 1000);
+  EXPECT_EQ(parts, 10);
+  steps = 0;
+  EXPECT_EQ(matcher.claim(last), &messages.back());
   EXPECT_EQ(steps, 0U);
 }
 
