@@ -112,7 +112,8 @@ void beside(const std::string& link, int kind) {
   constexpr std::uint64_t kBusy = 64;
   const auto entries = static_cast<Entries>(kind);
   Node heavy = Node::open({.link = link});
-  Endpoint owner = heavy.endpoint({.max_operations = 4 * kCount, .unexpected_bytes = 64 << 20, .linger = 0s});
+  Endpoint owner =
+      heavy.endpoint({.max_operations = 4 * kCount, .unexpected_bytes = 128 << 20, .linger = 0s});
   Endpoint user = heavy.endpoint({.max_operations = 4 * kCount, .linger = 0s});
   const Peer peer(owner.address());
   std::vector<Key> keys(kCount);
@@ -131,7 +132,7 @@ void beside(const std::string& link, int kind) {
     return region;
   };
   const auto use = [&](std::uint64_t index) {
-    const RmaOptions options{.wait = true, .context = index};
+    const RmaOptions options{.wait = entries == Entries::targets, .context = index};
     if (entries == Entries::targets) return user.read(peer, Tag{index}, Bytes(), options);
     if (entries == Entries::regions) return user.read(peer, keys[index], Bytes(), options);
     return entries == Entries::messages ? receive(index) : send(index);
