@@ -26,6 +26,7 @@ class Index {
   }
 
   [[nodiscard]] T* find(std::uint64_t key, std::uint64_t scope = 0) const {
+    if (table_.empty()) return nullptr;
     return static_cast<T*>(static_cast<Indexed<Role>*>(table_.front({key, scope})));
   }
 

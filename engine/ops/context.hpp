@@ -85,7 +85,9 @@ class Context {
   }
   // Writes to a caller's buffers, or has their owner do it.
   void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes) {
-    memory.lazy() ? store(memory, offset, bytes) : memory.scatter(offset, bytes);
+    if (memory.lazy()) [[unlikely]]
+      return store(memory, offset, bytes);
+    memory.scatter(offset, bytes);
   }
   // Has the channel told when the owner of lazy memory has caught up.
   void sync(Channel& channel, Holder waiter);
@@ -130,7 +132,9 @@ class Context {
   }
   // For a note that says that bytes are in place. If they went to lazy memory, it waits until they are.
   void note_placed(Channel& channel, bool lazy, wire::FrameType type, std::uint64_t id, std::uint64_t value) {
-    lazy ? hold_note(channel, type, id, value) : note(channel, type, id, value);
+    if (lazy) [[unlikely]]
+      return hold_note(channel, type, id, value);
+    note(channel, type, id, value);
   }
   void result_placed(Channel& channel, bool lazy, std::uint64_t id) {
     note_placed(channel, lazy, wire::FrameType::result, id, wire::Outcome{.code = wire::Code::ok}.pack());

@@ -426,7 +426,11 @@ void Initiator::end(Request& request, Status status, Effect effect) {
   RequestWindow& window = window_of(channel, request.head.type);
   --window.open;
   if (request.state >= State::queued) --window.launched;
-  request.state == State::fenced ? --held_ : --channel.unfenced;
+  if (request.state == State::fenced) [[unlikely]] {
+    --held_;
+  } else {
+    --channel.unfenced;
+  }
   awaiting_.erase(request);
   unlist<OfChannel>(request);
   unlist<Unconfirmed>(request);

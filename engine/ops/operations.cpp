@@ -218,14 +218,23 @@ void Operations::end(Channel& channel, Status status) {
 }
 
 Verdict Operations::sequence(Channel& channel, const wire::Frame& frame) {
-  if (channel.sequencer.is_early(frame) || context_.throttle.paused() ||
-      (inbox_.walks() && waits_to_match(channel, frame))) [[unlikely]] {
-    if (frame.id >= channel.sequencer.next()) return defer(channel, frame);
-    // This cannot be kept for later, since its sender would take the acknowledgement for its arrival.
-    if (context_.throttle.has(Throttle::Reason::owner_behind)) return Verdict::no_room;
+  if (channel.sequencer.is_early(frame) || context_.throttle.paused() || inbox_.walks()) [[unlikely]] {
+    if (const auto verdict = hold_back(channel, frame)) return *verdict;
   }
   const Verdict verdict = serve(channel, frame);
-  return verdict == Verdict::accepted && channel.sequencer.holds_frames() ? replay_kept(channel) : verdict;
+  return channel.sequencer.holds_frames() && verdict == Verdict::accepted ? replay_kept(channel) : verdict;
+}
+
+// Gives nothing for a frame that can be served now.
+[[gnu::noinline]] std::optional<Verdict> Operations::hold_back(Channel& channel, const wire::Frame& frame) {
+  if (frame.id < channel.sequencer.next()) {
+    // This cannot be kept for later, since its sender would take the acknowledgement for its arrival.
+    if (context_.throttle.has(Throttle::Reason::owner_behind)) return Verdict::no_room;
+  } else if (channel.sequencer.is_early(frame) || context_.throttle.paused() ||
+             waits_to_match(channel, frame)) {
+    return defer(channel, frame);
+  }
+  return std::nullopt;
 }
 
 // The matcher keeps its place in one walk, so the first of the paused channels has it to itself.

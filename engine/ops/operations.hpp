@@ -57,6 +57,7 @@ class Operations final : public transport::SessionUser {
   void on_quiet(Session& session) override;
 
   Verdict sequence(Channel& channel, const wire::Frame& frame);
+  std::optional<Verdict> hold_back(Channel& channel, const wire::Frame& frame);
   bool waits_to_match(const Channel& channel, const wire::Frame& frame);
   Verdict defer(Channel& channel, const wire::Frame& frame);
   Verdict replay_kept(Channel& channel);
