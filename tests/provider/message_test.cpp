@@ -2,6 +2,7 @@
 #include <poll.h>
 
 #include <filesystem>
+#include <thread>
 
 #include "tests/provider/fixture.hpp"
 
@@ -31,6 +32,9 @@ TEST_P(Provider, WhatDoesNotWorkIsRefusedAtGetinfoWhichStartsNoThread) {
   EXPECT_EQ(find_info([](fi_info& hints) { hints.caps = FI_TAGGED; })->caps,
             FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM);
   EXPECT_EQ(find_info([](fi_info&) {})->caps & FI_TAGWIRE_TAGGED_RMA, 0U);
+  // The test's daemon runs in this process too, and has a thread for a moment whenever it closes a file.
+  for (int tries = 0; tries < 5000 && threads() > before; ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   EXPECT_LE(threads(), before);
   EXPECT_EQ(fi_close(&client->cq->fid), -FI_EBUSY);
 }
