@@ -123,7 +123,8 @@ def test_clearing_the_stats_affects_one_shell_only(daemon):
     def sent(table):
         return next(row["value"] for row in table if row["name"] == "packets_sent")
     with daemon() as node:
-        _, before, after = shell("ping self 20\nshow port stats\nclear port stats\nshow port stats", "--link", node.link)
+        script = "ping self 20\nshow port stats\nclear port stats\nshow port stats"
+        _, before, after = shell(script, "--link", node.link)
         assert sent(after) < 20 <= sent(before) <= sent(shell("show port stats", "--link", node.link)[0])
 
 
