@@ -45,7 +45,9 @@ test_asan() {
 
 # test_tsan [PATTERN...]
 test_tsan() {
-  (($#)) || set -- 'Absence.*:Daemon.*:EveryMode.*/Cores:EveryMode.*/Daemon:*Threads*-*ReadsThatOverlap*'
+  # These order two threads through a daemon's rings, which have another address on each side. It cannot see that.
+  local unseen='*ReadsThatOverlap*:*ForARegionOfAnotherEndpoint*/Daemon:*TheReadBeforeItIsInMemory/Daemon'
+  (($#)) || set -- "Absence.*:Daemon.*:EveryMode.*/Cores:EveryMode.*/Daemon:*Threads*-$unseen"
   install "${build_packages[@]}" "${cpp_test_packages[@]}" "${sanitizer_packages[@]}"
   configure "$root/build/threads" -Dwerror=true -Dbuildtype=debug -Ddebug=false -Doptimization=1 -Db_sanitize=thread \
     -Dcpp_args=-g1

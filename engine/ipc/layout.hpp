@@ -63,7 +63,7 @@ static_assert(sizeof(Work) == 64 && sizeof(Done) == 64 && sizeof(BounceRequest) 
 // read cache, and the chunks of the copy log. engine/ipc/copy_log.hpp describes the last two.
 struct Extension {
   static constexpr std::size_t kOffset = 180224;
-  enum Presence : std::uint32_t {
+  enum Presence : std::uint8_t {
     present,
     leaving,   // the client serves the copy log no more
     given_up,  // it has taken the daemon for lost, so no more of its work may start

@@ -56,7 +56,7 @@ void Context::flush(Flushing& flushing, const Memory& memory, Backing backing, c
   }
 }
 
-[[gnu::noinline]] void Context::store(const Memory& memory, std::uint64_t offset, ConstBytes bytes) {
+[[gnu::noinline]] void Context::store(const Memory& memory, std::uint64_t offset, ConstBytes bytes) const {
   memory.for_each_run(offset, bytes.size(), [&](Bytes run) {
     if (is_lazy(run.data())) {
       memory_owner->store(run, bytes.first(run.size()));

@@ -84,7 +84,7 @@ class Context {
     return backing == Backing::plain ? flushes.durable(memory) : base::owner_flushes(backing);
   }
   // Writes to a caller's buffers, or has their owner do it.
-  void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes) {
+  void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes) const {
     if (memory.lazy()) [[unlikely]]
       return store(memory, offset, bytes);
     memory.scatter(offset, bytes);
@@ -160,7 +160,7 @@ class Context {
 
  private:
   Channel* connect(Address address);
-  void store(const Memory& memory, std::uint64_t offset, ConstBytes bytes);
+  void store(const Memory& memory, std::uint64_t offset, ConstBytes bytes) const;
   void hold_note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value);
 
   transport::Transport& transport_;

@@ -234,7 +234,7 @@ TEST_P(EveryMode, AFenceHoldsForAListWithASharedPartAndAfterItsOwnCompletion) {
   ASSERT_TRUE(client.send(to_server, {}, {.level = Level::reusable, .fence = true}) && succeeds(client));
   ASSERT_TRUE(client.send(to_server, Tag{1}, head) && client.send(to_server, Tag{2}, rest.bytes()));
   ASSERT_TRUE(server.expose(filled(first, 100), {.peer = to_client, .access = Access::read, .tag = Tag{9}}));
-  ASSERT_TRUE(succeeds(server, 3));
+  ASSERT_TRUE(succeeds(server, 3) && succeeds(client, 3));
   EXPECT_TRUE(holds(got));
 }
 
@@ -246,6 +246,7 @@ TEST_P(EveryMode, AFencedListOfAnOrdinaryHeaderAndASharedBufferCarriesWhatWasRea
   ASSERT_TRUE(client.read(to_server, Tag{9}, relay.bytes(), {.wait = true}));
   ASSERT_TRUE(client.send(to_server, std::array<ConstBytes, 2>{header, relay.bytes()}, {.fence = true}));
   ASSERT_TRUE(server.expose(filled(first, 100), {.peer = to_client, .tag = Tag{9}}) && succeeds(server, 2));
+  ASSERT_TRUE(succeeds(client, 2));
   EXPECT_TRUE(holds(got.first(10), 2) && holds(got.subspan(10)));
 }
 

@@ -11,6 +11,8 @@ from tests.vm.guest import run_guest
 
 HERE = pathlib.Path(__file__).parent
 BUILD = pathlib.Path(os.environ.get("TAGWIRE_BUILD", HERE.parents[1] / "build/release")).resolve()
+# The daemon has an endpoint of its own, which answers pings.
+OWN_RULES = 1
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +40,7 @@ def facts(text):
 
 def test_rules_steer_two_endpoints_to_two_cores_with_no_hand_off(steps):
     seen = facts(steps["tap"])
-    assert (seen["steering"], seen["rules_while_open"], seen["rules_after"]) == ("rte_flow", 2, 0)
+    assert (seen["steering"], seen["rules_while_open"], seen["rules_after"]) == ("rte_flow", OWN_RULES + 2, OWN_RULES)
     assert min(seen["core0.frames_received"], seen["core1.frames_received"]) >= 80
     assert seen["frames_handed_off"] == 0
 
@@ -46,7 +48,7 @@ def test_rules_steer_two_endpoints_to_two_cores_with_no_hand_off(steps):
 def test_when_the_port_takes_no_more_rules_the_cores_hand_over_and_say_why(steps):
     seen = facts(steps["tap_without_rules"])
     assert (seen["steering"], seen["exit"]) == ("software", 0)
-    assert "refused the rules of 2 of 2" in seen["reason"]
+    assert "refused the rules of 2 of 3" in seen["reason"]
     assert seen["frames_handed_off"] > 0, "so it was the rules that steered"
     assert "sleep until a packet comes" in steps["tap_without_rules"], "the port has interrupts"
 
@@ -54,7 +56,7 @@ def test_when_the_port_takes_no_more_rules_the_cores_hand_over_and_say_why(steps
 def test_the_shell_adds_lists_and_removes_rules_and_leaves_none(steps):
     assert "would take this rule" in steps["flow"] and "tagwire:" not in steps["flow"]
     assert re.search(r"^0 +ingress pattern .* dst is 2000 .* drop", steps["flow"], re.MULTILINE)
-    assert facts(steps["flow"])["rules_after"] == 0
+    assert facts(steps["flow"])["rules_after"] == OWN_RULES
 
 
 def test_check_fails_a_bare_machine_and_passes_it_once_it_is_mended(steps):
