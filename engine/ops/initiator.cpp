@@ -426,11 +426,7 @@ void Initiator::end(Request& request, Status status, Effect effect) {
   RequestWindow& window = window_of(channel, request.head.type);
   --window.open;
   if (request.state >= State::queued) --window.launched;
-  if (request.state == State::fenced) [[unlikely]] {
-    --held_;
-  } else {
-    --channel.unfenced;
-  }
+  request.state == State::fenced ? --held_ : --channel.unfenced;
   awaiting_.erase(request);
   unlist<OfChannel>(request);
   unlist<Unconfirmed>(request);
