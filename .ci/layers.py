@@ -7,20 +7,20 @@ import sys
 ENGINE = [f"engine/{name}" for name in (
     "include", "base", "os", "wire", "crypto", "transport", "ops", "protocol", "runtime", "ipc", "pollers", "monitor",
     "daemon", "backends", "backends/inline", "backends/queued", "api")]
-PMD_GLUE = ["pmd_glue", *(f"pmd_glue/{name}" for name in ("os", "net", "socket", "dpdk", "drivers"))]
+PMD_GLUE = ["pmd_glue/ip", "pmd_glue", *(f"pmd_glue/{name}" for name in ("os", "net", "socket", "dpdk", "drivers"))]
 LOWER = ["matching", "rma", "telemetry", *PMD_GLUE]
 APPS = ["apps/store", "apps/daemon", "apps/tool"]
 
 ALLOWED: dict[str, list[str]] = {
     **{name: ENGINE[:index] + LOWER for index, name in enumerate(ENGINE)},
     **{name: PMD_GLUE[:index] for index, name in enumerate(PMD_GLUE)},
-    "matching": [], "telemetry": [], "rma": ["matching"],
+    "matching": [], "telemetry": ["pmd_glue/ip"], "rma": ["matching"],
     "engine/include": [],
     # The protocol does no I/O.
-    **{name: ENGINE[:2] + ENGINE[3:ENGINE.index(name)] + LOWER[:3] for name in ENGINE[3:8]},
+    **{name: ENGINE[:2] + ENGINE[3:ENGINE.index(name)] + LOWER[:4] for name in ENGINE[3:8]},
     # What the daemon shares with its clients must not change with the engine.
     "engine/ipc": ["engine/include", "engine/base", "pmd_glue/os"],
-    "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include"],
+    "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include", "pmd_glue/ip", "pmd_glue/net"],
     "apps/store": ["engine/include", "pmd_glue/os"],
     **{name: APPS[:index] + ENGINE + LOWER for index, name in enumerate(APPS) if index > 0},
 }

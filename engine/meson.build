@@ -5,6 +5,7 @@ ipsec_mb = cpp.find_library('IPSec_MB')
 protocol = static_library(
   'protocol',
   'base/failure.cpp',
+  'base/host_table.cpp',
   'base/status.cpp',
   'base/text.cpp',
   'wire/frames.cpp',
@@ -14,9 +15,11 @@ protocol = static_library(
   'crypto/packet_key.cpp',
   'crypto/secret.cpp',
   'transport/acceptor.cpp',
+  'transport/allow_list.cpp',
   'transport/congestion.cpp',
   'transport/connector.cpp',
   'transport/handshake.cpp',
+  'transport/path.cpp',
   'transport/path_mtu.cpp',
   'transport/received_packets.cpp',
   'transport/sent_packets.cpp',
@@ -104,7 +107,7 @@ if whole_program
       ['-Wno-psabi', '-Wl,--whole-archive', '@INPUT@'],
     ],
   )
-  parts = static_library('engine', whole, dependencies: [dpdk, fmt, ipsec_mb, libbpf, pmem2, sodium, threads])
+  parts = static_library('engine', whole, dependencies: [dpdk, fmt, ipsec_mb, libbpf, libmnl, pmem2, sodium, threads])
 endif
 
 api_sources = files('api/endpoint.cpp', 'api/memory.cpp', 'api/node.cpp')

@@ -1,8 +1,6 @@
 // Parses flow rules from an operator's words, and prints them.
 #include "pmd_glue/flow_rule.hpp"
 
-#include <arpa/inet.h>
-
 #include <charconv>
 
 #include <fmt/format.h>
@@ -37,11 +35,12 @@ class RuleWords {
     skip(word);
     return value;
   }
-  std::uint32_t address() {
-    in_addr value{};
-    if (words_.empty() || inet_pton(AF_INET, words_.front().c_str(), &value) != 1) fail("an IPv4 address");
+  template <bool kV4>
+  Ip address() {
+    const auto ip = words_.empty() ? std::nullopt : Ip::parse(words_.front());
+    if (!ip || ip->is_v4() != kV4) fail(kV4 ? "an IPv4 address" : "an IPv6 address");
     skip(words_.front());
-    return ntohl(value.s_addr);
+    return ip->with_scope(0);
   }
   // `src is X` and `dst is X`, in any order.
   template <class T>
@@ -63,10 +62,8 @@ class RuleWords {
   std::span<const std::string> words_;
 };
 
-std::string address_field(const char* name, std::optional<std::uint32_t> ip) {
-  return ip ? fmt::format(" {} is {}.{}.{}.{}", name, *ip >> 24, (*ip >> 16) & 0xff, (*ip >> 8) & 0xff,
-                          *ip & 0xff)
-            : "";
+std::string address_field(const char* name, const std::optional<Ip>& ip) {
+  return ip ? fmt::format(" {} is {}", name, ip->to_string()) : "";
 }
 
 std::string port_field(const char* name, std::optional<std::uint16_t> port) {
@@ -79,8 +76,11 @@ FlowRule FlowRule::parse(std::span<const std::string> words) {
   RuleWords in(words);
   FlowRule rule;
   if (in.skip("priority")) rule.priority = in.number();
-  in.expect({"ingress", "pattern", "eth", "/", "ipv4"});
-  in.fields(rule.source_ip, rule.destination_ip, &RuleWords::address);
+  in.expect({"ingress", "pattern", "eth", "/"});
+  rule.ipv6 = in.skip("ipv6");
+  if (!rule.ipv6) in.expect({"ipv4"});
+  in.fields(rule.source_ip, rule.destination_ip,
+            rule.ipv6 ? &RuleWords::address<false> : &RuleWords::address<true>);
   in.expect({"/", "udp"});
   in.fields(rule.source_port, rule.destination_port, &RuleWords::number);
   in.expect({"/", "end", "actions"});
@@ -94,8 +94,8 @@ FlowRule FlowRule::parse(std::span<const std::string> words) {
 }
 
 std::string FlowRule::to_string() const {
-  return fmt::format("{}ingress pattern eth / ipv4{}{} / udp{}{} / end actions {} / end",
-                     priority != 0 ? fmt::format("priority {} ", priority) : "",
+  return fmt::format("{}ingress pattern eth / ipv{}{}{} / udp{}{} / end actions {} / end",
+                     priority != 0 ? fmt::format("priority {} ", priority) : "", ipv6 ? 6 : 4,
                      address_field("src", source_ip), address_field("dst", destination_ip),
                      port_field("src", source_port), port_field("dst", destination_port),
                      queue ? fmt::format("queue index {}", *queue) : "drop");

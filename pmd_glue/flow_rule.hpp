@@ -1,4 +1,4 @@
-// Describes an `rte_flow` rule for arriving UDP over IPv4, without DPDK's types.
+// Describes an `rte_flow` rule for arriving UDP, without DPDK's types.
 #pragma once
 
 #include <cstdint>
@@ -6,9 +6,11 @@
 #include <span>
 #include <string>
 
+#include "pmd_glue/ip/ip.hpp"
+
 namespace tagwire::pmd_glue {
 
-// Fields are in host byte order. One that is left out matches anything.
+// A field that is left out matches anything.
 struct FlowRule {
   // From testpmd's words: `[priority N] ingress pattern eth / ipv4 / udp dst is 9 / end actions drop / end`.
   // Throws `LinkError`.
@@ -16,8 +18,9 @@ struct FlowRule {
   [[nodiscard]] std::string to_string() const;
 
   std::uint32_t priority = 0;
-  std::optional<std::uint32_t> source_ip{};
-  std::optional<std::uint32_t> destination_ip{};
+  bool ipv6 = false;
+  std::optional<Ip> source_ip{};
+  std::optional<Ip> destination_ip{};
   std::optional<std::uint16_t> source_port{};
   std::optional<std::uint16_t> destination_port{};
   std::optional<std::uint16_t> queue{};  // without one the packet is dropped

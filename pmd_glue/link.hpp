@@ -9,31 +9,30 @@
 #include <string>
 #include <vector>
 
+#include "pmd_glue/ip/ip.hpp"
 #include "pmd_glue/port_control.hpp"
 
 namespace tagwire::pmd_glue {
 
-// IPv4 and UDP headers: an MTU less this is the largest datagram.
-inline constexpr std::size_t kIpUdpOverhead = 28;
 inline constexpr std::uint32_t kMinMtu = 576;
+inline constexpr std::uint32_t kMinIpv6Mtu = 1280;
 inline constexpr std::uint32_t kMaxMtu = 9000;
 // What a page has room for beside the headers of DPDK, XDP, Ethernet and a VLAN.
 inline constexpr std::uint32_t kMaxXdpMtu = 3498;
 inline constexpr std::size_t kMaxCores = 64;
 inline constexpr int kAnyCpu = -1;
 
-// In host byte order.
-struct UdpAddress {
-  std::uint32_t ip = 0;
-  std::uint16_t port = 0;
-  bool operator==(const UdpAddress&) const = default;
-};
-
 struct Datagram {
-  UdpAddress from;
+  AddressPair ends;
   std::uint16_t port = 0;  // the local one
   bool congestion_mark = false;
   std::span<std::byte> payload;
+};
+
+// How a datagram is to leave.
+struct Sending {
+  std::uint8_t spare = 0;  // 1 to `Link::kSparePorts` for another source port, which hears no answer
+  bool apart = false;      // its receiver cannot take segments that the kernel has joined
 };
 
 struct LinkOptions {
@@ -63,11 +62,18 @@ struct LinkStatus {
   bool interrupts = false;    // an arrival wakes a core that sleeps
   std::string steering{};     // none, kernel, rte_flow or software
   std::string steering_reason{};
+  std::string broken{};  // why it will not work again until it is opened anew, if that is so
 };
 
-// What ARP has found on the way to an address.
+// The address that a link's endpoints announce, with the MTU of its interface.
+struct LinkAddress {
+  Ip ip;
+  std::uint32_t mtu = 0;
+};
+
+// What ARP or neighbour discovery has found on the way to an address.
 struct Neighbour {
-  std::uint32_t next_hop = 0;  // 0 if the way needs no ARP
+  Ip next_hop;  // none if the way needs neither
   std::optional<Mac> mac{};
 };
 
@@ -98,15 +104,15 @@ class Link {
   static constexpr std::size_t kBurst = 32;
   static constexpr std::size_t kSparePorts = 8;
 
+  static bool is_udp(std::string_view link) { return link == "udp" || link.starts_with("udp:"); }
   // Finds what is wrong with the options as they are written, and opens nothing.
   static void check(const LinkOptions& options);
   // One for each core.
   static std::vector<std::unique_ptr<Link>> open(const LinkOptions& options);
   virtual ~Link() = default;
 
-  // These five are for any thread, so that a core need not wait for the kernel or a NIC's firmware.
-  [[nodiscard]] virtual std::uint32_t ip() const = 0;
-  [[nodiscard]] virtual std::uint32_t mtu() const = 0;
+  // These four are for any thread, so that a core need not wait for the kernel or a NIC's firmware.
+  [[nodiscard]] virtual LinkAddress address() const = 0;
   [[nodiscard]] virtual LinkStatus status() const = 0;
   // Null unless the link is DPDK's.
   [[nodiscard]] virtual PortControl* control() const { return nullptr; }
@@ -125,6 +131,10 @@ class Link {
   [[nodiscard]] bool looks_cost() const { return traits.looks_cost; }
   // How many datagrams are best sent between two flushes.
   [[nodiscard]] std::size_t burst() const { return traits.burst; }
+  // Whether it can receive segments that a sender's kernel has joined.
+  [[nodiscard]] bool takes_joined() const { return traits.takes_joined; }
+  // The MTU on the way to a peer. It may be a system call.
+  virtual std::uint32_t mtu_towards(const AddressPair& ends) = 0;
   // The longest that the core may sleep now. For 0, it must `receive` once more and ask again.
   virtual Duration doze() { return Duration::max(); }
 
@@ -137,18 +147,18 @@ class Link {
 
   // Room for the largest datagram, or nothing while the link is behind. It stays the same until `commit`.
   virtual std::span<std::byte> reserve() = 0;
-  // With `spare` from 1 to `kSparePorts`, it leaves from another port, which hears no answer.
-  virtual void commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) = 0;
+  virtual void commit(std::uint16_t from_port, const AddressPair& to, std::size_t size, Sending how) = 0;
   virtual void flush() = 0;
 
   [[nodiscard]] virtual const LinkCounters& counters() const = 0;
   // It may be slow.
-  virtual Neighbour neighbour(std::uint32_t ip) = 0;
+  virtual Neighbour neighbour(const Ip& ip) = 0;
 
  protected:
   struct {
     bool wakes = true;
     bool looks_cost = true;
+    bool takes_joined = true;
     std::size_t burst = kBurst;
   } traits;
   bool backlog = false;

@@ -1,5 +1,6 @@
 dpdk = [dependency('libdpdk', include_type: 'system'), cpp.find_library('rte_bus_vdev'), cpp.find_library('rte_pci')]
 libbpf = dependency('libbpf')
+libmnl = dependency('libmnl')
 
 # The XDP program is compiled for the kernel's virtual machine, and kept in the library as bytes.
 xdp_object = custom_target(
@@ -22,6 +23,9 @@ xdp_bytes = custom_target(
   capture: true,
 )
 
+# The provider needs these too, to choose among the host's addresses.
+host_network = files('ip/ip.cpp', 'net/kernel_network.cpp', 'net/own_addresses.cpp')
+
 pmd_glue = static_library(
   'pmd_glue',
   'drivers/af_packet.cpp',
@@ -31,7 +35,6 @@ pmd_glue = static_library(
   'dpdk/eal.cpp',
   'flow_rule.cpp',
   'net/frame.cpp',
-  'net/interfaces.cpp',
   'drivers/open_link.cpp',
   'drivers/memif.cpp',
   'os/new_descriptors.cpp',
@@ -41,13 +44,17 @@ pmd_glue = static_library(
   'dpdk/queue_alarm.cpp',
   'dpdk/resolver.cpp',
   'drivers/shared_port_driver.cpp',
+  'socket/host_path.cpp',
+  'socket/send_batch.cpp',
+  'socket/socket_home.cpp',
   'socket/socket_link.cpp',
   'dpdk/steering.cpp',
   'os/unix_socket.cpp',
   'drivers/vdev.cpp',
   'drivers/xdp_filter.cpp',
+  host_network,
   xdp_bytes,
   include_directories: root,
   cpp_args: lto_args,
-  dependencies: [boost, dpdk, fmt, libbpf, threads],
+  dependencies: [boost, dpdk, fmt, libbpf, libmnl, threads],
 )

@@ -16,24 +16,22 @@ namespace tagwire::telemetry {
 namespace {
 
 // Returns 0 or an errno value.
-int with_socket(std::uint32_t ip, std::uint16_t port, int (*use)(int, const sockaddr*, socklen_t)) {
-  const sockaddr_in address{
-      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(ip)}, .sin_zero = {}};
-  const int trial = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+int with_socket(const pmd_glue::UdpAddress& at, int (*use)(int, const sockaddr*, socklen_t)) {
+  const auto address = pmd_glue::SocketAddress::of(at);
+  const int trial = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (trial < 0) return errno;
   const int on = 1;
   setsockopt(trial, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  const int error = use(trial, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ? 0 : errno;
+  const int error = use(trial, &address.any, address.size()) == 0 ? 0 : errno;
   close(trial);
   return error;
 }
 
 }  // namespace
 
-Exporter::Exporter(std::uint32_t ip, std::uint16_t port, Routes routes)
-    : ip_(ip), port_(port), routes_(std::move(routes)) {
-  const std::string listen =
-      fmt::format("{}.{}.{}.{}:{}", ip >> 24, (ip >> 16) & 0xff, (ip >> 8) & 0xff, ip & 0xff, port);
+Exporter::Exporter(const pmd_glue::UdpAddress& at, Routes routes) : at_(at), routes_(std::move(routes)) {
+  // The plus asks for every address of both families.
+  const std::string listen = at.ip || at.ip.is_v4() ? at.to_string() : fmt::format("+{}", at.port);
   // With no document root it serves no file.
   std::array<const char*, 7> options{"listening_ports",    listen.c_str(), "num_threads", "4",
                                      "request_timeout_ms", "2000",         nullptr};
@@ -48,7 +46,7 @@ Exporter::Exporter(std::uint32_t ip, std::uint16_t port, Routes routes)
   server_ = mg_start(&callbacks, this, options.data());
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (server_ != nullptr) return;
-  const int error = with_socket(ip, port, bind);
+  const int error = with_socket(at, bind);
   throw std::system_error(error != 0 ? error : EAGAIN, std::generic_category());
 }
 
@@ -56,7 +54,7 @@ Exporter::Exporter(std::uint32_t ip, std::uint16_t port, Routes routes)
 Exporter::~Exporter() {
   const auto stopped = std::async(std::launch::async | std::launch::deferred, mg_stop, server_);
   while (stopped.wait_for(std::chrono::milliseconds(5)) == std::future_status::timeout)
-    with_socket(ip_ != INADDR_ANY ? ip_ : INADDR_LOOPBACK, port_, connect);
+    with_socket(at_, connect);
   stopped.wait();
 }
 

@@ -1,10 +1,11 @@
 // The HTTP server for the metrics and health pages.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <string>
+
+#include "pmd_glue/ip/ip.hpp"
 
 struct mg_context;     // NOLINT(readability-identifier-naming): CivetWeb's name
 struct mg_connection;  // NOLINT(readability-identifier-naming)
@@ -21,8 +22,8 @@ class Exporter {
   };
   using Routes = std::map<std::string, std::function<Page()>, std::less<>>;
 
-  // The address is in host byte order. Throws `std::system_error`.
-  Exporter(std::uint32_t ip, std::uint16_t port, Routes routes);
+  // It listens for TCP at the address. Throws `std::system_error`.
+  Exporter(const pmd_glue::UdpAddress& at, Routes routes);
   Exporter(const Exporter&) = delete;
   Exporter& operator=(const Exporter&) = delete;
   ~Exporter();
@@ -30,8 +31,7 @@ class Exporter {
  private:
   static int answer(mg_connection* connection);
 
-  std::uint32_t ip_;
-  std::uint16_t port_;
+  pmd_glue::UdpAddress at_;
   Routes routes_;
   mg_context* server_ = nullptr;
 };

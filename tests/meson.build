@@ -7,6 +7,7 @@ simulator = declare_dependency(
 
 suites = {
   'unit': [
+    'unit/address_test.cpp',
     'unit/crypto_test.cpp',
     'unit/frame_test.cpp',
     'unit/instruments_test.cpp',
@@ -21,7 +22,9 @@ suites = {
     'sim/congestion_test.cpp',
     'sim/fence_test.cpp',
     'sim/idle_test.cpp',
+    'sim/known_keys_test.cpp',
     'sim/message_test.cpp',
+    'sim/migration_test.cpp',
     'sim/path_test.cpp',
     'sim/persistence_test.cpp',
     'sim/random_test.cpp',
@@ -29,6 +32,7 @@ suites = {
     'sim/region_test.cpp',
     'sim/security_test.cpp',
     'sim/session_test.cpp',
+    'sim/storm_test.cpp',
     'sim/target_test.cpp',
   ],
   'api': ['e2e/api_test.cpp', 'e2e/c_api_test.cpp'],
@@ -98,10 +102,12 @@ endforeach
 subdir('abi')
 shared_module('combined_channels', 'e2e/combined_channels.c')
 shared_module('failing_flush', 'e2e/failing_flush.cpp')
+shared_module('no_segmentation', 'e2e/no_segmentation.c', c_args: '-D_GNU_SOURCE')
 executable(
   'probe',
   'bench/probe_costs.cpp',
   'e2e/probe.cpp',
+  'e2e/probe_hosts.cpp',
   'e2e/probe_limits.cpp',
   include_directories: root,
   dependencies: tagwire,

@@ -44,12 +44,22 @@ class Namespace:
         return must(*self.enter, *words)
 
     def bring_up(self, interface: str, address: str = "") -> None:
-        if address:
+        if ":" in address:
+            self.ip("address", "add", f"{address}/64", "dev", interface, "nodad")
+        elif address:
             self.ip("address", "add", f"{address}/24", "dev", interface)
         # A kernel without IPv6 refuses this, and is quiet anyway.
         with contextlib.suppress(RuntimeError):
             self.ip("link", "set", interface, "addrgenmode", "none")
         self.ip("link", "set", interface, "up")
+
+    def add_container_bridge(self) -> None:
+        """A docker0 with a carrier, and with the address that it has on every host."""
+        self.ip("link", "add", "docker0", "type", "bridge")
+        self.ip("link", "add", "container0", "master", "docker0", "type", "veth", "peer", "name", "container1")
+        self.bring_up("container0")
+        self.bring_up("container1")
+        self.bring_up("docker0", "172.17.0.1")
 
     def sent(self, interface: str = "eth0") -> dict[str, int]:
         return dict(json.loads(self.ip("-s", "-j", "link", "show", interface))[0]["stats64"]["tx"])

@@ -80,7 +80,9 @@ std::vector<Key> keys_of(Config& config, const fs::path& folder) {
   };
   const auto keys = [folder](std::string& field, const runtime::KeyKind& kind) {
     return [&field, &kind, folder](const toml::node& value) {
-      runtime::read_key_file(field = folder / text_of(value), kind);
+      field = folder / text_of(value);
+      kind.prefix == runtime::kPublicKey.prefix ? void(runtime::read_allow_list(field))
+                                                : void(runtime::read_key_file(field, kind));
     };
   };
   return {

@@ -64,7 +64,7 @@ class Supervisor {
   void run() {
     const NodeInfo info = server_.cores().info();
     say(spdlog::level::info,
-        fmt::format("link {}, address {}, {}, MTU {}, {} {}, {}", info.link, base::dotted(info.ip),
+        fmt::format("link {}, address {}, {}, MTU {}, {} {}, {}", info.link, base::ip_of(info.ip).to_string(),
                     info.cipher, info.mtu, info.cores, info.cores == 1 ? "core" : "cores",
                     config_.host.node.spin
                         ? "always spinning"
@@ -72,8 +72,11 @@ class Supervisor {
     report_changes();
     sd_notify(0, "READY=1");
     say(spdlog::level::info, "ready on socket " + config_.host.socket);
-    while (stops_ == 0) step(Duration::max());
+    while (stops_ == 0 && broken_.empty()) step(Duration::max());
     drain();
+    // So that systemd starts it again, which opens the link anew.
+    if (!broken_.empty())
+      throw Error(Error::Kind::system, fmt::format("{}: {}; start the daemon again", info.link, broken_));
   }
 
  private:
@@ -135,13 +138,14 @@ class Supervisor {
         return say(spdlog::level::warn, "and from others; see `show refusals`");
       say(spdlog::level::warn, fmt::format("refused {} handshakes from {}: {}",
                                            count > before[source] ? count - before[source] : count,
-                                           base::dotted(source.first), describe(source.second)));
+                                           source.first.to_string(), describe(source.second)));
     }
   } catch (const Error& error) {
     say(spdlog::level::err, error.what());
   }
 
   void report_changes() {
+    if (stops_ == 0 && broken_.empty()) broken_ = server_.cores().shards().front()->link().status().broken;
     const NodeInfo info = server_.cores().info();
     if (std::exchange(up_, info.up) != info.up)
       say(info.up ? spdlog::level::info : spdlog::level::warn,
@@ -191,6 +195,7 @@ class Supervisor {
 
   bool up_ = true;
   std::string steering_;
+  std::string broken_;  // why the link will not come back
 };
 
 }  // namespace

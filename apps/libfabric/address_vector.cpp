@@ -3,21 +3,26 @@
 
 #include <cstdio>
 
-#include "apps/libfabric/places.hpp"
+#include "apps/libfabric/socket_address.hpp"
 
 namespace tagwire::fabric {
 namespace {
 
 const char* address_text(fid_av* /*vector*/, const void* address, char* buffer, std::size_t* size) {
-  const Address own = read_address(address, sizeof(sockaddr_in)).value_or(Address{});
-  *size = 1 + std::snprintf(buffer, *size, "fi_sockaddr_in://%s", own.to_string().c_str());
+  const UdpAddress own = SocketAddress::read(address, sizeof(sockaddr_in6)).value_or(UdpAddress{Ip::v4(0)});
+  *size = 1 + std::snprintf(buffer, *size, "fi_sockaddr_in%s://%s", own.ip.is_v4() ? "" : "6",
+                            own.to_string().c_str());
   return buffer;
 }
 
 // The host that many after an address, or after a name that ends in a number.
 std::string later_host(const std::string& first, std::size_t step) {
-  if (const auto numeric = resolve(first.c_str(), nullptr, /*numeric=*/true))
-    return std::to_string(numeric->ip + step);
+  if (const auto numeric = resolve(first.c_str(), nullptr, AF_UNSPEC, /*numeric=*/true)) {
+    Ip::Octets octets = numeric->ip.octets();
+    for (std::size_t at = octets.size(), carry = step; at-- > 12; carry >>= 8)
+      octets[at] = static_cast<std::uint8_t>(carry += octets[at]);
+    return Ip(octets).to_string();
+  }
   const std::size_t digits = first.find_last_not_of("0123456789") + 1;
   if (step == 0 || digits == first.size()) return step == 0 ? first : "";
   const std::string number = std::to_string(std::stoull(first.substr(digits)) + step);
@@ -48,10 +53,11 @@ int AddressVector::insert_each(std::size_t count, AddressAt address_at, fi_addr_
   if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) return -FI_EBADFLAGS;
   int inserted = 0;
   for (std::size_t each = 0; each < count; ++each) {
-    const Address address = address_at(each).value_or(Address{});
-    const bool valid = address.ip != 0 && address.ip != INADDR_BROADCAST && address.port != 0;
+    const UdpAddress given = address_at(each).value_or(UdpAddress{});
+    const bool valid = given.ip && given.ip != Ip::v4(INADDR_BROADCAST) && given.port != 0;
     fi_addr_t index = FI_ADDR_NOTAVAIL;
     if (valid) {
+      const Address address = to_address(given);
       const auto held = domain->lock();
       index = free_.empty() ? addresses_.size() : free_.extract(free_.begin()).value();
       (index < addresses_.size() ? addresses_[index] : addresses_.emplace_back()) = address;
@@ -66,9 +72,9 @@ int AddressVector::insert_each(std::size_t count, AddressAt address_at, fi_addr_
 
 int AddressVector::insert(const void* addresses, std::size_t count, fi_addr_t* out, std::uint64_t flags,
                           void* context) {
+  const std::size_t size = domain->family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
   const auto address_at = [&](std::size_t each) {
-    return read_address(static_cast<const char*>(addresses) + (each * sizeof(sockaddr_in)),
-                        sizeof(sockaddr_in));
+    return SocketAddress::read(static_cast<const char*>(addresses) + (each * size), size);
   };
   return insert_each(count, address_at, out, flags, context);
 }
@@ -82,9 +88,10 @@ int AddressVector::insert_range(const char* node, std::size_t nodes, const char*
                                 std::size_t services, fi_addr_t* out, std::uint64_t flags, void* context) {
   if (node == nullptr) return -FI_EINVAL;
   const auto address_at = [&](std::size_t each) {
-    auto address = resolve(each < services ? node : later_host(node, each / services).c_str(), service,
-                           /*numeric=*/false);
-    if (!address || address->port + (each % services) > 0xffff) return std::optional<Address>();
+    auto address =
+        resolve(each < services ? node : later_host(node, each / services).c_str(), service, domain->family,
+                /*numeric=*/false);
+    if (!address || address->port + (each % services) > 0xffff) return std::optional<UdpAddress>();
     address->port = static_cast<std::uint16_t>(address->port + (each % services));
     return address;
   };
@@ -106,9 +113,9 @@ int AddressVector::remove(fi_addr_t* indexes, std::size_t count, std::uint64_t f
 
 int AddressVector::look_up(fi_addr_t index, void* address, std::size_t* size) {
   const auto held = domain->lock();
-  const sockaddr_in found = write_address(peer_at(index).address());
-  if (found.sin_port == 0) return -FI_EINVAL;
-  copy_out(&found, sizeof found, address, *size);
+  if (peer_at(index).address().port == 0) return -FI_EINVAL;
+  const auto found = SocketAddress::of(from_address(peer_at(index).address()));
+  copy_out(&found, found.size(), address, *size);
   return 0;
 }
 

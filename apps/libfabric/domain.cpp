@@ -31,9 +31,10 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : fid_domain{make_fid<Domain>(FI_CLASS_DOMAIN, context), nullptr, &MemoryRegion::registration_table()},
       caps(complete_caps(info.caps)),
       makes_keys((info.domain_attr->mr_mode & FI_MR_PROV_KEY) != 0),
+      family(info.addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET),
       fabric_(fabric),
       lock_(info.domain_attr->threading != FI_THREAD_DOMAIN),
-      options_(options_for(read_address(info.src_addr, info.src_addrlen).value_or(Address{}).ip)) {
+      options_(options_for(SocketAddress::read(info.src_addr, info.src_addrlen).value_or(UdpAddress{}).ip)) {
   static fi_ops_domain table{sizeof table,
                              Method<&Domain::open_vector>::call,
                              Method<&Domain::open_queue>::call,

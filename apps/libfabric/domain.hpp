@@ -34,6 +34,7 @@ class Domain : public fid_domain {
   Users users;
   const std::uint64_t caps;
   const bool makes_keys;
+  const int family;  // of its socket addresses
   std::vector<RdmEndpoint*> endpoints;
   std::map<std::uint64_t, MemoryRegion*> regions;  // those that peers can use, by key
 

@@ -19,10 +19,12 @@ provider_parts = static_library(
   'rdm_endpoint.cpp',
   'reporter.cpp',
   'rma.cpp',
+  'socket_address.cpp',
   'targets.cpp',
   'waiter.cpp',
+  host_network,
   include_directories: root,
-  dependencies: [libfabric, threads],
+  dependencies: [libfabric, libmnl, threads],
   override_options: ['unity_size=32'],
 )
 

@@ -73,9 +73,9 @@ T* copy_of(const T* from, std::size_t size) {
   return static_cast<T*>(std::memcpy(copy, from, size));
 }
 
-void set_address(void*& address, std::size_t& size, Address value) {
-  const sockaddr_in written = write_address(value);
-  address = copy_of(&written, size = sizeof written);
+void set_address(void*& address, std::size_t& size, const UdpAddress& value) {
+  const SocketAddress written = SocketAddress::of(value);
+  address = copy_of(&written, size = written.size());
 }
 
 void describe_domain(fi_domain_attr& out, const fi_domain_attr& asked, std::uint64_t caps) {
@@ -109,7 +109,7 @@ void describe(fi_info& out, const fi_info& hints, const Place& place) {
   if (hints.tx_attr != nullptr) asked |= hints.tx_attr->caps;
   if (hints.rx_attr != nullptr) asked |= hints.rx_attr->caps;
   out.caps = complete_caps(asked);
-  out.addr_format = FI_SOCKADDR_IN;
+  out.addr_format = place.ip.is_v4() ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
   describe_queue(*out.tx_attr, hints.tx_attr, out.caps & kTransmitCaps);
   describe_queue(*out.rx_attr, hints.rx_attr, out.caps & kReceiveCaps);
   out.tx_attr->inject_size = kInjectSize;
@@ -132,19 +132,17 @@ void describe(fi_info& out, const fi_info& hints, const Place& place) {
 }
 
 // False if a name or an address is not one.
-bool find_ends(const char* node, const char* service, std::uint64_t flags, const fi_info& hints,
-               Address& source, std::optional<Address>& destination) {
-  std::optional<Address> own =
-      hints.src_addr != nullptr ? read_address(hints.src_addr, hints.src_addrlen) : Address{};
-  destination = read_address(hints.dest_addr, hints.dest_addrlen);
+bool find_ends(const char* node, const char* service, std::uint64_t flags, const fi_info& hints, int family,
+               std::optional<UdpAddress>& source, std::optional<UdpAddress>& destination) {
+  source = SocketAddress::read(hints.src_addr, hints.src_addrlen);
+  destination = SocketAddress::read(hints.dest_addr, hints.dest_addrlen);
   if (hints.dest_addr != nullptr && !destination) return false;
   if (node != nullptr || service != nullptr) {
-    auto& named = (flags & FI_SOURCE) != 0 || node == nullptr ? own : destination;
-    named = resolve(node, service, (flags & FI_NUMERICHOST) != 0);
+    auto& named = (flags & FI_SOURCE) != 0 || node == nullptr ? source : destination;
+    named = resolve(node, service, family, (flags & FI_NUMERICHOST) != 0);
     if (!named) return false;
   }
-  source = own.value_or(Address{});
-  return own.has_value();
+  return hints.src_addr == nullptr || source.has_value();
 }
 
 }  // namespace
@@ -161,9 +159,7 @@ std::uint64_t complete_caps(std::uint64_t asked) {
 
 bool can_meet(const fi_info& info) {
   const fi_tx_attr* const transmit = info.tx_attr;
-  return subset(info.caps, kCaps) &&
-         (info.addr_format == FI_FORMAT_UNSPEC || info.addr_format == FI_SOCKADDR ||
-          info.addr_format == FI_SOCKADDR_IN) &&
+  return subset(info.caps, kCaps) && family_of_format(info.addr_format).has_value() &&
          (info.ep_attr == nullptr || can_meet(*info.ep_attr)) &&
          (info.domain_attr == nullptr || can_meet(*info.domain_attr)) &&
          (info.rx_attr == nullptr || can_meet_queue(*info.rx_attr, kReceiveFlags)) &&
@@ -175,26 +171,32 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
              const fi_info* hints, fi_info** out) {
   const fi_info none{};
   const fi_info& asked = hints != nullptr ? *hints : none;
-  const auto allows = [](const auto* attributes, const std::string& name) {
-    return attributes == nullptr || attributes->name == nullptr || attributes->name == name;
-  };
-  Address source;
-  std::optional<Address> destination;
-  if (version < FI_VERSION(1, 5) || !can_meet(asked) || !allows(asked.fabric_attr, "tagwire") ||
-      !find_ends(node, service, flags, asked, source, destination))
+  const char* const fabric = asked.fabric_attr != nullptr ? asked.fabric_attr->name : nullptr;
+  Wishes wishes{.family = family_of_format(asked.addr_format).value_or(AF_UNSPEC),
+                .name = asked.domain_attr != nullptr ? asked.domain_attr->name : nullptr};
+  std::optional<UdpAddress> source;
+  std::optional<UdpAddress> destination;
+  if (version < FI_VERSION(1, 5) || !can_meet(asked) ||
+      (fabric != nullptr && std::string_view(fabric) != "tagwire") ||
+      !find_ends(node, service, flags, asked, wishes.family, source, destination))
     return -FI_ENODATA;
+  if (source) wishes.source = source->ip;
+  if (destination) {
+    wishes.towards = destination->ip;
+    if (wishes.family != AF_UNSPEC && wishes.family != family_of(destination->ip)) return -FI_ENODATA;
+    wishes.family = family_of(destination->ip);
+  }
 
   std::unique_ptr<fi_info, void (*)(fi_info*)> list(nullptr, fi_freeinfo);
-  std::vector<Place> places = find_places(source.ip, destination.value_or(Address{}).ip);
+  std::vector<Place> places = find_places(wishes);
   std::ranges::reverse(places);
   for (const Place& place : places) {
-    if (!allows(asked.domain_attr, place.name)) continue;
     fi_info* const info = fi_allocinfo();
     if (info == nullptr) return -FI_ENOMEM;
     info->next = list.release();
     list.reset(info);
     describe(*info, asked, place);
-    set_address(info->src_addr, info->src_addrlen, {place.ip, source.port});
+    set_address(info->src_addr, info->src_addrlen, {place.ip, source.value_or(UdpAddress{}).port});
     if (destination) set_address(info->dest_addr, info->dest_addrlen, *destination);
   }
   *out = list.release();

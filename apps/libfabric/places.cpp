@@ -1,16 +1,13 @@
-// Reads the provider's parameters, resolves addresses, and lists the local ones that an endpoint can use.
+// Reads the provider's parameters, and lists the local addresses that an endpoint can use.
 #include "apps/libfabric/places.hpp"
 
-#include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <netdb.h>
-#include <unistd.h>
-
 #include "apps/libfabric/fid.hpp"
+#include "pmd_glue/net/own_addresses.hpp"
 
 namespace tagwire::fabric {
 namespace {
+
+using pmd_glue::OwnAddress;
 
 std::string parameter(const char* name) {
   char* value = nullptr;
@@ -22,116 +19,78 @@ std::string chosen_link() {
   return link != nullptr ? link : "";
 }
 
-std::uint32_t configured_ip() {
-  const std::string address = parameter("address");
-  return resolve(address.substr(0, address.find('/')).c_str(), nullptr, /*numeric=*/true)
-      .value_or(Address{})
-      .ip;
-}
+Ip configured_ip() { return pmd_glue::Prefix::parse(parameter("address")).value_or(pmd_glue::Prefix()).ip(); }
 
-// Those that are up, with loopback last.
-std::vector<Place> interfaces() {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return {};
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-  std::vector<Place> places;
-  std::vector<Place> loopback;
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    const auto address = read_address(each->ifa_addr, sizeof(sockaddr_in));
-    if (address && (each->ifa_flags & IFF_UP) != 0)
-      ((each->ifa_flags & IFF_LOOPBACK) != 0 ? loopback : places).push_back({each->ifa_name, address->ip});
-  }
-  places.insert(places.end(), loopback.begin(), loopback.end());
-  return places;
-}
-
-// Connecting a datagram socket sends nothing.
-std::uint32_t source_towards(std::uint32_t ip) {
-  const int trial = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  sockaddr_in address = write_address({ip, kDefaultPort});
-  socklen_t size = sizeof address;
-  const bool routed = connect(trial, reinterpret_cast<sockaddr*>(&address), size) == 0 &&
-                      getsockname(trial, reinterpret_cast<sockaddr*>(&address), &size) == 0;
-  close(trial);
-  return routed ? ntohl(address.sin_addr.s_addr) : 0;
-}
-
-std::optional<std::uint32_t> daemon_ip(const std::string& link) try {
-  return Node::open({.link = link.empty() ? "daemon" : link}).info().ip;
+std::optional<Ip> daemon_ip(const std::string& link) try {
+  return from_address({Node::open({.link = link.empty() ? "daemon" : link}).info().ip, 0}).ip;
 } catch (const Error& error) {
   if (!link.empty()) warn(error.what());
   return std::nullopt;
 }
 
+bool suits(const Wishes& wishes, const Place& place) {
+  return (wishes.family == AF_UNSPEC || wishes.family == family_of(place.ip)) &&
+         (wishes.name == nullptr || wishes.name == place.name) &&
+         (!wishes.source || wishes.source == place.ip);
+}
+
+// One for each interface and family. `all` has the best first.
+std::vector<Place> best_of(std::vector<OwnAddress> all, const Wishes& wishes) {
+  std::erase_if(all, [&](const OwnAddress& own) {
+    return !suits(wishes, {own.interface, own.ip}) || (own.ip.is_link_local() && !wishes.source);
+  });
+  std::vector<Place> places;
+  for (const OwnAddress& own : all) {
+    const auto alike = [&](const Place& each) {
+      return each.name == own.interface && each.ip.is_v4() == own.ip.is_v4();
+    };
+    if (own.reach <= std::max(all.front().reach, OwnAddress::Reach::network) &&
+        std::ranges::none_of(places, alike))
+      places.push_back({own.interface, own.ip});
+  }
+  return places;
+}
+
 }  // namespace
 
-std::optional<Address> read_address(const void* address, std::size_t size) {
-  sockaddr_in copy{};
-  if (address != nullptr && size >= sizeof copy) std::memcpy(&copy, address, sizeof copy);
-  return copy.sin_family == AF_INET
-             ? std::optional(Address{ntohl(copy.sin_addr.s_addr), ntohs(copy.sin_port)})
-             : std::nullopt;
-}
-
-sockaddr_in write_address(Address address) {
-  return {.sin_family = AF_INET,
-          .sin_port = htons(address.port),
-          .sin_addr = {htonl(address.ip)},
-          .sin_zero = {}};
-}
-
-std::optional<Address> resolve(const char* node, const char* service, bool numeric) {
-  // As `fi_av_straddr` writes it.
-  if (const char* rest = node != nullptr ? std::strstr(node, "://") : nullptr) {
-    const std::string text = rest + 3;
-    const std::size_t colon = text.find(':');
-    return resolve(text.substr(0, colon).c_str(), colon != std::string::npos ? &text[colon + 1] : service,
-                   numeric);
-  }
-  const addrinfo hints{.ai_flags = AI_PASSIVE | (numeric ? AI_NUMERICHOST : 0),
-                       .ai_family = AF_INET,
-                       .ai_socktype = SOCK_DGRAM};
-  addrinfo* found = nullptr;
-  if (getaddrinfo(node, service != nullptr ? service : "0", &hints, &found) != 0) return std::nullopt;
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  return read_address(found->ai_addr, found->ai_addrlen);
-}
-
-std::vector<Place> find_places(std::uint32_t source, std::uint32_t towards) {
+std::vector<Place> find_places(const Wishes& wishes) {
   const std::string link = chosen_link();
   const std::string kind = link.substr(0, link.find(':'));
-  std::vector<Place> places = interfaces();
-  const auto only = [&](std::uint32_t ip, const std::string& name) {
-    if (source != 0 && ip != 0 && source != ip) return std::vector<Place>();
-    const auto own = std::ranges::find(places, ip, &Place::ip);
-    return std::vector<Place>{{own != places.end() ? own->name : name, ip != 0 ? ip : source}};
+  const std::string argument = link.substr(std::min(kind.size() + 1, link.size()));
+  const pmd_glue::KernelNetwork kernel;
+  const auto only = [&](const Ip& ip, const std::string& name) {
+    const std::vector<OwnAddress> all = own_addresses(kernel);
+    const auto own = std::ranges::find(all, ip, &OwnAddress::ip);
+    const Place place{own != all.end() ? own->interface : name,
+                      ip ? ip : (wishes.source ? wishes.source : Ip::v4(0))};
+    return suits(wishes, place) ? std::vector{place} : std::vector<Place>();
   };
   if (link.empty() || kind == "daemon") {
     if (const auto ip = daemon_ip(link)) return only(*ip, "daemon");
     if (!link.empty()) return {};
   }
-  const std::uint32_t configured = configured_ip();
+  const Ip configured = configured_ip();
   if (kind == "pci" || kind == "vdev" || kind == "memif") return only(configured, kind);
   if (kind == "af_xdp" || kind == "af_packet") {
-    const std::string name = link.substr(link.find(':') + 1);
-    if (configured != 0 && if_nametoindex(name.c_str()) != 0) return only(configured, name);
-    std::erase_if(places, [&](const Place& place) { return place.name != name; });
-  } else if (!link.empty() && link != "udp") {
+    if (configured && kernel.interface(argument).index != 0) return only(configured, argument);
+    return best_of(own_addresses(kernel, {.interface = argument}), wishes);
+  }
+  const auto choice =
+      link.empty() || link == "udp" ? pmd_glue::NetworkChoice{} : pmd_glue::NetworkChoice::parse(argument);
+  if (!choice || (!link.empty() && kind != "udp")) {
     warn("TAGWIRE_LINK names no link; see tagwire(1)");
     return {};
-  } else if (source == 0) {
-    source = configured != 0 || towards == 0 ? configured : source_towards(towards);
   }
-  std::erase_if(places, [&](const Place& place) { return source != 0 && place.ip != source; });
-  return places;
+  Wishes narrowed = wishes;
+  if (!narrowed.source) narrowed.source = configured;
+  if (!narrowed.source && wishes.towards && argument.empty() && wishes.name == nullptr)
+    narrowed.source = kernel.route_to(wishes.towards).value_or(pmd_glue::KernelRoute{}).source;
+  return best_of(own_addresses(kernel, *choice), narrowed);
 }
 
-NodeOptions options_for(std::uint32_t ip) {
+NodeOptions options_for(const Ip& ip) {
   NodeOptions options{.address = parameter("address"), .gateway = parameter("gateway")};
-  if (options.address.empty() && ip != 0) {
-    options.address = Address{ip, 0}.to_string();
-    options.address.erase(options.address.find(':'));
-  }
+  if (options.address.empty() && ip) options.address = ip.to_string();
   int mtu = 0;
   if (fi_param_get_int(&provider(), "mtu", &mtu) == 0) options.mtu = static_cast<std::uint32_t>(mtu);
   return options;

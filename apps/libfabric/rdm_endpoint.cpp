@@ -31,7 +31,7 @@ RdmEndpoint::RdmEndpoint(Domain& owner, const fi_info& info, void* context)
       transmit_flags(info.tx_attr != nullptr ? info.tx_attr->op_flags : 0),
       receive_flags(info.rx_attr != nullptr ? info.rx_attr->op_flags : 0),
       engine_(owner.node().endpoint(
-          {.port = read_address(info.src_addr, info.src_addrlen).value_or(Address{}).port})) {
+          {.port = SocketAddress::read(info.src_addr, info.src_addrlen).value_or(UdpAddress{}).port})) {
   static fi_ops_ep table{sizeof table,
                          Method<&RdmEndpoint::cancel>::call,
                          Method<&RdmEndpoint::get_option>::call,
@@ -148,9 +148,9 @@ int RdmEndpoint::set_option(int level, int name, const void* value, std::size_t 
 
 int RdmEndpoint::set_name(void* address, std::size_t size) {
   const auto held = domain->lock();
-  const auto wanted = read_address(address, size);
+  const auto wanted = SocketAddress::read(address, size);
   if (enabled_ || !engine_) return -FI_EOPBADSTATE;
-  if (!wanted || (wanted->ip != 0 && wanted->ip != engine_->address().ip)) return -FI_EADDRNOTAVAIL;
+  if (!wanted || (wanted->ip && wanted->ip != from_address(engine_->address()).ip)) return -FI_EADDRNOTAVAIL;
   if (wanted->port != engine_->address().port) engine_ = domain->node().endpoint({.port = wanted->port});
   return 0;
 }
@@ -158,8 +158,8 @@ int RdmEndpoint::set_name(void* address, std::size_t size) {
 int RdmEndpoint::get_name(void* address, std::size_t* size) {
   const auto held = domain->lock();
   if (!engine_) return -FI_EOPBADSTATE;
-  const sockaddr_in own = write_address(engine_->address());
-  return copy_out(&own, sizeof own, address, *size);
+  const auto own = SocketAddress::of(from_address(engine_->address()));
+  return copy_out(&own, own.size(), address, *size);
 }
 
 ssize_t RdmEndpoint::cancel(void* context) {

@@ -2,8 +2,10 @@
 -- Frames are shown where they are in the clear: after `tagwire capture --decrypt`, or with security none.
 local tagwire = Proto("tagwire", "Tagwire")
 
-local packet_types = { "initiate", "respond", "confirm", "data", "reject" }
-local rejections = { "unknown session", "wrong key", "version", "busy", "wrong security", "not allowed", "cookie" }
+local packet_types = { "initiate", "respond", "confirm", "data", "reject", "detour" }
+local rejections = {
+  "unknown session", "wrong key", "version", "busy", "wrong security", "not allowed", "cookie", "wait",
+}
 local levels = { [0] = "reusable", "received", "visible", "persistent" }
 local codes = {
   [0] = "ok", "no target", "access denied", "out of bounds", "overloaded", "revoked", "expired", "declined",
@@ -16,6 +18,7 @@ for first, names in pairs({
   [0x10] = { "send", "write", "read", "finish", "atomic", "commit" },
   [0x20] = { "data", "cancel", "done" },
   [0x30] = { "response", "result", "pull", "hold", "visible" },
+  [0x80] = { "challenge", "answer" },
 }) do
   for index, name in ipairs(names) do frame_types[first + index - 1] = name end
 end
@@ -40,6 +43,7 @@ local f = {
   code = ProtoField.uint32("tagwire.code", "Code", base.DEC, codes),
   next_id = ProtoField.uint64("tagwire.next_id", "Next request"),
   credit = ProtoField.uint64("tagwire.credit", "Credit"),
+  token = ProtoField.uint64("tagwire.token", "Token", base.HEX),
   highest = ProtoField.uint64("tagwire.ack.highest", "Highest"),
   delay = ProtoField.uint32("tagwire.ack.delay", "Delay in ns"),
   marks = ProtoField.uint32("tagwire.ack.marks", "ECN marks"),
@@ -61,6 +65,8 @@ local layouts = {
   pull = { "id", "length" },
   hold = { "id" },
   visible = { "id" },
+  challenge = { "token" },
+  answer = { "token" },
 }
 
 ---@param flags integer
@@ -136,5 +142,5 @@ DissectorTable.get("udp.port"):add(14791, tagwire)
 -- Endpoints take any port, so a header that looks right will do.
 tagwire:register_heuristic("udp", function(buffer, info, root)
   if buffer:len() < 16 or buffer(14, 2):uint() ~= 0 or buffer(2, 6):le_uint64() == UInt64(0) then return false end
-  return buffer(1, 1):uint() % 128 <= 7 and dissect(buffer, info, root) > 0
+  return buffer(1, 1):uint() % 128 <= 8 and dissect(buffer, info, root) > 0
 end)

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "apps/tool/nodes.hpp"
+#include "engine/base/host_table.hpp"
 #include "engine/base/text.hpp"
 
 namespace tagwire::tool {
@@ -21,6 +22,10 @@ struct Listener {
         endpoint(node.endpoint({.port = address.port})) {
     for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop = true; });
     const NodeInfo info = node.info();
+    if (const auto* pin = base::HostTable::of_process().pin_of(address.ip);
+        pin != nullptr && pin->key != info.public_key)
+      throw Error(Error::Kind::configuration,
+                  "--listen names a key that is not this node's; give its --node-key-file");
     log_line(fmt::format(
         "listening on {}, link {}, {}, MTU {}{}", endpoint.address().to_string(), info.link, info.cipher,
         info.mtu,
@@ -28,7 +33,8 @@ struct Listener {
   }
 
   static NodeOptions at(NodeOptions options, Address address) {
-    if (address.ip != 0 && options.address.empty()) options.address = base::dotted(address.ip);
+    if (const Ip ip = base::ip_of(address.ip); ip && options.address.empty())
+      options.address = ip.to_string();
     return options;
   }
 

@@ -4,14 +4,16 @@
 
 #include "apps/tool/calls.hpp"
 #include "engine/daemon/ping_responder.hpp"
+#include "engine/os/address.hpp"
 #include "engine/wire/frames.hpp"
 #include "engine/wire/packet.hpp"
 
 namespace tagwire::tool {
 
 // The most that fits in one packet. Of a longer write only that much would be sent.
-inline std::size_t largest_probe(std::uint32_t mtu) {
-  return mtu - wire::kIpUdpOverhead - wire::kHeaderSize - wire::kAuthTagSize - wire::head_size(0);
+inline std::size_t largest_probe(std::uint32_t mtu, Address peer) {
+  return mtu - base::ip_of(peer.ip).udp_overhead() - wire::kHeaderSize - wire::kAuthTagSize -
+         wire::head_size(0);
 }
 
 inline Operation post_probe(Endpoint& endpoint, const Peer& peer, ConstBuffers data = {}) {
@@ -44,7 +46,7 @@ inline FirstProbe first_probe(Endpoint& endpoint, const std::string& address, Co
   std::array started{Clock::now(), Clock::now()};
   Completion done;
   const bool slow = endpoint.wait({&done, 1}, 200ms) == 0 || done.kind == Kind::daemon;
-  if (slow && address.find(':') == std::string::npos) {
+  if (slow && !os::AddressText(address).port) {
     started[1] = Clock::now();
     probes[1] = post_probe(endpoint, peers[1], data);
   }

@@ -11,7 +11,7 @@
 namespace tagwire::base {
 
 struct PeerTraffic {
-  std::uint32_t ip = 0;
+  Ip ip;
   std::uint32_t sessions = 0;
   std::uint64_t packets_sent = 0;
   std::uint64_t packets_received = 0;
@@ -22,15 +22,15 @@ struct PeerTraffic {
 };
 
 // Traffic by IP address, for a fixed number of them. An address with no session makes way for a newcomer, and
-// those that find no place share the last, whose address is 0.
+// those that find no place share the last, which has none.
 class PeerTable {
  public:
   static constexpr std::size_t kNamed = 64;
 
-  PeerTraffic& enter(std::uint32_t ip) {
+  PeerTraffic& enter(const Ip& ip) {
     const auto named = std::span(pages_).first(kNamed);
     auto page = std::ranges::find(named, ip, &PeerTraffic::ip);
-    if (page == named.end()) page = std::ranges::find(named, 0U, &PeerTraffic::ip);
+    if (page == named.end()) page = std::ranges::find(named, Ip(), &PeerTraffic::ip);
     if (page == named.end()) page = std::ranges::find(named, 0U, &PeerTraffic::sessions);
     if (page != named.end() && page->ip != ip) *page = {.ip = ip};
     PeerTraffic& found = page != named.end() ? *page : pages_.back();
@@ -55,12 +55,12 @@ class PeerTable {
 class RefusalTable {
  public:
   struct Source {
-    std::uint32_t ip = 0;
+    Ip ip;
     Status reason{};
     std::uint64_t count = 0;
   };
 
-  void note(std::uint32_t ip, Status reason) {
+  void note(const Ip& ip, Status reason) {
     auto* source = std::ranges::find_if(
         sources_, [&](const Source& each) { return each.ip == ip && each.reason == reason; });
     if (source == sources_.end()) *(source = &sources_[added_++ % sources_.size()]) = {ip, reason};
@@ -90,6 +90,7 @@ class Watcher {
 
 struct Instruments {
   Watcher* watcher = nullptr;
+  Time needed_at;  // when a packet last came from a peer that is at work
   telemetry::Latencies round_trips;
   telemetry::Latencies operations;
   PeerTable peers;

@@ -28,6 +28,7 @@ struct Stats {
   Counter sessions_evicted;
   Counter mtu_fallbacks;
   Counter route_changes;
+  Counter migrations;
   Counter dropped_malformed;
   Counter dropped_unauthentic;
   Counter dropped_replayed;
@@ -70,6 +71,7 @@ struct Stats {
       {"sessions_evicted", &Stats::sessions_evicted},
       {"mtu_fallbacks", &Stats::mtu_fallbacks},
       {"route_changes", &Stats::route_changes},
+      {"migrations", &Stats::migrations},
       {"dropped_malformed", &Stats::dropped_malformed},
       {"dropped_unauthentic", &Stats::dropped_unauthentic},
       {"dropped_replayed", &Stats::dropped_replayed},

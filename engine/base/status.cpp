@@ -46,7 +46,9 @@ Words words_for(tw_status status) {
     case TW_WRONG_SECURITY:
       return {"wrong_security", "only one side has security set to none; give both nodes the same setting"};
     case TW_NOT_ALLOWED:
-      return {"not_allowed", "one side's allow-list lacks the other's public key; add it there"};
+      return {"not_allowed",
+              "one side's allow-list lacks the other's public key, or binds it or its address otherwise; "
+              "mend it there"};
     case TW_INCOMPATIBLE:
       return {"incompatible", "the peer speaks another protocol version; upgrade the older node"};
     case TW_PEER_LOST:
@@ -55,6 +57,10 @@ Words words_for(tw_status status) {
     case TW_PEER_RESTARTED:
       return {"peer_restarted", "the peer restarted; start again with a new operation to its address"};
     case TW_PEER_CLOSED: return {"peer_closed", "the peer closed its endpoint"};
+    case TW_WRONG_PEER:
+      return {"wrong_peer",
+              "the host at that address has another node key than the address names; check who has the "
+              "address, and the key"};
     case TW_DAEMON_LOST: return {"daemon_lost", "tagwired has stopped; start it, and attach again"};
     case TW_DAEMON_STOPPING:
       return {"daemon_stopping", "tagwired is stopping; finish, and wait for it to be back"};

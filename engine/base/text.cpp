@@ -49,10 +49,6 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
-std::string dotted(std::uint32_t ip) {
-  return fmt::format("{}.{}.{}.{}", ip >> 24, (ip >> 16) & 0xff, (ip >> 8) & 0xff, ip & 0xff);
-}
-
 std::string_view nearest(std::string_view text, std::span<const std::string_view> names) {
   // One that was cut short is nearer than its edits say.
   return std::ranges::min(names, {}, [text](std::string_view name) {

@@ -1,7 +1,6 @@
 // Text helpers for error messages and logs.
 #pragma once
 
-#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,8 +13,5 @@ std::string printable(std::string_view text);
 
 // The name that takes the fewest edits to make of `text`, for "did you mean". There must be one.
 std::string_view nearest(std::string_view text, std::span<const std::string_view> names);
-
-// An IPv4 address in host byte order, as 192.0.2.1.
-std::string dotted(std::uint32_t ip);
 
 }  // namespace tagwire::base

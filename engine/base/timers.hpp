@@ -25,6 +25,8 @@ class Timers {
     queue_.insert(timer);
   }
 
+  static void stop(Timed& timer) { timer.unlink(); }
+
   // Stops and returns a timer that is due, or null. Its `due` still says for when it was set.
   T* pop_due(Time now) {
     if (next_deadline() > now) return nullptr;

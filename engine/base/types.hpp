@@ -10,6 +10,8 @@
 
 #include <tagwire/operation.hpp>
 
+#include "pmd_glue/ip/ip.hpp"
+
 namespace tagwire {
 
 using Time = std::chrono::steady_clock::time_point;
@@ -21,6 +23,11 @@ inline Time after(Time start, Duration delay) { return delay >= kNever - start ?
 
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
+
+// An `Address` is a peer's name, as programs know it. These are what packets really carry.
+using pmd_glue::AddressPair;
+using pmd_glue::Ip;
+using pmd_glue::UdpAddress;
 
 // An address as a hash key. It is 0 only for the empty address.
 inline std::uint64_t pack(Address address) { return (std::uint64_t{address.ip} << 16) | address.port; }

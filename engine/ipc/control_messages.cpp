@@ -5,6 +5,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/base/host_table.hpp"
+
 namespace tagwire::ipc {
 namespace {
 
@@ -28,6 +30,11 @@ struct Writer {
   void operator()(const char* key, Duration value) { json[key] = value.count(); }
   void operator()(const char* key, const std::optional<std::uint32_t>& value) {
     if (value) json[key] = *value;
+  }
+  // A table's number means nothing to another process, so the address goes as text too.
+  void host(std::uint32_t number) {
+    json["ip"] = number;
+    if (base::HostTable::is_entry(number)) json["ipv6"] = base::ip_of(number).to_string();
   }
   [[nodiscard]] std::string text() const { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
@@ -77,6 +84,12 @@ struct Reader {
   void operator()(const char* key, std::optional<std::uint32_t>& value) const {
     if (json.contains(key)) (*this)(key, value.emplace());
   }
+  void host(std::uint32_t& number) const {
+    std::string ipv6;
+    (*this)("ip", number);
+    (*this)("ipv6", ipv6);
+    if (const auto ip = Ip::parse(ipv6)) number = base::number_of({*ip});
+  }
 
   Json json;
 };
@@ -111,14 +124,14 @@ void reply_fields(Field& field, Request::Kind kind, Message& reply) {
   if (kind == Request::Kind::share) return field("area", reply.area);
   if (kind == Request::Kind::command) return field("text", reply.text);
   if (kind == Request::Kind::open) {
-    field("ip", reply.address.ip);
+    field.host(reply.address.ip);
     field("port", reply.address.port);
     return field("max_operations", reply.max_operations);
   }
   auto& info = reply.info;
   field("link", info.link);
   field("cipher", info.cipher);
-  field("ip", info.ip);
+  field.host(info.ip);
   field("mtu", info.mtu);
   field("public_key", info.public_key);
   field("cores", info.cores);

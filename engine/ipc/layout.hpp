@@ -5,6 +5,7 @@
 #include <tagwire/atomic.hpp>
 
 #include "engine/base/answer.hpp"
+#include "engine/base/host_table.hpp"
 #include "engine/base/work.hpp"
 #include "engine/ipc/ring.hpp"
 
@@ -76,8 +77,13 @@ struct Extension {
   LongWord log_head;
   LongWord copied;  // bytes that the client has copied as it posted them, for the metrics
   alignas(64) std::array<std::byte, 16> first_record;
+  // The hosts that go with the cells at the same positions, as ring_hosts.hpp describes, and with the answer.
+  alignas(64) std::array<base::Host, WorkRing::kCells> work_hosts;
+  std::array<base::Host, DoneRing::kCells> done_hosts;
+  base::Host answer_host;
 };
-inline constexpr Range kShortCopies{Extension::kOffset + 4096, 16 << 20};
+inline constexpr Range kShortCopies{Extension::kOffset + (132 << 10), 16 << 20};
+static_assert(Extension::kOffset + sizeof(Extension) <= kShortCopies.offset);
 inline constexpr Range kReadCache{kShortCopies.offset + kShortCopies.length, 4 << 20};
 inline constexpr std::size_t kLogOffset = kReadCache.offset + kReadCache.length;
 

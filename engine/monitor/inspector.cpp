@@ -1,8 +1,6 @@
 // Parses an operator's command, checks who may give it, and runs it.
 #include "engine/monitor/inspector.hpp"
 
-#include <arpa/inet.h>
-
 #include <charconv>
 #include <iterator>
 #include <sstream>
@@ -44,9 +42,8 @@ void skip_port(Words& words) {
 }
 
 bool show(const ViewContext& context, Words words, Table& table) {
-  if (in_addr ip{};
-      words.size() == 2 && words[0] == "neighbour" && inet_pton(AF_INET, words[1].c_str(), &ip) == 1) {
-    show_neighbour(context, ntohl(ip.s_addr), table);
+  if (const auto ip = words.size() == 2 && words[0] == "neighbour" ? Ip::parse(words[1]) : std::nullopt) {
+    show_neighbour(context, *ip, table);
     return true;
   }
   using Views = std::initializer_list<std::pair<std::string_view, void (*)(const ViewContext&, Table&)>>;

@@ -125,6 +125,7 @@ void add_transport(ByCore& out) {
   out.begin("mtu_fallbacks_total", "Times that a path's MTU was lowered.").add(&Stats::mtu_fallbacks);
   out.begin("route_changes_total", "Times that a session changed its source port.")
       .add(&Stats::route_changes);
+  out.begin("migrations_total", "Times that a peer proved a new address or port.").add(&Stats::migrations);
   out.begin("sessions", "Sessions that are open, or nearly.").add(&Depths::sessions);
   out.begin("sessions_opened_total", "Completed handshakes.").add(&Stats::sessions_opened);
   out.begin("sessions_evicted_total", "Sessions that were closed for being idle.")
@@ -175,7 +176,7 @@ void add_link(Report& report, const NodeInfo& node, const pmd_glue::Link& link) 
   report.begin("info", "Always 1.");
   report.add({{"version", TAGWIRE_VERSION},
               {"link", base::printable(node.link)},
-              {"address", base::dotted(node.ip)},
+              {"address", link.address().ip.to_string()},
               {"cipher", node.cipher}},
              1.0);
   report.begin("link_up", "1 while the link has a carrier.");
@@ -205,7 +206,7 @@ void add_link(Report& report, const NodeInfo& node, const pmd_glue::Link& link) 
 
 }  // namespace
 
-std::string name_of(const PeerTraffic& peer) { return peer.ip != 0 ? base::dotted(peer.ip) : "other"; }
+std::string name_of(const PeerTraffic& peer) { return peer.ip ? peer.ip.to_string() : "other"; }
 
 void add_metrics(Report& report, const NodeInfo& node, const pmd_glue::Link& link,
                  std::span<const Snapshot> cores) {

@@ -6,14 +6,17 @@
 #include <fmt/format.h>
 
 #include "engine/monitor/metrics.hpp"
+#include "engine/os/address.hpp"
 #include "telemetry/exporter.hpp"
 
 namespace tagwire::monitor {
 
-Address metrics_address(const std::string& text) {
-  if (text.find_first_not_of("0123456789") == std::string::npos) return Address::parse("127.0.0.1:" + text);
-  if (text.starts_with(':')) return Address::parse("127.0.0.1" + text);
-  return Address::parse(text.find(':') == std::string::npos ? text + ":9464" : text);
+UdpAddress metrics_address(const std::string& text) {
+  constexpr std::uint16_t kUsualPort = 9464;
+  std::string whole = text.find_first_not_of("0123456789") == std::string::npos ? ":" + text : text;
+  if (whole.starts_with(':') && !whole.starts_with("::")) whole.insert(0, "127.0.0.1");
+  const Address address = Address::parse(whole);
+  return {base::ip_of(address.ip), os::AddressText(whole).port ? address.port : kUsualPort};
 }
 
 std::vector<runtime::Snapshot> take_snapshots(std::span<runtime::Shard* const> shards) {
@@ -50,7 +53,7 @@ std::string Monitor::text(std::span<const runtime::Snapshot> cores) const {
 void Monitor::serve(const std::string& address) {
   using Page = telemetry::Exporter::Page;
   if (address.empty()) return;
-  const Address at = metrics_address(address);
+  const UdpAddress at = metrics_address(address);
   const auto health = [this] {
     take_snapshots(shards_);
     return Page{.text = "ok\n"};
@@ -61,10 +64,9 @@ void Monitor::serve(const std::string& address) {
   };
   try {
     exporter_ = std::make_unique<telemetry::Exporter>(
-        at.ip, at.port,
-        telemetry::Exporter::Routes{{"/metrics", [this] { return Page{.text = text()}; }},
-                                    {"/healthz", health},
-                                    {"/readyz", readiness}});
+        at, telemetry::Exporter::Routes{{"/metrics", [this] { return Page{.text = text()}; }},
+                                        {"/healthz", health},
+                                        {"/readyz", readiness}});
   } catch (const std::system_error& error) {
     throw Error(
         Error::Kind::system,

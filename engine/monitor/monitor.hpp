@@ -14,13 +14,13 @@ class Report;
 namespace tagwire::monitor {
 
 // Reads `[HOST]:PORT`, `HOST` or `PORT`. Throws `Error`.
-Address metrics_address(const std::string& text);
+UdpAddress metrics_address(const std::string& text);
 
 // One from each shard, made on its own thread. Throws `Error` if one does not answer.
 std::vector<runtime::Snapshot> take_snapshots(std::span<runtime::Shard* const> shards);
 
 // The refused handshakes that the shards remember, by IP address and reason. Throws `Error` in the same way.
-using RefusedSources = std::map<std::pair<std::uint32_t, Status>, std::uint64_t>;
+using RefusedSources = std::map<std::pair<Ip, Status>, std::uint64_t>;
 RefusedSources refused_sources(std::span<runtime::Shard* const> shards);
 
 // Any thread may call it.

@@ -48,7 +48,7 @@ void show_port_info(const ViewContext& context, Table& table) {
   const NodeInfo info = context.cores.info();
   table.add("link", info.link);
   table.add("status", info.up ? "up" : "down");
-  table.add("address", base::dotted(info.ip));
+  table.add("address", base::ip_of(info.ip).to_string());
   table.add("mtu", info.mtu);
   table.add("cipher", info.cipher);
   table.add("cores", info.cores);
@@ -118,7 +118,7 @@ void show_traffic(const ViewContext& context, Table& table) {
 
 void show_refusals(const ViewContext& context, Table& table) {
   for (const auto& [source, count] : refused_sources(context.cores.shards()))
-    table.add({{"source", base::dotted(source.first)},
+    table.add({{"source", source.first.to_string()},
                {"reason", std::string(name(source.second))},
                {"handshakes", count}});
 }
@@ -126,7 +126,7 @@ void show_refusals(const ViewContext& context, Table& table) {
 void show_peers(const ViewContext& context, Table& table) {
   struct Row {
     std::uint16_t port;
-    Address address;
+    UdpAddress address;
     Path path;
     PublicKey key;
   };
@@ -134,8 +134,8 @@ void show_peers(const ViewContext& context, Table& table) {
   context.cores.on_endpoints([&](pollers::ServedEndpoint& served) {
     served.attachment.engine->for_each_session([&](const transport::Session& session) {
       if (session.state() == transport::Session::State::open)
-        gathered.add(
-            {served.attachment.port, session.remote().address, session.path(), session.remote().public_key});
+        gathered.add({served.attachment.port, session.path().ends().remote, session.path().describe(),
+                      session.remote().public_key});
     });
   });
   for (const Row& row : gathered.rows) {
@@ -185,7 +185,7 @@ void show_targets(const ViewContext& context, Table& table) {
     rma::TargetState state;
     rma::Rights rights;
     std::uint64_t length;
-    Peer peer;
+    std::optional<UdpAddress> peer;
   };
   std::set<std::uint16_t> own;
   for (const Client& client : context.clients) {
@@ -195,10 +195,13 @@ void show_targets(const ViewContext& context, Table& table) {
   context.cores.on_endpoints([&](pollers::ServedEndpoint& served) {
     if (!context.caller.owner && !own.contains(served.attachment.port)) return;
     served.attachment.engine->for_each_target([&](const ops::Exposed& target) {
-      gathered.add({served.attachment.port,
-                    target.outcome.kind == TW_KIND_TARGET ? std::optional(target.tag()) : std::nullopt,
-                    target.state(), target.rights(), target.length(),
-                    tw_detail::from_c(target.outcome.peer)});
+      const Peer peer = tw_detail::from_c(target.outcome.peer);
+      const base::Host host = served.attachment.engine->hosts().at(peer.address().ip).value_or(base::Host{});
+      gathered.add(
+          {served.attachment.port,
+           target.outcome.kind == TW_KIND_TARGET ? std::optional(target.tag()) : std::nullopt, target.state(),
+           target.rights(), target.length(),
+           ops::is_any(peer) ? std::nullopt : std::optional(UdpAddress{host.ip, peer.address().port})});
     });
   });
   for (const Row& row : gathered.rows) {
@@ -211,7 +214,7 @@ void show_targets(const ViewContext& context, Table& table) {
                {"access",
                 std::string{letter(rma::kRead, 'r'), letter(rma::kWrite, 'w'), letter(rma::kAtomic, 'a')}},
                {"bytes", row.length},
-               {"peer", ops::is_any(row.peer) ? "any" : row.peer.address().to_string()}});
+               {"peer", row.peer ? row.peer->to_string() : "any"}});
   }
 }
 
@@ -226,14 +229,13 @@ void show_clients(const ViewContext& context, Table& table) {
                {"direct_bytes", client.direct_bytes}});
 }
 
-void show_neighbour(const ViewContext& context, std::uint32_t ip, Table& table) {
+void show_neighbour(const ViewContext& context, const Ip& ip, Table& table) {
   pmd_glue::Neighbour best;
   context.cores.on_each([&](pollers::PollingCore& core) {
     if (!best.mac) best = core.shard().link().neighbour(ip);
   });
-  if (best.next_hop != 0)
-    table.add(
-        {{"next_hop", base::dotted(best.next_hop)}, {"mac", best.mac ? text_of(*best.mac) : "unknown"}});
+  if (best.next_hop)
+    table.add({{"next_hop", best.next_hop.to_string()}, {"mac", best.mac ? text_of(*best.mac) : "unknown"}});
 }
 
 }  // namespace tagwire::monitor

@@ -41,6 +41,6 @@ void show_peers(const ViewContext& context, Table& table);
 void show_endpoints(const ViewContext& context, Table& table);
 void show_targets(const ViewContext& context, Table& table);
 void show_clients(const ViewContext& context, Table& table);
-void show_neighbour(const ViewContext& context, std::uint32_t ip, Table& table);
+void show_neighbour(const ViewContext& context, const Ip& ip, Table& table);
 
 }  // namespace tagwire::monitor

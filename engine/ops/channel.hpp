@@ -17,6 +17,7 @@ struct Paused;
 struct ChannelMember : Hook<OfChannel> {
   Channel* channel = nullptr;
   std::uint64_t pinned_identity = 0;  // if not 0, it fails should the channel reach anybody else
+  std::uint32_t host = 0;             // as the caller named it, which may be with a key
 };
 using Members = List<ChannelMember, OfChannel>;
 
@@ -41,6 +42,7 @@ struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hoo
   transport::Session* session = nullptr;  // null while connecting
   Address address;
   std::uint64_t identity = 0;
+  std::uint64_t key_hash = 0;
   std::uint64_t serial = 0;                     // never reused
   std::uint64_t features = wire::kAllFeatures;  // the peer's, once it has said
   bool ending = false;

@@ -20,7 +20,28 @@ Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy,
       // One for each session that the transport can hold, and one for each attempt.
       channels_(4 * limits.peers) {}
 
-[[gnu::cold, gnu::noinline]] Channel* Context::connect(Address address) {
+// An address that is not in the table stays as it is, and turns out to be unreachable.
+[[gnu::noinline]] Address Context::without_key(Address address) const {
+  const base::HostTable::Pin* const pin = transport_.hosts().pin_of(address.ip);
+  return {pin != nullptr ? pin->plain : address.ip, address.port};
+}
+
+std::uint64_t Context::key_hash_of(Address address) const {
+  const base::HostTable::Pin* const pin = transport_.hosts().pin_of(address.ip);
+  return pin != nullptr ? transport_.hash_of(pin->key) : 0;
+}
+
+Status Context::mismatch(const Channel& channel, std::uint32_t host, std::uint64_t identity) const {
+  if (base::HostTable::is_keyed(host)) {
+    const base::HostTable::Pin* const pin = transport_.hosts().pin_of(host);
+    if (pin == nullptr || pin->key != channel.session->remote().public_key) return Status::wrong_peer;
+  }
+  return identity == 0 || identity == channel.identity ? Status::ok : Status::peer_restarted;
+}
+
+[[gnu::noinline]] Channel* Context::reach_other(Address address) {
+  address = plain(address);
+  if (Channel* const channel = find(address)) return channel;
   return channels_.size() < limits.peers && transport_.connect(address) ? create(address) : nullptr;
 }
 
@@ -40,10 +61,21 @@ void Context::destroy(Channel& channel) {
   channels_.destroy(channel);
 }
 
-bool Context::join(Channel& channel, Members& list, ChannelMember& member, const Peer& peer) {
+Status Context::join(Channel& channel, Members& list, ChannelMember& member, const Peer& peer) {
   adopt(channel, list, member);
   member.pinned_identity = peer.identity();
-  return channel.session == nullptr || peer.identity() == 0 || peer.identity() == channel.identity;
+  member.host = peer.address().ip;
+  if (member.host == channel.address.ip && (peer.identity() == 0 || peer.identity() == channel.identity))
+    return Status::ok;
+  return check_peer(channel, member);
+}
+
+[[gnu::noinline]] Status Context::check_peer(const Channel& channel, const ChannelMember& member) {
+  if (channel.session == nullptr) return Status::ok;
+  const Status status = mismatch(channel, member.host, member.pinned_identity);
+  // The right host may have the address again. A handshake beside the session finds out, for the next try.
+  if (status == Status::wrong_peer) transport_.connect(channel.address);
+  return status;
 }
 
 void Context::flush(Flushing& flushing, const Memory& memory, Backing backing, const MemoryRequest& request) {

@@ -71,11 +71,19 @@ class Context {
 
   [[nodiscard]] Time now() const { return transport_.now(); }
   [[nodiscard]] Channel* find(Address address) const { return by_address_.find(pack(address)); }
+  // Channels and the matcher know a peer by its address without a key.
+  [[nodiscard]] Address plain(Address address) const {
+    return base::HostTable::is_keyed(address.ip) ? without_key(address) : address;
+  }
+  // The hash of the key that an address asks for, or 0 if it asks for none.
+  [[nodiscard]] std::uint64_t key_hash_of(Address address) const;
+  // Why the peer of this session is not the one that a caller has named, or `ok`.
+  [[nodiscard]] Status mismatch(const Channel& channel, std::uint32_t host, std::uint64_t identity) const;
 
   // The channel for an operation on `peer`, which starts connecting if it is new. Null if there is no room.
   Channel* reach(const Peer& peer) {
     Channel* channel = find(peer.address());
-    return channel != nullptr ? channel : connect(peer.address());
+    return channel != nullptr ? channel : reach_other(peer.address());
   }
 
   [[nodiscard]] bool has_room_unasked() const { return completions.reserved() < limits.unasked; }
@@ -101,8 +109,8 @@ class Context {
     if (channel.session != nullptr) transport_.watch(*channel.session);
   }
 
-  // As `adopt`, for the caller's operation on `peer`. False if the channel has reached somebody else.
-  [[nodiscard]] bool join(Channel& channel, Members& list, ChannelMember& member, const Peer& peer);
+  // As `adopt`, for the caller's operation on `peer`. It must fail with the result, unless that is `ok`.
+  [[nodiscard]] Status join(Channel& channel, Members& list, ChannelMember& member, const Peer& peer);
 
   [[nodiscard]] bool reconnect(const Channel& channel) { return transport_.connect(channel.address); }
   Channel* create(Address address);
@@ -159,7 +167,9 @@ class Context {
   Time due = kNever;
 
  private:
-  Channel* connect(Address address);
+  Channel* reach_other(Address address);
+  [[nodiscard]] Address without_key(Address address) const;
+  Status check_peer(const Channel& channel, const ChannelMember& member);
   void store(const Memory& memory, std::uint64_t offset, ConstBytes bytes) const;
   void hold_note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value);
 

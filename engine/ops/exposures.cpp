@@ -95,8 +95,7 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
                                .kind = region ? Kind::region : Kind::target,
                                .peer = work.peer(),
                                .tag = Tag{work.name}});
-  const bool reached = channel == nullptr || context_.join(*channel, channel->targets, target, work.peer());
-  refusal = reached ? Status::ok : Status::peer_restarted;
+  refusal = channel == nullptr ? Status::ok : context_.join(*channel, channel->targets, target, work.peer());
 
   const int rights = (work.low & static_cast<int>(Access::all)) | (durable ? rma::kDurable : 0) |
                      (persistent ? 0 : rma::kVolatile);
@@ -122,8 +121,11 @@ Exposed* Exposures::claim(Channel& channel, const wire::Head& request, ConstByte
   tw_completion& outcome = target.outcome;
   if (request.type != FrameType::finish) outcome.effect = TW_EFFECT_POSSIBLE;
   if (target.standing()) return &target;
-  if (target.channel == nullptr) context_.adopt(channel, channel.targets, target);
-  outcome.peer = tw_detail::to_c(channel.peer());
+  if (target.channel == nullptr) {
+    context_.adopt(channel, channel.targets, target);
+    outcome.peer.address = pack(channel.address);
+  }
+  outcome.peer.identity = channel.identity;
   outcome.access |= static_cast<std::uint8_t>(access_of(request));
   if (request.type == FrameType::finish) {
     outcome.code = static_cast<std::uint32_t>(request.immediate);

@@ -8,21 +8,19 @@ using wire::Code;
 
 constexpr std::size_t kBytesPerStep = 64;
 
-// Receives are directed by address, so one can be posted before its sender has connected.
-matching::Source source_of(const Peer& peer) {
-  return is_any(peer) ? matching::Source::any : matching::Source{pack(peer.address())};
-}
-
-matching::Pattern pattern_of(const Work& work) {
-  const bool tagged = !work.has(Work::kNoTag);
-  return {tagged ? work.name : 0, tagged ? work.offset : 0, source_of(work.peer())};
-}
-
 matching::Envelope envelope_of(const wire::Head& head, const Peer& from) {
-  return {head.has(wire::kUntagged) ? 0 : head.tag, source_of(from)};
+  return {head.has(wire::kUntagged) ? 0 : head.tag, matching::Source{pack(from.address())}};
 }
 
 }  // namespace
+
+// Receives are directed by address, so one can be posted before its sender has connected.
+inline matching::Pattern Inbox::pattern_of(const Work& work) const {
+  const bool tagged = !work.has(Work::kNoTag);
+  return {tagged ? work.name : 0, tagged ? work.offset : 0,
+          is_any(work.peer()) ? matching::Source::any
+                              : matching::Source{pack(context_.plain(work.peer().address()))}};
+}
 
 // Drops what does not fit.
 inline void Inbox::put(const Memory& memory, std::uint64_t offset, ConstBytes bytes) {
@@ -80,14 +78,17 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
   return operation;
 }
 
-// A receive that names one incarnation ends with it.
+// A receive that names one incarnation or one key ends with its session.
 void Inbox::pin(Receive& receive) {
-  if (receive.peer.identity() == 0 || is_any(receive.peer)) return;
+  if (is_any(receive.peer) ||
+      (receive.peer.identity() == 0 && !base::HostTable::is_keyed(receive.peer.address().ip)))
+    return;
   Channel* channel = context_.reach(receive.peer);
   if (channel == nullptr) {
     fail_receive(receive, Status::overloaded);
-  } else if (!context_.join(*channel, channel->receives, receive, receive.peer)) {
-    fail_receive(receive, Status::peer_restarted);
+  } else if (const Status status = context_.join(*channel, channel->receives, receive, receive.peer);
+             status != Status::ok) {
+    fail_receive(receive, status);
   }
 }
 
@@ -192,6 +193,7 @@ Incoming& Inbox::record(Channel& channel, const wire::Frame& frame) {
   Incoming& message = *messages_.create();
   message.head = static_cast<const wire::Head&>(frame);
   message.peer = channel.peer();
+  message.key_hash = channel.key_hash;
   message.flowing = !frame.has(wire::kHeaderOnly);
   message.owes_result = !message.flowing || frame.level() == Level::visible;
   if (message.flowing) {

@@ -10,6 +10,7 @@ namespace tagwire::ops {
 struct Incoming : matching::Unexpected, ChannelMember, base::Indexed<Incoming> {
   wire::Head head;
   Peer peer;
+  std::uint64_t key_hash = 0;
   Receive* receive = nullptr;
   Reassembly arrived;
   BlockChain copy;
@@ -66,12 +67,16 @@ class Inbox {
   void orphan(ChannelMember& member, Status status);
 
  private:
-  // Held messages may be from an earlier or later incarnation at the address that a receive names.
-  static auto sent_by(const Peer& peer) {
-    return [identity = peer.identity()](const matching::Unexpected& message) {
-      return identity == 0 || static_cast<const Incoming&>(message).peer.identity() == identity;
+  // Held messages may be from another incarnation, or another key, at the address that a receive names.
+  [[nodiscard]] auto sent_by(const Peer& peer) const {
+    return [this, peer](const matching::Unexpected& held) {
+      const auto& message = static_cast<const Incoming&>(held);
+      return (peer.identity() == 0 || message.peer.identity() == peer.identity()) &&
+             (!base::HostTable::is_keyed(peer.address().ip) ||
+              message.key_hash == context_.key_hash_of(peer.address()));
     };
   }
+  [[nodiscard]] matching::Pattern pattern_of(const Work& work) const;
 
   matching::Matcher& matcher(bool untagged) { return untagged ? untagged_ : tagged_; }
   void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes);

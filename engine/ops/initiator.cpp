@@ -6,9 +6,6 @@ namespace {
 
 using wire::FrameType;
 
-// A message of this length fits in the smallest packet, so it is never cut from its head.
-constexpr std::uint64_t kAlwaysInHead = wire::kMinDatagram - 128;
-
 RequestWindow& window_of(Channel& channel, FrameType type) {
   return type == FrameType::send ? channel.sends : channel.rma;
 }
@@ -88,8 +85,9 @@ Initiator::Initiator(Context& context)
   held ? ++held_ : ++channel->unfenced;
   const Operation operation(make_handle(Holder::initiator, requests_.handle_of(request)));
 
-  if (!context_.join(*channel, channel->requests, request, work.peer())) {
-    fail(request, Status::peer_restarted);
+  if (const Status status = context_.join(*channel, channel->requests, request, work.peer());
+      status != Status::ok) {
+    fail(request, status);
     return operation;
   }
   if (posted.timeout != Duration::zero()) set_deadline(request, posted.timeout);
@@ -380,11 +378,9 @@ bool Initiator::cancel(Request& request, Status status) {
 
 [[gnu::cold, gnu::noinline]] void Initiator::fail(ChannelMember& member, Status status) {
   auto& request = static_cast<Request&>(member);
-  // A peer's last word says which heads it has acted on, even one whose packet was given up for a probe.
+  // A peer's last word says which heads it has acted on.
   const bool told = status == Status::peer_closed && request.head_written();
   const bool acted = told ? request.head.id < request.channel->delivered_below : request.head_written();
-  if (told && acted && request.state == State::awaiting_ack && request.head.length <= kAlwaysInHead)
-    return end(request, Status::ok, Effect::complete);
   end(request, status, acted ? Effect::possible : Effect::none);
 }
 
@@ -404,8 +400,8 @@ void Initiator::report(const Request& request, Kind kind, Status status, Effect 
        .kind = kind,
        .status = status,
        .effect = effect,
-       .peer =
-           Peer(channel.address, request.pinned_identity != 0 ? request.pinned_identity : channel.identity),
+       .peer = Peer({request.host, channel.address.port},
+                    request.pinned_identity != 0 ? request.pinned_identity : channel.identity),
        .tag = Tag{request.head.tag},
        .length = status == Status::ok ? extent_of(request.head) : 0});
 }

@@ -128,18 +128,19 @@ void Operations::drop_unconnected(Status status) {
 
 void Operations::on_established(Session& session) {
   const transport::Remote& remote = session.remote();
-  Channel* waiting = context_.find(remote.address);
-  Channel& channel = waiting != nullptr ? *waiting : *context_.create(remote.address);
+  Channel* waiting = context_.find(remote.address());
+  Channel& channel = waiting != nullptr ? *waiting : *context_.create(remote.address());
   session.attachment = &channel;
   channel.session = &session;
   channel.identity = remote.identity;
+  channel.key_hash = remote.key_hash;
   channel.max_requests = remote.parameters.max_requests;
   channel.max_eager = remote.parameters.max_eager;
   channel.features = remote.parameters.features;
   budget_.open(channel.credit);
   session.watch();
-  fail_members(channel, Status::peer_restarted, [&](const ChannelMember& member) {
-    return member.pinned_identity != 0 && member.pinned_identity != remote.identity;
+  fail_members(channel, [&](const ChannelMember& member) {
+    return context_.mismatch(channel, member.host, member.pinned_identity);
   });
   initiator_.on_features(channel);
 }
@@ -180,23 +181,26 @@ void Operations::forget_session(Channel& channel) {
   budget_.close(std::exchange(channel.credit, {}));
 }
 
-template <class Select>
-void Operations::fail_members(Channel& channel, Status status, Select select) {
+template <class Judge>
+void Operations::fail_members(Channel& channel, Judge judge) {
   const auto for_each = [&](Members& members, auto fail) {
     for (auto next = members.begin(); next != members.end();) {
-      if (ChannelMember& member = *next++; select(member)) fail(member);
+      ChannelMember& member = *next++;
+      if (const Status status = judge(member); status != Status::ok) fail(member, status);
     }
   };
-  for_each(channel.requests, [&](ChannelMember& member) { initiator_.fail(member, status); });
-  for_each(channel.messages, [&](ChannelMember& member) { inbox_.orphan(member, status); });
-  for_each(channel.receives, [&](ChannelMember& member) { inbox_.fail_receive(member, status); });
-  for_each(channel.targets, [&](ChannelMember& member) { targets_.fail_target(member, status); });
-  for_each(channel.accesses, [&](ChannelMember& member) { targets_.fail_access(member); });
+  for_each(channel.requests, [&](ChannelMember& member, Status status) { initiator_.fail(member, status); });
+  for_each(channel.messages, [&](ChannelMember& member, Status status) { inbox_.orphan(member, status); });
+  for_each(channel.receives,
+           [&](ChannelMember& member, Status status) { inbox_.fail_receive(member, status); });
+  for_each(channel.targets,
+           [&](ChannelMember& member, Status status) { targets_.fail_target(member, status); });
+  for_each(channel.accesses, [&](ChannelMember& member, Status /*status*/) { targets_.fail_access(member); });
 }
 
 void Operations::end(Channel& channel, Status status) {
   channel.ending = true;
-  fail_members(channel, status, [](const ChannelMember&) { return true; });
+  fail_members(channel, [status](const ChannelMember&) { return status; });
   forget_session(channel);
   context_.destroy(channel);
 }
@@ -327,7 +331,11 @@ Verdict Operations::open(Channel& channel, const wire::Frame& frame) {
 }
 
 void Operations::on_lost(Session& session, transport::FrameList& frames) {
-  channel_of(session).outbox.on_lost(frames);
+  channel_of(session).outbox.on_lost(frames, context_.frames);
+}
+
+void Operations::on_overdue(Session& session, transport::FrameRange frames) {
+  channel_of(session).outbox.on_overdue(frames, context_.frames);
 }
 
 transport::Progress Operations::progress(Session& session) {

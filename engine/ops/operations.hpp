@@ -51,6 +51,7 @@ class Operations final : public transport::SessionUser {
   Verdict on_frame(Session& session, const wire::Frame& frame) override;
   void on_acked(Session& session, transport::FrameList& frames) override;
   void on_lost(Session& session, transport::FrameList& frames) override;
+  void on_overdue(Session& session, transport::FrameRange frames) override;
   transport::Progress progress(Session& session) override;
   bool fill(Session& session, transport::PacketBuilder& packet, bool window_open) override;
   [[nodiscard]] bool has_work(const Session& session) const override;
@@ -66,8 +67,9 @@ class Operations final : public transport::SessionUser {
   Verdict replay(Channel& channel, const wire::Frame& frame);
   Verdict serve(Channel& channel, const wire::Frame& frame);
   Verdict open(Channel& channel, const wire::Frame& frame);
-  template <class Select>
-  void fail_members(Channel& channel, Status status, Select select);
+  // Fails each with the status that `judge` gives it, unless that is `ok`.
+  template <class Judge>
+  void fail_members(Channel& channel, Judge judge);
   void end(Channel& channel, Status status);
   bool carry_over(Channel& channel);
   void forget_session(Channel& channel);

@@ -73,8 +73,8 @@ bool Outbox::push_note(FrameType type, std::uint64_t id, std::uint64_t value, Fr
   if ((type == FrameType::result || type == FrameType::done) && !notes_.empty()) {
     auto& last = static_cast<PendingFrame&>(notes_.back());
     const auto run = wire::Outcome::unpack(last.value);
-    if (last.type == type && last.id + run.count == id && run.code == wire::Outcome::unpack(value).code &&
-        run.count < wire::Outcome::kMaxCount) {
+    if (last.type == type && last.copy == nullptr && last.id + run.count == id &&
+        run.code == wire::Outcome::unpack(value).code && run.count < wire::Outcome::kMaxCount) {
       last.value = wire::Outcome{run.count + 1, run.code}.pack();
       return true;
     }
@@ -103,7 +103,7 @@ void Outbox::release_note(FramePool& pool) {
 }
 
 bool Outbox::fill(PacketBuilder& packet, bool window_open, FramePool& pool) {
-  if (!write_notes(packet)) return true;
+  if (!write_notes(packet, pool)) return true;
   if (!window_open) return false;
   bool drained = lost_.empty() || write_lost(packet, pool);
   if (lost_.empty()) drained = any_lazy_ ? write_new_lazily(packet, pool) : write_new(packet, pool, false);
@@ -113,10 +113,14 @@ bool Outbox::fill(PacketBuilder& packet, bool window_open, FramePool& pool) {
   return !drained;
 }
 
-bool Outbox::write_notes(PacketBuilder& packet) {
+bool Outbox::write_notes(PacketBuilder& packet, FramePool& pool) {
   while (!notes_.empty()) {
     if (packet.room() < wire::kPairFrameSize) return false;
     PendingFrame& note = front_of(notes_);
+    if (note.type == FrameType::padding) [[unlikely]] {
+      retire(note, pool);
+      continue;
+    }
     notes_.pop_front();
     packet.cursor = wire::write_pair(packet.cursor, note.type, 0, note.id, note.value);
     packet.reliable.push_back(note);
@@ -129,7 +133,7 @@ bool Outbox::write_notes(PacketBuilder& packet) {
 bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
   while (!lost_.empty()) {
     PendingFrame& frame = front_of(lost_);
-    if (frame.outbound->withdrawn()) {
+    if (frame.type == FrameType::padding || frame.outbound->withdrawn()) {
       retire(frame, pool);
       continue;
     }
@@ -145,6 +149,8 @@ bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
       // Better whole in the next packet, if it fits in one.
       PendingFrame* rest = packet.empty() ? pool.create() : nullptr;
       if (rest == nullptr) return false;
+      // Neither half can stand in for a whole copy.
+      if (frame.copy != nullptr) void_copies(frame);
       rest->outbound = frame.outbound;
       rest->type = continuation_of(frame.type);
       rest->value = frame.value + *size;
@@ -239,6 +245,8 @@ void Outbox::prefetch() {
 }
 
 void Outbox::retire(PendingFrame& frame, FramePool& pool) {
+  if (frame.copy != nullptr) [[unlikely]]
+    void_copies(frame);
   Outbound* outbound = frame.outbound;
   pool.destroy(frame);
   if (outbound == nullptr) {
@@ -248,15 +256,49 @@ void Outbox::retire(PendingFrame& frame, FramePool& pool) {
   }
 }
 
+// They are counted as notes from here on, so that their transfer can end without them.
+[[gnu::cold, gnu::noinline]] void Outbox::void_copies(PendingFrame& frame) {
+  for (PendingFrame* copy = std::exchange(frame.copy, nullptr); copy != &frame;
+       copy = std::exchange(copy->copy, nullptr)) {
+    copy->type = FrameType::padding;
+    if (std::exchange(copy->outbound, nullptr) == nullptr) continue;
+    --frame.outbound->frames;
+    ++note_count_;
+  }
+}
+
 void Outbox::on_acked(transport::FrameList& frames, FramePool& pool) {
   while (!frames.empty()) retire(front_of(frames), pool);
 }
 
-void Outbox::on_lost(transport::FrameList& frames) {
+void Outbox::on_lost(transport::FrameList& frames, FramePool& pool) {
   while (!frames.empty()) {
     PendingFrame& frame = front_of(frames);
+    const bool needed = frame.type != FrameType::padding && frame.copy == nullptr;
+    // A copy goes on in its place.
+    if (PendingFrame* const next = std::exchange(frame.copy, nullptr)) {
+      PendingFrame* before = next;
+      while (before->copy != &frame) before = before->copy;
+      before->copy = before != next ? next : nullptr;
+    }
     frames.pop_front();
-    (frame.outbound == nullptr ? notes_ : lost_).push_back(frame);
+    needed ? (frame.outbound == nullptr ? notes_ : lost_).push_back(frame) : retire(frame, pool);
+  }
+}
+
+void Outbox::on_overdue(transport::FrameRange frames, FramePool& pool) {
+  for (transport::SentFrame& sent : frames) {
+    auto& frame = static_cast<PendingFrame&>(sent);
+    if (frame.type == FrameType::padding) continue;
+    PendingFrame* const copy =
+        pool.available() > kFramesKeptForNotes ? make_note(frame.type, frame.id, frame.value, pool) : nullptr;
+    if (copy == nullptr) return;
+    copy->outbound = frame.outbound;
+    copy->size = frame.size;
+    copy->copy = frame.copy != nullptr ? frame.copy : &frame;
+    frame.copy = copy;
+    frame.outbound != nullptr ? ++frame.outbound->frames : ++note_count_;
+    (frame.outbound == nullptr ? notes_ : lost_).push_back(*copy);
   }
 }
 

@@ -48,8 +48,12 @@ struct Outbound : Hook<Outbound> {
 };
 
 // A frame in flight or waiting: a piece of an `Outbound`, or a *note*, which is a pair with no payload.
+//
+// A probe sends a copy of a frame that is still in flight. The copies form a ring. Once one of them has
+// arrived, the others become `padding`, which stands for nothing.
 struct PendingFrame : transport::SentFrame {
   Outbound* outbound = nullptr;  // null for a note
+  PendingFrame* copy = nullptr;  // the next in its ring, if it has copies
   std::uint64_t id = 0;
   std::uint64_t value = 0;  // of a piece: its offset
   std::uint32_t size = 0;
@@ -85,7 +89,8 @@ class Outbox {
   bool fill(transport::PacketBuilder& packet, bool window_open, FramePool& pool);
 
   void on_acked(transport::FrameList& frames, FramePool& pool);
-  void on_lost(transport::FrameList& frames);
+  void on_lost(transport::FrameList& frames, FramePool& pool);
+  void on_overdue(transport::FrameRange frames, FramePool& pool);
 
   // Frees the waiting frames. Every `Outbound` must have been withdrawn, or queued from its start.
   void clear(FramePool& pool);
@@ -95,7 +100,7 @@ class Outbox {
  private:
   using Queue = List<Outbound, Outbound>;
 
-  bool write_notes(transport::PacketBuilder& packet);
+  bool write_notes(transport::PacketBuilder& packet, FramePool& pool);
   bool write_lost(transport::PacketBuilder& packet, FramePool& pool);
   bool write_new(transport::PacketBuilder& packet, FramePool& pool, bool any_lazy);
   bool write_new_lazily(transport::PacketBuilder& packet, FramePool& pool);
@@ -103,6 +108,7 @@ class Outbox {
   void write_piece(transport::PacketBuilder& packet, PendingFrame& frame, bool lazy);
   void prefetch();
   void retire(PendingFrame& frame, FramePool& pool);
+  void void_copies(PendingFrame& frame);
 
   transport::FrameList notes_;
   transport::FrameList held_;

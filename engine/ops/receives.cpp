@@ -26,6 +26,7 @@ Receive* Receives::carve(Receive& whole, std::uint64_t length) {
   if ((length > free.size() && whole.offset > 0) || !context_.has_room_unasked()) return nullptr;
   Receive* part = &create(Memory(free.first(std::min(length, free.size()))), whole.context);
   part->whole = &whole;
+  part->peer = whole.peer;
   part->offset = whole.offset;
   whole.offset += part->memory.size();
   whole.parts.push_back(*part);
@@ -54,17 +55,19 @@ void Receives::release_if_done(Receive& whole) {
 }
 
 void Receives::deliver(Receive& receive, const wire::Head& head, const Peer& from) {
+  const Address named = receive.peer.address();
   const bool fits = head.length <= receive.memory.size();
   context_.stats.bytes_received.add(fits ? head.length : receive.memory.size());
-  context_.completions.push({.context = receive.context,
-                             .kind = Kind::receive,
-                             .status = fits ? Status::ok : Status::truncated,
-                             .effect = fits ? Effect::complete : Effect::possible,
-                             .peer = from,
-                             .tag = Tag{head.tag},
-                             .length = head.length,
-                             .offset = receive.offset,
-                             .immediate = head.optional_immediate()});
+  context_.completions.push(
+      {.context = receive.context,
+       .kind = Kind::receive,
+       .status = fits ? Status::ok : Status::truncated,
+       .effect = fits ? Effect::complete : Effect::possible,
+       .peer = Peer(base::HostTable::is_keyed(named.ip) ? named : from.address(), from.identity()),
+       .tag = Tag{head.tag},
+       .length = head.length,
+       .offset = receive.offset,
+       .immediate = head.optional_immediate()});
   erase(receive);
 }
 

@@ -341,15 +341,17 @@ void TargetService::succeed(Channel& channel, const wire::Head& request, Exposed
     if (request.type != FrameType::finish) target.outcome.length += extent_of(request);
     if (exposures_.release(target)) end(target, static_cast<Status>(target.outcome.status), Code::ok);
   } else if (target.notifies(request)) {
-    context_.completions.push({.context = target.outcome.context,
-                               .kind = Kind::access,
-                               .effect = Effect::complete,
-                               .access = access_of(request),
-                               .peer = channel.peer(),
-                               .tag = Tag{target.outcome.tag},
-                               .length = extent_of(request),
-                               .offset = request.offset,
-                               .immediate = request.optional_immediate()});
+    context_.completions.push(
+        {.context = target.outcome.context,
+         .kind = Kind::access,
+         .effect = Effect::complete,
+         .access = access_of(request),
+         .peer = Peer({target.host != 0 ? target.host : channel.address.ip, channel.address.port},
+                      channel.identity),
+         .tag = Tag{target.outcome.tag},
+         .length = extent_of(request),
+         .offset = request.offset,
+         .immediate = request.optional_immediate()});
   }
 }
 

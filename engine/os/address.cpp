@@ -1,50 +1,112 @@
-// Reads and writes addresses as text.
+// Converts addresses to and from text and socket addresses.
+#include "engine/os/address.hpp"
+
 #include <netdb.h>
-#include <netinet/in.h>
 
 #include <charconv>
+#include <cstring>
 #include <memory>
 
 #include <fmt/format.h>
-
-#include <tagwire/operation.hpp>
+#include <sodium.h>
 
 #include "engine/base/failure.hpp"
-#include "engine/base/text.hpp"
+#include "engine/base/host_table.hpp"
+#include "pmd_glue/os/unique_fd.hpp"
 
 namespace tagwire::os {
 namespace {
 
-Address parse_address(std::string_view text) {
-  const auto fail = [&](std::string_view problem) {
-    return Error(Error::Kind::configuration, fmt::format("address '{}': {}", text, problem));
-  };
-  const std::size_t colon = text.find(':');
-  Address address{.port = kDefaultPort};
-  if (colon != std::string_view::npos) {
-    const char* const end = text.data() + text.size();
-    const auto result = std::from_chars(text.data() + colon + 1, end, address.port);
-    if (result.ec != std::errc() || result.ptr != end || address.port == 0) {
-      throw fail("the port is not a number from 1 to 65535; write HOST[:PORT], with an IPv4 host");
-    }
-  }
+using pmd_glue::SocketAddress;
 
-  addrinfo hints{};
-  hints.ai_family = AF_INET;
-  hints.ai_socktype = SOCK_DGRAM;
-  addrinfo* found = nullptr;
-  const std::string host(text.substr(0, colon));
-  if (host.empty()) throw fail("the host is missing; write HOST[:PORT]");
-  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &found); error != 0) {
-    throw fail(
-        fmt::format("the host is unknown ({}); check it, or give an IPv4 address", gai_strerror(error)));
+constexpr std::string_view kKeyPrefix = "tagwire-public-key-1:";
+
+// It leaves out what is before an @, which may be a secret key that was pasted by mistake.
+Error bad_address(std::string_view text, std::string_view problem) {
+  const std::size_t at = text.rfind('@');
+  return {Error::Kind::configuration,
+          fmt::format("address '{}{}': {}", at != std::string_view::npos ? "...@" : "", text.substr(at + 1),
+                      problem)};
+}
+
+// Connecting a datagram socket sends nothing.
+bool has_route(const addrinfo& to) {
+  const pmd_glue::UniqueFd trial(socket(to.ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return connect(trial.get(), to.ai_addr, to.ai_addrlen) == 0;
+}
+
+// Of a name with both families it takes IPv4, unless this host has no route there.
+Ip resolve(std::string_view text, const std::string& host) {
+  if (const auto numeric = Ip::parse(host)) return *numeric;
+  if (host.empty()) throw bad_address(text, "the host is missing; write HOST[:PORT]");
+  if (host.find(':') != std::string::npos)
+    throw bad_address(text,
+                      "that is no IPv6 address; write it as fd00::2, or with a port as [fd00::2]:14791");
+  const addrinfo hints{.ai_family = AF_UNSPEC, .ai_socktype = SOCK_DGRAM};
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0)
+    throw bad_address(
+        text, fmt::format("the host is unknown ({}); check it, or give an IP address", gai_strerror(error)));
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  const addrinfo* best = first;
+  while (best != nullptr && (best->ai_family != AF_INET || !has_route(*best))) best = best->ai_next;
+  if (best == nullptr) best = first;
+  return SocketAddress::read(best->ai_addr, best->ai_addrlen).value_or(UdpAddress{}).ip;
+}
+
+Address parse_address(std::string_view text) {
+  const AddressText parts(text);
+  std::uint16_t port = kDefaultPort;
+  if (parts.port) {
+    const auto [end, error] = std::from_chars(parts.port->begin(), parts.port->end(), port);
+    if (error != std::errc() || end != parts.port->end() || port == 0)
+      throw bad_address(text, "the port is not a number from 1 to 65535; write HOST[:PORT], or [IPv6]:PORT");
   }
-  address.ip = ntohl(reinterpret_cast<const sockaddr_in*>(found->ai_addr)->sin_addr.s_addr);
-  freeaddrinfo(found);
-  return address;
+  base::Host host;
+  if (const auto& key = parts.key;
+      key && (!key->starts_with(kKeyPrefix) || key->size() != kKeyPrefix.size() + (2 * host.key.size()) ||
+              sodium_hex2bin(host.key.data(), host.key.size(), &(*key)[kKeyPrefix.size()],
+                             2 * host.key.size(), nullptr, nullptr, nullptr) != 0 ||
+              !host.keyed())) {
+    throw bad_address(text, fmt::format("what is before the @ is not '{}' and 64 hex digits; copy it from "
+                                        "`tagwire keygen --public`",
+                                        kKeyPrefix));
+  }
+  host.ip = resolve(text, std::string(parts.host));
+  return {base::number_of(host), port};
+}
+
+std::optional<base::Host> host_of(tw_address address) {
+  return address <= TW_ANY_ADDRESS ? base::HostTable::of_process().at(tw_detail::from_c(address).ip)
+                                   : std::nullopt;
+}
+
+tw_status fail_on_unknown() {
+  return base::fail(TW_INVALID_ARGUMENT, "the address is unknown; get one from tw_address_parse");
 }
 
 }  // namespace
+
+AddressText::AddressText(std::string_view text) : host(text) {
+  if (const std::size_t at = host.find('@'); at != std::string_view::npos) {
+    key = host.substr(0, at);
+    host.remove_prefix(at + 1);
+  }
+  std::string_view rest;
+  if (host.starts_with('[')) {
+    const std::size_t end = host.find(']');
+    rest = end != std::string_view::npos ? host.substr(end + 1) : host;
+    if (!rest.empty() && !rest.starts_with(':'))
+      throw bad_address(text, "a bracket is wrong; write [IPv6]:PORT");
+    host = host.substr(1, end - 1);
+  } else if (const std::size_t colon = host.find(':');
+             colon != std::string_view::npos && colon == host.rfind(':')) {
+    rest = host.substr(colon);
+    host = host.substr(0, colon);
+  }
+  if (!rest.empty()) port = rest.substr(1);
+}
+
 }  // namespace tagwire::os
 
 tw_status tw_address_parse(const char* text, tw_address* address) {
@@ -60,13 +122,38 @@ tw_status tw_address_format(tw_address address, char* out, size_t size) {
   using namespace tagwire;
   if (out == nullptr) return base::fail_on_null();
   return base::guarded([&]() -> tw_status {
-    const Address parts = tw_detail::from_c(address);
-    const std::string text = fmt::format("{}:{}", base::dotted(parts.ip), parts.port);
-    if (address > TW_ANY_ADDRESS)
-      return base::fail(TW_INVALID_ARGUMENT, "the address is unknown; get one from tw_address_parse");
+    const auto host = os::host_of(address);
+    if (!host) return os::fail_on_unknown();
+    const std::string text =
+        (host->keyed() ? fmt::format("{}{:02x}@", os::kKeyPrefix, fmt::join(host->key, "")) : "") +
+        UdpAddress{host->ip, tw_detail::from_c(address).port}.to_string();
     if (text.size() >= size)
       return base::fail(TW_INVALID_ARGUMENT, "the text does not fit; give TW_ADDRESS_TEXT_SIZE bytes");
     out[text.copy(out, size)] = '\0';
     return TW_OK;
   });
+}
+
+tw_status tw_address_from_socket(const struct sockaddr* socket_address, size_t size, tw_address* address) {
+  using namespace tagwire;
+  if (socket_address == nullptr || address == nullptr) return base::fail_on_null();
+  return base::guarded([&]() -> tw_status {
+    const auto read = pmd_glue::SocketAddress::read(socket_address, size);
+    if (!read)
+      return base::fail(TW_INVALID_ARGUMENT,
+                        "that is no socket address; give a sockaddr_in or a sockaddr_in6");
+    *address = TW_ADDRESS_IPV4(base::number_of({read->ip}), read->port);
+    return TW_OK;
+  });
+}
+
+tw_status tw_address_to_socket(tw_address address, struct sockaddr_storage* socket_address) {
+  using namespace tagwire;
+  if (socket_address == nullptr) return base::fail_on_null();
+  const auto host = os::host_of(address);
+  if (!host) return os::fail_on_unknown();
+  const auto written = pmd_glue::SocketAddress::of({host->ip, tw_detail::from_c(address).port});
+  *socket_address = {};
+  std::memcpy(socket_address, &written, written.size());
+  return TW_OK;
 }

@@ -30,10 +30,13 @@ PollerPool::Lease PollerPool::admit(const EndpointOptions& options, const Served
       options.core ? *cores_[*options.core] : **std::ranges::min_element(cores_, {}, &PollingCore::load);
   // All that takes time is done on this thread.
   auto served = runtime::translating_errors([&] {
-    return std::make_unique<ServedEndpoint>(core.shard().prepare(options, credentials_, /*queued=*/true),
+    return std::make_unique<ServedEndpoint>(core.shard().prepare({.options = options,
+                                                                  .credentials = credentials_,
+                                                                  .cannot_retry = true,
+                                                                  .own_hosts = client.memory != nullptr}),
                                             client, options.max_operations, handles);
   });
-  handles.address.ip = core.shard().link().ip();
+  handles.address.ip = base::number_of({core.shard().link().address().ip});
   core.admit(*served);
   return {served.release(), {&core}};
 }

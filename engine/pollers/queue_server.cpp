@@ -14,6 +14,8 @@ QueueServer::QueueServer(protocol::Engine& engine, const QueueFile& file, const 
       short_copies_(file.has_log() ? Window::of(file.bytes(kShortCopies)) : Window()),
       work_(layout_.work),
       done_(layout_.done),
+      work_hosts_(engine.hosts()),
+      done_hosts_(engine.hosts()),
       bounces_(engine, file),
       slots_(max_operations),
       handles_(static_cast<std::uint64_t*>(std::calloc(slots_, sizeof(std::uint64_t)))) {
@@ -64,6 +66,8 @@ bool QueueServer::take_work() {
     Work& work = request.work;
     work_.prefetch();
     work_.copy_next(&work);
+    if (translates(work.ip))
+      work.ip = work_hosts_.decode(work.ip, extension_.work_hosts[position % WorkRing::kCells]);
     // A receive may take a held message, and so add to the stores that the client has yet to do.
     const bool receives = work.verb >= Verb::receive && work.verb <= Verb::receive_claimed;
     if ((receives && bounces_.behind()) || !engine_.has_time_for(work)) {
@@ -151,6 +155,8 @@ void QueueServer::answer(Work& question, std::uint32_t position) {
   question_ = {position, question.verb == Verb::close || question.verb == Verb::abandon};
   if (question.verb == Verb::cancel) question.name = handles_[question.slot];
   if (!engine_.query(question, layout_.answer)) reject("it has posted work of no known kind");
+  if (const std::uint32_t ip = layout_.answer.message.ip; translates(ip))
+    extension_.answer_host = engine_.hosts().at(ip).value_or(base::Host{});
 }
 
 QueueServer::Given QueueServer::give_results() {
@@ -172,8 +178,11 @@ bool QueueServer::give_completions() {
   for (; done_.position() - start < DoneRing::kCells && engine_.has_completions() && done_.has_room();
        engine_.drop_completion()) {
     done_.prefetch();
+    base::Host& beside = extension_.done_hosts[done_.position() % DoneRing::kCells];
     Done& out = done_.next();
     out.set(engine_.next_completion());
+    if (const std::uint32_t ip = tw_detail::from_c(engine_.next_completion().peer.address).ip; translates(ip))
+      out.ip = done_hosts_.encode(ip, beside);
     if (retired_ &&
         (out.status == Status::cancelled || out.status == Status::revoked || out.status == Status::closed))
       out.status = Status::daemon_lost;

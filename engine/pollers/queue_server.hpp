@@ -1,6 +1,7 @@
 // The engine's side of one endpoint's rings.
 #pragma once
 
+#include "engine/ipc/ring_hosts.hpp"
 #include "engine/pollers/bounce_server.hpp"
 #include "engine/pollers/client_memory.hpp"
 
@@ -56,6 +57,10 @@ class QueueServer {
   Operation post_lazy(base::WorkRequest& request, std::uint64_t lazy_segments);
   void answer(ipc::Work& question, std::uint32_t position);
   bool give_completions();
+  // A client of version 1 has no host table, and takes the engine's numbers as they are.
+  [[nodiscard]] bool translates(std::uint32_t ip) const {
+    return base::HostTable::is_entry(ip) && short_copies_.size > 0;
+  }
 
   protocol::Engine& engine_;
   ipc::Layout& layout_;
@@ -64,6 +69,8 @@ class QueueServer {
   ipc::Window short_copies_;  // empty if the client has no copy log
   ipc::Consumer<ipc::WorkRing> work_;
   ipc::Producer<ipc::DoneRing> done_;
+  ipc::RingHosts work_hosts_;
+  ipc::RingHosts done_hosts_;
   BounceServer bounces_;
   std::uint32_t slots_;
   struct Free {

@@ -40,10 +40,12 @@ ops::Limits checked_limits(const EndpointOptions& options, bool cannot_retry) {
           .peer_timeout = options.peer_timeout};
 }
 
-transport::Config transport_config(const Setup& setup) {
+transport::Config transport_config(const Setup& setup, base::HostTable* own_hosts) {
   return {.credentials = setup.credentials,
           .entropy = setup.entropy,
-          .max_datagram = setup.max_datagram,
+          .mtu_towards = setup.mtu_towards,
+          .hosts = own_hosts != nullptr ? own_hosts : &base::HostTable::of_process(),
+          .port = setup.port,
           .max_peers = setup.options.max_peers,
           .peer_timeout = setup.options.peer_timeout,
           .idle_timeout = setup.options.idle_timeout,
@@ -56,11 +58,12 @@ transport::Config transport_config(const Setup& setup) {
 }  // namespace
 
 Engine::Engine(const Setup& setup, Time now)
-    : own_instruments_(setup.instruments == nullptr ? std::make_unique<base::Instruments>() : nullptr),
+    : own_hosts_(setup.own_hosts ? std::make_unique<base::HostTable>() : nullptr),
+      own_instruments_(setup.instruments == nullptr ? std::make_unique<base::Instruments>() : nullptr),
       instruments_(own_instruments_ ? *own_instruments_ : *setup.instruments),
       operations_(checked_limits(setup.options, setup.cannot_retry), setup.entropy, setup.mappings,
                   transport_, stats_, instruments_),
-      transport_(transport_config(setup), operations_, stats_, instruments_, now),
+      transport_(transport_config(setup, own_hosts_.get()), operations_, stats_, instruments_, now),
       linger_(setup.options.linger) {}
 
 void Engine::run_due_timers() {
@@ -168,7 +171,7 @@ bool Engine::query(const base::Work& question, base::Answer& answer) {
       const transport::Session* session = session_with(question.peer());
       answer.yes = session != nullptr;
       if (session == nullptr) break;
-      const Path path = session->path();
+      const Path path = session->path().describe();
       answer.public_key = session->remote().public_key;
       answer.mtu = path.mtu;
       answer.round_trip_ns = path.round_trip.count();
@@ -194,13 +197,15 @@ bool Engine::query(const base::Work& question, base::Answer& answer) {
 }
 
 const transport::Session* Engine::session_with(const Peer& peer) const {
-  const ops::Channel* channel = operations_.context().find(peer.address());
-  if (channel == nullptr || (peer.identity() != 0 && peer.identity() != channel->identity)) return nullptr;
-  return channel->session;
+  const ops::Context& context = operations_.context();
+  const ops::Channel* channel = context.find(context.plain(peer.address()));
+  const bool found = channel != nullptr && channel->session != nullptr &&
+                     context.mismatch(*channel, peer.address().ip, peer.identity()) == Status::ok;
+  return found ? channel->session : nullptr;
 }
 
 bool Engine::is_lone(const Peer& peer) const {
-  const ops::Channel* channel = operations_.context().find(peer.address());
+  const ops::Channel* channel = operations_.context().find(operations_.context().plain(peer.address()));
   return channel != nullptr && channel->sends.open + channel->rma.open == 1;
 }
 

@@ -9,7 +9,8 @@ struct Setup {
   EndpointOptions options;
   transport::Credentials credentials;
   crypto::Entropy entropy;
-  std::uint32_t max_datagram = 0;
+  transport::MtuSource mtu_towards;
+  std::uint16_t port = 0;
   std::uint64_t packets_per_key = transport::Config().packets_per_key;
   const rma::PersistentMappings* mappings = nullptr;  // the memory that is persistent
   base::Instruments* instruments = nullptr;           // by default its own
@@ -17,11 +18,14 @@ struct Setup {
   // The caller keeps within `max_operations` itself, and cannot be told to try again. A client on a ring is
   // one.
   bool cannot_retry = false;
+  // The caller is another process, whose addresses must not share a table with anybody else's.
+  bool own_hosts = false;
 };
 
 // The protocol of one endpoint, with no I/O. It takes packets, work and the time, and gives packets,
 // completions and its next deadline, so the same code runs on a link and in the simulator.
-// After construction it takes no lock and nothing from the heap. Its pools grow when they reach a new peak.
+// After construction only its host table takes a lock or memory from the heap, and that only for handshakes.
+// Its pools grow when they reach a new peak.
 //
 // One turn of its caller: `set_time`, `handle_packet` for each arrival, `run_timers`, `poll_transmit` until
 // it gives nothing, `reap`. Arrivals go before timers, so that a late turn finds its acknowledgements
@@ -40,7 +44,7 @@ class Engine {
     if (operations_.targets().next_deadline() <= now) operations_.targets().expire();
   }
   [[nodiscard]] Time now() const { return transport_.now(); }
-  void handle_packet(Address from, Bytes packet, bool congestion_mark = false) {
+  void handle_packet(const AddressPair& from, Bytes packet, bool congestion_mark = false) {
     transport_.handle_packet(from, packet, congestion_mark);
   }
   void run_timers() {
@@ -136,6 +140,7 @@ class Engine {
   [[nodiscard]] bool closed() const { return state_ == State::closing && !transport_.has_sessions(); }
 
   [[nodiscard]] const ops::Limits& limits() const { return operations_.context().limits; }
+  [[nodiscard]] base::HostTable& hosts() const { return transport_.hosts(); }
   [[nodiscard]] const base::Stats& stats() const { return stats_; }
   // Adds the sizes of this endpoint's queues to `depths`.
   void measure(base::Depths& depths);
@@ -159,6 +164,7 @@ class Engine {
   [[nodiscard]] bool open() const { return state_ == State::open; }
 
   base::Stats stats_;
+  std::unique_ptr<base::HostTable> own_hosts_;
   std::unique_ptr<base::Instruments> own_instruments_;
   base::Instruments& instruments_;
   // Each refers to the other, and neither uses it while it is constructed.

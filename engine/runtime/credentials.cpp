@@ -77,13 +77,9 @@ transport::Credentials load_credentials(const NodeOptions& options) {
   credentials.identity = crypto::KeyPair::from(options.node_key_file.empty()
                                                    ? crypto::random_secret(crypto::system_entropy)
                                                    : read_key_file(options.node_key_file, kNodeKey).front());
-  if (!options.allow_list_file.empty()) {
-    std::vector<PublicKey> allowed;
-    for (const crypto::Secret& key : read_key_file(options.allow_list_file, kPublicKey))
-      allowed.push_back(key.bytes);
-    std::ranges::sort(allowed);
-    credentials.allowed = std::make_shared<const std::vector<PublicKey>>(std::move(allowed));
-  }
+  if (!options.allow_list_file.empty())
+    credentials.allowed =
+        std::make_shared<const transport::AllowList>(read_allow_list(options.allow_list_file));
   return credentials;
 }
 

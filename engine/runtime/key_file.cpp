@@ -66,15 +66,18 @@ SecretText line_for(const KeyKind& kind, const std::array<std::uint8_t, 32>& key
   return line;
 }
 
-}  // namespace
+// What may stand between a key and an address in an allow-list, and between two addresses.
+constexpr std::string_view kSeparators = " \t,@";
 
-std::vector<crypto::Secret> parse_keys(std::string_view text, const fs::path& path, const KeyKind& kind) {
+// Calls `take(key, rest, number)` for each line that has a key.
+template <class Take>
+void for_each_key(std::string_view text, const fs::path& path, const KeyKind& kind, Take take) {
   const auto fail = [&](const std::string& problem) {
     return key_error(Error::Kind::configuration, path, kind, problem);
   };
   if (text.find('\0') != std::string_view::npos) throw fail("it is binary or UTF-16; save it as UTF-8");
 
-  std::vector<crypto::Secret> keys;
+  std::size_t keys = 0;
   for (int number = 1; !text.empty(); ++number) {
     // On any line, since files get joined.
     if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
@@ -82,22 +85,25 @@ std::vector<crypto::Secret> parse_keys(std::string_view text, const fs::path& pa
     const std::string_view line = trim(text.substr(0, std::min(end, text.substr(0, end).find('#'))));
     text.remove_prefix(std::min(text.size(), end + (text.substr(end).starts_with("\r\n") ? 2 : 1)));
     if (line.empty()) continue;
-    if (keys.size() == kind.most)
+    if (keys++ == kind.most)
       throw fail(fmt::format("line {} is one key too many; keep at most {}", number, kind.most));
-    auto& bytes = keys.emplace_back().bytes;
-    if (!line.starts_with(kind.prefix) || line.size() != kind.prefix.size() + kHexSize ||
-        sodium_hex2bin(bytes.data(), bytes.size(), &line[kind.prefix.size()], kHexSize, nullptr, nullptr,
-                       nullptr) != 0) {
+    const std::string_view word =
+        kind.prefix == kPublicKey.prefix ? line.substr(0, line.find_first_of(kSeparators)) : line;
+    crypto::Secret key;
+    if (!word.starts_with(kind.prefix) || word.size() != kind.prefix.size() + kHexSize ||
+        sodium_hex2bin(key.bytes.data(), key.bytes.size(), &word[kind.prefix.size()], kHexSize, nullptr,
+                       nullptr, nullptr) != 0) {
       throw fail(fmt::format("line {} is not '{}' and 64 hex digits; copy it again, or make one with `{}`",
                              number, kind.prefix, kind.source));
     }
+    take(key, line.substr(word.size()), number);
   }
-  if (keys.empty()) throw fail(fmt::format("it holds no key; make one with `{}`", kind.source));
-  return keys;
+  if (keys == 0) throw fail(fmt::format("it holds no key; make one with `{}`", kind.source));
 }
 
-std::vector<crypto::Secret> read_key_file(const fs::path& path, const KeyKind& kind) {
-  // Room for each key and a comment on it.
+template <class Parse>
+auto parse_file(const fs::path& path, const KeyKind& kind, Parse parse) {
+  // Room for each key, with its addresses and a comment.
   SecretText text((16 << 10) + (256 * kind.most));
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::size_t size = 0;
@@ -108,7 +114,46 @@ std::vector<crypto::Secret> read_key_file(const fs::path& path, const KeyKind& k
     if (count < 0 && errno != EINTR)
       throw key_error(Error::Kind::configuration, path, kind, why_unreadable(path, kind));
   }
-  return parse_keys({text.bytes.data(), size}, path, kind);
+  return parse(std::string_view(text.bytes.data(), size));
+}
+
+}  // namespace
+
+std::vector<crypto::Secret> parse_keys(std::string_view text, const fs::path& path, const KeyKind& kind) {
+  std::vector<crypto::Secret> keys;
+  for_each_key(text, path, kind, [&](const crypto::Secret& key, std::string_view /*rest*/, int /*number*/) {
+    keys.push_back(key);
+  });
+  return keys;
+}
+
+transport::AllowList parse_allow_list(std::string_view text, const fs::path& path) {
+  transport::AllowList list;
+  for_each_key(text, path, kPublicKey, [&](const crypto::Secret& key, std::string_view rest, int number) {
+    std::vector<pmd_glue::Prefix> networks;
+    while (!rest.empty()) {
+      const std::string_view word = rest.substr(0, rest.find_first_of(kSeparators));
+      rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+      if (word.empty()) continue;
+      const auto network = pmd_glue::Prefix::parse(word);
+      if (!network)
+        throw key_error(Error::Kind::configuration, path, kPublicKey,
+                        fmt::format("line {}: word {} after the key is no IP address or prefix; write it as "
+                                    "192.0.2.1, 10.1.0.0/16 or fd00::/64, and put # before a comment",
+                                    number, networks.size() + 1));
+      networks.push_back(*network);
+    }
+    list.add(key.bytes, networks);
+  });
+  return list;
+}
+
+std::vector<crypto::Secret> read_key_file(const fs::path& path, const KeyKind& kind) {
+  return parse_file(path, kind, [&](std::string_view text) { return parse_keys(text, path, kind); });
+}
+
+transport::AllowList read_allow_list(const fs::path& path) {
+  return parse_file(path, kPublicKey, [&](std::string_view text) { return parse_allow_list(text, path); });
 }
 
 std::string public_key_line(const PublicKey& key) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/crypto/secret.hpp"
+#include "engine/transport/allow_list.hpp"
 
 namespace tagwire::runtime {
 
@@ -22,7 +23,10 @@ inline constexpr KeyKind kPublicKey{"allow-list", "tagwire-public-key-1:", "tagw
 // At least one key.
 std::vector<crypto::Secret> read_key_file(const std::filesystem::path& path, const KeyKind& kind);
 
-// `path` is for messages.
+transport::AllowList read_allow_list(const std::filesystem::path& path);
+
+// In these two, `path` is for messages.
+transport::AllowList parse_allow_list(std::string_view text, const std::filesystem::path& path);
 std::vector<crypto::Secret> parse_keys(std::string_view text, const std::filesystem::path& path,
                                        const KeyKind& kind);
 

@@ -43,10 +43,11 @@ inline std::vector<std::unique_ptr<pmd_glue::Link>> open_links(const NodeOptions
 inline NodeInfo info_of(const std::string& name, const pmd_glue::Link& link,
                         const transport::Credentials& credentials) {
   const pmd_glue::LinkStatus status = link.status();
+  const pmd_glue::LinkAddress own = link.address();
   return {.link = name,
           .cipher = std::string(crypto::PacketKey::name_of(credentials.security)),
-          .ip = link.ip(),
-          .mtu = link.mtu(),
+          .ip = base::number_of({own.ip}),
+          .mtu = own.mtu,
           .public_key = credentials.identity.public_key,
           .up = status.up,
           .interrupts = status.interrupts,

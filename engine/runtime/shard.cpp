@@ -18,21 +18,18 @@ static_assert(transport::SourcePortPicker::kSparePorts == pmd_glue::Link::kSpare
 
 }  // namespace
 
-Attachment Shard::prepare(const EndpointOptions& options, const transport::Credentials& credentials,
-                          bool queued) {
+Attachment Shard::prepare(protocol::Setup setup) {
   return translating_errors([&] {
-    const auto max_datagram = static_cast<std::uint32_t>(link_->mtu() - pmd_glue::kIpUdpOverhead);
-    Attachment attachment{
-        .engine = std::make_unique<protocol::Engine>(protocol::Setup{.options = options,
-                                                                     .credentials = credentials,
-                                                                     .entropy = crypto::system_entropy,
-                                                                     .max_datagram = max_datagram,
-                                                                     .mappings = &mappings_,
-                                                                     .instruments = &totals_.instruments,
-                                                                     .cannot_retry = queued},
-                                                     Time::clock::now()),
-        .binding = link_->bind(options.port)};
-    attachment.port = attachment.binding->port;
+    std::unique_ptr<pmd_glue::Binding> binding = link_->bind(setup.options.port);
+    setup.entropy = crypto::system_entropy;
+    setup.mtu_towards = [this](const AddressPair& ends) { return link_->mtu_towards(ends); };
+    setup.port = binding->port;
+    setup.mappings = &mappings_;
+    setup.instruments = &totals_.instruments;
+    if (!link_->takes_joined()) setup.features |= wire::kSendApart;
+    Attachment attachment{.engine = std::make_unique<protocol::Engine>(setup, Time::clock::now()),
+                          .binding = std::move(binding)};
+    attachment.port = setup.port;
     return attachment;
   });
 }
@@ -147,8 +144,7 @@ void Shard::deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration
     if (loss_ != 0 || capture_ != nullptr) {
       deliver_watched(*found->engine, datagram);
     } else {
-      found->engine->handle_packet({datagram.from.ip, datagram.from.port}, datagram.payload,
-                                   datagram.congestion_mark);
+      found->engine->handle_packet(datagram.ends, datagram.payload, datagram.congestion_mark);
     }
   }
 }
@@ -158,10 +154,9 @@ void Shard::deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration
     ++totals_.injected_losses;
     return;
   }
-  const Address from{datagram.from.ip, datagram.from.port};
   if (capture_ != nullptr) capture_->stage(datagram.payload);
-  engine.handle_packet(from, datagram.payload, datagram.congestion_mark);
-  if (capture_ != nullptr) capture_->note(now(), datagram.port, from, /*outgoing=*/false);
+  engine.handle_packet(datagram.ends, datagram.payload, datagram.congestion_mark);
+  if (capture_ != nullptr) capture_->note(now(), datagram.port, datagram.ends, /*outgoing=*/false);
 }
 
 bool Shard::transmit(Attachment& attachment, Urge at_least) {
@@ -174,9 +169,9 @@ bool Shard::transmit(Attachment& attachment, Urge at_least) {
     if (!packet) break;
     if (capture_ != nullptr) [[unlikely]] {
       capture_->stage(buffer.first(packet.size));
-      capture_->note(now(), attachment.port, packet.to, /*outgoing=*/true);
+      capture_->note(now(), attachment.port, *packet.to, /*outgoing=*/true);
     }
-    link_->commit(attachment.port, {packet.to.ip, packet.to.port}, packet.size, packet.source_port);
+    link_->commit(attachment.port, *packet.to, packet.size, {packet.source_port, packet.apart});
   }
   if (count == 0) return false;
   held_ -= held_ / 8;

@@ -32,9 +32,8 @@ class Shard {
   explicit Shard(std::unique_ptr<pmd_glue::Link> link) : link_(std::move(link)), backoff_(link_->wakes()) {}
 
   [[nodiscard]] pmd_glue::Link& link() const { return *link_; }
-  // For any thread, since it takes a while. Throws `Error`.
-  [[nodiscard]] Attachment prepare(const EndpointOptions& options, const transport::Credentials& credentials,
-                                   bool queued);
+  // For any thread, since it takes a while. It adds the link's part of the set-up. Throws `Error`.
+  [[nodiscard]] Attachment prepare(protocol::Setup setup);
 
   void attach(Attachment& attachment);
   void detach(Attachment& attachment);

@@ -6,17 +6,24 @@
 
 namespace tagwire::transport {
 
-// It sends only in answer, so it has no timer. When its table is full, the oldest handshake makes way, and
-// that initiator starts over.
+// An `initiate` with the right cluster key joins a queue. The key exchange, which is the dear part, is done
+// for one of them in each turn, so other packets never wait behind a storm. A handshake that has begun keeps
+// its place for long enough to finish. When the table is full, it is the newcomers that are told to wait.
 class Acceptor {
  public:
   explicit Acceptor(HandshakeContext& context);
 
-  void on_initiate(Address from, const wire::Header& header, Bytes body);
-  std::optional<Agreement> on_confirm(Address from, const wire::Header& header, Bytes body);
+  void on_initiate(const AddressPair& from, const wire::Header& header, Bytes body);
+  std::optional<Agreement> on_confirm(const AddressPair& from, const wire::Header& header, Bytes body);
 
-  // Once an address has a session, a late `confirm` of an earlier handshake must not replace it.
-  void forget(Address address);
+  // Once two addresses have a session, a late `confirm` of an earlier handshake must not replace it.
+  void forget(const AddressPair& ends);
+  void forget_all();
+
+  [[nodiscard]] Time next_deadline() const {
+    return waiting_.empty() || context_.crowded() ? kNever : limiter_.next_exchange();
+  }
+  void run_timers();
 
  private:
   struct ByInitiator;
@@ -26,10 +33,17 @@ class Acceptor {
                     base::Indexed<ByInitiator> {
     explicit HalfOpen(const crypto::Noise& state) : noise(state) {}
     crypto::Noise noise;
+    AddressPair ends;
+    wire::SessionId initiator{};
     wire::SessionId id{};
+    Time answered_at = kNever;
+    SourcePortPicker ports;
     SmallPacket response;
   };
 
+  bool has_right_version(const AddressPair& from, const wire::Header& header);
+  bool admits(const AddressPair& from, const wire::Header& header, std::uint64_t sender);
+  void on_repeat(HalfOpen& handshake, const wire::Header& header);
   [[nodiscard]] std::optional<crypto::Noise> open_first(const wire::Header& header, Bytes body) const;
   void erase(HalfOpen& handshake);
 
@@ -38,7 +52,9 @@ class Acceptor {
   base::Index<HalfOpen, ById> by_id_;
   base::Index<HalfOpen, ByAddress> by_address_;
   base::Index<HalfOpen, ByInitiator> by_initiator_;
-  List<HalfOpen, HalfOpen> by_age_;
+  List<HalfOpen, HalfOpen> waiting_;  // for their key exchange; both lists have the oldest first
+  List<HalfOpen, HalfOpen> answered_;
+  std::size_t queue_length_ = 0;
   base::Pool<HalfOpen> pool_;
 };
 

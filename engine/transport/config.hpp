@@ -2,30 +2,45 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
-#include <vector>
 
+#include "engine/base/host_table.hpp"
 #include "engine/crypto/packet_key.hpp"
+#include "engine/transport/allow_list.hpp"
+#include "engine/wire/packet.hpp"
 
 namespace tagwire::transport {
 
 // What a node proves itself with.
 struct Credentials {
-  [[nodiscard]] bool allows(const PublicKey& key) const {
-    return !allowed || key == identity.public_key || std::ranges::binary_search(*allowed, key);
+  [[nodiscard]] bool allows(const PublicKey& key, const Ip& ip) const {
+    return !allowed || key == identity.public_key || allowed->allows(key, ip);
   }
 
   crypto::Secret cluster_key;
   crypto::KeyPair identity;
-  std::optional<crypto::Secret> second_key;               // during a roll-over
-  std::shared_ptr<const std::vector<PublicKey>> allowed;  // sorted; null for any
+  std::optional<crypto::Secret> second_key;  // during a roll-over
+  std::shared_ptr<const AllowList> allowed;  // null for any
   Security security = Security::gcm;
 };
 
+// The link's MTU on the way to a peer. It is asked when a session starts or moves.
+using MtuSource = std::function<std::uint32_t(const AddressPair&)>;
+
 struct Config {
+  // The largest UDP payload on that way.
+  [[nodiscard]] std::uint32_t datagram_for(const AddressPair& ends) const {
+    const std::size_t overhead = ends.remote.ip.udp_overhead();
+    return static_cast<std::uint32_t>(
+        std::clamp<std::size_t>(mtu_towards(ends), wire::kMinDatagram + overhead, wire::kMaxMtu) - overhead);
+  }
+
   Credentials credentials;
   crypto::Entropy entropy;
-  std::uint32_t max_datagram = 0;  // the largest UDP payload that the link carries
+  MtuSource mtu_towards;
+  base::HostTable* hosts = &base::HostTable::of_process();
+  std::uint16_t port = 0;  // the endpoint's own
   std::uint32_t max_peers = 0;
   Duration peer_timeout{};
   Duration idle_timeout = Duration::max();
@@ -41,9 +56,10 @@ struct Config {
 
 // A packet that was written to the caller's buffer, or none. It is returned in registers.
 struct Outgoing {
-  Address to;
+  const AddressPair* to = nullptr;  // valid until the next call of the transport
   std::uint32_t size = 0;
   std::uint8_t source_port = 0;  // 0 for the endpoint's own, or which of the link's spare ones
+  bool apart = false;            // the peer cannot take it joined to others
   explicit operator bool() const { return size > 0; }
 };
 

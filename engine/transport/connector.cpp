@@ -9,12 +9,15 @@ constexpr Duration kFirstRetry = std::chrono::milliseconds(2);
 constexpr int kTriesPerTimeout = 40;
 // A rejection is not authenticated, so the real peer still gets this long to answer.
 constexpr Duration kGraceAfterRejection = std::chrono::milliseconds(500);
+// A responder that says to wait gets this many peer timeouts in all, since anybody can say so.
+constexpr int kTimeoutsOfWaiting = 12;
 
 }  // namespace
 
 Connector::Connector(HandshakeContext& context)
     : context_(context),
       by_address_(context.config.max_peers, crypto::random_number(context.config.entropy)),
+      by_id_(context.config.max_peers, crypto::random_number(context.config.entropy)),
       attempts_(context.config.max_peers) {}
 
 bool Connector::connect(Address address) {
@@ -22,8 +25,13 @@ bool Connector::connect(Address address) {
   Attempt* attempt = attempts_.create();
   if (attempt == nullptr) return false;
   attempt->address = address;
+  attempt->host = {*context_.config.hosts, address.ip};
+  const base::Host host = context_.config.hosts->at(address.ip).value_or(base::Host{});
+  attempt->ends = {{host.ip, address.port}, host.via};
   attempt->retry = kFirstRetry;
-  attempt->deadline = after(context_.shared.now, context_.config.peer_timeout);
+  attempt->started = attempt->heard_at = context_.shared.now;
+  const bool possible = host.ip && !host.ip.is_multicast();
+  attempt->deadline = after(context_.shared.now, possible ? context_.config.peer_timeout : Duration());
   by_address_.insert(*attempt, pack(address));
   timers_.wake_by(*attempt, context_.shared.now);
   return true;
@@ -41,19 +49,29 @@ void Connector::start_all_over() {
   attempts_.for_each([this](Attempt& attempt) { start_over(attempt); });
 }
 
-bool Connector::confirming(Address address) const {
+const Session* Connector::candidate_for(Address address) const {
   const Attempt* attempt = by_address_.find(pack(address));
-  return attempt != nullptr && attempt->candidate != nullptr;
+  return attempt != nullptr ? attempt->candidate : nullptr;
+}
+
+Connector::Attempt* Connector::find(const AddressPair& from, const wire::Header& header) const {
+  return by_id_.find(static_cast<std::uint64_t>(header.session), HandshakeContext::scope_of(from));
+}
+
+void Connector::expect(Attempt& attempt, wire::SessionId id) {
+  by_id_.erase(attempt);
+  by_id_.insert(attempt, static_cast<std::uint64_t>(id), HandshakeContext::scope_of(attempt.ends));
 }
 
 void Connector::initiate(Attempt& attempt) {
   attempt.id = context_.new_session_id();
+  expect(attempt, attempt.id);
   const wire::Header header{wire::PacketType::initiate, context_.initiate_flags(), attempt.id,
                             attempt.cookie};
   const Credentials& credentials = context_.config.credentials;
-  constexpr std::size_t kBodySize = SmallPacket::kMaxSize - wire::kHeaderSize;
+  constexpr std::size_t kBodySize = wire::kInitiateSize - wire::kHeaderSize;
   constexpr std::array<std::byte, kBodySize - crypto::Noise::kFirstOverhead> kPadding{};
-  attempt.last_packet = {attempt.address, header, kBodySize};
+  attempt.last_packet = {attempt.ends, header, kBodySize};
   attempt.noise
       .emplace(HandshakeContext::start(header, attempt.second_key
                                                    ? credentials.second_key.value_or(credentials.cluster_key)
@@ -63,48 +81,51 @@ void Connector::initiate(Attempt& attempt) {
 
 void Connector::repeat(Attempt& attempt) {
   if (!attempt.noise) initiate(attempt);
-  context_.send(attempt.last_packet);
+  if (context_.shared.now >= attempt.heard_at + SourcePortPicker::kPatience) attempt.ports.change();
+  context_.send(attempt.last_packet, attempt.ports.port());
   timers_.wake_by(attempt, std::min(attempt.deadline, context_.shared.now + attempt.retry));
   attempt.retry = std::min(2 * attempt.retry, context_.config.peer_timeout / kTriesPerTimeout);
 }
 
-Session* Connector::on_respond(Address from, const wire::Header& header, Bytes body) {
+Session* Connector::on_respond(const AddressPair& from, const wire::Header& header, Bytes body) {
   base::Stats& stats = context_.shared.stats;
-  Attempt* attempt = by_address_.find(pack(from));
-  if (attempt == nullptr || !attempt->noise || attempt->id != header.session ||
-      attempt->candidate != nullptr) {
+  Attempt* attempt = find(from, header);
+  if (attempt == nullptr || !attempt->noise || attempt->candidate != nullptr) {
     stats.dropped_unknown_session.add();
     return nullptr;
   }
 
   crypto::Noise noise = *attempt->noise;
   const auto payload = noise.read_second(body);
-  const auto remote = payload ? context_.read_remote(from, noise, *payload) : std::nullopt;
-  SmallPacket confirm(from,
+  const AddressPair ends{attempt->ends.remote, from.local};
+  auto remote = payload ? context_.read_remote(ends, noise, *payload) : std::nullopt;
+  const Session* current = context_.sessions.find(attempt->address);
+  SmallPacket confirm(attempt->ends,
                       {wire::PacketType::confirm, 0, remote ? remote->parameters.session : header.session, 0},
                       crypto::Noise::kThirdOverhead + wire::Parameters::kSize);
   if (!remote || !noise.write_third(context_.config.credentials.identity,
-                                    context_.parameters(attempt->id, from), confirm.body())) {
+                                    context_.parameters(attempt->id, ends, current), confirm.body())) {
     stats.dropped_unauthentic.add();
     return nullptr;
   }
 
-  if (!context_.config.credentials.allows(remote->public_key)) {
+  if (!context_.config.credentials.allows(remote->public_key, ends.remote.ip)) {
     give_up_soon(*attempt, Status::not_allowed);
     return nullptr;
   }
 
   // The peer still has the session that it was said to have lost.
-  const Session* current = context_.sessions.find(from);
   if (current != nullptr && current->remote().parameters.session == remote->parameters.current_session) {
     end(*attempt);
     return nullptr;
   }
 
   const crypto::Noise::Secrets secrets = noise.split();
-  Agreement agreement{*remote, attempt->id, secrets.initiator, secrets.responder};
+  remote->host = attempt->host;
+  Agreement agreement{*remote, attempt->id, secrets.initiator, secrets.responder, attempt->ends.local};
   if (context_.is_self(*remote)) {
-    // One session that receives what it sends.
+    // One session that receives what it sends, whichever of its addresses that comes from.
+    agreement.remote.parameters.features &= ~wire::kMigration;
     agreement.remote.parameters.session = attempt->id;
     agreement.receive_secret = agreement.send_secret;
     return context_.sessions.create(agreement, Session::State::open);
@@ -114,26 +135,27 @@ Session* Connector::on_respond(Address from, const wire::Header& header, Bytes b
   if (attempt->failure != Status::not_allowed)
     attempt->failure = attempt->candidate != nullptr ? Status::peer_lost : Status::overloaded;
   if (attempt->candidate == nullptr) return nullptr;
+  expect(*attempt, remote->parameters.session);
+  attempt->heard_at = context_.shared.now;
   attempt->last_packet = confirm;
   attempt->retry = kFirstRetry;
   repeat(*attempt);
   return nullptr;
 }
 
-bool Connector::on_reject(Address from, const wire::Header& header) {
-  Attempt* attempt = by_address_.find(pack(from));
-  if (attempt == nullptr) return false;
+bool Connector::on_reject(const AddressPair& from, const wire::Header& header) {
+  Attempt* attempt = find(from, header);
+  if (attempt == nullptr || from.remote.port != attempt->ends.remote.port) return false;
+  attempt->heard_at = context_.shared.now;
   const auto reason = static_cast<wire::Rejection>(header.flags);
 
   if (attempt->candidate != nullptr) {
-    if (header.session != attempt->candidate->remote().parameters.session) return false;
     // The responder has forgotten the handshake, had no room for its session, or will not have us.
     if (reason == wire::Rejection::not_allowed) give_up_soon(*attempt, Status::not_allowed);
     start_over(*attempt);
     return true;
   }
 
-  if (!attempt->noise || header.session != attempt->id) return false;
   switch (reason) {
     case wire::Rejection::wrong_key:
       if (!context_.config.credentials.second_key || attempt->second_key)
@@ -150,14 +172,29 @@ bool Connector::on_reject(Address from, const wire::Header& header) {
     case wire::Rejection::wrong_security: give_up_soon(*attempt, Status::wrong_security); return true;
     case wire::Rejection::version: give_up_soon(*attempt, Status::incompatible); return true;
     case wire::Rejection::busy: attempt->failure = Status::overloaded; return true;
+    case wire::Rejection::wait: wait_longer(*attempt); return true;
     default: return false;
   }
+}
+
+// The responder is working through a storm. Its initiators come back seldom, and not all together.
+void Connector::wait_longer(Attempt& attempt) {
+  const Duration timeout = context_.config.peer_timeout;
+  const Time now = context_.shared.now;
+  const Duration pause = std::min<Duration>(timeout / 20, std::chrono::milliseconds(500));
+  const Time next = now + pause + Duration(crypto::random_number(context_.config.entropy) % pause.count());
+  attempt.failure = Status::overloaded;
+  attempt.deadline = std::min(now + timeout, attempt.started + (kTimeoutsOfWaiting * timeout));
+  attempt.heard_at = next;
+  base::Timers<Attempt>::stop(attempt);
+  timers_.wake_by(attempt, std::min(next, attempt.deadline));
 }
 
 // The new `initiate` goes out when the old one would have been repeated, so rejections cannot speed us up.
 void Connector::start_over(Attempt& attempt) {
   drop_candidate(attempt);
   attempt.noise.reset();
+  by_id_.erase(attempt);
 }
 
 void Connector::give_up_soon(Attempt& attempt, Status failure) {
@@ -193,6 +230,7 @@ void Connector::drop_candidate(Attempt& attempt) {
 void Connector::end(Attempt& attempt) {
   drop_candidate(attempt);
   by_address_.erase(attempt);
+  by_id_.erase(attempt);
   attempts_.destroy(attempt);
 }
 

@@ -18,21 +18,23 @@ class Connector {
   // Handshakes that have got some way begin again, under the credentials as they are now.
   void start_all_over();
 
-  // Whether an attempt has sent `confirm`, so that the peer may complete it at any moment.
-  [[nodiscard]] bool confirming(Address address) const;
+  // The session of an attempt that has sent `confirm`, which the peer may complete at any moment. Or null.
+  [[nodiscard]] const Session* candidate_for(Address address) const;
 
   // Returns a session that is complete already, which happens when the endpoint has reached itself.
-  Session* on_respond(Address from, const wire::Header& header, Bytes body);
+  Session* on_respond(const AddressPair& from, const wire::Header& header, Bytes body);
   // False if the rejection is not for an attempt.
-  bool on_reject(Address from, const wire::Header& header);
+  bool on_reject(const AddressPair& from, const wire::Header& header);
 
   void run_timers();
   // Attempts that find the queue crowded stay due, in their order, until it has drained.
   [[nodiscard]] Time next_deadline() const { return context_.crowded() ? kNever : timers_.next_deadline(); }
 
  private:
-  struct Attempt : base::Timed, base::Indexed<ByAddress> {
+  struct Attempt : base::Timed, base::Indexed<ByAddress>, base::Indexed<ById> {
     Address address;
+    base::HeldHost host;
+    AddressPair ends;
     wire::SessionId id{};
     std::optional<crypto::Noise> noise;
     Session* candidate = nullptr;
@@ -40,10 +42,16 @@ class Connector {
     std::uint64_t cookie = 0;
     bool second_key = false;
     Duration retry{};
+    SourcePortPicker ports;
+    Time started;
+    Time heard_at;  // or when it started
     Time deadline = kNever;
     Status failure = Status::unreachable;  // the best explanation so far
   };
 
+  [[nodiscard]] Attempt* find(const AddressPair& from, const wire::Header& header) const;
+  void expect(Attempt& attempt, wire::SessionId id);
+  void wait_longer(Attempt& attempt);
   void initiate(Attempt& attempt);
   void repeat(Attempt& attempt);
   void start_over(Attempt& attempt);
@@ -53,6 +61,7 @@ class Connector {
 
   HandshakeContext& context_;
   base::Index<Attempt, ByAddress> by_address_;
+  base::Index<Attempt, ById> by_id_;  // the one that its answer will have
   base::Timers<Attempt> timers_;
   base::Pool<Attempt> attempts_;
 };

@@ -9,7 +9,6 @@ HandshakeContext::HandshakeContext(const Config& endpoint_config, SessionTable& 
       sessions(session_table),
       shared(session_context),
       incarnation_(crypto::random_number(config.entropy)),
-      identity_salt_(crypto::random_secret(config.entropy)),
       queue_(kQueueSize) {}
 
 crypto::Noise HandshakeContext::start(const wire::Header& initiate, const crypto::Secret& cluster_key) {
@@ -26,19 +25,28 @@ wire::SessionId HandshakeContext::new_session_id() const {
   return wire::SessionId{(crypto::random_number(config.entropy) % wire::kSessionIdMask) + 1};
 }
 
+std::uint64_t HandshakeContext::hash_of(const AddressPair& ends) const {
+  const struct {
+    Ip remote;
+    Ip local;
+    std::uint64_t port;
+  } fields{ends.remote.ip, ends.local, ends.remote.port};
+  return shared.hash_of(fields);
+}
+
 std::array<std::byte, wire::Parameters::kSize> HandshakeContext::parameters(wire::SessionId id,
-                                                                            Address peer) const {
-  const Session* current = sessions.find(peer);
+                                                                            const AddressPair& ends,
+                                                                            const Session* current) const {
   return wire::write_parameters({.session = id,
                                  .current_session = current != nullptr ? current->id() : wire::SessionId{},
                                  .incarnation = incarnation_,
                                  .features = config.features,
-                                 .max_datagram = config.max_datagram,
+                                 .max_datagram = config.datagram_for(ends),
                                  .max_requests = config.max_requests,
                                  .max_eager = config.max_eager});
 }
 
-std::optional<Remote> HandshakeContext::read_remote(Address from, const crypto::Noise& noise,
+std::optional<Remote> HandshakeContext::read_remote(const AddressPair& ends, const crypto::Noise& noise,
                                                     ConstBytes payload) const {
   const auto parameters = wire::read_parameters(payload);
   if (!parameters) return std::nullopt;
@@ -46,9 +54,10 @@ std::optional<Remote> HandshakeContext::read_remote(Address from, const crypto::
     PublicKey key;
     std::uint64_t incarnation;
   } name{noise.remote_identity(), parameters->incarnation};
-  return Remote{.address = from,
+  return Remote{.ends = ends,
                 .public_key = name.key,
-                .identity = crypto::short_hash(identity_salt_, std::as_bytes(std::span(&name, 1))) | 1,
+                .key_hash = shared.hash_of(name.key),
+                .identity = shared.hash_of(name),
                 .parameters = *parameters};
 }
 
@@ -62,12 +71,19 @@ bool HandshakeContext::outranks(const Remote& remote) const {
          std::tie(remote.parameters.incarnation, remote.public_key);
 }
 
-void HandshakeContext::send(const SmallPacket& packet) {
+void HandshakeContext::send(const SmallPacket& packet, std::uint8_t source_port) {
   if (queued_ - sent_ == kQueueSize) return shared.stats.dropped_no_room.add();
-  queue_[queued_++ % kQueueSize] = packet;
+  SmallPacket& copy = queue_[queued_++ % kQueueSize] = packet;
+  copy.source_port = source_port;
+  if (source_port == 0 || copy.bytes[0] != static_cast<std::byte>(wire::PacketType::initiate)) return;
+  // A spare port hears no answer, so the responder must be told where to send it.
+  copy.bytes[0] = static_cast<std::byte>(wire::PacketType::detour);
+  std::byte* end = &copy.bytes[copy.size];
+  wire::put<std::uint16_t>(end, config.port);
+  copy.size += sizeof config.port;
 }
 
-[[gnu::cold, gnu::noinline]] void HandshakeContext::reject(Address to, wire::Rejection reason,
+[[gnu::cold, gnu::noinline]] void HandshakeContext::reject(const AddressPair& to, wire::Rejection reason,
                                                            const wire::Header& cause) {
   if (crowded()) return;
   send({to, {wire::PacketType::reject, static_cast<std::uint8_t>(reason), cause.session, cause.number}, 0});
@@ -76,7 +92,7 @@ void HandshakeContext::send(const SmallPacket& packet) {
 Outgoing HandshakeContext::pop_packet(Bytes buffer) {
   const SmallPacket& packet = queue_[sent_++ % kQueueSize];
   std::copy_n(packet.bytes.begin(), packet.size, buffer.begin());
-  return {packet.to, static_cast<std::uint32_t>(packet.size)};
+  return {&packet.to, static_cast<std::uint32_t>(packet.size), packet.source_port, /*apart=*/true};
 }
 
 }  // namespace tagwire::transport

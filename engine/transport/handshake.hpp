@@ -10,19 +10,17 @@ namespace tagwire::transport {
 
 // A handshake or reject packet.
 struct SmallPacket {
-  // An `initiate` is padded to this, so that no answer to it is larger than it is.
-  static constexpr std::size_t kMaxSize = 192;
-
   SmallPacket() = default;
-  SmallPacket(Address destination, const wire::Header& header, std::size_t body_size)
+  SmallPacket(const AddressPair& destination, const wire::Header& header, std::size_t body_size)
       : to(destination), size(wire::kHeaderSize + body_size) {
     wire::write_header(bytes.data(), header);
   }
   [[nodiscard]] Bytes body() { return std::span(bytes).subspan(wire::kHeaderSize, size - wire::kHeaderSize); }
 
-  Address to;
+  AddressPair to;
   std::size_t size = 0;
-  std::array<std::byte, kMaxSize> bytes{};
+  std::uint8_t source_port = 0;
+  std::array<std::byte, wire::kInitiateSize + sizeof(std::uint16_t)> bytes{};
 };
 
 // This endpoint's part in handshakes: who it is, and the packets that wait to go out. These have their
@@ -41,17 +39,27 @@ class HandshakeContext {
   [[nodiscard]] crypto::KeyPair new_ephemeral() const;
   [[nodiscard]] wire::SessionId new_session_id() const;
 
+  [[nodiscard]] std::uint64_t hash_of(const AddressPair& ends) const;
+  // With a session id, this finds a handshake. It leaves out the port, since a packet may come from a spare
+  // one.
+  [[nodiscard]] static std::uint64_t scope_of(const AddressPair& ends) {
+    return ends.remote.ip.with_scope(0).hash();
+  }
+
+  // `current` is the session that the handshake would replace, or null.
   [[nodiscard]] std::array<std::byte, wire::Parameters::kSize> parameters(wire::SessionId id,
-                                                                          Address peer) const;
-  [[nodiscard]] std::optional<Remote> read_remote(Address from, const crypto::Noise& noise,
+                                                                          const AddressPair& ends,
+                                                                          const Session* current) const;
+  // The result has no name yet.
+  [[nodiscard]] std::optional<Remote> read_remote(const AddressPair& ends, const crypto::Noise& noise,
                                                   ConstBytes payload) const;
   [[nodiscard]] bool is_self(const Remote& remote) const;
   // Of two handshakes that cross, the one that the greater side started goes on.
   [[nodiscard]] bool outranks(const Remote& remote) const;
 
   // A packet that finds the queue full is dropped, and the handshake's timer repeats it.
-  void send(const SmallPacket& packet);
-  void reject(Address to, wire::Rejection reason, const wire::Header& cause);
+  void send(const SmallPacket& packet, std::uint8_t source_port = 0);
+  void reject(const AddressPair& to, wire::Rejection reason, const wire::Header& cause);
   // What can wait, or be left out, leaves half of the queue to the answers that cannot.
   [[nodiscard]] bool crowded() const { return queued_ - sent_ >= kQueueSize / 2; }
   [[nodiscard]] bool has_packets() const { return queued_ != sent_; }
@@ -65,7 +73,6 @@ class HandshakeContext {
   static constexpr std::size_t kQueueSize = 256;
 
   std::uint64_t incarnation_;
-  crypto::Secret identity_salt_;
   std::vector<SmallPacket> queue_;
   std::size_t queued_ = 0;
   std::size_t sent_ = 0;

@@ -12,16 +12,18 @@ constexpr std::uint8_t kMissesToSearch = 3;
 constexpr std::uint8_t kRounds = 4;
 constexpr Duration kSearchInterval = std::chrono::seconds(10);
 
-// For MTUs of 9000, 8500, 4000, 1500, 1400 and 1280, which leave room for the usual tunnels. The last rung
-// is the short ping, and stands for 576.
-constexpr std::array<std::size_t, 7> kLadder{wire::kMaxDatagram, 8472, 3972, 1472, 1372, 1252, 0};
+// MTUs that leave room for the usual tunnels. The first rung stands for the agreed size. The last is the
+// short ping, and stands for the smallest.
+constexpr std::array<std::size_t, 7> kLadder{wire::kMaxMtu, 8500, 4000, 1500, 1400, 1280, 0};
 constexpr std::size_t kShort = kLadder.size() - 1;
 
 constexpr std::uint8_t bit(std::size_t rung) { return static_cast<std::uint8_t>(1U << rung); }
 
 }  // namespace
 
-std::size_t PathMtu::size_of(std::size_t rung) const { return rung == 0 ? agreed_ : kLadder[rung]; }
+std::size_t PathMtu::size_of(std::size_t rung) const {
+  return rung == 0 ? agreed_ : (rung == kShort ? 0 : kLadder[rung] - overhead_);
+}
 
 std::size_t PathMtu::probe_size() const { return size_of(std::countr_zero(unsent_)); }
 

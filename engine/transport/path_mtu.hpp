@@ -11,8 +11,11 @@ namespace tagwire::transport {
 // and then.
 class PathMtu {
  public:
-  explicit PathMtu(std::size_t agreed)
-      : agreed_(static_cast<std::uint16_t>(agreed)), datagram_(static_cast<std::uint16_t>(agreed)) {
+  // `overhead` is that of the IP and UDP headers.
+  PathMtu(std::size_t agreed, std::size_t overhead)
+      : agreed_(static_cast<std::uint16_t>(agreed)),
+        datagram_(agreed_),
+        overhead_(static_cast<std::uint8_t>(overhead)) {
     start();
   }
 
@@ -48,6 +51,7 @@ class PathMtu {
   std::uint16_t datagram_;
   std::uint16_t missed_size_ = 0;
   std::uint16_t best_ = 0;  // of this search
+  std::uint8_t overhead_;
   std::uint8_t misses_ = 0;
   std::uint8_t rounds_left_ = 0;
   std::uint8_t unsent_ = 0;  // sets of rungs

@@ -15,6 +15,7 @@ class ReceivedPackets {
   static constexpr Duration kMaxAckDelay = std::chrono::microseconds(100);
 
   [[nodiscard]] bool empty() const { return count_ == 0; }
+  [[nodiscard]] bool is_newest(std::uint64_t number) const { return number >= next_; }
   [[nodiscard]] bool seen(std::uint64_t number) const { return number < next_ && seen_below_top(number); }
 
   // Returns false if the packet did not directly follow the highest one so far.
@@ -29,6 +30,8 @@ class ReceivedPackets {
 
   void count_congestion_mark() { ++congested_; }
 
+  // The next acknowledgement lists every range that is kept.
+  void report_all() { reports_left_.fill(1); }
   // Writes an `ack` frame. At least one packet must have been recorded.
   std::byte* write_ack(std::byte* out, Time now);
 

@@ -12,7 +12,7 @@ constexpr std::uint8_t kMaxReordering = 7;
 
 }  // namespace
 
-bool SentPackets::on_sent(FrameList& frames, std::size_t bytes, Time now) {
+bool SentPackets::on_sent(Path& path, FrameList& frames, std::size_t bytes, Time now) {
   for (SentFrame& frame : frames) {
     frame.packet = next_number_ - 1;
     frame.sent_at = now;
@@ -21,19 +21,19 @@ bool SentPackets::on_sent(FrameList& frames, std::size_t bytes, Time now) {
   frames.front().packet_bytes = static_cast<std::uint32_t>(bytes);
   frames_.splice(frames_.end(), frames);
   in_flight_ += bytes;
-  congestion_.on_sent(bytes, in_flight_, now);
+  path.congestion.on_sent(bytes, in_flight_, now);
 
   since_ack_request_ += bytes;
-  if (window_open(now) && since_ack_request_ < congestion_.window() / 4) return false;
+  if (opens_at(path) <= now && since_ack_request_ < path.congestion.window() / 4) return false;
   since_ack_request_ = 0;
   return true;
 }
 
-bool SentPackets::on_ack(const wire::Ack& ack, Time now, Duration unseen, Settled& settled) {
+bool SentPackets::on_ack(Path& path, const wire::Ack& ack, Time now, Duration unseen, Settled& settled) {
   const std::uint64_t highest = ack.ranges.back().last;
   if (!was_sent(highest)) return false;
   acked_below_ = std::max(acked_below_, highest + 1);
-  if (doubted_ != kNoPacket || last_lost_ != kNoPacket) review(ack, settled);
+  if (last_lost_ != kNoPacket) review_last_loss(ack);
 
   std::size_t bytes = 0;
   const SentFrame* newest = nullptr;
@@ -52,34 +52,30 @@ bool SentPackets::on_ack(const wire::Ack& ack, Time now, Duration unseen, Settle
   }
   in_flight_ -= bytes;
 
-  if (newest != nullptr && newest->packet == highest) {
+  const bool tells = newest != nullptr && newest->packet >= path_start_;
+  if (tells && newest->packet == highest) {
     const Duration whole = now - newest->sent_at;
-    round_trip_.sample(whole);
+    path.round_trip.sample(whole);
     settled.timed = true;
-    congestion_.on_delay(newest->packet_bytes, whole, std::max(whole - ack.delay - unseen, Duration::zero()));
+    path.congestion.on_delay(newest->packet_bytes, whole,
+                             std::max(whole - ack.delay - unseen, Duration::zero()));
   }
-  detect_losses(now, settled);
-  if (newest == nullptr) return true;
+  detect_losses(path, now, settled);
+  if (!tells) return true;
 
   // The count wraps, and an acknowledgement that was overtaken has a lower one.
   const auto marks =
       static_cast<std::uint32_t>(std::max(static_cast<std::int32_t>(ack.congested - marks_), 0));
   marks_ += marks;
-  congestion_.on_acked(settled.acked_packets, bytes, marks);
+  path.congestion.on_acked(settled.acked_packets, bytes, marks);
   if (newest->packet >= round_start_) {
-    congestion_.end_round(now);
+    path.congestion.end_round(now);
     round_start_ = next_number_;
   }
   return true;
 }
 
-// Looks at what became of the packets that were last given up.
-void SentPackets::review(const wire::Ack& ack, Settled& settled) {
-  if (doubted_ < acked_below_ && !ack.covers(std::exchange(doubted_, kNoPacket))) {
-    congestion_.on_lost();
-    ++settled.lost_packets;
-  }
-  if (last_lost_ == kNoPacket) return;
+void SentPackets::review_last_loss(const wire::Ack& ack) {
   if (ack.covers(last_lost_)) {
     reordering_ = std::min<std::uint8_t>(reordering_ + 1, kMaxReordering);
     last_lost_ = kNoPacket;
@@ -88,35 +84,32 @@ void SentPackets::review(const wire::Ack& ack, Settled& settled) {
   }
 }
 
-Time SentPackets::loss_deadline() const {
+Time SentPackets::loss_deadline(const Path& path) const {
   if (!overtaken()) return kNever;
-  const Duration round_trip = std::max(round_trip_.latest(), round_trip_.smoothed());
+  const Duration round_trip = std::max(path.round_trip.latest(), path.round_trip.smoothed());
   return frames_.front().sent_at + std::max(kMinLossDelay, round_trip * (9 + reordering_) / 8);
 }
 
-void SentPackets::detect_losses(Time now, Settled& settled) {
+void SentPackets::detect_losses(Path& path, Time now, Settled& settled) {
   while (overtaken() && (frames_.front().packet + (kReorderPackets << reordering_) < acked_below_ ||
-                         loss_deadline() <= now)) {
-    congestion_.on_lost();
-    last_lost_ = frames_.front().packet;
-    settled.largest_lost = std::max(settled.largest_lost, take_oldest(settled.lost));
+                         loss_deadline(path) <= now)) {
+    const FrameRange frames = oldest();
+    const SentFrame& first = frames.front();
+    if (first.packet >= path_start_) {
+      path.congestion.on_lost();
+      settled.largest_lost = std::max<std::size_t>(settled.largest_lost, first.packet_bytes);
+    }
+    last_lost_ = first.packet;
+    in_flight_ -= first.packet_bytes;
+    settled.lost.splice(settled.lost.end(), frames_, frames.begin(), frames.end());
     ++settled.lost_packets;
   }
 }
 
-std::size_t SentPackets::doubt_oldest(FrameList& frames) {
-  if (idle()) return 0;
-  doubted_ = std::min(doubted_, frames_.front().packet);
-  return take_oldest(frames);
-}
-
-std::size_t SentPackets::take_oldest(FrameList& frames) {
-  const SentFrame& oldest = frames_.front();
-  in_flight_ -= oldest.packet_bytes;
-  const auto end =
-      std::ranges::find_if(frames_, [&](const SentFrame& frame) { return frame.packet != oldest.packet; });
-  frames.splice(frames.end(), frames_, frames_.begin(), end);
-  return oldest.packet_bytes;
+FrameRange SentPackets::oldest() {
+  const std::uint64_t packet = frames_.front().packet;
+  return {frames_.begin(),
+          std::ranges::find_if(frames_, [=](const SentFrame& frame) { return frame.packet != packet; })};
 }
 
 void SentPackets::take_all(FrameList& frames) {

@@ -1,9 +1,10 @@
 // Tracks a session's packets in flight, and detects their loss.
 #pragma once
 
+#include <ranges>
+
 #include "engine/crypto/packet_key.hpp"
-#include "engine/transport/congestion.hpp"
-#include "engine/transport/round_trip.hpp"
+#include "engine/transport/path.hpp"
 #include "engine/wire/frames.hpp"
 
 namespace tagwire::transport {
@@ -15,11 +16,15 @@ struct SentFrame : Hook<SentFrame> {
   std::uint32_t packet_bytes = 0;  // on one frame of each packet, and 0 on the others
 };
 using FrameList = List<SentFrame, SentFrame>;
+using FrameRange = std::ranges::subrange<FrameList::iterator>;
 
 // A packet is lost when one sent three or more after it has been acknowledged, or a later one has and
 // 9/8 of a round trip has passed. Both bounds widen on a path that turns out to reorder. The last packets
-// of a burst have no later one, so after a probe timeout the oldest is sent again, and the acknowledgement
-// of that probe settles the rest.
+// of a burst have no later one, so after a probe timeout a copy of the oldest is sent, and the
+// acknowledgement of that probe settles the rest. The oldest stays on record, in case it was only late (RFC
+// 9002).
+//
+// It tells the path what each packet has shown of it.
 class SentPackets {
  public:
   struct Settled {
@@ -32,23 +37,16 @@ class SentPackets {
     bool timed = false;  // the round trip has a new sample
   };
 
-  explicit SentPackets(std::size_t datagram) : congestion_(datagram) {}
-
   [[nodiscard]] bool idle() const { return frames_.empty(); }
-  [[nodiscard]] bool window_open(Time now) const { return opens_at() <= now; }
   // When more may be sent, unless that takes an acknowledgement.
-  [[nodiscard]] Time opens_at() const {
-    return in_flight_ < congestion_.window() ? congestion_.next_send() : kNever;
+  [[nodiscard]] Time opens_at(const Path& path) const {
+    return in_flight_ < path.congestion.window() ? path.congestion.next_send() : kNever;
   }
   [[nodiscard]] bool overtaken() const { return !idle() && frames_.front().packet < acked_below_; }
   [[nodiscard]] bool any_acked() const { return acked_below_ > 0; }
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return number < next_number_; }
-  [[nodiscard]] const RoundTrip& round_trip() const { return round_trip_; }
-  [[nodiscard]] const Congestion& congestion() const { return congestion_; }
-  // The first ping finds the path's delay before this session, and others that start with it, fill a queue.
-  void on_ping_answered(std::size_t bytes, Duration took) { congestion_.lower_base(bytes, took); }
-  void set_datagram(std::size_t datagram) { congestion_.set_datagram(datagram); }
-  void on_new_route() { congestion_.forget_base(); }
+  // What becomes of the packets now in flight says nothing about the new path.
+  void on_new_path() { path_start_ = round_start_ = next_number_; }
 
   // After `per_epoch` numbers it skips to the next epoch, which changes the key.
   std::uint64_t take_number(std::uint64_t per_epoch) {
@@ -58,25 +56,23 @@ class SentPackets {
   }
 
   // Takes the frames of the packet numbered last. True if the window needs it acknowledged promptly.
-  bool on_sent(FrameList& frames, std::size_t bytes, Time now);
+  bool on_sent(Path& path, FrameList& frames, std::size_t bytes, Time now);
 
   // It may have waited on this host for up to `unseen`. False, with nothing changed, if it acknowledges a
   // packet that was never sent.
-  bool on_ack(const wire::Ack& ack, Time now, Duration unseen, Settled& settled);
+  bool on_ack(Path& path, const wire::Ack& ack, Time now, Duration unseen, Settled& settled);
 
-  void detect_losses(Time now, Settled& settled);
-  [[nodiscard]] Time loss_deadline() const;
+  void detect_losses(Path& path, Time now, Settled& settled);
+  [[nodiscard]] Time loss_deadline(const Path& path) const;
 
-  // Gives up on the oldest packet, for a probe to carry its frames, and returns its size. Whether it was
-  // lost is for the next acknowledgement to say.
-  std::size_t doubt_oldest(FrameList& frames);
+  // The frames of the oldest packet, of which the first has its size. There must be one.
+  [[nodiscard]] FrameRange oldest();
   void take_all(FrameList& frames);
 
  private:
   static constexpr std::uint64_t kNoPacket = ~std::uint64_t{0};
 
-  std::size_t take_oldest(FrameList& frames);
-  void review(const wire::Ack& ack, Settled& settled);
+  void review_last_loss(const wire::Ack& ack);
 
   FrameList frames_;  // by packet number
   std::size_t in_flight_ = 0;
@@ -84,12 +80,10 @@ class SentPackets {
   std::uint64_t next_number_ = 0;
   std::uint64_t acked_below_ = 0;  // one above the highest acknowledged number
   std::uint64_t round_start_ = 0;
-  std::uint64_t doubted_ = kNoPacket;
+  std::uint64_t path_start_ = 0;
   std::uint64_t last_lost_ = kNoPacket;
   std::uint32_t marks_ = 0;      // as the peer counts them
   std::uint8_t reordering_ = 0;  // how often a packet came after it was declared lost
-  RoundTrip round_trip_;
-  Congestion congestion_;
 };
 
 }  // namespace tagwire::transport

@@ -17,8 +17,9 @@ using wire::FrameType;
 constexpr int kProbesPerTimeout = 16;
 constexpr std::uint8_t kMaxBackoff = 20;
 constexpr std::uint8_t kCloseTries = 4;
-// Longer than a peer is usually off its core, or away before its progress thread starts.
-constexpr Duration kBadRoute = std::chrono::milliseconds(50);
+constexpr Duration kBadRoute = SourcePortPicker::kPatience;
+// A session that has sent this many packets is at work, and no longer part of a connection storm.
+constexpr std::uint64_t kSettled = 32;
 
 void write_progress(PacketBuilder& packet, Progress progress) {
   packet.cursor =
@@ -27,18 +28,19 @@ void write_progress(PacketBuilder& packet, Progress progress) {
 
 }  // namespace
 
-Session::Session(SessionContext& context, const Agreement& agreement, std::size_t datagram, State state)
+Session::Session(SessionContext& context, const Agreement& agreement, State state)
     : context_(context),
-      traffic_(context.instruments.peers.enter(agreement.remote.address.ip)),
+      traffic_(context.instruments.peers.enter(agreement.remote.ends.remote.ip)),
       id_(agreement.local_id),
       state_(state),
+      migrates_((context.config.features & agreement.remote.parameters.features & wire::kMigration) != 0),
+      apart_((agreement.remote.parameters.features & wire::kSendApart) != 0),
       last_elicited_(context.now),
       silent_since_(context.now),
-      mtu_(datagram),
-      sent_(datagram),
       remote_(agreement.remote),
-      send_key_(agreement.send_secret, context.security, context.keys),
-      receive_key_(agreement.receive_secret, context.security, context.keys) {
+      path_({remote_.ends.remote, agreement.source}, datagram_for(remote_.ends)),
+      send_key_(agreement.send_secret, context.config.credentials.security, context.keys),
+      receive_key_(agreement.receive_secret, context.config.credentials.security, context.keys) {
   // The responder speaks first, which tells the initiator that the handshake is over.
   if (state == State::open) {
     ping_owed_ = watched_ = true;
@@ -46,10 +48,8 @@ Session::Session(SessionContext& context, const Agreement& agreement, std::size_
   }
 }
 
-Path Session::path() const {
-  return {.mtu = static_cast<std::uint32_t>(mtu_.datagram() + wire::kIpUdpOverhead),
-          .round_trip = sent_.round_trip().smoothed(),
-          .window = sent_.congestion().window()};
+std::size_t Session::datagram_for(const AddressPair& ends) const {
+  return std::min(context_.config.datagram_for(ends), remote_.parameters.max_datagram);
 }
 
 bool Session::authenticate(const wire::Header& header, Bytes packet) {
@@ -64,16 +64,21 @@ bool Session::authenticate(const wire::Header& header, Bytes packet) {
   return true;
 }
 
-void Session::receive(const wire::Header& header, ConstBytes packet, bool congestion_mark) {
+void Session::receive(const AddressPair& from, const wire::Header& header, ConstBytes packet,
+                      bool congestion_mark) {
   ++traffic_.packets_received;
   traffic_.bytes_received += packet.size();
   if (context_.instruments.watcher != nullptr) context_.instruments.watcher->reveal(packet);
   silent_since_ = context_.now;
   watched_ = true;
+  if (header.number >= kSettled) context_.instruments.needed_at = context_.now;
   if (!std::exchange(heard_, true)) raise_urge(Urge::now);
 
   bool elicits_ack = false;
-  switch (read_frames(wire::frames_of(packet), elicits_ack)) {
+  const Verdict verdict = read_frames(from, wire::frames_of(packet), elicits_ack);
+  if (from.remote != path_.ends().remote) [[unlikely]]
+    on_other_address(from, header);
+  switch (verdict) {
     case Verdict::accepted: break;
     case Verdict::no_room: return context_.stats.dropped_no_room.add();
     case Verdict::violation:
@@ -88,7 +93,7 @@ void Session::receive(const wire::Header& header, ConstBytes packet, bool conges
   schedule_ack((header.flags & wire::kAckNow) != 0 || !in_order || congestion_mark);
 }
 
-Verdict Session::read_frames(ConstBytes frames, bool& elicits_ack) {
+Verdict Session::read_frames(const AddressPair& from, ConstBytes frames, bool& elicits_ack) {
   wire::Frame frame;
   bool has_data = false;
   bool all_taken = true;
@@ -102,6 +107,7 @@ Verdict Session::read_frames(ConstBytes frames, bool& elicits_ack) {
     } else if (frame.type == FrameType::ping ||
                static_cast<std::uint8_t>(frame.type) >= wire::kFirstOptionalFrame) {
       elicits_ack = true;
+      if (frame.type != FrameType::ping) read_validation(from, frame);
     } else if (frame.type == FrameType::progress) {
       if (state_ == State::open) verdict = context_.user.on_frame(*this, frame);
     } else if (frame.type != FrameType::padding) {
@@ -119,40 +125,72 @@ Verdict Session::read_frames(ConstBytes frames, bool& elicits_ack) {
   return Verdict::accepted;
 }
 
+// A packet that was overtaken may be from where the peer was before.
+[[gnu::noinline]] void Session::on_other_address(const AddressPair& from, const wire::Header& header) {
+  if (!migrates_ || (header.flags & wire::kFromSparePort) != 0 || !received_.is_newest(header.number) ||
+      state_ != State::open || !validator_.may_challenge(context_.now))
+    return;
+  if (!context_.config.credentials.allows(remote_.public_key, from.remote.ip))
+    return context_.instruments.refusals.note(from.remote.ip, Status::not_allowed);
+  validator_.challenge(from, crypto::random_number(context_.config.entropy),
+                       context_.now + path_.round_trip.bound() + kProbeSlack);
+  raise_urge(Urge::now);
+}
+
+[[gnu::cold, gnu::noinline]] void Session::read_validation(const AddressPair& from,
+                                                           const wire::Frame& frame) {
+  if (!migrates_ || state_ != State::open || frame.encoded.size() < wire::kPairFrameSize) return;
+  const std::byte* body = &frame.encoded[wire::kFrameHeaderSize];
+  const auto token = wire::take<std::uint64_t>(body);
+  if (frame.type == FrameType::challenge) {
+    validator_.on_challenge(from, token);
+    path_.leave_from(from.local);
+    raise_urge(Urge::now);
+  } else if (frame.type == FrameType::answer && validator_.on_answer(from, token)) {
+    path_.move_to(from, datagram_for(from));
+    sent_.on_new_path();
+    context_.stats.migrations.add();
+    // The answer to this shows what was lost on the old path.
+    probes_ = 0;
+    ping(/*unanswered=*/false);
+  }
+}
+
 Verdict Session::read_ack(const wire::Frame& frame) {
   std::array<wire::PacketRange, wire::Ack::kMaxRanges> ranges;
   const auto ack = wire::read_ack(frame.payload, ranges);
   SentPackets::Settled settled;
-  if (!ack || !sent_.on_ack(*ack, context_.now, context_.unseen, settled)) return Verdict::violation;
+  if (!ack || !sent_.on_ack(path_, *ack, context_.now, context_.unseen, settled)) return Verdict::violation;
   if (settled.timed) {
-    context_.instruments.round_trips.record(sent_.round_trip().latest());
-    traffic_.round_trip = sent_.round_trip().smoothed();
+    context_.instruments.round_trips.record(path_.round_trip.latest());
+    traffic_.round_trip = path_.round_trip.smoothed();
   }
   if (!settled.acked.empty() || sent_.idle()) probes_ = 0;
   if (!settled.acked.empty()) stalled_since_ = sent_.idle() && settled.lost.empty() ? kNever : context_.now;
-  if (const auto took = mtu_.round_trip(*ack, context_.now)) sent_.on_ping_answered(mtu_.datagram(), *took);
-  if (mtu_.on_ack(*ack, settled.largest_acked, context_.now)) context_.stats.mtu_fallbacks.add();
-  sent_.set_datagram(mtu_.datagram());
-  if ((held_back_ || mtu_.wants_probe()) && state_ == State::open) raise_urge(Urge::now);
+  // The first ping finds the path's delay before this session, and others that start with it, fill a queue.
+  if (const auto took = path_.mtu.round_trip(*ack, context_.now))
+    path_.congestion.lower_base(path_.mtu.datagram(), *took);
+  if (path_.mtu.on_ack(*ack, settled.largest_acked, context_.now)) context_.stats.mtu_fallbacks.add();
+  path_.congestion.set_datagram(path_.mtu.datagram());
+  if ((held_back_ || path_.mtu.wants_probe()) && state_ == State::open) raise_urge(Urge::now);
   hand_back(settled);
   return Verdict::accepted;
 }
 
 void Session::hand_back(SentPackets::Settled& settled) {
   if (!settled.acked.empty()) context_.user.on_acked(*this, settled.acked);
-  if (port_picker_.judge(settled.acked_packets, settled.lost_packets)) change_route();
+  if (path_.ports.judge(settled.acked_packets, settled.lost_packets)) change_route();
   if (settled.lost_packets == 0) return;
   context_.stats.packets_lost.add(settled.lost_packets);
   traffic_.packets_lost += settled.lost_packets;
   if (settled.lost.empty()) return;
-  mtu_.on_missed(settled.largest_lost);
+  path_.mtu.on_missed(settled.largest_lost);
   context_.user.on_lost(*this, settled.lost);
   raise_urge(Urge::now);
 }
 
 [[gnu::cold, gnu::noinline]] void Session::change_route() {
-  port_picker_.change();
-  sent_.on_new_route();
+  path_.reroute(migrates_);
   context_.stats.route_changes.add();
 }
 
@@ -170,18 +208,19 @@ void Session::schedule_ack(bool promptly) {
   ack_deadline_ = std::min(ack_deadline_, context_.now + ReceivedPackets::kMaxAckDelay);
 }
 
-std::size_t Session::write_packet(Bytes buffer) {
-  if (mtu_.wants_probe() && heard_ && state_ == State::open) return write_mtu_probe(buffer);
+Outgoing Session::write_packet(Bytes buffer) {
+  if (validator_.has_message()) return write_validation(buffer);
+  if (path_.mtu.wants_probe() && heard_ && state_ == State::open) return write_mtu_probe(buffer);
   urge_ = Urge::none;
-  PacketBuilder packet(wire::room_for_frames(buffer.first(mtu_.datagram())));
+  PacketBuilder packet(wire::room_for_frames(buffer.first(path_.mtu.datagram())));
   write_frames(packet);
   if (sent_.idle() && packet.reliable.empty() && urge_ == Urge::none) stalled_since_ = kNever;
-  if (packet.empty()) return 0;
+  if (packet.empty()) return {};
 
   const std::size_t size = static_cast<std::size_t>(packet.cursor - buffer.data()) + wire::kAuthTagSize;
   const std::uint64_t number = sent_.take_number(context_.packets_per_key);
   if (!packet.reliable.empty()) {
-    packet.ack_now |= sent_.on_sent(packet.reliable, size, context_.now);
+    packet.ack_now |= sent_.on_sent(path_, packet.reliable, size, context_.now);
     last_elicited_ = context_.now;
     asked_promptly_ = packet.ack_now;
     stalled_since_ = std::min(stalled_since_, context_.now);
@@ -190,31 +229,46 @@ std::size_t Session::write_packet(Bytes buffer) {
   if (packet.has_data) context_.stats.data_packets_sent.add();
   if (packet.resends) context_.stats.packets_resent.add();
 
-  seal(buffer.first(size), number,
-       (packet.ack_now ? wire::kAckNow : 0) | (std::exchange(unanswered_, false) ? wire::kUnanswered : 0));
-  return size;
+  return seal(
+      buffer.first(size), number,
+      (packet.ack_now ? wire::kAckNow : 0) | (std::exchange(unanswered_, false) ? wire::kUnanswered : 0));
 }
 
-[[gnu::cold, gnu::noinline]] std::size_t Session::write_mtu_probe(Bytes buffer) {
+// It leaves from the endpoint's own port, since the peer is to tell where this side can be reached.
+[[gnu::cold, gnu::noinline]] Outgoing Session::write_validation(Bytes buffer) {
+  const PathValidator::Message& message = validator_.pop_message();
+  const Bytes packet = buffer.first(wire::kHeaderSize + wire::kPairFrameSize + wire::kAuthTagSize);
+  wire::write_pair(wire::room_for_frames(packet).data(), message.type, 0, message.token, 0);
+  const SourcePortPicker usual = std::exchange(path_.ports, {});
+  Outgoing sealed = seal(packet, sent_.take_number(context_.packets_per_key), 0);
+  path_.ports = usual;
+  sealed.to = &message.to;
+  urge_ = Urge::now;
+  return sealed;
+}
+
+[[gnu::cold, gnu::noinline]] Outgoing Session::write_mtu_probe(Bytes buffer) {
   constexpr std::size_t kShortest = wire::kHeaderSize + (2 * wire::kFrameHeaderSize) + wire::kAuthTagSize;
-  const Bytes packet = buffer.first(std::max(mtu_.probe_size(), kShortest));
+  const Bytes packet = buffer.first(std::max(path_.mtu.probe_size(), kShortest));
   std::byte* out = wire::write_frame_header(wire::room_for_frames(packet).data(), FrameType::ping, 0, 0);
   out = wire::write_frame_header(out, FrameType::padding, 0, packet.size() - kShortest);
   std::fill_n(out, packet.size() - kShortest, std::byte{0});
 
   const std::uint64_t number = sent_.take_number(context_.packets_per_key);
-  mtu_.on_probe_sent(number, context_.now);
-  seal(packet, number, wire::kAckNow);
+  path_.mtu.on_probe_sent(number, context_.now);
   urge_ = Urge::now;
-  return packet.size();
+  return seal(packet, number, wire::kAckNow);
 }
 
-void Session::seal(Bytes packet, std::uint64_t number, std::uint8_t flags) {
+Outgoing Session::seal(Bytes packet, std::uint64_t number, std::uint8_t flags) {
+  const std::uint8_t port = path_.ports.port();
+  if (port != 0 && migrates_) flags |= wire::kFromSparePort;
   wire::write_header(packet.data(), {wire::PacketType::data, flags, remote_.parameters.session, number});
   ++traffic_.packets_sent;
   traffic_.bytes_sent += packet.size();
   if (context_.instruments.watcher != nullptr) context_.instruments.watcher->reveal(packet);
   send_key_.seal(number, packet);
+  return {&path_.ends(), static_cast<std::uint32_t>(packet.size()), port, apart_};
 }
 
 void Session::write_frames(PacketBuilder& packet) {
@@ -230,7 +284,7 @@ void Session::write_frames(PacketBuilder& packet) {
   if (ack_owed_) write_ack(packet);
 
   // Until the peer has spoken, its credit is not known.
-  if (sent_.window_open(context_.now)) {
+  if (sent_.opens_at(path_) <= context_.now) {
     held_back_ = false;
   } else if (!std::exchange(held_back_, true)) {
     context_.stats.window_stalls.add();
@@ -251,6 +305,7 @@ void Session::write_ack(PacketBuilder& packet) {
 // Each `close` repeats what has arrived, so that the peer does not fail operations that succeeded.
 [[gnu::cold, gnu::noinline]] void Session::write_close(PacketBuilder& packet) {
   write_progress(packet, last_progress_);
+  received_.report_all();
   if (!received_.empty()) write_ack(packet);
   packet.cursor =
       wire::write_pair(packet.cursor, FrameType::close, 0, static_cast<std::uint64_t>(close_reason_), 0);
@@ -267,8 +322,8 @@ bool Session::watch() {
 
 // Senders that overflowed one queue together must not all come back together, so a repeat adds up to half.
 Duration Session::probe_timeout() const {
-  const Duration first = sent_.round_trip().bound() + kProbeSlack +
-                         (asked_promptly_ ? Duration() : ReceivedPackets::kMaxAckDelay);
+  const Duration first =
+      path_.round_trip.bound() + kProbeSlack + (asked_promptly_ ? Duration() : ReceivedPackets::kMaxAckDelay);
   if (probes_ == 0) return first;
   const auto jitter = static_cast<int>((static_cast<std::uint64_t>(id_) >> (2 * probes_)) % 256);
   return (first + (first * jitter / 512)) * (1 << probes_);
@@ -281,7 +336,7 @@ Time Session::probe_deadline() const {
 
 // The first ping waits longer than the others, since most silences end by themselves.
 Time Session::silence_deadline() const {
-  if (!watched_) return after(silent_since_, context_.idle_timeout);
+  if (!watched_) return after(silent_since_, context_.config.idle_timeout);
   const Time ping = std::max(after(silent_since_, context_.peer_timeout / 4),
                              after(last_elicited_, context_.peer_timeout / kProbesPerTimeout));
   return std::min(ping_owed_ ? kNever : ping, after(silent_since_, context_.peer_timeout));
@@ -289,7 +344,7 @@ Time Session::silence_deadline() const {
 
 [[gnu::noinline]] Time Session::deadline() const {
   if (state_ == State::candidate) return kNever;
-  return std::min({ack_deadline_, pacing_deadline(), sent_.loss_deadline(), probe_deadline(),
+  return std::min({ack_deadline_, pacing_deadline(), sent_.loss_deadline(path_), probe_deadline(),
                    silence_deadline(), after(stalled_since_, context_.peer_timeout)});
 }
 
@@ -309,7 +364,7 @@ void Session::on_timer() {
     raise_urge(Urge::now);
   }
   SentPackets::Settled settled;
-  sent_.detect_losses(now, settled);
+  sent_.detect_losses(path_, now, settled);
   hand_back(settled);
   if (probe_deadline() <= now) probe();
   if (silence_deadline() <= now) check_silence();
@@ -317,11 +372,13 @@ void Session::on_timer() {
 
 void Session::probe() {
   context_.stats.probes_sent.add();
-  FrameList oldest;
-  // A probe that the peer timeout hurried may be sooner than any answer can be, so it gives up on nothing.
-  if (context_.now - last_elicited_ >= probe_timeout()) mtu_.on_missed(sent_.doubt_oldest(oldest));
+  // A probe that the peer timeout hurried may be sooner than any answer can be, so it is only a ping.
+  if (!sent_.idle() && context_.now - last_elicited_ >= probe_timeout()) {
+    const FrameRange oldest = sent_.oldest();
+    path_.mtu.on_missed(oldest.front().packet_bytes);
+    context_.user.on_overdue(*this, oldest);
+  }
   probes_ = std::min<std::uint8_t>(probes_ + 1, kMaxBackoff);
-  if (!oldest.empty()) context_.user.on_lost(*this, oldest);
   ping(probes_ > 2 && after(heard_ ? stalled_since_ : silent_since_, kBadRoute) <= context_.now);
 }
 

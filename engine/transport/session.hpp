@@ -5,11 +5,9 @@
 #include "engine/base/instruments.hpp"
 #include "engine/base/stats.hpp"
 #include "engine/base/timers.hpp"
-#include "engine/crypto/packet_key.hpp"
+#include "engine/transport/config.hpp"
 #include "engine/transport/packet_builder.hpp"
-#include "engine/transport/path_mtu.hpp"
 #include "engine/transport/received_packets.hpp"
-#include "engine/transport/source_port_picker.hpp"
 
 namespace tagwire::transport {
 
@@ -17,8 +15,13 @@ class Session;
 
 // The other side of a session, as the handshake proved it.
 struct Remote {
-  Address address;
+  // Its name on this endpoint, which stays the same when it moves.
+  [[nodiscard]] Address address() const { return {host.number(), ends.remote.port}; }
+
+  AddressPair ends;  // of the handshake
+  base::HeldHost host;
   PublicKey public_key{};
+  std::uint64_t key_hash = 0;  // as `SessionContext::hash_of` gives it
   std::uint64_t identity = 0;  // a keyed hash of the public key and incarnation, never 0
   wire::Parameters parameters;
 };
@@ -29,6 +32,7 @@ struct Agreement {
   wire::SessionId local_id{};
   crypto::Secret send_secret;
   crypto::Secret receive_secret;
+  Ip source{};  // the address to send from, or none for the route's choice
 };
 
 enum class Verdict : std::uint8_t {
@@ -58,6 +62,8 @@ class SessionUser {
   virtual Verdict on_frame(Session& session, const wire::Frame& frame) = 0;
   virtual void on_acked(Session& session, FrameList& frames) = 0;
   virtual void on_lost(Session& session, FrameList& frames) = 0;
+  // These stay in flight, and the user queues a copy of each. Whichever is acknowledged first counts.
+  virtual void on_overdue(Session& session, FrameRange frames) = 0;
 
   virtual Progress progress(Session& session) = 0;
   // Adds what is queued: heads and payload only if `window_open`. Returns whether any is left that could go.
@@ -74,14 +80,21 @@ class SessionUser {
 
 // What all sessions of an endpoint share.
 struct SessionContext {
+  // A peer cannot work these out, so it cannot aim at a collision.
+  template <class T>
+  [[nodiscard]] std::uint64_t hash_of(const T& value) const {
+    static_assert(std::has_unique_object_representations_v<T>);
+    return crypto::short_hash(salt, std::as_bytes(std::span(&value, 1))) | 1;
+  }
+
+  const Config& config;
   SessionUser& user;
   base::Stats& stats;
   base::Instruments& instruments;
   Duration peer_timeout;
-  Duration idle_timeout;
-  Security security;
   std::uint64_t packets_per_key;
   crypto::KeyChain::Pool keys;
+  crypto::Secret salt;
   Time now;
   Duration unseen{};  // how long the packets now coming in may have waited on this host
 };
@@ -107,7 +120,7 @@ class Session : public base::Timed,
   // How soon the session wants to send. Something that can wait may ride on the application's next call.
   enum class Urge : std::uint8_t { none, can_wait, now };
 
-  Session(SessionContext& context, const Agreement& agreement, std::size_t datagram, State state);
+  Session(SessionContext& context, const Agreement& agreement, State state);
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] const Remote& remote() const { return remote_; }
@@ -121,19 +134,17 @@ class Session : public base::Timed,
   // longer.
   [[nodiscard]] bool timer_suffices() const {
     return Timed::is_linked() &&
-           due <= std::min(ack_deadline_, context_.now + sent_.round_trip().bound() + kProbeSlack) &&
+           due <= std::min(ack_deadline_, context_.now + path_.round_trip.bound() + kProbeSlack) &&
            !sent_.overtaken() && due <= pacing_deadline();
   }
-  [[nodiscard]] std::uint8_t source_port() const { return port_picker_.port(); }
-  [[nodiscard]] Path path() const;
+  [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] base::PeerTraffic& traffic() const { return traffic_; }
 
   // Checks and decrypts a data packet in place. A packet that fails is counted and changes nothing.
   [[nodiscard]] bool authenticate(const wire::Header& header, Bytes packet);
-  void receive(const wire::Header& header, ConstBytes packet, bool congestion_mark);
+  void receive(const AddressPair& from, const wire::Header& header, ConstBytes packet, bool congestion_mark);
 
-  // Returns the packet's size, or 0 when there is nothing to send.
-  std::size_t write_packet(Bytes buffer);
+  Outgoing write_packet(Bytes buffer);
 
   void on_timer();
 
@@ -157,12 +168,16 @@ class Session : public base::Timed,
   // A probe too early costs one packet, and one too late costs its wait on every tail loss.
   static constexpr Duration kProbeSlack = std::chrono::microseconds(40);
 
-  Verdict read_frames(ConstBytes frames, bool& elicits_ack);
+  Verdict read_frames(const AddressPair& from, ConstBytes frames, bool& elicits_ack);
   Verdict read_ack(const wire::Frame& frame);
   void read_close(const wire::Frame& frame);
   void hand_back(SentPackets::Settled& settled);
-  std::size_t write_mtu_probe(Bytes buffer);
-  void seal(Bytes packet, std::uint64_t number, std::uint8_t flags);
+  void on_other_address(const AddressPair& from, const wire::Header& header);
+  void read_validation(const AddressPair& from, const wire::Frame& frame);
+  Outgoing write_validation(Bytes buffer);
+  Outgoing write_mtu_probe(Bytes buffer);
+  Outgoing seal(Bytes packet, std::uint64_t number, std::uint8_t flags);
+  [[nodiscard]] std::size_t datagram_for(const AddressPair& ends) const;
   void write_frames(PacketBuilder& packet);
   void write_ack(PacketBuilder& packet);
   void write_close(PacketBuilder& packet);
@@ -171,7 +186,7 @@ class Session : public base::Timed,
   void ping(bool unanswered);
   void check_silence();
   void change_route();
-  [[nodiscard]] Time pacing_deadline() const { return held_back_ ? sent_.opens_at() : kNever; }
+  [[nodiscard]] Time pacing_deadline() const { return held_back_ ? sent_.opens_at(path_) : kNever; }
   [[nodiscard]] Duration probe_timeout() const;
   [[nodiscard]] Time probe_deadline() const;
   [[nodiscard]] Time silence_deadline() const;
@@ -188,6 +203,8 @@ class Session : public base::Timed,
   bool asked_promptly_ = false;  // for the acknowledgement of the last frames
   bool held_back_ = false;       // the window was closed at the last try
   bool watched_ = false;
+  bool migrates_;  // both sides have that extension
+  bool apart_;
   std::uint8_t probes_ = 0;  // in a row without an answer
   std::uint8_t closes_left_ = 0;
   wire::Code close_reason_{};
@@ -196,10 +213,10 @@ class Session : public base::Timed,
   Time silent_since_;
   Time stalled_since_ = kNever;  // since when frames have been out, and none was acknowledged
   Progress last_progress_;
-  SourcePortPicker port_picker_;
-  PathMtu mtu_;
-  SentPackets sent_;
   Remote remote_;
+  Path path_;
+  SentPackets sent_;
+  PathValidator validator_;
   ReceivedPackets received_;
   crypto::KeyChain send_key_;
   crypto::KeyChain receive_key_;

@@ -5,28 +5,36 @@ namespace tagwire::transport {
 
 SessionTable::SessionTable(const Config& config, SessionContext& context)
     : context_(context),
-      max_datagram_(config.max_datagram),
-      max_open_(config.max_peers),
       by_id_(config.max_peers, crypto::random_number(config.entropy)),
       by_address_(config.max_peers, crypto::random_number(config.entropy)),
       pool_(capacity_for(config)) {}
 
+Session* SessionTable::find(const AddressPair& ends) const {
+  Session* const first = find({ends.remote.ip}, ends.remote.port);
+  if (first != nullptr && first->remote().ends.local == ends.local) return first;
+  return find({ends.remote.ip, ends.local}, ends.remote.port);
+}
+
 Session* SessionTable::create(const Agreement& agreement, Session::State state) {
-  if (!has_room_for(agreement.remote.address) || find(agreement.local_id) != nullptr) return nullptr;
-  const std::size_t datagram = std::min<std::size_t>(max_datagram_, agreement.remote.parameters.max_datagram);
-  Session* session = pool_.create(context_, agreement, datagram, state);
+  if (!agreement.remote.host || !has_room_for(agreement.remote.address()) ||
+      find(agreement.local_id) != nullptr)
+    return nullptr;
+  Session* session = pool_.create(context_, agreement, state);
   if (session != nullptr) by_id_.insert(*session, static_cast<std::uint64_t>(agreement.local_id));
   return session;
 }
 
 void SessionTable::establish(Session& session) {
   const Remote& remote = session.remote();
-  if (Session* old = find(remote.address)) {
+  const auto replace = [&](Session* old) {
+    if (old == nullptr) return;
     old->finish(old->remote().identity == remote.identity ? Status::peer_lost : Status::peer_restarted);
     update(*old);
-  }
+  };
+  replace(find(remote.address()));
+  replace(find(remote.ends));
   session.open();
-  by_address_.insert(session, pack(remote.address));
+  by_address_.insert(session, pack(remote.address()));
   ++open_;
   context_.stats.sessions_opened.add();
   context_.user.on_established(session);

@@ -19,16 +19,23 @@ class SessionTable {
   [[nodiscard]] Session* find(wire::SessionId id) const {
     return by_id_.find(static_cast<std::uint64_t>(id));
   }
-  // The open session with this address. There is at most one.
+  // The open session under this name. There is at most one.
   [[nodiscard]] Session* find(Address address) const { return by_address_.find(pack(address)); }
-  [[nodiscard]] bool has_room_for(Address address) const {
-    return open_ < max_open_ || find(address) != nullptr;
+  // The open session whose handshake went between these addresses.
+  [[nodiscard]] Session* find(const AddressPair& ends) const;
+  // The one under the name that this host has, whichever local address it came to.
+  [[nodiscard]] Session* find(const base::Host& host, std::uint16_t port) const {
+    return find(Address{context_.config.hosts->find(host), port});
+  }
+  template <class AddressOrEnds>
+  [[nodiscard]] bool has_room_for(const AddressOrEnds& peer) const {
+    return open_ < context_.config.max_peers || find(peer) != nullptr;
   }
 
   // Null when the table is full.
   Session* create(const Agreement& agreement, Session::State state);
 
-  // Makes `session` the one for its address, ends the one that was, and tells the user.
+  // Makes `session` the one for its name and its addresses, ends any that was, and tells the user.
   void establish(Session& session);
 
   // Call after anything that changes a session: it queues it, sets its timer, or frees it when finished.
@@ -51,8 +58,6 @@ class SessionTable {
 
  private:
   SessionContext& context_;
-  std::size_t max_datagram_;
-  std::size_t max_open_;
   std::size_t open_ = 0;
   base::CachedIndex<Session, ById> by_id_;
   base::Index<Session, ByAddress> by_address_;

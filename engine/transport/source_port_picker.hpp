@@ -1,7 +1,7 @@
-// Chooses the source port of a session's packets, and with it their path through the network.
+// Chooses the source port of a session's or a handshake's packets, and with it their way through the network.
 #pragma once
 
-#include <cstdint>
+#include "engine/base/types.hpp"
 
 namespace tagwire::transport {
 
@@ -9,15 +9,17 @@ namespace tagwire::transport {
 class SourcePortPicker {
  public:
   static constexpr std::uint8_t kSparePorts = 8;
+  // How long a port may go unanswered. A peer is seldom off its core for longer, or away before its progress
+  // thread starts.
+  static constexpr Duration kPatience = std::chrono::milliseconds(50);
 
   // 0 for the endpoint's own port, and else that of a spare one. Every other change is back to its own,
   // which is the only one that a firewall may let through, and the only one that hears a `reject`.
-  [[nodiscard]] std::uint8_t port() const {
-    return changes_ % 2 == 0 ? 0 : static_cast<std::uint8_t>(1 + (changes_ / 2 % kSparePorts));
-  }
+  [[nodiscard]] std::uint8_t port() const { return port_; }
+  [[nodiscard]] std::uint8_t changes() const { return changes_; }
 
   void change() {
-    ++changes_;
+    port_ = ++changes_ % 2 == 0 ? 0 : static_cast<std::uint8_t>(1 + (changes_ / 2 % kSparePorts));
     packets_ = lost_ = 0;
   }
 
@@ -38,6 +40,7 @@ class SourcePortPicker {
   std::uint32_t packets_ = 0;
   std::uint32_t lost_ = 0;
   std::uint8_t changes_ = 0;
+  std::uint8_t port_ = 0;
 };
 
 }  // namespace tagwire::transport

@@ -6,35 +6,58 @@ namespace tagwire::transport {
 Transport::Transport(Config config, SessionUser& user, base::Stats& stats, base::Instruments& instruments,
                      Time now)
     : config_(std::move(config)),
-      context_{user,
+      context_{config_,
+               user,
                stats,
                instruments,
                config_.peer_timeout,
-               config_.idle_timeout,
-               config_.credentials.security,
                config_.packets_per_key,
                crypto::KeyChain::Pool(2 * SessionTable::capacity_for(config_)),
+               crypto::random_secret(config_.entropy),
                now},
       sessions_(config_, context_),
       handshakes_(config_, sessions_, context_),
       connector_(handshakes_),
       acceptor_(handshakes_) {}
 
-void Transport::handle_packet(Address from, Bytes packet, bool congestion_mark) {
+bool Transport::connect(Address address) {
+  const bool started = connector_.connect(address);
+  review_handshakes();
+  return started;
+}
+
+// Call after anything that may have moved their timers, so that a turn need not ask each.
+void Transport::review_handshakes() {
+  handshakes_due_ = std::min(connector_.next_deadline(), acceptor_.next_deadline());
+}
+
+void Transport::handle_packet(const AddressPair& from, Bytes packet, bool congestion_mark) {
   context_.stats.packets_received.add();
   context_.stats.packet_bytes_received.add(packet.size());
   const auto header = wire::read_header(packet);
   if (!header || packet.size() > wire::kMaxDatagram) return context_.stats.dropped_malformed.add();
   if (header->type == wire::PacketType::data) return handle_data(from, *header, packet, congestion_mark);
   if (!accepting_) return context_.stats.dropped_unknown_session.add();
+  handle_handshake(from, *header, packet.subspan(wire::kHeaderSize));
+  review_handshakes();
+}
 
-  const Bytes body = packet.subspan(wire::kHeaderSize);
-  switch (header->type) {
-    case wire::PacketType::initiate: return acceptor_.on_initiate(from, *header, body);
-    case wire::PacketType::confirm: return handle_confirm(from, *header, body);
-    case wire::PacketType::reject: return handle_reject(from, *header);
+[[gnu::noinline]] void Transport::handle_handshake(const AddressPair& from, wire::Header header, Bytes body) {
+  switch (header.type) {
+    case wire::PacketType::initiate: return acceptor_.on_initiate(from, header, body);
+    case wire::PacketType::confirm: return handle_confirm(from, header, body);
+    case wire::PacketType::reject: return handle_reject(from, header);
+    case wire::PacketType::detour: {
+      AddressPair sender = from;
+      if (body.size() < sizeof sender.remote.port) return context_.stats.dropped_malformed.add();
+      const std::byte* port = body.last(sizeof sender.remote.port).data();
+      sender.remote.port = wire::take<std::uint16_t>(port);
+      if (sender.remote.port == 0) return context_.stats.dropped_malformed.add();
+      header.type = wire::PacketType::initiate;
+      return acceptor_.on_initiate(sender, header, body.first(body.size() - sizeof sender.remote.port));
+    }
     case wire::PacketType::respond:
-      if (Session* loop = connector_.on_respond(from, *header, body)) {
+      if (Session* loop = connector_.on_respond(from, header, body)) {
         establish(*loop);
         sessions_.update(*loop);
       }
@@ -43,8 +66,8 @@ void Transport::handle_packet(Address from, Bytes packet, bool congestion_mark) 
   }
 }
 
-[[gnu::flatten]] void Transport::handle_data(Address from, const wire::Header& header, Bytes packet,
-                                             bool congestion_mark) {
+[[gnu::flatten]] void Transport::handle_data(const AddressPair& from, const wire::Header& header,
+                                             Bytes packet, bool congestion_mark) {
   Session* session = sessions_.find(header.session);
   if (session == nullptr) {
     context_.stats.dropped_unknown_session.add();
@@ -52,16 +75,19 @@ void Transport::handle_packet(Address from, Bytes packet, bool congestion_mark) 
   }
   if (!session->authenticate(header, packet)) return;
   if (session->state() == Session::State::candidate) establish(*session);
-  session->receive(header, packet, congestion_mark);
+  session->receive(from, header, packet, congestion_mark);
   sessions_.update(*session);
 }
 
-[[gnu::cold, gnu::noinline]] void Transport::handle_confirm(Address from, const wire::Header& header,
-                                                            Bytes body) {
-  const auto agreement = acceptor_.on_confirm(from, header, body);
+[[gnu::cold, gnu::noinline]] void Transport::handle_confirm(const AddressPair& from,
+                                                            const wire::Header& header, Bytes body) {
+  auto agreement = acceptor_.on_confirm(from, header, body);
   if (!agreement) return;
+  name(agreement->remote);
   // Both sides have confirmed. Each comes to the same verdict, and the loser takes the winner's.
-  if (connector_.confirming(from) && handshakes_.outranks(agreement->remote)) return;
+  if (connector_.candidate_for(agreement->remote.address()) != nullptr &&
+      handshakes_.outranks(agreement->remote))
+    return;
 
   Session* session = sessions_.create(*agreement, Session::State::open);
   if (session == nullptr) return context_.stats.dropped_no_room.add();
@@ -69,21 +95,43 @@ void Transport::handle_packet(Address from, Bytes packet, bool congestion_mark) 
   sessions_.update(*session);
 }
 
-[[gnu::cold, gnu::noinline]] void Transport::handle_reject(Address from, const wire::Header& header) {
+// A peer is named by its address. One that has dialled two addresses of this host takes them for two peers,
+// and needs a session with each. So its second gets another name.
+void Transport::name(Remote& remote) const {
+  const auto& [address, local] = remote.ends;
+  const Address plain{hosts().find({address.ip}), address.port};
+  const Session* first = sessions_.find(plain);
+  if (first == nullptr) first = connector_.candidate_for(plain);
+  const bool second =
+      first != nullptr && first->remote().identity == remote.identity && first->remote().ends.local != local;
+  remote.host = {hosts(), base::Host{address.ip, second ? local : Ip()}};
+}
+
+[[gnu::cold, gnu::noinline]] void Transport::handle_reject(const AddressPair& from,
+                                                           const wire::Header& header) {
   if (connector_.on_reject(from, header)) return;
+  // This host's address may have changed since the handshake.
   const Session* session = sessions_.find(from);
+  if (session == nullptr) session = sessions_.find({from.remote.ip}, from.remote.port);
   if (session == nullptr || static_cast<wire::Rejection>(header.flags) != wire::Rejection::unknown_session ||
       header.session != session->remote().parameters.session || !session->was_sent(header.number)) {
     return context_.stats.dropped_unknown_session.add();
   }
   // The peer may have restarted. The session goes on until a handshake proves it.
-  connector_.connect(from);
+  connector_.connect(session->remote().address());
 }
 
 [[gnu::cold, gnu::noinline]] void Transport::establish(Session& session) {
   sessions_.establish(session);
-  connector_.abandon(session.remote().address);
-  acceptor_.forget(session.remote().address);
+  connector_.abandon(session.remote().address());
+  acceptor_.forget(session.remote().ends);
+  review_handshakes();
+}
+
+[[gnu::noinline]] Outgoing Transport::pop_handshake_packet(Bytes buffer) {
+  const Outgoing packet = handshakes_.pop_packet(buffer);
+  review_handshakes();
+  return packet;
 }
 
 [[gnu::flatten]] Outgoing Transport::poll_transmit(Bytes buffer, Session::Urge at_least) {
@@ -92,20 +140,23 @@ void Transport::handle_packet(Address from, Bytes packet, bool congestion_mark) 
     context_.stats.packet_bytes_sent.add(packet.size);
     return packet;
   };
-  if (handshakes_.has_packets()) return count(handshakes_.pop_packet(buffer));
+  if (handshakes_.has_packets()) return count(pop_handshake_packet(buffer));
   while (Session* session = sessions_.pop_ready(at_least)) {
-    const Address to = session->remote().address;
-    const std::uint8_t source_port = session->source_port();
-    const auto size = static_cast<std::uint32_t>(session->write_packet(buffer));
+    Outgoing packet = session->write_packet(buffer);
+    if (session->state() == Session::State::finished && packet) [[unlikely]]
+      packet.to = &(last_words_to_ = *packet.to);
     sessions_.update(*session);
-    if (size > 0) return count({to, size, source_port});
+    if (packet) return count(packet);
   }
   return {};
 }
 
 void Transport::run_timers() {
   sessions_.run_timers();
+  if (handshakes_due_ > context_.now) return;
   connector_.run_timers();
+  acceptor_.run_timers();
+  review_handshakes();
 }
 
 void Transport::close(Session& session, Status status, wire::Code reason) {
@@ -117,7 +168,7 @@ void Transport::set_credentials(const Credentials& credentials) {
   config_.credentials = credentials;
   connector_.start_all_over();
   sessions_.for_each([&](Session& session) {
-    if (!credentials.allows(session.remote().public_key))
+    if (!credentials.allows(session.remote().public_key, session.path().ends().remote.ip))
       close(session, Status::not_allowed, wire::Code::closed);
   });
 }
@@ -125,6 +176,8 @@ void Transport::set_credentials(const Credentials& credentials) {
 void Transport::close_all(Status status) {
   accepting_ = false;
   connector_.abandon_all();
+  acceptor_.forget_all();
+  review_handshakes();
   sessions_.for_each([&](Session& session) { close(session, status, wire::Code::closed); });
 }
 

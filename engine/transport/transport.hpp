@@ -18,7 +18,10 @@ class Transport {
   }
 
   // The user hears `on_established` or `on_connect_failed`. False when too many are under way.
-  bool connect(Address address) { return connector_.connect(address); }
+  bool connect(Address address);
+  [[nodiscard]] base::HostTable& hosts() const { return *config_.hosts; }
+  // As in `Remote::key_hash`.
+  [[nodiscard]] std::uint64_t hash_of(const PublicKey& key) const { return context_.hash_of(key); }
 
   // The user has something to send on this session.
   void wake(Session& session, Session::Urge urge) {
@@ -45,25 +48,27 @@ class Transport {
   [[nodiscard]] SessionTable& sessions() { return sessions_; }
 
   // `packet` is decrypted in place.
-  void handle_packet(Address from, Bytes packet, bool congestion_mark);
+  void handle_packet(const AddressPair& from, Bytes packet, bool congestion_mark);
 
   [[nodiscard]] bool wants_to_transmit(Session::Urge at_least) const {
     return handshakes_.has_packets() || sessions_.any_ready(at_least);
   }
 
-  // Writes one packet to `buffer`, which must hold `max_datagram` bytes.
+  // Writes one packet to `buffer`, which must hold the largest datagram.
   Outgoing poll_transmit(Bytes buffer, Session::Urge at_least);
 
   void run_timers();
-  [[nodiscard]] Time next_deadline() const {
-    return std::min(sessions_.next_deadline(), connector_.next_deadline());
-  }
+  [[nodiscard]] Time next_deadline() const { return std::min(sessions_.next_deadline(), handshakes_due_); }
 
  private:
-  void handle_data(Address from, const wire::Header& header, Bytes packet, bool congestion_mark);
-  void handle_confirm(Address from, const wire::Header& header, Bytes body);
-  void handle_reject(Address from, const wire::Header& header);
+  void handle_data(const AddressPair& from, const wire::Header& header, Bytes packet, bool congestion_mark);
+  void handle_confirm(const AddressPair& from, const wire::Header& header, Bytes body);
+  void handle_reject(const AddressPair& from, const wire::Header& header);
+  void handle_handshake(const AddressPair& from, wire::Header header, Bytes body);
+  void name(Remote& remote) const;
   void establish(Session& session);
+  Outgoing pop_handshake_packet(Bytes buffer);
+  void review_handshakes();
 
   Config config_;
   SessionContext context_;
@@ -71,6 +76,8 @@ class Transport {
   HandshakeContext handshakes_;
   Connector connector_;
   Acceptor acceptor_;
+  Time handshakes_due_ = kNever;
+  AddressPair last_words_to_;  // of a session that has just ended
   bool accepting_ = true;
 };
 

@@ -33,6 +33,10 @@ enum class FrameType : std::uint8_t {
   pull = 0x32,
   hold = 0x33,
   visible = 0x34,
+
+  // Path validation. To a peer without that extension they are optional frames like any other.
+  challenge = 0x80,
+  answer = 0x81,
 };
 
 // An unknown frame of this type or above is skipped. One below it is a protocol error.
@@ -64,7 +68,10 @@ inline constexpr std::uint64_t kProbeTag = ~std::uint64_t{0};
 inline constexpr std::uint64_t kRegions = 0x01;
 inline constexpr std::uint64_t kAtomics = 0x02;
 inline constexpr std::uint64_t kPersistence = 0x04;
-inline constexpr std::uint64_t kAllFeatures = kRegions | kAtomics | kPersistence;
+inline constexpr std::uint64_t kMigration = 0x08;
+inline constexpr std::uint64_t kAllFeatures = kRegions | kAtomics | kPersistence | kMigration;
+// This bit is a request, which needs no bit from the other side: send no segments that are joined.
+inline constexpr std::uint64_t kSendApart = 0x10;
 
 // The payload of an `atomic` or a `commit`, which is all in its head.
 inline constexpr std::size_t kMaxArguments = 256;

@@ -11,10 +11,13 @@ inline constexpr std::uint8_t kVersion = 1;
 inline constexpr std::size_t kHeaderSize = 16;
 inline constexpr std::size_t kAuthTagSize = 16;
 
+inline constexpr std::size_t kMaxMtu = 9000;
 // UDP payloads: those of IPv4 packets of 576 and 9000 bytes.
-inline constexpr std::size_t kIpUdpOverhead = 28;
 inline constexpr std::size_t kMinDatagram = 548;
 inline constexpr std::size_t kMaxDatagram = 8972;
+
+// An `initiate` is padded to this, so that no answer to it is larger than it is.
+inline constexpr std::size_t kInitiateSize = 192;
 
 // Every peer takes this many sends and this many RMA operations, so they can be posted before it has
 // said how many it really takes.
@@ -24,7 +27,14 @@ inline constexpr std::uint32_t kMinRequests = 1024;
 enum class SessionId : std::uint64_t {};
 inline constexpr std::uint64_t kSessionIdMask = (std::uint64_t{1} << 48) - 1;
 
-enum class PacketType : std::uint8_t { initiate = 1, respond = 2, confirm = 3, data = 4, reject = 5 };
+enum class PacketType : std::uint8_t {
+  initiate = 1,
+  respond = 2,
+  confirm = 3,
+  data = 4,
+  reject = 5,
+  detour = 6,  // an `initiate` from a spare port, and then the port to answer
+};
 
 // In the flags of `initiate`, above the version.
 inline constexpr std::uint8_t kNoSecurity = 0x80;
@@ -32,6 +42,7 @@ inline constexpr std::uint8_t kNoSecurity = 0x80;
 // A data packet's flags.
 inline constexpr std::uint8_t kAckNow = 0x01;
 inline constexpr std::uint8_t kUnanswered = 0x02;
+inline constexpr std::uint8_t kFromSparePort = 0x04;
 
 // A reject packet's flags. It is not authenticated, so it is only ever a hint.
 enum class Rejection : std::uint8_t {
@@ -41,7 +52,8 @@ enum class Rejection : std::uint8_t {
   busy = 4,
   wrong_security = 5,
   not_allowed = 6,
-  cookie = 7
+  cookie = 7,
+  wait = 8,
 };
 
 struct Header {

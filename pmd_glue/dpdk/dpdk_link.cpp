@@ -1,4 +1,5 @@
-// One core's receive and transmit path on a DPDK port, with ARP, ping replies and hand-offs between cores.
+// One core's receive and transmit path on a DPDK port, with address lookups, ping replies and hand-offs
+// between cores.
 #include "pmd_glue/dpdk/dpdk_link.hpp"
 
 #include <rte_ip.h>
@@ -7,6 +8,7 @@
 #include "pmd_glue/dpdk/eal.hpp"
 #include "pmd_glue/dpdk/queue_alarm.hpp"
 #include "pmd_glue/dpdk/resolver.hpp"
+#include "pmd_glue/socket/host_path.hpp"
 
 namespace tagwire::pmd_glue {
 namespace {
@@ -18,13 +20,14 @@ using Lane = HandOff::Lane;
 constexpr unsigned kPollsPerTending = 256;
 
 struct PortBinding final : Binding {
-  PortBinding(std::shared_ptr<Device> shared, std::uint16_t wanted, std::size_t core)
-      : device(std::move(shared)) {
-    port = device->steering.take(wanted, core);
+  PortBinding(std::shared_ptr<Device> shared, HostPath::Sockets held, std::uint16_t wanted, std::size_t core)
+      : device(std::move(shared)), sockets(std::move(held)) {
+    port = device->steering.take(sockets.empty() ? wanted : sockets.front()->port, core);
   }
   ~PortBinding() override { device->steering.release(port); }
 
   std::shared_ptr<Device> device;
+  HostPath::Sockets sockets;
 };
 
 std::vector<std::uint16_t> queues_of(const Port& port, std::size_t core, std::size_t cores) {
@@ -48,36 +51,49 @@ class DpdkLink final : public Link {
     free_all(local_);
   }
 
-  [[nodiscard]] std::uint32_t ip() const override { return self_.ip; }
-  [[nodiscard]] std::uint32_t mtu() const override { return driver_.mtu; }
+  [[nodiscard]] LinkAddress address() const override { return {self_.first(), driver_.mtu}; }
   [[nodiscard]] LinkStatus status() const override;
   [[nodiscard]] PortControl* control() const override { return device_.get(); }
   std::unique_ptr<Binding> bind(std::uint16_t port) override {
-    return std::make_unique<PortBinding>(device_, port, core_);
+    return std::make_unique<PortBinding>(device_, host_ ? host_->bind(port) : HostPath::Sockets(), port,
+                                         core_);
   }
+  void listen(const Binding& binding) override {
+    if (host_) host_->listen(static_cast<const PortBinding&>(binding).sockets);
+  }
+  void forget(const Binding& binding) override {
+    if (host_) host_->forget(static_cast<const PortBinding&>(binding).sockets);
+  }
+  std::uint32_t mtu_towards(const AddressPair& /*ends*/) override { return driver_.mtu; }
 
   [[nodiscard]] int descriptor() const override { return alarm_.descriptor(); }
   Duration doze() override;
 
   std::span<Datagram> receive() override;
   std::span<std::byte> reserve() override;
-  void commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) override;
-  void flush() override { transmitter_.flush(); }
+  void commit(std::uint16_t from_port, const AddressPair& ends, std::size_t size, Sending how) override;
+  void flush() override {
+    transmitter_.flush();
+    if (host_) host_->flush();
+  }
 
   [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
-  Neighbour neighbour(std::uint32_t ip) override {
-    if (ip == self_.ip) return {};
+  Neighbour neighbour(const Ip& ip) override {
+    if (ip == self_.for_peer(ip) || (host_ && host_->leads_to(ip))) return {};
     const Mac* const mac = resolver_.find(routes_.next_hop(ip)).mac;
     return {routes_.next_hop(ip), mac != nullptr ? std::optional(*mac) : std::nullopt};
   }
 
  private:
+  [[nodiscard]] std::span<std::byte> reserved_payload() const {
+    return {data_of(reserved_) + self_.ethernet_size() + kIpv4UdpOverhead, driver_.mtu - kIpv4UdpOverhead};
+  }
   std::size_t gather();
   void tend();
   void hand_over(rte_mbuf* frame, std::size_t core);
-  void on_arp(rte_mbuf* frame, const Arp& arp);
+  void on_lookup(rte_mbuf* frame, const Lookup& lookup);
   void answer_ping(rte_mbuf* frame, const Datagram& ping);
-  void offload_checksums(rte_mbuf* frame) const;
+  void finish_checksums(rte_mbuf* frame, bool v4) const;
 
   std::shared_ptr<Device> device_;
   PortDriver& driver_;
@@ -92,6 +108,7 @@ class DpdkLink final : public Link {
   LinkCounters counters_;
   Transmitter transmitter_;
   Resolver resolver_;
+  std::unique_ptr<HostPath> host_;  // null if the kernel does not share the address
   QueueAlarm alarm_;
   rte_mbuf* reserved_ = nullptr;
   Frames<3> arrived_;  // from the port, from other cores, and from this one
@@ -112,25 +129,31 @@ DpdkLink::DpdkLink(std::shared_ptr<Device> device, const DriverOptions& options,
       pool_(driver_.port().pool(core)),
       checksum_flags_(driver_.port().checksum_flags()),
       hand_off_(device_->hand_offs.empty() ? nullptr : &device_->hand_offs[core]),
-      self_{{driver_.port().mac(), driver_.ip}, options.vlan, dscp},
+      self_{driver_.addresses, driver_.port().mac(), options.vlan, dscp},
       routes_(driver_.routes),
       transmitter_(driver_, core,
                    queues_.empty() ? &device_->hand_offs[core % driver_.port().queues()] : nullptr,
                    counters_),
       resolver_(driver_, self_, pool_, transmitter_),
+      host_(driver_.owns_address
+                ? nullptr
+                : std::make_unique<HostPath>(options.link, self_, driver_.interface_index, driver_.mtu)),
       alarm_(driver_.port(), queues_) {
+  for (const int descriptor : host_ ? host_->descriptors() : std::vector<int>()) alarm_.add(descriptor);
   alarm_.add(resolver_.socket());
   if (hand_off_ != nullptr) alarm_.add(hand_off_->bell());
-  traits = {.wakes = alarm_.works(), .looks_cost = false};
+  traits = {.wakes = alarm_.works(), .looks_cost = false, .takes_joined = driver_.takes_joined};
 }
 
 LinkStatus DpdkLink::status() const {
   LinkStatus status{.up = driver_.carrier(), .changes = driver_.changes(), .interrupts = wakes()};
+  if (const char* reason = driver_.broken()) status.broken = reason;
   device_->steering.describe(status);
   return status;
 }
 
 Link::Duration DpdkLink::doze() {
+  if (host_) host_->look_next_time();
   if (allowed_sleep_ != Duration::zero()) return std::exchange(allowed_sleep_, {});
   tend();
   if (hand_off_ != nullptr) hand_off_->ask_for_bell();
@@ -173,6 +196,12 @@ std::size_t DpdkLink::gather() {
 
 std::span<Datagram> DpdkLink::receive() {
   eal::register_thread();
+  if (host_ && host_->wants_look()) {
+    if (const std::span<Datagram> datagrams = host_->receive(); !datagrams.empty()) {
+      allowed_sleep_ = {};
+      return datagrams;
+    }
+  }
   const std::size_t direct = gather();
   if (resolver_.listening()) resolver_.overhear();
   if (arrived_.empty() && !help) {
@@ -183,7 +212,7 @@ std::span<Datagram> DpdkLink::receive() {
   alarm_.unset();
 
   std::size_t count = 0;
-  Arp arp;
+  Lookup lookup;
   for (std::size_t index = 0; index < arrived_.size(); ++index) {
     rte_mbuf* const frame = arrived_[index];
     const auto vlan = static_cast<std::uint16_t>(
@@ -191,7 +220,7 @@ std::span<Datagram> DpdkLink::receive() {
     // Of a frame that took several buffers this is the first, whose lengths then don't add up.
     const FrameKind kind = checksum_failed(*frame) ? FrameKind::malformed
                                                    : parse_frame({data_of(frame), frame->data_len}, vlan,
-                                                                 self_, datagrams_[count], arp);
+                                                                 self_, datagrams_[count], lookup);
     switch (kind) {
       case FrameKind::datagram:
         if (const std::size_t owner = device_->steering.core_of(datagrams_[count].port); owner == core_) {
@@ -203,7 +232,9 @@ std::span<Datagram> DpdkLink::receive() {
           hand_over(std::exchange(arrived_[index], nullptr), owner);
         }
         break;
-      case FrameKind::arp: index < direct ? on_arp(frame, arp) : resolver_.learn(arp.sender); break;
+      case FrameKind::lookup:
+        index < direct ? on_lookup(frame, lookup) : resolver_.learn(lookup.sender);
+        break;
       case FrameKind::echo: answer_ping(frame, datagrams_[count]); break;
       case FrameKind::foreign: ++counters_.foreign; break;
       case FrameKind::fragment: ++counters_.fragmented; break;
@@ -219,9 +250,9 @@ void DpdkLink::hand_over(rte_mbuf* frame, std::size_t core) {
 }
 
 // Any core may have asked, so each gets a look.
-void DpdkLink::on_arp(rte_mbuf* frame, const Arp& arp) {
-  if (arp.request && driver_.owns_address) resolver_.answer(arp.sender);
-  resolver_.learn(arp.sender);
+void DpdkLink::on_lookup(rte_mbuf* frame, const Lookup& lookup) {
+  if (lookup.request && driver_.owns_address) resolver_.answer(lookup);
+  resolver_.learn(lookup.sender);
   for (std::size_t other = 0; other < device_->hand_offs.size(); ++other) {
     if (other == core_) continue;
     rte_mbuf_refcnt_update(frame, 1);
@@ -234,44 +265,58 @@ std::span<std::byte> DpdkLink::reserve() {
   if (transmitter_.full() || local_.size() == kBurst) return {};
   if (reserved_ == nullptr) reserved_ = rte_pktmbuf_alloc(pool_);
   if (reserved_ == nullptr) return {};
-  return {data_of(reserved_) + self_.udp_overhead(), driver_.mtu - kIpUdpOverhead};
+  return reserved_payload();
 }
 
-void DpdkLink::commit(std::uint16_t from_port, UdpAddress to, std::size_t size, std::uint8_t spare) {
+void DpdkLink::commit(std::uint16_t from_port, const AddressPair& ends, std::size_t size, Sending how) {
+  const UdpAddress& to = ends.remote;
+  const bool v4 = to.ip.is_v4();
+  const Ip& own = self_.for_peer(to.ip);
+  const bool local = to.ip == own && (!host_ || device_->steering.core_of(to.port) != Steering::kNobody);
+  if (!own || (!local && host_ && host_->leads_to(to.ip))) [[unlikely]] {
+    if (!own || !host_->send(from_port, to, reserved_payload().first(size))) ++counters_.unsent;
+    return;
+  }
+
   rte_mbuf* frame = std::exchange(reserved_, nullptr);
-  const bool local = to.ip == self_.ip;
-  const std::uint32_t hop = routes_.next_hop(to.ip);
+  // IPv6's longer header starts in the buffer's headroom.
+  if (!v4) frame->data_off -= std::uint16_t{kIpv6UdpOverhead - kIpv4UdpOverhead};
+  const Ip hop = routes_.next_hop(to.ip);
   const auto [mac, stale] = local ? Neighbours::Found{&self_.mac} : resolver_.find(hop);
-  if (spare != 0)
-    from_port = static_cast<std::uint16_t>(kFirstFreePort + ((from_port + (spare * 1823U)) % kFreePorts));
+  if (how.spare != 0)
+    from_port = static_cast<std::uint16_t>(kFirstFreePort + ((from_port + (how.spare * 1823U)) % kFreePorts));
   write_udp_headers(data_of(frame), self_, from_port, mac != nullptr ? *mac : kBroadcastMac, to, size);
-  set_size(frame, self_.udp_overhead() + size);
+  set_size(frame, self_.ethernet_size() + to.ip.udp_overhead() + size);
   if (local) return local_.push_back(frame);
-  if (checksum_flags_ != 0) offload_checksums(frame);
+  if (checksum_flags_ != 0 || !v4) finish_checksums(frame, v4);
   if (mac == nullptr) return resolver_.resolve(hop, frame);
   transmitter_.enqueue(frame);
   if (stale) resolver_.ask(hop);
 }
 
-void DpdkLink::offload_checksums(rte_mbuf* frame) const {
-  frame->ol_flags |= RTE_MBUF_F_TX_IPV4 | checksum_flags_;
+void DpdkLink::finish_checksums(rte_mbuf* frame, bool v4) const {
+  const std::span packet = std::span(data_of(frame), frame->data_len).subspan(self_.ethernet_size());
+  if (!v4 && (checksum_flags_ & RTE_MBUF_F_TX_UDP_CKSUM) == 0) return write_udp_checksum(packet);
+  frame->ol_flags |= v4 ? RTE_MBUF_F_TX_IPV4 | checksum_flags_ : RTE_MBUF_F_TX_IPV6 | RTE_MBUF_F_TX_UDP_CKSUM;
   frame->tx_offload =
-      rte_mbuf_tx_offload(self_.ethernet_size(), sizeof(rte_ipv4_hdr), sizeof(rte_udp_hdr), 0, 0, 0, 0);
-  if ((checksum_flags_ & RTE_MBUF_F_TX_IP_CKSUM) != 0)
-    std::memset(data_of(frame) + self_.ethernet_size() + offsetof(rte_ipv4_hdr, hdr_checksum), 0, 2);
+      rte_mbuf_tx_offload(self_.ethernet_size(), v4 ? sizeof(rte_ipv4_hdr) : sizeof(rte_ipv6_hdr),
+                          sizeof(rte_udp_hdr), 0, 0, 0, 0);
+  if ((frame->ol_flags & RTE_MBUF_F_TX_IP_CKSUM) != 0)
+    std::memset(&packet[offsetof(rte_ipv4_hdr, hdr_checksum)], 0, 2);
   // The driver writes whatever start its NIC wants for the UDP checksum.
   rte_eth_tx_prepare(port_, queues_.empty() ? 0 : queues_.front(), &frame, 1);
 }
 
 // Pings get what room the traffic leaves.
 void DpdkLink::answer_ping(rte_mbuf* frame, const Datagram& ping) {
-  const bool wanted = driver_.owns_address && !transmitter_.full() && ping.payload.size() + 20 <= driver_.mtu;
+  Station sender{.ip = ping.ends.remote.ip};
+  const bool wanted = driver_.owns_address && !transmitter_.full() &&
+                      ping.payload.size() + sender.ip.udp_overhead() - sizeof(rte_udp_hdr) <= driver_.mtu;
   rte_mbuf* reply = wanted ? rte_pktmbuf_alloc(pool_) : nullptr;
   if (reply == nullptr) {
     ++counters_.foreign;
     return;
   }
-  Station sender{.ip = ping.from.ip};
   std::memcpy(sender.mac.data(), data_of(frame) + sizeof(Mac), sizeof(Mac));
   set_size(reply, write_echo_reply(data_of(reply), self_, sender, ping.payload));
   transmitter_.enqueue(reply);

@@ -147,6 +147,8 @@ bool Port::start() {
   // Some drivers find out only now that they have no interrupts.
   if (!started_ && std::exchange(spec_.interrupts, false))
     started_ = configure() && set_up_queues() && rte_eth_dev_start(id_) == 0;
+  // IPv6 neighbours ask for this port's address by multicast. A virtual port has no filter to open.
+  if (started_ && spec_.pci && !spec_.isolate) rte_eth_allmulticast_enable(id_);
   return started_;
 }
 

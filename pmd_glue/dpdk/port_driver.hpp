@@ -18,9 +18,10 @@ class PortDriver {
 
   [[nodiscard]] virtual Port& port() = 0;
 
-  // Keeps others from a UDP port. Returns 0, or an errno value. For one thread at a time.
-  virtual int reserve_port(std::uint16_t /*port*/) { return 0; }
-  virtual void release_port(std::uint16_t /*port*/) {}
+  // An endpoint has taken a UDP port, or given it back. For one thread at a time.
+  virtual void use_port(std::uint16_t /*port*/, bool /*used*/) {}
+  // A queue's core calls this when the kernel has refused a frame of its burst. Returns how many it drops.
+  virtual std::size_t drop_refused(std::uint16_t /*queue*/) { return 0; }
 
   // The first core calls this now and then, while nothing arrives.
   virtual void tend(Time /*now*/) {}
@@ -31,18 +32,25 @@ class PortDriver {
   [[nodiscard]] bool carrier() const { return changes() % 2 == 0; }
   [[nodiscard]] std::uint64_t changes() const { return changes_.load(std::memory_order_relaxed); }
 
-  std::uint32_t ip = 0;
+  // As `LinkStatus::broken`, or null.
+  [[nodiscard]] const char* broken() const { return broken_; }
+
+  LinkAddresses addresses;
   std::uint32_t mtu = 0;
   std::vector<Route> routes;
+  int interface_index = 0;   // of the kernel's interface, if it shares one
   bool owns_address = true;  // false where the kernel answers ARP and pings for it
-  int arp_interface = 0;     // the index of the kernel's interface, if the port never sees an ARP reply
+  bool sees_lookups = true;  // false if ARP and neighbour discovery go to the kernel alone
+  bool takes_joined = true;
 
  protected:
   void set_carrier(bool up) {
     if (up != carrier()) ++changes_;
   }
+  void set_broken(const char* reason) { broken_ = reason; }
 
  private:
+  std::atomic<const char*> broken_{nullptr};
   std::atomic<std::uint64_t> changes_{0};
 };
 
@@ -50,7 +58,7 @@ class PortDriver {
 struct DriverOptions {
   std::string link;
   std::string argument;  // what follows the colon
-  std::uint32_t ip = 0;  // 0 for the link's own
+  Ip ip{};               // none for the link's own
   std::uint32_t mtu = 0;
   std::uint16_t vlan = 0;
   std::vector<int> cpus;

@@ -1,8 +1,10 @@
-// Sends ARP requests, learns from the replies, and releases the frames that waited for them.
+// Asks for MAC addresses, learns from the replies, and releases the frames that waited for them.
 #include "pmd_glue/dpdk/resolver.hpp"
 
+#include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
+#include <netinet/icmp6.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
@@ -16,11 +18,25 @@ constexpr auto kListenTime = std::chrono::milliseconds(20);
 // More than the socket holds.
 constexpr int kMostOverheard = 1024;
 
-UniqueFd open_arp_socket(int interface) {
-  if (interface == 0) return {};
+// It hears ARP, and IPv6's neighbour advertisements.
+UniqueFd open_lookup_socket(const PortDriver& driver) {
+  if (driver.sees_lookups) return {};
+  std::array<sock_filter, 9> steps{{BPF_STMT(BPF_LD | BPF_H | BPF_ABS, 2 * ETH_ALEN),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ETH_P_ARP, 5, 0),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ETH_P_IPV6, 0, 5),
+                                    BPF_STMT(BPF_LD | BPF_B | BPF_ABS, ETH_HLEN + 6),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, IPPROTO_ICMPV6, 0, 3),
+                                    BPF_STMT(BPF_LD | BPF_B | BPF_ABS, ETH_HLEN + 40),
+                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ND_NEIGHBOR_ADVERT, 0, 1),
+                                    BPF_STMT(BPF_RET | BPF_K, ~0U), BPF_STMT(BPF_RET | BPF_K, 0)}};
+  const sock_fprog program{.len = steps.size(), .filter = steps.data()};
+  const int on = 1;
   UniqueFd fd(::socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const sockaddr_ll address{
-      .sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_ARP), .sll_ifindex = interface};
+  setsockopt(fd.get(), SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
+  setsockopt(fd.get(), SOL_PACKET, PACKET_IGNORE_OUTGOING, &on, sizeof on);
+  const sockaddr_ll address{.sll_family = AF_PACKET,
+                            .sll_protocol = htons(driver.addresses.v6 ? ETH_P_ALL : ETH_P_ARP),
+                            .sll_ifindex = driver.interface_index};
   if (bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
     throw LinkError(LinkError::Kind::system, "ARP",
                     "cannot open a packet socket; raise the limit on open files");
@@ -34,13 +50,13 @@ Resolver::Resolver(const PortDriver& driver, const Self& self, rte_mempool* pool
       self_(self),
       pool_(pool),
       transmitter_(transmitter),
-      socket_(open_arp_socket(driver.arp_interface)) {}
+      socket_(open_lookup_socket(driver)) {}
 
 Resolver::~Resolver() {
   for (const Unresolved& waiting : unresolved_) rte_pktmbuf_free(waiting.frame);
 }
 
-void Resolver::resolve(std::uint32_t ip, rte_mbuf* frame) {
+void Resolver::resolve(const Ip& ip, rte_mbuf* frame) {
   auto replaced = std::ranges::find(unresolved_, ip, &Unresolved::ip);
   if (replaced == unresolved_.end() && unresolved_.size() == unresolved_.capacity())
     replaced = unresolved_.begin();
@@ -52,21 +68,25 @@ void Resolver::resolve(std::uint32_t ip, rte_mbuf* frame) {
   if (driver_.carrier() && neighbours_.should_ask(ip, Clock::now())) ask(ip);
 }
 
-void Resolver::ask(std::uint32_t ip) {
+void Resolver::ask(const Ip& ip) {
   if (socket_) {
-    // The network's other ARP may have filled the socket.
+    // The network's other lookups may have filled the socket.
     if (!listening()) overhear();
     listen_until_ = Clock::now() + kListenTime;
     ++unanswered_;
   }
-  send(/*request=*/true, {.ip = ip});
+  send([&](std::byte* frame) { return write_lookup(frame, self_, ip); });
 }
 
-void Resolver::send(bool request, const Station& target) {
+void Resolver::answer(const Lookup& request) {
+  send([&](std::byte* frame) { return write_lookup_reply(frame, self_, request); });
+}
+
+template <class Write>
+void Resolver::send(Write write) {
   rte_mbuf* frame = rte_pktmbuf_alloc(pool_);
   if (frame == nullptr) return;
-  write_arp(data_of(frame), self_, request, target);
-  set_size(frame, kArpFrameSize);
+  set_size(frame, write(data_of(frame)));
   transmitter_.enqueue(frame);
 }
 
@@ -80,15 +100,15 @@ void Resolver::learn(const Station& station) {
 }
 
 void Resolver::overhear() {
-  std::array<std::byte, kArpFrameSize> frame;
+  std::array<std::byte, kMaxLookupFrame> frame;
   Datagram unused;
-  Arp arp;
+  Lookup lookup;
   for (int count = 0; count < kMostOverheard; ++count) {
     const ssize_t size = recv(socket_.get(), frame.data(), frame.size(), 0);
     if (size < 0) break;
-    if (parse_frame(std::span(frame).first(size), 0, self_, unused, arp) != FrameKind::arp) continue;
-    learn(arp.sender);
-    if (!arp.request && unanswered_ > 0) --unanswered_;
+    if (parse_frame(std::span(frame).first(size), 0, self_, unused, lookup) != FrameKind::lookup) continue;
+    learn(lookup.sender);
+    if (!lookup.request && unanswered_ > 0) --unanswered_;
   }
   if ((unanswered_ > 0 || !unresolved_.empty()) && Clock::now() < listen_until_) return;
   listen_until_ = {};

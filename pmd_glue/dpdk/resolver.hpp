@@ -1,4 +1,4 @@
-// One core's ARP resolver: its cache, its requests, and the frames that wait for an answer.
+// One core's ARP and neighbour discovery: its cache, its requests, and the frames that wait for an answer.
 #pragma once
 
 #include "pmd_glue/dpdk/transmitter.hpp"
@@ -13,13 +13,13 @@ class Resolver {
   Resolver& operator=(const Resolver&) = delete;
   ~Resolver();
 
-  Neighbours::Found find(std::uint32_t ip) { return neighbours_.find(ip); }
+  Neighbours::Found find(const Ip& ip) { return neighbours_.find(ip); }
   void age(PortDriver::Time now) { neighbours_.age(now); }
 
   // Keeps the newest frame for each address that is being asked for.
-  void resolve(std::uint32_t ip, rte_mbuf* frame);
-  void ask(std::uint32_t ip);
-  void answer(const Station& asker) { send(/*request=*/false, asker); }
+  void resolve(const Ip& ip, rte_mbuf* frame);
+  void ask(const Ip& ip);
+  void answer(const Lookup& request);
   void learn(const Station& station);
 
   // Where the kernel gets the replies, a packet socket overhears them. It is read only just after a request.
@@ -29,11 +29,12 @@ class Resolver {
 
  private:
   struct Unresolved {
-    std::uint32_t ip;
+    Ip ip;
     rte_mbuf* frame;
   };
 
-  void send(bool request, const Station& target);
+  template <class Write>
+  void send(Write write);
 
   const PortDriver& driver_;
   const Self& self_;

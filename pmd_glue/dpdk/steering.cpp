@@ -2,6 +2,7 @@
 #include "pmd_glue/dpdk/steering.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <random>
 #include <system_error>
 
@@ -11,6 +12,18 @@
 #include "pmd_glue/dpdk/eal.hpp"
 
 namespace tagwire::pmd_glue {
+namespace {
+
+// The field is an array or a struct, as DPDK's version has it.
+template <class Field>
+void match_address(const std::optional<Ip>& ip, Field& value, Field& mask) {
+  static_assert(sizeof value == sizeof(Ip::Octets));
+  if (!ip) return;
+  std::memcpy(&value, ip->octets().data(), sizeof value);
+  std::memset(&mask, 0xff, sizeof mask);
+}
+
+}  // namespace
 
 Steering::Steering(std::string link, PortDriver& driver, std::size_t cores)
     : link_(std::move(link)),
@@ -19,9 +32,9 @@ Steering::Steering(std::string link, PortDriver& driver, std::size_t cores)
       wants_rules_(driver.port().isolated() || (cores > 1 && driver.port().queues() > 1)) {
   if (!wants_rules_) return;
   // Some drivers validate a rule that they cannot create, so one is tried: for the discard service.
-  rte_flow* const trial = create_rule(9, 0);
-  has_rules_ = trial != nullptr;
-  destroy_rule(trial);
+  const std::vector<rte_flow*> trial = create_rules(9, 0);
+  has_rules_ = !trial.empty();
+  destroy_rules(trial);
   if (!has_rules_ && driver.port().isolated()) {
     throw LinkError(
         LinkError::Kind::system, link_,
@@ -31,10 +44,16 @@ Steering::Steering(std::string link, PortDriver& driver, std::size_t cores)
 }
 
 // The port alone is the rule that most NICs take. Beside the kernel it would also catch what that forwards.
-FlowRule Steering::rule_for(std::uint16_t port, std::size_t core) const {
-  return {.destination_ip = driver_.port().isolated() ? std::optional(driver_.ip) : std::nullopt,
-          .destination_port = port,
-          .queue = static_cast<std::uint16_t>(core % driver_.port().queues())};
+std::vector<FlowRule> Steering::rules_for(std::uint16_t port, std::size_t core) const {
+  std::vector<FlowRule> rules;
+  for (const Ip& ip : {driver_.addresses.v4, driver_.addresses.v6}) {
+    if (!ip) continue;
+    rules.push_back({.ipv6 = !ip.is_v4(),
+                     .destination_ip = driver_.port().isolated() ? std::optional(ip) : std::nullopt,
+                     .destination_port = port,
+                     .queue = static_cast<std::uint16_t>(core % driver_.port().queues())});
+  }
+  return rules;
 }
 
 std::optional<std::string> Steering::submit(const FlowRule& rule, rte_flow** handle) {
@@ -43,10 +62,18 @@ std::optional<std::string> Steering::submit(const FlowRule& rule, rte_flow** han
   attributes.priority = rule.priority;
   rte_flow_item_ipv4 ip{};
   rte_flow_item_ipv4 ip_mask{};
-  ip.hdr.src_addr = rte_cpu_to_be_32(rule.source_ip.value_or(0));
-  ip.hdr.dst_addr = rte_cpu_to_be_32(rule.destination_ip.value_or(0));
-  ip_mask.hdr.src_addr = rule.source_ip ? ~0U : 0;
-  ip_mask.hdr.dst_addr = rule.destination_ip ? ~0U : 0;
+  rte_flow_item_ipv6 ip6{};
+  rte_flow_item_ipv6 ip6_mask{};
+  if (rule.ipv6) {
+    match_address(rule.source_ip, ip6.hdr.src_addr, ip6_mask.hdr.src_addr);
+    match_address(rule.destination_ip, ip6.hdr.dst_addr, ip6_mask.hdr.dst_addr);
+  } else {
+    ip.hdr.src_addr = rte_cpu_to_be_32(rule.source_ip.value_or(Ip()).to_v4());
+    ip.hdr.dst_addr = rte_cpu_to_be_32(rule.destination_ip.value_or(Ip()).to_v4());
+    ip_mask.hdr.src_addr = rule.source_ip ? ~0U : 0;
+    ip_mask.hdr.dst_addr = rule.destination_ip ? ~0U : 0;
+  }
+  const bool by_address = rule.source_ip || rule.destination_ip;
   rte_flow_item_udp udp{};
   rte_flow_item_udp udp_mask{};
   udp.hdr.src_port = rte_cpu_to_be_16(rule.source_port.value_or(0));
@@ -58,7 +85,8 @@ std::optional<std::string> Steering::submit(const FlowRule& rule, rte_flow** han
   };
   const std::array<rte_flow_item, 4> pattern{
       {{.type = RTE_FLOW_ITEM_TYPE_ETH},
-       item(RTE_FLOW_ITEM_TYPE_IPV4, rule.source_ip || rule.destination_ip, &ip, &ip_mask),
+       rule.ipv6 ? item(RTE_FLOW_ITEM_TYPE_IPV6, by_address, &ip6, &ip6_mask)
+                 : item(RTE_FLOW_ITEM_TYPE_IPV4, by_address, &ip, &ip_mask),
        item(RTE_FLOW_ITEM_TYPE_UDP, rule.source_port || rule.destination_port, &udp, &udp_mask),
        {.type = RTE_FLOW_ITEM_TYPE_END}}};
   const rte_flow_action_queue target{rule.queue.value_or(0)};
@@ -76,10 +104,18 @@ std::optional<std::string> Steering::submit(const FlowRule& rule, rte_flow** han
   return error.message != nullptr ? error.message : "no reason was given";
 }
 
-rte_flow* Steering::create_rule(std::uint16_t port, std::size_t core) {
-  rte_flow* handle = nullptr;
-  refusal_ = submit(rule_for(port, core), &handle).value_or(refusal_);
-  return handle;
+std::vector<rte_flow*> Steering::create_rules(std::uint16_t port, std::size_t core) {
+  std::vector<rte_flow*> handles;
+  for (const FlowRule& rule : rules_for(port, core)) {
+    rte_flow* handle = nullptr;
+    if (const auto objection = submit(rule, &handle)) {
+      refusal_ = *objection;
+      destroy_rules(handles);
+      return {};
+    }
+    handles.push_back(handle);
+  }
+  return handles;
 }
 
 void Steering::submit_or_throw(const FlowRule& rule, rte_flow** handle) {
@@ -113,7 +149,7 @@ void Steering::remove(std::uint32_t id) {
   if (!added)
     throw LinkError(LinkError::Kind::configuration, link_,
                     fmt::format("there is no rule {}; see `flow list`", id));
-  destroy_rule(added.mapped().second);
+  destroy_rules({&added.mapped().second, 1});
 }
 
 std::vector<PortControl::Flow> Steering::list() const {
@@ -121,45 +157,39 @@ std::vector<PortControl::Flow> Steering::list() const {
   std::vector<PortControl::Flow> flows;
   flows.reserve(added_.size() + rules_.size());
   for (const auto& [id, added] : added_) flows.push_back({id, added.first});
-  for (const auto& [port, handle] : rules_) {
-    if (handle != nullptr) flows.push_back({std::nullopt, rule_for(port, core_of(port))});
+  for (const auto& [port, handles] : rules_) {
+    if (handles.empty()) continue;
+    for (const FlowRule& rule : rules_for(port, core_of(port))) flows.push_back({std::nullopt, rule});
   }
   return flows;
 }
 
-void Steering::destroy_rule(rte_flow* rule) {
+void Steering::destroy_rules(std::span<rte_flow* const> rules) {
   const std::scoped_lock lock(eal::control_mutex());
-  if (rte_flow_error error{}; rule != nullptr) rte_flow_destroy(driver_.port().id(), rule, &error);
-}
-
-int Steering::reserve(std::uint16_t port) {
-  return core_of(port) != kNobody ? EADDRINUSE : driver_.reserve_port(port);
+  rte_flow_error error{};
+  for (rte_flow* const rule : rules) rte_flow_destroy(driver_.port().id(), rule, &error);
 }
 
 std::uint16_t Steering::take(std::uint16_t port, std::size_t core) {
   const std::scoped_lock lock(mutex_);
-  int error = port != 0 ? reserve(port) : EADDRINUSE;
   if (port == 0) {
     const unsigned start = std::random_device()() % kFreePorts;
-    for (unsigned step = 0; step < kFreePorts && error == EADDRINUSE; ++step) {
+    for (unsigned step = 0; step < kFreePorts && (step == 0 || core_of(port) != kNobody); ++step)
       port = static_cast<std::uint16_t>(kFirstFreePort + ((start + step) % kFreePorts));
-      error = reserve(port);
-    }
   }
   const auto fail = [&](const std::string& cause, const char* cure) {
     return LinkError(LinkError::Kind::system, link_,
                      fmt::format("cannot take UDP port {} ({}); {}", port, cause, cure));
   };
-  if (error != 0) throw fail(std::generic_category().message(error), "choose another");
+  if (core_of(port) != kNobody) throw fail(std::generic_category().message(EADDRINUSE), "choose another");
 
   if (has_rules_) {
-    rte_flow* const rule = create_rule(port, core);
-    if (rule == nullptr && driver_.port().isolated()) {
-      driver_.release_port(port);
+    std::vector<rte_flow*> rules = create_rules(port, core);
+    if (rules.empty() && driver_.port().isolated())
       throw fail("rte_flow: " + refusal_, "close another endpoint");
-    }
-    rules_[port] = rule;
+    rules_[port] = std::move(rules);
   }
+  driver_.use_port(port, true);
   owners_[port] = static_cast<std::uint8_t>(core + 1);
   return port;
 }
@@ -167,14 +197,14 @@ std::uint16_t Steering::take(std::uint16_t port, std::size_t core) {
 void Steering::release(std::uint16_t port) {
   const std::scoped_lock lock(mutex_);
   owners_[port] = 0;
-  if (const auto rule = rules_.extract(port)) destroy_rule(rule.mapped());
-  driver_.release_port(port);
+  if (const auto rules = rules_.extract(port)) destroy_rules(rules.mapped());
+  driver_.use_port(port, false);
 }
 
 void Steering::describe(LinkStatus& status) const {
   const std::scoped_lock lock(mutex_);
   const std::size_t queues = driver_.port().queues();
-  const auto refused = std::ranges::count(rules_, nullptr, &decltype(rules_)::value_type::second);
+  const auto refused = std::ranges::count_if(rules_, [](const auto& each) { return each.second.empty(); });
   const auto say = [&](const char* steering, std::string reason) {
     status.steering = steering;
     status.steering_reason = std::move(reason);

@@ -35,15 +35,15 @@ class Steering {
   void remove(std::uint32_t id);
 
  private:
-  int reserve(std::uint16_t port);
-  [[nodiscard]] FlowRule rule_for(std::uint16_t port, std::size_t core) const;
+  // One for each of the link's addresses.
+  [[nodiscard]] std::vector<FlowRule> rules_for(std::uint16_t port, std::size_t core) const;
   // Validates the rule, and creates it if there is a place for its handle. Returns the driver's objection, if
   // any.
   std::optional<std::string> submit(const FlowRule& rule, rte_flow** handle);
   void submit_or_throw(const FlowRule& rule, rte_flow** handle);
-  // Null, with the driver's reason in `refusal_`.
-  rte_flow* create_rule(std::uint16_t port, std::size_t core);
-  void destroy_rule(rte_flow* rule);
+  // None if the port refuses any, with the driver's reason in `refusal_`.
+  std::vector<rte_flow*> create_rules(std::uint16_t port, std::size_t core);
+  void destroy_rules(std::span<rte_flow* const> rules);
 
   std::string link_;
   PortDriver& driver_;
@@ -52,7 +52,7 @@ class Steering {
   bool has_rules_ = false;
   mutable std::mutex mutex_;
   std::string refusal_;
-  std::map<std::uint16_t, rte_flow*> rules_;  // null where the port refused one
+  std::map<std::uint16_t, std::vector<rte_flow*>> rules_;  // empty where the port refused one
   std::map<std::uint32_t, std::pair<FlowRule, rte_flow*>> added_;
   std::uint32_t next_id_ = 0;
   std::array<std::atomic<std::uint8_t>, 65536> owners_{};  // one more than the core

@@ -24,7 +24,7 @@ class Transmitter {
     free_all(outgoing_);
   }
 
-  // There is room for as many again, which is for ARP and what it releases.
+  // There is room for as many again, which is for address lookups and what they release.
   [[nodiscard]] bool full() const { return outgoing_.size() >= Link::kBurst; }
 
   void enqueue(rte_mbuf* frame) {
@@ -55,7 +55,9 @@ class Transmitter {
     if (by_way_of_ != nullptr) {
       sent = by_way_of_->give(HandOff::Lane::leaving, {outgoing_.data(), outgoing_.size()});
     } else if (driver_.carrier()) {
+      errno = 0;
       sent = rte_eth_tx_burst(port_, queue_, outgoing_.data(), static_cast<std::uint16_t>(outgoing_.size()));
+      if (errno == ENOBUFS) counters_.unsent += driver_.drop_refused(queue_);
       counters_.sent += sent;
     }
     outgoing_.erase(outgoing_.begin(), outgoing_.begin() + static_cast<std::ptrdiff_t>(sent));

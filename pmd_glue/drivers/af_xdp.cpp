@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <thread>
 
@@ -48,33 +49,27 @@ std::size_t queues_of(const DriverOptions& options) {
 class AfXdp final : public SharedPortDriver {
  public:
   explicit AfXdp(const DriverOptions& options)
-      : SharedPortDriver(options, options.argument), filter_(options.link, interface_index()) {
+      : SharedPortDriver(options, options.argument), filter_(options.link, interface_index) {
     if (options.mtu > kMaxXdpMtu) {
       throw LinkError(
           LinkError::Kind::configuration, options.link,
           fmt::format("MTU {} is above this driver's {}; lower it or use af_packet", mtu, kMaxXdpMtu));
     }
     mtu = std::min(mtu, kMaxXdpMtu);
-    if (!owns_address) arp_interface = interface_index();
+    sees_lookups = owns_address;
     open_port(options);
     settings_ = &filter_.adopt();
     settings_->vlan = options.vlan;
     settings_->whole_address = owns_address ? 1 : 0;
-    std::atomic_ref(settings_->ip).store(htonl(ip));
+    std::memcpy(settings_->ipv6, addresses.v6.octets().data(), sizeof settings_->ipv6);
+    settings_->ipv4 = htonl(addresses.v4.to_v4());
+    std::atomic_ref(settings_->ready).store(1);
     port_->start_or_throw();
   }
 
   Port& port() override { return *port_; }
 
-  int reserve_port(std::uint16_t port) override {
-    const int error = SharedPortDriver::reserve_port(port);
-    if (error == 0) settings_->ports[htons(port)] = 1;
-    return error;
-  }
-  void release_port(std::uint16_t port) override {
-    settings_->ports[htons(port)] = 0;
-    SharedPortDriver::release_port(port);
-  }
+  void use_port(std::uint16_t port, bool used) override { settings_->ports[htons(port)] = used ? 1 : 0; }
 
  private:
   void open_port(const DriverOptions& options) {

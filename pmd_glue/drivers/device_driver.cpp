@@ -19,7 +19,7 @@ PortSpec sized(PortSpec spec, const DriverOptions& options, std::uint32_t mtu) {
 class Owned final : public PortDriver {
  public:
   Owned(const DriverOptions& options, PortSpec spec) : port_(sized(std::move(spec), options, options.mtu)) {
-    ip = options.ip;
+    addresses.add(options.ip);
     mtu = options.mtu != 0 ? options.mtu : kStandardMtu;
     port_.start_or_throw();
   }
@@ -33,7 +33,7 @@ class Isolated final : public SharedPortDriver {
  public:
   Isolated(const DriverOptions& options, PortSpec spec, const std::string& interface)
       : SharedPortDriver(options, interface), port_(isolating(sized(std::move(spec), options, mtu))) {
-    arp_interface = interface_index();
+    sees_lookups = false;
     port_.start_or_throw();
   }
   Port& port() override { return port_; }
@@ -57,7 +57,7 @@ class Isolated final : public SharedPortDriver {
 std::unique_ptr<PortDriver> open_device(const DriverOptions& options, PortSpec spec,
                                         const std::string& interface) {
   if (!interface.empty()) return std::make_unique<Isolated>(options, std::move(spec), interface);
-  if (options.ip == 0) {
+  if (!options.ip) {
     throw LinkError(LinkError::Kind::configuration, options.link,
                     "this link has no address of its own; give one with --address");
   }

@@ -85,7 +85,7 @@ Memif::Memif(const DriverOptions& options) {
   }
   flock(folder_.get(), LOCK_UN);
   const bool server = static_cast<bool>(listener_);
-  ip = options.ip != 0 ? options.ip : (server ? kServerIp : kClientIp);
+  addresses.add(options.ip ? options.ip : Ip::v4(server ? kServerIp : kClientIp));
   mtu = options.mtu != 0 ? options.mtu : kStandardMtu;
   set_carrier(false);
 

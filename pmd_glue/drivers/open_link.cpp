@@ -1,7 +1,4 @@
 // Checks a link's options, and picks the driver that the link's name asks for.
-#include <arpa/inet.h>
-
-#include <charconv>
 #include <optional>
 
 #include <fmt/format.h>
@@ -17,24 +14,10 @@ LinkError bad_option(const LinkOptions& options, const std::string& problem) {
   return {LinkError::Kind::configuration, options.link, problem};
 }
 
-struct Prefixed {
-  std::uint32_t ip = 0;
-  std::optional<unsigned> prefix;
-};
-
-Prefixed parse_address(const LinkOptions& options, const std::string& text, std::string_view example) {
+Prefix parse_address(const LinkOptions& options, const std::string& text, std::string_view examples) {
   if (text.empty()) return {};
-  const std::size_t slash = text.find('/');
-  in_addr address{};
-  std::optional<unsigned> prefix;
-  bool valid = inet_pton(AF_INET, text.substr(0, slash).c_str(), &address) == 1;
-  if (slash != std::string::npos) {
-    const auto [end, error] = std::from_chars(&text[slash + 1], text.data() + text.size(), prefix.emplace());
-    valid = valid && error == std::errc() && end == text.data() + text.size() && prefix <= 32U;
-  }
-  if (!valid)
-    throw bad_option(options, fmt::format("'{}' is not an IPv4 address; write it as {}", text, example));
-  return {ntohl(address.s_addr), prefix};
+  if (const auto prefix = Prefix::parse(text); prefix && !prefix->ip().is_multicast()) return *prefix;
+  throw bad_option(options, fmt::format("'{}' is not a host's IP address; write it as {}", text, examples));
 }
 
 void check_range(const LinkOptions& options, std::string_view what, std::uint32_t value, std::uint32_t lowest,
@@ -45,17 +28,22 @@ void check_range(const LinkOptions& options, std::string_view what, std::uint32_
 }
 
 // Nothing without a gateway.
-std::vector<Route> routes_for(const LinkOptions& options, const Prefixed& own) {
-  const std::uint32_t gateway = parse_address(options, options.gateway, "192.0.2.254").ip;
-  if (gateway == 0) return {};
-  if (!own.prefix)
+std::vector<Route> routes_for(const LinkOptions& options, const Prefix& own) {
+  const Ip gateway = parse_address(options, options.gateway, "192.0.2.254 or fe80::1").ip();
+  if (!gateway) return {};
+  if (options.address.find('/') == std::string::npos)
     throw bad_option(options, "a gateway needs an address with a prefix; give one such as 192.0.2.1/24");
-  const std::uint32_t mask = mask_of(*own.prefix);
-  if ((gateway & mask) != (own.ip & mask) || gateway == own.ip) {
+  if (!(own.contains(gateway) || (gateway.is_link_local() && !own.ip().is_v4())) || gateway == own.ip()) {
     throw bad_option(options, fmt::format("gateway {} is not another host of {}; check both", options.gateway,
                                           options.address));
   }
-  return {{.network = own.ip & mask, .mask = mask}, {.gateway = gateway}};
+  return {{own}, {{Ip({0xfe, 0x80}), 64}}, {{gateway, 0}, gateway}};
+}
+
+NetworkChoice network_for(const LinkOptions& options) {
+  if (options.link == "udp") return {};
+  if (const auto choice = NetworkChoice::parse(options.link.substr(4))) return *choice;
+  throw bad_option(options, "that is no interface or prefix; write it as udp:eth1 or udp:10.1.0.0/16");
 }
 
 using OpenDriver = std::unique_ptr<PortDriver> (*)(const DriverOptions&);
@@ -71,7 +59,7 @@ OpenDriver opener_for(const LinkOptions& options) {
   }
   throw bad_option(options,
                    "there is no such link; use pci:BDF, af_xdp:IFACE, af_packet:IFACE, memif:PATH, "
-                   "vdev:STRING, udp or daemon");
+                   "vdev:STRING, udp, udp:IFACE, udp:PREFIX or daemon");
 }
 
 }  // namespace
@@ -83,28 +71,32 @@ void Link::check(const LinkOptions& options) {
   if (options.cpus.empty() || options.cpus.size() > kMaxCores)
     throw bad_option(options,
                      fmt::format("it cannot have {} cores; give 1 to {}", options.cpus.size(), kMaxCores));
-  const Prefixed own = parse_address(options, options.address, "192.0.2.1/24");
-  if (options.link != "udp") {
+  const Prefix own = parse_address(options, options.address, "192.0.2.1/24 or fd00::1/64");
+  if (own.ip() && !own.ip().is_v4()) check_range(options, "for IPv6, MTU", options.mtu, kMinIpv6Mtu, kMaxMtu);
+  if (!is_udp(options.link)) {
     routes_for(options, own);
     opener_for(options);
   } else if (options.vlan != 0 || !options.gateway.empty()) {
     throw bad_option(
         options, "the kernel chooses this link's gateway and VLAN; set them with `ip`, or use a DPDK link");
+  } else {
+    network_for(options);
   }
 }
 
 std::vector<std::unique_ptr<Link>> Link::open(const LinkOptions& options) {
   check(options);
-  const Prefixed own = parse_address(options, options.address, "");
+  const Prefix own = parse_address(options, options.address, "");
   const auto dscp = static_cast<std::uint8_t>(options.dscp);
-  if (options.link == "udp") {
+  if (is_udp(options.link)) {
+    const auto home = std::make_shared<SocketHome>(options.link, own.ip(), network_for(options), options.mtu);
     std::vector<std::unique_ptr<Link>> links(options.cpus.size());
-    for (auto& link : links) link = make_socket_link(own.ip, options.mtu, dscp);
+    for (auto& link : links) link = make_socket_link(home, dscp);
     return links;
   }
   const DriverOptions chosen{.link = options.link,
                              .argument = options.link.substr(options.link.find(':') + 1),
-                             .ip = own.ip,
+                             .ip = own.ip(),
                              .mtu = options.mtu,
                              .vlan = static_cast<std::uint16_t>(options.vlan),
                              .cpus = options.cpus,

@@ -4,6 +4,7 @@
 #include <linux/if_ether.h>
 #include <linux/in.h>
 #include <linux/ip.h>
+#include <linux/ipv6.h>
 #include <linux/udp.h>
 
 // These need the types above.
@@ -12,7 +13,14 @@
 
 #include "pmd_glue/drivers/xdp_settings.h"
 
-enum { arp_target_offset = 24, fragment_bits = 0x3fff, vlan_bits = 0xfff };
+enum {
+  arp_target_offset = 24,
+  solicitation = 135,
+  solicitation_size = 24,
+  target_offset = 8,
+  fragment_bits = 0x3fff,
+  vlan_bits = 0xfff
+};
 
 // DPDK's driver looks for this name, and puts the socket of each queue in it.
 struct {
@@ -30,6 +38,23 @@ struct {
   __type(value, struct XdpSettings);
 } settings SEC(".maps");
 
+static __always_inline int is_own_ipv6(const struct XdpSettings* own, const __be32* ip) {
+  return (own->ipv6[0] | own->ipv6[3]) != 0 && ((ip[0] ^ own->ipv6[0]) | (ip[1] ^ own->ipv6[1]) |
+                                                (ip[2] ^ own->ipv6[2]) | (ip[3] ^ own->ipv6[3])) == 0;
+}
+
+static __always_inline int is_our_ipv6(const struct XdpSettings* own, const struct ipv6hdr* ip,
+                                       const void* end) {
+  const __u8* payload = (const void*)(ip + 1);
+  if ((const void*)(payload + sizeof(struct udphdr)) > end) return 0;
+  if (is_own_ipv6(own, (const __be32*)&ip->daddr))
+    return own->whole_address ||
+           (ip->nexthdr == IPPROTO_UDP && own->ports[((const struct udphdr*)payload)->dest]);
+  return own->whole_address && (const void*)(payload + solicitation_size) <= end &&
+         ip->nexthdr == IPPROTO_ICMPV6 && payload[0] == solicitation &&
+         is_own_ipv6(own, (const __be32*)(payload + target_offset));
+}
+
 static __always_inline int is_ours(const struct XdpSettings* own, const void* at, const void* end) {
   const struct ethhdr* ethernet = at;
   const __be16* tag = (const void*)(ethernet + 1);
@@ -39,12 +64,13 @@ static __always_inline int is_ours(const struct XdpSettings* own, const void* at
   const __be16 type = tagged ? tag[1] : ethernet->h_proto;
   const __u8* packet = (const void*)(tagged ? tag + 2 : tag);
 
+  if (type == bpf_htons(ETH_P_IPV6)) return is_our_ipv6(own, (const void*)packet, end);
   // An ARP packet is as long as an IPv4 header and a UDP header.
-  if ((const void*)(packet + sizeof(struct iphdr) + sizeof(struct udphdr)) > end) return 0;
+  if (own->ipv4 == 0 || (const void*)(packet + sizeof(struct iphdr) + sizeof(struct udphdr)) > end) return 0;
   if (type == bpf_htons(ETH_P_ARP))
-    return own->whole_address && *(const __be32*)(packet + arp_target_offset) == own->ip;
+    return own->whole_address && *(const __be32*)(packet + arp_target_offset) == own->ipv4;
   const struct iphdr* ip = (const void*)packet;
-  if (type != bpf_htons(ETH_P_IP) || ip->daddr != own->ip) return 0;
+  if (type != bpf_htons(ETH_P_IP) || ip->daddr != own->ipv4) return 0;
   if (own->whole_address) return 1;
   const struct udphdr* udp = (const void*)(ip + 1);
   return ip->protocol == IPPROTO_UDP && ip->ihl == sizeof *ip / 4 &&
@@ -56,7 +82,7 @@ int tagwire_filter(const struct xdp_md* frame) {
   const __u32 first = 0;
   const struct XdpSettings* own = bpf_map_lookup_elem(&settings, &first);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel's interface
-  if (!own || own->ip == 0 ||
+  if (!own || !own->ready ||
       !is_ours(own, (const void*)(long)frame->data, (const void*)(long)frame->data_end))
     return XDP_PASS;
   return (int)bpf_redirect_map(&xsks_map, frame->rx_queue_index, XDP_PASS);

@@ -6,8 +6,10 @@
 enum { xdp_max_queues = 256 };  // NOLINT(performance-enum-size): it is C too
 
 struct XdpSettings {
-  __be32 ip;
+  __u32 ready;  // the other fields are set
+  __be32 ipv4;  // these two are zeros for a family that the link lacks
+  __be32 ipv6[4];
   __u16 vlan;
-  __u16 whole_address;  // the kernel has no use for this address, so its ARP and pings are taken too
+  __u16 whole_address;  // the kernel has no use for this address, so its lookups and pings are taken too
   __u8 ports[65536];    // by number, in network byte order
 };

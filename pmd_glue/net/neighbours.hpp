@@ -1,4 +1,4 @@
-// The ARP cache, which maps IPv4 addresses to MAC addresses.
+// The neighbour cache, which maps IP addresses to MAC addresses.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ class Neighbours {
     bool stale = false;  // use it, and ask again: the address may have moved. It is said once in each period.
   };
 
-  Found find(std::uint32_t ip) {
+  Found find(const Ip& ip) {
     for (Entry& entry : sets_[index_of(ip)]) {
       if (entry.ip == ip && entry.known) return {&entry.mac, std::exchange(entry.period, period_) != period_};
     }
@@ -38,7 +38,7 @@ class Neighbours {
   }
 
   // Whether to send a request for `ip` now. It says yes once in each interval.
-  bool should_ask(std::uint32_t ip, Time now) {
+  bool should_ask(const Ip& ip, Time now) {
     Entry& entry = entry_for(ip);
     if (now < entry.next_request) return false;
     entry.next_request = now + kRequestInterval;
@@ -52,7 +52,7 @@ class Neighbours {
   static constexpr unsigned kSetBits = 13;
 
   struct Entry {
-    std::uint32_t ip = 0;
+    Ip ip;
     Mac mac{};
     bool known = false;
     std::uint8_t period = 0;
@@ -60,9 +60,9 @@ class Neighbours {
   };
   using Set = std::array<Entry, 4>;
 
-  static std::size_t index_of(std::uint32_t ip) { return (ip * 0x9e3779b1U) >> (32 - kSetBits); }
+  static std::size_t index_of(const Ip& ip) { return ip.hash() >> (64 - kSetBits); }
 
-  Entry& entry_for(std::uint32_t ip) {
+  Entry& entry_for(const Ip& ip) {
     Set& set = sets_[index_of(ip)];
     if (auto* found = std::ranges::find(set, ip, &Entry::ip); found != set.end()) return *found;
     std::shift_right(set.begin(), set.end(), 1);

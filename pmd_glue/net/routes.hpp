@@ -1,21 +1,16 @@
-// The IPv4 routing table, which finds the next hop for an address.
+// A DPDK link's routing table, which finds the next hop for an address.
 #pragma once
 
-#include <cstdint>
 #include <vector>
+
+#include "pmd_glue/ip/ip.hpp"
 
 namespace tagwire::pmd_glue {
 
-// In host byte order.
 struct Route {
-  std::uint32_t network = 0;
-  std::uint32_t mask = 0;
-  std::uint32_t gateway = 0;  // 0 for a network on the link
+  Prefix network;
+  Ip gateway{};  // none for a network on the link
 };
-
-constexpr std::uint32_t mask_of(unsigned prefix) {
-  return prefix == 0 ? 0 : ~std::uint32_t{0} << (32 - prefix);
-}
 
 // The longest prefix wins, and an address with no route is taken to be on the link.
 class Routes {
@@ -23,12 +18,13 @@ class Routes {
   Routes() = default;
   explicit Routes(std::vector<Route> routes) : routes_(std::move(routes)) {}
 
-  [[nodiscard]] std::uint32_t next_hop(std::uint32_t ip) const {
+  [[nodiscard]] Ip next_hop(const Ip& ip) const {
     const Route* best = nullptr;
     for (const Route& route : routes_) {
-      if ((ip & route.mask) == route.network && (best == nullptr || route.mask > best->mask)) best = &route;
+      if (route.network.contains(ip) && (best == nullptr || route.network.length() > best->network.length()))
+        best = &route;
     }
-    return best != nullptr && best->gateway != 0 ? best->gateway : ip;
+    return (best != nullptr && best->gateway ? best->gateway : ip).with_scope(0);
   }
 
  private:

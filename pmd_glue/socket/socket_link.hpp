@@ -1,11 +1,12 @@
-// Creates the `udp` link, which uses one kernel socket for each port.
+// The `udp` link: kernel sockets, which need no privilege.
 #pragma once
 
-#include "pmd_glue/link.hpp"
+#include "pmd_glue/socket/socket_home.hpp"
 
 namespace tagwire::pmd_glue {
 
-// With `ip` 0 it listens on every address, and with `mtu` 0 it takes the interface's.
-std::unique_ptr<Link> make_socket_link(std::uint32_t ip, std::uint32_t mtu, std::uint8_t dscp);
+// With `local_only`, its sockets hear only the programs of this host. Throws `LinkError`.
+std::unique_ptr<Link> make_socket_link(std::shared_ptr<const SocketHome> home, std::uint8_t dscp,
+                                       bool local_only = false);
 
 }  // namespace tagwire::pmd_glue

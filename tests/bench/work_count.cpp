@@ -27,7 +27,8 @@ struct Packet {
 };
 
 struct Station {
-  explicit Station(std::uint16_t port) : address{1, port}, engine(setup_for(port), Time() + 1s) {}
+  explicit Station(std::uint16_t port)
+      : address{1, port}, ends{{Ip::v4(address.ip), port}}, engine(setup_for(port), Time() + 1s) {}
 
   static protocol::Setup setup_for(std::uint64_t seed) {
     const crypto::Entropy entropy = [random = std::make_shared<std::mt19937_64>(seed)](Bytes out) {
@@ -35,7 +36,7 @@ struct Station {
     };
     return {.credentials = {.identity = crypto::KeyPair::from(crypto::random_secret(entropy))},
             .entropy = entropy,
-            .max_datagram = kDatagram};
+            .mtu_towards = [](const AddressPair& /*ends*/) { return 1500U; }};
   }
 
   // As for work from a ring, the verb is not a constant.
@@ -48,7 +49,7 @@ struct Station {
   void turn(Station& other, Time now, React react) {
     engine.set_time(now);
     for (Packet& packet : std::span(inbox).first(std::exchange(arrived, 0)))
-      engine.handle_packet(other.address, std::span(packet.bytes).first(packet.size));
+      engine.handle_packet(other.ends, std::span(packet.bytes).first(packet.size));
     engine.run_timers();
     for (const tw_completion& done : std::span(batch).first(engine.reap(batch))) {
       if (done.status != TW_OK) fail(done.status);
@@ -63,6 +64,7 @@ struct Station {
   }
 
   Address address;
+  AddressPair ends;
   protocol::Engine engine;
   std::vector<Packet> inbox{32};
   std::size_t arrived = 0;

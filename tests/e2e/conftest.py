@@ -1,4 +1,5 @@
 """The built tool, and network namespaces to run it in."""
+import contextlib
 import json
 import os
 import pathlib
@@ -95,6 +96,13 @@ def hosts(network):
 
 
 @pytest.fixture
+def ipv6_hosts(network):
+    """The same, with only IPv6."""
+    server = network.add("server", "fd00::2")
+    return network.attach("client", "fd00::1", server, "eth0"), server
+
+
+@pytest.fixture
 def daemon(folder):
     """Makes daemons, by default on loopback. All have the key of the test's home."""
     def make(name="node", host=None, **keys):
@@ -120,6 +128,16 @@ def succeeds(*words, **options):
 def in_background(*words):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(list(map(str, words)), text=True, **pipes)
+
+
+@contextlib.contextmanager
+def visitor(host, link="udp"):
+    """One endpoint, and a function that has it make a round trip. That gives its status, peer, MTU and sessions."""
+    with in_background(*host.enter, PROBE, "visit", link) as process:
+        def visit(address):
+            print(address, file=process.stdin, flush=True)
+            return process.stdout.readline().split() or process.stderr.read()
+        yield visit
 
 
 def with_own_run_folder(host):

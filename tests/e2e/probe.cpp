@@ -96,6 +96,7 @@ int main(int argc, char** argv) try {
   ProbeCommands commands{{"stopped", stopped}, {"churn", churn}, {"outlive", outlive}, {"steer", steer}};
   commands.merge(limit_commands());
   commands.merge(cost_commands());
+  commands.merge(host_commands());
   commands.at(argv[1])(argv[2], argc > 3 ? std::stoi(argv[3]) : 0);
 } catch (const std::exception& error) {
   std::cerr << "probe: " << error.what() << '\n';

@@ -22,6 +22,7 @@ using ProbeCommands = std::map<std::string, std::function<void(const std::string
 
 ProbeCommands limit_commands();
 ProbeCommands cost_commands();
+ProbeCommands host_commands();
 
 inline void require(bool holds, const char* what) {
   if (!holds) throw std::runtime_error(what);

@@ -28,8 +28,9 @@ def test_fi_info_lists_it_and_starts_nothing(hosts, folder):
     assert run("fi_info", "-p", "tagwire", "-t", "FI_EP_MSG").returncode != 0
 
 
-def pingpong(hosts, links, *environment, name="tagwire"):
-    (client, server), words = hosts, ["fi_pingpong", "-p", name, "-e", "rdm", "-m", "tagged", "-c", "-I", 20]
+def pingpong(hosts, links, *environment, name="tagwire", options=()):
+    (client, server), words = hosts, ["fi_pingpong", "-p", name, "-e", "rdm", "-m", "tagged", "-c", "-I", 20,
+                                      *options]
     for size in (64, 70_000):
         with in_background(*server.enter, "env", f"TAGWIRE_LINK={links[1]}", *environment, "timeout", 100, *words,
                            "-S", size) as listener:
@@ -46,6 +47,12 @@ def test_fi_pingpong_checks_its_data(daemon, hosts, link):
             stack.enter_context(daemon(f"node{index}", host, link="af_packet:eth0")).link
             for index, host in enumerate(hosts)]
         pingpong(hosts, links)
+
+
+@pytest.mark.parametrize("link", ["udp", "af_packet:eth0"])
+def test_it_runs_on_hosts_that_have_only_ipv6(ipv6_hosts, link):
+    assert "FI_SOCKADDR_IN6" in ipv6_hosts[0].run("env", f"TAGWIRE_LINK={link}", "fi_info", "-p", "tagwire", "-v")
+    pingpong(ipv6_hosts, [link] * 2, options=["-6"])
 
 
 def test_the_same_binary_runs_on_libfabric_2_6(hosts):

@@ -52,8 +52,6 @@ def test_an_allow_list_admits_a_node_by_its_key(address):
 
 def test_it_talks_to_a_dpdk_node_in_both_roles(hosts):
     client, server = hosts
-    # A packet socket on a veth would see a sender's segments still joined, as no wire would carry them.
-    client.ip("link", "set", "eth0", "gso_max_segs", 1)
     kernel = [*client.enter, TAGWIRE, "perf", "--link", "udp"]
     work = ["--size", "1M", "--count", 20, "--verify", "--json"]
     with started(*perf_on(server), "--listen", server.address, ready="listening"):

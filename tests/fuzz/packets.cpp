@@ -1,5 +1,6 @@
 // Someone on the path, with no key: each packet of a handshake and a transfer is dropped, altered or
-// replayed as the input says. Once that stops, the transfer is whole or has failed, and a new one works.
+// replayed from any port, as the input says. Once that stops, the transfer is whole or has failed, and a new
+// one works.
 #include "tests/fuzz/input.hpp"
 #include "tests/sim/simulator.hpp"
 
@@ -25,6 +26,11 @@ void run(Input& input) {
       forged.bytes[at] = std::byte{input.byte()};
     }
     if ((choices & 8) != 0) forged.bytes.resize(input.byte());
+    if ((choices & 64) != 0) ++forged.from.port;
+    if ((choices & 128) != 0 && !forged.bytes.empty()) {
+      forged.bytes[0] = static_cast<std::byte>(wire::PacketType::detour);
+      for (int count = 0; count < 2; ++count) forged.bytes.push_back(std::byte{input.byte()});
+    }
     if ((choices & 16) != 0) sim.inject(forged);
     return (choices & 32) == 0;
   };

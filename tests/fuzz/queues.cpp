@@ -17,19 +17,20 @@ Work plausible_work(Input& input) {
   constexpr std::array kQuestions{Verb::cancel,  Verb::peek, Verb::claim,
                                   Verb::discard, Verb::path, Verb::counters};
   const std::uint8_t choice = input.byte() % 28;
-  return {.verb = choice < 22 ? static_cast<Verb>(1 + (choice / 2)) : kQuestions[choice - 22],
-          .flags = static_cast<std::uint8_t>(input.byte() & input.byte()),
-          .level = static_cast<Level>(input.number()),
-          .low = static_cast<std::uint8_t>(input.byte() % 16),
-          .high = static_cast<std::uint8_t>(input.byte() % 16),
-          .payload = static_cast<std::uint16_t>(input.byte() % 4 == 1 ? input.number() * 8 : 0),
-          .port = kSelf.port,
-          .ip = kSelf.ip,
-          .slot = input.byte() % kSlots,
-          .name = input.byte() % 2U,
-          .offset = input.number(),
-          .value = input.number(),
-          .buffer = {input.number() | (input.byte() % 3 == 0 ? base::kLazy : 0), input.number()}};
+  return {
+      .verb = choice < 22 ? static_cast<Verb>(1 + (choice / 2)) : kQuestions[choice - 22],
+      .flags = static_cast<std::uint8_t>(input.byte() & input.byte()),
+      .level = static_cast<Level>(input.number()),
+      .low = static_cast<std::uint8_t>(input.byte() % 16),
+      .high = static_cast<std::uint8_t>(input.byte() % 16),
+      .payload = static_cast<std::uint16_t>(input.byte() % 4 == 1 ? input.number() * 8 : 0),
+      .port = kSelf.port,
+      .ip = input.byte() % 4 != 1 ? kSelf.ip : 0xe0000000 | ((input.byte() % 2U) << 16) | (input.byte() % 2U),
+      .slot = input.byte() % kSlots,
+      .name = input.byte() % 2U,
+      .offset = input.number(),
+      .value = input.number(),
+      .buffer = {input.number() | (input.byte() % 3 == 0 ? base::kLazy : 0), input.number()}};
 }
 
 }  // namespace
@@ -41,8 +42,9 @@ void run(Input& input) {
       {.options = {.max_operations = kSlots, .max_peers = 2, .unexpected_bytes = 1 << 16},
        .credentials = {.identity = crypto::KeyPair::from({})},
        .entropy = [&](Bytes out) { std::ranges::generate(out, [&] { return std::byte{++count}; }); },
-       .max_datagram = 1472,
-       .cannot_retry = true},
+       .mtu_towards = [](const AddressPair& /*ends*/) { return 1500U; },
+       .cannot_retry = true,
+       .own_hosts = true},
       now);
   pollers::ClientMemory memory;
   memory.add(std::shared_ptr<std::byte>(new std::byte[10'000](), std::default_delete<std::byte[]>()), 10'000,
@@ -61,6 +63,12 @@ void run(Input& input) {
   Consumer bounces(layout->bounces);
 
   const auto post = [&](const Work& cell) {
+    // Any host, with a key or without.
+    base::Host& host = extension.work_hosts[work.position() % WorkRing::kCells];
+    if (base::HostTable::is_entry(cell.ip)) {
+      host = {.ip = Ip({0xfd, input.byte()}), .key = {static_cast<std::uint8_t>(input.byte() % 2)}};
+      if (input.byte() % 2 == 1) host.key = crypto::KeyPair::from({}).public_key;
+    }
     work.next() = cell;
     for (std::uint32_t left = std::min(cells_for(cell.payload), 20U); left > 0; --left) {
       std::array<std::uint64_t, 8> words{input.number(), input.number(), input.number(), input.number()};
@@ -111,7 +119,7 @@ void run(Input& input) {
     std::array<std::byte, 1472> packet;
     for (int left = 20; left > 0; --left) {
       const auto sent = engine.poll_transmit(packet);
-      if (sent && sent.to == kSelf) engine.handle_packet(kSelf, std::span(packet).first(sent.size));
+      if (sent) engine.handle_packet(AddressPair(*sent.to), std::span(packet).first(sent.size));
     }
     if (service.has_results()) service.give_results();
   }

@@ -51,11 +51,11 @@ class Flows : public testing::Test {
   }
 
   Figures measure(Duration duration) {
-    std::map<std::uint32_t, double> bytes;
+    std::map<Ip, double> bytes;
     Figures figures;
     double packets = 0;
     sim.on_forward = [&](const Packet& packet, double queued) {
-      if (packet.to != sink.address) return;
+      if (packet.to != sink.first) return;
       bytes[packet.from.ip] += static_cast<double>(packet.bytes.size() + Simulator::kWireOverhead);
       figures.queue += queued;
       ++packets;

@@ -109,7 +109,7 @@ TEST_F(Messages, AShortOneThatArrivedSucceedsThoughItsReceiverClosesDuringAProbe
   sim.run_for(1ms);
   ASSERT_TRUE(server->peek(kTag));
   ASSERT_TRUE(client->send(server.peer(), kTag, data));
-  sim.filter = [&](const Packet& packet) { return packet.from == server.address; };
+  sim.filter = [&](const Packet& packet) { return packet.from == server.first; };
   server->close();
   EXPECT_EQ(next(client).status, Status::ok);
   EXPECT_EQ(next(client).status, Status::peer_closed) << "the second never arrived";

@@ -41,7 +41,7 @@ class Pair : public testing::Test {
 
   // From now on the host's packets are kept in `held`, and not delivered.
   void hold_packets_from(const Host& host) {
-    sim.filter = [this, from = host.address](const Packet& packet) {
+    sim.filter = [this, from = host.first](const Packet& packet) {
       if (packet.from.ip == from.ip) held.push_back(packet);
       return packet.from.ip != from.ip;
     };

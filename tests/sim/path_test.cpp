@@ -16,7 +16,9 @@ class Paths : public Pair {
   }
 
   void drop_above(std::size_t mtu) {
-    sim.filter = [mtu](const Packet& packet) { return packet.bytes.size() + wire::kIpUdpOverhead <= mtu; };
+    sim.filter = [mtu](const Packet& packet) {
+      return packet.bytes.size() + packet.to.ip.udp_overhead() <= mtu;
+    };
   }
   std::uint32_t mtu() { return from->path(to.peer()).value().mtu; }
 
@@ -62,9 +64,9 @@ TEST_F(Paths, ADeadPathIsLeftByAnotherSourcePortInEitherDirection) {
   transfer(1s);
   EXPECT_EQ(from->stats().route_changes.value(), 0U);
   for (const Host* sender : {&from, &to}) {
-    std::optional<Address> dead;
+    std::optional<UdpAddress> dead;
     sim.filter = [&](const Packet& packet) {
-      if (packet.from.ip == sender->address.ip && !dead) dead = packet.from;
+      if (packet.from.ip == sender->first.ip && !dead) dead = packet.from;
       return packet.from != dead;
     };
     transfer(500ms);
@@ -75,8 +77,8 @@ TEST_F(Paths, SoIsOneThatKeepsLosingMuch) {
   std::size_t on_bad = 0;
   std::size_t all = 0;
   sim.filter = [&](const Packet& packet) {
-    all += packet.from.ip == from.address.ip ? 1 : 0;
-    return packet.from != from.address || (++on_bad, !sim.chance(0.2));
+    all += packet.from.ip == from.first.ip ? 1 : 0;
+    return packet.from != from.first || (++on_bad, !sim.chance(0.2));
   };
   for (int round = 0; round < 10; ++round) transfer(5s, kTenMegabytes);
   EXPECT_LT(on_bad, all / 3);

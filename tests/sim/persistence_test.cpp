@@ -14,7 +14,7 @@ class Persistence : public Pair {
   void record() {
     connect();
     sim.filter = [this](const Packet& packet) {
-      return trace += packet.from == client.address ? 'c' : 's', true;
+      return trace += packet.from == client.first ? 'c' : 's', true;
     };
   }
 

@@ -1,6 +1,5 @@
-// Random work among several hosts on a bad network, in every other seed with partitions and restarts.
-// TAGWIRE_SEED replays one seed, and TAGWIRE_SEEDS
-// sets how many are run.
+// Random work among several hosts on a bad network, in every other seed with partitions, restarts and
+// changes of address. TAGWIRE_SEED replays one seed, and TAGWIRE_SEEDS sets how many are run.
 #include <deque>
 
 #include <gtest/gtest.h>
@@ -45,7 +44,9 @@ class Workload {
                        .bits_per_second = 1e9 * static_cast<double>(1 + sim_.below(100)),
                        .queue_bytes = 20000 + sim_.below(500000)};
     for (std::size_t count = 2 + sim_.below(3); count > 0; --count) {
-      HostOptions options{.mtu = std::array<std::uint32_t, 4>{576, 1500, 1500, 9000}[sim_.below(4)]};
+      HostOptions options{.mtu = std::array<std::uint32_t, 4>{576, 1500, 1500, 9000}[sim_.below(4)],
+                          .ipv6 = seed % 3 == 0};
+      if (options.ipv6) options.mtu = std::max(options.mtu, 1280U);
       options.packets_per_key = std::uint64_t{30} << sim_.below(12);
       options.endpoint.unexpected_bytes = std::size_t{1} << (12 + sim_.below(12));
       if (stormy_) options.endpoint.idle_timeout = 1ms * (1 << sim_.below(16));
@@ -77,8 +78,10 @@ class Workload {
   void disturb() {
     Host& host = *hosts_[sim_.below(hosts_.size())];
     const auto some_time = [&] { return Duration(sim_.below(std::uint64_t{1} << (16 + sim_.below(20)))); };
-    switch (sim_.below(5)) {
+    switch (sim_.below(7)) {
       case 0: return restart(host);
+      case 4:
+      case 5: return move(host);
       case 1: return sim_.run_for(some_time());
       case 2:
         longest_ = sim_.chance(0.5) ? wire::kMinDatagram + sim_.below(2000) : wire::kMaxDatagram;
@@ -91,10 +94,26 @@ class Workload {
       default:
         cut_.clear();
         for (const Host* other : hosts_) {
-          if (sim_.chance(0.7)) cut_.emplace(host.address.ip, other->address.ip);
-          if (sim_.chance(0.7)) cut_.emplace(other->address.ip, host.address.ip);
+          if (sim_.chance(0.7)) cut_.emplace(host.first.ip, other->first.ip);
+          if (sim_.chance(0.7)) cut_.emplace(other->first.ip, host.first.ip);
         }
         healed_at_ = sim_.now() + some_time();
+    }
+  }
+
+  // The host gains a new source address, and may lose its first. Or it goes back to that, or its NAT forgets
+  // it.
+  void move(Host& host) {
+    switch (sim_.below(4)) {
+      case 0: return sim_.set_addresses(host, {sim_.new_address(host), host.first.ip});
+      case 1: return sim_.set_addresses(host, {sim_.new_address(host)});
+      case 2: return sim_.set_addresses(host, {host.first.ip});
+      default:
+        sim_.translate = [ip = host.first.ip, shift = 100 + sim_.below(1000)](Packet& packet) {
+          if (packet.from.ip == ip) packet.from.port = static_cast<std::uint16_t>(packet.from.port + shift);
+          if (packet.to.ip == ip && packet.to.port != kDefaultPort)
+            packet.to.port = static_cast<std::uint16_t>(packet.to.port - shift);
+        };
     }
   }
 
@@ -249,6 +268,8 @@ class Workload {
 
   // A session that one side has lost fails one operation, and then everybody reaches everybody again.
   void expect_recovery() {
+    sim_.translate = nullptr;
+    for (Host* host : hosts_) sim_.set_addresses(*host, {host->first.ip});
     // A `reusable` send may have completed and still wait for its receive, and so hold up a fence.
     for (int round = 0; round < 40; ++round, sim_.run_for(100ms)) {
       for (Host* host : hosts_) {
@@ -272,7 +293,7 @@ class Workload {
 
   Simulator sim_;
   bool stormy_;
-  std::set<std::pair<std::uint32_t, std::uint32_t>> cut_;
+  std::set<std::pair<Ip, Ip>> cut_;
   Time healed_at_;
   std::size_t longest_ = wire::kMaxDatagram;
   std::vector<Host*> hosts_;

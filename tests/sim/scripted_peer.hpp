@@ -12,6 +12,7 @@ class ScriptedPeer : transport::SessionUser {
   static constexpr Address kVictim{1, 1};
   static constexpr Address kPeer{2, 2};
   static constexpr std::uint32_t kDatagram = 1472;
+  static constexpr auto kMtu = [](const AddressPair& /*ends*/) { return 1500U; };
 
   ScriptedPeer() { mappings_.add(disk); }
 
@@ -34,10 +35,10 @@ class ScriptedPeer : transport::SessionUser {
     std::array<std::byte, kDatagram> buffer{};
     for (int round = 0; round < 4; ++round) {
       while (const auto sent = peer_.poll_transmit(buffer, Session::Urge::can_wait))
-        victim.engine.handle_packet(kPeer, std::span(buffer).first(sent.size));
+        victim.engine.handle_packet({{Ip::v4(kPeer.ip), kPeer.port}}, std::span(buffer).first(sent.size));
       victim.engine.run_timers();
       while (const auto sent = victim.engine.poll_transmit(buffer))
-        peer_.handle_packet(kVictim, std::span(buffer).first(sent.size), false);
+        peer_.handle_packet({{Ip::v4(kVictim.ip), kVictim.port}}, std::span(buffer).first(sent.size), false);
     }
   }
 
@@ -58,6 +59,7 @@ class ScriptedPeer : transport::SessionUser {
   }
   void on_acked(Session& /*session*/, transport::FrameList& /*frames*/) override {}
   void on_lost(Session& /*session*/, transport::FrameList& /*frames*/) override {}
+  void on_overdue(Session& /*session*/, transport::FrameRange /*frames*/) override {}
   transport::Progress progress(Session& /*session*/) override { return {0, 1 << 20}; }
   [[nodiscard]] bool has_work(const Session& /*session*/) const override { return false; }
   void on_quiet(Session& /*session*/) override {}
@@ -77,7 +79,7 @@ class ScriptedPeer : transport::SessionUser {
   base::Instruments instruments_;
   transport::Transport peer_{{.credentials = credentials_,
                               .entropy = entropy_,
-                              .max_datagram = kDatagram,
+                              .mtu_towards = kMtu,
                               .max_peers = 4,
                               .peer_timeout = 10s,
                               .max_requests = wire::kMinRequests,
@@ -96,7 +98,7 @@ class ScriptedPeer : transport::SessionUser {
   BareEndpoint victim{{.options = HostOptions().endpoint,
                        .credentials = credentials_,
                        .entropy = entropy_,
-                       .max_datagram = kDatagram,
+                       .mtu_towards = kMtu,
                        .mappings = &mappings_},
                       now_};
 };

@@ -55,7 +55,9 @@ TEST_F(Keys, EveryStageOfARollOverReachesItsNeighbours) {
 }
 
 TEST_F(Keys, AnAllowListAdmitsOnlyItsKeysInEitherRole) {
-  Host& picky = sim.add_host({.allowed = std::vector{client.public_key()}});
+  const auto list = std::make_shared<transport::AllowList>();
+  list->add(client.public_key());
+  Host& picky = sim.add_host({.allowed = list});
   EXPECT_EQ(outcome(server, picky), Status::not_allowed);
   EXPECT_EQ(outcome(picky, server), Status::not_allowed);
   EXPECT_EQ(picky->stats().sessions_opened.value() + server->stats().sessions_opened.value(), 0U);
@@ -92,7 +94,7 @@ TEST_F(Keys, AFloodOfFirstPacketsGetsCookiesWhilePeersAreServedAndNewOnesJoin) {
   sim.filter = [&](const Packet& packet) { return ++answers[packet.type()], true; };
   Host& newcomer = sim.add_host();
   for (std::uint32_t step = 0; step < 20000; ++step, sim.run_for(10us)) {
-    first.from.ip = step + 1;
+    first.from.ip = Ip::v4(step + 1);
     sim.inject(first);
     if (step == 5000) {
       ASSERT_TRUE(client->send(server.peer(), kTag, {}) && newcomer->send(server.peer(), kTag, {}));

@@ -94,7 +94,7 @@ TEST_F(Sessions, TruncatedAlteredAndReplayedPacketsAreCountedAndChangeNothing) {
   const Packet write = held.front();
   const auto expect_dropped = [&](Packet packet) {
     const std::uint64_t before = drops(client);
-    client->engine.handle_packet(packet.from, packet.bytes);
+    client->engine.handle_packet({packet.from}, packet.bytes);
     EXPECT_EQ(drops(client), before + 1);
   };
   for (std::size_t at = 0; at < write.bytes.size(); ++at) {
@@ -240,6 +240,38 @@ TEST_F(Sessions, ClosingTellsThePeerWhatHadArrived) {
   sim.filter = nullptr;
   server->close();
   expect_ok(client);
+}
+
+TEST_F(Sessions, SoDoesItAfterProbesForAMessageOfAnySize) {
+  for (const std::size_t size : {0U, 420U, 421U, 1400U, 5000U, 20000U}) {
+    sim.restart(server);
+    sim.restart(client);
+    connect();
+    const Data data = pattern(size);
+    Data got(size);
+    hold_packets_from(server);
+    ASSERT_TRUE(server->receive(kTag, got) && client->send(server.peer(), kTag, data));
+    expect_ok(server);
+    // Neither the acknowledgements nor the probes arrive.
+    sim.filter = [](const Packet&) { return false; };
+    ASSERT_TRUE(sim.run_until([&] { return client->stats().packets_resent.value() >= 3; }));
+    sim.filter = nullptr;
+    server->close();
+    EXPECT_EQ(next(client).status, Status::ok) << size;
+  }
+}
+
+TEST_F(Sessions, ALateAcknowledgementSettlesAPacketThatWasProbedFor) {
+  connect();
+  const Data data = pattern(1000);
+  hold_packets_from(server);
+  ASSERT_TRUE(client->send(server.peer(), kTag, data));
+  ASSERT_TRUE(sim.run_until([&] { return !held.empty(); }));
+  sim.filter = [](const Packet&) { return false; };
+  ASSERT_TRUE(sim.run_until([&] { return client->stats().packets_resent.value() >= 2; }));
+  sim.inject(held.front());
+  EXPECT_EQ(next(client, 1us).status, Status::ok);
+  EXPECT_EQ(client->stats().packets_lost.value(), 0U);
 }
 
 TEST_F(Sessions, AReceiveForOneIncarnationPassesOverAnothersMessage) {

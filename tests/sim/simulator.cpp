@@ -25,7 +25,10 @@ BareEndpoint* Host::operator->() {
 
 Host& Simulator::add_dead_host(const HostOptions& options) {
   Host& host = *hosts_.emplace_back(std::make_unique<Host>(*this));
-  host.address = {static_cast<std::uint32_t>(kFirstIp + hosts_.size() - 1), kDefaultPort};
+  host.index_ = hosts_.size() - 1;
+  host.first = {make_ip(options.ipv6), kDefaultPort};
+  host.address = {base::number_of({host.first.ip}), kDefaultPort};
+  set_addresses(host, {host.first.ip});
   host.options_ = options;
   crypto::Secret secret;
   std::ranges::generate(secret.bytes, [this] { return static_cast<std::uint8_t>(random()); });
@@ -56,30 +59,43 @@ void Simulator::kill(Host& host) {
 
 void Simulator::restart(Host& host) {
   kill(host);
-  protocol::Setup setup{
-      .options = host.options_.endpoint,
-      .credentials = {.identity = host.identity_,
-                      .allowed = host.options_.allowed
-                                     ? std::make_shared<const std::vector<PublicKey>>(*host.options_.allowed)
-                                     : nullptr,
-                      .security = host.options_.security},
-      .entropy =
-          [this](Bytes out) {
-            std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
-          },
-      .max_datagram = host.options_.mtu - std::uint32_t{wire::kIpUdpOverhead},
-      .packets_per_key = host.options_.packets_per_key,
-      .mappings = &host.mappings_,
-      .features = host.options_.features};
+  protocol::Setup setup{.options = host.options_.endpoint,
+                        .credentials = {.identity = host.identity_,
+                                        .allowed = host.options_.allowed,
+                                        .security = host.options_.security},
+                        .entropy =
+                            [this](Bytes out) {
+                              std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
+                            },
+                        .mtu_towards = [&host](const AddressPair& /*ends*/) { return host.options_.mtu; },
+                        .port = kDefaultPort,
+                        .packets_per_key = host.options_.packets_per_key,
+                        .mappings = &host.mappings_,
+                        .features = host.options_.features};
   if (host.options_.second_key != 0)
     setup.credentials.second_key.emplace().bytes.fill(host.options_.second_key);
   setup.credentials.cluster_key.bytes.fill(host.options_.cluster_key);
   host.endpoint_ = std::make_unique<BareEndpoint>(setup, now_);
 }
 
-Host* Simulator::find(Address address) {
-  const std::size_t index = address.ip - kFirstIp;
-  return index < hosts_.size() && address.port == kDefaultPort ? hosts_[index].get() : nullptr;
+Ip Simulator::make_ip(bool ipv6) {
+  const Ip v4 = Ip::v4(kFirstIp + addresses_made_++);
+  Ip::Octets octets = v4.octets();
+  octets[0] = 0xfd;
+  return ipv6 ? Ip(octets) : v4;
+}
+
+void Simulator::set_addresses(Host& host, const std::vector<Ip>& ips) {
+  std::erase_if(host.ips_, [&](const Ip& ip) { return owners_.erase(ip) > 0; });
+  for (const Ip& ip : ips) {
+    if (Host* const loser = std::exchange(owners_[ip], &host)) std::erase(loser->ips_, ip);
+  }
+  host.ips_ = ips;
+}
+
+Host* Simulator::find(const UdpAddress& address) {
+  const auto owner = owners_.find(address.ip);
+  return owner != owners_.end() && address.port == kDefaultPort ? owner->second : nullptr;
 }
 
 bool Simulator::run_until(const std::function<bool()>& done, Duration limit) {
@@ -89,7 +105,7 @@ bool Simulator::run_until(const std::function<bool()>& done, Duration limit) {
     for (Host* host : std::exchange(touched_, {})) schedule(*host);
     std::vector<Host*> due;
     while (!agenda_.empty() && agenda_.begin()->first <= now_) {
-      due.push_back(hosts_[agenda_.extract(agenda_.begin()).value().second - kFirstIp].get());
+      due.push_back(hosts_[agenda_.extract(agenda_.begin()).value().second].get());
       due.back()->wake_at_ = kNever;
     }
     for (Host* host : due) turn(*host);
@@ -125,8 +141,8 @@ void Simulator::run_for(Duration duration) {
 
 void Simulator::wake(Host& host, Time at) {
   if (at >= host.wake_at_) return;
-  agenda_.erase({host.wake_at_, host.address.ip});
-  agenda_.emplace(host.wake_at_ = at, host.address.ip);
+  agenda_.erase({host.wake_at_, host.index_});
+  agenda_.emplace(host.wake_at_ = at, host.index_);
 }
 
 void Simulator::schedule(Host& host) {
@@ -148,7 +164,8 @@ void Simulator::turn(Host& host) {
   if (host.frozen) return;
   protocol::Engine& engine = host.endpoint_->engine;
   engine.set_time(now_, host.arrived_.empty() ? Duration() : now_ - host.waiting_since_);
-  for (Packet& packet : host.arrived_) engine.handle_packet(packet.from, packet.bytes, packet.marked);
+  for (Packet& packet : host.arrived_)
+    engine.handle_packet({packet.from, packet.to.ip}, packet.bytes, packet.marked);
   host.arrived_.clear();
   flush(host);
   engine.run_timers();
@@ -182,13 +199,18 @@ void Simulator::flush(Host& host) const {
 void Simulator::transmit(Host& host) {
   std::array<std::byte, wire::kMaxDatagram> buffer;
   while (host.uplink_free_ <= now_ + kTransmitAhead) {
-    const auto sent = host->engine.poll_transmit(
-        std::span(buffer).first(host.options_.mtu - std::uint32_t{wire::kIpUdpOverhead}));
+    const auto sent =
+        host->engine.poll_transmit(std::span(buffer).first(host.options_.mtu - pmd_glue::kIpv4UdpOverhead));
     if (!sent) return;
-    const Address from{host.address.ip, static_cast<std::uint16_t>(host.address.port + sent.source_port)};
-    Packet packet{from, sent.to, {buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(sent.size)}};
+    if (host.ips_.empty()) continue;
+    const UdpAddress from{
+        std::ranges::count(host.ips_, sent.to->local) > 0 ? sent.to->local : host.ips_.front(),
+        static_cast<std::uint16_t>(kDefaultPort + sent.source_port)};
+    Packet packet{
+        from, sent.to->remote, {buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(sent.size)}};
     host.uplink_free_ = std::max(host.uplink_free_, now_) + time_on_wire(packet);
     if (filter && !filter(packet)) continue;
+    if (translate) translate(packet);
     // Without some jitter, one sender at line rate takes every slot that frees in a full queue.
     const Time at_switch =
         host.uplink_free_ - Duration(below(std::min<Duration>(time_on_wire(packet), 500ns).count()));

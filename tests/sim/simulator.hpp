@@ -28,8 +28,8 @@ struct Conditions {
 };
 
 struct Packet {
-  Address from;
-  Address to;
+  UdpAddress from;
+  UdpAddress to;
   std::vector<std::byte> bytes;
   bool marked = false;
 
@@ -40,9 +40,10 @@ struct HostOptions {
   // Small limits keep a thousand simulations quick.
   EndpointOptions endpoint{.max_operations = 4096, .max_peers = 64, .unexpected_bytes = 4 << 20};
   std::uint32_t mtu = 1500;
+  bool ipv6 = false;
   std::uint8_t cluster_key = 1;
   std::uint8_t second_key = 0;  // 0 for none
-  std::optional<std::vector<PublicKey>> allowed;
+  std::shared_ptr<const transport::AllowList> allowed;
   Security security = Security::gcm;
   std::uint64_t packets_per_key = transport::Config().packets_per_key;
   std::uint64_t features = wire::kAllFeatures;
@@ -56,6 +57,9 @@ class Host {
 
   BareEndpoint* operator->();
   [[nodiscard]] Peer peer() const { return Peer(address); }
+  [[nodiscard]] Peer peer_with_key(const PublicKey& key) const {
+    return Peer({base::number_of({.ip = first.ip, .key = key}), first.port});
+  }
   [[nodiscard]] const PublicKey& public_key() const { return identity_.public_key; }
   [[nodiscard]] bool alive() const { return endpoint_ != nullptr; }
 
@@ -65,7 +69,8 @@ class Host {
     return *mapping;
   }
 
-  Address address;
+  UdpAddress first;                     // as it was at the start
+  Address address;                      // the same, as programs name it
   Duration flush_time = 50us;           // of each batch, which takes effect at its end
   bool frozen = false;                  // it takes no turn, and what arrives waits
   std::vector<Completion> completions;  // all so far, unless `on_completion` is set
@@ -74,6 +79,8 @@ class Host {
  private:
   friend class Simulator;
   Simulator& simulator_;
+  std::size_t index_ = 0;
+  std::vector<Ip> ips_;  // the route chooses the first as the source
   HostOptions options_;
   crypto::KeyPair identity_;
   rma::PersistentMappings mappings_;
@@ -101,6 +108,11 @@ class Simulator {
   // The same node key and address, and a new incarnation.
   void restart(Host& host);
 
+  // Another address of the host's family, which no host has had.
+  Ip new_address(const Host& host) { return make_ip(host.options_.ipv6); }
+  // Whoever had one of these loses it.
+  void set_addresses(Host& host, const std::vector<Ip>& ips);
+
   // Runs until `done`, and returns false if `limit` of virtual time passes first.
   bool run_until(const std::function<bool()>& done, Duration limit = 60s);
   void run_for(Duration duration);
@@ -118,12 +130,14 @@ class Simulator {
   Conditions conditions;
   std::function<bool(const Packet&)> filter;  // sees each packet as it is sent, and returns false to drop it
   std::function<void(const Packet&, double queued_bytes)> on_forward;  // sees each that the switch takes
+  std::function<void(Packet&)> translate;  // a NAT: it may change a packet's addresses, after the filter
   std::mt19937_64 random;
 
  private:
   friend class Host;
   Host& add_dead_host(const HostOptions& options);
-  Host* find(Address address);
+  Ip make_ip(bool ipv6);
+  Host* find(const UdpAddress& address);
   void wake(Host& host, Time at);
   void schedule(Host& host);
   void deliver_due();
@@ -135,11 +149,13 @@ class Simulator {
 
   Time now_ = Time(1h);
   std::vector<std::unique_ptr<Host>> hosts_;
+  std::map<Ip, Host*> owners_;
+  std::uint32_t addresses_made_ = 0;
   std::multimap<Time, Packet> to_switch_;
   std::multimap<Time, Packet> in_flight_;
   // Only hosts with something to do take a turn, so idle ones cost nothing.
-  std::set<std::pair<Time, std::uint32_t>> agenda_;  // by IP address
-  std::vector<Host*> touched_;                       // by the test, or frozen when their turn came
+  std::set<std::pair<Time, std::size_t>> agenda_;  // by index
+  std::vector<Host*> touched_;                     // by the test, or frozen when their turn came
   std::uint64_t queue_drops_ = 0;
 };
 

@@ -78,11 +78,11 @@ TEST_F(Targets, AWriteIsOnePacketAndAReadIsTwo) {
   connect();
   Data buffer = pattern(1420);
   Data other(1420);
-  std::vector<Address> senders;
+  std::vector<UdpAddress> senders;
   sim.filter = [&](const Packet& packet) { return senders.push_back(packet.from), true; };
   ASSERT_TRUE(server->write(client.peer(), expose(buffer, Access::write).tag(), other));
   expect_ok(client);
-  EXPECT_EQ(std::ranges::count(senders, server.address), 1);
+  EXPECT_EQ(std::ranges::count(senders, server.first), 1);
   expect_ok(server);
 
   sim.run_for(1ms);
@@ -91,7 +91,7 @@ TEST_F(Targets, AWriteIsOnePacketAndAReadIsTwo) {
   ASSERT_TRUE(server->read(client.peer(), expose(buffer, Access::read).tag(), other));
   expect_ok(server);
   // The third is the reader's word that the data is visible, which the next request would carry.
-  EXPECT_EQ(senders, (std::vector{server.address, client.address, server.address}));
+  EXPECT_EQ(senders, (std::vector{server.first, client.first, server.first}));
 }
 
 TEST_F(Targets, RetransmittedReadDoesNotClaimASecondTarget) {
@@ -101,7 +101,7 @@ TEST_F(Targets, RetransmittedReadDoesNotClaimASecondTarget) {
   Data got(100);
   (void)expose(first, Access::read, {.tag = kTag});
   const Target spare = expose(second, Access::read, {.tag = kTag});
-  sim.filter = [&](const Packet& packet) { return packet.from != client.address; };
+  sim.filter = [&](const Packet& packet) { return packet.from != client.first; };
   ASSERT_TRUE(server->read(client.peer(), kTag, got));
   run_packets_into(client, 4);
   sim.filter = nullptr;

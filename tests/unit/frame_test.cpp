@@ -1,4 +1,4 @@
-// Tests the parsing of Ethernet frames, the routing table and the ARP cache.
+// Tests the parsing of Ethernet frames, the routing table and the neighbour cache.
 #include "pmd_glue/net/frame.hpp"
 
 #include <gtest/gtest.h>
@@ -9,12 +9,23 @@
 namespace tagwire::pmd_glue {
 namespace {
 
-constexpr Self kSelf{{{2, 0, 0, 0, 0, 1}, 0xc0000201}};
-constexpr Self kOther{{{2, 0, 0, 0, 0, 2}, 0xc0000202}};
+constexpr Self kSelf{{Ip::v4(0xc0000201), Ip({0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1})},
+                     {2, 0, 0, 0, 0, 1}};
+constexpr Self kOther{{Ip::v4(0xc0000202), Ip({0xfd, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2})},
+                      {2, 0, 0, 0, 0, 2}};
 
 struct Frames : testing::Test {
-  Frames() { write_udp_headers(frame.data(), kOther, 1000, kSelf.mac, {kSelf.ip, 2000}, 10); }
-  FrameKind parse() { return parse_frame(frame, 0, kSelf, datagram, arp); }
+  Frames() { write_udp_headers(frame.data(), kOther, 1000, kSelf.mac, {kSelf.v4, 2000}, 10); }
+  FrameKind parse(const Self& self = kSelf) { return parse_frame(frame, 0, self, datagram, lookup); }
+  void write_ipv6() {
+    frame.assign(kEthernetSize + kIpv6UdpOverhead + 11, std::byte{0xab});
+    write_udp_headers(frame.data(), kOther, 1000, kSelf.mac, {kSelf.v6, 2000}, 11);
+  }
+  template <class Write>
+  void rewrite(Write write) {
+    frame.resize(kMaxLookupFrame);
+    frame.resize(write(frame.data()));
+  }
 
   // Sets a byte of the IP header, and mends its checksum.
   void set_ip_byte(std::size_t offset, unsigned value) {
@@ -30,7 +41,7 @@ struct Frames : testing::Test {
 
   std::vector<std::byte> frame = std::vector<std::byte>(60);
   Datagram datagram;
-  Arp arp;
+  Lookup lookup;
 };
 
 TEST_F(Frames, ADatagramComesBackWithoutEthernetsPadding) {
@@ -39,13 +50,13 @@ TEST_F(Frames, ADatagramComesBackWithoutEthernetsPadding) {
   EXPECT_TRUE(frame == written) << "the checksum is RFC 791's, and the packet takes ECN";
   set_ip_byte(1, 3);
   ASSERT_EQ(parse(), FrameKind::datagram);
-  EXPECT_EQ(std::tuple(datagram.from.ip, datagram.from.port, datagram.port, datagram.payload.size(),
-                       datagram.congestion_mark),
-            std::tuple(kOther.ip, 1000, 2000, 10U, true));
+  EXPECT_EQ(std::tuple(datagram.ends.remote.ip, datagram.ends.remote.port, datagram.port,
+                       datagram.payload.size(), datagram.congestion_mark),
+            std::tuple(kOther.v4, 1000, 2000, 10U, true));
 }
 
 TEST_F(Frames, EveryRuntIsMalformed) {
-  for (std::size_t size = kSelf.udp_overhead() + 10; size-- > 0;) {
+  for (std::size_t size = kEthernetSize + kIpv4UdpOverhead + 10; size-- > 0;) {
     frame = {frame.begin(), frame.begin() + static_cast<std::ptrdiff_t>(size)};
     EXPECT_EQ(parse(), FrameKind::malformed) << size;
   }
@@ -74,55 +85,93 @@ TEST_F(Frames, OtherTrafficIsNeverTakenForOurs) {
   }
 }
 
-TEST_F(Frames, ArpCountsOnlyWhenItIsAboutUs) {
-  write_arp(frame.data(), kOther, true, {.ip = kSelf.ip});
-  ASSERT_EQ(parse(), FrameKind::arp);
-  EXPECT_TRUE(arp.request && arp.sender.mac == kOther.mac && arp.sender.ip == kOther.ip);
-  write_arp(frame.data(), kOther, true, {.ip = kSelf.ip + 7});
-  EXPECT_EQ(parse(), FrameKind::foreign);
+TEST_F(Frames, AnIpv6DatagramHasItsChecksumAndIsCheckedLikeAnIpv4One) {
+  write_ipv6();
+  write_udp_checksum(std::span(frame).subspan(kEthernetSize));
+  // RFC 8200: the addresses, the length, the protocol, and the datagram with a zero after its odd byte.
+  unsigned sum = 19 + 17;
+  for (std::size_t at = kEthernetSize + 8; at < frame.size(); ++at)
+    sum += static_cast<unsigned>(frame[at]) << (at % 2 == 0 ? 8 : 0);
+  EXPECT_EQ(sum % 0xffff, 0U);
+  ASSERT_EQ(parse(), FrameKind::datagram);
+  EXPECT_EQ(datagram.ends, (AddressPair{{kOther.v6, 1000}, kSelf.v6}));
+  EXPECT_EQ(std::pair(datagram.payload.size(), datagram.congestion_mark), std::pair(11UL, false));
+  frame[kEthernetSize + 1] |= std::byte{0x30};
+  EXPECT_TRUE(parse() == FrameKind::datagram && datagram.congestion_mark);
+
+  for (const auto& [offset, value, kind] : {std::tuple(0, 0x40, FrameKind::malformed),
+                                            {5, 20, FrameKind::malformed},
+                                            {6, 44, FrameKind::fragment},
+                                            {6, 6, FrameKind::foreign},
+                                            {8, 0xff, FrameKind::malformed},
+                                            {39, 9, FrameKind::foreign}}) {
+    write_ipv6();
+    frame[kEthernetSize + offset] = static_cast<std::byte>(value);
+    EXPECT_EQ(parse(), kind) << offset;
+  }
+  for (write_ipv6(); !frame.empty();) {
+    frame = {frame.begin(), frame.end() - 1};
+    EXPECT_EQ(parse(), FrameKind::malformed) << frame.size();
+  }
+}
+
+TEST_F(Frames, ALookupOfEitherFamilyCountsOnlyWhenItIsAboutUsAndItsAnswerNamesUs) {
+  for (const auto family : {&Self::v4, &Self::v6}) {
+    rewrite([&](std::byte* out) { return write_lookup(out, kOther, kOther.*family); });
+    EXPECT_EQ(parse(), FrameKind::foreign);
+    rewrite([&](std::byte* out) { return write_lookup(out, kOther, kSelf.*family); });
+    ASSERT_EQ(parse(), FrameKind::lookup);
+    EXPECT_TRUE(lookup.request && lookup.sender.mac == kOther.mac && lookup.sender.ip == kOther.*family);
+    rewrite([&](std::byte* out) { return write_lookup_reply(out, kSelf, lookup); });
+    ASSERT_EQ(parse(kOther), FrameKind::lookup);
+    EXPECT_TRUE(!lookup.request && lookup.sender.mac == kSelf.mac && lookup.sender.ip == kSelf.*family);
+  }
+  frame[kEthernetSize + 7] = std::byte{254};
+  EXPECT_EQ(parse(kOther), FrameKind::malformed) << "it has come through a router";
 }
 
 TEST_F(Frames, OnlyOurVlanIsOursWhetherItsTagIsStrippedOrNot) {
   const auto on = [](Self self, std::uint16_t vlan) { return self.vlan = vlan, self; };
-  EXPECT_EQ(parse_frame(frame, 7, on(kSelf, 7), datagram, arp), FrameKind::datagram);
-  EXPECT_EQ(parse_frame(frame, 0, on(kSelf, 7), datagram, arp), FrameKind::foreign);
-  EXPECT_EQ(parse_frame(frame, 7, kSelf, datagram, arp), FrameKind::foreign);
+  EXPECT_EQ(parse_frame(frame, 7, on(kSelf, 7), datagram, lookup), FrameKind::datagram);
+  EXPECT_EQ(parse_frame(frame, 0, on(kSelf, 7), datagram, lookup), FrameKind::foreign);
+  EXPECT_EQ(parse_frame(frame, 7, kSelf, datagram, lookup), FrameKind::foreign);
 
   Self sender = on(kOther, 7);
   sender.dscp = 46;
-  write_udp_headers(frame.data(), sender, 1000, kSelf.mac, {kSelf.ip, 2000}, 10);
+  write_udp_headers(frame.data(), sender, 1000, kSelf.mac, {kSelf.v4, 2000}, 10);
   EXPECT_EQ(frame[14], std::byte{5 << 5}) << "the priority";
-  EXPECT_EQ(parse_frame(frame, 0, on(kSelf, 7), datagram, arp), FrameKind::datagram);
-  EXPECT_EQ(parse_frame(frame, 0, on(kSelf, 8), datagram, arp), FrameKind::foreign);
+  EXPECT_EQ(parse_frame(frame, 0, on(kSelf, 7), datagram, lookup), FrameKind::datagram);
+  EXPECT_EQ(parse_frame(frame, 0, on(kSelf, 8), datagram, lookup), FrameKind::foreign);
   EXPECT_EQ(parse(), FrameKind::foreign);
 }
 
 TEST(Routes, TheLongestPrefixWins) {
-  const Routes routes({{.gateway = 1}, {0x0a000000, mask_of(8), 2}, {0x0a010000, mask_of(16), 0}});
-  EXPECT_EQ(routes.next_hop(0x0b000001), 1U);
-  EXPECT_EQ(routes.next_hop(0x0a020001), 2U);
-  EXPECT_EQ(routes.next_hop(0x0a010001), 0x0a010001U);
-  EXPECT_EQ(Routes().next_hop(9), 9U);
+  const Routes routes(
+      {{{Ip::v4(0), 0}, Ip::v4(1)}, {{Ip::v4(0x0a000000), 8}, Ip::v4(2)}, {{Ip::v4(0x0a010000), 16}}});
+  EXPECT_EQ(routes.next_hop(Ip::v4(0x0b000001)), Ip::v4(1));
+  EXPECT_EQ(routes.next_hop(Ip::v4(0x0a020001)), Ip::v4(2));
+  EXPECT_EQ(routes.next_hop(Ip::v4(0x0a010001)), Ip::v4(0x0a010001));
+  EXPECT_EQ(routes.next_hop(kOther.v6), kOther.v6);
 }
 
 TEST(Neighbours, AsksOncePerIntervalAndStaysBounded) {
   Neighbours neighbours;
   const Neighbours::Time now(std::chrono::hours(1));
-  EXPECT_TRUE(neighbours.should_ask(1, now));
-  EXPECT_FALSE(neighbours.should_ask(1, now));
-  EXPECT_EQ(neighbours.find(1).mac, nullptr);
-  for (std::uint32_t ip = 1; ip <= 200000; ++ip) neighbours.learn({kOther.mac, ip});
-  EXPECT_EQ(neighbours.find(1).mac, nullptr);
-  EXPECT_NE(neighbours.find(200000).mac, nullptr);
+  EXPECT_TRUE(neighbours.should_ask(Ip::v4(1), now));
+  EXPECT_FALSE(neighbours.should_ask(Ip::v4(1), now));
+  EXPECT_EQ(neighbours.find(Ip::v4(1)).mac, nullptr);
+  for (std::uint32_t ip = 1; ip <= 200000; ++ip) neighbours.learn({kOther.mac, Ip::v4(ip)});
+  EXPECT_EQ(neighbours.find(Ip::v4(1)).mac, nullptr);
+  EXPECT_NE(neighbours.find(Ip::v4(200000)).mac, nullptr);
 }
 
 TEST(Neighbours, AnEntryInUseIsAskedForAgainEveryFewSeconds) {
   Neighbours neighbours;
-  neighbours.learn(kOther);
-  EXPECT_FALSE(neighbours.find(kOther.ip).stale);
+  neighbours.learn({kOther.mac, kOther.v6});
+  EXPECT_FALSE(neighbours.find(kOther.v6).stale);
   neighbours.age(Neighbours::Time(std::chrono::seconds(4)));
-  EXPECT_TRUE(neighbours.find(kOther.ip).stale);
-  EXPECT_FALSE(neighbours.find(kOther.ip).stale);
+  EXPECT_TRUE(neighbours.find(kOther.v6).stale);
+  EXPECT_FALSE(neighbours.find(kOther.v6).stale);
 }
 
 }  // namespace

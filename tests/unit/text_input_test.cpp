@@ -1,4 +1,4 @@
-// What comes in as text: keys, addresses, names and control messages.
+// What comes in as text: keys, allow-lists, names and control messages.
 #include <fstream>
 
 #include <gtest/gtest.h>
@@ -53,11 +53,21 @@ TEST_F(KeyFile, ANewOneIsPrivateAndNeverReplacesAnother) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path), {}), 1);
 }
 
-TEST(Address, TakesTheDefaultPortAndRefusesWhatIsNotOne) {
-  EXPECT_EQ(Address::parse("127.0.0.9").to_string(), "127.0.0.9:14791");
-  EXPECT_EQ(Address::parse("127.0.0.1:80"), (Address{0x7f000001, 80}));
-  for (const char* bad : {"", ":1", "127.0.0.1:", "127.0.0.1:0", "127.0.0.1:65536", "127.0.0.1:8x", "::1"})
-    EXPECT_THROW(Address::parse(bad), Error) << bad;
+TEST(AllowList, ALineMayNameAddressesAndPrefixesHoweverTheyAreSeparated) {
+  const std::string key = "tagwire-public-key-1:01" + std::string(62, '0');
+  const auto allows = [](const transport::AllowList& list, const char* ip) {
+    return list.allows({1}, Ip::parse(ip).value());
+  };
+  for (const std::string& text : {key + " 10.0.0.1 fd00::/64", key + "@10.0.0.1,\tfd00::/64, # rack 4\r\n",
+                                  key + " 10.0.0.1\n" + key + " fd00::/64"}) {
+    const transport::AllowList list = parse_allow_list(text, "file");
+    EXPECT_TRUE(allows(list, "10.0.0.1") && allows(list, "fd00::9")) << text;
+    EXPECT_FALSE(allows(list, "10.0.0.2") || allows(list, "fd01::9")) << text;
+  }
+  EXPECT_TRUE(allows(parse_allow_list(key + " # anywhere", "file"), "10.0.0.2"));
+  for (const std::string& bad :
+       {key + " node7", key + " 10.0.0.0/40", key + "@10.0.0.1:14791", key + "10.0.0.1"})
+    EXPECT_THROW(parse_allow_list(bad, "file"), Error) << bad;
 }
 
 TEST(ControlMessage, ANumberThatDoesNotFitItsFieldIsRefusedAtAnyDepth) {

@@ -26,7 +26,7 @@ class Captured {
       const auto* head = reinterpret_cast<const Capture::Head*>(&memory_[core * part]);
       missed += head->missed;
       for (const std::uint64_t used = head->used; read_[core] < used;
-           read_[core] += Capture::footprint(records.back()->kept))
+           read_[core] += Capture::footprint(records.back()->kept, records.back()->peer_ip == 0))
         records.push_back(
             reinterpret_cast<const Capture::Record*>(&memory_[(core * part) + sizeof *head + read_[core]]));
     }
@@ -41,18 +41,26 @@ class Captured {
 };
 
 // The daemon keeps UDP payloads, so the headers are made up from the addresses.
-pcapng::Block block_for(const Capture::Record& record, std::uint32_t own_ip, Duration to_unix) {
-  pmd_glue::UdpAddress from{own_ip, record.own_port};
-  pmd_glue::UdpAddress to{record.peer_ip, record.peer_port};
+pcapng::Block block_for(const Capture::Record& record, const Ip& announced, Duration to_unix) {
+  Capture::Ipv6Ends ends{Ip::v4(record.peer_ip), {}};
+  if (record.peer_ip == 0)
+    std::memcpy(&ends, reinterpret_cast<const std::byte*>(&record) + Capture::footprint(record.kept, false),
+                sizeof ends);
+  if (!ends.own)
+    ends.own = announced.is_v4() == ends.peer.is_v4() ? announced : (ends.peer.is_v4() ? Ip::v4(0) : Ip());
+  UdpAddress from{ends.own, record.own_port};
+  UdpAddress to{ends.peer, record.peer_port};
   if (record.outgoing == 0) std::swap(from, to);
-  const pmd_glue::Self sender{{.ip = from.ip}};
-  std::vector<std::byte> frame(sender.udp_overhead() + record.kept);
+  pmd_glue::Self sender;
+  sender.add(from.ip);
+  const std::size_t headers = sender.ethernet_size() + to.ip.udp_overhead();
+  std::vector<std::byte> frame(headers + record.kept);
   pmd_glue::write_udp_headers(frame.data(), sender, from.port, {}, to, record.size);
-  std::copy_n(reinterpret_cast<const std::byte*>(&record + 1), record.kept,
-              frame.data() + sender.udp_overhead());
-  return pcapng::packet(record.monotonic_ns + to_unix.count(),
-                        std::span(frame).subspan(sender.ethernet_size()),
-                        pmd_glue::kIpUdpOverhead + record.size, record.outgoing != 0);
+  std::copy_n(reinterpret_cast<const std::byte*>(&record + 1), record.kept, frame.data() + headers);
+  const std::span packet = std::span(frame).subspan(sender.ethernet_size());
+  if (!to.ip.is_v4() && record.kept == record.size) pmd_glue::write_udp_checksum(packet);
+  return pcapng::packet(record.monotonic_ns + to_unix.count(), packet, to.ip.udp_overhead() + record.size,
+                        record.outgoing != 0);
 }
 
 }  // namespace
@@ -94,7 +102,7 @@ int run_capture(const CaptureOptions& options) {
   bool full = captured.missed > 0;
   for (const Capture::Record* record :
        std::span(captured.records).first(std::min(captured.records.size(), options.count))) {
-    const pcapng::Block block = block_for(*record, info.ip, to_unix);
+    const pcapng::Block block = block_for(*record, base::ip_of(info.ip), to_unix);
     if (output.size() + block.size() > options.max_bytes) {
       full = true;
       break;

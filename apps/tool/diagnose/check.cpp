@@ -28,18 +28,18 @@ int run_check(const CheckOptions& options) {
   node.metrics.clear();
   std::string why_no_daemon;
   const std::string link = node.link = chosen_link(node, why_no_daemon);
-  const Address address = options.address.empty() ? Address{} : Address::parse(options.address);
+  const Ip peer = options.address.empty() ? Ip() : base::ip_of(Address::parse(options.address).ip);
 
   Findings findings;
   std::error_code ignored;
   if (!why_no_daemon.empty()) findings.warn("daemon", why_no_daemon);
   const NodeOptions attached{.link = "daemon:" + settings.socket};
   const bool in_use = !options.config.empty() && refusal_by(attached.link).empty();
-  check_machine(node, address.ip, in_use, findings);
+  check_machine(node, peer, in_use, findings);
   if (std::filesystem::equivalent(options.config, kServiceConfig, ignored))
     check_service_access(node, findings);
-  if (in_use) check_machine(node = attached, address.ip, false, findings);
-  if (address.ip != 0)
+  if (in_use) check_machine(node = attached, peer, false, findings);
+  if (peer)
     findings.failures == 0 ? check_peer(node, options.address, findings)
                            : findings.skip("peer", "mend the failures first");
 

@@ -1,6 +1,5 @@
 // Checks this machine's set-up: the CPU, memory limits, the NIC or interface, the daemon and the key.
 #include <linux/capability.h>
-#include <net/if.h>
 #include <pwd.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -18,7 +17,7 @@
 #include "engine/runtime/key_file.hpp"
 #include "engine/runtime/links.hpp"
 #include "pmd_glue/drivers/pci.hpp"
-#include "pmd_glue/net/interfaces.hpp"
+#include "pmd_glue/net/own_addresses.hpp"
 
 namespace tagwire::tool {
 namespace {
@@ -119,12 +118,12 @@ void check_pci(const NodeOptions& options, bool in_use, Findings& findings) {
 }
 
 void check_interface(const std::string& name, const NodeOptions& options, Findings& findings) {
-  const int flags = pmd_glue::interface_flags(name);
-  const std::uint32_t mtu = pmd_glue::interface_mtu(name);
+  const pmd_glue::Interface interface = pmd_glue::KernelNetwork().interface(name);
+  const std::uint32_t mtu = interface.mtu;
   if (mtu == 0) return findings.fail("link", "there is no interface " + name, "choose one from `ip link`");
-  if ((flags & IFF_UP) == 0) {
+  if (!interface.up) {
     findings.fail("link", name + " is down", fmt::format("run `ip link set {} up`", name));
-  } else if ((flags & IFF_RUNNING) == 0) {
+  } else if (!interface.carrier) {
     findings.fail(
         "link", name + " is down: it has no carrier",
         fmt::format("check the cable and the other end until `ip link show {}` says LOWER_UP", name));
@@ -156,31 +155,60 @@ void check_kernel_port(const NodeOptions& options, Findings& findings) {
   check_memlock(xdp ? 24 : 8, findings);
   check_numa(fs::path("/sys/class/net") / name / "device", options, findings);
   check_interface(name, options, findings);
-  const auto addresses = pmd_glue::interface_addresses();
-  if (options.address.empty() && pmd_glue::interface_mtu(name) != 0 &&
-      std::ranges::count(addresses, name, &pmd_glue::InterfaceAddress::interface) == 0)
-    findings.fail("address", name + " has no IPv4 address",
+  const pmd_glue::Interface interface = pmd_glue::KernelNetwork().interface(name);
+  if (options.address.empty() && interface.index != 0 &&
+      std::ranges::all_of(interface.addresses, [](const auto& own) { return own.ip.is_link_local(); }))
+    findings.fail("address", name + " has no IP address",
                   fmt::format("run `ip address add IP/PREFIX dev {}`", name));
 }
 
-// The interface that has the address, or leads to the peer, or is the most likely to.
-std::string udp_interface(const std::string& address, std::uint32_t towards) {
-  const auto addresses = pmd_glue::interface_addresses();
-  for (const auto& each : addresses) {
-    if (base::dotted(each.ip) == address) return each.interface;
+// Says which address endpoints will announce, and why. Returns its interface, or nothing if there is none.
+std::string check_udp_address(const NodeOptions& options, Findings& findings) {
+  const Ip given = pmd_glue::Prefix::parse(options.address).value_or(pmd_glue::Prefix()).ip();
+  const std::string network = options.link.substr(std::min<std::size_t>(options.link.size(), 4));
+  const auto choice = pmd_glue::NetworkChoice::parse(network).value_or(pmd_glue::NetworkChoice{});
+  const auto all = own_addresses(pmd_glue::KernelNetwork(), choice);
+  const auto* own = pmd_glue::announced_address(all, choice, given);
+  if (own == nullptr) {
+    findings.fail(
+        "address",
+        given ? "this machine does not have " + given.to_string() + (network.empty() ? "" : " on " + network)
+              : "this machine has no address" + (network.empty() ? "" : " on " + network),
+        "choose one from `ip address`");
+    return choice.interface;
   }
-  if (std::string routed = towards != 0 ? pmd_glue::interface_towards(towards) : ""; !routed.empty())
-    return routed;
-  const auto best = std::ranges::max_element(
-      addresses, {}, [](const auto& each) { return std::pair(each.external, each.interface != "lo"); });
-  return best != addresses.end() ? best->interface : "lo";
+  const std::string detail =
+      fmt::format("{} on {}, because {}", (given ? given : own->ip).to_string(), own->interface,
+                  given ? "it was given" : (network.empty() ? own->reason() : "the link names " + network));
+  if (given || !network.empty() || own->reach <= pmd_glue::OwnAddress::Reach::network) {
+    findings.pass("address", detail);
+  } else {
+    findings.warn("address", detail,
+                  "if other hosts are to connect, bring up a network, or choose one as --link udp:IFACE");
+  }
+  return own->interface;
 }
 
-void check_udp(const NodeOptions& options, std::uint32_t towards, Findings& findings) {
-  const std::string address = options.address.substr(0, options.address.find('/'));
-  if (!address.empty() && !pmd_glue::is_local(Address::parse(address).ip))
-    findings.fail("address", "this machine does not have " + address, "choose one from `ip address`");
-  check_interface(udp_interface(address, towards), options, findings);
+// Returns the interface that leads to the peer, or nothing.
+std::string check_route(const Ip& peer, Findings& findings) {
+  const pmd_glue::KernelNetwork kernel;
+  const auto route = kernel.route_to(peer);
+  for (const pmd_glue::Interface& each : kernel.interfaces()) {
+    if (!route || each.index != route->interface) continue;
+    findings.pass("route", fmt::format("the kernel reaches {} through {}{}, from {}", peer.to_string(),
+                                       each.name, route->gateway ? " and " + route->gateway.to_string() : "",
+                                       route->source.to_string()));
+    return each.name;
+  }
+  findings.fail("route", "the kernel has none to " + peer.to_string(),
+                "check the address, or add one with `ip route add`");
+  return "";
+}
+
+void check_udp(const NodeOptions& options, const Ip& towards, Findings& findings) {
+  const std::string own = check_udp_address(options, findings);
+  const std::string routed = towards ? check_route(towards, findings) : "";
+  if (!own.empty() || !routed.empty()) check_interface(routed.empty() ? own : routed, options, findings);
   constexpr long kWanted = 4 << 20;
   const long most = number_in("/proc/sys/net/core/rmem_max");
   if (capable(CAP_NET_ADMIN) || most < 0 || most >= kWanted)
@@ -232,7 +260,7 @@ void check_key(const NodeOptions& options, bool needed, Findings& findings) try 
 
 }  // namespace
 
-void check_machine(const NodeOptions& options, std::uint32_t towards, bool in_use, Findings& findings) {
+void check_machine(const NodeOptions& options, const Ip& towards, bool in_use, Findings& findings) {
   if (backends::names_daemon(options.link)) return check_daemon(options, findings);
   runtime::translating_errors([&] { pmd_glue::Link::check(runtime::link_options(options)); });
   check_cpu(findings);
@@ -242,9 +270,9 @@ void check_machine(const NodeOptions& options, std::uint32_t towards, bool in_us
     for (const char* name : {"hugepages", "iommu", "driver"})
       findings.skip(name, "only a pci link needs this");
     if (options.link.starts_with("af_")) check_kernel_port(options, findings);
-    if (options.link == "udp") check_udp(options, towards, findings);
+    if (pmd_glue::Link::is_udp(options.link)) check_udp(options, towards, findings);
   }
-  check_key(options, towards != 0, findings);
+  check_key(options, static_cast<bool>(towards), findings);
 }
 
 void check_service_access(const NodeOptions& options, Findings& findings) {

@@ -2,15 +2,15 @@
 #include "apps/tool/diagnose/findings.hpp"
 #include "apps/tool/diagnose/inspection.hpp"
 #include "apps/tool/probes.hpp"
-#include "engine/base/text.hpp"
 #include "engine/runtime/key_file.hpp"
+#include "pmd_glue/net/kernel_network.hpp"
 
 namespace tagwire::tool {
 namespace {
 
-// False if ARP has had no answer.
+// False if ARP or neighbour discovery has had no answer.
 bool check_arp(const Node& node, Address address, bool answered, Findings& findings) {
-  const Json rows = ask(node, "show neighbour " + base::dotted(address.ip)).at("rows");
+  const Json rows = ask(node, "show neighbour " + base::ip_of(address.ip).to_string()).at("rows");
   const std::string hop = rows.empty() ? "" : rows[0].value("next_hop", "");
   if (rows.empty()) {
     findings.skip("arp", "the way there has none");
@@ -30,12 +30,16 @@ void report_refusal(Status status, Address address, bool attached, Findings& fin
     return findings.fail(
         "key", name + " has a different cluster key",
         attached ? fmt::format("copy {}'s `key_file` over this daemon's, and run `systemctl reload tagwired`",
-                               base::dotted(address.ip))
+                               base::ip_of(address.ip).to_string())
                  : fmt::format("run `scp {}:KEY_FILE cluster.key`, and give that as --key-file",
-                               base::dotted(address.ip)));
+                               base::ip_of(address.ip).to_string()));
   if (status == Status::not_allowed)
-    return findings.fail("key", "one side's allow-list lacks the other",
+    return findings.fail("key", "one side's allow-list lacks the other, or does not allow it at its address",
                          "run `tagwire keygen --public NODE_KEY_FILE >> ALLOW_LIST` for each side");
+  if (status == Status::wrong_peer)
+    return findings.fail(
+        "key", "the host at that address has another node key than the address names",
+        "check who has the address; `tagwire ping` without the key shows the one that it has");
   if (status == Status::unreachable)
     return findings.fail("peer", "no endpoint answers at " + name,
                          fmt::format("start tagwired or `tagwire perf --listen 0.0.0.0:{}` there, and let "
@@ -45,9 +49,20 @@ void report_refusal(Status status, Address address, bool attached, Findings& fin
                 fmt::format("{}: {}", name, describe(status)));
 }
 
-void check_path_mtu(Node& node, Endpoint& endpoint, const Peer& peer, Findings& findings) {
-  const std::uint32_t own = node.info().mtu;
-  const std::vector<std::byte> full(largest_probe(own));
+// On `udp` it is that of the interface which leads to the peer, unless a lower one was given.
+std::uint32_t own_mtu(const NodeInfo& info, std::uint32_t given, const Ip& peer) {
+  if (!pmd_glue::Link::is_udp(info.daemon_link.empty() ? info.link : info.daemon_link)) return info.mtu;
+  const pmd_glue::KernelNetwork kernel;
+  const int index = kernel.route_to(peer).value_or(pmd_glue::KernelRoute{}).interface;
+  const std::uint32_t most = !info.daemon_link.empty() ? info.mtu : (given != 0 ? given : pmd_glue::kMaxMtu);
+  for (const pmd_glue::Interface& each : kernel.interfaces()) {
+    if (each.index == index) return std::clamp(each.mtu, pmd_glue::kMinMtu, most);
+  }
+  return info.mtu;
+}
+
+void check_path_mtu(Node& node, Endpoint& endpoint, const Peer& peer, std::uint32_t own, Findings& findings) {
+  const std::vector<std::byte> full(largest_probe(own, peer.address()));
   // The search takes a few round trips.
   for (int round = 0; round < 20; ++round) {
     if (const Status status = probe(endpoint, peer, full); status != Status::ok)
@@ -91,7 +106,7 @@ void check_peer(const NodeOptions& options, const std::string& text, Findings& f
     return report_refusal(status, address, !node.info().daemon_link.empty(), findings);
   findings.pass("key", "it agrees with the peer's, which is " +
                            runtime::public_key_line(endpoint.public_key(peer).value_or(PublicKey{})));
-  check_path_mtu(node, endpoint, peer, findings);
+  check_path_mtu(node, endpoint, peer, own_mtu(node.info(), options.mtu, base::ip_of(address.ip)), findings);
 } catch (const Error& error) {
   findings.fail("link", error.what());
 }

@@ -44,7 +44,7 @@ struct Findings {
 
 // Reads files and asks the kernel, and opens no link. `towards` is a peer's IP address, or 0. `in_use` says
 // that a daemon has the link already.
-void check_machine(const NodeOptions& options, std::uint32_t towards, bool in_use, Findings& findings);
+void check_machine(const NodeOptions& options, const Ip& towards, bool in_use, Findings& findings);
 // Whether the user of the systemd unit can open the files that these options need.
 void check_service_access(const NodeOptions& options, Findings& findings);
 // Opens the link, and connects.

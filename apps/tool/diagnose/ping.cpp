@@ -7,12 +7,12 @@
 namespace tagwire::tool {
 
 int run_ping(const PingOptions& options) {
-  Address::parse(options.address);
+  const Address address = Address::parse(options.address);
   Node node = open_node(options.node);
   const NodeInfo info = node.info();
-  if (options.size > largest_probe(info.mtu))
-    throw bad_usage(
-        fmt::format("ping: --size does not fit in one packet; give at most {}", largest_probe(info.mtu)));
+  if (options.size > largest_probe(info.mtu, address))
+    throw bad_usage(fmt::format("ping: --size does not fit in one packet; give at most {}",
+                                largest_probe(info.mtu, address)));
   const SharedBuffer data = node.allocate(options.size);
   Endpoint endpoint = node.endpoint(kProbing);
   const FirstProbe first = first_probe(endpoint, options.address, data.bytes());

@@ -195,6 +195,8 @@ Result run_client(const Side& side, const Address& server_address, Plan& plan, E
   result.errors += result.server.errors;
   result.lost_packets = endpoint.counters().at("packets_lost");
   result.path_mtu = endpoint.path(server).value_or(Path{.mtu = plan.mtu}).mtu;
+  // The route to the server may not be through the interface whose MTU the node reports.
+  if (!is_raw(plan.test) && endpoint.counters().at("mtu_fallbacks") == 0) plan.mtu = result.path_mtu;
   return result;
 }
 

@@ -8,8 +8,6 @@
 namespace tagwire::tool::perf {
 namespace {
 
-using pmd_glue::UdpAddress;
-
 // In the header's flags. Its session field holds an offset or a count.
 enum class RawKind : std::uint8_t { hello, data, last_data, seen, end };
 
@@ -37,7 +35,7 @@ std::unique_ptr<pmd_glue::Binding> take_port(const Node& node) {
 class RawPort {
  public:
   // The two directions share a key, so their packet numbers start far apart.
-  RawPort(Node& node, std::unique_ptr<pmd_glue::Binding> binding, const Plan& plan,
+  RawPort(Node& node, std::unique_ptr<pmd_glue::Binding> binding, const Plan& plan, Address peer,
           std::uint64_t first_number)
       : presence_(&inline_host(node).progress_thread()),
         shard_(inline_host(node).shard()),
@@ -45,7 +43,7 @@ class RawPort {
         binding_(std::move(binding)),
         port_(binding_->port),
         key_(secret_of(plan), inline_host(node).security()),
-        segment_(plan.mtu - pmd_glue::kIpUdpOverhead - wire::kHeaderSize - wire::kAuthTagSize),
+        segment_(plan.mtu - base::ip_of(peer.ip).udp_overhead() - wire::kHeaderSize - wire::kAuthTagSize),
         window_(std::min(kMaxWindow, kWindowBytes / std::clamp<std::uint64_t>(plan.size, 1, segment_))),
         number_(first_number) {
     link_.listen(*binding_);
@@ -67,7 +65,7 @@ class RawPort {
     std::ranges::copy(payload, buffer.begin() + wire::kHeaderSize);
     const std::size_t size = wire::kHeaderSize + payload.size() + wire::kAuthTagSize;
     key_.seal(number_++, buffer.first(size));
-    link_.commit(port_, remote, size, 0);
+    link_.commit(port_, remote, size, {});
   }
 
   template <class BeforeEach>
@@ -100,7 +98,7 @@ class RawPort {
     return true;
   }
 
-  UdpAddress remote;
+  AddressPair remote;
   bool engine_turns = false;
 
  private:
@@ -123,7 +121,7 @@ class RawPort {
       if (!payload.empty() && frame.value < message.size() && payload.size() <= message.size() - frame.value)
         std::ranges::copy(payload, &message[frame.value]);
       any = true;
-      remote = datagram.from;
+      remote = datagram.ends;
       on_frame(frame);
     }
     if (engine_turns) shard_.end_turn(datagrams);
@@ -162,8 +160,8 @@ std::uint64_t exchange(RawPort& port, RawKind kind) {
 }  // namespace
 
 Result run_raw_client(Node& node, Address server, const Plan& plan, Extent extent) {
-  RawPort port(node, take_port(node), plan, 0);
-  port.remote = {server.ip, server.port};
+  RawPort port(node, take_port(node), plan, server, 0);
+  port.remote = {{base::ip_of(server.ip), server.port}};
   Lanes buffers(plan, {node});
   // The server starts when its `Ready` is acknowledged, and it may have sent that more than once.
   port.engine_turns = true;
@@ -212,11 +210,12 @@ Result run_raw_client(Node& node, Address server, const Plan& plan, Extent exten
   return result;
 }
 
-std::uint64_t serve_raw(Node& node, const Plan& plan, const std::function<void(std::uint16_t)>& announce) {
+std::uint64_t serve_raw(Node& node, const Plan& plan, Address client,
+                        const std::function<void(std::uint16_t)>& announce) {
   Lanes buffers(plan, {node});
   auto binding = take_port(node);
   announce(binding->port);
-  RawPort port(node, std::move(binding), plan, std::uint64_t{1} << 63);
+  RawPort port(node, std::move(binding), plan, client, std::uint64_t{1} << 63);
 
   std::uint64_t arrived = 0;
   std::uint64_t reported = 0;

@@ -197,7 +197,7 @@ inline bool can_run(const Node& node, Test test) { return !is_raw(test) || node.
 // The two raw tests: the same link, frame size, cipher and copies, with no protocol.
 Result run_raw_client(Node& node, Address server, const Plan& plan, Extent extent);
 // `announce` must tell the client the port. Returns the count of errors.
-std::uint64_t serve_raw(Node& node, const Plan& plan,
+std::uint64_t serve_raw(Node& node, const Plan& plan, Address client,
                         const std::function<void(std::uint16_t port)>& announce);
 
 }  // namespace tagwire::tool::perf

@@ -169,7 +169,7 @@ std::string serve_one(const Side& side, Endpoint& endpoint, const Peer& client, 
   Ready ready{1, plan.mtu};
   std::uint64_t raw_errors = 0;
   if (is_raw(plan.test))
-    raw_errors = serve_raw(side.node, plan, [&](std::uint16_t port) {
+    raw_errors = serve_raw(side.node, plan, client.address(), [&](std::uint16_t port) {
       // The engine stands still during a raw test, so this has to arrive first.
       ready.place = port;
       if (endpoint.send(client, kReadyTag, one(ready))) next_completion(endpoint);

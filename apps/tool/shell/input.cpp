@@ -46,7 +46,7 @@ std::set<std::string> completions_of(std::string_view before, std::string_view p
       found.insert(whole.substr(typed.size(), whole.find(' ', typed.size()) - typed.size()));
     if (whole == typed && command.arguments.starts_with("PEER")) found.insert("self");
     if (typed.starts_with(whole) && command.arguments == "RULE")
-      found = {"priority", "ingress", "pattern", "eth",     "ipv4",  "udp",   "src",
+      found = {"priority", "ingress", "pattern", "eth",     "ipv4",  "ipv6",  "udp", "src",
                "dst",      "is",      "end",     "actions", "queue", "index", "drop"};
   }
   std::erase_if(found, [&](const std::string& word) { return !word.starts_with(partial); });

@@ -286,11 +286,12 @@ void Shell::subtract_cleared(Json& rows) const {
 
 void Shell::start(Arguments arguments) {
   if (generator_) throw failure("traffic is being generated already; `stop` it first");
+  const Peer peer = peer_in(arguments[0]);
   generator_.emplace(
-      node_, peer_in(arguments[0]),
-      arguments.size() > 1
-          ? whole_number(arguments[1], "a size of one packet", largest_probe(node_.info().mtu))
-          : 64,
+      node_, peer,
+      arguments.size() > 1 ? whole_number(arguments[1], "a size of one packet",
+                                          largest_probe(node_.info().mtu, peer.address()))
+                           : 64,
       std::max<std::uint64_t>(1, arguments.size() > 2 ? whole_number(arguments[2], "a depth", 1024) : 256));
 }
 

@@ -15,7 +15,7 @@ struct InlineEndpoint::Entry {
 };
 
 InlineEndpoint::InlineEndpoint(InlineNode& node, runtime::Attachment attachment)
-    : EndpointBackend({node.shard().link().ip(), attachment.port}),
+    : EndpointBackend({base::number_of({node.shard().link().address().ip}), attachment.port}),
       node_(node),
       shard_(node_.shard()),
       attachment_(std::move(attachment)) {

@@ -22,7 +22,8 @@ std::unique_ptr<EndpointBackend> InlineNode::open_endpoint(const EndpointOptions
   if (options.core.value_or(0) != 0)
     throw Error(Error::Kind::configuration,
                 "endpoint: core is out of range; leave it out, or give the node cores");
-  return std::make_unique<InlineEndpoint>(*this, shard_.prepare(options, credentials_, /*queued=*/false));
+  return std::make_unique<InlineEndpoint>(*this,
+                                          shard_.prepare({.options = options, .credentials = credentials_}));
 }
 
 NodeInfo InlineNode::info() { return runtime::info_of(link_name_, shard_.link(), credentials_); }

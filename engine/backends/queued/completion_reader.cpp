@@ -14,6 +14,11 @@ std::size_t CompletionReader::reap(std::span<tw_completion> out) {
     Entry& entry = *pending_.entries().at(done.slot);
     if (whole_copies_ != nullptr) whole_copies_->on_completion(entry, done);
     completion = done.completion(entry.context);
+    if (queues_.translates(done.ip)) {
+      const base::Host& beside =
+          queues_.extension().done_hosts[(queues_.done.position() - 1) % ipc::DoneRing::kCells];
+      completion.peer.address = TW_ADDRESS_IPV4(hosts_.decode(done.ip, beside), done.port);
+    }
     if (done.kind == entry.kind) close(entry);
   }
   queues_.done.release();

@@ -30,6 +30,7 @@ class CompletionReader {
   BounceWorker& bounces_;
   BouncePool* copies_;
   WholeCopies* whole_copies_;
+  ipc::RingHosts hosts_{base::HostTable::of_process()};
   std::size_t next_lost_ = 0;
 };
 

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include "engine/backends/queued/reattacher.hpp"
-#include "engine/base/text.hpp"
 #include "engine/runtime/credentials.hpp"
 #include "engine/runtime/key_file.hpp"
 #include "engine/runtime/links.hpp"
@@ -12,7 +11,6 @@
 namespace tagwire::backends {
 namespace {
 
-using base::dotted;
 using ipc::Request;
 
 // An option that is given must be what the daemon has.
@@ -26,7 +24,9 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
         Error::Kind::configuration);
   };
   const std::string ip = options.address.substr(0, options.address.find('/'));
-  require(ip.empty() || ip == "0.0.0.0" || ip == dotted(own.info.ip), "address " + ip, dotted(own.info.ip));
+  const auto given = ip.empty() ? Ip() : Ip::parse(ip);
+  const Ip announced = base::ip_of(own.info.ip);
+  require(given && (!*given || *given == announced), "address " + ip, announced.to_string());
   require(options.mtu == 0 || options.mtu == own.info.mtu, "the MTU", own.info.mtu);
   require(options.dscp == 0 || options.dscp == own.dscp, "the DSCP", own.dscp);
   require(options.vlan == 0 || options.vlan == own.vlan, "the VLAN", own.vlan);

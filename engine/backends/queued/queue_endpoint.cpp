@@ -70,7 +70,8 @@ Operation QueueEndpoint::post(WorkRequest& request) {
 Status QueueEndpoint::make_room(const WorkRequest& request) {
   const Work& work = request.work;
   if (closed_ || queues_.lost()) return closed_ ? Status::closed : Status::daemon_lost;
-  if (request.timeout != Duration::zero() && whole_copies_) return Status::not_supported;
+  if (whole_copies_ && (request.timeout != Duration::zero() || base::HostTable::is_entry(work.ip)))
+    return Status::not_supported;
   if (base::Pages::scarce()) return Status::overloaded;
   if (pending_.has_room(WorkSubmitter::completions_of(work), work.payload > 0) &&
       (queues_.has_room(work.payload) || queues_.make_room(work.payload, kPatience, serving())))
@@ -140,6 +141,10 @@ Status QueueEndpoint::query(const Work& question, Answer& answer) {
   // The caller is not away, so its helper is not serving the log.
   bounces_.run();
   std::memcpy(&answer, given, question.verb == Verb::counters ? sizeof answer : offsetof(Answer, text));
+  if ((question.verb == Verb::peek || question.verb == Verb::claim) && answer.yes &&
+      queues_.translates(answer.message.ip))
+    answer.message.ip =
+        base::HeldHost(base::HostTable::of_process(), base::Host(queues_.extension().answer_host)).number();
   return Status::ok;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/backends/queued/daemon_watch.hpp"
+#include "engine/ipc/ring_hosts.hpp"
 #include "engine/ipc/shared_memory.hpp"
 #include "engine/os/backoff.hpp"
 #include "engine/os/fast_clock.hpp"
@@ -87,10 +88,17 @@ class QueuePair {
   // There must be room.
   void post(const ipc::Work& work, ConstBytes payload = {}) {
     work_.prefetch();
-    (work_.next() = work).payload = static_cast<std::uint16_t>(payload.size());
+    ipc::Work& cell = work_.next() = work;
+    cell.payload = static_cast<std::uint16_t>(payload.size());
+    if (translates(work.ip))
+      cell.ip = work_hosts_.encode(work.ip, extension_->work_hosts[(position() - 1) % ipc::WorkRing::kCells]);
     if (!payload.empty()) add_payload(payload);
     work_.publish();
     wake_core();
+  }
+  // Whether this host goes by another number on the rings. A polling core of this process shares its table.
+  [[nodiscard]] bool translates(std::uint32_t ip) const {
+    return base::HostTable::is_entry(ip) && file_.has_log();
   }
   // Shows the core that this process runs. It does nothing if the ring is full.
   void post_nothing() {
@@ -157,6 +165,7 @@ class QueuePair {
   pmd_glue::UniqueFd doorbell_;
   pmd_glue::UniqueFd quiet_;
   ipc::Producer<ipc::WorkRing> work_;
+  ipc::RingHosts work_hosts_{base::HostTable::of_process()};
   os::FastClock clock_;
   Time next_look_;
   Time next_probe_;

@@ -33,7 +33,7 @@ struct NodeOptions {
 struct NodeInfo {
   std::string link;
   std::string cipher;
-  std::uint32_t ip = 0;
+  std::uint32_t ip = 0;  // as in `Address`
   std::uint32_t mtu = 0;
   PublicKey public_key{};
   std::string daemon_link{};  // the one that the daemon has, if `link` is a daemon

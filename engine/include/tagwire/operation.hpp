@@ -17,12 +17,13 @@ inline constexpr std::uint16_t kDefaultPort = TW_DEFAULT_PORT;
 enum class Tag : std::uint64_t {};
 enum class Key : std::uint64_t {};  // of a region
 
-// An IPv4 address and UDP port, in host byte order.
+// A host and a UDP port. `ip` is an IPv4 address in host byte order. For an IPv6 address, or a host with a
+// key, it is the number of an entry in this process's address table, and looks like a multicast address.
 struct Address {
   std::uint32_t ip = 0;
   std::uint16_t port = 0;
 
-  // Reads `HOST[:PORT]`, and may block to resolve a name. Throws `Error`.
+  // Reads `[KEY@]HOST[:PORT]`, and may block to resolve a name. Throws `Error`.
   static Address parse(std::string_view text);
   [[nodiscard]] std::string to_string() const;
   auto operator<=>(const Address&) const = default;
@@ -54,7 +55,7 @@ using PublicKey = std::array<std::uint8_t, 32>;
 
 // What the engine has measured on the way to a peer.
 struct Path {
-  std::uint32_t mtu = 0;  // below the two nodes' own if the path drops large packets
+  std::uint32_t mtu = 0;  // the smaller of the two routes', or less if the path drops large packets
   std::chrono::nanoseconds round_trip{};
   std::uint64_t window = 0;  // bytes that may be in flight
 };

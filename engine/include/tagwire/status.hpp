@@ -42,6 +42,7 @@ enum class Status : std::uint8_t {
   protocol_error = TW_PROTOCOL_ERROR,
   daemon_lost = TW_DAEMON_LOST,
   daemon_stopping = TW_DAEMON_STOPPING,
+  wrong_peer = TW_WRONG_PEER,
 };
 
 // The enumerator's name, such as "no_target".

@@ -13,6 +13,7 @@
 /* NOLINTBEGIN(readability-identifier-naming,modernize-use-using,performance-enum-size): this is C */
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 
 #ifdef __cplusplus
@@ -66,6 +67,7 @@ enum {
   TW_PEER_RESTARTED = 22,
   TW_PEER_CLOSED = 23,
   TW_PROTOCOL_ERROR = 24,
+  TW_WRONG_PEER = 27, /* the address names a key, and the host there has another */
 
   /* The daemon has stopped or died. Open another node, unless this one reattaches. */
   TW_DAEMON_LOST = 25,
@@ -96,18 +98,23 @@ TW_API void tw_free(void* result);
 #define TW_DEFAULT_PORT 14791
 
 /* A host and a UDP port. It is a small value that you may copy, compare and hash. An IPv4 address is held in
- * the value itself. Values of 2^48 and above are reserved for entries of the library's address table. The
- * macros use host byte order. */
+ * the value itself. An IPv6 address, or a host with a key, is an entry of this process's address table, so
+ * send it to another process as text. The macros use host byte order. */
 typedef uint64_t tw_address;
 #define TW_ADDRESS_IPV4(ip, port) ((UINT64_C(0x10000) * (ip)) | TW_ADDRESS_PORT(port))
 #define TW_ADDRESS_PORT(address) (0xffffU & (address))
 #define TW_ANY_ADDRESS TW_ADDRESS_IPV4(0xffffffffU, 0xffffU)
-#define TW_ADDRESS_TEXT_SIZE 64
+#define TW_ADDRESS_TEXT_SIZE 160
 
-/* Reads HOST[:PORT]. It may block to resolve a name. */
+/* Reads [KEY@]HOST[:PORT], such as "fd00::2" or "[fd00::2]:14791". With a KEY, as `tagwire keygen --public`
+ * prints it, operations fail unless the peer proves that key. It may block to resolve a name. */
 TW_API tw_status tw_address_parse(const char* text, tw_address* address);
-/* Writes IP:PORT and a final zero. TW_ADDRESS_TEXT_SIZE bytes are always enough. */
+/* Writes [KEY@]IP:PORT and a final zero. TW_ADDRESS_TEXT_SIZE bytes are always enough. */
 TW_API tw_status tw_address_format(tw_address address, char* out, size_t size);
+/* These two convert from and to a sockaddr_in or a sockaddr_in6, which has no key. */
+TW_API tw_status tw_address_from_socket(const struct sockaddr* socket_address, size_t size,
+                                        tw_address* address);
+TW_API tw_status tw_address_to_socket(tw_address address, struct sockaddr_storage* socket_address);
 
 /* The other side of an operation. With an identity of 0 it means whoever is at the address. The peer in a
  * completion has an identity, and means that one run of that endpoint. */
@@ -247,7 +254,7 @@ TW_API tw_status tw_endpoint_get_counters(tw_endpoint* endpoint, tw_counter** co
 /* What the engine has measured on the way to a peer. */
 typedef struct tw_path {
   uint32_t size;
-  uint32_t mtu; /* below the two nodes' own if the path drops large packets */
+  uint32_t mtu; /* the smaller of the two routes', or less if the path drops large packets */
   int64_t round_trip_ns;
   uint64_t window; /* bytes that may be in flight */
 } tw_path;

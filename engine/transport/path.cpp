@@ -1,0 +1,54 @@
+// Changes a path's ports and addresses, and keeps the challenge and the answer of its validation.
+#include "engine/transport/path.hpp"
+
+namespace tagwire::transport {
+
+tagwire::Path Path::describe() const {
+  return {.mtu = static_cast<std::uint32_t>(mtu.datagram() + ends_.remote.ip.udp_overhead()),
+          .round_trip = round_trip.smoothed(),
+          .window = congestion.window()};
+}
+
+void Path::reroute(bool any_source) {
+  ports.change();
+  ends_.local = any_source && ports.changes() % 4 == 2 ? Ip() : local_;
+  congestion.forget_base();
+}
+
+void Path::leave_from(const Ip& local) {
+  ends_.local = local_ = local;
+  ports = {};
+}
+
+void Path::move_to(const AddressPair& ends, std::size_t datagram) {
+  // A new port alone is a NAT's doing, and the way is the same.
+  if (ends.remote.ip != ends_.remote.ip) *this = Path(ends, datagram);
+  ends_.remote = ends.remote;
+  leave_from(ends.local);
+}
+
+void PathValidator::challenge(const AddressPair& ends, std::uint64_t token, Time next) {
+  if (challenge_.to != ends) challenge_ = {ends, wire::FrameType::challenge, token};
+  next_challenge_ = next;
+  owed_ |= kChallenge;
+}
+
+void PathValidator::on_challenge(const AddressPair& from, std::uint64_t token) {
+  answer_ = {from, wire::FrameType::answer, token};
+  owed_ |= kAnswer;
+}
+
+bool PathValidator::on_answer(const AddressPair& from, std::uint64_t token) {
+  if (from.remote != challenge_.to.remote || token != challenge_.token) return false;
+  challenge_ = {};
+  owed_ &= kAnswer;
+  return true;
+}
+
+const PathValidator::Message& PathValidator::pop_message() {
+  const std::uint8_t first = (owed_ & kAnswer) != 0 ? kAnswer : kChallenge;
+  owed_ ^= first;
+  return first == kAnswer ? answer_ : challenge_;
+}
+
+}  // namespace tagwire::transport

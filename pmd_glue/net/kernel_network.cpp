@@ -1,0 +1,192 @@
+// Sends netlink requests with libmnl, and picks the fields out of the replies.
+#include "pmd_glue/net/kernel_network.hpp"
+
+#include <libmnl/libmnl.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+namespace tagwire::pmd_glue {
+namespace {
+
+// The attributes of one message, by type.
+class Attributes {
+ public:
+  Attributes(const nlmsghdr& message, std::size_t header) {
+    mnl_attr_parse(&message, static_cast<unsigned>(header), keep, this);
+  }
+  explicit Attributes(const nlattr* nest) {
+    if (nest != nullptr) mnl_attr_parse_nested(nest, keep, this);
+  }
+
+  [[nodiscard]] const nlattr* find(unsigned type) const { return type < all_.size() ? all_[type] : nullptr; }
+  template <class T>
+  [[nodiscard]] std::optional<T> get(unsigned type) const {
+    if (find(type) == nullptr || mnl_attr_get_payload_len(find(type)) != sizeof(T)) return std::nullopt;
+    T value;
+    std::memcpy(&value, mnl_attr_get_payload(find(type)), sizeof value);
+    return value;
+  }
+  [[nodiscard]] std::string text(unsigned type) const {
+    return find(type) != nullptr ? mnl_attr_get_str(find(type)) : "";
+  }
+  [[nodiscard]] Ip ip(unsigned type) const {
+    const auto number = get<std::uint32_t>(type);
+    return number ? Ip::v4(ntohl(*number)) : Ip(get<Ip::Octets>(type).value_or(Ip::Octets{}));
+  }
+
+ private:
+  static int keep(const nlattr* attribute, void* self) {
+    auto& all = static_cast<Attributes*>(self)->all_;
+    if (const std::size_t type = mnl_attr_get_type(attribute); type < all.size()) all[type] = attribute;
+    return MNL_CB_OK;
+  }
+
+  std::array<const nlattr*, 32> all_{};
+};
+
+template <class Header>
+const Header& header_of(const nlmsghdr& message) {
+  return *static_cast<const Header*>(mnl_nlmsg_get_payload(&message));
+}
+
+struct NetlinkRequest {
+  NetlinkRequest(std::uint16_t type, std::uint16_t flags, std::size_t header_size)
+      : message(*mnl_nlmsg_put_header(room.data())),
+        header(mnl_nlmsg_put_extra_header(&message, header_size)) {
+    message.nlmsg_type = type;
+    message.nlmsg_flags = NLM_F_REQUEST | flags;
+  }
+
+  alignas(nlmsghdr) std::array<char, 128> room{};
+  nlmsghdr& message;
+  void* header;
+};
+
+}  // namespace
+
+bool Interface::has(const Ip& ip) const {
+  return std::ranges::any_of(addresses,
+                             [&](const Address& own) { return own.ip == ip || own.ip.with_scope(0) == ip; });
+}
+
+KernelNetwork::KernelNetwork() : socket_(mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC), mnl_socket_close) {
+  if (!socket_ || mnl_socket_bind(socket_.get(), 0, MNL_SOCKET_AUTOPID) != 0)
+    throw LinkError(LinkError::Kind::system, "netlink",
+                    "cannot open a socket; raise the limit on open files, or allow AF_NETLINK");
+}
+
+// A table that changes while it is read is reported as it comes, since the next look will mend that.
+void KernelNetwork::ask(nlmsghdr& request, std::function<void(const nlmsghdr&)> take) const {
+  if (mnl_socket_sendto(socket_.get(), &request, request.nlmsg_len) < 0) return;
+  std::vector<nlmsghdr> buffer((32 << 10) / sizeof(nlmsghdr));
+  for (;;) {
+    auto size =
+        static_cast<int>(mnl_socket_recvfrom(socket_.get(), buffer.data(), buffer.size() * sizeof(nlmsghdr)));
+    if (size < 0 && errno != EINTR) return;
+    for (const nlmsghdr* reply = buffer.data(); mnl_nlmsg_ok(reply, size);
+         reply = mnl_nlmsg_next(reply, &size)) {
+      if (reply->nlmsg_type < NLMSG_MIN_TYPE) return;
+      take(*reply);
+    }
+  }
+}
+
+void KernelNetwork::dump(std::uint16_t type, std::size_t header,
+                         std::function<void(const nlmsghdr&)> take) const {
+  const NetlinkRequest request(type, NLM_F_DUMP, header);
+  ask(request.message, std::move(take));
+}
+
+std::vector<Interface> KernelNetwork::interfaces() const {
+  std::map<int, Interface> found;
+  dump(RTM_GETLINK, sizeof(ifinfomsg), [&](const nlmsghdr& reply) {
+    const auto& link = header_of<ifinfomsg>(reply);
+    const Attributes fields(reply, sizeof link);
+    found[link.ifi_index] = {.index = link.ifi_index,
+                             .master = fields.get<int>(IFLA_MASTER).value_or(0),
+                             .name = fields.text(IFLA_IFNAME),
+                             .kind = Attributes(fields.find(IFLA_LINKINFO)).text(IFLA_INFO_KIND),
+                             .mtu = fields.get<std::uint32_t>(IFLA_MTU).value_or(0),
+                             .up = (link.ifi_flags & IFF_UP) != 0,
+                             .carrier = (link.ifi_flags & IFF_RUNNING) != 0,
+                             .loopback = (link.ifi_flags & IFF_LOOPBACK) != 0,
+                             .has_neighbours = (link.ifi_flags & (IFF_LOOPBACK | IFF_NOARP)) == 0};
+  });
+  dump(RTM_GETADDR, sizeof(ifaddrmsg), [&](const nlmsghdr& reply) {
+    const auto& address = header_of<ifaddrmsg>(reply);
+    const Attributes fields(reply, sizeof address);
+    const Ip ip = fields.ip(fields.find(IFA_LOCAL) != nullptr ? IFA_LOCAL : IFA_ADDRESS);
+    const auto owner = found.find(static_cast<int>(address.ifa_index));
+    const bool unproven = (address.ifa_flags & (IFA_F_TENTATIVE | IFA_F_OPTIMISTIC)) == IFA_F_TENTATIVE;
+    if (owner == found.end() || !ip || unproven) return;
+    owner->second.addresses.push_back(
+        {ip.with_scope(address.ifa_index), (address.ifa_flags & (IFA_F_TEMPORARY | IFA_F_DEPRECATED)) == 0});
+  });
+  std::vector<Interface> all;
+  all.reserve(found.size());
+  for (auto& [index, interface] : found) all.push_back(std::move(interface));
+  return all;
+}
+
+Interface KernelNetwork::interface(std::string_view name) const {
+  const std::vector<Interface> all = interfaces();
+  const auto found = std::ranges::find(all, name, &Interface::name);
+  return found != all.end() ? *found : Interface{};
+}
+
+std::vector<Route> KernelNetwork::routes(int interface) const {
+  std::multimap<std::uint32_t, Route> by_metric;
+  dump(RTM_GETROUTE, sizeof(rtmsg), [&](const nlmsghdr& reply) {
+    const auto& route = header_of<rtmsg>(reply);
+    const Attributes fields(reply, sizeof route);
+    if ((route.rtm_family != AF_INET && route.rtm_family != AF_INET6) || route.rtm_table != RT_TABLE_MAIN ||
+        route.rtm_type != RTN_UNICAST || fields.get<int>(RTA_OIF) != interface)
+      return;
+    const Ip network = route.rtm_dst_len == 0 && route.rtm_family == AF_INET ? Ip::v4(0) : fields.ip(RTA_DST);
+    by_metric.emplace(fields.get<std::uint32_t>(RTA_PRIORITY).value_or(0),
+                      Route{{network, route.rtm_dst_len}, fields.ip(RTA_GATEWAY)});
+  });
+  std::vector<Route> all;
+  all.reserve(by_metric.size());
+  for (const auto& [metric, route] : by_metric) all.push_back(route);
+  return all;
+}
+
+std::optional<KernelRoute> KernelNetwork::route_to(const Ip& ip) const {
+  const NetlinkRequest request(RTM_GETROUTE, NLM_F_ACK, sizeof(rtmsg));
+  const Ip::Octets octets = ip.with_scope(0).octets();
+  const auto wanted = std::span(octets).last(ip.is_v4() ? 4 : 16);
+  *static_cast<rtmsg*>(request.header) = {
+      .rtm_family = static_cast<std::uint8_t>(ip.is_v4() ? AF_INET : AF_INET6),
+      .rtm_dst_len = static_cast<std::uint8_t>(8 * wanted.size())};
+  mnl_attr_put(&request.message, RTA_DST, wanted.size(), wanted.data());
+  if (ip.scope() != 0) mnl_attr_put_u32(&request.message, RTA_OIF, ip.scope());
+  std::optional<KernelRoute> found;
+  ask(request.message, [&](const nlmsghdr& reply) {
+    const Attributes fields(reply, sizeof(rtmsg));
+    const int interface = fields.get<int>(RTA_OIF).value_or(0);
+    found = {interface, fields.ip(RTA_PREFSRC).with_scope(interface), fields.ip(RTA_GATEWAY)};
+  });
+  return found;
+}
+
+Neighbour KernelNetwork::neighbour(const Ip& ip) const {
+  const KernelRoute route = route_to(ip).value_or(KernelRoute{});
+  if (std::ranges::none_of(interfaces(), [&](const Interface& each) {
+        return each.index == route.interface && each.has_neighbours;
+      }))
+    return {};
+  Neighbour found{.next_hop = route.gateway ? route.gateway : ip.with_scope(0)};
+  dump(RTM_GETNEIGH, sizeof(ndmsg), [&](const nlmsghdr& reply) {
+    const Attributes fields(reply, sizeof(ndmsg));
+    if (header_of<ndmsg>(reply).ndm_ifindex == route.interface && fields.ip(NDA_DST) == found.next_hop)
+      found.mac = fields.get<Mac>(NDA_LLADDR);
+  });
+  return found;
+}
+
+}  // namespace tagwire::pmd_glue

@@ -1,0 +1,66 @@
+// The kernel's interfaces, addresses, routes and neighbours, as netlink reports them.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "pmd_glue/link.hpp"
+#include "pmd_glue/net/routes.hpp"
+
+struct mnl_socket;  // NOLINT(readability-identifier-naming): libmnl's name
+struct nlmsghdr;    // NOLINT(readability-identifier-naming): the kernel's
+
+namespace tagwire::pmd_glue {
+
+struct Interface {
+  struct Address {
+    Ip ip;
+    bool lasting = true;  // not a temporary or deprecated one
+  };
+
+  [[nodiscard]] bool has(const Ip& ip) const;
+
+  int index = 0;
+  int master = 0;  // the index of its bridge or bond
+  std::string name;
+  std::string kind;  // such as "bridge" or "wireguard"; empty for a NIC
+  std::uint32_t mtu = 0;
+  bool up = false;
+  bool carrier = false;
+  bool loopback = false;
+  bool has_neighbours = false;     // it uses ARP and neighbour discovery
+  std::vector<Address> addresses;  // those that can be used now
+};
+
+// The way that the kernel would send a packet.
+struct KernelRoute {
+  int interface = 0;
+  Ip source;
+  Ip gateway;
+};
+
+// It keeps its socket, so it answers even when the process has no descriptor to spare. It is for one thread
+// at a time.
+class KernelNetwork {
+ public:
+  // Throws `LinkError`.
+  KernelNetwork();
+
+  [[nodiscard]] std::vector<Interface> interfaces() const;
+  // By name, or else an interface with index 0.
+  [[nodiscard]] Interface interface(std::string_view name) const;
+  // The main table's routes through this interface, with the lowest metric first.
+  [[nodiscard]] std::vector<Route> routes(int interface) const;
+  // Nothing if it has no route there.
+  [[nodiscard]] std::optional<KernelRoute> route_to(const Ip& ip) const;
+  [[nodiscard]] Neighbour neighbour(const Ip& ip) const;
+
+ private:
+  void ask(nlmsghdr& request, std::function<void(const nlmsghdr&)> take) const;
+  void dump(std::uint16_t type, std::size_t header, std::function<void(const nlmsghdr&)> take) const;
+
+  std::unique_ptr<mnl_socket, int (*)(mnl_socket*)> socket_;
+};
+
+}  // namespace tagwire::pmd_glue

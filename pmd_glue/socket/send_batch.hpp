@@ -1,0 +1,64 @@
+// The datagrams that wait to go down to the kernel together.
+#pragma once
+
+#include <boost/container/static_vector.hpp>
+
+#include "pmd_glue/link.hpp"
+#include "pmd_glue/socket/envelope.hpp"
+
+namespace tagwire::pmd_glue {
+
+// The kernel's cost is mostly for each trip through its stack. So datagrams of one size and destination go
+// down as one run (GSO), and each system call takes several runs.
+class SendBatch {
+ public:
+  static constexpr std::size_t kMaxRun = 65535 - kIpv6UdpOverhead;
+  static constexpr std::size_t kMaxSegments = 64;
+
+  // `family` is that of the sockets. A datagram has up to `largest` bytes.
+  SendBatch(int family, std::size_t largest, LinkCounters& counters)
+      : family_(family), largest_(largest), counters_(counters) {}
+
+  // These three are as in `Link`.
+  std::span<std::byte> reserve();
+  void commit(int socket, const AddressPair& to, std::size_t size, bool apart);
+  void flush();
+
+  void forget(int socket);
+
+ private:
+  // All its datagrams but the last have the size `segment`.
+  struct Run {
+    enum class Form : std::uint8_t {
+      joined,
+      apart,
+      refused,  // the kernel would not take it joined, so it goes apart
+    };
+
+    AddressPair to;
+    int socket;
+    Form form;
+    std::size_t offset;
+    std::size_t size;
+    std::size_t segment;
+    std::size_t count;
+  };
+  static constexpr std::size_t kBytes = 512 << 10;
+
+  std::uint32_t& apart_for(const Ip& ip) { return apart_for_[ip.hash() >> 58]; }
+  msghdr header_for(const Run& run, std::size_t first, std::size_t count, Envelope& envelope);
+  void on_sent(std::size_t messages);
+  void on_failure(int error);
+  void consume(std::size_t count);
+
+  int family_;
+  std::size_t largest_;
+  LinkCounters& counters_;
+  std::unique_ptr<std::byte[]> bytes_ = std::make_unique_for_overwrite<std::byte[]>(kBytes);
+  std::size_t used_ = 0;
+  boost::container::static_vector<Run, Link::kBurst> runs_;
+  // By a hash of the destination: how many more runs go apart, because its route could not segment one.
+  std::array<std::uint32_t, 64> apart_for_{};
+};
+
+}  // namespace tagwire::pmd_glue
