@@ -3,13 +3,14 @@
 
 build_packages=(g++ meson ninja-build pkg-config libdpdk-dev libipsec-mb-dev libsodium-dev libboost-dev
   libpmem2-dev libcli11-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libspdlog-dev libsystemd-dev
-  libbpf-dev libmnl-dev clang-19 xxd prometheus-cpp-dev libcivetweb-dev zlib1g-dev libedit-dev libfabric-dev)
+  libbpf-dev libmnl-dev clang-19 xxd prometheus-cpp-dev libmicrohttpd-dev zlib1g-dev libedit-dev libfabric-dev)
 cpp_test_packages=(ccache libgtest-dev libbenchmark-dev librapidcheck-dev libopenmpi-dev valgrind)
 sanitizer_packages=(libclang-rt-19-dev util-linux)
 pytest_packages=(python3-pytest python3-pytest-xdist python3-dissononce python3-cryptography iproute2 iputils-ping
   nftables tcpdump util-linux strace curl prometheus tshark tmux man-db systemd libfabric-bin openmpi-bin
   netpipe-openmpi procps conntrack)
-compat_packages=(abigail-tools git)
+# Release 0.1 is built with CivetWeb.
+compat_packages=(abigail-tools git libcivetweb-dev)
 package_packages=(dpkg-dev jq)
 vm_packages=(qemu-system-x86 busybox-static kmod)
 lint_packages=(clang-format-19 clang-tidy-19 shellcheck flake8 mypy lua-check)

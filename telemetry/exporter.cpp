@@ -1,70 +1,41 @@
-// Starts the CivetWeb server, and answers its HTTP requests.
+// Starts the libmicrohttpd server, and answers its HTTP requests.
 #include "telemetry/exporter.hpp"
 
-#include <civetweb.h>
-#include <netinet/in.h>
+#include <microhttpd.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
-#include <future>
 #include <system_error>
-
-#include <fmt/format.h>
 
 namespace tagwire::telemetry {
 namespace {
 
-// Returns 0 or an errno value.
-int with_socket(const pmd_glue::UdpAddress& at, int (*use)(int, const sockaddr*, socklen_t)) {
+constexpr unsigned kMaxConnections = 64;
+constexpr unsigned kIdleSeconds = 2;
+
+// :: takes both families.
+int listen_at(const pmd_glue::UdpAddress& at) {
   const auto address = pmd_glue::SocketAddress::of(at);
-  const int trial = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  if (trial < 0) return errno;
+  const int listener = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   const int on = 1;
-  setsockopt(trial, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  const int error = use(trial, &address.any, address.size()) == 0 ? 0 : errno;
-  close(trial);
-  return error;
+  const int off = 0;
+  if (listener >= 0) {
+    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    setsockopt(listener, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+    if (bind(listener, &address.any, address.size()) == 0 && listen(listener, kMaxConnections) == 0)
+      return listener;
+  }
+  const int error = errno;
+  close(listener);
+  throw std::system_error(error, std::generic_category());
 }
 
-}  // namespace
-
-Exporter::Exporter(const pmd_glue::UdpAddress& at, Routes routes) : at_(at), routes_(std::move(routes)) {
-  // The plus asks for every address of both families.
-  const std::string listen = at.ip || at.ip.is_v4() ? at.to_string() : fmt::format("+{}", at.port);
-  // With no document root it serves no file.
-  std::array<const char*, 7> options{"listening_ports",    listen.c_str(), "num_threads", "4",
-                                     "request_timeout_ms", "2000",         nullptr};
-  mg_callbacks callbacks{};
-  callbacks.begin_request = answer;
-  callbacks.log_message = [](const mg_connection*, const char*) { return 1; };
-
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  server_ = mg_start(&callbacks, this, options.data());
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (server_ != nullptr) return;
-  const int error = with_socket(at, bind);
-  throw std::system_error(error != 0 ? error : EAGAIN, std::generic_category());
-}
-
-// The server looks for the wish to stop only every two seconds, or when somebody connects.
-Exporter::~Exporter() {
-  const auto stopped = std::async(std::launch::async | std::launch::deferred, mg_stop, server_);
-  while (stopped.wait_for(std::chrono::milliseconds(5)) == std::future_status::timeout)
-    with_socket(at_, connect);
-  stopped.wait();
-}
-
-int Exporter::answer(mg_connection* connection) {
-  const mg_request_info& request = *mg_get_request_info(connection);
-  const Routes& routes = static_cast<const Exporter*>(request.user_data)->routes_;
-  const auto route = routes.find(std::string_view(request.local_uri != nullptr ? request.local_uri : ""));
-  const std::string_view method = request.request_method;
-  int status = method != "GET" && method != "HEAD" ? 405 : 404;
-  Page page{.text = "get /metrics, /healthz or /readyz\n"};
+MHD_Result answer(void* context, MHD_Connection* connection, const char* path, const char* method,
+                  const char* /*version*/, const char* /*body*/, std::size_t* /*size*/, void** /*state*/) {
+  const auto& routes = *static_cast<const Exporter::Routes*>(context);
+  const auto route = routes.find(std::string_view(path));
+  unsigned status = method != std::string_view("GET") && method != std::string_view("HEAD") ? 405 : 404;
+  Exporter::Page page{.text = "get /metrics, /healthz or /readyz\n"};
   if (status == 404 && route != routes.end()) {
     try {
       page = route->second();
@@ -73,13 +44,31 @@ int Exporter::answer(mg_connection* connection) {
     }
     status = page.ok ? 200 : 503;
   }
-  const std::string response = fmt::format(
-      "HTTP/1.1 {} {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n"
-      "Connection: close\r\n\r\n{}",
-      status, mg_get_response_code_text(connection, status), page.text.size(),
-      method == "HEAD" ? "" : page.text);
-  mg_write(connection, response.data(), response.size());
-  return status;
+  MHD_Response* const response =
+      MHD_create_response_from_buffer(page.text.size(), page.text.data(), MHD_RESPMEM_MUST_COPY);
+  MHD_add_response_header(response, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+  const MHD_Result result = MHD_queue_response(connection, status, response);
+  MHD_destroy_response(response);
+  return result;
 }
+
+}  // namespace
+
+Exporter::Exporter(const pmd_glue::UdpAddress& at, Routes routes) : routes_(std::move(routes)) {
+  const int listener = listen_at(at);
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  // A page may wait for a core, so each connection has a thread.
+  server_ = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0,
+                             nullptr, nullptr, answer, &routes_, MHD_OPTION_LISTEN_SOCKET, listener,
+                             MHD_OPTION_CONNECTION_LIMIT, kMaxConnections, MHD_OPTION_CONNECTION_TIMEOUT,
+                             kIdleSeconds, MHD_OPTION_END);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (server_ == nullptr) throw std::system_error(EAGAIN, std::generic_category());
+}
+
+Exporter::~Exporter() { MHD_stop_daemon(server_); }
 
 }  // namespace tagwire::telemetry

@@ -7,13 +7,12 @@
 
 #include "pmd_glue/ip/ip.hpp"
 
-struct mg_context;     // NOLINT(readability-identifier-naming): CivetWeb's name
-struct mg_connection;  // NOLINT(readability-identifier-naming)
+struct MHD_Daemon;  // NOLINT(readability-identifier-naming): libmicrohttpd's name
 
 namespace tagwire::telemetry {
 
-// It runs on threads of its own that take no signals. The server is the one that prometheus-cpp uses, whose
-// own `Exposer` has no room for health routes.
+// It runs on threads of its own that take no signals. The server that comes with prometheus-cpp has no room
+// for health routes, and Debian builds it without IPv6.
 class Exporter {
  public:
   struct Page {
@@ -29,11 +28,8 @@ class Exporter {
   ~Exporter();
 
  private:
-  static int answer(mg_connection* connection);
-
-  pmd_glue::UdpAddress at_;
   Routes routes_;
-  mg_context* server_ = nullptr;
+  MHD_Daemon* server_ = nullptr;
 };
 
 }  // namespace tagwire::telemetry

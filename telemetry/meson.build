@@ -3,5 +3,5 @@ telemetry = static_library(
   'exporter.cpp',
   'report.cpp',
   include_directories: root,
-  dependencies: [cpp.find_library('civetweb'), dependency('prometheus-cpp-core'), fmt, threads],
+  dependencies: [dependency('libmicrohttpd'), dependency('prometheus-cpp-core'), fmt, threads],
 )

@@ -97,7 +97,7 @@ void Acceptor::on_repeat(HalfOpen& handshake, const wire::Header& header) {
 void Acceptor::run_timers() {
   const Time now = context_.shared.now;
   if (next_deadline() > now) return;
-  limiter_.charge_exchange(now, context_.shared.instruments.needed_at);
+  limiter_.charge_exchange(now, context_.shared.instruments.needed_at, context_.shared.unseen);
   HalfOpen& handshake = waiting_.front();
   handshake.id = context_.new_session_id();
   handshake.response = {handshake.ends,
@@ -163,7 +163,8 @@ std::optional<Agreement> Acceptor::on_confirm(const AddressPair& from, const wir
     return std::nullopt;
   }
   const crypto::Noise::Secrets secrets = noise.split();
-  Agreement agreement{*remote, handshake->id, secrets.responder, secrets.initiator, handshake->ends.local};
+  Agreement agreement{*remote,           handshake->id,         secrets.responder,
+                      secrets.initiator, handshake->ends.local, context_.shared.now - handshake->answered_at};
   // A handshake yields its keys once, so no replay of `confirm` can restart their packet numbers.
   erase(*handshake);
   return agreement;

@@ -65,6 +65,7 @@ void Connector::expect(Attempt& attempt, wire::SessionId id) {
 
 void Connector::initiate(Attempt& attempt) {
   attempt.id = context_.new_session_id();
+  attempt.initiated = context_.shared.now;
   expect(attempt, attempt.id);
   const wire::Header header{wire::PacketType::initiate, context_.initiate_flags(), attempt.id,
                             attempt.cookie};
@@ -84,8 +85,10 @@ void Connector::repeat(Attempt& attempt) {
   if (context_.shared.now >= attempt.heard_at + SourcePortPicker::kPatience) attempt.ports.change();
   context_.send(attempt.last_packet, attempt.ports.port());
   timers_.wake_by(attempt, std::min(attempt.deadline, context_.shared.now + attempt.retry));
-  attempt.retry = std::min(2 * attempt.retry, context_.config.peer_timeout / kTriesPerTimeout);
+  attempt.retry = std::min(2 * attempt.retry, longest_retry());
 }
+
+Duration Connector::longest_retry() const { return context_.config.peer_timeout / kTriesPerTimeout; }
 
 Session* Connector::on_respond(const AddressPair& from, const wire::Header& header, Bytes body) {
   base::Stats& stats = context_.shared.stats;
@@ -122,7 +125,8 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
 
   const crypto::Noise::Secrets secrets = noise.split();
   remote->host = attempt->host;
-  Agreement agreement{*remote, attempt->id, secrets.initiator, secrets.responder, attempt->ends.local};
+  Agreement agreement{*remote,           attempt->id,         secrets.initiator,
+                      secrets.responder, attempt->ends.local, context_.shared.now - attempt->initiated};
   if (context_.is_self(*remote)) {
     // One session that receives what it sends, whichever of its addresses that comes from.
     agreement.remote.parameters.features &= ~wire::kMigration;
@@ -138,7 +142,8 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
   expect(*attempt, remote->parameters.session);
   attempt->heard_at = context_.shared.now;
   attempt->last_packet = confirm;
-  attempt->retry = kFirstRetry;
+  attempt->retry = std::max(kFirstRetry, std::min(agreement.took, longest_retry()));
+  base::Timers<Attempt>::stop(*attempt);
   repeat(*attempt);
   return nullptr;
 }
@@ -167,6 +172,8 @@ bool Connector::on_reject(const AddressPair& from, const wire::Header& header) {
     case wire::Rejection::cookie:
       attempt->cookie = header.number;
       attempt->failure = Status::overloaded;
+      // The responder is under load, and quick repeats would only add to it.
+      attempt->retry = std::max(attempt->retry, longest_retry() / 2);
       start_over(*attempt);
       return true;
     case wire::Rejection::wrong_security: give_up_soon(*attempt, Status::wrong_security); return true;

@@ -44,13 +44,15 @@ class Connector {
     Duration retry{};
     SourcePortPicker ports;
     Time started;
-    Time heard_at;  // or when it started
+    Time initiated;  // its latest `initiate`
+    Time heard_at;   // or when it started
     Time deadline = kNever;
     Status failure = Status::unreachable;  // the best explanation so far
   };
 
   [[nodiscard]] Attempt* find(const AddressPair& from, const wire::Header& header) const;
   void expect(Attempt& attempt, wire::SessionId id);
+  [[nodiscard]] Duration longest_retry() const;
   void wait_longer(Attempt& attempt);
   void initiate(Attempt& attempt);
   void repeat(Attempt& attempt);

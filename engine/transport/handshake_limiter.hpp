@@ -40,9 +40,10 @@ class HandshakeLimiter {
   }
 
   [[nodiscard]] Time next_exchange() const { return next_exchange_; }
-  // `needed_at` is when an established peer last used the core.
-  void charge_exchange(Time now, Time needed_at) {
-    const bool needed = now < needed_at + kLately;
+  // `needed_at` is when an established peer last used the core, and `unseen` is how far the core is behind
+  // its arrivals. Any of those may be such a peer's.
+  void charge_exchange(Time now, Time needed_at, Duration unseen) {
+    const bool needed = now < needed_at + kLately || unseen > kLately;
     next_exchange_ =
         needed ? now + (4 * kKeyExchange) : std::max(next_exchange_, now - kLately) + kKeyExchange;
   }

@@ -21,6 +21,9 @@ class RoundTrip {
     smoothed_ += (latest_ - smoothed_) / 8;
   }
 
+  // Before the first sample: a peer that was this slow in its handshake is not to be pressed with probes.
+  void expect(Duration elapsed) { smoothed_ = std::max(kGuess, std::min(elapsed, kSlowestGuess)); }
+
   [[nodiscard]] Duration latest() const { return latest_; }
   [[nodiscard]] Duration smoothed() const { return smoothed_; }
 
@@ -30,6 +33,7 @@ class RoundTrip {
  private:
   // A guess until the first sample: slow for a data centre, so that nothing is sent twice.
   static constexpr Duration kGuess = std::chrono::milliseconds(1);
+  static constexpr Duration kSlowestGuess = std::chrono::milliseconds(500);
 
   Duration latest_ = kGuess;
   Duration smoothed_ = kGuess;

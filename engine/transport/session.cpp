@@ -41,6 +41,7 @@ Session::Session(SessionContext& context, const Agreement& agreement, State stat
       path_({remote_.ends.remote, agreement.source}, datagram_for(remote_.ends)),
       send_key_(agreement.send_secret, context.config.credentials.security, context.keys),
       receive_key_(agreement.receive_secret, context.config.credentials.security, context.keys) {
+  path_.round_trip.expect(agreement.took);
   // The responder speaks first, which tells the initiator that the handshake is over.
   if (state == State::open) {
     ping_owed_ = watched_ = true;

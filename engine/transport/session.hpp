@@ -32,7 +32,8 @@ struct Agreement {
   wire::SessionId local_id{};
   crypto::Secret send_secret;
   crypto::Secret receive_secret;
-  Ip source{};  // the address to send from, or none for the route's choice
+  Ip source{};      // the address to send from, or none for the route's choice
+  Duration took{};  // by the handshake's last round trip
 };
 
 enum class Verdict : std::uint8_t {

@@ -209,6 +209,8 @@ def test_ten_thousand_endpoints_connect_at_once_while_a_peer_goes_on(hosts):
         assert [each.stdout.readline() for each in crowds] == ["2000\n"] * 5
         took = time.monotonic() - start
         pinger.send_signal(signal.SIGINT)
-        report = json.loads(pinger.communicate(timeout=20)[0])
+        output, errors = pinger.communicate(timeout=20)
+        assert errors == ""
+        report = json.loads(output)
         print(f"{took:.1f} s, beside {report}")
         assert report["count"] > 200

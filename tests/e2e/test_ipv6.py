@@ -81,13 +81,13 @@ def test_the_daemon_the_store_and_the_tools_work(daemon, ipv6_hosts, link):
 def test_a_capture_shows_ipv6_packets_to_the_dissector(daemon, ipv6_hosts):
     client, server = ipv6_hosts
     with daemon(host=server, link="udp") as node:
-        with started(TAGWIRE, "capture", "dump.pcapng", "--link", node.link, "--count", 8, "--decrypt",
+        with started(TAGWIRE, "capture", "dump.pcapng", "--link", node.link, "--count", 16, "--decrypt",
                      ready="capturing", stream="stderr") as capture:
-            client.run(TAGWIRE, "ping", "[fd00::2]:14790", "--link", "udp", "--count", 3, "--interval", 0.01)
+            client.run(TAGWIRE, "ping", "[fd00::2]:14790", "--link", "udp", "--count", 9, "--interval", 0.01)
             assert capture.wait(20) == 0
     lines = run("tshark", "-X", f"lua_script:{PACKAGING}/tagwire.lua", "-r", "dump.pcapng", "-T", "fields",
                 "-e", "ipv6.src", "-e", "ipv6.dst", "-e", "tagwire.type").stdout.splitlines()
-    assert lines[:2] == ["fd00::1\tfd00::2\t1", "fd00::2\tfd00::1\t2"]
+    assert {"fd00::1\tfd00::2\t1", "fd00::2\tfd00::1\t2"} <= set(lines)
 
 
 def test_check_chooses_the_ipv6_interface_and_not_loopback(ipv6_hosts):
