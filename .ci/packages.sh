@@ -6,9 +6,9 @@ build_packages=(g++ meson ninja-build pkg-config libdpdk-dev libipsec-mb-dev lib
   libbpf-dev libmnl-dev clang-19 xxd prometheus-cpp-dev libmicrohttpd-dev zlib1g-dev libedit-dev libfabric-dev)
 cpp_test_packages=(ccache libgtest-dev libbenchmark-dev librapidcheck-dev libopenmpi-dev valgrind)
 sanitizer_packages=(libclang-rt-19-dev util-linux)
-pytest_packages=(python3-pytest python3-pytest-xdist python3-dissononce python3-cryptography iproute2 iputils-ping
-  nftables tcpdump util-linux strace curl prometheus tshark tmux man-db systemd libfabric-bin openmpi-bin
-  netpipe-openmpi procps conntrack)
+mpi_packages=(python3-pytest iproute2 nftables util-linux hostname openmpi-bin)
+pytest_packages=("${mpi_packages[@]}" python3-pytest-xdist python3-dissononce python3-cryptography iputils-ping tcpdump
+  strace curl prometheus tshark tmux man-db systemd libfabric-bin netpipe-openmpi procps conntrack)
 # Release 0.1 is built with CivetWeb.
 compat_packages=(abigail-tools git libcivetweb-dev)
 package_packages=(dpkg-dev jq)

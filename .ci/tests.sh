@@ -84,6 +84,13 @@ test_e2e() {
   fi
 }
 
+# test_mpi [ARGUMENT...]: the end-to-end tests with Open MPI alone, which need few packages.
+test_mpi() {
+  configure_tests "${mpi_packages[@]}"
+  compile_strictly apps/tagwired apps/libfabric/libtagwire-fi.so tests/mpi_program
+  run_pytest tests/e2e tests/e2e/test_mpi.py "$@"
+}
+
 # test_interop [ARGUMENT...]
 test_interop() {
   configure_tests "${pytest_packages[@]}"
@@ -125,7 +132,7 @@ run_tests() {
   cd "$root" || exit
   case $part in
     unit | sim | api | differential | threads | allocation | provider) test_suite "$part" "$@" ;;
-    asan | tsan | e2e | interop | compat | vm) "test_$part" "$@" ;;
+    asan | tsan | e2e | mpi | interop | compat | vm) "test_$part" "$@" ;;
     --vm) test_vm "$@" ;;
     sanitizers)
       test_asan "$@"

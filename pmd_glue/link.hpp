@@ -26,6 +26,7 @@ struct Datagram {
   AddressPair ends;
   std::uint16_t port = 0;  // the local one
   bool congestion_mark = false;
+  bool bounced = false;  // it is the start of one of ours, which ICMP says has found nobody at `ends.remote`
   std::span<std::byte> payload;
 };
 
@@ -116,8 +117,8 @@ class Link {
   [[nodiscard]] virtual LinkStatus status() const = 0;
   // Null unless the link is DPDK's.
   [[nodiscard]] virtual PortControl* control() const { return nullptr; }
-  // Takes a UDP port, or a free one for 0.
-  virtual std::unique_ptr<Binding> bind(std::uint16_t port) = 0;
+  // Takes a UDP port, or a free one for 0. Only a link with the kernel's address can hear bounces.
+  virtual std::unique_ptr<Binding> bind(std::uint16_t port, bool hear_bounces) = 0;
 
   // The core uses a port between these two.
   virtual void listen(const Binding& /*binding*/) {}

@@ -15,6 +15,7 @@ template <class Number, class Bits>
 Bits combine(AtomicOp op, Bits old, Bits operand, Bits compare) {
   const auto old_number = std::bit_cast<Number>(old);
   const auto number = std::bit_cast<Number>(operand);
+  const auto compared = std::bit_cast<Number>(compare);
   switch (op) {
     case AtomicOp::add:
       if constexpr (std::is_floating_point_v<Number>) return std::bit_cast<Bits>(old_number + number);
@@ -26,6 +27,12 @@ Bits combine(AtomicOp op, Bits old, Bits operand, Bits compare) {
     case AtomicOp::bit_and: return old & operand;
     case AtomicOp::bit_or: return old | operand;
     case AtomicOp::bit_xor: return old ^ operand;
+    case AtomicOp::swap_if_ne: return compared != old_number ? operand : old;
+    case AtomicOp::swap_if_le: return compared <= old_number ? operand : old;
+    case AtomicOp::swap_if_lt: return compared < old_number ? operand : old;
+    case AtomicOp::swap_if_ge: return compared >= old_number ? operand : old;
+    case AtomicOp::swap_if_gt: return compared > old_number ? operand : old;
+    case AtomicOp::masked_swap: return static_cast<Bits>((operand & compare) | (old & ~compare));
   }
   return old;
 }
@@ -39,8 +46,9 @@ void apply(AtomicOp op, std::byte* memory, std::span<std::byte> operands, const 
   };
   for (std::size_t at = 0; at < operands.size(); at += sizeof(Bits)) {
     const auto next = [&](Bits old) {
-      return combine<Number>(op, old, load(&operands[at]),
-                             op == AtomicOp::compare_swap ? load(compare + at) : Bits{});
+      return combine<Number>(
+          op, old, load(&operands[at]),
+          op == AtomicOp::compare_swap || op >= AtomicOp::swap_if_ne ? load(compare + at) : Bits{});
     };
     Bits old{};
     if (reinterpret_cast<std::uintptr_t>(memory) % sizeof(Bits) == 0) {
@@ -72,8 +80,8 @@ constexpr std::array kTypes{kEntry<std::int8_t>,          kEntry<std::uint8_t>, 
 }  // namespace
 
 std::size_t atomic_width(AtomicOp op, NumberType type) {
-  const bool exists =
-      type <= NumberType::f64 && op <= (type >= NumberType::f32 ? AtomicOp::max : AtomicOp::bit_xor);
+  const bool on_bits = (op >= AtomicOp::bit_and && op <= AtomicOp::bit_xor) || op == AtomicOp::masked_swap;
+  const bool exists = op <= AtomicOp::masked_swap && type <= (on_bits ? NumberType::u64 : NumberType::f64);
   return exists ? kTypes[static_cast<std::size_t>(type)].width : 0;
 }
 

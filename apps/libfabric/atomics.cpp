@@ -20,8 +20,15 @@ std::size_t width_of(fi_datatype type) {
 std::optional<AtomicOp> op_for(fi_datatype type, fi_op op, std::uint64_t form) {
   const auto only_if = [](bool holds, AtomicOp own) { return holds ? std::optional(own) : std::nullopt; };
   if (type > FI_DOUBLE) return std::nullopt;
-  if (form == FI_COMPARE_ATOMIC) return only_if(op == FI_CSWAP, AtomicOp::compare_swap);
+  if ((form == FI_COMPARE_ATOMIC) != (op >= FI_CSWAP && op <= FI_MSWAP)) return std::nullopt;
   switch (op) {
+    case FI_CSWAP: return AtomicOp::compare_swap;
+    case FI_CSWAP_NE: return AtomicOp::swap_if_ne;
+    case FI_CSWAP_LE: return AtomicOp::swap_if_le;
+    case FI_CSWAP_LT: return AtomicOp::swap_if_lt;
+    case FI_CSWAP_GE: return AtomicOp::swap_if_ge;
+    case FI_CSWAP_GT: return AtomicOp::swap_if_gt;
+    case FI_MSWAP: return only_if(type < FI_FLOAT, AtomicOp::masked_swap);
     case FI_MIN: return AtomicOp::min;
     case FI_MAX: return AtomicOp::max;
     case FI_SUM: return AtomicOp::add;

@@ -29,6 +29,7 @@ ssize_t send(fid_ep* handle, const Call& call, std::uint64_t flags) {
     const Peer peer = endpoint.peer_at(call.addr);
     Posting& posting = endpoint.begin(call.context, kKind<Tagged> | FI_SEND,
                                       (flags & kSilent) == 0 && endpoint.reporter.transmit.reports(flags));
+    posting.injected = (flags & kSilent) != 0;
     const auto data = (flags & FI_INJECT) != 0 ? endpoint.copy_for(posting, segments) : segments.list();
     if (!data) return endpoint.refuse(posting, Status::invalid_argument);
     if (const Status status = endpoint.prepare_fence(posting, peer, flags); status != Status::ok)
@@ -103,6 +104,7 @@ ssize_t receive(fid_ep* handle, const Call& call, std::uint64_t flags) {
 
     Endpoint& engine = endpoint.engine();
     const Peer source = source_of(endpoint, call.addr);
+    posting.source = source.address();
     if (!many) {
       const ReceiveOptions options{source, call.ignore, posting.id()};
       return endpoint.conclude(posting, Tagged ? engine.receive(Tag{call.tag}, segments.list(), options)

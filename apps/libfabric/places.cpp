@@ -1,6 +1,10 @@
 // Reads the provider's parameters, and lists the local addresses that an endpoint can use.
 #include "apps/libfabric/places.hpp"
 
+#include <unistd.h>
+
+#include <charconv>
+
 #include "apps/libfabric/fid.hpp"
 #include "pmd_glue/net/own_addresses.hpp"
 
@@ -20,6 +24,15 @@ std::string chosen_link() {
 }
 
 Ip configured_ip() { return pmd_glue::Prefix::parse(parameter("address")).value_or(pmd_glue::Prefix()).ip(); }
+
+// Reads a number from 1 to `most`. Throws `Error`.
+int number_in(std::string_view text, int most, const std::string& complaint) {
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end() || number < 1 || number > most)
+    throw Error(Error::Kind::configuration, complaint);
+  return number;
+}
 
 std::optional<Ip> daemon_ip(const std::string& link) try {
   return from_address({Node::open({.link = link.empty() ? "daemon" : link}).info().ip, 0}).ip;
@@ -96,7 +109,38 @@ NodeOptions options_for(const Ip& ip) {
   return options;
 }
 
+Endpoint open_endpoint(Node& node, std::uint16_t port) {
+  using std::chrono::seconds;
+  EndpointOptions options{.port = port, .peer_timeout = std::chrono::hours(1), .dead_timeout = seconds(10)};
+  if (const std::string text = parameter("peer_timeout"); !text.empty())
+    options.peer_timeout =
+        seconds(number_in(text, 86400, "FI_TAGWIRE_PEER_TIMEOUT is '" + text + "'; give 1 to 86400 seconds"));
+  const std::string range = parameter("ports");
+  if (port != 0 || range.empty()) return node.endpoint(options);
+
+  const std::string complaint = "FI_TAGWIRE_PORTS is '" + range + "'; write it as 20000-20099";
+  const std::size_t dash = range.find('-');
+  const int last = number_in(range.substr(dash + 1), 0xffff, complaint);
+  const int first = number_in(range.substr(0, dash), last, complaint);
+  // The ranks of a host start at different places, so that few have to try twice.
+  for (int tried = 0, count = last - first + 1;; ++tried) {
+    options.port = static_cast<std::uint16_t>(first + ((getpid() + tried) % count));
+    try {
+      return node.endpoint(options);
+    } catch (const Error& error) {
+      if (error.kind() == Error::Kind::configuration) throw;
+      if (tried + 1 == count)
+        throw Error(error.kind(), "no port of FI_TAGWIRE_PORTS can be had; widen it. The last: " +
+                                      std::string(error.what()));
+    }
+  }
+}
+
 void define_parameters() {
+  fi_param_define(&provider(), "peer_timeout", FI_PARAM_STRING,
+                  "Seconds that a stopped peer may be silent (default: 3600). A dead one gets 10 at most.");
+  fi_param_define(&provider(), "ports", FI_PARAM_STRING,
+                  "FIRST-LAST: the UDP ports for endpoints (default: any)");
   fi_param_define(&provider(), "address", FI_PARAM_STRING,
                   "IP[/PREFIX] of this node on the link that TAGWIRE_LINK names (default: the link's own)");
   fi_param_define(&provider(), "gateway", FI_PARAM_STRING, "On a DPDK link, the router for other networks");

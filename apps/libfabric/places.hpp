@@ -1,4 +1,4 @@
-// Where on this machine an endpoint can be.
+// Where on this machine an endpoint can be, and the settings that the environment gives it.
 #pragma once
 
 #include <vector>
@@ -26,6 +26,8 @@ struct Wishes {
 // better. It starts no thread, and opens no link but a daemon's.
 std::vector<Place> find_places(const Wishes& wishes);
 NodeOptions options_for(const Ip& ip);
+// With 0, on a free port of the range that the environment allows. Throws `Error`.
+Endpoint open_endpoint(Node& node, std::uint16_t port);
 
 // Makes them known to libfabric.
 void define_parameters();

@@ -20,9 +20,12 @@ struct Posting {
   std::size_t size = 0;
   Operation operation{};  // false once it has ended
   Copy* copy = nullptr;
-  bool reports = false;  // its success too
+  bool reports = false;         // its success too
+  bool injected = false;        // a message with no context
+  Status failure = Status::ok;  // why the provider has cancelled it
+  Address source{};             // of a receive
 
-  bool dropped = false;  // a multi-receive buffer has been given back already
+  bool dropped = false;  // it gets no entry: a multi-receive buffer that is back already, or a failed inject
   MemoryRegion* region = nullptr;
   std::uint64_t vouches_below = 0;  // for the commits with lower numbers
   // Of a multi-receive buffer.

@@ -30,8 +30,8 @@ RdmEndpoint::RdmEndpoint(Domain& owner, const fi_info& info, void* context)
       caps(complete_caps(info.caps)),
       transmit_flags(info.tx_attr != nullptr ? info.tx_attr->op_flags : 0),
       receive_flags(info.rx_attr != nullptr ? info.rx_attr->op_flags : 0),
-      engine_(owner.node().endpoint(
-          {.port = SocketAddress::read(info.src_addr, info.src_addrlen).value_or(UdpAddress{}).port})) {
+      engine_(open_endpoint(
+          owner.node(), SocketAddress::read(info.src_addr, info.src_addrlen).value_or(UdpAddress{}).port)) {
   static fi_ops_ep table{sizeof table,
                          Method<&RdmEndpoint::cancel>::call,
                          Method<&RdmEndpoint::get_option>::call,
@@ -151,7 +151,7 @@ int RdmEndpoint::set_name(void* address, std::size_t size) {
   const auto wanted = SocketAddress::read(address, size);
   if (enabled_ || !engine_) return -FI_EOPBADSTATE;
   if (!wanted || (wanted->ip && wanted->ip != from_address(engine_->address()).ip)) return -FI_EADDRNOTAVAIL;
-  if (wanted->port != engine_->address().port) engine_ = domain->node().endpoint({.port = wanted->port});
+  if (wanted->port != engine_->address().port) engine_ = open_endpoint(domain->node(), wanted->port);
   return 0;
 }
 
@@ -230,9 +230,26 @@ void RdmEndpoint::progress() {
   for (Completion& done : std::span(batch_).first(engine_->poll(batch_))) dispatch(done);
 }
 
+// An injected message has no context, and Open MPI crashes on an error entry without one. So the receives
+// that wait for that peer fail in its place. False if there is none.
+bool RdmEndpoint::fail_receives_from(const Completion& done) {
+  bool told = false;
+  for (Posting& posting : postings_.all) {
+    if (!posting.operation || posting.source != done.peer.address()) continue;
+    if (posting.failure == Status::ok && !engine_->cancel(posting.operation)) continue;
+    posting.failure = done.status;
+    told = true;
+  }
+  return told;
+}
+
 void RdmEndpoint::dispatch(Completion& done) {
   if (done.kind == Kind::commit) return uncommitted_.on_committed(done);
   Posting& posting = Posting::of(done);
+  if (done.status != Status::ok) {
+    if (posting.failure != Status::ok) done.status = posting.failure;
+    posting.dropped |= posting.injected && done.status != Status::declined && fail_receives_from(done);
+  }
   if (posting.vouches_below != 0) {
     const Status earlier = uncommitted_.take_verdict(done.peer.address(), posting.vouches_below);
     if (done.status == Status::ok) done.status = earlier;

@@ -65,6 +65,7 @@ class RdmEndpoint : public fid_ep {
  private:
   int enable();
   ssize_t cancel(void* context);
+  bool fail_receives_from(const Completion& done);
   int get_option(int level, int name, void* value, std::size_t* size);
   int set_option(int level, int name, const void* value, std::size_t size);
   int set_name(void* address, std::size_t size);

@@ -64,7 +64,7 @@ void Reporter::report_transmit(const Posting& posting, const Completion& done) {
   if (done.kind != Kind::finish)
     count((posting.flags & FI_SEND) != 0 ? send : ((posting.flags & FI_READ) != 0 ? read : write), status);
   if (status == Status::ok && !posting.reports) return;
-  if (!transmit.queue) return;
+  if (!transmit.queue || posting.dropped) return;
   transmit.queue->push() = {{posting.context, posting.flags, 0, nullptr, 0, 0},
                             FI_ADDR_NOTAVAIL,
                             0,

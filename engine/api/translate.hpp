@@ -62,7 +62,7 @@ inline base::Refusal translate_atomic(const tw_work& in, base::WorkRequest& out)
         "tw_number_type"};
   out.work.low = in.atomic_op & 0xf;
   out.work.high = in.atomic_type & 0xf;
-  const std::size_t compared = in.atomic_op == TW_ATOMIC_COMPARE_SWAP ? in.operands_length : 0;
+  const std::size_t compared = compares(static_cast<AtomicOp>(in.atomic_op)) ? in.operands_length : 0;
   if (!append(out, in.operands, in.operands_length, 1, TW_MAX_ATOMIC_BYTES) ||
       !append(out, in.compare, compared, 1, TW_MAX_ATOMIC_BYTES))
     return {"an atomic's operands are missing or too long; give up to 128 bytes"};

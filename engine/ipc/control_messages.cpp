@@ -28,8 +28,9 @@ struct Writer {
     json[key] = value;
   }
   void operator()(const char* key, Duration value) { json[key] = value.count(); }
-  void operator()(const char* key, const std::optional<std::uint32_t>& value) {
-    if (value) json[key] = *value;
+  template <class T>
+  void operator()(const char* key, const std::optional<T>& value) {
+    if (value) (*this)(key, *value);
   }
   // A table's number means nothing to another process, so the address goes as text too.
   void host(std::uint32_t number) {
@@ -81,7 +82,8 @@ struct Reader {
     (*this)(key, count);
     value = Duration(count);
   }
-  void operator()(const char* key, std::optional<std::uint32_t>& value) const {
+  template <class T>
+  void operator()(const char* key, std::optional<T>& value) const {
     if (json.contains(key)) (*this)(key, value.emplace());
   }
   void host(std::uint32_t& number) const {
@@ -116,6 +118,7 @@ void request_fields(Field& field, Message& request) {
   field("wait_timeout_ns", options.wait_timeout);
   field("linger_ns", options.linger);
   field("core", options.core);
+  field("dead_timeout_ns", options.dead_timeout);
 }
 
 template <class Field, class Message>

@@ -12,6 +12,7 @@ namespace tagwire::ops {
 struct OfChannel;
 struct Unconfirmed;
 struct Paused;
+struct Sender;
 
 // The base of a record that ends when its channel does.
 struct ChannelMember : Hook<OfChannel> {
@@ -42,7 +43,6 @@ struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hoo
   transport::Session* session = nullptr;  // null while connecting
   Address address;
   std::uint64_t identity = 0;
-  std::uint64_t key_hash = 0;
   std::uint64_t serial = 0;                     // never reused
   std::uint64_t features = wire::kAllFeatures;  // the peer's, once it has said
   bool ending = false;
@@ -67,6 +67,7 @@ struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hoo
 
   // This side as the responder.
   CreditBudget::Account credit;
+  Sender* sender = nullptr;  // made for the first message that has to be kept
   std::uint32_t held_headers = 0;
   std::uint32_t open_accesses = 0;
   std::uint32_t waiting_accesses = 0;

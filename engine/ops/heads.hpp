@@ -85,7 +85,7 @@ inline Access access_of(const wire::Head& head) {
 inline std::uint64_t extent_of(const wire::Head& head) {
   if (head.type < wire::FrameType::atomic) return head.length;
   if (head.type == wire::FrameType::commit) return 0;
-  return op_of(head) == AtomicOp::compare_swap ? head.length / 2 : head.length;
+  return compares(op_of(head)) ? head.length / 2 : head.length;
 }
 
 // Whether a request's parts fit together, whatever its target.
@@ -98,7 +98,7 @@ inline bool well_formed(const wire::Head& head) {
   if (head.type != wire::FrameType::atomic) return true;
   const std::size_t width =
       rma::atomic_width(static_cast<rma::AtomicOp>(op_of(head)), static_cast<rma::NumberType>(type_of(head)));
-  const std::size_t parts = op_of(head) == AtomicOp::compare_swap ? 2 : 1;
+  const std::size_t parts = compares(op_of(head)) ? 2 : 1;
   return width > 0 && head.length > 0 && head.length % (parts * width) == 0 &&
          extent_of(head) <= kMaxAtomicBytes;
 }

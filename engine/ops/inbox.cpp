@@ -37,6 +37,8 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
       // For all that the budget pays for, the headers, and one for each receive.
       messages_((context.limits.unexpected_bytes / wire::kMessageCharge) + context.limits.inbound +
                 context.limits.operations),
+      whole_((context.limits.unexpected_bytes / wire::kMessageCharge) + 1),
+      senders_(messages_.available() + (4 * context.limits.peers)),
       tagged_(context.limits.operations, context.limits.inbound, context.hash_seed, context.throttle.steps),
       untagged_(context.limits.operations, context.limits.inbound, context.hash_seed,
                 context.throttle.steps) {}
@@ -47,7 +49,7 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
   const Operation operation = receives_.operation_of(*receive);
   if (matching::Unexpected* message =
           matcher(receive->untagged).post(*receive, pattern_of(request.work), sent_by(receive->peer))) {
-    match(static_cast<Incoming&>(*message), *receive);
+    take(static_cast<Held&>(*message), *receive);
   } else {
     pin(*receive);
   }
@@ -63,11 +65,11 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
 
   const matching::Pattern pattern = pattern_of(request.work);
   matching::Matcher& queues = matcher(whole->untagged);
-  while (auto* message = static_cast<Incoming*>(queues.peek(pattern, sent_by(whole->peer)))) {
-    Receive* part = receives_.carve(*whole, message->head.length);
+  while (auto* message = static_cast<Held*>(queues.peek(pattern, sent_by(whole->peer)))) {
+    Receive* part = receives_.carve(*whole, head_of(*message).length);
     if (part != nullptr) {
       queues.discard(*message);
-      match(*message, *part);
+      take(*message, *part);
     }
     if (part != nullptr && !Receives::full(*whole)) continue;
     receives_.seal(*whole, Status::ok);
@@ -121,38 +123,53 @@ std::optional<Message> Inbox::peek(const Work& question) {
   const bool claim = question.verb == Verb::claim;
   const matching::Pattern pattern = pattern_of(question);
   const auto wanted = sent_by(question.peer());
-  auto* message =
-      static_cast<Incoming*>(claim ? tagged_.claim(pattern, wanted) : tagged_.peek(pattern, wanted));
+  auto* message = static_cast<Held*>(claim ? tagged_.claim(pattern, wanted) : tagged_.peek(pattern, wanted));
   if (message == nullptr) return std::nullopt;
   message->claimed = claim;
-  return Message{.peer = message->peer,
-                 .tag = Tag{message->head.tag},
-                 .length = message->head.length,
-                 .immediate = message->head.optional_immediate(),
-                 .handle = claim ? messages_.handle_of(*message) : 0};
+  const wire::Head head = head_of(*message);
+  return Message{.peer = message->sender->peer,
+                 .tag = Tag{head.tag},
+                 .length = head.length,
+                 .immediate = head.optional_immediate(),
+                 .handle = claim ? handle_of(*message) : 0};
 }
 
-Incoming* Inbox::find_claimed(std::uint64_t handle) const {
-  Incoming* message = messages_.find(handle);
+wire::Head Inbox::head_of(const Held& held) {
+  return held.whole_packet ? static_cast<const WholeMessage&>(held).head()
+                           : static_cast<const Incoming&>(held).head;
+}
+
+// A pool's handles are odd, so those of the second pool are made even.
+std::uint64_t Inbox::handle_of(Held& held) const {
+  return held.whole_packet ? whole_.handle_of(static_cast<WholeMessage&>(held)) + 1
+                           : messages_.handle_of(static_cast<Incoming&>(held));
+}
+
+Held* Inbox::find_claimed(std::uint64_t handle) const {
+  Held* message = handle % 2 == 1 ? static_cast<Held*>(messages_.find(handle)) : whole_.find(handle - 1);
   return message != nullptr && message->claimed ? message : nullptr;
 }
 
 [[gnu::noinline]] Operation Inbox::receive_claimed(const WorkRequest& request) {
-  Incoming* message = find_claimed(request.work.name);
+  Held* message = find_claimed(request.work.name);
   if (message == nullptr) return Status::invalid_argument;
   Receive* receive = receives_.accept(request);
   if (receive == nullptr) return Status::try_again;
   const Operation operation = receives_.operation_of(*receive);
   message->claimed = false;
-  match(*message, *receive);
+  take(*message, *receive);
   return operation;
 }
 
 bool Inbox::discard(std::uint64_t handle) {
-  Incoming* message = find_claimed(handle);
-  if (message == nullptr) return false;
-  answer(*message, Code::declined);
-  erase(*message);
+  Held* held = find_claimed(handle);
+  if (held == nullptr) return false;
+  if (held->whole_packet) {
+    erase(static_cast<WholeMessage&>(*held));
+  } else {
+    answer(static_cast<Incoming&>(*held), Code::declined);
+    erase(static_cast<Incoming&>(*held));
+  }
   return true;
 }
 
@@ -165,11 +182,16 @@ Verdict Inbox::on_send(Channel& channel, const wire::Frame& frame) {
   }
   Receive* receive = take_receive(frame, channel.peer());
 
-  if (receive != nullptr && eager && frame.payload.size() == frame.length) {
+  const bool whole = eager && frame.payload.size() == frame.length;
+  if (receive != nullptr && whole) {
     put(receive->memory, 0, frame.payload);
     budget_.release(&channel.credit, charge_for(frame.length));
     if (frame.level() == Level::visible) context_.result_placed(channel, receive->memory.lazy(), frame.id);
     receives_.deliver(*receive, frame, channel.peer());
+    return Verdict::accepted;
+  }
+  if (whole && frame.level() != Level::visible) {
+    hold_whole(channel, frame);
     return Verdict::accepted;
   }
   // Twice the peer's limit, because it counts a send as over once it has cancelled it.
@@ -189,11 +211,53 @@ Verdict Inbox::on_send(Channel& channel, const wire::Frame& frame) {
   return eager ? place(message, 0, frame.payload) : Verdict::accepted;
 }
 
+Sender* Inbox::share_sender(Channel& channel) {
+  if (channel.sender == nullptr)
+    channel.sender = senders_.create(Sender{channel.peer(), channel.session->remote().key_hash, &channel});
+  ++channel.sender->users;
+  return channel.sender;
+}
+
+void Inbox::release_sender(Sender& sender) {
+  if (--sender.users == 0) senders_.destroy(sender);
+}
+
+void Inbox::forget_sender(Channel& channel) {
+  if (Sender* const sender = std::exchange(channel.sender, nullptr)) {
+    sender->channel = nullptr;
+    release_sender(*sender);
+  }
+}
+
+// Its charge pays for the record and the blocks, so there is room.
+[[gnu::noinline]] void Inbox::hold_whole(Channel& channel, const wire::Frame& frame) {
+  WholeMessage& message = *whole_.create(frame, arena_);
+  message.sender = share_sender(channel);
+  matcher(frame.has(wire::kUntagged)).hold(message, envelope_of(frame, channel.peer()));
+}
+
+// The message has left the matcher.
+[[gnu::noinline]] void Inbox::take(Held& held, Receive& receive) {
+  if (!held.whole_packet) return match(static_cast<Incoming&>(held), receive);
+  auto& message = static_cast<WholeMessage&>(held);
+  context_.throttle.steps += message.length / kBytesPerStep;
+  message.visit([&](std::size_t at, Bytes run) { put(receive.memory, at, run); });
+  receives_.deliver(receive, message.head(), message.sender->peer);
+  erase(message);
+}
+
+void Inbox::erase(WholeMessage& message) {
+  Channel* const channel = message.sender->channel;
+  budget_.release(channel != nullptr ? &channel->credit : nullptr, charge_for(message.length));
+  message.release(arena_);
+  release_sender(*message.sender);
+  whole_.destroy(message);
+}
+
 Incoming& Inbox::record(Channel& channel, const wire::Frame& frame) {
   Incoming& message = *messages_.create();
   message.head = static_cast<const wire::Head&>(frame);
-  message.peer = channel.peer();
-  message.key_hash = channel.key_hash;
+  message.sender = share_sender(channel);
   message.flowing = !frame.has(wire::kHeaderOnly);
   message.owes_result = !message.flowing || frame.level() == Level::visible;
   if (message.flowing) {
@@ -212,7 +276,7 @@ Incoming& Inbox::record(Channel& channel, const wire::Frame& frame) {
 
 [[gnu::noinline]] void Inbox::hold(Incoming& message) {
   const std::uint64_t length = message.head.length;
-  matcher(message.head.has(wire::kUntagged)).hold(message, envelope_of(message.head, message.peer));
+  matcher(message.head.has(wire::kUntagged)).hold(message, envelope_of(message.head, message.sender->peer));
   if (!message.flowing) {
     if (length > Limits::kMaxEager || !budget_.borrow(message.channel->credit, charge_for(length))) return;
     message.charge = charge_for(length);
@@ -234,7 +298,7 @@ void Inbox::pull(Incoming& message, std::uint64_t length) {
 
 [[gnu::noinline]] void Inbox::match(Incoming& message, Receive& receive) {
   unlist<OfChannel>(receive);
-  receive.peer = message.peer;
+  receive.peer = receive.name_for(message.sender->peer);
   receive.tag = Tag{message.head.tag};
   receive.message = &message;
   message.receive = &receive;
@@ -273,7 +337,7 @@ void Inbox::settle(Incoming& message) {
   if (!message.whole()) return;
   if (message.receive != nullptr || message.head.level() != Level::visible) answer(message, Code::ok);
   if (message.receive == nullptr) return;
-  receives_.deliver(*message.receive, message.head, message.peer);
+  receives_.deliver(*message.receive, message.head, message.sender->peer);
   erase(message);
 }
 
@@ -332,6 +396,7 @@ void Inbox::erase(Incoming& message) {
   by_id_.erase(message);
   free_copy(message);
   if (message.channel != nullptr) message.arrived.release(message.channel->runs);
+  release_sender(*message.sender);
   messages_.destroy(message);
 }
 

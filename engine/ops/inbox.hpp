@@ -1,16 +1,15 @@
 // The receiving side of messages: it matches them with receives, and holds the unexpected ones.
 #pragma once
 
+#include "engine/ops/held_messages.hpp"
 #include "engine/ops/receives.hpp"
 #include "matching/matcher.hpp"
 
 namespace tagwire::ops {
 
-// A message that is held, or still arriving.
-struct Incoming : matching::Unexpected, ChannelMember, base::Indexed<Incoming> {
+// A message that is still arriving, or that comes in several packets, or whose sender waits for an answer.
+struct Incoming : Held, ChannelMember, base::Indexed<Incoming> {
   wire::Head head;
-  Peer peer;
-  std::uint64_t key_hash = 0;
   Receive* receive = nullptr;
   Reassembly arrived;
   BlockChain copy;
@@ -18,7 +17,6 @@ struct Incoming : matching::Unexpected, ChannelMember, base::Indexed<Incoming> {
   std::uint64_t charge = 0;    // held in the budget
   bool bare = false;           // a header that no charge pays for
   bool flowing = false;
-  bool claimed = false;
   bool owes_result = false;
   Status failure = Status::ok;  // of a claimed message that will never be whole
 
@@ -40,7 +38,7 @@ class Inbox {
   // The same for an arriving send, which needs it only while `walks`. False if the steps have run out.
   [[nodiscard]] bool prepare(const wire::Head& head, const Peer& from);
   [[nodiscard]] bool walks() const { return tagged_.walks(); }
-  [[nodiscard]] bool holds_messages() const { return messages_.size() > 0; }
+  [[nodiscard]] bool holds_messages() const { return messages() > 0; }
   // Answers `peek` or `claim`.
   std::optional<Message> peek(const Work& question);
   bool discard(std::uint64_t handle);
@@ -49,8 +47,10 @@ class Inbox {
   void cancel_all();
   // Whether a matched message is still on its way.
   [[nodiscard]] bool busy() const { return transfers_ > 0; }
-  [[nodiscard]] std::size_t messages() const { return messages_.size(); }
-  [[nodiscard]] std::size_t unexpected_bytes() const { return arena_.size() * Block::kSize; }
+  [[nodiscard]] std::size_t messages() const { return messages_.size() + whole_.size(); }
+  [[nodiscard]] std::size_t unexpected_bytes() const {
+    return (arena_.size() * Block::kSize) + (whole_.size() * WholeMessage::kShort);
+  }
 
   template <class Visit>
   void for_each_buffer(Visit visit) {
@@ -65,15 +65,17 @@ class Inbox {
   void fail_receive(ChannelMember& member, Status status);
   // A message that is all here outlives its sender.
   void orphan(ChannelMember& member, Status status);
+  // The channel's session has ended.
+  void forget_sender(Channel& channel);
 
  private:
   // Held messages may be from another incarnation, or another key, at the address that a receive names.
   [[nodiscard]] auto sent_by(const Peer& peer) const {
     return [this, peer](const matching::Unexpected& held) {
-      const auto& message = static_cast<const Incoming&>(held);
-      return (peer.identity() == 0 || message.peer.identity() == peer.identity()) &&
+      const Sender& sender = *static_cast<const Held&>(held).sender;
+      return (peer.identity() == 0 || sender.peer.identity() == peer.identity()) &&
              (!base::HostTable::is_keyed(peer.address().ip) ||
-              message.key_hash == context_.key_hash_of(peer.address()));
+              sender.key_hash == context_.key_hash_of(peer.address()));
     };
   }
   [[nodiscard]] matching::Pattern pattern_of(const Work& work) const;
@@ -82,7 +84,14 @@ class Inbox {
   void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes);
   void pin(Receive& receive);
   Receive* take_receive(const wire::Head& head, const Peer& from);
-  Incoming* find_claimed(std::uint64_t handle) const;
+  [[nodiscard]] static wire::Head head_of(const Held& held);
+  [[nodiscard]] std::uint64_t handle_of(Held& held) const;
+  [[nodiscard]] Held* find_claimed(std::uint64_t handle) const;
+  Sender* share_sender(Channel& channel);
+  void release_sender(Sender& sender);
+  void hold_whole(Channel& channel, const wire::Frame& frame);
+  void take(Held& held, Receive& receive);
+  void erase(WholeMessage& message);
   Incoming& record(Channel& channel, const wire::Frame& frame);
   void hold(Incoming& message);
   void pull(Incoming& message, std::uint64_t length);
@@ -103,6 +112,8 @@ class Inbox {
   // The matchers' lists run through these records, so they are destroyed after them.
   Receives receives_;
   base::Pool<Incoming> messages_;
+  base::Pool<WholeMessage> whole_;
+  base::Pool<Sender> senders_;
   matching::Matcher tagged_;
   matching::Matcher untagged_;
   std::size_t headers_ = 0;  // that are bare

@@ -133,7 +133,6 @@ void Operations::on_established(Session& session) {
   session.attachment = &channel;
   channel.session = &session;
   channel.identity = remote.identity;
-  channel.key_hash = remote.key_hash;
   channel.max_requests = remote.parameters.max_requests;
   channel.max_eager = remote.parameters.max_eager;
   channel.features = remote.parameters.features;
@@ -177,6 +176,7 @@ bool Operations::carry_over(Channel& channel) {
 void Operations::forget_session(Channel& channel) {
   channel.outbox.clear(context_.frames);
   channel.sequencer.clear(early_);
+  inbox_.forget_sender(channel);
   unlist<Paused>(channel);
   budget_.close(std::exchange(channel.credit, {}));
 }

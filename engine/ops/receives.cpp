@@ -55,19 +55,17 @@ void Receives::release_if_done(Receive& whole) {
 }
 
 void Receives::deliver(Receive& receive, const wire::Head& head, const Peer& from) {
-  const Address named = receive.peer.address();
   const bool fits = head.length <= receive.memory.size();
   context_.stats.bytes_received.add(fits ? head.length : receive.memory.size());
-  context_.completions.push(
-      {.context = receive.context,
-       .kind = Kind::receive,
-       .status = fits ? Status::ok : Status::truncated,
-       .effect = fits ? Effect::complete : Effect::possible,
-       .peer = Peer(base::HostTable::is_keyed(named.ip) ? named : from.address(), from.identity()),
-       .tag = Tag{head.tag},
-       .length = head.length,
-       .offset = receive.offset,
-       .immediate = head.optional_immediate()});
+  context_.completions.push({.context = receive.context,
+                             .kind = Kind::receive,
+                             .status = fits ? Status::ok : Status::truncated,
+                             .effect = fits ? Effect::complete : Effect::possible,
+                             .peer = receive.name_for(from),
+                             .tag = Tag{head.tag},
+                             .length = head.length,
+                             .offset = receive.offset,
+                             .immediate = head.optional_immediate()});
   erase(receive);
 }
 

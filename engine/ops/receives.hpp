@@ -11,6 +11,11 @@ struct Incoming;
 // A buffer for one message, or for `many`. Such a buffer never holds a message itself: each one gets a
 // *part*, which is a plain receive on the next free bytes.
 struct Receive : matching::Posted, ChannelMember, Hook<Receive> {
+  // A receive that has named a key reports its sender with that key.
+  [[nodiscard]] Peer name_for(const Peer& sender) const {
+    return base::HostTable::is_keyed(peer.address().ip) ? Peer(peer.address(), sender.identity()) : sender;
+  }
+
   Memory memory;
   Incoming* message = nullptr;  // matched, and still arriving
   Receive* whole = nullptr;     // of a part

@@ -20,6 +20,8 @@ ops::Limits checked_limits(const EndpointOptions& options, bool cannot_retry) {
   require(options.unexpected_bytes <= std::size_t{1} << 34, "unexpected_bytes", "at most 16 GiB");
   require(options.peer_timeout >= milliseconds(1) && options.peer_timeout <= hours(24), "peer_timeout",
           "1 ms to 24 h");
+  require(options.dead_timeout.value_or(options.peer_timeout) >= milliseconds(1), "dead_timeout",
+          "1 ms or more");
   require(options.idle_timeout >= milliseconds(1), "idle_timeout", "1 ms or more");
   require(options.wait_timeout >= Duration::zero(), "wait_timeout", "0 or more");
   require(options.linger >= Duration::zero(), "linger", "0 or more");
@@ -48,6 +50,8 @@ transport::Config transport_config(const Setup& setup, base::HostTable* own_host
           .port = setup.port,
           .max_peers = setup.options.max_peers,
           .peer_timeout = setup.options.peer_timeout,
+          .dead_timeout =
+              std::min(setup.options.dead_timeout.value_or(Duration::max()), setup.options.peer_timeout),
           .idle_timeout = setup.options.idle_timeout,
           .max_requests = ops::Limits::kMaxRequests,
           .max_eager = ops::Limits::kMaxEager,

@@ -47,6 +47,8 @@ class Engine {
   void handle_packet(const AddressPair& from, Bytes packet, bool congestion_mark = false) {
     transport_.handle_packet(from, packet, congestion_mark);
   }
+  // ICMP has said that nobody is there for a packet which began with `quoted`.
+  void handle_bounce(const AddressPair& to, ConstBytes quoted) { transport_.handle_bounce(to, quoted); }
   void run_timers() {
     if (next_deadline() <= transport_.now() || base::Pages::scarce()) run_due_timers();
   }

@@ -20,7 +20,8 @@ static_assert(transport::SourcePortPicker::kSparePorts == pmd_glue::Link::kSpare
 
 Attachment Shard::prepare(protocol::Setup setup) {
   return translating_errors([&] {
-    std::unique_ptr<pmd_glue::Binding> binding = link_->bind(setup.options.port);
+    std::unique_ptr<pmd_glue::Binding> binding =
+        link_->bind(setup.options.port, setup.options.dead_timeout.has_value());
     setup.entropy = crypto::system_entropy;
     setup.mtu_towards = [this](const AddressPair& ends) { return link_->mtu_towards(ends); };
     setup.port = binding->port;
@@ -141,15 +142,16 @@ void Shard::deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration
     Attachment* const found = endpoints_.find(datagram.port);
     if (found == nullptr) continue;
     if (endpoints_.wake(*found)) found->engine->set_time(time, unseen);
-    if (loss_ != 0 || capture_ != nullptr) {
-      deliver_watched(*found->engine, datagram);
+    if (loss_ != 0 || capture_ != nullptr || datagram.bounced) {
+      deliver_slowly(*found->engine, datagram);
     } else {
       found->engine->handle_packet(datagram.ends, datagram.payload, datagram.congestion_mark);
     }
   }
 }
 
-[[gnu::cold]] void Shard::deliver_watched(protocol::Engine& engine, const pmd_glue::Datagram& datagram) {
+[[gnu::cold]] void Shard::deliver_slowly(protocol::Engine& engine, const pmd_glue::Datagram& datagram) {
+  if (datagram.bounced) return engine.handle_bounce(datagram.ends, datagram.payload);
   if (dice_() <= loss_) {
     ++totals_.injected_losses;
     return;

@@ -81,7 +81,7 @@ class Shard {
 
  private:
   void deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration unseen);
-  void deliver_watched(protocol::Engine& engine, const pmd_glue::Datagram& datagram);
+  void deliver_slowly(protocol::Engine& engine, const pmd_glue::Datagram& datagram);
   bool transmit(Attachment& attachment, protocol::Engine::Urge at_least);
   bool exchange_flushes();
 

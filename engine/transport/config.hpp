@@ -43,6 +43,8 @@ struct Config {
   std::uint16_t port = 0;  // the endpoint's own
   std::uint32_t max_peers = 0;
   Duration peer_timeout{};
+  // No longer than that. It applies once a packet has bounced, and it sets the pace of pings and retries.
+  Duration dead_timeout = peer_timeout;
   Duration idle_timeout = Duration::max();
 
   // The operations' limits, which the handshake tells the peer.

@@ -88,7 +88,7 @@ void Connector::repeat(Attempt& attempt) {
   attempt.retry = std::min(2 * attempt.retry, longest_retry());
 }
 
-Duration Connector::longest_retry() const { return context_.config.peer_timeout / kTriesPerTimeout; }
+Duration Connector::longest_retry() const { return context_.config.dead_timeout / kTriesPerTimeout; }
 
 Session* Connector::on_respond(const AddressPair& from, const wire::Header& header, Bytes body) {
   base::Stats& stats = context_.shared.stats;
@@ -182,6 +182,12 @@ bool Connector::on_reject(const AddressPair& from, const wire::Header& header) {
     case wire::Rejection::wait: wait_longer(*attempt); return true;
     default: return false;
   }
+}
+
+void Connector::on_bounce(const AddressPair& to, const wire::Header& header) {
+  Attempt* const attempt = find(to, header);
+  if (attempt != nullptr && context_.config.dead_timeout < context_.config.peer_timeout)
+    attempt->deadline = std::min(attempt->deadline, context_.shared.now + context_.config.dead_timeout);
 }
 
 // The responder is working through a storm. Its initiators come back seldom, and not all together.

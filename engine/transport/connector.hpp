@@ -25,6 +25,7 @@ class Connector {
   Session* on_respond(const AddressPair& from, const wire::Header& header, Bytes body);
   // False if the rejection is not for an attempt.
   bool on_reject(const AddressPair& from, const wire::Header& header);
+  void on_bounce(const AddressPair& to, const wire::Header& header);
 
   void run_timers();
   // Attempts that find the queue crowded stay due, in their order, until it has drained.

@@ -3,7 +3,8 @@
 //   loss     a packet that later ones overtook is declared lost
 //   probe    nothing came back in time: send again, and double the wait
 //   pacing   a window of a few packets or less lets the next one go
-//   silence  with work outstanding, a quiet peer is pinged, and lost after `peer_timeout`
+//   silence  with work outstanding, a quiet peer is pinged, and lost after `peer_timeout`, or
+//            after `dead_timeout` if a packet has bounced
 //   stall    so is a peer that talks, but acknowledges no frame for that long
 //   idle     with no work, a quiet session is closed after `idle_timeout`
 #include "engine/transport/session.hpp"
@@ -332,21 +333,21 @@ Duration Session::probe_timeout() const {
 
 Time Session::probe_deadline() const {
   if (ping_owed_ || (sent_.idle() && heard_ && state_ == State::open)) return kNever;
-  return last_elicited_ + std::min(probe_timeout(), context_.peer_timeout / kProbesPerTimeout);
+  return last_elicited_ + std::min(probe_timeout(), context_.dead_timeout / kProbesPerTimeout);
 }
 
 // The first ping waits longer than the others, since most silences end by themselves.
 Time Session::silence_deadline() const {
   if (!watched_) return after(silent_since_, context_.config.idle_timeout);
-  const Time ping = std::max(after(silent_since_, context_.peer_timeout / 4),
-                             after(last_elicited_, context_.peer_timeout / kProbesPerTimeout));
-  return std::min(ping_owed_ ? kNever : ping, after(silent_since_, context_.peer_timeout));
+  const Time ping = std::max(after(silent_since_, context_.dead_timeout / 4),
+                             after(last_elicited_, context_.dead_timeout / kProbesPerTimeout));
+  return std::min(ping_owed_ ? kNever : ping, after(silent_since_, patience()));
 }
 
 [[gnu::noinline]] Time Session::deadline() const {
   if (state_ == State::candidate) return kNever;
   return std::min({ack_deadline_, pacing_deadline(), sent_.loss_deadline(path_), probe_deadline(),
-                   silence_deadline(), after(stalled_since_, context_.peer_timeout)});
+                   silence_deadline(), after(stalled_since_, patience())});
 }
 
 void Session::on_timer() {
@@ -354,7 +355,7 @@ void Session::on_timer() {
   // While this thread was not running it could not have heard the peer, so that time is not silence.
   silent_since_ = std::min(now, silent_since_ + (now - due));
   if (stalled_since_ != kNever) stalled_since_ = std::min(now, stalled_since_ + (now - due));
-  if (after(stalled_since_, context_.peer_timeout) <= now) return finish(Status::peer_lost);
+  if (after(stalled_since_, patience()) <= now) return finish(Status::peer_lost);
 
   if (ack_deadline_ <= now) {
     ack_deadline_ = kNever;
@@ -395,9 +396,9 @@ void Session::check_silence() {
   const Duration silence = context_.now - silent_since_;
   if (state_ != State::open || !heard_ || !sent_.idle() || context_.user.has_work(*this)) {
     if (watch()) return;
-    if (silence >= context_.peer_timeout) return finish(Status::peer_lost);
+    if (silence >= patience()) return finish(Status::peer_lost);
     // Frames in flight have probes of their own.
-    ping(sent_.idle() && last_elicited_ >= silent_since_ + (context_.peer_timeout / 4));
+    ping(sent_.idle() && last_elicited_ >= silent_since_ + (context_.dead_timeout / 4));
   } else if (std::exchange(watched_, false)) {
     send_key_.rest();
     receive_key_.rest();

@@ -92,7 +92,7 @@ struct SessionContext {
   SessionUser& user;
   base::Stats& stats;
   base::Instruments& instruments;
-  Duration peer_timeout;
+  Duration dead_timeout;
   std::uint64_t packets_per_key;
   crypto::KeyChain::Pool keys;
   crypto::Secret salt;
@@ -148,6 +148,7 @@ class Session : public base::Timed,
   Outgoing write_packet(Bytes buffer);
 
   void on_timer();
+  void on_bounce() { bounced_at_ = context_.now; }
 
   void open() { state_ = State::open; }
   void raise_urge(Urge urge) { urge_ = std::max(urge_, urge); }
@@ -188,6 +189,10 @@ class Session : public base::Timed,
   void check_silence();
   void change_route();
   [[nodiscard]] Time pacing_deadline() const { return held_back_ ? sent_.opens_at(path_) : kNever; }
+  // How long the peer may be silent.
+  [[nodiscard]] Duration patience() const {
+    return bounced_at_ >= silent_since_ ? context_.dead_timeout : context_.config.peer_timeout;
+  }
   [[nodiscard]] Duration probe_timeout() const;
   [[nodiscard]] Time probe_deadline() const;
   [[nodiscard]] Time silence_deadline() const;
@@ -212,6 +217,7 @@ class Session : public base::Timed,
   Time ack_deadline_ = kNever;
   Time last_elicited_;  // when a packet that calls for an acknowledgement last went out
   Time silent_since_;
+  Time bounced_at_;
   Time stalled_since_ = kNever;  // since when frames have been out, and none was acknowledged
   Progress last_progress_;
   Remote remote_;

@@ -10,7 +10,7 @@ Transport::Transport(Config config, SessionUser& user, base::Stats& stats, base:
                user,
                stats,
                instruments,
-               config_.peer_timeout,
+               config_.dead_timeout,
                config_.packets_per_key,
                crypto::KeyChain::Pool(2 * SessionTable::capacity_for(config_)),
                crypto::random_secret(config_.entropy),
@@ -107,16 +107,34 @@ void Transport::name(Remote& remote) const {
   remote.host = {hosts(), base::Host{address.ip, second ? local : Ip()}};
 }
 
+// The session that has sent a data packet with this header, or null.
+Session* Transport::sender_of(const AddressPair& to, const wire::Header& header) const {
+  // This host's address may have changed since the handshake.
+  Session* session = sessions_.find(to);
+  if (session == nullptr) session = sessions_.find({to.remote.ip}, to.remote.port);
+  const bool sent = session != nullptr && header.session == session->remote().parameters.session &&
+                    session->was_sent(header.number);
+  return sent ? session : nullptr;
+}
+
+[[gnu::cold, gnu::noinline]] void Transport::handle_bounce(const AddressPair& to, ConstBytes quoted) {
+  const auto header = wire::read_header(quoted);
+  if (!header) return;
+  if (header->type != wire::PacketType::data) {
+    connector_.on_bounce(to, *header);
+    review_handshakes();
+  } else if (Session* const session = sender_of(to, *header)) {
+    session->on_bounce();
+    sessions_.update(*session);
+  }
+}
+
 [[gnu::cold, gnu::noinline]] void Transport::handle_reject(const AddressPair& from,
                                                            const wire::Header& header) {
   if (connector_.on_reject(from, header)) return;
-  // This host's address may have changed since the handshake.
-  const Session* session = sessions_.find(from);
-  if (session == nullptr) session = sessions_.find({from.remote.ip}, from.remote.port);
-  if (session == nullptr || static_cast<wire::Rejection>(header.flags) != wire::Rejection::unknown_session ||
-      header.session != session->remote().parameters.session || !session->was_sent(header.number)) {
+  const Session* session = sender_of(from, header);
+  if (session == nullptr || static_cast<wire::Rejection>(header.flags) != wire::Rejection::unknown_session)
     return context_.stats.dropped_unknown_session.add();
-  }
   // The peer may have restarted. The session goes on until a handshake proves it.
   connector_.connect(session->remote().address());
 }

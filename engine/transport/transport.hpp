@@ -50,6 +50,9 @@ class Transport {
   // `packet` is decrypted in place.
   void handle_packet(const AddressPair& from, Bytes packet, bool congestion_mark);
 
+  // ICMP is not authenticated, so this only shortens the wait for a peer that is silent anyway.
+  void handle_bounce(const AddressPair& to, ConstBytes quoted);
+
   [[nodiscard]] bool wants_to_transmit(Session::Urge at_least) const {
     return handshakes_.has_packets() || sessions_.any_ready(at_least);
   }
@@ -66,6 +69,7 @@ class Transport {
   void handle_reject(const AddressPair& from, const wire::Header& header);
   void handle_handshake(const AddressPair& from, wire::Header header, Bytes body);
   void name(Remote& remote) const;
+  [[nodiscard]] Session* sender_of(const AddressPair& to, const wire::Header& header) const;
   void establish(Session& session);
   Outgoing pop_handshake_packet(Bytes buffer);
   void review_handshakes();

@@ -60,6 +60,7 @@ inline constexpr std::uint8_t kHasExtra = 0x80;
 inline constexpr std::uint64_t kKeyed = 0x01;
 inline constexpr std::uint64_t kNotice = 0x02;
 inline constexpr std::uint64_t kFetch = 0x04;
+inline constexpr std::uint64_t kComparing = 0x800;  // set in the operations from 8 up
 
 // RMA with this tag is meant to be refused. It is how any endpoint is pinged.
 inline constexpr std::uint64_t kProbeTag = ~std::uint64_t{0};
@@ -69,7 +70,8 @@ inline constexpr std::uint64_t kRegions = 0x01;
 inline constexpr std::uint64_t kAtomics = 0x02;
 inline constexpr std::uint64_t kPersistence = 0x04;
 inline constexpr std::uint64_t kMigration = 0x08;
-inline constexpr std::uint64_t kAllFeatures = kRegions | kAtomics | kPersistence | kMigration;
+inline constexpr std::uint64_t kComparisons = 0x20;
+inline constexpr std::uint64_t kAllFeatures = kRegions | kAtomics | kPersistence | kMigration | kComparisons;
 // This bit is a request, which needs no bit from the other side: send no segments that are joined.
 inline constexpr std::uint64_t kSendApart = 0x10;
 
@@ -117,7 +119,8 @@ struct Head {
   [[nodiscard]] bool probes() const { return tag == kProbeTag && type != FrameType::send && !keyed(); }
   // The extensions that it uses.
   [[nodiscard]] std::uint64_t features() const {
-    return (keyed() ? kRegions : 0) | (type == FrameType::atomic ? kAtomics : 0) |
+    return (keyed() ? kRegions : 0) |
+           (type == FrameType::atomic ? kAtomics | ((extra & kComparing) != 0 ? kComparisons : 0) : 0) |
            (level() == Level::persistent ? kPersistence : 0);
   }
   [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }

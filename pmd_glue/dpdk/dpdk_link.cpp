@@ -54,9 +54,9 @@ class DpdkLink final : public Link {
   [[nodiscard]] LinkAddress address() const override { return {self_.first(), driver_.mtu}; }
   [[nodiscard]] LinkStatus status() const override;
   [[nodiscard]] PortControl* control() const override { return device_.get(); }
-  std::unique_ptr<Binding> bind(std::uint16_t port) override {
-    return std::make_unique<PortBinding>(device_, host_ ? host_->bind(port) : HostPath::Sockets(), port,
-                                         core_);
+  std::unique_ptr<Binding> bind(std::uint16_t port, bool hear_bounces) override {
+    return std::make_unique<PortBinding>(
+        device_, host_ ? host_->bind(port, hear_bounces) : HostPath::Sockets(), port, core_);
   }
   void listen(const Binding& binding) override {
     if (host_) host_->listen(static_cast<const PortBinding&>(binding).sockets);

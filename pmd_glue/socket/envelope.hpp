@@ -18,7 +18,7 @@ struct Envelope {
 
   SocketAddress address;
   iovec vector;
-  alignas(cmsghdr) std::array<char, 128> control;
+  alignas(cmsghdr) std::array<char, 192> control;
 };
 
 template <class T>

@@ -62,7 +62,7 @@ msghdr SendBatch::header_for(const Run& run, std::size_t first, std::size_t coun
 void SendBatch::flush() {
   std::array<Envelope, kMaxSegments> envelopes;
   std::array<mmsghdr, kMaxSegments> messages;
-  while (!runs_.empty()) {
+  for (bool retried = false; !runs_.empty();) {
     const int socket = runs_.front().socket;
     unsigned count = 0;
     for (auto run = runs_.begin(); run != runs_.end() && run->socket == socket; ++run) {
@@ -72,7 +72,10 @@ void SendBatch::flush() {
     }
     const int sent = sendmmsg(socket, messages.data(), count, 0);
     if (sent < 0 && (errno == EAGAIN || errno == EINTR)) return;
-    sent > 0 ? on_sent(sent) : on_failure(errno);
+    // A failure may only be the report of an earlier datagram's bounce.
+    retried = sent < 0 && !retried;
+    if (sent < 0) failed_ = socket;
+    if (!retried) sent > 0 ? on_sent(sent) : on_failure(errno);
   }
   used_ = 0;
 }

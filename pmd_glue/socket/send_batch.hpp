@@ -1,6 +1,8 @@
 // The datagrams that wait to go down to the kernel together.
 #pragma once
 
+#include <utility>
+
 #include <boost/container/static_vector.hpp>
 
 #include "pmd_glue/link.hpp"
@@ -25,6 +27,8 @@ class SendBatch {
   void flush();
 
   void forget(int socket);
+  // True, once, after a send on that socket has failed.
+  bool take_failure(int socket) { return failed_ == socket && std::exchange(failed_, -1) >= 0; }
 
  private:
   // All its datagrams but the last have the size `segment`.
@@ -56,6 +60,7 @@ class SendBatch {
   LinkCounters& counters_;
   std::unique_ptr<std::byte[]> bytes_ = std::make_unique_for_overwrite<std::byte[]>(kBytes);
   std::size_t used_ = 0;
+  int failed_ = -1;
   boost::container::static_vector<Run, Link::kBurst> runs_;
   // By a hash of the destination: how many more runs go apart, because its route could not segment one.
   std::array<std::uint32_t, 64> apart_for_{};

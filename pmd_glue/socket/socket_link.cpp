@@ -1,6 +1,7 @@
 // Opens and reads the sockets of a `udp` link. Datagrams of one size and source may come up as one (GRO).
 #include "pmd_glue/socket/socket_link.hpp"
 
+#include <linux/errqueue.h>
 #include <linux/filter.h>
 #include <net/if_arp.h>
 #include <netinet/ip.h>
@@ -56,7 +57,7 @@ class SocketLink final : public Link {
   [[nodiscard]] LinkAddress address() const override { return home_->address(); }
   [[nodiscard]] int descriptor() const override { return ready_.get(); }
   [[nodiscard]] LinkStatus status() const override { return home_->status(); }
-  std::unique_ptr<Binding> bind(std::uint16_t port) override;
+  std::unique_ptr<Binding> bind(std::uint16_t port, bool hear_bounces) override;
   void listen(const Binding& binding) override;
   void forget(const Binding& binding) override;
   std::uint32_t mtu_towards(const AddressPair& ends) override;
@@ -81,6 +82,7 @@ class SocketLink final : public Link {
   [[nodiscard]] UniqueFd open_socket(std::uint16_t port) const;
   int socket_for(std::uint16_t port, std::uint8_t spare);
   void read(const Socket& socket);
+  void read_bounces(const Socket& socket);
   void read_ready();
   void split(std::uint16_t port, mmsghdr& message);
 
@@ -160,7 +162,7 @@ int SocketLink::socket_for(std::uint16_t port, std::uint8_t spare) {
   return sockets_.find(port)->second->fd.get();
 }
 
-std::unique_ptr<Binding> SocketLink::bind(std::uint16_t port) {
+std::unique_ptr<Binding> SocketLink::bind(std::uint16_t port, bool hear_bounces) {
   UniqueFd fd = open_socket(port);
   SocketAddress address{.v6 = {}};
   socklen_t size = sizeof address;
@@ -178,6 +180,8 @@ std::unique_ptr<Binding> SocketLink::bind(std::uint16_t port) {
         fmt::format("cannot take UDP port {} ({}); {}", port, std::generic_category().message(errno), cure));
   }
   set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
+  if (hear_bounces) set_option(fd, IPPROTO_IP, IP_RECVERR, 1);
+  if (hear_bounces && family_ == AF_INET6) set_option(fd, IPPROTO_IPV6, IPV6_RECVERR, 1);
   if (family_ == AF_INET6) set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
   if (!home_->bound)
     family_ == AF_INET6 ? set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1)
@@ -219,14 +223,37 @@ std::uint32_t SocketLink::mtu_towards(const AddressPair& ends) {
 }
 
 void SocketLink::read(const Socket& socket) {
+  if (outgoing_.take_failure(socket.fd.get())) return read_bounces(socket);
   std::array<Envelope, kReceiveBatch> envelopes;
   std::array<mmsghdr, kReceiveBatch> messages;
   for (std::size_t index = 0; index < batch_; ++index)
     messages[index].msg_hdr = envelopes[index].header({&incoming_[index * kLargestRun], kLargestRun});
   const int count = recvmmsg(socket.fd.get(), messages.data(), batch_, 0, nullptr);
+  if (count < 0 && errno != EAGAIN) return read_bounces(socket);
   for (mmsghdr& message : std::span(messages).first(std::max(count, 0))) split(socket.port, message);
   backlog = std::cmp_equal(count, batch_);
   if (count > 0) batch_ = messages[0].msg_len >= kLongRun ? kLongRunBatch : kReceiveBatch;
+}
+
+// The kernel says that it has some by failing the socket's next call, once for each.
+[[gnu::cold]] void SocketLink::read_bounces(const Socket& socket) {
+  constexpr std::size_t kQuoted = 64;
+  backlog = true;
+  for (std::size_t count = 0; count < kBurst; ++count) {
+    Envelope envelope;
+    msghdr header = envelope.header({&incoming_[count * kQuoted], kQuoted});
+    const ssize_t size = recvmsg(socket.fd.get(), &header, MSG_ERRQUEUE);
+    if (size < 0) return;
+    for (cmsghdr* entry = CMSG_FIRSTHDR(&header); entry != nullptr; entry = CMSG_NXTHDR(&header, entry)) {
+      if (entry->cmsg_type != (entry->cmsg_level == IPPROTO_IP ? IP_RECVERR : IPV6_RECVERR)) continue;
+      const auto error = control_value<sock_extended_err>(*entry).ee_errno;
+      if (error == ECONNREFUSED || error == EHOSTUNREACH)
+        datagrams_.push_back({.ends = {envelope.address.address(), home_->bound},
+                              .port = socket.port,
+                              .bounced = true,
+                              .payload = {&incoming_[count * kQuoted], static_cast<std::size_t>(size)}});
+    }
+  }
 }
 
 // The kernel reports the ready sockets in turn, so none is starved.
@@ -237,7 +264,8 @@ void SocketLink::read_ready() {
         std::max(epoll_wait(ready_.get(), events_.data(), static_cast<int>(events_.size()), 0), 0));
   for (; !unread_.empty() && datagrams_.empty(); unread_ = unread_.subspan(1)) {
     const auto found = sockets_.find(static_cast<std::uint16_t>(unread_.front().data.u32));
-    if (found != sockets_.end()) read(*found->second);
+    if (found == sockets_.end()) continue;
+    (unread_.front().events & EPOLLERR) != 0 ? read_bounces(*found->second) : read(*found->second);
   }
   backlog |= !unread_.empty();
 }

@@ -159,7 +159,7 @@ TEST_P(CApi, WorkWithOneWrongFieldIsRefusedAndHasNoCompletion) {
       {TW_OPEN_REGION, [](tw_work& work) { work.access = TW_ACCESS_FINISH; }},
       {TW_WRITE, [](tw_work& work) { work.flags = TW_NOTICE; }},
       {TW_READ, [](tw_work& work) { work.flags = TW_REGION | TW_MORE; }},
-      {TW_ATOMIC, [](tw_work& work) { work.atomic_op = TW_ATOMIC_XOR + 1; }},
+      {TW_ATOMIC, [](tw_work& work) { work.atomic_op = TW_ATOMIC_MASKED_SWAP + 1; }},
       {TW_ATOMIC, [](tw_work& work) { work.atomic_type = 16 + TW_U64; }},
       {TW_ATOMIC, [](tw_work& work) { work.atomic_op = TW_ATOMIC_COMPARE_SWAP; }},
       {TW_ATOMIC, [](tw_work& work) { work.length = work.operands_length = TW_MAX_ATOMIC_BYTES + 8; }},

@@ -131,9 +131,9 @@ def in_background(*words):
 
 
 @contextlib.contextmanager
-def visitor(host, link="udp"):
+def visitor(host, link="udp", dead_timeout=0):
     """One endpoint, and a function that has it make a round trip. That gives its status, peer, MTU and sessions."""
-    with in_background(*host.enter, PROBE, "visit", link) as process:
+    with in_background(*host.enter, PROBE, "visit", link, dead_timeout) as process:
         def visit(address):
             print(address, file=process.stdin, flush=True)
             return process.stdout.readline().split() or process.stderr.read()

@@ -10,9 +10,12 @@ namespace {
 constexpr Tag kNoTarget{~std::uint64_t{0}};
 
 // One long-lived endpoint. It makes a round trip to each address that it reads, and prints how that ended.
-void visit(const std::string& link, int /*number*/) {
+// With a number, it gives a dead peer that many seconds, and any other a minute.
+void visit(const std::string& link, int seconds) {
   Node node = Node::open({.link = link});
-  Endpoint endpoint = node.endpoint({.peer_timeout = 3s});
+  Endpoint endpoint =
+      node.endpoint(seconds == 0 ? EndpointOptions{.peer_timeout = 3s}
+                                 : EndpointOptions{.peer_timeout = 60s, .dead_timeout = seconds * 1s});
   for (std::string address; std::cin >> address;) {
     require(endpoint.write(endpoint.peer(address), kNoTarget, {}), "write");
     const Completion done = next(endpoint);

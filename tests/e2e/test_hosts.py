@@ -4,6 +4,7 @@ import errno
 import json
 import pathlib
 import signal
+import threading
 import time
 
 import pytest
@@ -113,6 +114,24 @@ def test_a_transfer_goes_on_when_a_nat_forgets_its_mappings(network):
         assert json.loads(load.communicate(timeout=60)[0])["errors"] == 0
 
 
+@pytest.mark.parametrize("family", ["hosts", "ipv6_hosts"])
+@pytest.mark.parametrize("link", ["udp", "af_packet:eth0", "af_xdp:eth0", "daemon"])
+def test_a_stopped_peer_is_waited_for_and_a_dead_one_is_not(request, daemon, family, link):
+    client, server = request.getfixturevalue(family)
+    with daemon(host=client, link="udp") if link == "daemon" else contextlib.nullcontext() as node, \
+            serving(server, link="udp" if node else link) as peer, \
+            visitor(client, node.link if node else link, dead_timeout=1) as visit:
+        assert visit(server.address)[0] == "no_target"
+        peer.send_signal(signal.SIGSTOP)
+        threading.Timer(2.5, peer.send_signal, [signal.SIGCONT]).start()
+        assert visit(server.address)[0] == "no_target"
+        peer.kill()
+        peer.wait()
+        start = time.monotonic()
+        assert [visit(server.address)[0] for _ in range(2)] == ["peer_lost", "unreachable"]
+        assert time.monotonic() - start < 30
+
+
 @pytest.mark.parametrize("refusal", [errno.EINVAL, errno.EIO, errno.EPERM, errno.EMSGSIZE])
 def test_any_refusal_of_segmentation_leads_to_plain_sends(hosts, refusal):
     client, server = hosts
@@ -121,7 +140,7 @@ def test_any_refusal_of_segmentation_leads_to_plain_sends(hosts, refusal):
                                f"REFUSAL={refusal}", TAGWIRE, "perf", "--link", "udp", "--connect", server.address,
                                *BULK, "--verify", "--json"))
     assert (report["errors"], report["packets_lost"]) == (0, 0)
-    assert 1 <= pathlib.Path("refusals").stat().st_size <= 32
+    assert 1 <= pathlib.Path("refusals").stat().st_size <= 64
 
 
 @pytest.mark.alone

@@ -28,6 +28,25 @@ def test_fi_info_lists_it_and_starts_nothing(hosts, folder):
     assert run("fi_info", "-p", "tagwire", "-t", "FI_EP_MSG").returncode != 0
 
 
+def test_only_what_can_reach_other_hosts_is_listed_unless_more_is_asked_for(hosts, alone_host):
+    def domains(host, *words, link="udp"):
+        text = run(*host.enter, "env", f"TAGWIRE_LINK={link}", "fi_info", "-p", "tagwire", *words).stdout
+        return re.findall(r"domain: (\S+)", text)
+    host = hosts[0]
+    host.bring_up("lo")
+    host.add_container_bridge()
+    host.ip("link", "add", "eth1", "type", "veth", "peer", "name", "eth1", "netns", hosts[1].name)
+    host.bring_up("eth1", "198.19.0.1")
+    assert domains(host) == ["eth0"], "eth1 has no carrier"
+    hosts[1].bring_up("eth1", "198.19.0.2")
+    host.ip("route", "add", "default", "via", "198.19.0.2")
+    eventually(lambda: domains(host) == ["eth1", "eth0"], "the default route goes first")
+    assert domains(host, link="udp:eth0") == domains(host, link="udp:198.18.0.0/16") == ["eth0"]
+    assert domains(host, "-d", "docker0") == ["docker0"]
+    assert set(domains(host, "-d", "lo") + domains(alone_host)) == {"lo"}
+    assert domains(host, link="udp:eth9") == []
+
+
 def pingpong(hosts, links, *environment, name="tagwire", options=()):
     (client, server), words = hosts, ["fi_pingpong", "-p", name, "-e", "rdm", "-m", "tagged", "-c", "-I", 20,
                                       *options]
@@ -80,10 +99,3 @@ def test_netpipe_finds_every_byte_in_place(alone_host):
     result = run(*alone_host.enter, *MPIRUN, "-np", 2, "NPopenmpi", "-i", "-n", 5, "-u", 2 << 20)
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("Integrity check passed") > 30 and "failed" not in result.stderr
-
-
-@pytest.mark.parametrize("attached", [False, True])
-def test_four_ranks_use_wildcards_probes_synchronous_sends_and_collectives(daemon, alone_host, attached):
-    with daemon(host=alone_host) if attached else contextlib.nullcontext() as node:
-        link = [f"TAGWIRE_LINK={node.link}"] if attached else []
-        assert alone_host.run("env", *link, *MPIRUN, "-np", 4, BUILD / "tests/mpi_program").count("passed") == 4

@@ -26,7 +26,7 @@ TEST_P(Provider, WhatDoesNotWorkIsRefusedAtGetinfoWhichStartsNoThread) {
       [](fi_info& hints) { hints.tx_attr->inject_size = 1025; },
       [](fi_info& hints) { hints.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; },
       [](fi_info& hints) { hints.domain_attr->mr_mode = 1; },  // FI_MR_BASIC, a deprecated name
-      [](fi_info& hints) { hints.addr_format = FI_SOCKADDR_IN6; }};
+      [](fi_info& hints) { hints.addr_format = FI_ADDR_STR; }};
   for (const auto& adjust : refused) EXPECT_FALSE(find_info(adjust)) << &adjust - refused.data();
   EXPECT_FALSE(find_info([](fi_info&) {}, "no address", FI_NUMERICHOST));
   EXPECT_EQ(find_info([](fi_info& hints) { hints.caps = FI_TAGGED; })->caps,
@@ -161,6 +161,19 @@ TEST_P(Provider, AnInjectThatFailsIsReported) {
   ok(fi_inject(client->ep, data.data(), 8, to));
   EXPECT_EQ(fi_cntr_wait(client->counter, 1, 20'000), -FI_EAVAIL);
   EXPECT_EQ(client->next().err, FI_ECONNREFUSED);
+}
+
+TEST_P(Provider, AnInjectToADeadPeerFailsTheReceiveThatWaitsForIt) {
+  setenv("FI_TAGWIRE_PEER_TIMEOUT", "1", 1);
+  Side hasty;
+  unsetenv("FI_TAGWIRE_PEER_TIMEOUT");
+  const fi_addr_t gone = hasty.meet(*server);
+  server.reset();
+  ok(fi_trecv(hasty.ep, got.data(), 8, nullptr, gone, 1, 0, &got));
+  for (int count = 0; count < 3; ++count) ok(fi_tinject(hasty.ep, data.data(), 8, gone, 1));
+  const fi_cq_err_entry entry = hasty.next();
+  EXPECT_EQ(std::pair(entry.op_context, entry.err), std::pair(static_cast<void*>(&got), FI_EHOSTUNREACH));
+  EXPECT_TRUE(hasty.quiet());
 }
 
 TEST_P(Provider, WhatWasInjectedOutlivesTheEndpointThatIsClosedAtOnce) {

@@ -1,6 +1,10 @@
-/* Wildcards, probes, synchronous sends and collectives, on four ranks. */
+/* MPI programs for four ranks, of which the argument chooses one. */
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #define REQUIRE(holds) \
   ((holds) ? 0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #holds), MPI_Abort(MPI_COMM_WORLD, 1)))
@@ -60,14 +64,112 @@ static void collectives(int rank) {
   REQUIRE(numbers[large - 1] == 2 + large - 1);
 }
 
-int main(int argc, char** argv) {
-  int rank = 0;
-  MPI_Init(&argc, &argv);
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+static void messages(int rank) {
   wildcards_and_probes(rank);
   MPI_Barrier(MPI_COMM_WORLD);
   synchronous_ring(rank);
   collectives(rank);
+}
+
+/* Each rank uses the window of the one opposite, which is on the other host. */
+static void window(int rank, int dynamic) {
+  const int other = (rank + (ranks / 2)) % ranks;
+  MPI_Aint starts[ranks] = {0};
+  MPI_Win shared;
+  if (dynamic) {
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &shared);
+    MPI_Win_attach(shared, sums, sizeof sums);
+    MPI_Get_address(sums, &starts[rank]);
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_AINT, starts, 1, MPI_AINT, MPI_COMM_WORLD);
+  } else {
+    MPI_Win_create(sums, sizeof sums, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &shared);
+  }
+  for (int index = 0; index < large; ++index) numbers[index] = rank * index;
+  MPI_Win_fence(0, shared);
+  MPI_Put(numbers, large, MPI_INT, other, starts[other], large, MPI_INT, shared);
+  MPI_Win_fence(0, shared);
+  for (int index = 0; index < large; ++index) REQUIRE(sums[index] == other * index);
+  MPI_Get(numbers, large - 1, MPI_INT, other, starts[other] + (MPI_Aint)sizeof(int), large - 1, MPI_INT,
+          shared);
+  MPI_Win_fence(MPI_MODE_NOSUCCEED, shared);
+  for (int index = 1; index < large; ++index) REQUIRE(numbers[index - 1] == rank * index);
+
+  const int one = 1;
+  int before = 0;
+  for (int count = 0; count < 50; ++count) {
+    MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, shared);
+    MPI_Fetch_and_op(&one, &before, MPI_INT, 0, starts[0], MPI_SUM, shared);
+    MPI_Win_unlock(0, shared);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, shared);
+  MPI_Get(&before, 1, MPI_INT, 0, starts[0], 1, MPI_INT, shared);
+  MPI_Win_unlock(0, shared);
+  REQUIRE(before == 50 * ranks);
+  MPI_Win_free(&shared);
+}
+
+/* The last rank prints its process id and stops, while the first has a message for it. */
+static void stop(int rank) {
+  int number = rank;
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == ranks - 1) {
+    printf("%d\n", getpid());
+    REQUIRE(fflush(stdout) == 0 && raise(SIGSTOP) == 0);
+    MPI_Recv(&number, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Send(&number, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+  } else if (rank == 0) {
+    sleep(1);
+    MPI_Send(&number, 1, MPI_INT, ranks - 1, 0, MPI_COMM_WORLD);
+    MPI_Recv(&number, 1, MPI_INT, ranks - 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+  /* So that the other ranks do not spin meanwhile. */
+  MPI_Request request;
+  MPI_Ibarrier(MPI_COMM_WORLD, &request);
+  for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done;) usleep(10000);
+}
+
+static long resident_bytes(void) {
+  char line[256] = "";
+  FILE* const status = fopen("/proc/self/statm", "r");
+  if (status == NULL || fgets(line, sizeof line, status) == NULL || fclose(status) != 0) abort();
+  return strtol(line + strcspn(line, " "), NULL, 10) * getpagesize();
+}
+
+static void unexpected(int rank) {
+  enum { count = 50000 };
+  for (int round = 0; round < 2 && (rank == 0 || rank == ranks - 1); ++round) {
+    /* The first round is short, and only sets things up. */
+    const long many = round == 0 ? 100 : count;
+    const long before = resident_bytes();
+    for (long index = 0; index <= many && rank != 0; ++index)
+      MPI_Send(&index, 1, MPI_LONG, 0, index == many, MPI_COMM_WORLD);
+    long got = 0;
+    if (rank == 0) MPI_Recv(&got, 1, MPI_LONG, ranks - 1, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (rank == 0 && round == 1) printf("bytes each: %ld\n", (resident_bytes() - before) / count);
+    for (long index = 0; index < many && rank == 0; ++index) {
+      MPI_Recv(&got, 1, MPI_LONG, ranks - 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      REQUIRE(got == index);
+    }
+    rank == 0 ? MPI_Send(NULL, 0, MPI_INT, ranks - 1, 2, MPI_COMM_WORLD)
+              : MPI_Recv(NULL, 0, MPI_INT, 0, 2, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+}
+
+int main(int argc, char** argv) {
+  int rank = 0;
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  const char* const name = argc > 1 ? argv[1] : "messages";
+  if (strcmp(name, "stop") == 0) {
+    stop(rank);
+  } else if (strcmp(name, "unexpected") == 0) {
+    unexpected(rank);
+  } else if (strstr(name, "window") != NULL) {
+    window(rank, strcmp(name, "dynamic-window") == 0);
+  } else {
+    messages(rank);
+  }
   printf("rank %d passed\n", rank);
   return MPI_Finalize();
 }

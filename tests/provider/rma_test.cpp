@@ -89,6 +89,22 @@ TEST_P(Provider, AtomicsWorkExactlyWhereTheyAreSaidTo) {
                       FI_UINT32, FI_ATOMIC_READ, nullptr));
   EXPECT_EQ(client->next().err, 0);
   EXPECT_EQ(halves, (std::array{0x40000000U, 0U}));
+  for (const fi_op op : {FI_CSWAP_NE, FI_CSWAP_LE, FI_CSWAP_LT, FI_CSWAP_GE, FI_CSWAP_GT, FI_MSWAP}) {
+    std::array<std::uint32_t, 3> numbers{0b0100, 0b0101, 0b0110};
+    const std::array<std::uint32_t, 3> operands{0b1011, 0b1011, 0b1011};
+    const std::array<std::uint32_t, 3> compare{0b0101, 0b0101, 0b0101};
+    std::array<std::uint32_t, 3> old{};
+    ok(fi_compare_atomic(client->ep, operands.data(), 3, nullptr, compare.data(), nullptr, old.data(),
+                         nullptr, to_server, 0, server->expose(std::as_writable_bytes(std::span(numbers))),
+                         FI_UINT32, op, nullptr));
+    ASSERT_EQ(client->next().err, 0);
+    server->close_last();
+    const std::map<fi_op, std::array<std::uint32_t, 3>> expected{
+        {FI_CSWAP_NE, {11, 5, 11}}, {FI_CSWAP_LE, {4, 11, 11}}, {FI_CSWAP_LT, {4, 5, 11}},
+        {FI_CSWAP_GE, {11, 11, 6}}, {FI_CSWAP_GT, {11, 5, 6}},  {FI_MSWAP, {1, 1, 3}}};
+    EXPECT_EQ(std::pair(numbers, old), std::pair(expected.at(op), std::array<std::uint32_t, 3>{4, 5, 6}))
+        << op;
+  }
   EXPECT_EQ(fi_atomicvalid(client->ep, FI_DOUBLE, FI_PROD, &count), -FI_EOPNOTSUPP);
   server->close_last();
 }

@@ -112,6 +112,15 @@ TEST_F(Regions, APeerWithoutAnExtensionIsNeverAskedForIt) {
   EXPECT_EQ(outcome(base->read(client.peer(), tag, got), base), Status::not_supported);
 }
 
+TEST_F(Regions, NorIsOneThatHasAtomicsButNotTheFurtherComparisons) {
+  Host& older = sim.add_host({.features = wire::kAllFeatures & ~wire::kComparisons});
+  const int number = 1;
+  Atomic atomic = Atomic::compare_swap(number, number);
+  EXPECT_EQ(outcome(client->atomic(older.peer(), kTag, atomic)), Status::no_target);
+  atomic.op = AtomicOp::masked_swap;
+  EXPECT_EQ(client->atomic(older.peer(), kTag, atomic).status(), Status::not_supported);
+}
+
 class Atomics : public Regions {
  protected:
   // At an aligned offset and an odd one, with and without a fetch.
@@ -121,8 +130,9 @@ class Atomics : public Regions {
       std::memcpy(&memory[offset], &before, sizeof before);
       T old{};
       T* const fetched = offset == 16 ? &old : nullptr;
-      const Atomic atomic = op == AtomicOp::compare_swap ? Atomic::compare_swap(compare, operand, fetched)
-                                                         : Atomic::of(op, operand, fetched);
+      Atomic atomic =
+          compares(op) ? Atomic::compare_swap(compare, operand, fetched) : Atomic::of(op, operand, fetched);
+      atomic.op = op;
       EXPECT_EQ(outcome(client->atomic(server.peer(), key, atomic, {.offset = offset})), Status::ok);
       T now{};
       std::memcpy(&now, &memory[offset], sizeof now);
@@ -137,10 +147,19 @@ class Atomics : public Regions {
     check<T>(AtomicOp::compare_swap, 5, 3, 3, 5);
     check<T>(AtomicOp::compare_swap, 5, 3, 5, 4);
     const auto minus_one = static_cast<T>(-1);
+    for (const T other : {minus_one, T{4}, T{5}, T{6}}) {
+      for (const auto& [op, swaps] : {std::pair(AtomicOp::swap_if_ne, other != 5),
+                                      {AtomicOp::swap_if_le, other <= 5},
+                                      {AtomicOp::swap_if_lt, other < 5},
+                                      {AtomicOp::swap_if_ge, other >= 5},
+                                      {AtomicOp::swap_if_gt, other > 5}})
+        check<T>(op, 5, 3, swaps ? 3 : 5, other);
+    }
     check<T>(AtomicOp::min, 5, minus_one, std::min<T>(5, minus_one));
     check<T>(AtomicOp::max, 5, minus_one, std::max<T>(5, minus_one));
     if constexpr (std::is_integral_v<T>) {
       check<T>(AtomicOp::add, std::numeric_limits<T>::max(), 1, std::numeric_limits<T>::min());
+      check<T>(AtomicOp::masked_swap, 0b1100, 0b1010, 0b1010 | 0b0100, 0b0011);
       check<T>(AtomicOp::bit_and, 6, 3, 2);
       check<T>(AtomicOp::bit_or, 6, 3, 7);
       check<T>(AtomicOp::bit_xor, 6, 3, 5);

@@ -70,7 +70,8 @@ Operation QueueEndpoint::post(WorkRequest& request) {
 Status QueueEndpoint::make_room(const WorkRequest& request) {
   const Work& work = request.work;
   if (closed_ || queues_.lost()) return closed_ ? Status::closed : Status::daemon_lost;
-  if (whole_copies_ && (request.timeout != Duration::zero() || base::HostTable::is_entry(work.ip)))
+  if (whole_copies_ && (request.timeout != Duration::zero() || base::HostTable::is_entry(work.ip) ||
+                        (work.verb == Verb::atomic && work.low >= TW_ATOMIC_SWAP_IF_NE)))
     return Status::not_supported;
   if (base::Pages::scarce()) return Status::overloaded;
   if (pending_.has_room(WorkSubmitter::completions_of(work), work.payload > 0) &&

@@ -10,8 +10,25 @@
 
 namespace tagwire::inline tw_v2 {
 
-// The bitwise ones are for integers only. Integer sums wrap, and `compare_swap` compares bits.
-enum class AtomicOp : std::uint8_t { add, swap, compare_swap, min, max, bit_and, bit_or, bit_xor };
+// tagwire.h explains them.
+enum class AtomicOp : std::uint8_t {
+  add,
+  swap,
+  compare_swap,
+  min,
+  max,
+  bit_and,
+  bit_or,
+  bit_xor,
+  swap_if_ne,
+  swap_if_le,
+  swap_if_lt,
+  swap_if_ge,
+  swap_if_gt,
+  masked_swap
+};
+// Whether the operation takes `compare`.
+constexpr bool compares(AtomicOp op) { return op == AtomicOp::compare_swap || op >= AtomicOp::swap_if_ne; }
 enum class NumberType : std::uint8_t { i8, u8, i16, u16, i32, u32, i64, u64, f32, f64 };
 
 // The most that one call takes in `operands`.
@@ -29,7 +46,7 @@ struct Atomic {
   AtomicOp op = AtomicOp::add;
   NumberType type = NumberType::u64;
   std::span<const std::byte> operands{};
-  std::span<const std::byte> compare{};  // as long, for `compare_swap`
+  std::span<const std::byte> compare{};  // as long, for an operation that compares
   std::span<std::byte> fetched{};        // as long, or empty: gets the old values by the completion
 
   // For one number. They refer to their arguments, so use them inside the call.

@@ -39,6 +39,8 @@ struct EndpointOptions {
   std::chrono::nanoseconds wait_timeout = std::chrono::seconds(10);  // for a peer's `wait` operation
   std::chrono::nanoseconds linger = std::chrono::seconds(1);         // in `close`
   std::optional<std::uint32_t> core{};  // counting from 0; by default the one with the fewest endpoints
+  // In place of `peer_timeout`, once the peer's host has said that the peer is gone.
+  std::optional<std::chrono::nanoseconds> dead_timeout{};
 };
 
 // One UDP port of a node, for one thread at a time. In inline mode that is one thread at a time for the node
@@ -317,7 +319,7 @@ class Endpoint {
   }
 
   Operation post_atomic(tw_work work, const Atomic& atomic) {
-    if (atomic.compare.size() != (atomic.op == AtomicOp::compare_swap ? atomic.operands.size() : 0))
+    if (atomic.compare.size() != (compares(atomic.op) ? atomic.operands.size() : 0))
       return Status::invalid_argument;
     work.atomic_op = static_cast<std::uint32_t>(atomic.op);
     work.atomic_type = static_cast<std::uint32_t>(atomic.type);

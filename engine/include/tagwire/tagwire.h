@@ -237,6 +237,9 @@ typedef struct tw_endpoint_options {
   int64_t wait_timeout_ns;  /* how long a peer's operation with TW_WAIT may wait for a target; 10 s */
   int64_t linger_ns;        /* how long tw_endpoint_close() lets transfers finish; 1 s */
   int64_t core; /* a polling core: TW_ZERO, 1, 2 and so on; by default the one with the fewest endpoints */
+  /* Takes the place of `peer_timeout_ns` once the peer's host has said, by ICMP, that the port is closed or
+   * the host is gone. So a long peer timeout can wait for a stopped process, and not for a dead one. */
+  int64_t dead_timeout_ns;
 } tw_endpoint_options;
 
 /* `options` may be null. */
@@ -311,7 +314,8 @@ enum tw_access {
   TW_ACCESS_FINISH = 8 /* targets only: TW_FINISH with code 0 is a success even if no data has moved */
 };
 
-/* The bitwise ones are for integers only. Integer sums wrap, and compare-and-swap compares bits. */
+/* The bitwise and masked ones are for integers only. Integer sums wrap, and compare-and-swap compares bits.
+ */
 enum tw_atomic_op {
   TW_ATOMIC_ADD = 0,
   TW_ATOMIC_SWAP = 1,
@@ -320,7 +324,14 @@ enum tw_atomic_op {
   TW_ATOMIC_MAX = 4,
   TW_ATOMIC_AND = 5,
   TW_ATOMIC_OR = 6,
-  TW_ATOMIC_XOR = 7
+  TW_ATOMIC_XOR = 7,
+  /* These five swap if the number in `compare` is !=, <=, <, >= or > the old value. */
+  TW_ATOMIC_SWAP_IF_NE = 8,
+  TW_ATOMIC_SWAP_IF_LE = 9,
+  TW_ATOMIC_SWAP_IF_LT = 10,
+  TW_ATOMIC_SWAP_IF_GE = 11,
+  TW_ATOMIC_SWAP_IF_GT = 12,
+  TW_ATOMIC_MASKED_SWAP = 13 /* replaces the bits that are set in `compare` */
 };
 enum tw_number_type {
   TW_I8 = 0,
@@ -374,7 +385,7 @@ typedef struct tw_work {
   uint32_t atomic_op;   /* enum tw_atomic_op */
   uint32_t atomic_type; /* enum tw_number_type */
   const void* operands;
-  const void* compare;    /* for TW_ATOMIC_COMPARE_SWAP: the expected values, as long as the operands */
+  const void* compare;    /* as long as the operands, for the operations that compare or mask */
   size_t operands_length; /* in bytes */
 
   /* TW_COMMIT: offsets and lengths in the region. */
