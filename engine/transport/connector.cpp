@@ -11,6 +11,7 @@ constexpr int kTriesPerTimeout = 40;
 constexpr Duration kGraceAfterRejection = std::chrono::milliseconds(500);
 // A responder that says to wait gets this many peer timeouts in all, since anybody can say so.
 constexpr int kTimeoutsOfWaiting = 12;
+constexpr Duration kLongestPause = std::chrono::milliseconds(625);
 
 }  // namespace
 
@@ -84,8 +85,13 @@ void Connector::repeat(Attempt& attempt) {
   if (!attempt.noise) initiate(attempt);
   if (context_.shared.now >= attempt.heard_at + SourcePortPicker::kPatience) attempt.ports.change();
   context_.send(attempt.last_packet, attempt.ports.port());
-  timers_.wake_by(attempt, std::min(attempt.deadline, context_.shared.now + attempt.retry));
+  timers_.wake_by(attempt, std::min(attempt.deadline, context_.shared.now + jittered(attempt.retry)));
   attempt.retry = std::min(2 * attempt.retry, longest_retry());
+}
+
+// Adds up to half. Initiators that overflowed one queue together would otherwise do so with every repeat.
+Duration Connector::jittered(Duration wait) const {
+  return wait + Duration(crypto::random_number(context_.config.entropy) % ((wait.count() / 2) + 1));
 }
 
 Duration Connector::longest_retry() const { return context_.config.dead_timeout / kTriesPerTimeout; }
@@ -194,8 +200,7 @@ void Connector::on_bounce(const AddressPair& to, const wire::Header& header) {
 void Connector::wait_longer(Attempt& attempt) {
   const Duration timeout = context_.config.peer_timeout;
   const Time now = context_.shared.now;
-  const Duration pause = std::min<Duration>(timeout / 20, std::chrono::milliseconds(500));
-  const Time next = now + pause + Duration(crypto::random_number(context_.config.entropy) % pause.count());
+  const Time next = now + jittered(std::min<Duration>(timeout / 16, kLongestPause));
   attempt.failure = Status::overloaded;
   attempt.deadline = std::min(now + timeout, attempt.started + (kTimeoutsOfWaiting * timeout));
   attempt.heard_at = next;

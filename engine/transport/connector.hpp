@@ -54,6 +54,7 @@ class Connector {
   [[nodiscard]] Attempt* find(const AddressPair& from, const wire::Header& header) const;
   void expect(Attempt& attempt, wire::SessionId id);
   [[nodiscard]] Duration longest_retry() const;
+  [[nodiscard]] Duration jittered(Duration wait) const;
   void wait_longer(Attempt& attempt);
   void initiate(Attempt& attempt);
   void repeat(Attempt& attempt);

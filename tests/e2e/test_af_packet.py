@@ -57,6 +57,6 @@ def test_interface_trouble_is_named(hosts):
     words = [*perf_on(client), "send", "--connect", server.address]
     assert_one_line(run(*words, "--mtu", 9000), 2, "MTU 9000", "1500")
     client.ip("address", "flush", "dev", "eth0")
-    assert_one_line(run(*words), 2, "no IPv4 address")
+    assert_one_line(run(*words), 2, "no IP address")
     client.ip("link", "set", "eth0", "down")
     assert_one_line(run(*words), 1, "ip link set eth0 up")

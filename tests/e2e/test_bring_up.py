@@ -169,7 +169,7 @@ def test_a_script_uses_targets_messages_and_generated_traffic(daemon, attached):
     ('send self 1 "open', 2, "quotation"),
     ("read self 1 8", 1, "no_target"),
     ("set loss nan", 2, "percentage"),
-    ("flow create ingress pattern eth / ipv6", 2, "'ipv4' was expected"),
+    ("flow create ingress pattern eth / arp", 2, "'ipv4' was expected"),
     ("flow validate 0 ingress pattern eth / ipv4 / udp / end actions drop / end", 1, "refused the rule"),
     ("flow destroy 0 rule 3", 2, "no rule 3"),
     ("a\0b", 2, "binary"),

@@ -52,12 +52,13 @@ def test_point_to_point_and_collective_calls_work(daemon, cluster, link):
         assert succeeds(*mpirun(cluster, links, "messages")).count("passed") == 4
 
 
-def test_open_mpi_5_does_one_sided_operations(cluster):
-    if not re.search(r"Open MPI\) [5-9]", succeeds("mpirun", "--version")):
-        pytest.skip("Open MPI 5 is in the Debian 13 tree")
-    options = [*MESSAGES, "--mca", "btl", "self,ofi", "--mca", "btl_ofi_provider_include", "tagwire", "--mca", "osc",
-               "rdma"]
-    assert succeeds(*mpirun(cluster, ["udp"] * 2, "window", options=options)).count("passed") == 4
+def test_one_sided_operations_work(cluster):
+    """Debian 12 has Open MPI 4, and Debian 13 has Open MPI 5."""
+    if re.search(r"Open MPI\) 4", succeeds("mpirun", "--version")):
+        options = "--mca osc pt2pt --mca btl self"
+    else:
+        options = "--mca osc rdma --mca btl self,ofi --mca btl_ofi_provider_include tagwire"
+    assert succeeds(*mpirun(cluster, ["udp"] * 2, "window", options=[*MESSAGES, *options.split()])).count("passed") == 4
 
 
 def test_a_job_outlasts_a_rank_that_is_stopped_for_longer_than_a_dead_one_gets(cluster):

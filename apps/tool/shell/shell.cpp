@@ -314,7 +314,7 @@ void Shell::help(Arguments arguments) {
   }
   std::fputs(
       "\nPEER is HOST[:PORT], self, or for a target any. DATA is a size, or \"text\".\n"
-      "RULE is [priority N] ingress pattern eth / ipv4 [src|dst is IP]\n"
+      "RULE is [priority N] ingress pattern eth / ipv4|ipv6 [src|dst is IP]\n"
       "        / udp [src|dst is PORT] / end actions queue index N|drop / end\n",
       stdout);
 }

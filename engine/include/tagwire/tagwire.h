@@ -314,8 +314,7 @@ enum tw_access {
   TW_ACCESS_FINISH = 8 /* targets only: TW_FINISH with code 0 is a success even if no data has moved */
 };
 
-/* The bitwise and masked ones are for integers only. Integer sums wrap, and compare-and-swap compares bits.
- */
+/* Bitwise and masked ones are for integers only. Integer sums wrap, and compare-and-swap compares bits. */
 enum tw_atomic_op {
   TW_ATOMIC_ADD = 0,
   TW_ATOMIC_SWAP = 1,
