@@ -104,7 +104,7 @@ void Acceptor::run_timers() {
                         {wire::PacketType::respond, 0, handshake.initiator, 0},
                         crypto::Noise::kSecondOverhead + wire::Parameters::kSize};
   const auto parameters =
-      context_.parameters(handshake.id, handshake.ends, context_.sessions.find(handshake.ends));
+      context_.parameters(handshake.id, handshake.ends, context_.sessions.find_current(handshake.ends));
   if (!handshake.noise.write_second(context_.new_ephemeral(), context_.config.credentials.identity,
                                     parameters, handshake.response.body())) {
     context_.shared.stats.dropped_unauthentic.add();

@@ -28,7 +28,9 @@ bool Connector::connect(Address address) {
   attempt->address = address;
   attempt->host = {*context_.config.hosts, address.ip};
   const base::Host host = context_.config.hosts->at(address.ip).value_or(base::Host{});
-  attempt->ends = {{host.ip, address.port}, host.via};
+  // From any other address than its session's, the peer would not know that it has one.
+  const Session* const current = context_.sessions.find(address);
+  attempt->ends = {{host.ip, address.port}, current != nullptr ? current->path().ends().local : host.via};
   attempt->retry = kFirstRetry;
   attempt->started = attempt->heard_at = context_.shared.now;
   const bool possible = host.ip && !host.ip.is_multicast();

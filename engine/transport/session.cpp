@@ -144,11 +144,15 @@ Verdict Session::read_frames(const AddressPair& from, ConstBytes frames, bool& e
   if (!migrates_ || state_ != State::open || frame.encoded.size() < wire::kPairFrameSize) return;
   const std::byte* body = &frame.encoded[wire::kFrameHeaderSize];
   const auto token = wire::take<std::uint64_t>(body);
-  if (frame.type == FrameType::challenge) {
+  // A challenge comes from where we sent to. From elsewhere, it is a third host's, which passes it on to
+  // put itself between us.
+  if (frame.type == FrameType::challenge && from.remote == path_.ends().remote) {
     validator_.on_challenge(from, token);
     path_.leave_from(from.local);
     raise_urge(Urge::now);
-  } else if (frame.type == FrameType::answer && validator_.on_answer(from, token)) {
+  } else if (frame.type == FrameType::answer && validator_.on_answer(from, token) &&
+             context_.config.credentials.allows(remote_.public_key, from.remote.ip)) {
+    just_moved = true;
     path_.move_to(from, datagram_for(from));
     sent_.on_new_path();
     context_.stats.migrations.add();

@@ -102,6 +102,7 @@ struct SessionContext {
 
 struct ById;
 struct ByAddress;
+struct ByNewAddress;
 struct Ready;
 
 // A session has no queue or timer of its own: `Transport` asks it what it wants to send and when it needs
@@ -109,6 +110,7 @@ struct Ready;
 class Session : public base::Timed,
                 public base::Indexed<ById>,
                 public base::Indexed<ByAddress>,
+                public base::Indexed<ByNewAddress>,
                 public Hook<Ready> {
  public:
   enum class State : std::uint8_t {
@@ -165,6 +167,7 @@ class Session : public base::Timed,
 
   Attachment* attachment = nullptr;
   Urge queued_as = Urge::none;  // the table's note of which queue holds the session
+  bool just_moved = false;      // until the table has the new address
 
  private:
   // A probe too early costs one packet, and one too late costs its wait on every tail loss.

@@ -7,6 +7,7 @@ SessionTable::SessionTable(const Config& config, SessionContext& context)
     : context_(context),
       by_id_(config.max_peers, crypto::random_number(config.entropy)),
       by_address_(config.max_peers, crypto::random_number(config.entropy)),
+      moved_(config.max_peers, crypto::random_number(config.entropy)),
       pool_(capacity_for(config)) {}
 
 Session* SessionTable::find(const AddressPair& ends) const {
@@ -43,6 +44,7 @@ void SessionTable::establish(Session& session) {
 void SessionTable::update(Session& session) {
   if (session.state() != Session::State::open) {
     if (by_address_.erase(session)) --open_;
+    moved_.erase(session);
     if (session.state() == Session::State::finished) {
       by_id_.erase(session);
       base::PeerTable::leave(session.traffic());
@@ -52,6 +54,13 @@ void SessionTable::update(Session& session) {
   // A timer that fires late takes this thread to have been away, so none is set in the past.
   if (!session.timer_suffices()) timers_.wake_by(session, std::max(session.deadline(), context_.now));
   enqueue(session);
+}
+
+[[gnu::cold, gnu::noinline]] void SessionTable::on_moved(Session& session) {
+  const UdpAddress& to = session.path().ends().remote;
+  session.just_moved = false;
+  moved_.erase(session);
+  moved_.insert(session, to.ip.hash(), to.port);
 }
 
 void SessionTable::enqueue(Session& session) {

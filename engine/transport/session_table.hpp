@@ -23,6 +23,13 @@ class SessionTable {
   [[nodiscard]] Session* find(Address address) const { return by_address_.find(pack(address)); }
   // The open session whose handshake went between these addresses.
   [[nodiscard]] Session* find(const AddressPair& ends) const;
+  // An open session whose peer has moved to this address.
+  [[nodiscard]] Session* find_moved(const UdpAddress& to) const { return moved_.find(to.ip.hash(), to.port); }
+  // The one that a peer has, if it starts a handshake between these addresses.
+  [[nodiscard]] Session* find_current(const AddressPair& ends) const {
+    Session* const session = find(ends);
+    return session != nullptr ? session : find_moved(ends.remote);
+  }
   // The one under the name that this host has, whichever local address it came to.
   [[nodiscard]] Session* find(const base::Host& host, std::uint16_t port) const {
     return find(Address{context_.config.hosts->find(host), port});
@@ -41,6 +48,7 @@ class SessionTable {
   // Call after anything that changes a session: it queues it, sets its timer, or frees it when finished.
   void update(Session& session);
   void enqueue(Session& session);
+  void on_moved(Session& session);
 
   [[nodiscard]] bool any_ready(Session::Urge at_least) const {
     return !urgent_.empty() || (at_least == Session::Urge::can_wait && !patient_.empty());
@@ -61,6 +69,7 @@ class SessionTable {
   std::size_t open_ = 0;
   base::CachedIndex<Session, ById> by_id_;
   base::Index<Session, ByAddress> by_address_;
+  base::Index<Session, ByNewAddress> moved_;
   List<Session, Ready> urgent_;
   List<Session, Ready> patient_;
   base::Timers<Session> timers_;

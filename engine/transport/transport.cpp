@@ -76,6 +76,7 @@ void Transport::handle_packet(const AddressPair& from, Bytes packet, bool conges
   if (!session->authenticate(header, packet)) return;
   if (session->state() == Session::State::candidate) establish(*session);
   session->receive(from, header, packet, congestion_mark);
+  if (session->just_moved) sessions_.on_moved(*session);
   sessions_.update(*session);
 }
 
@@ -109,12 +110,14 @@ void Transport::name(Remote& remote) const {
 
 // The session that has sent a data packet with this header, or null.
 Session* Transport::sender_of(const AddressPair& to, const wire::Header& header) const {
-  // This host's address may have changed since the handshake.
-  Session* session = sessions_.find(to);
-  if (session == nullptr) session = sessions_.find({to.remote.ip}, to.remote.port);
-  const bool sent = session != nullptr && header.session == session->remote().parameters.session &&
-                    session->was_sent(header.number);
-  return sent ? session : nullptr;
+  // Either side's address may have changed since the handshake.
+  for (Session* session : {sessions_.find(to), sessions_.find({to.remote.ip}, to.remote.port),
+                           sessions_.find_moved(to.remote)}) {
+    if (session != nullptr && header.session == session->remote().parameters.session &&
+        session->was_sent(header.number))
+      return session;
+  }
+  return nullptr;
 }
 
 [[gnu::cold, gnu::noinline]] void Transport::handle_bounce(const AddressPair& to, ConstBytes quoted) {
@@ -186,7 +189,10 @@ void Transport::set_credentials(const Credentials& credentials) {
   config_.credentials = credentials;
   connector_.start_all_over();
   sessions_.for_each([&](Session& session) {
-    if (!credentials.allows(session.remote().public_key, session.path().ends().remote.ip))
+    // A peer that has moved keeps its first address as its name.
+    const Remote& remote = session.remote();
+    if (!credentials.allows(remote.public_key, remote.ends.remote.ip) ||
+        !credentials.allows(remote.public_key, session.path().ends().remote.ip))
       close(session, Status::not_allowed, wire::Code::closed);
   });
 }

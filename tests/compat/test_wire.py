@@ -42,6 +42,14 @@ def test_the_tool_works_through_the_other_versions_daemon(pair, folder):
             verify(user, address, test, 70_001, *UDP)
 
 
+def test_a_daemon_offers_the_comparisons_only_for_a_client_that_knows_them(release, today, folder):
+    with Daemon(today.build, folder, link="udp") as node:
+        for client, outcome in ((release, "not_supported"), (today, "no_target")):
+            address = free_address()
+            with started(client.tool, "perf", "--link", node.link, "--listen", address, ready="listening"):
+                assert succeeds(today.build / "tests/probe", "compare", "udp", 0, input=address).strip() == outcome
+
+
 def test_the_store_serves_the_other_versions_client(pair):
     (server, client), address = pair, free_address()
     data = random.Random(1).randbytes((2 << 20) + 1)

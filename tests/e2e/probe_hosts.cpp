@@ -50,8 +50,20 @@ void storm(const std::string& link, int count) {
   _exit(0);
 }
 
+// Prints how an atomic with a comparison ends at the address that it reads.
+void compare(const std::string& link, int /*unused*/) {
+  Node node = Node::open({.link = link});
+  Endpoint endpoint = node.endpoint();
+  std::string address;
+  std::cin >> address;
+  const std::array<std::byte, 8> number{};
+  const Atomic swap{.op = AtomicOp::masked_swap, .operands = number, .compare = number};
+  require(endpoint.atomic(endpoint.peer(address), kNoTarget, swap), "atomic");
+  std::cout << name(next(endpoint).status) << '\n';
+}
+
 }  // namespace
 
-ProbeCommands host_commands() { return {{"visit", visit}, {"storm", storm}}; }
+ProbeCommands host_commands() { return {{"visit", visit}, {"storm", storm}, {"compare", compare}}; }
 
 }  // namespace tagwire

@@ -105,5 +105,17 @@ TEST_F(KnownKeys, ABoundKeyCanNeitherConnectFromElsewhereNorMoveThere) {
   EXPECT_EQ(picky->stats().migrations.value(), 1U);
 }
 
+TEST_F(KnownKeys, APeerThatHasMovedLosesItsNameWhenThatIsReservedForAnother) {
+  connect();
+  sim.set_addresses(client, {sim.new_address(client)});
+  ASSERT_EQ(outcome(client, server.peer()), Status::ok);
+  ASSERT_TRUE(server->expose(secret, {.peer = client.peer()}));
+  const auto list = std::make_shared<transport::AllowList>();
+  list->add(client.public_key(), {});
+  list->add(thief.public_key(), std::array{Prefix(client.first.ip, 32)});
+  server->engine.set_credentials({.allowed = list});
+  EXPECT_EQ(next(server).status, Status::not_allowed);
+}
+
 }  // namespace
 }  // namespace tagwire::sim

@@ -89,6 +89,56 @@ TEST_F(Moves, ACopyOfAPacketFromElsewhereRedirectsNothingEvenIfItComesFirst) {
   EXPECT_LT(diverted, data.size() / 100);
 }
 
+TEST_F(Moves, NorDoesAHostThatPassesOnAllThatItGets) {
+  connect();
+  const UdpAddress relay{sim.new_address(client), kDefaultPort};
+  std::size_t copies = 1;
+  sim.filter = [&](const Packet& packet) {
+    const bool taken = packet.to == relay || (packet.from == client.first && std::exchange(copies, 0) > 0);
+    if (taken) sim.inject({relay, packet.from == client.first ? server.first : client.first, packet.bytes});
+    return !taken;
+  };
+  start(client, server);
+  expect_both_arrive(client, server, 1s);
+  EXPECT_EQ(client->stats().migrations.value() + server->stats().migrations.value(), 0U);
+}
+
+TEST_F(Moves, APeerThatDiesAfterAMoveIsKnownByItsBounces) {
+  Host& patient = sim.add_host({.endpoint = {.peer_timeout = 1h, .dead_timeout = 1s}});
+  start(client, patient);
+  sim.set_addresses(client, {sim.new_address(client)});
+  expect_both_arrive(client, patient, 1s);
+  std::optional<Packet> last;
+  sim.filter = [&](const Packet& packet) {
+    if (packet.from == patient.first) last = packet;
+    return false;
+  };
+  ASSERT_TRUE(patient->send(client.peer(), kTag, data));
+  for (int round = 0; round < 30; ++round) {
+    sim.run_for(100ms);
+    patient->engine.handle_bounce({last.value().to}, last.value().bytes);
+  }
+  EXPECT_EQ(next(patient).status, Status::peer_lost);
+}
+
+TEST_F(Moves, AWrongKeyCostsNoSessionOnAHostWithSeveralAddresses) {
+  const Ip floating = sim.new_address(server);
+  sim.set_addresses(server, {server.first.ip, floating});
+  ASSERT_TRUE(client->send(Peer({floating.to_v4(), kDefaultPort}), kHello, {}));
+  expect_ok(client);
+  const auto stays = [&] {
+    ASSERT_TRUE(server->send(client.peer_with_key(server.public_key()), kTag, {}));
+    EXPECT_EQ(next(server).status, Status::wrong_peer);
+    sim.run_for(1s);
+    EXPECT_EQ(server->stats().sessions_opened.value() + client->stats().sessions_opened.value(), 2U);
+  };
+  stays();
+  sim.set_addresses(server, {sim.new_address(server)});
+  ASSERT_TRUE(server->send(client.peer(), kHello, {}));
+  expect_ok(server);
+  stays();
+}
+
 TEST_F(Moves, AReplayedPacketIsNotEvenChallenged) {
   std::vector<Packet> seen;
   sim.filter = [&](const Packet& packet) { return seen.push_back(packet), true; };
