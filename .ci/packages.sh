@@ -13,7 +13,7 @@ pytest_packages=("${mpi_packages[@]}" python3-pytest-xdist python3-dissononce py
 compat_packages=(abigail-tools git libcivetweb-dev)
 package_packages=(dpkg-dev jq)
 vm_packages=(qemu-system-x86 busybox-static kmod)
-lint_packages=(clang-format-19 clang-tidy-19 shellcheck flake8 mypy lua-check)
+lint_packages=(clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck flake8 mypy lua-check)
 bench_packages=(ucx-utils ethtool python3-matplotlib)
 
 # install PACKAGE...: installs those that are missing.

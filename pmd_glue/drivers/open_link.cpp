@@ -33,7 +33,8 @@ std::vector<Route> routes_for(const LinkOptions& options, const Prefix& own) {
   if (!gateway) return {};
   if (options.address.find('/') == std::string::npos)
     throw bad_option(options, "a gateway needs an address with a prefix; give one such as 192.0.2.1/24");
-  if (!(own.contains(gateway) || (gateway.is_link_local() && !own.ip().is_v4())) || gateway == own.ip()) {
+  const bool on_link = own.contains(gateway) || (gateway.is_link_local() && !own.ip().is_v4());
+  if (!on_link || gateway == own.ip()) {
     throw bad_option(options, fmt::format("gateway {} is not another host of {}; check both", options.gateway,
                                           options.address));
   }

@@ -76,13 +76,15 @@ void SharedPortDriver::watch() {
   const int now = flags();
   if (now < 0) set_broken("its interface has been deleted");
   if (now >= 0 && follows_interface_ && ++looks_ % kLooksPerAddressCheck == 0) {
-    const auto replaced = [&](const Interface& each) {
-      return each.index == interface_index && !each.has(addresses.first()) &&
-             std::ranges::any_of(each.addresses, [&](const Interface::Address& own) {
-               return own.ip.is_v4() == addresses.first().is_v4() && !own.ip.is_link_local();
+    const std::vector<Interface> all = kernel_.interfaces();
+    const auto interface = std::ranges::find(all, interface_index, &Interface::index);
+    const auto replaced = [&](const Ip& ip) {
+      return ip && !interface->has(ip) &&
+             std::ranges::any_of(interface->addresses, [&](const Interface::Address& own) {
+               return own.usable && own.ip.is_v4() == ip.is_v4() && !own.ip.is_link_local();
              });
     };
-    if (std::ranges::any_of(kernel_.interfaces(), replaced))
+    if (interface != all.end() && (replaced(addresses.v4) || replaced(addresses.v6)))
       set_broken("its interface has another address now");
   }
   set_carrier(broken() == nullptr && (now & IFF_RUNNING) != 0);

@@ -18,6 +18,9 @@ class Attributes {
   Attributes(const nlmsghdr& message, std::size_t header) {
     mnl_attr_parse(&message, static_cast<unsigned>(header), keep, this);
   }
+  explicit Attributes(const rtnexthop& hop) {
+    mnl_attr_parse_payload(&hop + 1, hop.rtnh_len - sizeof hop, keep, this);
+  }
   explicit Attributes(const nlattr* nest) {
     if (nest != nullptr) mnl_attr_parse_nested(nest, keep, this);
   }
@@ -53,6 +56,20 @@ const Header& header_of(const nlmsghdr& message) {
   return *static_cast<const Header*>(mnl_nlmsg_get_payload(&message));
 }
 
+// The router of the route's first hop through that interface, which is no address for a peer on the link.
+std::optional<Ip> gateway_through(int interface, const Attributes& route) {
+  if (route.get<int>(RTA_OIF) == interface) return route.ip(RTA_GATEWAY);
+  const nlattr* const hops = route.find(RTA_MULTIPATH);
+  if (hops == nullptr) return std::nullopt;
+  const auto* const bytes = static_cast<const char*>(mnl_attr_get_payload(hops));
+  for (std::size_t at = 0; at < mnl_attr_get_payload_len(hops);) {
+    const auto& hop = *reinterpret_cast<const rtnexthop*>(bytes + at);
+    if (hop.rtnh_ifindex == interface) return Attributes(hop).ip(RTA_GATEWAY);
+    at += hop.rtnh_len;
+  }
+  return std::nullopt;
+}
+
 struct NetlinkRequest {
   NetlinkRequest(std::uint16_t type, std::uint16_t flags, std::size_t header_size)
       : message(*mnl_nlmsg_put_header(room.data())),
@@ -80,7 +97,7 @@ KernelNetwork::KernelNetwork() : socket_(mnl_socket_open2(NETLINK_ROUTE, SOCK_CL
 }
 
 // A table that changes while it is read is reported as it comes, since the next look will mend that.
-void KernelNetwork::ask(nlmsghdr& request, std::function<void(const nlmsghdr&)> take) const {
+void KernelNetwork::ask(nlmsghdr& request, const std::function<void(const nlmsghdr&)>& take) const {
   if (mnl_socket_sendto(socket_.get(), &request, request.nlmsg_len) < 0) return;
   std::vector<nlmsghdr> buffer((32 << 10) / sizeof(nlmsghdr));
   for (;;) {
@@ -96,9 +113,9 @@ void KernelNetwork::ask(nlmsghdr& request, std::function<void(const nlmsghdr&)> 
 }
 
 void KernelNetwork::dump(std::uint16_t type, std::size_t header,
-                         std::function<void(const nlmsghdr&)> take) const {
+                         const std::function<void(const nlmsghdr&)>& take) const {
   const NetlinkRequest request(type, NLM_F_DUMP, header);
-  ask(request.message, std::move(take));
+  ask(request.message, take);
 }
 
 std::vector<Interface> KernelNetwork::interfaces() const {
@@ -121,10 +138,11 @@ std::vector<Interface> KernelNetwork::interfaces() const {
     const Attributes fields(reply, sizeof address);
     const Ip ip = fields.ip(fields.find(IFA_LOCAL) != nullptr ? IFA_LOCAL : IFA_ADDRESS);
     const auto owner = found.find(static_cast<int>(address.ifa_index));
-    const bool unproven = (address.ifa_flags & (IFA_F_TENTATIVE | IFA_F_OPTIMISTIC)) == IFA_F_TENTATIVE;
-    if (owner == found.end() || !ip || unproven) return;
+    if (owner == found.end() || !ip) return;
     owner->second.addresses.push_back(
-        {ip.with_scope(address.ifa_index), (address.ifa_flags & (IFA_F_TEMPORARY | IFA_F_DEPRECATED)) == 0});
+        {.ip = ip.with_scope(address.ifa_index),
+         .lasting = (address.ifa_flags & (IFA_F_TEMPORARY | IFA_F_DEPRECATED)) == 0,
+         .usable = (address.ifa_flags & (IFA_F_TENTATIVE | IFA_F_OPTIMISTIC)) != IFA_F_TENTATIVE});
   });
   std::vector<Interface> all;
   all.reserve(found.size());
@@ -143,12 +161,13 @@ std::vector<Route> KernelNetwork::routes(int interface) const {
   dump(RTM_GETROUTE, sizeof(rtmsg), [&](const nlmsghdr& reply) {
     const auto& route = header_of<rtmsg>(reply);
     const Attributes fields(reply, sizeof route);
+    const std::optional<Ip> gateway = gateway_through(interface, fields);
     if ((route.rtm_family != AF_INET && route.rtm_family != AF_INET6) || route.rtm_table != RT_TABLE_MAIN ||
-        route.rtm_type != RTN_UNICAST || fields.get<int>(RTA_OIF) != interface)
+        route.rtm_type != RTN_UNICAST || !gateway)
       return;
     const Ip network = route.rtm_dst_len == 0 && route.rtm_family == AF_INET ? Ip::v4(0) : fields.ip(RTA_DST);
     by_metric.emplace(fields.get<std::uint32_t>(RTA_PRIORITY).value_or(0),
-                      Route{{network, route.rtm_dst_len}, fields.ip(RTA_GATEWAY)});
+                      Route{{network, route.rtm_dst_len}, *gateway});
   });
   std::vector<Route> all;
   all.reserve(by_metric.size());

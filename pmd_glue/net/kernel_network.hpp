@@ -17,6 +17,7 @@ struct Interface {
   struct Address {
     Ip ip;
     bool lasting = true;  // not a temporary or deprecated one
+    bool usable = true;   // the kernel has made sure that no other host has it
   };
 
   [[nodiscard]] bool has(const Ip& ip) const;
@@ -29,8 +30,8 @@ struct Interface {
   bool up = false;
   bool carrier = false;
   bool loopback = false;
-  bool has_neighbours = false;     // it uses ARP and neighbour discovery
-  std::vector<Address> addresses;  // those that can be used now
+  bool has_neighbours = false;  // it uses ARP and neighbour discovery
+  std::vector<Address> addresses;
 };
 
 // The way that the kernel would send a packet.
@@ -57,8 +58,8 @@ class KernelNetwork {
   [[nodiscard]] Neighbour neighbour(const Ip& ip) const;
 
  private:
-  void ask(nlmsghdr& request, std::function<void(const nlmsghdr&)> take) const;
-  void dump(std::uint16_t type, std::size_t header, std::function<void(const nlmsghdr&)> take) const;
+  void ask(nlmsghdr& request, const std::function<void(const nlmsghdr&)>& take) const;
+  void dump(std::uint16_t type, std::size_t header, const std::function<void(const nlmsghdr&)>& take) const;
 
   std::unique_ptr<mnl_socket, int (*)(mnl_socket*)> socket_;
 };

@@ -4,6 +4,7 @@
 #include <net/if.h>
 
 #include <algorithm>
+#include <map>
 
 namespace tagwire::pmd_glue {
 namespace {
@@ -57,23 +58,24 @@ std::vector<OwnAddress> own_addresses(const KernelNetwork& kernel, const Network
                             kernel.route_to(Ip({0x20, 0x01, 0x0d, 0xb8, 0xff, 0xff, 0xff, 0xff, 1}))
                                 .value_or(KernelRoute{})
                                 .interface};
-  std::vector<Interface> all = kernel.interfaces();
-  std::vector<OwnAddress> found;
-  for (Interface& interface : all) {
+  const std::vector<Interface> all = kernel.interfaces();
+  std::multimap<std::tuple<Reach, bool, int, bool>, OwnAddress> ranked;
+  for (const Interface& interface : all) {
     const Reach reach = reach_of(interface, std::ranges::count(defaults, interface.index) > 0, all);
-    std::ranges::stable_partition(interface.addresses, &Interface::Address::lasting);
-    for (const auto& [ip, lasting] : interface.addresses) {
+    for (const auto& [ip, lasting, usable] : interface.addresses) {
       const OwnAddress own{ip,
                            interface.name,
                            interface.index,
                            interface.mtu,
                            interface.carrier,
                            ip.is_link_local() ? std::max(reach, Reach::link_local) : reach};
-      if (choice.admits(own)) found.push_back(own);
+      if (usable && choice.admits(own))
+        ranked.emplace(std::tuple(own.reach, !ip.is_v4(), own.index, !lasting), own);
     }
   }
-  std::ranges::stable_sort(found, {},
-                           [](const OwnAddress& own) { return std::pair(own.reach, !own.ip.is_v4()); });
+  std::vector<OwnAddress> found;
+  found.reserve(ranked.size());
+  for (const auto& [rank, own] : ranked) found.push_back(own);
   return found;
 }
 

@@ -74,7 +74,7 @@ void SendBatch::flush() {
     if (sent < 0 && (errno == EAGAIN || errno == EINTR)) return;
     // A failure may only be the report of an earlier datagram's bounce.
     retried = sent < 0 && !retried;
-    if (sent < 0) failed_ = socket;
+    if (std::cmp_less(sent, count)) failed_ = socket;
     if (!retried) sent > 0 ? on_sent(sent) : on_failure(errno);
   }
   used_ = 0;
@@ -97,7 +97,9 @@ void SendBatch::on_sent(std::size_t messages) {
 [[gnu::cold]] void SendBatch::on_failure(int error) {
   Run& run = runs_.front();
   if (run.form == Run::Form::joined && run.count > 1) {
-    run.form = Run::Form::refused;
+    // A full queue or a bounce says nothing about joining.
+    const bool passing = error == ENOBUFS || error == ECONNREFUSED || error == EHOSTUNREACH;
+    run.form = passing ? Run::Form::apart : Run::Form::refused;
     return;
   }
   run.form = Run::Form::apart;

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include <tuple>
 
 #include <boost/container/flat_map.hpp>
 #include <fmt/format.h>
@@ -65,6 +66,10 @@ class SocketLink final : public Link {
   std::span<Datagram> receive() override;
   std::span<std::byte> reserve() override { return outgoing_.reserve(); }
   void commit(std::uint16_t from_port, const AddressPair& to, std::size_t size, Sending how) override {
+    if (family_ == AF_INET && !to.remote.ip.is_v4()) {
+      ++counters_.unsent;
+      return;
+    }
     // A socket with one address needs no telling.
     outgoing_.commit(socket_for(from_port, how.spare), home_->bound ? AddressPair{to.remote} : to, size,
                      how.apart || !segmenting_);
@@ -134,7 +139,11 @@ UniqueFd SocketLink::new_socket() const {
 UniqueFd SocketLink::open_socket(std::uint16_t port) const {
   UniqueFd fd = new_socket();
   const SocketAddress address = SocketAddress::of({home_->bound ? home_->bound : Ip(), port}, family_);
-  if (fd && local_only_) hear_only_loopback(fd);
+  if (fd && local_only_) {
+    hear_only_loopback(fd);
+    // The DPDK link keeps its address even while the kernel does not have it ready.
+    set_option(fd, IPPROTO_IP, IP_FREEBIND, 1);
+  }
   if (!fd || ::bind(fd.get(), &address.any, address.size()) != 0) return {};
   const int traffic_class = (dscp_ << 2) | IPTOS_ECN_ECT0;
   set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
@@ -213,11 +222,11 @@ std::uint32_t SocketLink::mtu_towards(const AddressPair& ends) {
   std::uint32_t mtu = 0;
   socklen_t size = sizeof mtu;
   const bool known =
-      connect(router_.get(), &address.any, address.size()) == 0 &&
+      (v4 || family_ == AF_INET6) && connect(router_.get(), &address.any, address.size()) == 0 &&
       getsockopt(router_.get(), v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_MTU : IPV6_MTU, &mtu, &size) == 0;
   // This undoes the connection, which has also chosen a source address and may have named an interface.
   const sockaddr nobody{.sa_family = AF_UNSPEC};
-  static_cast<void>(connect(router_.get(), &nobody, sizeof nobody));
+  std::ignore = connect(router_.get(), &nobody, sizeof nobody);
   if (home_->interface != 0) set_option(router_, SOL_SOCKET, SO_BINDTOIFINDEX, home_->interface);
   return known ? std::min(mtu, home_->largest_mtu) : home_->largest_mtu;
 }

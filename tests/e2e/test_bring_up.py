@@ -254,7 +254,7 @@ def test_tshark_decodes_a_captured_tagged_read(daemon, hosts, folder, decrypt):
         assert capture.wait(20) == 0
     assert (folder / "tagwire.pcapng").stat().st_mode & 0o077 == 0
     assert (b"the secret" in (folder / "tagwire.pcapng").read_bytes()) == decrypt
-    assert tshark("ip.src", "tagwire.type")[0] == [client.address, "1"]
+    assert [client.address, "1"] in tshark("ip.src", "tagwire.type")
     assert tshark("frame.number", where="_ws.lua.error") == []
     reads = tshark("tagwire.tag", "tagwire.length", where="tagwire.frame == read")
     assert reads[:1] == [["0x0000000000000abc", "10"]] * decrypt

@@ -143,6 +143,27 @@ def test_any_refusal_of_segmentation_leads_to_plain_sends(hosts, refusal):
     assert 1 <= pathlib.Path("refusals").stat().st_size <= 64
 
 
+def test_a_full_queue_is_no_refusal_of_segmentation(hosts):
+    client, server = hosts
+    with serving(server, link="udp"):
+        client.run("env", f"LD_PRELOAD={BUILD}/tests/libno_segmentation.so", f"REFUSAL={errno.ENOBUFS}", TAGWIRE,
+                   "perf", "--link", "udp", "--connect", server.address, *BULK, "--verify")
+    assert pathlib.Path("refusals").stat().st_size > 64
+
+
+def test_a_dpdk_link_follows_a_route_with_several_next_hops(network):
+    router = network.add("router")
+    router.run("sh", "-c", "echo 1 >/proc/sys/net/ipv4/ip_forward")
+    client, server = (network.attach(f"host{net}", f"198.18.{net}.1", router, f"port{net}") for net in (1, 2))
+    for net, host in enumerate((client, server), 1):
+        hops = [f"198.18.{net}.{last}" for last in (253, 254)]
+        for hop in hops:
+            router.ip("address", "add", f"{hop}/24", "dev", f"port{net}")
+        host.ip("route", "add", "default", "nexthop", "via", hops[0], "nexthop", "via", hops[1])
+    with serving(server):
+        verified(client, server, "pingpong", "--count", 10)
+
+
 @pytest.mark.alone
 def test_a_kernel_sender_does_not_join_its_segments_for_a_packet_socket(daemon, hosts):
     client, server = hosts

@@ -104,3 +104,36 @@ def test_one_endpoint_serves_and_reaches_both_families(hosts, link):
             visitor(client, link) as visit:
         assert visit("198.18.0.2") == ["no_target", "198.18.0.2:14791", "1500", "1"]
         assert visit("fd00::2") == ["no_target", "[fd00::2]:14791", "1500", "2"]
+
+
+def test_an_ipv4_link_sends_nothing_to_the_host_that_an_ipv6_address_ends_in(hosts):
+    client, server = hosts
+    with serving(server, link="udp"):
+        result = run(*client.enter, TAGWIRE, "ping", f"fd00::{server.address}", "--link", "udp:198.18.0.0/24",
+                     "--count", 1)
+    assert result.returncode == 1
+    assert re.search(r"^Udp: 0 0 ", server.run("cat", "/proc/net/snmp"), re.MULTILINE)
+
+
+def test_a_link_that_has_lost_its_ipv6_address_goes_on_until_there_is_another(daemon, hosts):
+    client, server = hosts
+    server.ip("address", "add", "fd00::2/64", "dev", "eth0", "nodad")
+    with daemon(host=server, link="af_packet:eth0") as node:
+        server.ip("address", "delete", "fd00::2/64", "dev", "eth0")
+        with serving(server, link=node.link):
+            verified(client, server, "pingpong", "--count", 10, link="udp")
+        server.ip("address", "add", "fd00::3/64", "dev", "eth0", "nodad")
+        assert node.process.wait(30) == 1
+
+
+def test_af_xdp_leaves_the_kernel_its_share_of_an_address_that_was_still_being_checked(ipv6_hosts):
+    client, server = ipv6_hosts
+    server.address = "fd00::9"
+    server.run("sh", "-c", "cd /proc/sys/net/ipv6/conf/eth0; echo 1 >accept_dad; echo 100 >dad_transmits")
+    server.ip("address", "add", "fd00::9/64", "dev", "eth0")
+    with serving(server, link="af_xdp:eth0"):
+        server.ip("address", "delete", "fd00::9/64", "dev", "eth0")
+        server.ip("address", "add", "fd00::9/64", "dev", "eth0", "nodad")
+        verified(client, server, "pingpong", "--count", 10, link="udp")
+        # The kernel refuses the connection, which curl tells from a time-out.
+        assert run(*client.enter, "curl", "--noproxy", "*", "-m", 5, "http://[fd00::9]:9").returncode == 7

@@ -58,8 +58,9 @@ TEST(AllowList, ALineMayNameAddressesAndPrefixesHoweverTheyAreSeparated) {
   const auto allows = [](const transport::AllowList& list, const char* ip) {
     return list.allows({1}, Ip::parse(ip).value());
   };
-  for (const std::string& text : {key + " 10.0.0.1 fd00::/64", key + "@10.0.0.1,\tfd00::/64, # rack 4\r\n",
-                                  key + " 10.0.0.1\n" + key + " fd00::/64"}) {
+  const std::array texts{key + " 10.0.0.1 fd00::/64", key + "@10.0.0.1,\tfd00::/64, # rack 4\r\n",
+                         key + " 10.0.0.1\n" + key + " fd00::/64"};
+  for (const std::string& text : texts) {
     const transport::AllowList list = parse_allow_list(text, "file");
     EXPECT_TRUE(allows(list, "10.0.0.1") && allows(list, "fd00::9")) << text;
     EXPECT_FALSE(allows(list, "10.0.0.2") || allows(list, "fd01::9")) << text;
