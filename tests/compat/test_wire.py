@@ -43,7 +43,7 @@ def test_the_tool_works_through_the_other_versions_daemon(pair, folder):
 
 
 def test_a_daemon_offers_the_comparisons_only_for_a_client_that_knows_them(release, today, folder):
-    with Daemon(today.build, folder, link="udp") as node:
+    with Daemon(today.build, folder, link="udp", address="127.0.0.1") as node:
         for client, outcome in ((release, "not_supported"), (today, "no_target")):
             address = free_address()
             with started(client.tool, "perf", "--link", node.link, "--listen", address, ready="listening"):
