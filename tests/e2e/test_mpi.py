@@ -10,7 +10,7 @@ import pytest
 from conftest import BUILD, in_background, succeeds
 
 PROGRAM = BUILD / "tests/mpi_program"
-MESSAGES = "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include tagwire".split()
+PROVIDER = "--mca mtl ofi --mca mtl_ofi_provider_include tagwire".split()
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def cluster(network):
     return hosts
 
 
-def mpirun(hosts, links, *words, options=(*MESSAGES, "--mca", "btl", "self")):
+def mpirun(hosts, links, *words, options="--mca pml cm --mca btl self"):
     """The words that start a job. In place of ssh, a script enters the second host."""
     agent = pathlib.Path("agent").absolute()
     agent.write_text(f"""#!/bin/sh
@@ -39,8 +39,8 @@ TAGWIRE_LINK={links[1]} exec {" ".join(hosts[1].enter)} unshare --uts sh -c "hos
                 f"PRTE_MCA_plm_ssh_agent={agent}", "PRTE_MCA_prte_if_include=eth0"]
     return [*hosts[0].enter, "env", *launcher, f"TAGWIRE_LINK={links[0]}", f"FI_PROVIDER_PATH={BUILD}/apps/libfabric",
             "timeout", 100, "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca",
-            "mpi_yield_when_idle", 1, "--host", ",".join(f"{host.address}:2" for host in hosts), "-np", 4, *options,
-            PROGRAM, *words]
+            "mpi_yield_when_idle", 1, "--host", ",".join(f"{host.address}:2" for host in hosts), "-np", 4, *PROVIDER,
+            *options.split(), PROGRAM, *words]
 
 
 @pytest.mark.parametrize("link", ["udp", "af_packet:eth0", "daemon"])
@@ -55,10 +55,10 @@ def test_point_to_point_and_collective_calls_work(daemon, cluster, link):
 def test_one_sided_operations_work(cluster):
     """Debian 12 has Open MPI 4, and Debian 13 has Open MPI 5."""
     if re.search(r"Open MPI\) 4", succeeds("mpirun", "--version")):
-        options = "--mca osc pt2pt --mca btl self"
+        options = "--mca pml cm --mca osc pt2pt --mca btl self"
     else:
-        options = "--mca osc rdma --mca btl self,ofi --mca btl_ofi_provider_include tagwire"
-    assert succeeds(*mpirun(cluster, ["udp"] * 2, "window", options=[*MESSAGES, *options.split()])).count("passed") == 4
+        options = "--mca pml ^ucx --mca osc rdma --mca btl self,ofi"
+    assert succeeds(*mpirun(cluster, ["udp"] * 2, "window", options=options)).count("passed") == 4
 
 
 def test_a_job_outlasts_a_rank_that_is_stopped_for_longer_than_a_dead_one_gets(cluster):
