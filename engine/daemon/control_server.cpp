@@ -2,6 +2,7 @@
 #include "engine/daemon/control_server.hpp"
 
 #include <linux/sockios.h>
+#include <malloc.h>
 #include <sys/ioctl.h>
 
 #include <fmt/format.h>
@@ -85,10 +86,13 @@ void ControlServer::serve() {
   }
   if (knocked) accept_client();
 
+  if (orphans_.empty()) return;
   const Time now = Time::clock::now();
   std::erase_if(orphans_,
                 [now](const Orphan& orphan) { return orphan.lease->closed() || now >= orphan.deadline; });
   while (orphans_.size() > kMaxOrphans) orphans_.pop_front();
+  // The heap would otherwise stay as large as the most that ever lingered at once.
+  if (orphans_.empty()) malloc_trim(0);
 }
 
 void ControlServer::note(Severity severity, const Client& client, const std::string& event) const {
