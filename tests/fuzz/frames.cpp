@@ -11,9 +11,10 @@ using wire::FrameType;
 
 // `key` is that of the victim's region.
 Data next_frame(Input& input, Key key) {
-  constexpr std::array kPairs{FrameType::data,   FrameType::cancel, FrameType::done,   FrameType::response,
-                              FrameType::result, FrameType::pull,   FrameType::hold,   FrameType::progress,
-                              FrameType::close,  FrameType::ack,    FrameType::visible};
+  constexpr std::array kPairs{FrameType::data,   FrameType::cancel, FrameType::done,    FrameType::response,
+                              FrameType::result, FrameType::pull,   FrameType::hold,    FrameType::progress,
+                              FrameType::close,  FrameType::ack,    FrameType::visible, FrameType::challenge,
+                              FrameType::answer};
   const std::size_t choice = input.byte() % 24;
   if (choice == 23) return input.bytes(input.byte());
   const std::uint8_t flags = input.byte();
@@ -31,7 +32,7 @@ Data next_frame(Input& input, Key key) {
                     input.number(),
                     input.number(),
                     input.number()};
-    head.extra = (input.byte() % 8U) | (input.number() << 8) | (input.number() << 16);
+    head.extra = (input.byte() % 8U) | ((input.byte() % 16U) << 8) | (input.number() << 16);
     if (head.type >= FrameType::atomic) head.length = payload;
     if (head.keyed()) head.tag = static_cast<std::uint64_t>(key);
     end = wire::write_head(frame.data(), head, payload);
@@ -56,6 +57,8 @@ class Victim {
       if (const auto message = peer_.victim.claim(Tag{input.number()})) peer_.victim.discard(*message);
     } else if (choice == 8) {
       peer_.pass(Duration(std::int64_t{1} << (input.byte() % 38)));
+    } else if (choice == 12) {
+      peer_.source_port = ScriptedPeer::kPeer.port + (input.byte() % 3);
     } else {
       Data frames = next_frame(input, key_);
       if (choice % 2 == 0) std::ranges::copy(next_frame(input, key_), std::back_inserter(frames));

@@ -35,7 +35,7 @@ class ScriptedPeer : transport::SessionUser {
     std::array<std::byte, kDatagram> buffer{};
     for (int round = 0; round < 4; ++round) {
       while (const auto sent = peer_.poll_transmit(buffer, Session::Urge::can_wait))
-        victim.engine.handle_packet({{Ip::v4(kPeer.ip), kPeer.port}}, std::span(buffer).first(sent.size));
+        victim.engine.handle_packet({{Ip::v4(kPeer.ip), source_port}}, std::span(buffer).first(sent.size));
       victim.engine.run_timers();
       while (const auto sent = victim.engine.poll_transmit(buffer))
         peer_.handle_packet({{Ip::v4(kVictim.ip), kVictim.port}}, std::span(buffer).first(sent.size), false);
@@ -94,6 +94,8 @@ class ScriptedPeer : transport::SessionUser {
   rma::PersistentMappings mappings_;
 
  public:
+  // The port that the victim sees, which a NAT may change.
+  std::uint16_t source_port = kPeer.port;
   std::shared_ptr<ForgetfulMapping> disk = std::make_shared<ForgetfulMapping>(5000);
   BareEndpoint victim{{.options = HostOptions().endpoint,
                        .credentials = credentials_,
