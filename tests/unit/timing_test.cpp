@@ -1,6 +1,8 @@
-// Tests the histogram's quantiles and the fast clock.
+// Tests the histogram's quantiles, the fast clock, and when the progress thread takes over.
 #include <gtest/gtest.h>
 
+#include "engine/backends/inline/progress_thread.hpp"
+#include "engine/os/backoff.hpp"
 #include "engine/os/fast_clock.hpp"
 #include "telemetry/histogram.hpp"
 
@@ -28,6 +30,24 @@ TEST(FastClock, NeverGoesBackAndStaysWithTheSteadyClock) {
     ASSERT_TRUE(now >= last && now >= before - kSlack && now <= Time::clock::now() + kSlack);
     last = now;
   }
+}
+
+// Otherwise a caller that yields its CPU between polls loses the node after each one.
+TEST(ProgressThread, ItWaitsAMillisecondAfterEachCallBeforeItTakesOverAgain) {
+  std::atomic<int> turns{0};
+  backends::ProgressThread thread(
+      [&] {
+        ++turns;
+        return os::Backoff::kYield;
+      },
+      -1);
+  const Time start = Time::clock::now();
+  for (int round = 0; round <= 200; ++round) {
+    while (turns == 0) std::this_thread::yield();
+    const backends::ProgressThread::CallGuard call(&thread);
+    turns = 0;
+  }
+  EXPECT_GE(Time::clock::now() - start, std::chrono::milliseconds(200));
 }
 
 }  // namespace

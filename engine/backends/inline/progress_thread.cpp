@@ -54,7 +54,9 @@ bool ProgressThread::await_absence() {
     if (!called_ && !stopping_ && os::idle_for(look, bell_.get())) eventfd_read(bell_.get(), &rings);
     if (stopping_) return false;
     if (called_.exchange(false)) return true;
-    if (!turned_.load(std::memory_order_relaxed) && !in_call_.load(std::memory_order_relaxed)) return true;
+    // A look that the bell has cut short, as `dismiss` does, says nothing about the caller.
+    if (rings == 0 && !turned_.load(std::memory_order_relaxed) && !in_call_.load(std::memory_order_relaxed))
+      return true;
   }
 }
 
