@@ -8,9 +8,9 @@ ENGINE = [f"engine/{name}" for name in (
     "include", "base", "os", "wire", "crypto", "transport", "ops", "protocol", "runtime", "ipc", "pollers", "monitor",
     "daemon", "backends", "backends/inline", "backends/queued", "api")]
 PMD_GLUE = ["pmd_glue/ip", "pmd_glue",
-            *(f"pmd_glue/{name}" for name in ("os", "net", "socket", "dpdk", "xdp", "drivers"))]
+            *(f"pmd_glue/{name}" for name in ("os", "net", "socket", "dpdk", "xdp", "drivers", "vhost"))]
 LOWER = ["matching", "rma", "telemetry", *PMD_GLUE]
-APPS = ["apps/store", "apps/daemon", "apps/tool"]
+APPS = ["apps/service", "apps/store", "apps/volume", "apps/daemon", "apps/tool"]
 
 ALLOWED: dict[str, list[str]] = {
     **{name: ENGINE[:index] + LOWER for index, name in enumerate(ENGINE)},
@@ -22,8 +22,9 @@ ALLOWED: dict[str, list[str]] = {
     # What the daemon shares with its clients must not change with the engine.
     "engine/ipc": ["engine/include", "engine/base", "pmd_glue/os"],
     "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include", "pmd_glue/ip", "pmd_glue/net"],
-    "apps/store": ["engine/include", "pmd_glue/os"],
-    **{name: APPS[:index] + ENGINE + LOWER for index, name in enumerate(APPS) if index > 0},
+    "apps/service": ["engine/include"], "apps/store": ["engine/include", "apps/service", "pmd_glue/os"],
+    "apps/volume": ["engine/include", "apps/service", "pmd_glue/os", "pmd_glue/vhost", "telemetry"],
+    **{name: APPS[:index] + ENGINE + LOWER for index, name in enumerate(APPS) if index > 2},
 }
 
 
@@ -39,8 +40,8 @@ def faults_in(path: pathlib.Path) -> list[str]:
         other = "engine/include" if included.startswith("tagwire/") else folder_of(included)
         if other not in ("", own, *ALLOWED[own]):
             faults.append(f"{path}: {own} may not include {included}")
-        if included.startswith("rte_") and own not in PMD_GLUE[-3:]:
-            faults.append(f"{path}: only {', '.join(PMD_GLUE[-3:])} may include {included}")
+        if included.startswith("rte_") and own not in PMD_GLUE[-4:]:
+            faults.append(f"{path}: only {', '.join(PMD_GLUE[-4:])} may include {included}")
     return faults
 
 

@@ -9,6 +9,21 @@ store = static_library(
   dependencies: threads,
 )
 
+volume = static_library(
+  'volume',
+  'volume/block_device.cpp',
+  'volume/client.cpp',
+  'volume/disk.cpp',
+  'volume/image.cpp',
+  'volume/protocol.cpp',
+  'volume/server.cpp',
+  'volume/statistics.cpp',
+  include_directories: root,
+  link_with: [telemetry, vhost],
+  dependencies: [boost, dependency('liburing', include_type: 'system'), fmt],
+  override_options: ['optimization=2'],
+)
+
 cli11 = dependency('CLI11', include_type: 'system')
 
 config = static_library(
@@ -36,13 +51,14 @@ bring_up = static_library(
   override_options: ['optimization=1'],
 )
 
-# The only part of the programs whose speed matters.
+# The only part of the tool whose speed matters.
 perf_loops = static_library(
   'perf_loops',
   'tool/perf/client.cpp',
   'tool/perf/raw.cpp',
   'tool/perf/server.cpp',
-  dependencies: internals,
+  'tool/volume_bench.cpp',
+  dependencies: [internals, json],
 )
 
 tool = executable(
@@ -51,9 +67,11 @@ tool = executable(
   'tool/demo/server.cpp',
   'tool/main.cpp',
   'tool/perf/perf.cpp',
+  'tool/perf/report.cpp',
   'tool/second_process.cpp',
   'tool/store.cpp',
-  link_with: [bring_up, perf_loops, store],
+  'tool/volume.cpp',
+  link_with: [bring_up, perf_loops, store, volume],
   dependencies: [internals, cli11, json],
   override_options: ['optimization=1'],
   install: true,

@@ -49,7 +49,6 @@ runtime = static_library(
   'runtime',
   'os/address.cpp',
   'os/forks.cpp',
-  'os/mailbox.cpp',
   'runtime/credentials.cpp',
   'runtime/flush_worker.cpp',
   'runtime/key_file.cpp',

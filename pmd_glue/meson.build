@@ -51,6 +51,7 @@ pmd_glue = static_library(
   'socket/socket_home.cpp',
   'socket/socket_link.cpp',
   'dpdk/steering.cpp',
+  'os/mailbox.cpp',
   'os/unix_socket.cpp',
   'drivers/vdev.cpp',
   'xdp/xdp_filter.cpp',
@@ -63,4 +64,14 @@ pmd_glue = static_library(
   # DPDK 22.11 calls its device events experimental.
   cpp_args: [lto_args, '-DALLOW_EXPERIMENTAL_API'],
   dependencies: [boost, dpdk, fmt, libbpf, libmnl, threads],
+)
+
+# Only the tool links it, so that the library does not need DPDK's vhost library.
+vhost = static_library(
+  'vhost',
+  'vhost/vhost_device.cpp',
+  'vhost/virtqueue.cpp',
+  include_directories: root,
+  cpp_args: '-DALLOW_EXPERIMENTAL_API',
+  dependencies: [dpdk, threads],
 )

@@ -44,6 +44,9 @@ std::span<T> one(T& value) {
   return {&value, 1};
 }
 
+inline Clock::duration duration_of(double seconds) {
+  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
 inline double seconds(Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 // Both directions together.

@@ -15,17 +15,31 @@ inline void log_line(const std::string& line) {
   std::fflush(stdout);
 }
 
+inline void log_daemon_news(const Completion& done) { log_line(std::string(daemon_news(done))); }
+
+inline std::atomic<bool> stop_requested{false};
+// With `second_kills`, a second signal ends a program that is slow to stop.
+inline void stop_on_signals(bool second_kills = false) {
+  struct sigaction action{};
+  action.sa_handler = [](int) { stop_requested = true; };
+  action.sa_flags = static_cast<int>(SA_RESTART | (second_kills ? SA_RESETHAND : 0));
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+}
+
 struct Listener {
   Listener(const NodeOptions& options, const std::string& text)
       : address(Address::parse(text)),
         node(open_node(reattaching(at(options, address)))),
         endpoint(node.endpoint({.port = address.port})) {
-    for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { stop = true; });
-    const NodeInfo info = node.info();
+    stop_on_signals();
     if (const auto* pin = base::HostTable::of_process().pin_of(address.ip);
-        pin != nullptr && pin->key != info.public_key)
+        pin != nullptr && pin->key != node.info().public_key)
       throw Error(Error::Kind::configuration,
                   "--listen names a key that is not this node's; give its --node-key-file");
+  }
+
+  void announce() const {
+    const NodeInfo info = node.info();
     log_line(fmt::format(
         "listening on {}, link {}, {}, MTU {}{}", endpoint.address().to_string(), info.link, info.cipher,
         info.mtu,
@@ -38,7 +52,6 @@ struct Listener {
     return options;
   }
 
-  static inline std::atomic<bool> stop{false};
   Address address;
   Node node;
   Endpoint endpoint;

@@ -6,6 +6,8 @@
 #include "apps/tool/diagnose/bring_up.hpp"
 #include "apps/tool/perf/perf.hpp"
 #include "apps/tool/store.hpp"
+#include "apps/tool/volume.hpp"
+#include "apps/volume/client.hpp"
 #include "engine/base/text.hpp"
 #include "engine/runtime/key_file.hpp"
 
@@ -64,6 +66,12 @@ void add_link(CLI::App& command, NodeOptions& node) {
       ->type_name("FILE");
   command.add_option("--allow-list-file", node.allow_list_file, "The only public keys to connect with")
       ->type_name("FILE");
+}
+
+void add_listen(CLI::App& command, std::string& address) {
+  command.add_option("--listen", address, "This server's address, or 0.0.0.0 for the link's")
+      ->type_name("ADDR")
+      ->required();
 }
 
 CLI::App* add_demo(CLI::App& app, DemoOptions& options) {
@@ -125,9 +133,7 @@ void add_store(CLI::App& app, StoreOptions& options, Runners& runners) {
   const auto add = [&](const std::string& name, const std::string& summary, int (*run)(const StoreOptions&)) {
     CLI::App* command = store->add_subcommand(name, summary);
     if (name == "serve") {
-      command->add_option("--listen", options.listen, "This server's address, or 0.0.0.0 for the link's")
-          ->type_name("ADDR")
-          ->required();
+      add_listen(*command, options.listen);
     } else {
       command->add_option("--connect", options.connect, "A server; twice or more for mirrors")
           ->type_name("ADDR")
@@ -164,6 +170,53 @@ std::pair<CLI::App&, Options&> add_command(CLI::App& app, Runners& runners, cons
   CLI::App& command = *app.add_subcommand(name, summary);
   runners.emplace_back(&command, [options, run] { return run(*options); });
   return {command, *options};
+}
+
+void add_volume(CLI::App& app, Runners& runners) {
+  CLI::App& group =
+      *app.add_subcommand("volume", "Give virtual machines remote disks")->require_subcommand(1);
+  const auto add_client = [](CLI::App& command, VolumeOptions& options) {
+    command.add_option("--connect", options.connect, "The server")->type_name("ADDR")->required();
+    add_seconds(command, "--timeout", options.timeout, "How long I/O waits for the server before it fails",
+                0.1);
+    add_link(command, options.node);
+  };
+
+  auto [serve, serving] =
+      add_command(group, runners, "serve", "Export a file or block device until stopped", run_volume_serve);
+  serve.add_option("FILE", serving.path, "The file or block device")->required();
+  add_listen(serve, serving.listen);
+  auto* read_only = serve.add_flag("--read-only", serving.read_only, "Refuse writes");
+  serve.add_option("--state-file", serving.state_file, "Where to record the writer; by default FILE.tagwire")
+      ->type_name("FILE")
+      ->excludes(read_only);
+  add_link(serve, serving.node);
+  add_common(serve, serving.node, nullptr);
+
+  auto [attach, attaching] =
+      add_command(group, runners, "attach", "Offer a volume to QEMU, as vhost-user-blk", run_volume_attach);
+  attach.add_option("--vhost-user", attaching.path, "The socket to make for QEMU")
+      ->type_name("SOCKET")
+      ->required();
+  attach.add_flag("--read-only", attaching.read_only, "Only read, and fence no writer");
+  add_client(attach, attaching);
+  add_common(attach, attaching.node, nullptr);
+
+  auto [bench, timing] = add_command(group, runners, "bench", "Measure a volume", run_volume_bench);
+  bench
+      .add_option("--pattern", timing.pattern,
+                  "By default randread. A write pattern destroys the volume's data, and fences its writer")
+      ->check(CLI::IsMember(kPatternNames));
+  bench.add_option("--size", timing.size, "Bytes in each command, up to 1M; by default 4K")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+      ->check(CLI::Range(std::uint32_t{1}, volume::kMaxTransfer))
+      ->type_name("BYTES");
+  bench.add_option("--depth", timing.depth, "Commands under way at once; by default 32")
+      ->check(CLI::Range(std::size_t{1}, volume::Client::kDepth))
+      ->type_name("N");
+  add_seconds(bench, "--seconds", timing.seconds, "How long to run");
+  add_client(bench, timing);
+  add_common(bench, timing.node, &timing.json);
 }
 
 void add_link_commands(CLI::App& app, Runners& runners) {
@@ -273,6 +326,7 @@ int run(int argc, char** argv) {
                   {add_perf(app, perf_options), [&] { return run_perf(perf_options); }},
                   {add_keygen(app, keygen_options), [&] { return run_keygen(keygen_options); }}};
   add_store(app, store_options, runners);
+  add_volume(app, runners);
   add_link_commands(app, runners);
   add_daemon_commands(app, runners);
 

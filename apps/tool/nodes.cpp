@@ -25,10 +25,11 @@ std::string chosen_link(const NodeOptions& options, std::string& why_no_daemon) 
 std::string chosen_link(const NodeOptions& options) {
   std::string why;
   std::string link = chosen_link(options, why);
-  if (!why.empty())
-    fmt::print(stderr, "tagwire: using link udp, because of this: {}\n", base::printable(why));
+  if (!why.empty()) warn("using link udp, because of this: " + why);
   return link;
 }
+
+void warn(const std::string& line) { fmt::print(stderr, "tagwire: {}\n", base::printable(line)); }
 
 std::string_view daemon_news(const Completion& done) {
   if (done.status == Status::ok) return "the daemon is back";

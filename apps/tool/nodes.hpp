@@ -18,6 +18,9 @@ inline Node open_node(NodeOptions options) {
   return Node::open(options);
 }
 
+// One line on standard error.
+void warn(const std::string& line);
+
 // For a tool that goes on when the daemon restarts.
 inline NodeOptions reattaching(NodeOptions options) {
   options.reattach = true;

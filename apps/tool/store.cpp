@@ -153,9 +153,10 @@ int run_store_serve(const StoreOptions& options) {
     fmt::print(stderr, "tagwire: {} is in memory, so no put survives a power cut; serve a folder on a disk\n",
                base::printable(options.path));
   Listener listener(options.node, options.listen);
+  listener.announce();
   store::Server(listener.endpoint, folder, [](const Completion& done) {
     log_line(std::string(daemon_news(done)));
-  }).run(Listener::stop);
+  }).run(stop_requested);
   return 0;
 }
 

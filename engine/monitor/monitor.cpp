@@ -7,7 +7,6 @@
 
 #include "engine/monitor/metrics.hpp"
 #include "engine/os/address.hpp"
-#include "telemetry/exporter.hpp"
 
 namespace tagwire::monitor {
 
@@ -17,6 +16,20 @@ UdpAddress metrics_address(const std::string& text) {
   if (whole.starts_with(':') && !whole.starts_with("::")) whole.insert(0, "127.0.0.1");
   const Address address = Address::parse(whole);
   return {base::ip_of(address.ip), os::AddressText(whole).port ? address.port : kUsualPort};
+}
+
+std::unique_ptr<telemetry::Exporter> start_exporter(const std::string& address,
+                                                    telemetry::Exporter::Routes routes) {
+  if (address.empty()) return nullptr;
+  const UdpAddress at = metrics_address(address);
+  try {
+    return std::make_unique<telemetry::Exporter>(at, std::move(routes));
+  } catch (const std::system_error& error) {
+    throw Error(
+        Error::Kind::system,
+        fmt::format("metrics: cannot listen on {} ({}); choose a free port on an address of this machine",
+                    at.to_string(), error.code().message()));
+  }
 }
 
 std::vector<runtime::Snapshot> take_snapshots(std::span<runtime::Shard* const> shards) {
@@ -52,8 +65,6 @@ std::string Monitor::text(std::span<const runtime::Snapshot> cores) const {
 
 void Monitor::serve(const std::string& address) {
   using Page = telemetry::Exporter::Page;
-  if (address.empty()) return;
-  const UdpAddress at = metrics_address(address);
   const auto health = [this] {
     take_snapshots(shards_);
     return Page{.text = "ok\n"};
@@ -62,17 +73,9 @@ void Monitor::serve(const std::string& address) {
     if (extras_.admitting && !extras_.admitting()) return Page{false, "it is stopping\n"};
     return shards_.front()->link().status().up ? health() : Page{false, "the link is down\n"};
   };
-  try {
-    exporter_ = std::make_unique<telemetry::Exporter>(
-        at, telemetry::Exporter::Routes{{"/metrics", [this] { return Page{.text = text()}; }},
-                                        {"/healthz", health},
-                                        {"/readyz", readiness}});
-  } catch (const std::system_error& error) {
-    throw Error(
-        Error::Kind::system,
-        fmt::format("metrics: cannot listen on {} ({}); choose a free port on an address of this machine",
-                    at.to_string(), error.code().message()));
-  }
+  exporter_ = start_exporter(
+      address,
+      {{"/metrics", [this] { return Page{.text = text()}; }}, {"/healthz", health}, {"/readyz", readiness}});
 }
 
 }  // namespace tagwire::monitor

@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "engine/runtime/shard.hpp"
+#include "telemetry/exporter.hpp"
 
 namespace tagwire::telemetry {
-class Exporter;
 class Report;
 }  // namespace tagwire::telemetry
 
@@ -15,6 +15,10 @@ namespace tagwire::monitor {
 
 // Reads `[HOST]:PORT`, `HOST` or `PORT`. Throws `Error`.
 UdpAddress metrics_address(const std::string& text);
+
+// Serves pages at such an address, or gives null for an empty one. Throws `Error`.
+std::unique_ptr<telemetry::Exporter> start_exporter(const std::string& address,
+                                                    telemetry::Exporter::Routes routes);
 
 // One from each shard, made on its own thread. Throws `Error` if one does not answer.
 std::vector<runtime::Snapshot> take_snapshots(std::span<runtime::Shard* const> shards);

@@ -5,12 +5,12 @@
 
 #include "engine/os/backoff.hpp"
 #include "engine/os/fast_clock.hpp"
-#include "engine/os/mailbox.hpp"
 #include "engine/protocol/engine.hpp"
 #include "engine/runtime/capture.hpp"
 #include "engine/runtime/endpoint_table.hpp"
 #include "engine/runtime/flush_worker.hpp"
 #include "pmd_glue/link.hpp"
+#include "pmd_glue/os/mailbox.hpp"
 
 namespace tagwire::runtime {
 
@@ -73,7 +73,7 @@ class Shard {
   Duration pause(Time wake_by);
 
   // For any thread. Its jobs run as a turn begins.
-  [[nodiscard]] os::Mailbox& mailbox() { return mailbox_; }
+  [[nodiscard]] pmd_glue::Mailbox& mailbox() { return mailbox_; }
   [[nodiscard]] std::uint64_t refused_handshakes() const { return totals_.instruments.refusals.total(); }
 
   void snapshot(Snapshot& out);
@@ -100,7 +100,7 @@ class Shard {
   EndpointTable endpoints_;
   std::size_t first_ = 0;  // to transmit, so that none is always last at a busy link
 
-  os::Mailbox mailbox_;
+  pmd_glue::Mailbox mailbox_;
   Capture* capture_ = nullptr;
   std::uint32_t loss_ = 0;
   bool was_active_ = false;

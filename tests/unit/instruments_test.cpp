@@ -5,7 +5,7 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/os/mailbox.hpp"
+#include "pmd_glue/os/mailbox.hpp"
 
 namespace tagwire {
 namespace {
@@ -35,7 +35,7 @@ TEST(Latencies, EachTimeIsBelowItsBucketsBoundAndNoneIsLost) {
 }
 
 TEST(Mailbox, AJobThatWasNotTakenInTimeNeverRuns) {
-  os::Mailbox mailbox;
+  pmd_glue::Mailbox mailbox;
   int runs = 0;
   EXPECT_FALSE(mailbox.call([&] { ++runs; }, std::chrono::milliseconds(1)));
   const std::jthread core([&](const std::stop_token& stop) {

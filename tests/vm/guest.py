@@ -15,6 +15,7 @@ from tests.namespaces import Namespace, must
 
 HERE = pathlib.Path(__file__).parent
 BUILD = pathlib.Path(os.environ.get("TAGWIRE_BUILD", HERE.parents[1] / "build/release")).resolve()
+MEBIBYTES = 2048
 IOMMU = ["-device", "intel-iommu,intremap=on,caching-mode=on"]
 
 # What the guest changes stays in its memory.
@@ -78,6 +79,12 @@ def accelerator() -> str:
     return "kvm" if in_hardware and os.access("/dev/kvm", os.R_OK | os.W_OK) else "tcg"
 
 
+def vhost_disk(path: pathlib.Path) -> list[str]:
+    """The words for a disk whose back end listens at `path`, as docs/volumes.md has them."""
+    return ["-object", f"memory-backend-memfd,id=memory,size={MEBIBYTES}M,share=on", "-machine", "memory-backend=memory",
+            "-chardev", f"socket,id=disk,path={path},reconnect=1", "-device", "vhost-user-blk-pci,chardev=disk,addr=9"]
+
+
 def nic(model: str, slot: int, queues: int = 1, bus: str = "pcie.0") -> list[str]:
     """The words for a NIC named nicSLOT, whose cable leads to the tap tapSLOT."""
     several = f",mq=on,vectors={2 * queues + 2}" if queues > 1 else ""
@@ -135,7 +142,7 @@ def launched(folder: pathlib.Path, devices: Sequence[str], enter: Sequence[str],
             listener.listen()
             listener.settimeout(60)
         words = ["timeout", 1200, "qemu-system-x86_64", "-M", "q35,kernel-irqchip=split", "-accel", accelerator(),
-                 "-cpu", "max", "-smp", "2,sockets=2", "-m", 2048, "-nic", "none", "-display", "none", "-no-reboot",
+                 "-cpu", "max", "-smp", "2,sockets=2", "-m", MEBIBYTES, "-nic", "none", "-display", "none", "-no-reboot",
                  "-serial", f"file:{folder}/console", "-serial", f"unix:{folder}/shell",
                  "-monitor", f"unix:{folder}/monitor", "-kernel", image, "-initrd", make_initramfs(kernel, folder),
                  "-append", options, *devices,

@@ -2,12 +2,10 @@
 #include "apps/tool/perf/perf.hpp"
 
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include "apps/tool/listener.hpp"
-#include "apps/tool/perf/run.hpp"
+#include "apps/tool/perf/report.hpp"
 #include "apps/tool/second_process.hpp"
-#include "engine/base/text.hpp"
 #include "engine/crypto/secret.hpp"
 #include "engine/ops/context.hpp"
 
@@ -19,7 +17,8 @@ using perf::Test;
 
 int listen(const PerfOptions& options) {
   Listener listener(options.node, options.listen);
-  perf::serve({listener.node, options.folder}, listener.endpoint, Listener::stop, log_line);
+  listener.announce();
+  perf::serve({listener.node, options.folder}, listener.endpoint, stop_requested, log_line);
   return 0;
 }
 
@@ -80,50 +79,18 @@ Plan plan_for(const PerfOptions& options) {
 }
 
 void report(const PerfOptions& options, const NodeInfo& info, const Plan& plan, const perf::Result& result) {
-  // A ping-pong moves its message twice, and reports each half.
-  const double halves = perf::is_pingpong(plan.test) ? 2 : 1;
-  const auto ops = static_cast<double>(std::max<std::uint64_t>(result.ops, 1));
-  const double rate = static_cast<double>(result.ops) / seconds(result.elapsed);
-  const auto micros = [&](double fraction) { return result.latency_ns->quantile(fraction) / 1000 / halves; };
-  const nlohmann::ordered_json json{
-      {"test", options.test},
-      {"link", base::printable(info.link)},
-      {"cipher", info.cipher},
-      {"mtu", plan.mtu},
-      {"path_mtu", result.path_mtu},
-      {"size", plan.size},
-      {"depth", plan.depth},
-      {"level", kLevelNames[plan.level_number]},
-      {"ops", result.ops},
-      {"ops_per_s", rate},
-      {"bytes_per_s", rate * static_cast<double>(plan.size) * halves},
-      {"mean_us", result.latency_ns->mean() / 1000 / halves},
-      {"p50_us", micros(0.5)},
-      {"p99_us", micros(0.99)},
-      {"p999_us", micros(0.999)},
-      {"packets_per_op", static_cast<double>(result.packets.data) / ops / halves},
-      {"control_packets_per_op",
-       static_cast<double>(result.packets.all - result.packets.data) / ops / halves},
-      {"server_ops_per_op", static_cast<double>(result.server.operations) /
-                                static_cast<double>(std::max<std::uint64_t>(result.server.requests, 1))},
-      {"packets_lost", result.lost_packets},
-      {"errors", result.errors}};
-  if (options.json) return fmt::print("{}\n", json.dump());
-
-  const auto number = [&](const char* key) { return json[key].get<double>(); };
-  fmt::print("test        {}{}, {} bytes, depth {}{}{}\n", options.test, options.classic ? " (classic)" : "",
-             plan.size, plan.depth, options.level.empty() ? "" : ", " + options.level,
-             options.verify ? ", verified" : "");
-  fmt::print("link        {}, {}, MTU {}\n", base::printable(info.link), info.cipher, plan.mtu);
-  if (result.path_mtu < plan.mtu)
-    fmt::print("path        drops large packets, so the MTU fell to {}\n", result.path_mtu);
-  fmt::print("operations  {} in {:.2f} s: {:.0f} a second, {:.3f} GB/s\n", result.ops,
-             seconds(result.elapsed), rate, number("bytes_per_s") / 1e9);
-  fmt::print("latency     mean {:.2f} us, p50 {:.2f}, p99 {:.2f}, p99.9 {:.2f}{}\n", number("mean_us"),
-             number("p50_us"), number("p99_us"), number("p999_us"), halves > 1 ? " (half a round trip)" : "");
-  fmt::print("packets     {:.3f} with data and {:.3f} without, for each; {} of ours lost\n",
-             number("packets_per_op"), number("control_packets_per_op"), result.lost_packets);
-  fmt::print("errors      {}\n", result.errors);
+  const double server_ops = static_cast<double>(result.server.operations) /
+                            static_cast<double>(std::max<std::uint64_t>(result.server.requests, 1));
+  perf::print_report(
+      {.test = options.test,
+       .variant = options.classic ? " (classic)" : "",
+       .settings = (options.level.empty() ? "" : ", " + options.level) + (options.verify ? ", verified" : ""),
+       .mtu = plan.mtu,
+       .size = plan.size,
+       .depth = plan.depth,
+       .pingpong = perf::is_pingpong(plan.test),
+       .own_keys = {{"level", kLevelNames[plan.level_number]}, {"server_ops_per_op", server_ops}}},
+      info, result, options.json);
 }
 
 }  // namespace
@@ -145,7 +112,7 @@ int run_perf(const PerfOptions& options) {
   std::optional<SecondProcess> server;
   if (alone) {
     server.emplace(options.node, [&](Node& node, Endpoint& endpoint) {
-      perf::serve({node, options.folder}, endpoint, Listener::stop, [](const std::string&) {});
+      perf::serve({node, options.folder}, endpoint, stop_requested, [](const std::string&) {});
     });
   }
   Node node = server ? server->open_node() : open_node(options.node);
@@ -153,10 +120,8 @@ int run_perf(const PerfOptions& options) {
   if (!perf::can_run(node, plan.test))
     throw bad_usage("perf: a raw test needs the link to itself; use neither a daemon nor --cores");
 
-  const auto time =
-      std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(options.seconds));
-  const perf::Extent extent =
-      options.count != 0 ? perf::Extent{.count = options.count} : perf::Extent{.time = time};
+  const perf::Extent extent = options.count != 0 ? perf::Extent{.count = options.count}
+                                                 : perf::Extent{.time = duration_of(options.seconds)};
   const perf::Result result = perf::run_client({node, options.folder}, address, plan, extent, [&] {
     if (server) server->remove_files();
   });

@@ -1,16 +1,17 @@
 // Hands a job to the polling thread, and waits for its result, its exception or a time-out.
-#include "engine/os/mailbox.hpp"
+#include "pmd_glue/os/mailbox.hpp"
 
-namespace tagwire::os {
+namespace tagwire::pmd_glue {
 
-bool Mailbox::call(const Job& job, Duration patience) {
-  const Time deadline = after(Time::clock::now(), patience);
+bool Mailbox::call(const Job& job, std::chrono::nanoseconds patience) {
+  const auto now = std::chrono::steady_clock::now();
+  const auto deadline = now + std::min(patience, decltype(now)::max() - now);
   std::unique_lock lock(mutex_);
   if (!changed_.wait_until(lock, deadline, [this] { return !occupied_; })) return false;
   occupied_ = true;
   done_ = false;
   waiting_ = &job;
-  pmd_glue::ring(bell_);
+  ring(bell_);
   const auto done = [this] { return done_; };
   if (!changed_.wait_until(lock, deadline, done) && waiting_.exchange(nullptr) == nullptr)
     changed_.wait(lock, done);
@@ -35,4 +36,4 @@ void Mailbox::run() {
   changed_.notify_all();
 }
 
-}  // namespace tagwire::os
+}  // namespace tagwire::pmd_glue

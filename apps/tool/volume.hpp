@@ -1,0 +1,31 @@
+// The `tagwire volume` commands. Each returns the exit status, or throws `Error`.
+#pragma once
+
+#include <vector>
+
+#include "apps/tool/calls.hpp"
+
+namespace tagwire::tool {
+
+struct VolumeOptions {
+  NodeOptions node;
+  std::string path;  // the file to serve, or the vhost-user socket
+  std::string listen;
+  std::string connect;
+  std::string state_file;
+  bool read_only = false;
+  double timeout = 300;
+  std::string pattern = "randread";
+  std::uint32_t size = 4096;
+  std::uint32_t depth = 32;
+  double seconds = 2;
+  bool json = false;
+};
+
+inline const std::vector<std::string> kPatternNames{"randread", "randwrite", "read", "write"};
+
+int run_volume_serve(const VolumeOptions& options);
+int run_volume_attach(const VolumeOptions& options);
+int run_volume_bench(const VolumeOptions& options);
+
+}  // namespace tagwire::tool

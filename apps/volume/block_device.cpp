@@ -1,0 +1,288 @@
+// Reads and checks a guest's virtio-blk requests, and turns them into a volume's commands.
+#include "apps/volume/block_device.hpp"
+
+#include <linux/virtio_blk.h>
+
+#include <numeric>
+
+#include <fmt/format.h>
+
+namespace tagwire::volume {
+namespace {
+
+using namespace std::chrono_literals;
+using Pieces = std::span<std::span<std::byte>>;
+
+constexpr std::uint64_t kSector = 512;
+constexpr std::uint32_t kMaxZeroingSectors = (256 << 20) / kSector;
+
+constexpr std::uint64_t bit(int number) { return std::uint64_t{1} << number; }
+
+std::uint64_t size_of(Pieces pieces) {
+  return std::transform_reduce(pieces.begin(), pieces.end(), std::uint64_t{0}, std::plus(),
+                               std::ranges::size);
+}
+
+// Takes up to `most` bytes off the first piece.
+std::span<std::byte> cut(Pieces& pieces, std::size_t most) {
+  const std::span<std::byte> start = pieces[0].first(std::min(most, pieces[0].size()));
+  pieces[0] = pieces[0].subspan(start.size());
+  if (pieces[0].empty()) pieces = pieces.subspan(1);
+  return start;
+}
+
+// Copies a struct off the front, however the guest has divided it. False if it is not all there.
+template <class Struct>
+bool take(Pieces& pieces, Struct& value) {
+  for (auto rest = std::as_writable_bytes(std::span(&value, 1)).subspan(0); !rest.empty();) {
+    if (pieces.empty()) return false;
+    const std::span<std::byte> piece = cut(pieces, rest.size());
+    std::ranges::copy(piece, rest.begin());
+    rest = rest.subspan(piece.size());
+  }
+  return true;
+}
+
+std::vector<std::byte> config_of(const Description& volume) {
+  virtio_blk_config config{};
+  config.capacity = volume.size / kSector;
+  config.seg_max = kMaxSegments;
+  config.blk_size = volume.block_size;
+  config.num_queues = 1;  // QEMU puts its own number here
+  config.max_discard_sectors = config.max_write_zeroes_sectors = kMaxZeroingSectors;
+  config.max_discard_seg = config.max_write_zeroes_seg = 1;
+  config.discard_sector_alignment = 4096 / kSector;
+  config.write_zeroes_may_unmap = 1;
+  const auto bytes = std::as_bytes(std::span(&config, 1));
+  return {bytes.begin(), bytes.end()};
+}
+
+}  // namespace
+
+BlockDevice::BlockDevice(Node& node, pmd_glue::VhostDevice& vhost, Client& client, Log log)
+    : node_(node), vhost_(vhost), client_(client), log_(std::move(log)) {
+  for (GuestRequest& request : requests_) free_.push_back(&request);
+  const std::uint64_t changes = bit(VIRTIO_BLK_F_DISCARD) | bit(VIRTIO_BLK_F_WRITE_ZEROES);
+  vhost.present({.features = bit(VIRTIO_BLK_F_SEG_MAX) | bit(VIRTIO_BLK_F_BLK_SIZE) | bit(VIRTIO_BLK_F_MQ) |
+                             bit(VIRTIO_BLK_F_FLUSH) | (client.read_only() ? bit(VIRTIO_BLK_F_RO) : changes),
+                 .config = config_of(client.description()),
+                 .on_memory = [this](auto regions) { share(regions); },
+                 .on_connection = [this](bool up) { log_(up ? "QEMU has connected" : "QEMU has gone"); }});
+}
+
+void BlockDevice::run(const std::atomic<bool>& stop) {
+  service::Waiter waiter(client_.endpoint(), 500us);
+  while (!stop || free_.size() < requests_.size()) {
+    if (!waiter.should_sleep(turn(stop))) continue;
+    vhost_.clear_wake();
+    const bool idle = free_.size() == requests_.size();
+    const bool can_take = !stop && !vhost_.front_end_waits() && client_.open_commands() < Client::kDepth;
+    if (!(ask_for_kicks(true) && can_take) && !(idle && vhost_.front_end_waits()))
+      waiter.sleep(vhost_.descriptor());
+    ask_for_kicks(false);
+  }
+  vhost_.withdraw();
+}
+
+bool BlockDevice::ask_for_kicks(bool wanted) {
+  bool any_request = false;
+  for (pmd_glue::Virtqueue& queue : vhost_.queues()) any_request |= queue.ask_for_kicks(wanted);
+  return any_request;
+}
+
+bool BlockDevice::turn(bool stopping) {
+  submit_remainder();
+  const bool front_end_waits = vhost_.front_end_waits();
+  bool worked = !stopping && !front_end_waits && take_requests();
+  worked |= client_.turn();
+  for (const Result& result : client_.results()) {
+    GuestRequest& request = requests_[result.context];
+    if (result.fault) request.status = refuse(explain(result.fault));
+    end_command(request);
+  }
+  for (pmd_glue::Virtqueue& queue : vhost_.queues()) queue.interrupt();
+  if (!front_end_waits || free_.size() < requests_.size()) return worked;
+  vhost_.serve_front_end();
+  check_new_queues();
+  return true;
+}
+
+// The queues take turns. Requests that are refused take no command, so the count is bounded here too.
+bool BlockDevice::take_requests() {
+  const std::span queues = vhost_.queues();
+  std::size_t taken = 0;
+  for (std::size_t empty = 0; empty < queues.size() && taken < Client::kDepth &&
+                              client_.open_commands() < Client::kDepth && remainder_.request == nullptr;) {
+    pmd_glue::Virtqueue& queue = queues[next_queue_++ % queues.size()];
+    const bool was_broken = queue.broken();
+    if (queue.take(chain_)) {
+      begin(queue);
+      ++taken;
+      empty = 0;
+    } else {
+      if (queue.broken() && !was_broken) log_("the guest has corrupted a queue; it must reset the device");
+      ++empty;
+    }
+  }
+  return taken > 0;
+}
+
+void BlockDevice::begin(pmd_glue::Virtqueue& queue) {
+  GuestRequest& request = *free_.back();
+  free_.pop_back();
+  request = {.queue = &queue, .head = chain_.head, .commands = 1};
+  if (!chain_.writable.empty()) {
+    std::span<std::byte>& last = chain_.writable.back();
+    request.status_byte = &last.back();
+    request.bytes_written = 1;
+    last = last.first(last.size() - 1);
+    if (last.empty()) chain_.writable.pop_back();
+  }
+  request.status = interpret(request);
+  remainder_.request == &request ? submit_remainder() : end_command(request);
+}
+
+// Returns the request's status so far.
+std::uint8_t BlockDevice::interpret(GuestRequest& request) {
+  Pieces from_guest(chain_.readable);
+  Pieces to_guest(chain_.writable);
+  virtio_blk_outhdr header{};
+  if (!chain_.valid || request.status_byte == nullptr || !take(from_guest, header))
+    return refuse("its descriptors are not valid; check the guest's driver");
+  const bool reads = header.type == VIRTIO_BLK_T_IN || header.type == VIRTIO_BLK_T_GET_ID;
+  const bool one_way = (reads ? from_guest : to_guest).empty();
+  const auto wrong_way = [this] { return refuse("its buffers go the wrong way; check the guest's driver"); };
+  switch (header.type) {
+    case VIRTIO_BLK_T_IN:
+      return one_way ? begin_transfer(request, Verb::read, header.sector, to_guest) : wrong_way();
+    case VIRTIO_BLK_T_OUT:
+      return one_way ? begin_transfer(request, Verb::write, header.sector, from_guest) : wrong_way();
+    case VIRTIO_BLK_T_DISCARD: return begin_zeroing(request, Verb::discard, from_guest);
+    case VIRTIO_BLK_T_WRITE_ZEROES: return begin_zeroing(request, Verb::write_zeroes, from_guest);
+    case VIRTIO_BLK_T_FLUSH:
+      if (!client_.read_only()) submit(request, {.verb = Verb::flush});
+      return VIRTIO_BLK_S_OK;
+    case VIRTIO_BLK_T_GET_ID:
+      for (auto name = std::as_bytes(std::span(client_.description().name)).first(VIRTIO_BLK_ID_BYTES);
+           !name.empty() && !to_guest.empty();) {
+        const std::span<std::byte> piece = cut(to_guest, name.size());
+        std::ranges::copy(name.first(piece.size()), piece.begin());
+        name = name.subspan(piece.size());
+        request.bytes_written += static_cast<std::uint32_t>(piece.size());
+      }
+      return VIRTIO_BLK_S_OK;
+    default: return VIRTIO_BLK_S_UNSUPP;
+  }
+}
+
+// All of a request is checked before any of it is sent.
+std::uint8_t BlockDevice::check(Verb verb, std::uint64_t sector, std::uint64_t length) {
+  const std::uint64_t sectors = client_.description().size / kSector;
+  if (length % kSector != 0 || length >= UINT32_MAX)
+    return refuse("its length is not whole sectors below 4 GiB; check the guest's driver");
+  if (sector > sectors || length / kSector > sectors - sector)
+    return refuse(explain({Problem::out_of_range}));
+  return changes_data(verb) && client_.read_only() ? refuse(explain({Problem::read_only})) : VIRTIO_BLK_S_OK;
+}
+
+std::uint8_t BlockDevice::begin_transfer(GuestRequest& request, Verb verb, std::uint64_t sector,
+                                         Pieces data) {
+  const std::uint64_t length = size_of(data);
+  const std::uint8_t status = check(verb, sector, length);
+  if (status != VIRTIO_BLK_S_OK) return status;
+  if (verb == Verb::read) request.bytes_written += static_cast<std::uint32_t>(length);
+  remainder_ = {&request, verb, sector * kSector, data};
+  return status;
+}
+
+std::uint8_t BlockDevice::begin_zeroing(GuestRequest& request, Verb verb, Pieces data) {
+  virtio_blk_discard_write_zeroes range{};
+  if (!take(data, range) || !data.empty() || range.num_sectors > kMaxZeroingSectors)
+    return refuse("it must have one range of up to 256 MiB; check the guest's driver");
+  if ((range.flags & ~(verb == Verb::write_zeroes ? VIRTIO_BLK_WRITE_ZEROES_FLAG_UNMAP : 0)) != 0)
+    return VIRTIO_BLK_S_UNSUPP;
+  const auto length = static_cast<std::uint32_t>(range.num_sectors * kSector);
+  const std::uint8_t status = check(verb, range.sector, length);
+  if (status == VIRTIO_BLK_S_OK && length > 0) {
+    submit(request, {.verb = verb,
+                     .flags = range.flags != 0 ? Request::kUnmap : std::uint8_t{0},
+                     .offset = range.sector * kSector,
+                     .length = length});
+  }
+  return status;
+}
+
+// A driver that has not accepted the flush feature, such as a firmware's, expects each change to be durable.
+void BlockDevice::submit(GuestRequest& request, Command command) {
+  if (changes_data(command.verb) && (vhost_.features() & bit(VIRTIO_BLK_F_FLUSH)) == 0)
+    command.flags |= Request::kDurable;
+  command.context = &request - requests_.data();
+  ++request.commands;
+  client_.submit(command);
+}
+
+void BlockDevice::submit_remainder() {
+  if (remainder_.request == nullptr) return;
+  GuestRequest& request = *remainder_.request;
+  while (!remainder_.data.empty() && request.status == VIRTIO_BLK_S_OK) {
+    if (client_.open_commands() == Client::kDepth) return;
+    std::array<std::span<std::byte>, kMaxSegments> pieces;
+    std::size_t count = 0;
+    std::uint32_t length = 0;
+    for (; count < pieces.size() && length < kMaxTransfer && !remainder_.data.empty(); ++count) {
+      pieces[count] = cut(remainder_.data, kMaxTransfer - length);
+      length += static_cast<std::uint32_t>(pieces[count].size());
+    }
+    submit(request, {.verb = remainder_.verb,
+                     .offset = remainder_.offset,
+                     .length = length,
+                     .data = std::span(pieces).first(count)});
+    remainder_.offset += length;
+  }
+  remainder_ = {};
+  end_command(request);
+}
+
+void BlockDevice::end_command(GuestRequest& request) {
+  if (--request.commands > 0) return;
+  if (request.status_byte != nullptr) *request.status_byte = std::byte{request.status};
+  request.queue->complete(request.head, request.bytes_written);
+  free_.push_back(&request);
+}
+
+// The guest must not be able to fill the log, so this says at most one line a second.
+std::uint8_t BlockDevice::refuse(std::string_view reason) {
+  ++errors_;
+  if (const auto now = service::Clock::now(); now >= next_complaint_) {
+    next_complaint_ = now + 1s;
+    log_(fmt::format("I/O error {} for the guest: {}", errors_, reason));
+  }
+  return VIRTIO_BLK_S_IOERR;
+}
+
+void BlockDevice::share(std::span<const pmd_glue::GuestRegion> regions) {
+  guest_memory_.clear();
+  if (node_.info().daemon_link.empty()) return;
+  try {
+    for (const pmd_glue::GuestRegion& region : regions)
+      guest_memory_.push_back(node_.share(region.bytes, region.file, region.file_offset));
+  } catch (const Error& error) {
+    log_(
+        fmt::format("the guest's data is copied, because the daemon cannot reach its memory. Use QEMU's "
+                    "memory-backend-memfd. The cause: {}",
+                    error.what()));
+  }
+}
+
+// A guest that an earlier process has served counts on the writes which that one acknowledged.
+void BlockDevice::check_new_queues() {
+  for (const std::span queues = vhost_.queues(); queues_seen_ < queues.size(); ++queues_seen_) {
+    if (!queues[queues_seen_].was_in_use() || client_.description().may_have_lost_writes == 0) continue;
+    throw Error(
+        Error::Kind::system,
+        "volume: the server and the guest's last `tagwire volume attach` were both lost, so writes that "
+        "the guest has not flushed may be gone; restart the guest");
+  }
+}
+
+}  // namespace tagwire::volume

@@ -1,0 +1,69 @@
+// A virtio block device whose requests go to a volume.
+#pragma once
+
+#include "apps/volume/client.hpp"
+#include "pmd_glue/vhost/vhost_device.hpp"
+
+namespace tagwire::volume {
+
+// The guest's buffers are exposed where they are. A request becomes one command, or several if it has more
+// bytes or pieces than a command may have.
+class BlockDevice {
+ public:
+  BlockDevice(Node& node, pmd_glue::VhostDevice& vhost, Client& client, Log log);
+  ~BlockDevice() { vhost_.withdraw(); }
+
+  // Serves until `stop`, and then finishes the open requests. Throws `Error`.
+  void run(const std::atomic<bool>& stop);
+
+ private:
+  struct GuestRequest {
+    pmd_glue::Virtqueue* queue = nullptr;
+    std::uint16_t head = 0;
+    std::byte* status_byte = nullptr;
+    std::uint8_t status = 0;
+    std::uint32_t bytes_written = 0;
+    std::size_t commands = 0;  // that are open, and one more while it is being cut up
+  };
+
+  // What is left of the one request that is being cut into commands.
+  struct Remainder {
+    GuestRequest* request = nullptr;
+    Verb verb{};
+    std::uint64_t offset = 0;
+    std::span<std::span<std::byte>> data;
+  };
+
+  bool turn(bool stopping);
+  bool take_requests();
+  void begin(pmd_glue::Virtqueue& queue);
+  std::uint8_t interpret(GuestRequest& request);
+  std::uint8_t begin_transfer(GuestRequest& request, Verb verb, std::uint64_t sector,
+                              std::span<std::span<std::byte>> data);
+  std::uint8_t begin_zeroing(GuestRequest& request, Verb verb, std::span<std::span<std::byte>> data);
+  std::uint8_t check(Verb verb, std::uint64_t sector, std::uint64_t length);
+  void submit(GuestRequest& request, Command command);
+  void submit_remainder();
+  void end_command(GuestRequest& request);
+  std::uint8_t refuse(std::string_view reason);
+
+  void share(std::span<const pmd_glue::GuestRegion> regions);
+  void check_new_queues();
+  bool ask_for_kicks(bool wanted);
+
+  Node& node_;
+  pmd_glue::VhostDevice& vhost_;
+  Client& client_;
+  Log log_;
+  std::vector<GuestRequest> requests_{Client::kDepth};
+  std::vector<GuestRequest*> free_;
+  pmd_glue::DescriptorChain chain_;
+  Remainder remainder_;
+  std::size_t next_queue_ = 0;
+  std::size_t queues_seen_ = 0;
+  std::uint64_t errors_ = 0;
+  service::Clock::time_point next_complaint_;
+  std::vector<SharedBuffer> guest_memory_;
+};
+
+}  // namespace tagwire::volume

@@ -1,0 +1,32 @@
+// Puts a volume's error codes into words, and draws tickets.
+#include "apps/volume/protocol.hpp"
+
+#include <random>
+
+namespace tagwire::volume {
+
+std::string explain(Fault fault) {
+  switch (fault.problem) {
+    case Problem::none: return "success";
+    case Problem::bad_request:
+      return "the server did not understand the request; check that both run the same version";
+    case Problem::out_of_range: return "the request is out of range; keep it within the volume's size";
+    case Problem::read_only: return "the volume is read-only; serve and attach it without --read-only";
+    case Problem::fenced:
+      return "a newer attachment has fenced this one; attach again to take the volume back";
+    case Problem::old_epoch: return "the server has restarted, or a flush has failed there";
+    case Problem::unknown_writer:
+      return "the server has no record of this attachment; serve the same file, with its state file";
+    case Problem::busy: return "the server has too many clients; try again";
+    case Problem::disk: return service::disk_failure(fault.error_number);
+    case Problem::timed_out: return "the server has not answered in time; check it, or raise --timeout";
+  }
+  return "the server gave an unknown error; upgrade this client";
+}
+
+std::uint64_t new_ticket() {
+  std::random_device device;
+  return std::uniform_int_distribution<std::uint64_t>(1)(device);
+}
+
+}  // namespace tagwire::volume

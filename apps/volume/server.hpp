@@ -1,0 +1,121 @@
+// A volume's server, which serves one image on an endpoint.
+#pragma once
+
+#include <vector>
+
+#include <boost/circular_buffer.hpp>
+
+#include "apps/service/request_buffers.hpp"
+#include "apps/service/waiter.hpp"
+#include "apps/volume/disk.hpp"
+#include "apps/volume/image.hpp"
+#include "apps/volume/statistics.hpp"
+
+namespace tagwire::volume {
+
+// A request waits in its client's queue until there is a buffer for it, and is then a job. A client has only
+// a share of the buffers, so one that freezes holds up no other.
+//
+// Fencing: a writer's requests carry an epoch, which is checked last just before they go to the disk. An
+// attachment ends the epoch, waits until the disk has done what it was given, and only then starts a new one.
+// So no write of an older epoch can land after one of a newer.
+//
+// Flushes: only one runs at a time, and answers all the jobs that waited when it began. Linux reports a
+// failed write-back only once, and may drop the data. So a failed flush ends the epoch too, and the writer
+// must resume and repeat its unflushed writes before it can ask for another.
+class Server {
+ public:
+  Server(Node& node, Endpoint& endpoint, Image image, Log log);
+  // Closes the endpoint, and waits for the disk.
+  ~Server();
+
+  // Does what can be done without waiting, and returns whether there was anything. `on_news` gets each
+  // completion of `Kind::daemon`.
+  bool turn(void (*on_news)(const Completion&));
+  // Readable when the disk has something for the next turn.
+  [[nodiscard]] int descriptor() const { return disk_.descriptor(); }
+  [[nodiscard]] Statistics statistics() const;
+
+ private:
+  static constexpr std::size_t kJobs = 256;
+  static constexpr std::size_t kJobsPerClient = 64;
+  static constexpr std::size_t kMaxClients = 64;
+
+  // A client with requests that wait or are at work. The record is free for another once it has none.
+  struct Client {
+    Peer peer;
+    boost::circular_buffer<Request> queue{kMaxDepth};
+    std::size_t jobs = 0;
+  };
+
+  // What a job waits for.
+  enum class Stage : std::uint8_t {
+    idle,
+    fetching,   // the client's data
+    draining,   // the end of the last epoch's jobs
+    disk,       // its own read, write, discard or zeroing
+    flushing,   // a flush
+    recording,  // its write of the state file
+    sending,    // the end of its tagged write
+  };
+
+  struct Job {
+    Stage stage = Stage::idle;
+    Client* client = nullptr;
+    Request request;
+    std::span<std::byte> buffer;
+    DiskIo io;
+    Operation fetch;
+    service::Clock::time_point start;
+  };
+
+  void on_request(const Peer& from, std::span<const std::byte> message);
+  void on_completion(const Completion& done);
+  void on_disk(Job& job);
+  void on_flushed();
+
+  void start_jobs();
+  void start(Job& job);
+  [[nodiscard]] Problem check(const Request& request) const;
+  void use_disk(Job& job);
+  void await_flush(Job& job);
+  void start_flush();
+  void record(Job& job);
+
+  void attach(Job& job);
+  void continue_attaching();
+  void describe(Job& job, std::uint64_t epoch);
+
+  void send(Job& job, std::size_t length);
+  void answer(Job& job, Fault fault = {});
+  void refuse(const Peer& client, Tag target, Fault fault);
+  void count_success(const Job& job);
+  void release(Job& job);
+  [[nodiscard]] std::uint64_t context_of(const Job& job) const { return &job - jobs_.data() + 1; }
+
+  Endpoint& endpoint_;
+  Image image_;
+  Log log_;
+  SharedBuffer memory_;
+  Disk disk_{kJobs + 1};
+  std::vector<Client> clients_;
+  std::size_t next_client_ = 0;
+  std::size_t queued_ = 0;
+  std::vector<Job> jobs_{kJobs};
+  std::vector<Job*> free_;
+
+  std::uint64_t epoch_ = 0;  // 0 while there is none
+  Job* attaching_ = nullptr;
+  bool may_have_lost_writes_;
+
+  DiskIo flush_;
+  std::vector<Job*> in_flush_;
+  std::vector<Job*> for_next_flush_;
+
+  service::Clock::time_point now_;
+  service::Clock::time_point next_complaint_;
+  Statistics statistics_;
+  service::RequestBuffers requests_;
+};
+
+}  // namespace tagwire::volume

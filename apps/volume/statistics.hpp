@@ -1,0 +1,29 @@
+// What a volume's server counts, and its Prometheus metrics.
+#pragma once
+
+#include "apps/volume/protocol.hpp"
+#include "telemetry/latencies.hpp"
+
+namespace tagwire::volume {
+
+struct Statistics {
+  struct Command {
+    std::uint64_t bytes = 0;
+    telemetry::Latencies latencies;
+  };
+
+  // `verb` is `read` or a later one.
+  Command& of(Verb verb) { return commands[static_cast<int>(verb) - static_cast<int>(Verb::read)]; }
+  void count(Problem problem) { ++errors[static_cast<int>(problem) - 1]; }
+  [[nodiscard]] std::string text() const;
+
+  std::array<Command, 5> commands;
+  std::array<std::uint64_t, 8> errors{};
+  std::uint64_t attachments = 0;
+  std::uint64_t resumptions = 0;
+  std::uint64_t size = 0;
+  std::uint64_t under_way = 0;
+  bool has_writer = false;
+};
+
+}  // namespace tagwire::volume

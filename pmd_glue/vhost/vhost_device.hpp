@@ -1,0 +1,76 @@
+// The back end of one vhost-user device, on DPDK's rte_vhost.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "pmd_glue/os/mailbox.hpp"
+#include "pmd_glue/vhost/virtqueue.hpp"
+
+namespace tagwire::pmd_glue {
+
+// DPDK's own thread reads the messages of the front end, such as QEMU. Any of them may unmap the guest's
+// memory or move a ring. So before each one that thread waits until the polling thread has finished its
+// requests and has let go of the queues, and after it the polling thread takes them up again. The data path
+// needs no lock.
+//
+// A process can have one of these, and it takes one front end at a time. All calls are for the polling
+// thread.
+class VhostDevice {
+ public:
+  struct Model {
+    std::uint64_t features = 0;     // those of the device's type
+    std::vector<std::byte> config;  // its configuration space
+    // Gets the guest's memory when it has been mapped, and no regions before it is unmapped.
+    std::function<void(std::span<const GuestRegion>)> on_memory;
+    std::function<void(bool connected)> on_connection;
+  };
+
+  // Listens at `path`, and replaces a socket there that nobody listens at. Open any `pci` link before this.
+  // Throws `LinkError`.
+  explicit VhostDevice(std::string path);
+  ~VhostDevice() { withdraw(); }
+
+  // Call it before the first `serve_front_end`.
+  void present(Model model);
+  // Hangs up and removes the socket. No request may be open. After it, no function of the model is called.
+  void withdraw();
+
+  // If this is true, take no new request, finish the open ones, and then call `serve_front_end`.
+  [[nodiscard]] bool front_end_waits() const { return mailbox_.has_job(); }
+  void serve_front_end() { mailbox_.serve(); }
+
+  // Those that run. They stay the same until the next `serve_front_end`.
+  [[nodiscard]] std::span<Virtqueue> queues() { return queues_; }
+  // Those that the guest has accepted.
+  [[nodiscard]] std::uint64_t features() const { return features_; }
+
+  // Readable after a kick, or a message of the front end's, until `clear_wake`.
+  [[nodiscard]] int descriptor() const { return wake_.descriptor(); }
+  void clear_wake() { wake_.clear(); }
+
+ private:
+  struct Callbacks;
+  struct Running {
+    std::uint16_t number;
+    int kick;
+  };
+
+  void stop_queues();
+  void start_queues();
+  void learn_memory();
+  void forget_memory();
+
+  std::string path_;
+  Model model_;
+  Mailbox mailbox_;
+  WakeSet wake_;
+  bool withdrawn_ = false;
+  int connection_ = -1;  // DPDK's number for it
+  std::uint64_t features_ = 0;
+  std::vector<GuestRegion> memory_;
+  std::vector<Virtqueue> queues_;
+  std::vector<Running> running_;  // one for each queue
+};
+
+}  // namespace tagwire::pmd_glue
