@@ -10,7 +10,7 @@ ENGINE = [f"engine/{name}" for name in (
 PMD_GLUE = ["pmd_glue/ip", "pmd_glue",
             *(f"pmd_glue/{name}" for name in ("os", "net", "socket", "dpdk", "xdp", "drivers", "vhost"))]
 LOWER = ["matching", "rma", "telemetry", *PMD_GLUE]
-APPS = ["apps/service", "apps/store", "apps/volume", "apps/daemon", "apps/tool"]
+APPS = [f"apps/{name}" for name in ("service", "store", "store/server", "store/client", "volume", "daemon", "tool")]
 
 ALLOWED: dict[str, list[str]] = {
     **{name: ENGINE[:index] + LOWER for index, name in enumerate(ENGINE)},
@@ -22,9 +22,10 @@ ALLOWED: dict[str, list[str]] = {
     # What the daemon shares with its clients must not change with the engine.
     "engine/ipc": ["engine/include", "engine/base", "pmd_glue/os"],
     "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include", "pmd_glue/ip", "pmd_glue/net"],
-    "apps/service": ["engine/include"], "apps/store": ["engine/include", "apps/service", "pmd_glue/os"],
+    "apps/service": ["engine/include"], "apps/store": ["engine/include", "apps/service"],
+    **{name: ["engine/include", "apps/service", "apps/store", "pmd_glue/os"] for name in APPS[2:4]},
     "apps/volume": ["engine/include", "apps/service", "pmd_glue/os", "pmd_glue/vhost", "telemetry"],
-    **{name: APPS[:index] + ENGINE + LOWER for index, name in enumerate(APPS) if index > 2},
+    **{name: APPS[:index] + ENGINE + LOWER for index, name in enumerate(APPS) if index > 4},
 }
 
 

@@ -1,13 +1,10 @@
 // Puts the store's error codes into words, and checks object names.
 #include "apps/store/protocol.hpp"
 
-#include <system_error>
-
 namespace tagwire::store {
 
-std::string Fault::describe() const {
-  const std::string cause = " (" + std::generic_category().message(error_number) + ")";
-  switch (problem) {
+std::string explain(Fault fault) {
+  switch (fault.problem) {
     case Problem::none: return "success";
     case Problem::bad_request:
       return "the server did not understand the request; check that both run the same version";
@@ -20,10 +17,16 @@ std::string Fault::describe() const {
     case Problem::not_a_file:
       return "the name, or a folder in it, is taken by something else; use another name";
     case Problem::busy: return "the server has too many transfers; try again";
-    case Problem::disk:
-      return "the server's disk failed" + cause +
-             (error_number == ENOSPC || error_number == EDQUOT ? "; free some space there" : "; check it");
-    case Problem::flush: return "the server could not flush its disk" + cause + "; check it, and try again";
+    case Problem::disk: return service::disk_failure(fault.error_number);
+    case Problem::flush:
+      return "the server could not flush its disk (" + service::error_text(fault.error_number) +
+             "); check it, and try again";
+    case Problem::damaged:
+      return "its copy is damaged, and does not match the checksum; run `tagwire store verify --repair`";
+    case Problem::no_attributes:
+      return "the server cannot keep a symbolic link; upgrade it, and serve a file system with extended "
+             "attributes";
+    case Problem::withdrawn: return "the object could not be read whole; try again";
   }
   return "the server gave an unknown error; upgrade this client";
 }
@@ -38,6 +41,10 @@ bool valid_name(std::string_view name) {
     start += part.size() + 1;
   }
   return true;
+}
+
+bool is_within(std::string_view name, std::string_view prefix) {
+  return prefix.empty() || name == prefix || (name.starts_with(prefix) && name[prefix.size()] == '/');
 }
 
 }  // namespace tagwire::store

@@ -1,7 +1,11 @@
 // What a store's client and server say to each other. docs/store.md describes it.
 //
 // Each request names a target of the client's, of at most one chunk, and the server's operation on that
-// target is its answer. An object of several chunks is a *transfer*: several requests with one id.
+// target is its answer. Several requests with one id are a *transfer*.
+//
+// In version 1 a transfer is one put, get, listing or removal. In version 2 it is a *batch*. The client puts
+// chunks of records (record.hpp), gets chunks of records in answer, and ends with `abandon`. It learns from a
+// `hello` which version to use, since a server of version 1 refuses that.
 #pragma once
 
 #include <array>
@@ -10,22 +14,27 @@
 
 #include <tagwire/tagwire.hpp>
 
+#include "apps/service/fault.hpp"
+
 namespace tagwire::store {
 
 inline constexpr Tag kRequestTag{0x73746f7265};  // "store"
-inline constexpr std::uint16_t kVersion = 1;
+inline constexpr std::uint16_t kPlainVersion = 1;
+inline constexpr std::uint16_t kBatchVersion = 2;
 inline constexpr std::size_t kChunk = 1 << 20;
 // Requests of one transfer that may be unanswered.
 inline constexpr std::size_t kWindow = 4;
 inline constexpr std::size_t kMaxName = 1024;
-// As the immediate data of an answer, in place of the object's size.
+// The immediate data of an answer is the object's size for a get of version 1. Otherwise it is this while
+// more is to come, and then 0.
 inline constexpr std::uint64_t kSizeUnknown = ~std::uint64_t{0};
 
-enum class Verb : std::uint16_t { put = 1, get = 2, list = 3, remove = 4, abandon = 5 };
+enum class Verb : std::uint16_t { put = 1, get = 2, list = 3, remove = 4, abandon = 5, hello = 6 };
 
-// The first request of a transfer has the name behind it. `abandon` has no target, and gets no answer.
+// In version 1, the first request of a transfer has the name behind it.
+// `abandon` has no target, and gets no answer.
 struct Request {
-  std::uint16_t version = kVersion;
+  std::uint16_t version = kPlainVersion;
   Verb verb{};
   std::uint32_t last = 0;  // of a put
   Tag target{};
@@ -43,31 +52,23 @@ enum class Problem : std::uint16_t {
   not_a_file,
   busy,
   disk,
-  flush
+  flush,
+  damaged,
+  no_attributes,
+  withdrawn,  // by the client, in the middle of a put
 };
+using Fault = service::Fault<Problem>;
 
-// Why a request failed. It travels as the code of a `finish`.
-struct Fault {
-  Problem problem = Problem::none;
-  std::uint16_t error_number = 0;  // Linux's
-
-  static Fault from_errno(Problem problem) { return {problem, static_cast<std::uint16_t>(errno)}; }
-  static Fault from_code(std::uint32_t code) {
-    return {static_cast<Problem>(code & 0xffff), static_cast<std::uint16_t>(code >> 16)};
-  }
-  [[nodiscard]] std::uint32_t code() const {
-    return static_cast<std::uint32_t>(problem) | (std::uint32_t{error_number} << 16);
-  }
-  explicit operator bool() const { return problem != Problem::none; }
-
-  // The cause and the cure.
-  [[nodiscard]] std::string describe() const;
-};
+// The cause and the cure.
+std::string explain(Fault fault);
 
 // The server's own folder inside the store, which no name may start with.
 inline constexpr std::string_view kOwnFolder = ".tagwire";
 
 // A relative path with no empty, `.` or `..` part.
 bool valid_name(std::string_view name);
+
+// Whether a name is the prefix itself, or lies in the folder of that name. Every name is within "".
+bool is_within(std::string_view name, std::string_view prefix);
 
 }  // namespace tagwire::store

@@ -5,7 +5,7 @@
 #include "apps/tool/demo/demo.hpp"
 #include "apps/tool/diagnose/bring_up.hpp"
 #include "apps/tool/perf/perf.hpp"
-#include "apps/tool/store.hpp"
+#include "apps/tool/store/store.hpp"
 #include "apps/tool/volume.hpp"
 #include "apps/volume/client.hpp"
 #include "engine/base/text.hpp"
@@ -128,40 +128,6 @@ CLI::App* add_perf(CLI::App& app, PerfOptions& options) {
 
 using Runners = std::vector<std::pair<const CLI::App*, std::function<int()>>>;
 
-void add_store(CLI::App& app, StoreOptions& options, Runners& runners) {
-  CLI::App* store = app.add_subcommand("store", "Keep files on servers, durably")->require_subcommand(1);
-  const auto add = [&](const std::string& name, const std::string& summary, int (*run)(const StoreOptions&)) {
-    CLI::App* command = store->add_subcommand(name, summary);
-    if (name == "serve") {
-      add_listen(*command, options.listen);
-    } else {
-      command->add_option("--connect", options.connect, "A server; twice or more for mirrors")
-          ->type_name("ADDR")
-          ->allow_extra_args(false)
-          ->required();
-    }
-    add_link(*command, options.node);
-    add_common(*command, options.node, name == "serve" ? nullptr : &options.json);
-    runners.emplace_back(command, [&options, run] { return run(options); });
-    return command;
-  };
-  const auto name = [&](CLI::App* command) {
-    command->add_option("NAME", options.name, "The object")->required();
-  };
-
-  add("serve", "Serve a folder until stopped", run_store_serve)
-      ->add_option("DIR", options.path, "Where the objects are")
-      ->required();
-  CLI::App* put = add("put", "Store a file on every server", run_store_put);
-  put->add_option("FILE", options.path, "The file, or - for standard input")->required();
-  name(put);
-  CLI::App* get = add("get", "Fetch an object from the first server that can give it", run_store_get);
-  name(get);
-  get->add_option("FILE", options.path, "The file, or - for standard output")->required();
-  add("ls", "List the objects, each as its size, a tab and its name", run_store_ls);
-  name(add("rm", "Remove an object from every server", run_store_rm));
-}
-
 // Its options live as long as its runner.
 template <class Options>
 std::pair<CLI::App&, Options&> add_command(CLI::App& app, Runners& runners, const char* name,
@@ -170,6 +136,52 @@ std::pair<CLI::App&, Options&> add_command(CLI::App& app, Runners& runners, cons
   CLI::App& command = *app.add_subcommand(name, summary);
   runners.emplace_back(&command, [options, run] { return run(*options); });
   return {command, *options};
+}
+
+void add_store(CLI::App& app, Runners& runners) {
+  using Run = int (*)(const StoreOptions&);
+  CLI::App& group = *app.add_subcommand("store", "Keep files on servers, durably")->require_subcommand(1);
+  auto [serve, serving] =
+      add_command(group, runners, "serve", "Serve a folder until stopped", run_store_serve);
+  serve.add_option("DIR", serving.path, "Where the objects are")->required();
+  add_listen(serve, serving.listen);
+  add_link(serve, serving.node);
+  add_common(serve, serving.node, nullptr);
+
+  const auto options = std::make_shared<StoreOptions>();
+  const auto add = [&](const char* name, const char* summary, Run run, Run on_tree = nullptr) -> CLI::App& {
+    CLI::App& command = *group.add_subcommand(name, summary);
+    command.add_option("--connect", options->connect, "A server; twice or more for mirrors")
+        ->type_name("ADDR")
+        ->allow_extra_args(false)
+        ->required();
+    if (on_tree != nullptr)
+      command.add_flag("-r,--recursive", options->recursive, "A whole tree, with NAME as its prefix");
+    add_seconds(command, "--timeout", options->timeout, "Give up a server that is silent for this long", 0.1);
+    add_link(command, options->node);
+    add_common(command, options->node, &options->json);
+    runners.emplace_back(&command,
+                         [options, run, on_tree] { return (options->recursive ? on_tree : run)(*options); });
+    return command;
+  };
+  const auto name = [&](CLI::App& command) {
+    command.add_option("NAME", options->name, "The object")->required();
+  };
+  const auto prefix = [&](CLI::App& command) {
+    command.add_option("PREFIX", options->name, "Only this object, or what is in this folder");
+  };
+  CLI::App& put = add("put", "Store a file or a tree on every server", run_store_put, run_store_put_tree);
+  put.add_option("FILE", options->path, "The file or folder, or - for standard input")->required();
+  name(put);
+  CLI::App& get =
+      add("get", "Fetch the newest version of an object or a tree", run_store_get, run_store_get_tree);
+  name(get);
+  get.add_option("FILE", options->path, "The file or folder, or - for standard output")->required();
+  prefix(add("ls", "List the objects, each as its size, a tab and its name", run_store_ls));
+  name(add("rm", "Remove an object or a tree from every server", run_store_rm, run_store_rm_tree));
+  CLI::App& verify = add("verify", "Check every copy, and compare the mirrors", run_store_verify);
+  prefix(verify);
+  verify.add_flag("--repair", options->repair, "Mend the copies that are missing, stale or damaged");
 }
 
 void add_volume(CLI::App& app, Runners& runners) {
@@ -321,11 +333,10 @@ int run(int argc, char** argv) {
   DemoOptions demo_options;
   PerfOptions perf_options;
   KeygenOptions keygen_options;
-  StoreOptions store_options;
   Runners runners{{add_demo(app, demo_options), [&] { return run_demo(demo_options); }},
                   {add_perf(app, perf_options), [&] { return run_perf(perf_options); }},
                   {add_keygen(app, keygen_options), [&] { return run_keygen(keygen_options); }}};
-  add_store(app, store_options, runners);
+  add_store(app, runners);
   add_volume(app, runners);
   add_link_commands(app, runners);
   add_daemon_commands(app, runners);

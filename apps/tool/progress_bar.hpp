@@ -10,7 +10,7 @@ namespace tagwire::tool {
 // It is one line on standard error, if that is a terminal, and is wiped at the end.
 class ProgressBar {
  public:
-  ProgressBar() = default;
+  explicit ProgressBar(Clock::time_point start) : start_(start) {}
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() {
@@ -37,7 +37,7 @@ class ProgressBar {
  private:
   bool on_terminal_ = isatty(STDERR_FILENO) == 1;
   bool shown_ = false;
-  Clock::time_point start_ = Clock::now();
+  Clock::time_point start_;
   Clock::time_point next_;
 };
 

@@ -7,12 +7,14 @@ import sys
 import tempfile
 from typing import Any
 
-from tests.bench import clients, congestion, daemon, instructions, memif, memory, network, plots, storage, veth
+from tests.bench import (clients, congestion, daemon, instructions, memif, memory, network, plots, storage, trees, veth,
+                         volumes)
 from tests.bench.contenders import Pair
 from tests.bench.table import report
 from tests.namespaces import Network, Switch
 
-PARTS = ("storage", "memif", "instructions", "veth", "daemon", "clients", "loss", "congestion", "plots")
+PARTS = ("storage", "volumes", "trees", "memif", "instructions", "veth", "daemon", "clients", "loss", "congestion",
+         "plots")
 
 
 def between_namespaces(build: pathlib.Path, parts: list[str], rounds: int, folder: pathlib.Path) -> dict[str, Any]:
@@ -26,6 +28,10 @@ def between_namespaces(build: pathlib.Path, parts: list[str], rounds: int, folde
         bridged = Pair(build, switch.hosts[1], switch.hosts[0])
         if "storage" in parts:
             results["storage"] = report("Storage reads and bulk data", storage.comparisons(direct, folder), rounds)
+        if "volumes" in parts:
+            results["volumes"] = report("Volumes", volumes.comparisons(direct, folder), rounds)
+        if "trees" in parts:
+            results["trees"] = report("A tree in the store", trees.comparisons(direct, folder), rounds)
         if "veth" in parts:
             results["veth"] = report("On a veth pair", veth.comparisons(direct), rounds)
         if "daemon" in parts:

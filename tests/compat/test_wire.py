@@ -1,4 +1,5 @@
 """One version's tool against the other's, over the loopback and over memif."""
+import os
 import pathlib
 import random
 
@@ -66,3 +67,32 @@ def test_the_store_serves_the_other_versions_client(pair):
         succeeds(*store("rm", "a/b"))
         assert succeeds(*store("ls")) == ""
         assert run(*store("get", "a/b", "out")).returncode == 1
+
+
+def test_a_tree_goes_to_a_server_of_the_release_beside_one_of_today(release, today):
+    old, new = free_address(), free_address()
+    files = {"a/large": random.Random(1).randbytes((5 << 20) + 1), "a/exact": bytes(1 << 20), "empty": b""}
+    pathlib.Path("tree/a").mkdir(parents=True)
+    for name, data in files.items():
+        pathlib.Path("tree", name).write_bytes(data)
+
+    def store(version, servers, *words):
+        return [version.tool, "store", *words, *UDP, *(f"--connect={each}" for each in servers)]
+    with (started(release.tool, "store", "serve", "old", *UDP, "--listen", old, ready="listening"),
+          started(today.tool, "store", "serve", "new", *UDP, "--listen", new, ready="listening")):
+        succeeds(*store(today, [old, new], "put", "-r", "tree", "t"))
+        assert report_of(run(*store(today, [old, new], "ls", "--json")))["objects"] == report_of(
+            run(*store(release, [new], "ls", "--json")))["objects"]
+        assert "upgrade it" in run(*store(today, [old, new], "verify")).stderr
+
+        # The release's client is not given a damaged copy, and its server's copy stands in for that.
+        damaged = pathlib.Path("new/t/a/exact")
+        before = damaged.stat()
+        damaged.write_bytes(b"x" * before.st_size)
+        os.utime(damaged, ns=(0, before.st_mtime_ns))
+        assert run(*store(release, [new], "get", "t/a/exact", "out")).returncode == 1
+        for index, servers in enumerate(([old], [new, old])):
+            succeeds(*store(today, servers, "get", "-r", "t", f"out{index}"))
+            assert {name: pathlib.Path(f"out{index}", name).read_bytes() for name in files} == files
+        succeeds(*store(today, [old, new], "rm", "-r", "t"))
+        assert os.listdir("old") == os.listdir("new") == [".tagwire"]

@@ -29,6 +29,14 @@ extern "C" [[gnu::visibility("default")]] int fsync(int descriptor) {
              : static_cast<int>(syscall(SYS_fsync, descriptor));
 }
 
+extern "C" [[gnu::visibility("default")]] int syncfs(int descriptor) {
+  // A commit flushes its files, and then its folders.
+  static thread_local bool for_folders = false;
+  const bool fails = failing(for_folders ? "folder" : "file");
+  for_folders = !for_folders && !fails;
+  return fails ? -1 : static_cast<int>(syscall(SYS_syncfs, descriptor));
+}
+
 extern "C" [[gnu::visibility("default")]] int msync(void* start, std::size_t size, int flags) {
   return failing("mapping") ? -1 : static_cast<int>(syscall(SYS_msync, start, size, flags));
 }

@@ -9,71 +9,12 @@ import pty
 import random
 import re
 import signal
-import socket
 import subprocess
 import time
 
 import pytest
-from conftest import BUILD, TAGWIRE, assert_one_line, report_of, run, started
-
-CHUNK = 1 << 20
-FAILING_FLUSH = ["env", f"LD_PRELOAD={BUILD}/tests/libfailing_flush.so", "TAGWIRE_FAIL_FLUSH=switch"]
-
-
-def data_of(size, seed=0):
-    return random.Random(seed).randbytes(size)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
-class Store:
-    def __init__(self, name):
-        self.folder = pathlib.Path(name)
-        with socket.socket(type=socket.SOCK_DGRAM) as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
-
-    def serving(self, *before):
-        return started(*before, TAGWIRE, "store", "serve", self.folder, "--listen", self.address,
-                       ready="listening")
-
-    def words(self, *words):
-        return [str(word) for word in (TAGWIRE, "store", *words, "--connect", self.address)]
-
-    def run(self, *words):
-        return run(*self.words(*words))
-
-    def put(self, name, data, *words):
-        pathlib.Path("in").write_bytes(data)
-        return self.run("put", "in", name, *words)
-
-    def get(self, name):
-        return subprocess.run(self.words("get", name, "-"), capture_output=True, check=True,
-                              timeout=120).stdout
-
-    def objects(self):
-        return {each["name"]: each["bytes"] for each in report_of(self.run("ls", "--json"))["objects"]}
-
-    def drafts(self):
-        return list((self.folder / ".tagwire").iterdir())
-
-    @contextlib.contextmanager
-    def half_put(self, name):
-        """A client that has sent some of an object, and waits for the rest on its standard input."""
-        with subprocess.Popen(self.words("put", "-", name), stdin=subprocess.PIPE,
-                              stdout=subprocess.DEVNULL) as client:
-            try:
-                client.stdin.write(data_of(2 * CHUNK + 1))
-                client.stdin.flush()
-                wait_for(self.drafts)
-                yield client
-            finally:
-                client.kill()
+from conftest import TAGWIRE, assert_one_line, report_of, run, started
+from stores import CHUNK, FAILING_FLUSH, Store, data_of, wait_for
 
 
 @pytest.fixture
@@ -251,20 +192,24 @@ def test_mirrors_all_get_it_or_are_named_and_a_get_fails_over(store):
 
 def test_a_get_that_loses_its_server_fails_over_or_leaves_no_file(store):
     doomed = Store("doomed")
-    with doomed.serving() as process:
-        with open(doomed.folder / "object", "wb") as huge:
-            huge.truncate(1 << 40)
-        store.put("object", b"mirror")
+    with doomed.serving() as process, contextlib.ExitStack() as stack:
+        for server in (store, doomed):
+            with open(server.folder / "object", "wb") as file:
+                file.write(server.folder.name.encode())
+                file.truncate(256 * CHUNK)
         os.mkdir("got")
-        with (subprocess.Popen(doomed.words("get", "object", "got/alone")) as alone,
-              subprocess.Popen(store.words("get", "object", "got/over", "--connect",
-                                           doomed.address)) as over):
-            for client in (alone, over):
-                wait_for(lambda: int(re.search(r"wchar: (\d+)",
-                                               open(f"/proc/{client.pid}/io").read())[1]) > CHUNK)
-            process.kill()
-    assert (alone.returncode, over.returncode) == (1, 0)
-    assert {each.name: each.read_bytes() for each in pathlib.Path("got").iterdir()} == {"over": b"mirror"}
+        clients = []
+        for words in (doomed.words("get", "object", "got/alone"),
+                      [*doomed.words("get", "object", "got/over"), "--connect", store.address]):
+            clients.append(stack.enter_context(subprocess.Popen(words)))
+            stack.callback(clients[-1].send_signal, signal.SIGCONT)
+            wait_for(lambda: int(re.search(r"wchar: (\d+)", open(f"/proc/{clients[-1].pid}/io").read())[1]) > CHUNK)
+            clients[-1].send_signal(signal.SIGSTOP)
+        process.kill()
+        for client in clients:
+            client.send_signal(signal.SIGCONT)
+        assert [client.wait(120) for client in clients] == [1, 0]
+    assert os.listdir("got") == ["over"] and filecmp.cmp("got/over", store.folder / "object", shallow=False)
 
 
 @pytest.mark.alone

@@ -14,6 +14,7 @@ import urllib.request
 import pytest
 import virtio
 from conftest import TAGWIRE, assert_one_line, report_of, run, succeeds
+from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES, Guest
 
 from tests.daemons import eventually
@@ -22,10 +23,6 @@ from tests.namespaces import started
 MIB = 1 << 20
 SIZE = 16 * MIB
 needs_root = pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="it mounts a small disk")
-
-
-def data_of(size, seed=0):
-    return random.Random(seed).randbytes(size)
 
 
 def free_port(kind=socket.SOCK_DGRAM):

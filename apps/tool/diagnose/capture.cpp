@@ -1,7 +1,7 @@
 // `tagwire capture`: saves the packets that the daemon's cores capture as a pcapng file.
 #include "engine/runtime/capture.hpp"
 
-#include "apps/store/output.hpp"
+#include "apps/store/client/output.hpp"
 #include "apps/tool/diagnose/bring_up.hpp"
 #include "apps/tool/diagnose/inspection.hpp"
 #include "apps/tool/diagnose/pcapng.hpp"

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "apps/store/protocol.hpp"
+#include "pmd_glue/os/wake_set.hpp"
 
 namespace tagwire::store {
 
@@ -31,13 +32,19 @@ class DiskThreads {
     wake_.notify_one();
   }
 
-  void finish_jobs() {
-    if (idle()) return;
+  // Readable while there are jobs to finish.
+  [[nodiscard]] int descriptor() const { return bell_.get(); }
+
+  // Returns whether there were any.
+  bool finish_jobs() {
+    if (idle()) return false;
     std::unique_lock lock(mutex_);
     const std::vector<Job> done = std::exchange(done_, {});
+    if (!done.empty()) pmd_glue::clear(bell_);
     lock.unlock();
     outstanding_ -= done.size();
     for (const Job& job : done) job.then(job.fault);
+    return !done.empty();
   }
 
  private:
@@ -60,10 +67,12 @@ class DiskThreads {
       }
       lock.lock();
       done_.push_back(std::move(job));
+      pmd_glue::ring(bell_);
     }
   }
 
   std::size_t outstanding_ = 0;
+  pmd_glue::UniqueFd bell_ = pmd_glue::make_bell();
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::deque<Job> queued_;

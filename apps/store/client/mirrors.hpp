@@ -1,0 +1,64 @@
+// The servers of one command, and batches that go to several of them at once.
+#pragma once
+
+#include "apps/store/client/exchange.hpp"
+
+namespace tagwire::store {
+
+struct Mirror {
+  Channel& channel;
+  std::size_t index = 0;  // in the order in which the user gave them
+  std::uint16_t version = 0;
+
+  // One that has failed takes no further part in the command.
+  [[nodiscard]] bool failed() const { return channel.failed(); }
+  [[nodiscard]] std::string name() const { return channel.address().to_string(); }
+};
+using Group = std::vector<Mirror*>;
+
+// Hears how a command on many objects goes.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  // Something went wrong with one object, on that mirror or else on this host. The command goes on, and
+  // fails.
+  virtual void error(std::string_view name, const Mirror* mirror, const std::string& problem) = 0;
+  virtual void warning(const std::string& text) = 0;
+  virtual void progress(std::uint64_t bytes, std::optional<std::uint64_t> total) = 0;
+};
+
+class Mirrors {
+ public:
+  // Sends a record to the whole group, and returns false if none of it is left.
+  using Send = std::function<bool(const Record&)>;
+
+  // If a restart on either side interrupts it, it runs again for those mirrors. Any part may throw, after
+  // which the mirrors must not be used again.
+  struct Batch {
+    std::function<void(const Send&)> produce;
+    std::function<void(Mirror&, const Record&)> consume;
+    std::function<bool()> may_repeat = [] { return true; };
+  };
+
+  // Greets the servers. If the command `only_reads`, then once one has answered, the others get 2 s more.
+  Mirrors(Node& node, const std::vector<Address>& servers, service::Clock::duration timeout, bool only_reads);
+
+  [[nodiscard]] std::span<Mirror> all() { return mirrors_; }
+  [[nodiscard]] Group working();
+  void run(Group group, const Batch& batch);
+
+ private:
+  void greet(const Group& group, bool impatient);
+
+  Client client_;
+  std::vector<Mirror> mirrors_;
+};
+
+// Calls `run` with one part of `items` after another, each small enough for a batch.
+template <class Item, class Run>
+void in_batches(const std::vector<Item>& items, Run run, std::size_t most = kMaxBatch) {
+  for (std::span rest(items); !rest.empty(); rest = rest.subspan(std::min(rest.size(), most)))
+    run(rest.first(std::min(rest.size(), most)));
+}
+
+}  // namespace tagwire::store

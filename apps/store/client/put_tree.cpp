@@ -1,0 +1,176 @@
+// Walks a local tree, and puts what the mirrors do not have yet.
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "apps/store/client/trees.hpp"
+#include "apps/store/file.hpp"
+
+namespace tagwire::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+// What an interrupted put has to send again is at most this and one object.
+constexpr std::uint64_t kBatchBytes = 256 << 20;
+
+struct LocalFile {
+  std::string path;
+  std::string name;
+  Facts facts;
+  bool failed = false;
+};
+
+class TreePut {
+ public:
+  TreePut(Mirrors& mirrors, const std::string& prefix, Observer& observer)
+      : mirrors_(mirrors), observer_(observer), catalog_(mirrors, prefix) {}
+
+  // A folder comes before what is in it.
+  void walk(const std::string& path, const std::string& name, const struct stat& found) {
+    if (!name.empty() && !valid_name(name))
+      return observer_.error(name, nullptr, explain({Problem::bad_name}));
+    if (!S_ISREG(found.st_mode) && !S_ISLNK(found.st_mode) && !S_ISDIR(found.st_mode))
+      return observer_.warning("left out " + path + ", which is not a file, a folder or a symbolic link");
+    if (!name.empty()) consider({path, name, Facts::of(found)});
+    if (!S_ISDIR(found.st_mode)) return;
+    std::set<std::string> parts;
+    std::error_code error;
+    for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator();
+         entry.increment(error))
+      parts.insert(entry->path().filename());
+    if (error) unreadable(path, name, error.value());
+    for (const std::string& part : parts) {
+      const std::string inner_path = std::string(path).append("/").append(part);
+      const std::string inner_name = name.empty() ? part : std::string(name).append("/").append(part);
+      struct stat inner{};
+      lstat(inner_path.c_str(), &inner) == 0 ? walk(inner_path, inner_name, inner)
+                                             : unreadable(inner_path, inner_name);
+    }
+  }
+
+  Totals send_all() {
+    for (auto& [group, files] : needed_) {
+      for (std::span rest(files); !rest.empty();) {
+        std::size_t count = 0;
+        for (std::uint64_t bytes = 0; count < std::min(rest.size(), kMaxBatch) && bytes < kBatchBytes;
+             ++count)
+          bytes += rest[count].facts.size;
+        send_batch(group, rest.first(count));
+        rest = rest.subspan(count);
+      }
+    }
+    return totals_;
+  }
+
+ private:
+  void unreadable(const std::string& path, std::string_view name, int error = errno) {
+    observer_.error(name, nullptr, "cannot read " + path + " (" + service::error_text(error) + "); check it");
+  }
+
+  // A copy is taken to be unchanged if it has the same size, time and mode.
+  void consider(LocalFile file) {
+    const auto known = catalog_.names().find(file.name);
+    Group group;
+    for (Mirror* mirror : catalog_.mirrors()) {
+      const std::optional<Facts> copy =
+          known != catalog_.names().end() ? known->second.on(*mirror) : std::nullopt;
+      if (!copy || !copy->has(Facts::kStamped) || copy->size != file.facts.size ||
+          copy->mode != file.facts.mode || copy->modified != file.facts.modified)
+        group.push_back(mirror);
+    }
+    if (group.empty()) {
+      totals_.unchanged += file.facts.is_folder() ? 0 : 1;
+      return;
+    }
+    total_bytes_ += file.facts.size;
+    needed_[group].push_back(std::move(file));
+  }
+
+  void send_batch(const Group& group, std::span<LocalFile> files) {
+    std::vector<LocalFile*> sent;
+    std::map<const Mirror*, std::size_t> answered;
+    const auto produce = [&](const Mirrors::Send& send) {
+      sent.clear();
+      answered.clear();
+      for (LocalFile& file : files) {
+        if (std::ranges::all_of(group, &Mirror::failed)) return;
+        if (send_file(send, file)) sent.push_back(&file);
+      }
+    };
+    const auto consume = [&](Mirror& mirror, const Record& record) {
+      const std::size_t index = answered[&mirror]++;
+      if (index >= sent.size() || record.name != sent[index]->name) return mirror.channel.fail_as_nonsense();
+      if (!record.fault || record.fault.problem == Problem::withdrawn) return;
+      sent[index]->failed = true;
+      observer_.error(record.name, &mirror, explain(record.fault));
+    };
+    mirrors_.run(group, {produce, consume});
+    for (const auto& [mirror, count] : answered) {
+      if (count != sent.size()) mirror->channel.fail_as_nonsense();
+    }
+    if (std::ranges::any_of(group, &Mirror::failed)) return;
+    for (const LocalFile& file : files) {
+      totals_.objects += file.failed || file.facts.is_folder() ? 0 : 1;
+      totals_.bytes += file.failed ? 0 : file.facts.size;
+    }
+  }
+
+  // Returns whether it has sent anything. The facts that go are those from before the read, so a file that
+  // changes meanwhile is sent again the next time.
+  bool send_file(const Mirrors::Send& send, LocalFile& file) {
+    File opened;
+    if (S_ISREG(file.facts.mode)) {
+      opened = File(open(file.path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+      struct stat now{};
+      errno = opened ? ESTALE : errno;  // for something else that has taken its place
+      if (!opened || fstat(opened.get(), &now) != 0 || !S_ISREG(now.st_mode)) {
+        unreadable(file.path, file.name);
+        file.failed = true;
+        return false;
+      }
+      file.facts = Facts::of(now);
+    }
+    file.facts.version = wall_clock();
+    file.failed |=
+        !sender_.put(send, {.name = file.name, .facts = file.facts}, [&](std::span<std::byte> buffer) {
+          std::optional<std::size_t> count = 0;
+          if (opened) count = opened.read(buffer);
+          if (file.facts.is_link()) {
+            const ssize_t length =
+                readlink(file.path.c_str(), reinterpret_cast<char*>(buffer.data()), buffer.size());
+            count = length >= 0 ? std::optional<std::size_t>(length) : std::nullopt;
+          }
+          if (!count) unreadable(file.path, file.name);
+          observer_.progress(bytes_read_ += count.value_or(0), total_bytes_);
+          return count;
+        });
+    return true;
+  }
+
+  Mirrors& mirrors_;
+  Observer& observer_;
+  Catalog catalog_;
+  std::map<Group, std::vector<LocalFile>> needed_;  // by the mirrors that need them
+  ObjectSender sender_;
+  Totals totals_;
+  std::uint64_t total_bytes_ = 0;
+  std::uint64_t bytes_read_ = 0;
+};
+
+}  // namespace
+
+Totals put_tree(Mirrors& mirrors, const std::string& folder, const std::string& prefix, Observer& observer) {
+  struct stat found{};
+  errno = ENOTDIR;
+  if (stat(folder.c_str(), &found) != 0 || !S_ISDIR(found.st_mode)) {
+    throw Error(Error::Kind::system,
+                "cannot read " + folder + " (" + service::error_text() + "); give a folder, or leave out -r");
+  }
+  TreePut put(mirrors, prefix, observer);
+  if (mirrors.working().empty()) return {};
+  put.walk(folder, prefix, found);
+  return put.send_all();
+}
+
+}  // namespace tagwire::store

@@ -1,0 +1,137 @@
+// The store's commands on one object.
+#include "apps/store/client/objects.hpp"
+
+#include "apps/store/client/input.hpp"
+#include "apps/store/client/output.hpp"
+#include "apps/tool/store/command.hpp"
+
+namespace tagwire::tool {
+namespace {
+
+using store::Fault;
+using store::Mirror;
+using store::Record;
+
+// Runs a batch of one put or removal, and returns each working mirror's answer.
+std::map<Mirror*, Fault> change_one(store::Mirrors& mirrors, store::Mirrors::Batch batch) {
+  std::map<Mirror*, Fault> answers;
+  batch.consume = [&](Mirror& mirror, const Record& record) { answers[&mirror] = record.fault; };
+  mirrors.run(mirrors.working(), batch);
+  for (Mirror* mirror : mirrors.working()) {
+    if (!answers.contains(mirror)) mirror->channel.fail_as_nonsense();
+  }
+  return answers;
+}
+
+class OneFile : public store::Destination {
+ public:
+  OneFile(StoreCommand& command, store::Output& output) : command_(command), output_(output) {}
+
+  void write(const store::Wanted& /*object*/, const Record& piece) override {
+    if (output_.size() == 0)
+      output_.take_permissions(piece.facts.is_link() ? 0666 : piece.facts.permissions());
+    output_.write(piece.data);
+    command_.progress(output_.size(), piece.facts.size);
+  }
+  bool take_back() override { return output_.rewind(); }
+  void passed_over(const store::Wanted& /*object*/, const Mirror& mirror, Fault fault) override {
+    command_.refused(mirror, explain(fault));
+  }
+
+ private:
+  StoreCommand& command_;
+  store::Output& output_;
+};
+
+}  // namespace
+
+// A pipe has no permissions to give, so its object keeps those that it had.
+int run_store_put(const StoreOptions& options) {
+  const store::File file(options.path == "-" ? dup(STDIN_FILENO)
+                                             : open(options.path.c_str(), O_RDONLY | O_CLOEXEC));
+  const auto unreadable = [&] {
+    return failure(fmt::format("cannot read {} ({}); {}", options.path, service::error_text(),
+                               errno == EISDIR ? "add -r for a folder" : "check the path"));
+  };
+  struct stat found{};
+  if (!file || fstat(file.get(), &found) != 0) throw unreadable();
+  const bool plain = S_ISREG(found.st_mode);
+  const mode_t mask = umask(0);
+  umask(mask);
+
+  StoreCommand command(options, "put", StoreCommand::Scope::object, StoreCommand::Need::all_mirrors);
+  const std::int64_t now = store::wall_clock();
+  const Record record{
+      .flags = plain ? std::uint16_t{0} : Record::kKeepMode,
+      .name = command.name(),
+      .facts = {
+          .modified = now, .version = now, .mode = S_IFREG | (plain ? found.st_mode & 0777 : 0666 & ~mask)}};
+  store::Input input(file);
+  store::ObjectSender sender;
+  const auto read = [&](std::span<std::byte> buffer) {
+    const auto count = input.read(buffer);
+    if (!count) throw unreadable();
+    command.progress(input.position(), plain ? std::optional<std::uint64_t>(found.st_size) : std::nullopt);
+    return count;
+  };
+  const store::Mirrors::Batch batch{
+      .produce = [&](const store::Mirrors::Send& send) { sender.put(send, record, read); },
+      .may_repeat = [&] { return input.rewind(); }};
+  for (const auto& [mirror, fault] : change_one(command.mirrors(), batch)) {
+    if (fault) command.refused(*mirror, explain(fault));
+  }
+  const std::uint64_t size = input.position();
+  return command.report(fmt::format("{} bytes are durable on ", size),
+                        {{"name", options.name}, {"bytes", size}});
+}
+
+int run_store_get(const StoreOptions& options) {
+  StoreCommand command(options, "get", StoreCommand::Scope::object, StoreCommand::Need::one_mirror);
+  store::Output output(options.path);
+  const store::Catalog catalog(command.mirrors(), command.name(), Record::kOneObject);
+  const auto found = catalog.names().find(command.name());
+  const store::Copies* const copies = found != catalog.names().end() ? &found->second : nullptr;
+  const bool exists = copies != nullptr && !copies->newest().removed() && !copies->newest().is_folder();
+  for (const Mirror* mirror : catalog.mirrors()) {
+    const store::Condition condition =
+        copies != nullptr ? copies->condition(*mirror) : store::Condition::good;
+    if (!exists && condition != store::Condition::removed) {
+      command.refused(*mirror, store::explain({store::Problem::missing}));
+    } else if (condition != store::Condition::good) {
+      command.refused(*mirror, explain(condition));
+    }
+  }
+
+  store::Wanted object{command.name(), copies, exists ? copies->sources(catalog.mirrors()) : store::Group()};
+  OneFile destination(command, output);
+  // A stream cannot take back damaged bytes, so where there is another mirror to turn to, the server checks
+  // first.
+  fetch(command.mirrors(), {&object, 1}, destination,
+        output.is_stream() && object.sources.size() > 1 ? Record::kCheck : 0);
+  if (object.served_by != nullptr) output.commit();
+  command.served_by(object.served_by);
+  return command.report(fmt::format("{} bytes from ", output.size()),
+                        {{"name", options.name}, {"bytes", output.size()}},
+                        output.is_stream() ? stderr : stdout);
+}
+
+int run_store_rm(const StoreOptions& options) {
+  StoreCommand command(options, "rm", StoreCommand::Scope::object, StoreCommand::Need::all_mirrors);
+  const Record record{
+      store::Verb::remove, Record::kOneObject, command.name(), {.version = store::wall_clock()}};
+  int attempts = 0;
+  const auto answers = change_one(command.mirrors(), {[&](const store::Mirrors::Send& send) {
+                                    ++attempts;
+                                    send(record);
+                                  }});
+  // An attempt that was interrupted may have removed it.
+  const bool existed =
+      attempts > 1 || std::ranges::any_of(answers, [](const auto& each) { return !each.second; });
+  for (const auto& [mirror, fault] : answers) {
+    if (fault && (fault.problem != store::Problem::missing || !existed))
+      command.refused(*mirror, explain(fault));
+  }
+  return command.report("gone from ", {{"name", options.name}});
+}
+
+}  // namespace tagwire::tool
