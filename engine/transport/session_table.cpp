@@ -47,6 +47,7 @@ void SessionTable::update(Session& session) {
     moved_.erase(session);
     if (session.state() == Session::State::finished) {
       by_id_.erase(session);
+      dequeue(session);
       base::PeerTable::leave(session.traffic());
       return pool_.destroy(session);
     }
@@ -65,10 +66,19 @@ void SessionTable::update(Session& session) {
 
 void SessionTable::enqueue(Session& session) {
   if (session.urge() == session.queued_as) return;
-  unlist<Ready>(session);
+  dequeue(session);
   session.queued_as = session.urge();
-  if (session.urge() == Session::Urge::now) urgent_.push_back(session);
   if (session.urge() == Session::Urge::can_wait) patient_.push_back(session);
+  if (session.urge() != Session::Urge::now) return;
+  ++urgent_count_;
+  const bool keeps_turn =
+      &session == last_sender_ && (packets_in_row_ + 1) * urgent_count_ <= kPacketsInRound;
+  keeps_turn ? urgent_.push_front(session) : urgent_.push_back(session);
+}
+
+void SessionTable::dequeue(Session& session) {
+  unlist<Ready>(session);
+  if (std::exchange(session.queued_as, Session::Urge::none) == Session::Urge::now) --urgent_count_;
 }
 
 Session* SessionTable::pop_ready(Session::Urge at_least) {
@@ -76,8 +86,8 @@ Session* SessionTable::pop_ready(Session::Urge at_least) {
   auto& queue = at_least == Session::Urge::can_wait && !patient_.empty() ? patient_ : urgent_;
   if (queue.empty()) return nullptr;
   Session& session = queue.front();
-  queue.pop_front();
-  session.queued_as = Session::Urge::none;
+  dequeue(session);
+  packets_in_row_ = std::exchange(last_sender_, &session) == &session ? packets_in_row_ + 1 : 1;
   return &session;
 }
 

@@ -65,6 +65,12 @@ class SessionTable {
   }
 
  private:
+  // The kernel takes a run of packets to one peer for little more than the cost of one. So the sessions that
+  // have data share this many packets in each round, and each sends its share in a row.
+  static constexpr std::size_t kPacketsInRound = 88;
+
+  void dequeue(Session& session);
+
   SessionContext& context_;
   std::size_t open_ = 0;
   base::CachedIndex<Session, ById> by_id_;
@@ -72,6 +78,9 @@ class SessionTable {
   base::Index<Session, ByNewAddress> moved_;
   List<Session, Ready> urgent_;
   List<Session, Ready> patient_;
+  std::size_t urgent_count_ = 0;
+  const Session* last_sender_ = nullptr;  // only to compare with
+  std::size_t packets_in_row_ = 0;
   base::Timers<Session> timers_;
   base::Pool<Session> pool_;
 };

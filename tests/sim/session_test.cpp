@@ -313,5 +313,33 @@ TEST_F(Sessions, ADeadPeerIsLostOnTimeThoughTheWindowIsFull) {
   EXPECT_EQ(next(patient, 2h + 1s).status, Status::peer_lost);
 }
 
+TEST(Turns, PacketsToOnePeerGoInRowsThatShrinkAsMorePeersWait) {
+  for (const auto& [peers, least, most] : {std::tuple(2, 8.0, 44.0), std::tuple(60, 1.0, 2.0)}) {
+    Simulator sim(1);
+    Host& sender = sim.add_host();
+    const Data data(60'000);
+    std::vector<Host*> receivers;
+    for (int count = 0; count < peers; ++count) {
+      Host& receiver = *receivers.emplace_back(&sim.add_host());
+      ASSERT_TRUE(receiver->receive(Tag{1}, {}));
+      ASSERT_TRUE(sender->send(receiver.peer(), Tag{1}, {}));
+    }
+    sim.run_for(1s);
+    // Only the first windows are counted, which are all open at once.
+    std::vector<Ip> destinations;
+    sim.filter = [&](const Packet& packet) {
+      if (packet.bytes.size() > 1000) destinations.push_back(packet.to.ip);
+      return false;
+    };
+    for (Host* receiver : receivers) ASSERT_TRUE(sender->send(receiver->peer(), Tag{2}, data));
+    sim.run_for(1us);
+    const auto packets = static_cast<double>(destinations.size());
+    const auto rows =
+        static_cast<double>(std::unique(destinations.begin(), destinations.end()) - destinations.begin());
+    EXPECT_TRUE(packets / rows >= least && packets / rows <= most)
+        << packets << " packets in " << rows << " rows";
+  }
+}
+
 }  // namespace
 }  // namespace tagwire::sim
