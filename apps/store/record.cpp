@@ -54,9 +54,9 @@ void RecordWriter::add(const Record& record) {
                             static_cast<std::uint32_t>(record.data.size()),
                             record.facts};
   std::memcpy(&chunk_[size_], &header, sizeof header);
-  std::ranges::copy(std::as_bytes(std::span(record.name)), &chunk_[size_ + sizeof header]);
+  record.name.copy(reinterpret_cast<char*>(&chunk_[size_ + sizeof header]), record.name.size());
   if (std::byte* const place = room_for_data(record.name).data(); place != record.data.data())
-    std::ranges::copy(record.data, place);
+    std::copy_n(record.data.data(), record.data.size(), place);
   size_ += sizeof header + record.name.size() + record.data.size();
 }
 

@@ -113,7 +113,7 @@ class PlainExchange : public Exchange {
     if (record.fault) return channel_.fail({.problem = explain(record.fault), .fault = record.fault});
     for (std::span rest = record.data; !rest.empty() && !channel_.failed();) {
       const std::size_t count = std::min(rest.size(), kChunk - filled_);
-      std::ranges::copy(rest.first(count), &channel_.buffer()[filled_]);
+      std::memcpy(&channel_.buffer()[filled_], rest.data(), count);
       rest = rest.subspan(count);
       filled_ += count;
       if (filled_ == kChunk) channel_.request(Verb::put, std::exchange(filled_, 0));

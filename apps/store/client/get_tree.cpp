@@ -1,6 +1,7 @@
 // Restores a tree into a local folder, and never writes outside it.
 #include <climits>
 #include <filesystem>
+#include <future>
 #include <ranges>
 
 #include "apps/store/client/output.hpp"
@@ -47,7 +48,8 @@ class TreeGet : public Destination {
                 futimens(opened.get(), folder.second.times().data()) == 0);
       });
     }
-    attempt(prefix_, [&] { require(syncfs(root_.get()) == 0); });
+    flush();
+    end_flush();
     return totals_;
   }
 
@@ -61,6 +63,9 @@ class TreeGet : public Destination {
       totals_.bytes += piece.facts.size;
     }
     if (last) take_back();
+    if (bytes_ >= flushed_at_ + kFlushBytes &&
+        (!flush_.valid() || flush_.wait_for(std::chrono::seconds(0)) == std::future_status::ready))
+      flush();
   }
 
   bool take_back() override {
@@ -76,6 +81,8 @@ class TreeGet : public Destination {
   }
 
  private:
+  static constexpr std::uint64_t kFlushBytes = 64 << 20;
+
   static void require(bool succeeded) {
     if (succeeded) return;
     throw Error(Error::Kind::system,
@@ -91,6 +98,18 @@ class TreeGet : public Destination {
   } catch (const Error& error) {
     observer_.error(name, nullptr, error.what());
     return false;
+  }
+
+  // The disk works while the rest arrives.
+  void flush() {
+    end_flush();
+    flushed_at_ = bytes_;
+    flush_ = std::async(std::launch::async, [root = root_.get()] { return syncfs(root) == 0 ? 0 : errno; });
+  }
+  void end_flush() {
+    if (const int error = flush_.valid() ? flush_.get() : 0; error != 0)
+      observer_.error(prefix_, nullptr,
+                      "cannot flush the folder (" + service::error_text(error) + "); check its disk");
   }
 
   // An object that has the very name of the prefix keeps its last part.
@@ -163,6 +182,8 @@ class TreeGet : public Destination {
   Totals totals_;
   std::uint64_t bytes_ = 0;
   std::uint64_t total_bytes_ = 0;
+  std::uint64_t flushed_at_ = 0;
+  std::future<int> flush_;
 
   // The object that is arriving.
   std::optional<Output> output_;

@@ -60,7 +60,7 @@ void Commit::add(const Record& record) {
     if (change.facts.is_folder()) return;
     check(draft_.write(record.data, draft_size_));
     // The disk works while the rest arrives. Any failure shows in the flush.
-    if (in_put_ && !record.data.empty())
+    if (in_put_ && record.data.size() > kChunk / 2)
       sync_file_range(draft_.get(), static_cast<off_t>(draft_size_), std::ssize(record.data),
                       SYNC_FILE_RANGE_WRITE);
     draft_size_ += record.data.size();

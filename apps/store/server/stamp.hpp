@@ -3,7 +3,9 @@
 
 #include <sys/xattr.h>
 
-#include <cinttypes>
+#include <charconv>
+
+#include <fmt/format.h>
 
 #include "apps/store/file.hpp"
 #include "apps/store/record.hpp"
@@ -16,21 +18,25 @@ inline constexpr const char* kStampName = "user.tagwire";
 
 inline std::optional<Facts> read_stamp(const File& file) {
   std::array<char, 128> text{};
+  const ssize_t length = fgetxattr(file.get(), kStampName, text.data(), text.size() - 1);
+  const char* next = text.data();
+  const auto take = [&](auto& number, int base) {
+    const auto [end, error] = std::from_chars(next, &text.back(), number, base);
+    next = end + 1;
+    return error == std::errc() && end < &text.back();
+  };
   Facts facts{.flags = Facts::kStamped};
-  if (fgetxattr(file.get(), kStampName, text.data(), text.size() - 1) <= 0 ||
-      std::sscanf(text.data(), "%" SCNx64 " %" SCNo32 " %" SCNd64 " %" SCNd64, &facts.checksum, &facts.mode,
-                  &facts.modified, &facts.version) != 4)
-    return std::nullopt;
-  return facts;
+  const bool whole = length > 0 && take(facts.checksum, 16) && take(facts.mode, 8) &&
+                     take(facts.modified, 10) && take(facts.version, 10);
+  return whole && (S_ISREG(facts.mode) || facts.is_link() || facts.is_folder()) ? std::optional(facts)
+                                                                                : std::nullopt;
 }
 
 // A failure leaves its cause in `errno`.
 inline bool write_stamp(const File& file, const Facts& facts) {
-  std::array<char, 128> text{};
-  const int length =
-      std::snprintf(text.data(), text.size(), "%016" PRIx64 " %" PRIo32 " %" PRId64 " %" PRId64,
-                    facts.checksum, facts.mode, facts.modified, facts.version);
-  return fsetxattr(file.get(), kStampName, text.data(), length, 0) == 0;
+  const std::string text =
+      fmt::format("{:016x} {:o} {} {}", facts.checksum, facts.mode, facts.modified, facts.version);
+  return fsetxattr(file.get(), kStampName, text.data(), text.size(), 0) == 0;
 }
 
 }  // namespace tagwire::store
