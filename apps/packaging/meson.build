@@ -8,9 +8,11 @@ install_data('tagwire.sysusers', rename: 'tagwire.conf', install_dir: 'lib/sysus
 install_data('../../README.md', '../../LICENSE', install_dir: share / 'doc/tagwire')
 install_subdir('../../docs', install_dir: share / 'doc/tagwire')
 
-configure_file(
-  input: 'tagwired.service.in',
-  output: 'tagwired.service',
-  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
-  install_dir: 'lib/systemd/system',
-)
+foreach unit : ['tagwired.service', 'tagwire-store.service', 'tagwire-volume@.service']
+  configure_file(
+    input: unit + '.in',
+    output: unit,
+    configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+    install_dir: 'lib/systemd/system',
+  )
+endforeach

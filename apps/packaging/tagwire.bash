@@ -22,7 +22,7 @@ _tagwire() {
   elif [[ $previous == --* && $help =~ $'\n  '"$previous"\ [A-Z]+:\{([a-z,]+)\} ]]; then
     choices=${BASH_REMATCH[1]//,/ }
   elif [[ $current == -* ]]; then
-    choices=$(grep -oE '^  (-h,)?--[a-z-]+' <<<"$help" | grep -oE -- '--[a-z-]+')
+    choices=$(grep -oE '^  (-[a-z],)?--[a-z-]+' <<<"$help" | grep -oE -- '--[a-z-]+')
   elif [[ $previous == perf ]]; then
     choices=$(sed -n 's/.*One of //p' <<<"$help" | tr -d ,)
   else

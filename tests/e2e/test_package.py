@@ -27,8 +27,10 @@ kill $!
 wait $!
 gcc tagged_rma.c -lfabric -o tagged_rma && ./tagged_rma
 nm -DC --defined-only $(pkg-config --variable=libdir tagwire)/libtagwire.so.0 | cut -c 20- >symbols
-systemd-analyze verify tagwired.service
-systemd-analyze security --offline=true --threshold=30 tagwired.service
+for unit in tagwired tagwire-store tagwire-volume@web; do
+  systemd-analyze verify $unit.service
+  systemd-analyze security --offline=true --threshold=30 $unit.service
+done
 
 tagwire check | grep '^warning *daemon'
 chown root: /etc/tagwire/cluster.key
@@ -64,7 +66,7 @@ def test_installed_from_the_deb_it_runs_and_a_program_builds_with_pkg_config_alo
 def options_of(*command):
     text = succeeds(*command, "--help")
     commands = re.findall(r"^  (\w+) ", text.partition("Subcommands:")[2], re.MULTILINE)
-    return {*re.findall(r"^  (--[\w-]+)", text, re.MULTILINE), *commands}.union(
+    return {*re.findall(r"^  (?:-r,)?(--[\w-]+)", text, re.MULTILINE), *commands}.union(
         *(options_of(*command, each) for each in commands)) - {"--version"}
 
 
@@ -77,7 +79,8 @@ def test_the_man_pages_have_every_command_option_and_key():
 
 
 @pytest.mark.parametrize("line, expected", [
-    ("tagwire ch", "check"), ("tagwire store r", "rm"), ("tagwire capture --de", "--decrypt"),
+    ("tagwire ch", "check"), ("tagwire store r", "rm"), ("tagwire volume a", "attach"),
+    ("tagwire store put --rec", "--recursive"), ("tagwire capture --de", "--decrypt"),
     ("tagwire ping --link af_xdp:lo", "lo"), ("tagwire perf --security n", "none"),
     ("tagwire perf rpc-g", "rpc-get"), ("tagwired --ch", "--check")])
 def test_bash_completes(line, expected):

@@ -13,7 +13,7 @@ import urllib.request
 
 import pytest
 import virtio
-from conftest import TAGWIRE, assert_one_line, report_of, run, succeeds
+from conftest import SOURCE, TAGWIRE, assert_one_line, report_of, run, succeeds
 from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES, Guest
 
@@ -452,6 +452,8 @@ def test_bench_reports_as_perf_does_and_the_server_counts_it(volume):
                         'attachments_total{kind="new"}': 2, "size_bytes": SIZE, "writer_attached": 0}.items():
         assert float(re.findall(rf"(?m)^tagwire_volume_{re.escape(name)} (\S+)", page)[0]) == value
     assert "tagwire_packets_total" in page
+    assert set(re.findall(r"# TYPE (tagwire_volume_\w+)", page)) == set(
+        re.findall(r"tagwire_volume_\w+", (SOURCE / "docs/volumes.md").read_text()))
 
 
 def test_mistakes_are_named(volume):

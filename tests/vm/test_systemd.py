@@ -3,7 +3,7 @@ import json
 import time
 
 import pytest
-from conftest import FAR, OWN, mend, port_info
+from conftest import FAR, OWN, TAGWIRE, mend, port_info
 
 from tests.compat.releases import SOURCE, built
 from tests.namespaces import must
@@ -88,6 +88,20 @@ def test_it_is_started_again_when_it_is_killed_and_when_it_hangs(guest, far, sig
     await_restart(guest, before)
     assert ("Watchdog timeout" in guest.run("journalctl --no-pager -u tagwired")) == (signal == "STOP")
     far.cross(guest, "daemon")
+
+
+def test_the_units_serve_a_store_and_a_volume(guest, far):
+    guest.run("install -d -o tagwire-storage /srv/volumes && install -o tagwire-storage /dev/null /srv/volumes/web.img")
+    guest.run("truncate -s 8M /srv/volumes/web.img && printf '%s\\n' FILE=/srv/volumes/web.img LISTEN=0.0.0.0:2000 "
+              "'OPTIONS=--metrics :9500' >/etc/tagwire/volume-web.conf")
+    guest.run("systemctl enable --now tagwire-store tagwire-volume@web")
+    guest.run("for _ in {1..100}; do curl -s 127.0.0.1:9500/healthz && break; sleep 0.2; done")
+    options = ["--link", "udp", "--key-file", far.key, "--connect"]
+    far.wire.run(TAGWIRE, "store", "put", far.file, "file", *options, OWN)
+    far.wire.run(TAGWIRE, "volume", "bench", "--pattern", "write", "--seconds", 0.2, *options, f"{OWN}:2000")
+    guest.run(f"cmp {far.file} /var/lib/tagwire/store/file && ! cmp -s -n 512 /dev/zero /srv/volumes/web.img")
+    guest.run("systemctl disable --now tagwire-store tagwire-volume@web")
+    assert guest.run("systemctl show -p Result --value tagwire-store tagwire-volume@web").split() == ["success"] * 2
 
 
 def test_it_starts_on_pci_with_the_cures_that_check_gives(guest, far):
