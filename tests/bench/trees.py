@@ -54,8 +54,8 @@ def comparisons(pair: Pair, folder: pathlib.Path) -> list[Comparison]:
 
     put(filled)
     return [
-        Comparison("`put -r` to two mirrors, for each copy", "s", lambda: put([next(places) for _ in PORTS]) / len(PORTS),
-                   {"`cp -a` and `sync`": copy}, at_most=2),
+        Comparison("`put -r` to two mirrors, for each copy", "s",
+                   lambda: put([next(places) for _ in PORTS]) / len(PORTS), {"`cp -a` and `sync`": copy}, at_most=2),
         Comparison("`get -r`", "s", get, {"`cp -a` and `sync`": copy}, at_most=2),
         Comparison("`put -r` again, with nothing changed", "s", lambda: put(filled)),
     ]

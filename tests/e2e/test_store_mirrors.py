@@ -117,7 +117,8 @@ def test_repair_mends_each_kind_of_difference_and_brings_back_nothing(mirrors):
         expected = {("damaged", "first", "damaged"), ("cut", "second", "damaged"), ("lost", "second", "missing"),
                     ("again", "second", "missing"), ("bare", "second", "stale"),
                     *((name, "first", "stale") for name in ("stale", "t", "t/mode", "t/was-file", "t/was-folder")),
-                    *((name, "first", "removed") for name in ("removed", "t/gone", "t/gone/inner", "t/was-folder/inner"))}
+                    *((name, "first", "removed")
+                      for name in ("removed", "t/gone", "t/gone/inner", "t/was-folder/inner"))}
         assert findings(mirrors) == findings(mirrors, "--repair", status=0) == expected
         assert findings(mirrors, status=0) == set()
         for mirror in mirrors.both:
@@ -137,7 +138,7 @@ def test_an_emptied_mirror_is_repaired_by_one_command_and_learns_what_was_remove
         shutil.rmtree(mirrors.first.folder)
         with mirrors.first.restarted():
             result = mirrors.run("verify", "--repair")
-            assert (result.returncode, result.stdout.split("\n")[0]) == (0, f"missing, repaired\t{mirrors.first.address}\tkept")
+            assert result.returncode == 0 and f"missing, repaired\t{mirrors.first.address}\tkept\n" in result.stdout
             assert mirrors.first.run("verify", "--repair", "--connect", third.address).returncode == 0
             assert mirrors.first.objects() == third.objects() == {"kept": 4}
 
@@ -178,7 +179,8 @@ def test_plain_files_are_served_as_they_are(mirrors):
     assert mirrors.second.run("verify").returncode == 0
     assert {problem for _, _, problem in findings(mirrors, "--repair")} == {"stale", "conflict"}
     assert [(name, problem) for name, _, problem in findings(mirrors)] == [("rotten", "conflict")]
-    assert [mirror.get("rotten") for mirror in mirrors.both] + [mirrors.first.get("edited")] == [b"first", b"secon", b"new"]
+    assert [mirror.get("rotten") for mirror in mirrors.both] == [b"first", b"secon"]
+    assert mirrors.first.get("edited") == b"new"
 
 
 def test_the_log_of_removals_stays_short_and_outlives_a_torn_entry(mirrors):

@@ -163,17 +163,16 @@ def get_from_a_liar(version, *answers):
 def test_no_name_from_a_server_writes_outside_the_folder(folder):
     get, listing, link = 2, 3, stat.S_IFLNK | 0o777
     os.mkdir("outside")
-    before = describe("outside")
+    before, target = describe("outside"), bytes(folder / "outside")
     assert get_from_a_liar(2, record(listing, b"t/fine"), record(get, b"t/fine", data=b"x")).returncode == 0
     assert get_from_a_liar(1, b"0 t/old\0", b"").returncode == 0
-    for name in (b"t/../../outside/x", b"../outside/x", bytes(folder / "outside/x"), b"t/" + bytes(folder / "outside/x"),
+    for name in (b"t/../../outside/x", b"../outside/x", target + b"/x", b"t/" + target + b"/x",
                  b"t/..", b"t/a\0/../../../outside/x", b"tx", b"t/"):
         for answers in ([record(listing, name), record(get, name, data=b"x")], [record(listing, name, stat.S_IFDIR)],
                         [record(listing, b"t/fine"), record(get, name, data=b"x")]):
             assert get_from_a_liar(2, *answers).returncode == 1, name
         assert get_from_a_liar(1, b"0 " + name.replace(b"\0", b"") + b"\0", b"").returncode == 1, name
     # A link, and then things below it.
-    target = bytes(folder / "outside")
     for _ in range(2):
         result = get_from_a_liar(2, record(listing, b"t/link", link) + record(listing, b"t/link/x"),
                                  record(get, b"t/link", link, target) + record(get, b"t/link/x", data=b"x"))

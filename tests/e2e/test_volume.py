@@ -81,7 +81,8 @@ def says(process, words):
     return any(words in line for line in process.stdout)
 
 
-@pytest.mark.parametrize("size, piece", [(512, 512), (4096, 100), (MIB, MIB), (512 * 1000, 512), (9 * MIB + 512, 5 * MIB)])
+@pytest.mark.parametrize("size, piece", [(512, 512), (4096, 100), (MIB, MIB), (512 * 1000, 512),
+                                         (9 * MIB + 512, 5 * MIB)])
 def test_requests_of_any_size_and_division_go_there_and_back(volume, guest, size, piece):
     data = data_of(size)
     assert guest.sectors == SIZE // 512
@@ -145,7 +146,8 @@ def set_field(row, column, value):
 def test_bad_descriptors_are_refused_and_the_next_request_works(volume, guest):
     answered = [set_field(1, 0, virtio.MEMORY), set_field(1, 0, virtio.MEMORY - 100), set_field(1, 0, (1 << 64) - 100),
                 set_field(1, 1, 0xffff_fe00), set_field(1, 1, 100), set_field(1, 1, 0), set_field(0, 0, 1 << 40),
-                set_field(1, 2, virtio.NEXT | virtio.DEVICE_WRITES), set_field(0, 2, virtio.NEXT | virtio.DEVICE_WRITES)]
+                set_field(1, 2, virtio.NEXT | virtio.DEVICE_WRITES),
+                set_field(0, 2, virtio.NEXT | virtio.DEVICE_WRITES)]
     # These leave no byte for the status.
     unanswered = [set_field(1, 3, 1), set_field(1, 3, 3), set_field(1, 2, virtio.INDIRECT), set_field(1, 2, 0),
                   set_field(2, 0, 1 << 40), set_field(2, 1, 0), set_field(2, 2, 0)]
@@ -235,7 +237,8 @@ def test_a_mistaken_second_attach_and_a_reader_fence_nobody(volume, guest):
 def test_a_read_only_server_refuses_changes(volume):
     with volume.serving("--read-only"), volume.guest() as guest:
         assert guest.features & virtio.FEATURE_READ_ONLY
-        assert (guest.do(WRITE, 0, b"x" * 512), guest.zero(DISCARD, 0, 512), guest.do(FLUSH)) == (IO_ERROR, IO_ERROR, OK)
+        assert guest.do(WRITE, 0, b"x" * 512) == guest.zero(DISCARD, 0, 512) == IO_ERROR
+        assert guest.do(FLUSH) == OK
         assert_one_line(volume.bench("--pattern", "write"), 1, "read-only")
     assert not os.path.exists("disk.img.tagwire")
 
@@ -337,7 +340,8 @@ def test_writes_that_a_restarted_server_has_lost_are_repeated_before_a_read_or_a
                 for _ in range(100 if cut == 0 else 20):
                     offset, length = 512 * chance.randrange(SIZE // 1024), 512 * chance.randrange(1, 4096)
                     data = chance.randbytes(length) if chance.randrange(5) else bytes(length)
-                    assert (guest.do(WRITE, offset, data) if any(data) else guest.zero(WRITE_ZEROES, offset, length)) == OK
+                    status = guest.do(WRITE, offset, data) if any(data) else guest.zero(WRITE_ZEROES, offset, length)
+                    assert status == OK
                     expected[offset:offset + length] = data
                 assert guest.do(WRITE, SIZE - 512, bytes([cut + 1]) * 512) == OK
                 expected[-512:] = bytes([cut + 1]) * 512

@@ -108,14 +108,16 @@ class Guest:
     def has_ended(self, head, seconds=0):
         """It looks at the used ring only after an interrupt."""
         deadline = time.monotonic() + seconds
-        while head not in self.ended and select.select([self.interrupt], [], [], max(0, deadline - time.monotonic()))[0]:
+        while head not in self.ended:
+            if not select.select([self.interrupt], [], [], max(0, deadline - time.monotonic()))[0]:
+                return False
             os.eventfd_read(self.interrupt)
             while self.next_used & 0xffff != self.used_index():
                 ended, = struct.unpack_from("I", self.memory, USED + 4 + 8 * (self.next_used % QUEUE))
                 assert ended in self.open and ended not in self.ended, "each request ends once"
                 self.ended.add(ended)
                 self.next_used += 1
-        return head in self.ended
+        return True
 
     def finish(self, head):
         """Returns the status. What was read is then in `data`."""

@@ -331,8 +331,8 @@ TEST(Turns, PacketsToOnePeerGoInRowsThatShrinkAsMorePeersWait) {
       if (packet.bytes.size() > 1000) destinations.push_back(packet.to.ip);
       return false;
     };
-    for (Host* receiver : receivers) ASSERT_TRUE(sender->send(receiver->peer(), Tag{2}, data));
-    sim.run_for(1us);
+    for (Host* receiver : receivers) ASSERT_TRUE(sender->write(receiver->peer(), Tag{2}, data));
+    sim.run_for(50us);
     const auto packets = static_cast<double>(destinations.size());
     const auto rows =
         static_cast<double>(std::unique(destinations.begin(), destinations.end()) - destinations.begin());

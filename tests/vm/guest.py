@@ -81,7 +81,8 @@ def accelerator() -> str:
 
 def vhost_disk(path: pathlib.Path) -> list[str]:
     """The words for a disk whose back end listens at `path`, as docs/volumes.md has them."""
-    return ["-object", f"memory-backend-memfd,id=memory,size={MEBIBYTES}M,share=on", "-machine", "memory-backend=memory",
+    return ["-object", f"memory-backend-memfd,id=memory,size={MEBIBYTES}M,share=on",
+            "-machine", "memory-backend=memory",
             "-chardev", f"socket,id=disk,path={path},reconnect=1", "-device", "vhost-user-blk-pci,chardev=disk,addr=9"]
 
 
@@ -142,8 +143,8 @@ def launched(folder: pathlib.Path, devices: Sequence[str], enter: Sequence[str],
             listener.listen()
             listener.settimeout(60)
         words = ["timeout", 1200, "qemu-system-x86_64", "-M", "q35,kernel-irqchip=split", "-accel", accelerator(),
-                 "-cpu", "max", "-smp", "2,sockets=2", "-m", MEBIBYTES, "-nic", "none", "-display", "none", "-no-reboot",
-                 "-serial", f"file:{folder}/console", "-serial", f"unix:{folder}/shell",
+                 "-cpu", "max", "-smp", "2,sockets=2", "-m", MEBIBYTES, "-nic", "none", "-display", "none",
+                 "-no-reboot", "-serial", f"file:{folder}/console", "-serial", f"unix:{folder}/shell",
                  "-monitor", f"unix:{folder}/monitor", "-kernel", image, "-initrd", make_initramfs(kernel, folder),
                  "-append", options, *devices,
                  "-fsdev", "local,id=host,path=/,security_model=none,readonly=on,multidevs=remap",
