@@ -1,3 +1,5 @@
+xxhash = dependency('libxxhash')
+
 store = static_library(
   'store',
   'store/client/catalog.cpp',
@@ -18,7 +20,7 @@ store = static_library(
   'store/server/removals.cpp',
   'store/server/server.cpp',
   include_directories: root,
-  dependencies: [dependency('libxxhash'), fmt, threads],
+  dependencies: [xxhash, fmt, threads],
   override_options: ['optimization=2'],
 )
 
@@ -29,11 +31,12 @@ volume = static_library(
   'volume/disk.cpp',
   'volume/image.cpp',
   'volume/protocol.cpp',
+  'volume/replay_log.cpp',
   'volume/server.cpp',
   'volume/statistics.cpp',
   include_directories: root,
   link_with: [telemetry, vhost],
-  dependencies: [boost, dependency('liburing', include_type: 'system'), fmt],
+  dependencies: [boost, dependency('liburing', include_type: 'system'), fmt, xxhash],
   override_options: ['optimization=2'],
 )
 

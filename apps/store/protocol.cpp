@@ -15,7 +15,8 @@ std::string explain(Fault fault) {
     case Problem::symlink:
       return "the name leads through a symbolic link, which may leave the store; use another name";
     case Problem::not_a_file:
-      return "the name, or a folder in it, is taken by something else; use another name";
+      return "the name, or a folder in it, is taken by something else; use another name, or remove that with "
+             "`rm -r`";
     case Problem::busy: return "the server has too many transfers; try again";
     case Problem::disk: return service::disk_failure(fault.error_number);
     case Problem::flush:
@@ -23,9 +24,9 @@ std::string explain(Fault fault) {
              "); check it, and try again";
     case Problem::damaged:
       return "its copy is damaged, and does not match the checksum; run `tagwire store verify --repair`";
-    case Problem::no_attributes:
-      return "the server cannot keep a symbolic link; upgrade it, and serve a file system with extended "
-             "attributes";
+    case Problem::plain_server:
+      return "it keeps no checksums, versions, modes, times or links; upgrade it, and serve a file system "
+             "with extended attributes";
     case Problem::withdrawn: return "the object could not be read whole; try again";
   }
   return "the server gave an unknown error; upgrade this client";

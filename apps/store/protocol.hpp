@@ -5,7 +5,8 @@
 //
 // In version 1 a transfer is one put, get, listing or removal. In version 2 it is a *batch*. The client puts
 // chunks of records (record.hpp), gets chunks of records in answer, and ends with `abandon`. It learns from a
-// `hello` which version to use, since a server of version 1 refuses that.
+// `hello` which version to use, since a server of version 1 refuses that. So does one whose file system has
+// no extended attributes.
 #pragma once
 
 #include <array>
@@ -29,7 +30,7 @@ inline constexpr std::size_t kMaxName = 1024;
 // more is to come, and then 0.
 inline constexpr std::uint64_t kSizeUnknown = ~std::uint64_t{0};
 
-enum class Verb : std::uint16_t { put = 1, get = 2, list = 3, remove = 4, abandon = 5, hello = 6 };
+enum class Verb : std::uint16_t { put = 1, get = 2, list = 3, remove = 4, abandon = 5, hello = 6, flush = 7 };
 
 // In version 1, the first request of a transfer has the name behind it.
 // `abandon` has no target, and gets no answer.
@@ -54,7 +55,7 @@ enum class Problem : std::uint16_t {
   disk,
   flush,
   damaged,
-  no_attributes,
+  plain_server,
   withdrawn,  // by the client, in the middle of a put
 };
 using Fault = service::Fault<Problem>;

@@ -1,8 +1,9 @@
 // The records that a batch is made of, and how they are packed into chunks.
 //
-// The client's records are puts, removals, gets and listings. The server commits all the puts and removals,
-// answers each with one record, and then answers the gets and listings in their order. A record never spans
-// two chunks. An object that does not fit goes in several records, of which all but the last have `kMore`.
+// The client's records are puts, removals, gets, listings and flushes of the whole store. The server commits
+// all the puts and removals, answers each with one record, and then answers the others in their order. A
+// record never spans two chunks. An object that does not fit goes in several records, of which all but the
+// last have `kMore`.
 #pragma once
 
 #include <sys/stat.h>
@@ -19,7 +20,7 @@ inline constexpr std::size_t kMaxBatch = 4096;
 
 // What is known of one copy of an object, or of its removal. Times are nanoseconds since 1970.
 struct Facts {
-  static constexpr std::uint32_t kStamped = 1;  // `checksum` is the one that a client gave
+  static constexpr std::uint32_t kStamped = 1;  // `checksum` is from when it was put
   static constexpr std::uint32_t kHashed = 2;   // the server has just read it, and found `checksum`
   static constexpr std::uint32_t kDamaged =
       4;  // the server has just found it unreadable, or unlike its checksum
@@ -45,6 +46,8 @@ struct Facts {
 };
 
 std::int64_t wall_clock();
+// The version that comes next after another.
+constexpr std::int64_t above(std::int64_t version) { return std::min(version, INT64_MAX - 1) + 1; }
 
 // The permissions for a file that replaces another. They are the old ones, but the group and the others lose
 // theirs if the new object gives them none.
@@ -60,7 +63,7 @@ struct Record {
   static constexpr std::uint16_t kCheck = 4;
   // A listing or removal of the object of this name, and not of a folder.
   static constexpr std::uint16_t kOneObject = 8;
-  // A put that keeps the permissions of the object that it replaces.
+  // A put that keeps the permissions of the object that it replaces, or else has the server's umask applied.
   static constexpr std::uint16_t kKeepMode = 16;
 
   Verb verb{};

@@ -18,12 +18,8 @@ inline void log_line(const std::string& line) {
 inline void log_daemon_news(const Completion& done) { log_line(std::string(daemon_news(done))); }
 
 inline std::atomic<bool> stop_requested{false};
-// With `second_kills`, a second signal ends a program that is slow to stop.
-inline void stop_on_signals(bool second_kills = false) {
-  struct sigaction action{};
-  action.sa_handler = [](int) { stop_requested = true; };
-  action.sa_flags = static_cast<int>(SA_RESTART | (second_kills ? SA_RESETHAND : 0));
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+inline void stop_on_signals(void (*handler)(int) = [](int) { stop_requested = true; }) {
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, handler);
 }
 
 struct Listener {

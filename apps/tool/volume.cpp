@@ -61,7 +61,10 @@ int run_volume_attach(const VolumeOptions& options) {
   pmd_glue::VhostDevice vhost(options.path);
   volume::Client client(node, {server, duration_of(options.timeout), options.read_only}, log_line);
   volume::BlockDevice device(node, vhost, client, log_line);
-  stop_on_signals(/*second_kills=*/true);
+  // The last flush may wait for the server, so a second signal ends the program at once.
+  stop_on_signals([](int) {
+    if (stop_requested.exchange(true)) _exit(1);
+  });
   log_line(fmt::format("attached to {}: {} bytes{}, link {}; listening on {}", server.to_string(),
                        client.description().size, client.read_only() ? ", read-only" : "", node.info().link,
                        options.path));

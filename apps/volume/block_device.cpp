@@ -93,18 +93,43 @@ bool BlockDevice::ask_for_kicks(bool wanted) {
 bool BlockDevice::turn(bool stopping) {
   submit_remainder();
   const bool front_end_waits = vhost_.front_end_waits();
-  bool worked = !stopping && !front_end_waits && take_requests();
+  const bool draining = stopping || front_end_waits;
+  bool worked = !draining && take_requests();
+  if (draining) leave_open_requests();
   worked |= client_.turn();
   for (const Result& result : client_.results()) {
     GuestRequest& request = requests_[result.context];
-    if (result.fault) request.status = refuse(explain(result.fault));
+    if (result.fault.problem == Problem::timed_out && draining && request.queue->repeats_open_requests()) {
+      request.left_open = true;
+    } else if (result.fault) {
+      request.status = refuse(explain(result.fault));
+    }
     end_command(request);
   }
   for (pmd_glue::Virtqueue& queue : vhost_.queues()) queue.interrupt();
   if (!front_end_waits || free_.size() < requests_.size()) return worked;
-  vhost_.serve_front_end();
-  check_new_queues();
+  serve_front_end();
   return true;
+}
+
+// A server that is away must not keep QEMU from pausing, resetting or quitting. After a second, the requests
+// are taken back from it and stay open in QEMU's record, to be repeated when the queue next starts.
+void BlockDevice::leave_open_requests() {
+  const auto now = service::Clock::now();
+  if (!leave_at_) leave_at_ = now + 1s;
+  if (now >= *leave_at_ && std::ranges::all_of(vhost_.queues(), &pmd_glue::Virtqueue::repeats_open_requests))
+    client_.time_out_now();
+}
+
+// A guest that an earlier process has served counts on the writes which that one acknowledged.
+void BlockDevice::serve_front_end() {
+  leave_at_.reset();
+  vhost_.serve_front_end();
+  if (!vhost_.inherited_guest() || client_.description().may_have_lost_writes == 0) return;
+  throw Error(
+      Error::Kind::system,
+      "volume: the server and the guest's last `tagwire volume attach` were both lost, so writes that "
+      "the guest has not flushed may be gone; restart the guest");
 }
 
 // The queues take turns. Requests that are refused take no command, so the count is bounded here too.
@@ -224,7 +249,7 @@ void BlockDevice::submit(GuestRequest& request, Command command) {
 void BlockDevice::submit_remainder() {
   if (remainder_.request == nullptr) return;
   GuestRequest& request = *remainder_.request;
-  while (!remainder_.data.empty() && request.status == VIRTIO_BLK_S_OK) {
+  while (!remainder_.data.empty() && request.status == VIRTIO_BLK_S_OK && !request.left_open) {
     if (client_.open_commands() == Client::kDepth) return;
     std::array<std::span<std::byte>, kMaxSegments> pieces;
     std::size_t count = 0;
@@ -245,9 +270,10 @@ void BlockDevice::submit_remainder() {
 
 void BlockDevice::end_command(GuestRequest& request) {
   if (--request.commands > 0) return;
+  free_.push_back(&request);
+  if (request.left_open) return;
   if (request.status_byte != nullptr) *request.status_byte = std::byte{request.status};
   request.queue->complete(request.head, request.bytes_written);
-  free_.push_back(&request);
 }
 
 // The guest must not be able to fill the log, so this says at most one line a second.
@@ -271,17 +297,6 @@ void BlockDevice::share(std::span<const pmd_glue::GuestRegion> regions) {
         fmt::format("the guest's data is copied, because the daemon cannot reach its memory. Use QEMU's "
                     "memory-backend-memfd. The cause: {}",
                     error.what()));
-  }
-}
-
-// A guest that an earlier process has served counts on the writes which that one acknowledged.
-void BlockDevice::check_new_queues() {
-  for (const std::span queues = vhost_.queues(); queues_seen_ < queues.size(); ++queues_seen_) {
-    if (!queues[queues_seen_].was_in_use() || client_.description().may_have_lost_writes == 0) continue;
-    throw Error(
-        Error::Kind::system,
-        "volume: the server and the guest's last `tagwire volume attach` were both lost, so writes that "
-        "the guest has not flushed may be gone; restart the guest");
   }
 }
 

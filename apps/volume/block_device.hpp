@@ -13,7 +13,7 @@ class BlockDevice {
   BlockDevice(Node& node, pmd_glue::VhostDevice& vhost, Client& client, Log log);
   ~BlockDevice() { vhost_.withdraw(); }
 
-  // Serves until `stop`, and then finishes the open requests. Throws `Error`.
+  // Serves until `stop`, and then ends the open requests. Throws `Error`.
   void run(const std::atomic<bool>& stop);
 
  private:
@@ -23,6 +23,7 @@ class BlockDevice {
     std::byte* status_byte = nullptr;
     std::uint8_t status = 0;
     std::uint32_t bytes_written = 0;
+    bool left_open = false;
     std::size_t commands = 0;  // that are open, and one more while it is being cut up
   };
 
@@ -48,7 +49,8 @@ class BlockDevice {
   std::uint8_t refuse(std::string_view reason);
 
   void share(std::span<const pmd_glue::GuestRegion> regions);
-  void check_new_queues();
+  void serve_front_end();
+  void leave_open_requests();
   bool ask_for_kicks(bool wanted);
 
   Node& node_;
@@ -60,7 +62,7 @@ class BlockDevice {
   pmd_glue::DescriptorChain chain_;
   Remainder remainder_;
   std::size_t next_queue_ = 0;
-  std::size_t queues_seen_ = 0;
+  std::optional<service::Clock::time_point> leave_at_;
   std::uint64_t errors_ = 0;
   service::Clock::time_point next_complaint_;
   std::vector<SharedBuffer> guest_memory_;

@@ -12,7 +12,9 @@ using service::Clock;
 constexpr auto kPause = 100ms;
 // Just above the peer timeout, which names the other causes.
 constexpr auto kGreetingTimeout = 11s;
-// The longest that a change stays in the log of an idle client.
+// After a refusal, which is not likely to pass as soon.
+constexpr auto kLongPause = 1s;
+// The longest that a change stays in the log, and that an idle writer goes without a word from the server.
 constexpr auto kFlushDelay = 5s;
 // For sends, whose failure shows in their targets, except that of an attachment.
 constexpr std::uint64_t kGreetingContext = 1;
@@ -51,7 +53,7 @@ void Client::turn_until(Condition done) {
 }
 
 void Client::detach() {
-  if (read_only()) return;
+  if (read_only() || in_doubt_) return;
   submit({.verb = Verb::detach});
   // With nothing to flush, a server that is away is not worth the whole time-out.
   if (unflushed_->empty()) waiting_.back()->deadline = now_ + 2s;
@@ -77,6 +79,7 @@ void Client::submit(const Command& command) {
       /*own=*/false);
   slot.data.assign(command.data.begin(), command.data.end());
   slot.context = command.context;
+  in_doubt_ = false;
   waiting_.push_back(&slot);
   ++open_;
 }
@@ -98,7 +101,7 @@ bool Client::turn() {
     send(slot);
   }
   if (state_ == State::replaying) replay();
-  if (state_ == State::ready && !read_only()) flush_in_background();
+  if (state_ == State::ready && !read_only()) flush_or_ping();
   return count > 0 || !results_.empty() || state_ != before;
 }
 
@@ -128,7 +131,7 @@ void Client::send(Slot& slot) {
   } else {
     repeat_later(slot);
   }
-  if (status != Status::ok) interrupt(std::string(describe(status)), status == Status::daemon_lost);
+  if (status != Status::ok) interrupt(status);
 }
 
 // A change that has to wait holds back the later changes, but no read or flush.
@@ -155,34 +158,37 @@ bool Client::may_send(const Request& change) const {
       return false;
     bytes += ReplayLog::bytes_of(other);
   }
-  return state_ == State::replaying || unflushed_->has_room(sent_.size() + 1, bytes);
+  return unflushed_->has_room(sent_.size() + 1, bytes);
 }
 
 void Client::replay() {
-  const std::uint64_t end = unflushed_ ? unflushed_->end() : 0;
-  while (state_ == State::replaying && next_to_replay_ < end && sent_.size() < kOwnSlots &&
-         may_send(unflushed_->at(next_to_replay_).request)) {
-    const ReplayLog::Entry& entry = unflushed_->at(next_to_replay_++);
-    Slot& slot = take_slot(entry.request, /*own=*/true);
-    slot.request.flags &= ~Request::kDurable;
-    for (const std::span<std::byte> piece : unflushed_->data_of(entry)) {
+  while (state_ == State::replaying && !to_replay_.empty() && sent_.size() < kOwnSlots) {
+    Slot& slot = take_slot(to_replay_.back().request, /*own=*/true);
+    for (const std::span<std::byte> piece : unflushed_->data_of(to_replay_.back())) {
       if (!piece.empty()) slot.data.push_back(piece);
     }
+    to_replay_.pop_back();
     send(slot);
   }
   if (state_ != State::replaying || !sent_.empty()) return;
   state_ = State::ready;
-  if (!std::exchange(trouble_, {}).empty() && next_to_replay_ == end)
-    log_(fmt::format("the server is back, and has {} unflushed writes again",
-                     unflushed_ ? end - unflushed_->begin() : 0));
+  if (!std::exchange(trouble_, {}).empty()) log_("I/O goes on");
 }
 
-// It starts when the log is half full, so that writes go on meanwhile, or when a write has no room.
-void Client::flush_in_background() {
-  if (flushing_ || (now_ < flush_by_ && unflushed_->has_room(ReplayLog::kEntries / 2, ReplayLog::kBytes / 2)))
-    return;
-  flushing_ = true;
-  send(take_slot({.verb = Verb::flush}, /*own=*/true));
+// A flush starts when the log is half full, so that writes go on meanwhile. A ping lets an idle writer find
+// out that the server has restarted, or that it has been fenced.
+void Client::flush_or_ping() {
+  const bool flushes = !in_doubt_ && (now_ >= flush_by_ ||
+                                      !unflushed_->has_room(ReplayLog::kEntries / 2, ReplayLog::kBytes / 2));
+  if (flushing_or_pinging_ || (!flushes && now_ < ping_at_)) return;
+  flushing_or_pinging_ = true;
+  send(take_slot({.verb = flushes ? Verb::flush : Verb::ping}, /*own=*/true));
+}
+
+void Client::time_out_now() {
+  for (Slot& slot : slots_) {
+    if (!slot.own) slot.deadline = now_;
+  }
 }
 
 // A command that has been sent is first taken back, and the epoch with it, so that it cannot land later.
@@ -210,9 +216,7 @@ void Client::on_completion(const Completion& done) {
   if (done.status == Status::ok)
     return on_answer(slot, {done.length == length ? Problem::none : Problem::bad_request});
   repeat_later(slot);
-  interrupt(std::string(describe(done.status)), done.status == Status::daemon_lost ||
-                                                    done.status == Status::peer_closed ||
-                                                    done.status == Status::peer_restarted);
+  interrupt(done.status);
 }
 
 void Client::on_answer(Slot& slot, Fault fault) {
@@ -224,15 +228,17 @@ void Client::on_answer(Slot& slot, Fault fault) {
   }
   if (fault && (slot.own || fault.problem == Problem::old_epoch || fault.problem == Problem::busy)) {
     repeat_later(slot);
-    return interrupt(explain(fault));
+    interrupt(explain(fault));
+    if (fault.problem != Problem::old_epoch) next_attempt_ = now_ + kLongPause;
+    return;
   }
-  if (!fault && (request.verb == Verb::flush || request.verb == Verb::detach)) {
+  ping_at_ = now_ + kFlushDelay;
+  // A durable change covers the log as a flush does. What is left there cannot overlap it.
+  if (!fault && (request.verb == Verb::flush || request.verb == Verb::detach ||
+                 (request.flags & Request::kDurable) != 0)) {
     unflushed_->trim(slot.log_end);
     flush_by_ = unflushed_->empty() ? Clock::time_point::max() : now_ + kFlushDelay;
-  }
-  // A durable change is logged too if an older one, which may overlap it, could be replayed.
-  if (!fault && !slot.own && changes_data(request.verb) &&
-      ((request.flags & Request::kDurable) == 0 || !unflushed_->empty())) {
+  } else if (!fault && !slot.own && changes_data(request.verb)) {
     unflushed_->add(request, std::span(slot.data.data(), slot.data.size()));
     flush_by_ = std::min(flush_by_, now_ + kFlushDelay);
   }
@@ -245,8 +251,9 @@ void Client::on_attached() {
     if (answer_.size == 0 || answer_.block_size == 0) return interrupt(explain({Problem::bad_request}));
     description_ = answer_;
     if (answer_.epoch == 0) writer_ = 0;
+    in_doubt_ = answer_.may_have_lost_writes != 0;
     trouble_.clear();
-  } else if (answer_.name != description_.name || answer_.size < description_.size ||
+  } else if ((read_only() && answer_.identity != description_.identity) || answer_.size < description_.size ||
              answer_.block_size != description_.block_size || (answer_.epoch == 0) != read_only()) {
     return interrupt("the server has another volume now, or has made it read-only; serve it as before");
   } else {
@@ -254,8 +261,17 @@ void Client::on_attached() {
     flush_by_ = now_;
   }
   description_.epoch = answer_.epoch;
-  next_to_replay_ = unflushed_ ? unflushed_->begin() : 0;
+  if (unflushed_) to_replay_ = unflushed_->newest_parts();
   state_ = State::replaying;
+}
+
+// An attached client needs nothing from its user, so it leaves out the cure that the status comes with.
+void Client::interrupt(Status status) {
+  const std::string_view what = status == Status::daemon_lost ? "daemon" : "server";
+  interrupt(
+      description_.size == 0 ? std::string(describe(status))
+                             : fmt::format("the {} is away ({})", what, name(status)),
+      status == Status::daemon_lost || status == Status::peer_closed || status == Status::peer_restarted);
 }
 
 // Before the first attachment, only trouble that is `passing` is waited out.
@@ -277,7 +293,7 @@ void Client::repeat_later(Slot& slot) {
 void Client::end(Slot& slot, Fault fault) {
   free_.push_back(&slot);
   if (slot.own) {
-    flushing_ &= slot.request.verb != Verb::flush;
+    flushing_or_pinging_ &= slot.request.verb != Verb::flush && slot.request.verb != Verb::ping;
     return;
   }
   results_.push_back({slot.context, fault});

@@ -27,7 +27,7 @@ struct Result {
 
 // Whatever goes wrong on the way to the server has one remedy. The client takes back all its buffers, asks
 // the server for a new epoch, repeats its log of unflushed changes, and then repeats the open commands.
-// Changes that overlap are never under way together, so they land in the same order each time.
+// Changes that overlap are never under way together, so the log has them in the order in which they landed.
 class Client {
  public:
   // The most commands that the caller may have open.
@@ -54,6 +54,9 @@ class Client {
   bool turn();
   // Those of the last turn.
   [[nodiscard]] std::span<const Result> results() const { return results_; }
+
+  // Lets the time of all open commands run out. One that the server has begun lands before any later command.
+  void time_out_now();
 
   // Flushes, and waits for that. No command may be open. Throws `Error` if writes may be left unflushed.
   void detach();
@@ -86,12 +89,13 @@ class Client {
   void send_waiting();
   [[nodiscard]] bool may_send(const Request& change) const;
   void replay();
-  void flush_in_background();
+  void flush_or_ping();
   void expire();
 
   void on_completion(const Completion& done);
   void on_answer(Slot& slot, Fault fault);
   void on_attached();
+  void interrupt(Status status);
   void interrupt(const std::string& reason, bool passing = false);
   void repeat_later(Slot& slot);
   void end(Slot& slot, Fault fault);
@@ -112,9 +116,13 @@ class Client {
   service::Clock::time_point next_expiry_check_;
 
   std::optional<ReplayLog> unflushed_;  // only a writer has one
-  std::uint64_t next_to_replay_ = 0;
+  std::vector<ReplayLog::Entry> to_replay_;
   service::Clock::time_point flush_by_ = service::Clock::time_point::max();
-  bool flushing_ = false;
+  service::Clock::time_point ping_at_;
+  bool flushing_or_pinging_ = false;
+  // The writer before may have lost writes. A flush would tell the server that all is well, so this client
+  // sends none of its own until its caller has decided to go on, and has given it a command.
+  bool in_doubt_ = false;
 
   std::vector<Slot> slots_{kDepth + kOwnSlots};
   std::vector<Slot*> free_;

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <xxhash.h>
 
 #include <charconv>
 #include <filesystem>
@@ -115,6 +116,8 @@ Image Image::open(const std::string& path, bool read_only, std::string state_pat
                             path, description.size));
   }
   fs::path(path).filename().string().copy(description.name.data(), description.name.size());
+  const std::string whole_path = fs::absolute(path).lexically_normal();
+  description.identity = XXH3_64bits(whole_path.data(), whole_path.size());
   image.in_memory = !device && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
   if (read_only) return image;
   if (state_path.empty())

@@ -12,7 +12,7 @@ struct WriterState {
   static constexpr std::size_t kLength = 26;
 
   std::uint64_t writer = 0;  // 0 until the first attachment
-  bool attached = false;
+  bool attached = false;     // it may have writes that are not flushed
 
   [[nodiscard]] std::array<char, kLength> text() const;
 };

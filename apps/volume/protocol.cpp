@@ -19,7 +19,8 @@ std::string explain(Fault fault) {
       return "the server has no record of this attachment; serve the same file, with its state file";
     case Problem::busy: return "the server has too many clients; try again";
     case Problem::disk: return service::disk_failure(fault.error_number);
-    case Problem::timed_out: return "the server has not answered in time; check it, or raise --timeout";
+    case Problem::timed_out:
+      return "the time-out has passed; check the server and its disk, or raise --timeout";
   }
   return "the server gave an unknown error; upgrade this client";
 }

@@ -29,6 +29,7 @@ enum class Verb : std::uint8_t {
   flush,
   discard,
   write_zeroes,
+  ping,  // only asks whether the epoch still holds
 };
 
 constexpr bool changes_data(Verb verb) {
@@ -36,7 +37,7 @@ constexpr bool changes_data(Verb verb) {
 }
 
 struct Request {
-  static constexpr std::uint8_t kDurable = 1;  // answer only once the change survives a power cut
+  static constexpr std::uint8_t kDurable = 1;  // flush the volume after the change, and only then answer
   static constexpr std::uint8_t kUnmap = 2;    // `write_zeroes` may free the space
 
   std::uint16_t version = kVersion;
@@ -55,12 +56,13 @@ struct Description {
   std::uint64_t size = 0;
   // New for each `attach` and `resume`, so that the server can tell a late request. It is 0 for a reader.
   std::uint64_t epoch = 0;
+  std::uint64_t identity = 0;  // a hash of the path, by which a reader knows the volume again
   std::uint32_t block_size = 0;
   // The writer before this one had writes that the server may have lost, and has not repeated them.
   std::uint32_t may_have_lost_writes = 0;
   std::array<char, 24> name{};  // the start of the file's name, padded with zeros
 };
-static_assert(sizeof(Description) == 48);
+static_assert(sizeof(Description) == 56);
 
 enum class Problem : std::uint16_t {
   none,

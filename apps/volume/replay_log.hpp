@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include <boost/circular_buffer.hpp>
 
@@ -28,10 +29,8 @@ class ReplayLog {
     return request.verb == Verb::write ? request.length : 0;
   }
 
-  [[nodiscard]] std::uint64_t begin() const { return begin_; }
   [[nodiscard]] std::uint64_t end() const { return begin_ + entries_.size(); }
   [[nodiscard]] bool empty() const { return entries_.empty(); }
-  [[nodiscard]] const Entry& at(std::uint64_t number) const { return entries_[number - begin_]; }
 
   [[nodiscard]] bool has_room(std::size_t entries, std::size_t bytes) const {
     const std::uint64_t used = empty() ? 0 : position_ - entries_.front().position;
@@ -49,6 +48,11 @@ class ReplayLog {
       position_ += segment.size();
     }
   }
+
+  // What there is to repeat: of each entry, the parts that no later one covers. So a replay only ever writes
+  // a block's newest contents, and does no harm if it is cut short. Those that may free space are at the
+  // back, where the replay starts.
+  [[nodiscard]] std::vector<Entry> newest_parts() const;
 
   // The second piece is empty unless the data wraps around.
   [[nodiscard]] std::array<std::span<std::byte>, 2> data_of(const Entry& entry) const {

@@ -42,6 +42,10 @@ Server::~Server() {
   while (free_.size() < kJobs) {
     if (!turn([](const Completion&) {})) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+  // The next run then knows that this one has lost nothing.
+  if (!image_.state.attached || may_have_lost_writes_ || fdatasync(image_.data.get()) != 0) return;
+  const auto text = WriterState{image_.state.writer, /*attached=*/false}.text();
+  if (pwrite(image_.state_file.get(), text.data(), text.size(), 0) < 0) log_(service::disk_failure(errno));
 }
 
 bool Server::turn(void (*on_news)(const Completion&)) {
@@ -112,7 +116,7 @@ void Server::start_jobs() {
 Problem Server::check(const Request& request) const {
   const Verb verb = request.verb;
   const bool moves_data = verb == Verb::read || verb == Verb::write;
-  if (request.version != kVersion || verb < Verb::attach || verb > Verb::write_zeroes ||
+  if (request.version != kVersion || verb < Verb::attach || verb > Verb::ping ||
       (request.flags & ~(Request::kDurable | Request::kUnmap)) != 0 ||
       (moves_data && request.length > kMaxTransfer))
     return Problem::bad_request;
@@ -128,6 +132,7 @@ void Server::start(Job& job) {
   const Request& request = job.request;
   if (const Problem problem = check(request); problem != Problem::none) return answer(job, {problem});
   if (attaches(request.verb)) return attach(job);
+  if (request.verb == Verb::ping) return answer(job);
   if (request.verb == Verb::flush || request.verb == Verb::detach) return await_flush(job);
   if (request.verb != Verb::write) return use_disk(job);
   job.stage = Stage::fetching;
@@ -277,7 +282,7 @@ void Server::answer(Job& job, Fault fault) {
   if (fault) {
     refuse(job.client->peer, job.request.target, fault);
   } else {
-    if (job.request.verb >= Verb::read) count_success(job);
+    if (job.request.verb >= Verb::read && job.request.verb != Verb::ping) count_success(job);
     static_cast<void>(endpoint_.finish(job.client->peer, job.request.target, 0));
   }
   release(job);

@@ -26,7 +26,7 @@ namespace tagwire::volume {
 class Server {
  public:
   Server(Node& node, Endpoint& endpoint, Image image, Log log);
-  // Closes the endpoint, and waits for the disk.
+  // Closes the endpoint, waits for the disk, and flushes it.
   ~Server();
 
   // Does what can be done without waiting, and returns whether there was anything. `on_news` gets each

@@ -12,7 +12,7 @@ struct Statistics {
     telemetry::Latencies latencies;
   };
 
-  // `verb` is `read` or a later one.
+  // `verb` is from `read` to `write_zeroes`.
   Command& of(Verb verb) { return commands[static_cast<int>(verb) - static_cast<int>(Verb::read)]; }
   void count(Problem problem) { ++errors[static_cast<int>(problem) - 1]; }
   [[nodiscard]] std::string text() const;

@@ -22,16 +22,15 @@ namespace {
 // The start of a message, as the vhost-user specification has it. DPDK's hooks get one, but its header is
 // private.
 struct Message {
-  enum Request : std::uint32_t {
-    reset_owner = 4,
-    set_memory_table = 5,
-    get_config = 24
-  };  // NOLINT(performance-enum-size)
+  static constexpr std::uint32_t kResetOwner = 4;
+  static constexpr std::uint32_t kSetMemoryTable = 5;
+  static constexpr std::uint32_t kGetConfig = 24;
+  static constexpr std::uint32_t kSetInflightRecord = 32;
 
   std::uint32_t request;
   std::uint32_t flags;
   std::uint32_t size;
-  // The payload of `get_config`.
+  // The payload of `kGetConfig`.
   std::uint32_t config_offset;
   std::uint32_t config_size;
   std::uint32_t config_flags;
@@ -74,12 +73,12 @@ struct VhostDevice::Callbacks {
     Message message;
     std::memcpy(&message, bytes, sizeof message);
     const bool unmaps =
-        message.request == Message::set_memory_table || message.request == Message::reset_owner;
+        message.request == Message::kSetMemoryTable || message.request == Message::kResetOwner;
     device.mailbox_.call([&] {
       device.stop_queues();
       if (unmaps) device.forget_memory();
     });
-    if (message.request != Message::get_config) return RTE_VHOST_MSG_RESULT_NOT_HANDLED;
+    if (message.request != Message::kGetConfig) return RTE_VHOST_MSG_RESULT_NOT_HANDLED;
     if (message.config_size > message.config.size()) return RTE_VHOST_MSG_RESULT_ERR;
     const std::span config(device.model_.config);
     const auto rest = config.subspan(std::min<std::size_t>(message.config_offset, config.size()));
@@ -96,7 +95,13 @@ struct VhostDevice::Callbacks {
     std::memcpy(&request, bytes, sizeof request);
     device.mailbox_.call([&] {
       if (device.withdrawn_) return;
-      if (request == Message::set_memory_table) device.learn_memory();
+      if (request == Message::kSetMemoryTable) device.learn_memory();
+      // A record gets its version when its queue first starts.
+      if (rte_vhost_ring_inflight record{};
+          request == Message::kSetInflightRecord && !device.inherited_guest_ &&
+          rte_vhost_get_vhost_ring_inflight(device.connection_, 0, &record) == 0 &&
+          record.inflight_split != nullptr)
+        device.inherited_guest_ = record.inflight_split->version != 0;
       device.start_queues();
     });
     return RTE_VHOST_MSG_RESULT_NOT_HANDLED;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "pmd_glue/os/mailbox.hpp"
@@ -36,12 +37,14 @@ class VhostDevice {
   // Hangs up and removes the socket. No request may be open. After it, no function of the model is called.
   void withdraw();
 
-  // If this is true, take no new request, finish the open ones, and then call `serve_front_end`.
+  // If this is true, take no new request, end the open ones, and then call `serve_front_end`.
   [[nodiscard]] bool front_end_waits() const { return mailbox_.has_job(); }
   void serve_front_end() { mailbox_.serve(); }
 
   // Those that run. They stay the same until the next `serve_front_end`.
   [[nodiscard]] std::span<Virtqueue> queues() { return queues_; }
+  // Whether the first guest had been running on an earlier back end. It is known before any queue starts.
+  [[nodiscard]] bool inherited_guest() const { return inherited_guest_.value_or(false); }
   // Those that the guest has accepted.
   [[nodiscard]] std::uint64_t features() const { return features_; }
 
@@ -66,6 +69,7 @@ class VhostDevice {
   Mailbox mailbox_;
   WakeSet wake_;
   bool withdrawn_ = false;
+  std::optional<bool> inherited_guest_;
   int connection_ = -1;  // DPDK's number for it
   std::uint64_t features_ = 0;
   std::vector<GuestRegion> memory_;

@@ -66,7 +66,6 @@ Virtqueue::Virtqueue(const Layout& layout, std::span<const GuestRegion> memory)
   next_used_ = load(used_of(layout_).idx);
   next_available_ = static_cast<std::uint16_t>(next_used_ + to_repeat_.size());
   if (record != nullptr) record->used_idx = next_used_;
-  was_in_use_ = next_available_ != 0 || next_used_ != 0;
 }
 
 bool Virtqueue::take(DescriptorChain& chain) {

@@ -46,8 +46,8 @@ class Virtqueue {
 
   // The guest has put its rings outside its memory, or nonsense in them. It has to reset the device.
   [[nodiscard]] bool broken() const { return broken_; }
-  // Whether the guest had used the queue before this object was made.
-  [[nodiscard]] bool was_in_use() const { return was_in_use_; }
+  // Whether a request that is never completed is taken again when the queue next starts.
+  [[nodiscard]] bool repeats_open_requests() const { return layout_.open_requests != nullptr; }
   [[nodiscard]] std::uint16_t next_used() const { return next_used_; }
 
   // False if there is no request.
@@ -69,7 +69,7 @@ class Virtqueue {
   std::uint16_t next_available_ = 0;
   std::uint16_t next_used_ = 0;
   bool owes_interrupt_ = true;  // an earlier back end may have left one out
-  bool was_in_use_ = false;
+
   bool broken_ = false;
 };
 

@@ -101,12 +101,16 @@ def test_a_full_disk_keeps_the_old_object():
     store = Store("small")
     store.folder.mkdir()
     with store.serving("unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=4m none small && exec "$@"',
-                       "sh"):
+                       "sh") as server:
         assert store.put("object", b"old").returncode == 0
         for size in (4 * CHUNK + 1, 40 * CHUNK):
             assert_one_line(store.put("object", bytes(size)), 1, "No space left", "free some space")
             assert store.get("object") == b"old"
         wait_for(lambda: store.put("object", bytes(3 * CHUNK)).returncode == 0)
+        # A removal that frees nothing succeeds on a disk that is full to the last block.
+        assert store.put("empty", b"").returncode == 0
+        run("dd", "if=/dev/zero", f"of=/proc/{server.pid}/cwd/small/filler", "bs=4k", "count=1024")
+        assert store.run("rm", "empty").returncode == 0
 
 
 @pytest.mark.parametrize("kind", ["file", "folder"])

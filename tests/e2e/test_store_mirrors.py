@@ -46,9 +46,10 @@ def test_a_files_mode_is_kept_and_a_private_one_stays_private(mirrors):
             assert mirrors.put(name, b"data").returncode == mirrors.run("get", name, f"out{name}").returncode == 0
         assert mode_of(mirrors.second.folder / f"{mode:o}") == mode_of(f"out{mode:o}") == mode
     assert (mode_of(mirrors.second.folder / "same"), mode_of("outsame") & 0o77) == (0o600, 0)
+    os.remove(mirrors.first.folder / "same")
     subprocess.run(mirrors.words("put", "-", "same"), input=b"piped", check=True)
     assert mirrors.run("get", "same", "piped").returncode == 0
-    assert mode_of(mirrors.second.folder / "same") == mode_of("piped") == 0o600
+    assert mode_of(mirrors.first.folder / "same") == mode_of("piped") == 0o600
 
 
 @pytest.mark.parametrize("size", [1, 3 * CHUNK])
@@ -83,7 +84,7 @@ def test_an_empty_or_stale_mirror_that_is_listed_first_is_passed_over(mirrors):
     assert_one_line(mirrors.run("get", "removed", "out"), 1, "was removed")
     result = mirrors.run("ls")
     assert result.stdout == "3\tnew\n3\tstale\n"
-    assert f"{mirrors.first.address} is not up to date for 3 names" in result.stderr
+    assert f"{mirrors.first.address} is not up to date for 3 of the names" in result.stderr
     assert mirrors.run("rm", "new").returncode == 0
     assert_one_line(mirrors.run("rm", "new"), 1, "no such object")
 
@@ -167,20 +168,69 @@ def test_a_put_replaces_an_object_from_a_clock_that_is_ahead(mirrors):
     mirrors.first.run("rm", "object")
     mirrors.first.put("object", b"newest")
     assert mirrors.get("object") == b"newest"
+    # A put to both gives them one version, though only one of them was ahead.
+    (mirrors.first.folder / "other").write_text("old")
+    os.utime(mirrors.first.folder / "other", (tomorrow, tomorrow))
+    mirrors.put("other", b"both")
+    mirrors.second.put("other", b"second")
+    assert mirrors.get("other") == b"second"
 
 
 def test_plain_files_are_served_as_they_are(mirrors):
-    mirrors.put("edited", b"old")
+    mirrors.second.put("edited", b"old")
     (mirrors.second.folder / "edited").write_text("new")
-    for mirror in mirrors.both:
-        (mirror.folder / "copied").write_text("data")
-        (mirror.folder / "rotten").write_text(mirror.folder.name[:5])
-    assert (mirrors.second.get("edited"), mirrors.get("edited"), mirrors.get("copied")) == (b"new", b"new", b"data")
+    for mirror, text in zip(mirrors.both, ("whole", "")):
+        for name, contents in {"copied": "data", "cut": text, "stale": mirror.folder.name[:5]}.items():
+            (mirror.folder / name).write_text(contents)
+    os.utime(mirrors.first.folder / "stale", (0, time.time() - 60))
+    assert [mirrors.get(name) for name in ("edited", "copied", "stale")] == [b"new", b"data", b"secon"]
     assert mirrors.second.run("verify").returncode == 0
-    assert {problem for _, _, problem in findings(mirrors, "--repair")} == {"stale", "conflict"}
-    assert [(name, problem) for name, _, problem in findings(mirrors)] == [("rotten", "conflict")]
-    assert [mirror.get("rotten") for mirror in mirrors.both] == [b"first", b"secon"]
-    assert mirrors.first.get("edited") == b"new"
+    assert {problem for _, _, problem in findings(mirrors, "--repair")} == {"missing", "stale", "conflict"}
+    assert [(name, problem) for name, _, problem in findings(mirrors)] == [("cut", "conflict")]
+    assert [mirrors.first.get(name) for name in ("cut", "edited", "stale")] == [b"whole", b"new", b"secon"]
+
+
+def test_a_copy_without_a_checksum_never_replaces_one_with_nor_brings_back_a_removed_one(mirrors):
+    os.mkdir("tree")
+    for name in ("tampered", "copied", "upgraded", "removed"):
+        pathlib.Path("tree", name).write_text("old")
+        os.chmod(f"tree/{name}", 0o600)
+    mirrors.run("put", "-r", "tree", ".")
+    mirrors.second.put("copied", b"new")
+    mirrors.second.run("rm", "removed")
+    # As `cp -r` or a server of release 0.1 leaves them.
+    for name in ("copied", "upgraded", "removed"):
+        os.remove(mirrors.first.folder / name)
+        (mirrors.first.folder / name).write_text("old")
+        os.utime(mirrors.first.folder / name, (time.time() + 1,) * 2)
+    (mirrors.first.folder / "tampered").write_text("odd")
+    assert mirrors.run("get", "-r", ".", "out").returncode == 0
+    assert [pathlib.Path("out", name).read_text() for name in ("tampered", "copied")] == ["old", "new"]
+
+    # Such a copy still stands in for a damaged one, if it matches the checksum.
+    damage(mirrors.second.folder / "upgraded")
+    assert mirrors.run("get", "upgraded", "one").returncode == 0
+    assert (pathlib.Path("one").read_text(), mode_of("one"), mode_of("out/upgraded")) == ("old", 0o600, 0o600)
+    findings(mirrors, "--repair")
+    assert findings(mirrors) == {("tampered", "first", "conflict"), ("copied", "first", "conflict"),
+                                 ("removed", "second", "conflict")}
+    assert {name: mirrors.second.get(name) for name in mirrors.second.objects()} == {
+        "tampered": b"old", "copied": b"new", "upgraded": b"old"}
+
+
+def test_the_put_that_ends_last_is_the_newest(mirrors):
+    with mirrors.first.half_put("object") as slow:
+        assert mirrors.put("object", b"quick").returncode == 0
+        slow.stdin.close()
+        assert slow.wait(60) == 0
+    assert len(mirrors.get("object")) == 2 * CHUNK + 1
+
+
+def test_a_removal_that_fails_is_not_recorded_and_a_mistaken_prefix_is_no_success(mirrors):
+    mirrors.second.put("object", b"data")
+    assert_one_line(mirrors.first.run("rm", "object"), 1, "no such object")
+    assert mirrors.get("object") == b"data"
+    assert_one_line(mirrors.run("verify", "typo"), 1, "no such object")
 
 
 def test_the_log_of_removals_stays_short_and_outlives_a_torn_entry(mirrors):
@@ -193,8 +243,8 @@ def test_the_log_of_removals_stays_short_and_outlives_a_torn_entry(mirrors):
         assert mirrors.run("put", "-r", "tree", "t").returncode == mirrors.first.run("rm", "-r", "t").returncode == 0
         sizes.append(log.stat().st_size)
     assert max(sizes) < 4 * sizes[0]
-    for name in ("kept", "last"):
-        mirrors.second.put(name, b"data")
+    mirrors.second.put("kept", b"data")
+    mirrors.put("last", b"data")
     log.write_bytes(log.read_bytes() + b"9000000000000000000 9 kept\0\0\0" + b"123 4 to")
     with mirrors.first.restarted():
         mirrors.first.run("rm", "last")

@@ -124,6 +124,56 @@ def test_a_failed_flush_keeps_the_old_tree(kind):
         assert store.objects() == {f"t/{index}": 3 for index in range(10)}
 
 
+def test_a_put_that_skips_everything_still_flushes():
+    store = Store("store")
+    os.makedirs("tree/folder")
+    with store.serving(*FAILING_FLUSH):
+        assert store.run("put", "-r", "tree", "t").returncode == 0
+        pathlib.Path("switch").write_text("any")
+        assert_one_line(store.run("put", "-r", "tree", "t"), 1, "could not flush")
+
+
+def test_a_file_may_become_a_folder_and_a_folder_that_is_in_use_keeps_its_mode(mirrors):
+    os.mkdir("tree", 0o755)
+    pathlib.Path("tree/name").touch()
+    assert mirrors.run("put", "-r", "tree", "t").returncode == 0
+    os.remove("tree/name")
+    os.makedirs("tree/name/inner")
+    os.makedirs("home/own")
+    os.chmod("home", 0o700)
+    assert mirrors.run("put", "-r", "tree", "t").returncode == mirrors.run("get", "-r", "t", "home").returncode == 0
+    assert os.path.isdir("home/name/inner") and stat.S_IMODE(os.stat("home").st_mode) == 0o700
+    for words in (["get", "t", "out"], ["rm", "t"]):
+        assert_one_line(mirrors.run(*words), 1, "add -r")
+
+
+def test_a_folder_that_the_server_cannot_read_is_not_left_out_in_silence():
+    store = Store("store")
+    for name in ("lost+found", "t/closed"):
+        (store.folder / name).mkdir(parents=True)
+    (store.folder / "lost+found").chmod(0)
+    with store.serving(*["setpriv", "--bounding-set=-all"] * (os.geteuid() == 0)):
+        assert store.objects() == {}
+        (store.folder / "t/closed").chmod(0)
+        assert_one_line(store.run("get", "-r", "t", "out"), 1, "cannot list 't/closed'", "Permission denied")
+
+
+def test_a_folder_that_becomes_a_link_during_a_put_is_not_followed():
+    store = Store("store")
+    for name in ("tree/z", "secret"):
+        os.makedirs(name)
+        pathlib.Path(name, "file").write_text(name)
+    # It fills the first batch, whose flush waits.
+    pathlib.Path("tree/large").write_bytes(bytes(64 * CHUNK))
+    pathlib.Path("switch").write_text("large")
+    with store.serving(*FAILING_FLUSH), subprocess.Popen(store.words("put", "-r", "tree", "t")) as client:
+        wait_for(store.drafts)
+        shutil.rmtree("tree/z")
+        os.symlink("../secret", "tree/z")
+        pathlib.Path("switch").write_text("")
+        assert (client.wait(60), list(store.objects())) == (1, ["t/large"])
+
+
 def test_a_tree_goes_on_through_a_restart_of_its_server(mirrors):
     count = make_tree()
     with subprocess.Popen(mirrors.words("put", "-r", "tree", "t")) as client:

@@ -234,6 +234,17 @@ def test_a_mistaken_second_attach_and_a_reader_fence_nobody(volume, guest):
         assert (reader.read(0, 512), reader.do(WRITE, 0, bytes(512))) == (b"x" * 512, IO_ERROR)
 
 
+def test_a_reader_gets_nothing_from_another_file_of_the_same_name(volume):
+    os.mkdir("other")
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(volume.serving())
+        reader = stack.enter_context(volume.guest("--read-only", "--timeout", 2))
+        kill(server)
+        with volume.serving(path=Volume("other/disk.img").path):
+            assert reader.do(READ, 0, length=512) == IO_ERROR
+            assert says(reader.back_end, "another volume")
+
+
 def test_a_read_only_server_refuses_changes(volume):
     with volume.serving("--read-only"), volume.guest() as guest:
         assert guest.features & virtio.FEATURE_READ_ONLY
@@ -381,8 +392,53 @@ def test_a_guest_goes_on_with_a_new_back_end_unless_its_writes_may_be_lost(volum
             with contextlib.suppress(ConnectionError):
                 guest.connect()
             assert (back_end.wait(60), guest.has_ended(head)) == (1, False)
+        # One that no guest has used does not clear the doubt.
+        with volume.attaching():
+            pass
+        with volume.attaching() as back_end, contextlib.suppress(ConnectionError):
+            guest.connect()
+        assert (back_end.returncode, guest.has_ended(head)) == (1, False)
         with volume.guest() as restarted:
             assert restarted.do(FLUSH) == OK
+
+
+def test_a_guest_goes_on_after_a_clean_stop_of_both_sides_and_after_a_restart_that_it_slept_through(volume):
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(volume.serving())
+        guest = stack.enter_context(volume.guest())
+        assert guest.do(WRITE, 0, b"a" * 512) == OK
+        server.terminate()
+        server.wait()
+        kill(guest.back_end)
+        server = stack.enter_context(volume.serving())
+        with volume.attaching() as back_end:
+            guest.connect()
+            assert guest.do(FLUSH) == OK
+            kill(server)
+            stack.enter_context(volume.serving("--metrics", metrics := free_port(socket.SOCK_STREAM)))
+            eventually(lambda: b'count{command="flush"} 1' in urllib.request.urlopen(
+                f"http://127.0.0.1:{metrics}/metrics").read(), "it resumes by itself")
+            kill(back_end)
+        with volume.attaching():
+            guest.connect()
+            assert guest.read(0, 512) == b"a" * 512
+
+
+def test_a_server_that_is_away_holds_up_neither_qemu_nor_a_stop_and_the_requests_stay_open(volume):
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(volume.serving())
+        guest = stack.enter_context(volume.guest())
+        server.send_signal(signal.SIGSTOP)
+        stack.callback(server.send_signal, signal.SIGCONT)
+        head = guest.start(WRITE, 0, b"a" * 512)
+        assert not guest.has_ended(head, 0.2)
+        guest.ask(1)
+        guest.back_end.terminate()
+        assert (guest.back_end.wait(60), guest.has_ended(head)) == (0, False)
+        server.send_signal(signal.SIGCONT)
+        with volume.attaching():
+            guest.connect()
+            assert (guest.finish(head), volume.bytes(0, 1)) == (OK, b"a")
 
 
 @contextlib.contextmanager
@@ -405,6 +461,21 @@ def test_a_full_disk_is_a_clear_error_and_a_discard_makes_room():
                 assert guest.do(WRITE, 8 * MIB, b"x" * MIB) == IO_ERROR
                 assert says(guest.back_end, "No space left")
                 assert guest.zero(DISCARD, 0, 2 * MIB) == guest.do(WRITE, 8 * MIB, b"x" * MIB) == guest.do(FLUSH) == OK
+
+
+@needs_root
+def test_a_replay_writes_only_the_newest_contents():
+    """The disk has no room for what was discarded."""
+    with small_disk("4m"), contextlib.ExitStack() as stack:
+        volume = Volume("small/disk.img")
+        server = stack.enter_context(volume.serving())
+        guest = stack.enter_context(volume.guest("--timeout", 10))
+        assert guest.do(WRITE, 0, b"x" * 3 * MIB) == guest.zero(DISCARD, 512, 3 * MIB) == OK
+        assert guest.do(WRITE, 8 * MIB, b"y" * 3 * MIB) == OK
+        kill(server)
+        with volume.serving():
+            assert guest.do(FLUSH) == OK
+            assert guest.read(0, 1024) + guest.read(8 * MIB, 512) == b"x" * 512 + bytes(512) + b"y" * 512
 
 
 @needs_root

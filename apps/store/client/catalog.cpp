@@ -21,9 +21,9 @@ bool same_time(const Facts& one, const Facts& other) {
   return one.modified == other.modified || (one.modified == one.version && other.modified == other.version);
 }
 
-// Two copies with no stamp that were written at the same moment come from one put, so one has been damaged.
+// Two copies with no stamp that were written within a second may come from one put, and one be damaged.
 bool written_together(const Facts& one, const Facts& other) {
-  return one.size == other.size && std::abs((one.modified / 1'000'000) - (other.modified / 1'000'000)) < 1000;
+  return std::abs((one.modified / 1'000'000) - (other.modified / 1'000'000)) < 1000;
 }
 
 }  // namespace
@@ -42,30 +42,29 @@ std::string explain(Condition condition) {
     case Condition::removed: return fmt::format("it has a copy of what was removed; {}", kRepairCure);
     case Condition::conflict: break;
   }
-  return "the copies differ, and have no checksum; compare them, and put the right one";
+  return "the mirrors differ, and a copy has no checksum or was edited; compare them, and put the right one";
 }
 
-// A copy with no stamp may be newer only because it has lost its attribute. A stamped copy of the same bytes
-// then knows more.
+// The version of a copy with no stamp is only its file's time, which copying or tampering renews. So such a
+// copy never outranks a stamped one.
 bool Copies::choose_newest(const Group& group) {
-  const Facts* newest = nullptr;
   const auto rank = [](const Facts& facts) {
     return std::tuple(facts.version, !facts.removed(), facts.checksum);
   };
+  const Facts* newest = nullptr;
+  const Facts* newest_put_or_removal = nullptr;
   for (const Mirror* mirror : group) {
-    if (const auto& copy = on(*mirror); copy && (newest == nullptr || rank(*copy) > rank(*newest)))
-      newest = &*copy;
+    const std::optional<Facts>& copy = on(*mirror);
+    const auto consider = [&](const Facts*& best) {
+      if (best == nullptr || rank(*copy) > rank(*best)) best = &*copy;
+    };
+    if (copy) consider(newest);
+    if (copy && (copy->has(Facts::kStamped) || copy->removed())) consider(newest_put_or_removal);
   }
   if (newest == nullptr) return false;
-  const std::int64_t version = newest->version;
-  for (const Mirror* mirror : group) {
-    const auto& copy = on(*mirror);
-    if (copy && !newest->has(Facts::kStamped) && copy->has(Facts::kStamped) && !copy->has(Facts::kDamaged) &&
-        same_bytes(*copy, *newest))
-      newest = &*copy;
-  }
-  newest_ = *newest;
-  highest_version_ = version;
+  highest_version_ = newest->version;
+  newest_ = newest_put_or_removal != nullptr && !newest_put_or_removal->removed() ? *newest_put_or_removal
+                                                                                  : *newest;
   return true;
 }
 
@@ -78,25 +77,33 @@ Condition Copies::condition(const Mirror& mirror) const {
   const std::optional<Facts>& copy = on(mirror);
   const bool absent = !copy || copy->removed();
   if (newest_.removed()) return absent || copy->size == kSizeUnknown ? Condition::good : Condition::removed;
-  const bool kept_there = mirror.version == kBatchVersion || S_ISREG(newest_.mode);
-  if (absent) return kept_there ? Condition::missing : Condition::good;
+  if (absent && mirror.version == kPlainVersion && !S_ISREG(newest_.mode)) return Condition::good;
+  // A file with no stamp may be a leftover of what was removed.
+  if (absent) return copy && !newest_.has(Facts::kStamped) ? Condition::conflict : Condition::missing;
   if (copy->has(Facts::kDamaged)) return Condition::damaged;
   const auto good_if = [](bool same) { return same ? Condition::good : Condition::stale; };
   if (copy->has(Facts::kBare)) return good_if(copy->size == newest_.size || copy->size == kSizeUnknown);
-  if (copy->has(Facts::kStamped) != newest_.has(Facts::kStamped)) return Condition::stale;
   // Damage may have changed a size, so the stamps alone decide.
   if (copy->has(Facts::kStamped))
-    return good_if(same_bytes(*copy, newest_) && copy->mode == newest_.mode && same_time(*copy, newest_));
-  if (!has_checksum(*copy) || !has_checksum(newest_)) return good_if(copy->size == newest_.size);
-  if (same_bytes(*copy, newest_)) return Condition::good;
+    return good_if(newest_.has(Facts::kStamped) && same_bytes(*copy, newest_) && copy->mode == newest_.mode &&
+                   same_time(*copy, newest_));
+  const bool may_be_same =
+      has_checksum(*copy) && has_checksum(newest_) ? same_bytes(*copy, newest_) : copy->size == newest_.size;
+  if (newest_.has(Facts::kStamped))
+    return may_be_same || copy->version < newest_.version ? Condition::stale : Condition::conflict;
+  if (may_be_same) return Condition::good;
   return written_together(*copy, newest_) ? Condition::conflict : Condition::stale;
 }
 
-// A copy that can be checked comes first. Of those that cannot, the newest does.
+// If the newest version has a stamp, then a copy without one is worth a try, since the checksum will tell.
 Group Copies::sources(const Group& group) const {
   Group good;
   std::ranges::copy_if(group, std::back_inserter(good), [this](const Mirror* mirror) {
-    return on(*mirror) && !on(*mirror)->removed() && condition(*mirror) == Condition::good;
+    const std::optional<Facts>& copy = on(*mirror);
+    if (!copy || copy->removed()) return false;
+    return condition(*mirror) == Condition::good ||
+           (newest_.has(Facts::kStamped) && !copy->has(Facts::kStamped | Facts::kDamaged) &&
+            copy->size == newest_.size);
   });
   std::ranges::sort(good, {}, [this](const Mirror* mirror) {
     const Facts& copy = *on(*mirror);
@@ -108,7 +115,11 @@ Group Copies::sources(const Group& group) const {
 // A name may come twice, as an object and as an earlier removal, or again after an interruption.
 Catalog::Catalog(Mirrors& mirrors, const std::string& prefix, std::uint16_t flags) {
   const auto consume = [&](Mirror& mirror, const Record& record) {
-    if (record.fault) return mirror.channel.fail({.problem = explain(record.fault), .fault = record.fault});
+    if (record.fault) {
+      const std::string where =
+          record.name == prefix ? "" : fmt::format("it cannot list '{}': ", record.name);
+      return mirror.channel.fail({.problem = where + explain(record.fault)});
+    }
     const Facts& facts = record.facts;
     if (record.verb != Verb::list || !valid_name(record.name) || !is_within(record.name, prefix) ||
         !(facts.removed() || S_ISREG(facts.mode) || facts.is_link() || facts.is_folder())) {
@@ -129,6 +140,16 @@ Catalog::Catalog(Mirrors& mirrors, const std::string& prefix, std::uint16_t flag
     name = name->second.choose_newest(mirrors_) ? std::next(name) : names_.erase(name);
 }
 
+const Copies* Catalog::find(std::string_view name) const {
+  const auto found = names_.find(name);
+  return found != names_.end() ? &found->second : nullptr;
+}
+
+std::int64_t Catalog::next_version(std::string_view name) const {
+  const Copies* const copies = find(name);
+  return std::max(wall_clock(), copies != nullptr ? above(copies->highest_version()) : 0);
+}
+
 void Catalog::warn_of_differences(Observer& observer) const {
   for (const Mirror* mirror : mirrors_) {
     const auto differs = [mirror](const auto& name) {
@@ -136,8 +157,8 @@ void Catalog::warn_of_differences(Observer& observer) const {
     };
     const auto first = std::ranges::find_if(names_, differs);
     if (first == names_.end()) continue;
-    observer.warning(fmt::format("{} is not up to date for {} names, such as '{}' ({}); {}", mirror->name(),
-                                 std::ranges::count_if(names_, differs), first->first,
+    observer.warning(fmt::format("{} is not up to date for {} of the names, such as '{}' ({}); {}",
+                                 mirror->name(), std::ranges::count_if(names_, differs), first->first,
                                  name_of(first->second.condition(*mirror)), kRepairCure));
   }
 }

@@ -12,7 +12,7 @@ enum class Condition : std::uint8_t {
   stale,
   damaged,
   removed,   // it still has what was removed on another
-  conflict,  // it differs, and nothing tells which copy is right
+  conflict,  // it differs, and only a person can tell which copy is right
 };
 std::string_view name_of(Condition condition);
 // The cause and the cure.
@@ -26,10 +26,11 @@ class Copies {
   [[nodiscard]] const std::optional<Facts>& on(const Mirror& mirror) const { return copies_[mirror.index]; }
   // It may be a removal.
   [[nodiscard]] const Facts& newest() const { return newest_; }
+  // A change with a higher one is the newest on every mirror.
   [[nodiscard]] std::int64_t highest_version() const { return highest_version_; }
   [[nodiscard]] bool exists_anywhere() const;
   [[nodiscard]] Condition condition(const Mirror& mirror) const;
-  // Those of the group whose copy is good, with the best first.
+  // Those of the group that may have the newest version, with the best first.
   [[nodiscard]] Group sources(const Group& group) const;
 
  private:
@@ -50,6 +51,9 @@ class Catalog {
   [[nodiscard]] const Group& mirrors() const { return mirrors_; }
   // Each name is valid, and is within the prefix.
   [[nodiscard]] const std::map<std::string, Copies, std::less<>>& names() const { return names_; }
+  [[nodiscard]] const Copies* find(std::string_view name) const;
+  // For a change of the name: the time, or more if a copy is from a clock that was ahead.
+  [[nodiscard]] std::int64_t next_version(std::string_view name) const;
   // Gives one warning for each mirror that is not up to date.
   void warn_of_differences(Observer& observer) const;
 

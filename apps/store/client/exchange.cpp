@@ -58,7 +58,7 @@ class PlainExchange : public Exchange {
       if (channel_.failed()) return;
       items_.push_back({record.verb, record.flags, std::string(record.name)});
       Item& item = items_.back();
-      if (record.facts.is_link()) item.fault = {Problem::no_attributes};
+      if (record.facts.is_link()) item.fault = {Problem::plain_server};
       unsettled_ = record.verb == Verb::remove || (record.verb == Verb::put && S_ISREG(record.facts.mode));
       if (unsettled_) channel_.begin(kPlainVersion, record.name);
       if (record.verb == Verb::remove) channel_.request(Verb::remove);

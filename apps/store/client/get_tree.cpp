@@ -15,16 +15,19 @@ namespace {
 // symbolic link is followed, whether it was there before or has just been restored.
 class TreeGet : public Destination {
  public:
-  TreeGet(const std::string& prefix, File root, Observer& observer)
-      : prefix_(prefix), root_(std::move(root)), cursor_(root_), observer_(observer) {}
+  TreeGet(const std::string& prefix, File root, bool owns_root, Observer& observer)
+      : prefix_(prefix), owns_root_(owns_root), root_(std::move(root)), cursor_(root_), observer_(observer) {}
 
   Totals run(Mirrors& mirrors, const Catalog& catalog) {
     std::vector<std::pair<std::string_view, Facts>> folders;
+    std::optional<Facts> root_facts;
     std::vector<Wanted> wanted;
     for (const auto& [name, copies] : catalog.names()) {
       const Facts& facts = copies.newest();
       if (facts.removed()) continue;
-      if (facts.is_folder()) {
+      if (facts.is_folder() && name == prefix_ && !owns_root_) {
+        root_facts = facts;
+      } else if (facts.is_folder()) {
         // Until the end it must be writable, but is already as closed to others as it will be.
         if (attempt(name, [&] { require(fchmod(open_folder(name).get(), facts.permissions() | 0700) == 0); }))
           folders.emplace_back(name, facts);
@@ -39,7 +42,7 @@ class TreeGet : public Destination {
     for (const Wanted& object : wanted) {
       if (object.served_by == nullptr)
         observer_.error(object.name, nullptr,
-                        "no mirror could give a good copy; check them, or put it again");
+                        "no mirror could give a good copy; check them, or remove it and put it again");
     }
     for (const auto& folder : std::views::reverse(folders)) {
       attempt(folder.first, [&] {
@@ -48,6 +51,8 @@ class TreeGet : public Destination {
                 futimens(opened.get(), folder.second.times().data()) == 0);
       });
     }
+    // Only its owner may do this.
+    if (root_facts) futimens(root_.get(), root_facts->times().data());
     flush();
     end_flush();
     return totals_;
@@ -174,6 +179,7 @@ class TreeGet : public Destination {
   }
 
   const std::string& prefix_;
+  bool owns_root_;  // it was empty; one that has other things, such as a home, keeps its mode
   File root_;
   PathCursor cursor_;
   Observer& observer_;
@@ -203,7 +209,8 @@ Totals get_tree(Mirrors& mirrors, const Catalog& catalog, const std::string& pre
                                          service::error_text(error ? error.value() : errno) +
                                          "); give a folder that you can write");
   }
-  return TreeGet(prefix, std::move(root), observer).run(mirrors, catalog);
+  return TreeGet(prefix, std::move(root), std::filesystem::is_empty(folder, error), observer)
+      .run(mirrors, catalog);
 }
 
 }  // namespace tagwire::store

@@ -54,11 +54,19 @@ class Mirrors {
   std::vector<Mirror> mirrors_;
 };
 
-// Calls `run` with one part of `items` after another, each small enough for a batch.
-template <class Item, class Run>
-void in_batches(const std::vector<Item>& items, Run run, std::size_t most = kMaxBatch) {
-  for (std::span rest(items); !rest.empty(); rest = rest.subspan(std::min(rest.size(), most)))
-    run(rest.first(std::min(rest.size(), most)));
+// Calls `run` with one part of `items` after another, each small enough for a batch. A server holds a batch's
+// drafts beside the objects that they replace, and an interrupted batch starts again, so its bytes are
+// limited too.
+template <class Items, class BytesOf, class Run>
+void in_batches(Items& items, BytesOf bytes_of, Run run, std::size_t most = kMaxBatch) {
+  constexpr std::uint64_t kBytes = 64 << 20;
+  for (std::span rest(items); !rest.empty();) {
+    std::size_t count = 0;
+    for (std::uint64_t bytes = 0; count < std::min(rest.size(), most) && bytes < kBytes; ++count)
+      bytes += bytes_of(rest[count]);
+    run(rest.first(count));
+    rest = rest.subspan(count);
+  }
 }
 
 }  // namespace tagwire::store

@@ -10,7 +10,8 @@ class BatchOfGets {
   BatchOfGets(std::span<Wanted* const> objects, Destination& destination)
       : left_(objects), destination_(destination) {}
 
-  void produce(const Mirrors::Send& send, std::uint16_t flags) const {
+  void produce(const Mirrors::Send& send, std::uint16_t flags) {
+    spoilt_ = false;
     for (const Wanted* object : left_) send({.verb = Verb::get, .flags = flags, .name = object->name});
   }
 
@@ -20,12 +21,18 @@ class BatchOfGets {
     if (left_.empty() || record.verb != Verb::get || record.name != left_[0]->name)
       return mirror.channel.fail_as_nonsense();
     Wanted& object = *left_[0];
-    const Fault fault = record.fault ? record.fault : check(object, record);
+    // What a copy with no stamp should be, another mirror may have told.
+    Record piece = record;
+    if (!record.facts.has(Facts::kStamped) && object.copies->newest().has(Facts::kStamped))
+      piece.facts = object.copies->newest();
+    const Fault fault = record.fault ? record.fault : spoilt_ ? Fault{Problem::damaged} : check(piece);
     if (fault) {
-      destination_.passed_over(object, mirror, fault);
+      if (!std::exchange(spoilt_, true)) destination_.passed_over(object, mirror, fault);
       take_back();
+      if (record.has(Record::kMore)) return;
+      spoilt_ = false;
     } else {
-      destination_.write(object, record);
+      destination_.write(object, piece);
       if (record.has(Record::kMore)) return;
       object.served_by = &mirror;
       checksum_.reset();
@@ -44,15 +51,14 @@ class BatchOfGets {
   [[nodiscard]] bool complete() const { return left_.empty() || stuck_; }
 
  private:
-  // A server of version 1 has no checksum, but another mirror may have told it.
-  Fault check(const Wanted& object, const Record& record) {
-    checksum_.add(record.data);
-    size_ += record.data.size();
-    const Facts& known = record.facts.has(Facts::kBare) ? object.copies->newest() : record.facts;
-    const bool last = !record.has(Record::kMore);
-    const bool sound = size_ <= record.facts.size && (S_ISREG(record.facts.mode) || record.facts.is_link()) &&
-                       (!last || (size_ == record.facts.size &&
-                                  (!known.has(Facts::kStamped) || known.checksum == checksum_.value())));
+  Fault check(const Record& piece) {
+    const Facts& facts = piece.facts;
+    checksum_.add(piece.data);
+    size_ += piece.data.size();
+    const bool whole =
+        size_ == facts.size && (!facts.has(Facts::kStamped) || facts.checksum == checksum_.value());
+    const bool sound =
+        (S_ISREG(facts.mode) || facts.is_link()) && (piece.has(Record::kMore) ? size_ <= facts.size : whole);
     return {sound ? Problem::none : Problem::damaged};
   }
 
@@ -60,6 +66,7 @@ class BatchOfGets {
   Destination& destination_;
   Checksum checksum_;
   std::uint64_t size_ = 0;
+  bool spoilt_ = false;  // the rest of this object is passed over
   bool stuck_ = false;
 };
 
@@ -93,15 +100,17 @@ void fetch(Mirrors& mirrors, std::span<Wanted> objects, Destination& destination
     }
     if (by_source.empty()) return;
     for (const auto& source : by_source) {
-      in_batches(source.second, [&](std::span<Wanted* const> part) {
-        BatchOfGets gets(part, destination);
-        mirrors.run({source.first},
-                    {[&](const Mirrors::Send& send) { gets.produce(send, flags); },
-                     [&](Mirror& mirror, const Record& record) { gets.consume(mirror, record); },
-                     [&] { return gets.take_back(); }});
-        if (!gets.complete()) source.first->channel.fail_as_nonsense();
-        stuck |= !gets.take_back();
-      });
+      in_batches(
+          source.second, [](const Wanted*) { return 0; },
+          [&](std::span<Wanted* const> part) {
+            BatchOfGets gets(part, destination);
+            mirrors.run({source.first},
+                        {[&](const Mirrors::Send& send) { gets.produce(send, flags); },
+                         [&](Mirror& mirror, const Record& record) { gets.consume(mirror, record); },
+                         [&] { return gets.take_back(); }});
+            if (!gets.complete()) source.first->channel.fail_as_nonsense();
+            stuck |= !gets.take_back();
+          });
     }
   }
 }

@@ -4,15 +4,12 @@
 #include <set>
 
 #include "apps/store/client/trees.hpp"
-#include "apps/store/file.hpp"
+#include "apps/store/path_cursor.hpp"
 
 namespace tagwire::store {
 namespace {
 
 namespace fs = std::filesystem;
-
-// What an interrupted put has to send again is at most this and one object.
-constexpr std::uint64_t kBatchBytes = 256 << 20;
 
 struct LocalFile {
   std::string path;
@@ -23,8 +20,12 @@ struct LocalFile {
 
 class TreePut {
  public:
-  TreePut(Mirrors& mirrors, const std::string& prefix, Observer& observer)
-      : mirrors_(mirrors), observer_(observer), catalog_(mirrors, prefix) {}
+  TreePut(Mirrors& mirrors, const File& root, const std::string& prefix, Observer& observer)
+      : mirrors_(mirrors),
+        observer_(observer),
+        catalog_(mirrors, prefix),
+        cursor_(root),
+        prefix_length_(prefix.empty() ? 0 : prefix.size() + 1) {}
 
   // A folder comes before what is in it.
   void walk(const std::string& path, const std::string& name, const struct stat& found) {
@@ -50,16 +51,18 @@ class TreePut {
   }
 
   Totals send_all() {
-    for (auto& [group, files] : needed_) {
-      for (std::span rest(files); !rest.empty();) {
-        std::size_t count = 0;
-        for (std::uint64_t bytes = 0; count < std::min(rest.size(), kMaxBatch) && bytes < kBatchBytes;
-             ++count)
-          bytes += rest[count].facts.size;
-        send_batch(group, rest.first(count));
-        rest = rest.subspan(count);
-      }
+    for (auto& needed : needed_) {
+      in_batches(
+          needed.second, [](const LocalFile& file) { return file.facts.size; },
+          [&](std::span<LocalFile> files) { send_batch(needed.first, files); });
     }
+    // What was skipped may be from a put that was cut short before its last flush.
+    if (!has_skipped_) return totals_;
+    mirrors_.run(mirrors_.working(), {[](const Mirrors::Send& send) { send({.verb = Verb::flush}); },
+                                      [](Mirror& mirror, const Record& record) {
+                                        if (record.fault)
+                                          mirror.channel.fail({.problem = explain(record.fault)});
+                                      }});
     return totals_;
   }
 
@@ -70,15 +73,15 @@ class TreePut {
 
   // A copy is taken to be unchanged if it has the same size, time and mode.
   void consider(LocalFile file) {
-    const auto known = catalog_.names().find(file.name);
+    const Copies* const known = catalog_.find(file.name);
     Group group;
     for (Mirror* mirror : catalog_.mirrors()) {
-      const std::optional<Facts> copy =
-          known != catalog_.names().end() ? known->second.on(*mirror) : std::nullopt;
+      const std::optional<Facts> copy = known != nullptr ? known->on(*mirror) : std::nullopt;
       if (!copy || !copy->has(Facts::kStamped) || copy->size != file.facts.size ||
           copy->mode != file.facts.mode || copy->modified != file.facts.modified)
         group.push_back(mirror);
     }
+    has_skipped_ |= group.size() < catalog_.mirrors().size();
     if (group.empty()) {
       totals_.unchanged += file.facts.is_folder() ? 0 : 1;
       return;
@@ -119,9 +122,14 @@ class TreePut {
   // Returns whether it has sent anything. The facts that go are those from before the read, so a file that
   // changes meanwhile is sent again the next time.
   bool send_file(const Mirrors::Send& send, LocalFile& file) {
+    // A folder may have become a link since the walk, and the cursor does not follow that.
+    const bool reached = !file.facts.is_folder() &&
+                         cursor_.seek(std::string_view(file.name).substr(prefix_length_), /*create=*/false);
     File opened;
     if (S_ISREG(file.facts.mode)) {
-      opened = File(open(file.path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+      if (reached)
+        opened =
+            File(openat(cursor_.parent(), cursor_.leaf(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
       struct stat now{};
       errno = opened ? ESTALE : errno;  // for something else that has taken its place
       if (!opened || fstat(opened.get(), &now) != 0 || !S_ISREG(now.st_mode)) {
@@ -131,14 +139,15 @@ class TreePut {
       }
       file.facts = Facts::of(now);
     }
-    file.facts.version = wall_clock();
+    file.facts.version = catalog_.next_version(file.name);
     file.failed |=
         !sender_.put(send, {.name = file.name, .facts = file.facts}, [&](std::span<std::byte> buffer) {
           std::optional<std::size_t> count = 0;
           if (opened) count = opened.read(buffer);
           if (file.facts.is_link()) {
-            const ssize_t length =
-                readlink(file.path.c_str(), reinterpret_cast<char*>(buffer.data()), buffer.size());
+            const ssize_t length = reached ? readlinkat(cursor_.parent(), cursor_.leaf(),
+                                                        reinterpret_cast<char*>(buffer.data()), buffer.size())
+                                           : -1;
             count = length >= 0 ? std::optional<std::size_t>(length) : std::nullopt;
           }
           if (!count) unreadable(file.path, file.name);
@@ -151,6 +160,9 @@ class TreePut {
   Mirrors& mirrors_;
   Observer& observer_;
   Catalog catalog_;
+  PathCursor cursor_;
+  std::size_t prefix_length_;  // with its slash
+  bool has_skipped_ = false;
   std::map<Group, std::vector<LocalFile>> needed_;  // by the mirrors that need them
   ObjectSender sender_;
   Totals totals_;
@@ -162,12 +174,12 @@ class TreePut {
 
 Totals put_tree(Mirrors& mirrors, const std::string& folder, const std::string& prefix, Observer& observer) {
   struct stat found{};
-  errno = ENOTDIR;
-  if (stat(folder.c_str(), &found) != 0 || !S_ISDIR(found.st_mode)) {
+  const File root(open(folder.c_str(), kFolderFlags & ~O_NOFOLLOW));
+  if (!root || fstat(root.get(), &found) != 0) {
     throw Error(Error::Kind::system,
                 "cannot read " + folder + " (" + service::error_text() + "); give a folder, or leave out -r");
   }
-  TreePut put(mirrors, prefix, observer);
+  TreePut put(mirrors, root, prefix, observer);
   if (mirrors.working().empty()) return {};
   put.walk(folder, prefix, found);
   return put.send_all();

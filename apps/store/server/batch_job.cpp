@@ -15,7 +15,7 @@ class BatchJob : public Job {
     const bool whole = read_records(chunk, [this](const Record& record) {
       if (record.verb == Verb::put || record.verb == Verb::remove) {
         commit_.add(record);
-      } else if (record.verb == Verb::get || record.verb == Verb::list) {
+      } else if (record.verb == Verb::get || record.verb == Verb::list || record.verb == Verb::flush) {
         queries_.push_back({record.verb, record.flags, std::string(record.name)});
       } else {
         throw Fault{Problem::bad_request};
@@ -49,7 +49,11 @@ class BatchJob : public Job {
   void step(RecordWriter& out) {
     const Query& query = queries_.front();
     try {
-      if (!(query.verb == Verb::get ? get(query, out) : list(query, out))) return;
+      if (query.verb == Verb::flush) {
+        check(syncfs(folder_.root().get()) == 0, Problem::flush);
+      } else if (!(query.verb == Verb::get ? get(query, out) : list(query, out))) {
+        return;
+      }
     } catch (const Fault& fault) {
       out.add({.verb = query.verb, .name = query.name, .fault = fault});
     }
@@ -85,6 +89,10 @@ class BatchJob : public Job {
     if (!reader_) {
       item_ = listing_->next();
       if (!item_) return true;
+      if (S_ISDIR(item_->entry.mode_on_disk) && item_->entry.unreadable) {
+        out.add({.verb = Verb::list, .name = item_->name, .fault = item_->entry.unreadable});
+        return true;
+      }
       facts_ = *item_->entry.facts;
     }
     if ((query.flags & Record::kCheck) == 0 || facts_.removed() || facts_.is_folder() ||

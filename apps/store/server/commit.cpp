@@ -84,8 +84,9 @@ void Commit::begin_put(Change& change) {
   const auto usual = [this](const Facts& of) {
     return ((of.is_link() ? 0666 : of.permissions()) | 0400) & ~folder_.umask_;
   };
-  const bool keeps_mode = old.is_object() && !old.facts->is_link() && (change.flags & Record::kKeepMode) != 0;
-  if (keeps_mode) facts.mode = old.facts->mode;
+  const bool replaces_file = old.is_object() && !old.facts->is_link();
+  if ((change.flags & Record::kKeepMode) != 0)
+    facts.mode = replaces_file ? old.facts->mode : facts.mode & ~folder_.umask_;
   change.mode_on_disk = usual(facts);
   if (old.is_object() && (!old.facts->has(Facts::kStamped) || (old.mode_on_disk & 0777) != usual(*old.facts)))
     change.mode_on_disk = narrowed(old.mode_on_disk, facts.mode);
@@ -104,10 +105,7 @@ void Commit::end_put(Change& change, const Facts& last) {
   check(futimens(draft.get(), last.times().data()) == 0 && fstat(draft.get(), &on_disk) == 0);
   facts.modified = Facts::of(on_disk).modified;
   facts.checksum = last.checksum;
-  if (facts.has(Facts::kStamped) && !write_stamp(draft, facts)) {
-    check(errno == ENOTSUP);
-    if (facts.is_link()) throw Fault{Problem::no_attributes};
-  }
+  check(!facts.has(Facts::kStamped) || write_stamp(draft, facts));
   check((on_disk.st_mode & 0777) == change.mode_on_disk || fchmod(draft.get(), change.mode_on_disk) == 0);
 }
 
@@ -189,10 +187,22 @@ void Commit::apply(Change& change, PathCursor& cursor) {
   if (S_ISLNK(old.mode_on_disk)) throw Fault{Problem::symlink};
   if ((change.flags & Record::kRepair) != 0 && old.facts && old.facts->version > change.facts.version) return;
   if (change.verb == Verb::remove) return remove(change, cursor, old);
+  if (old.facts && (change.flags & Record::kRepair) == 0 && old.facts->version >= change.facts.version)
+    raise_version(change, above(old.facts->version));
   check(cursor.seek(change.name, /*create=*/true));
   // All of them: another put may have made one, and not flushed it yet.
   keep_for_flush(cursor);
-  change.facts.is_folder() ? put_folder(change, cursor) : put_object(change, cursor, old);
+  change.facts.is_folder() ? put_folder(change, cursor, old) : put_object(change, cursor, old);
+}
+
+// Another put or removal has ended while this one was under way. Only a writable file takes an attribute.
+void Commit::raise_version(Change& change, std::int64_t version) {
+  change.facts.version = version;
+  if (change.draft.empty() || !change.facts.has(Facts::kStamped)) return;
+  File draft(openat(folder_.own_.get(), change.draft.c_str(), O_RDONLY | O_CLOEXEC));
+  check(draft && fchmod(draft.get(), 0600) == 0 && write_stamp(draft, change.facts) &&
+        fchmod(draft.get(), change.mode_on_disk) == 0);
+  if (!is_large()) to_flush_.push_back(std::move(draft));
 }
 
 // An old object changes places with the draft, so that it can be put back, and is then deleted as the draft.
@@ -211,15 +221,16 @@ void Commit::put_object(Change& change, PathCursor& cursor, const Folder::Entry&
   if (!old.is_object()) change.undo = Undo::unlink;
 }
 
-void Commit::put_folder(Change& change, PathCursor& cursor) {
+void Commit::put_folder(Change& change, PathCursor& cursor, const Folder::Entry& old) {
+  check(!old.is_object() || unlinkat(cursor.parent(), cursor.leaf(), 0) == 0);
   check(mkdirat(cursor.parent(), cursor.leaf(), 0700) == 0 || errno == EEXIST);
   File folder(openat(cursor.parent(), cursor.leaf(), kFolderFlags));
   check(folder && fchmod(folder.get(), (change.facts.permissions() | 0700) & ~folder_.umask_) == 0);
-  check(write_stamp(folder, change.facts) || errno == ENOTSUP);
+  check(write_stamp(folder, change.facts));
   if (!is_large()) to_flush_.push_back(std::move(folder));
 }
 
-// The removal is recorded even if the object is missing, since a mirror that is away may still have it.
+// The removal is recorded even if the object is missing, since another mirror had it.
 void Commit::remove(Change& change, PathCursor& cursor, Folder::Entry& old) {
   const bool removes_folder = old.facts && old.facts->is_folder() && (change.flags & Record::kOneObject) == 0;
   if (old.is_object()) {

@@ -47,8 +47,9 @@ class Commit {
   void flush_drafts();
   void claim_names(std::unique_lock<std::mutex>& lock);
   void apply(Change& change, PathCursor& cursor);
+  void raise_version(Change& change, std::int64_t version);
   void put_object(Change& change, PathCursor& cursor, const Folder::Entry& old);
-  void put_folder(Change& change, PathCursor& cursor);
+  void put_folder(Change& change, PathCursor& cursor, const Folder::Entry& old);
   void remove(Change& change, PathCursor& cursor, Folder::Entry& old);
   void keep_for_flush(const PathCursor& cursor);
   void undo(Fault fault);

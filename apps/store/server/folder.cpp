@@ -37,6 +37,8 @@ Folder::Folder(const std::string& path) : umask_(umask(0)) {
   require(!created || fsync(File(openat(root_.get(), "..", kFolderFlags)).get()) == 0, "flush it",
           "check the disk");
 
+  has_attributes_ = fgetxattr(root_.get(), kStampName, nullptr, 0) >= 0 || errno != ENOTSUP;
+
   const std::string own(kOwnFolder);
   require(mkdirat(root_.get(), own.c_str(), 0700) == 0 || errno == EEXIST, "write in it", cure);
   own_ = File(openat(root_.get(), own.c_str(), kFolderFlags));
@@ -52,10 +54,6 @@ Folder::Folder(const std::string& path) : umask_(umask(0)) {
 bool Folder::in_memory() const {
   struct statfs system{};
   return fstatfs(root_.get(), &system) == 0 && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
-}
-
-bool Folder::has_attributes() const {
-  return fgetxattr(root_.get(), kStampName, nullptr, 0) >= 0 || errno != ENOTSUP;
 }
 
 Folder::Entry Folder::absent(std::string_view name) const {

@@ -16,9 +16,6 @@ class Commit;
 // Throws the `Fault` for `errno` unless a call has succeeded.
 void check(bool succeeded, Problem otherwise = Problem::disk);
 
-// The version that comes next after another.
-constexpr std::int64_t above(std::int64_t version) { return std::min(version, INT64_MAX - 1) + 1; }
-
 // Any thread may call it, and every call may block. Those that can fail throw a `Fault`.
 class Folder {
  public:
@@ -44,7 +41,7 @@ class Folder {
   [[nodiscard]] const File& root() const { return root_; }
   [[nodiscard]] const Removals& removals() const { return removals_; }
   [[nodiscard]] bool in_memory() const;
-  [[nodiscard]] bool has_attributes() const;
+  [[nodiscard]] bool has_attributes() const { return has_attributes_; }
 
  private:
   friend class Commit;
@@ -54,6 +51,7 @@ class Folder {
   File root_;
   File own_;
   mode_t umask_;
+  bool has_attributes_ = false;
   Removals removals_;
   std::atomic<std::uint64_t> last_draft_{0};
   std::mutex names_;  // held while names change, and never over a flush

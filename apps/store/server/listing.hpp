@@ -12,7 +12,7 @@ class Listing {
  public:
   struct Item {
     std::string name;
-    Folder::Entry entry;  // it has facts
+    Folder::Entry entry;  // it has facts, or is a folder that cannot be read
   };
 
   // `prefix` is a valid name, or is empty for the whole store.
@@ -27,7 +27,10 @@ class Listing {
     }
     Folder::Entry entry = folder.find(cursor_, prefix);
     if (S_ISLNK(entry.mode_on_disk)) throw Fault{Problem::symlink};
-    if (!one_object && S_ISDIR(entry.mode_on_disk)) enter(entry.file, below_);
+    if (!one_object && S_ISDIR(entry.mode_on_disk)) {
+      if (entry.unreadable) throw Fault(entry.unreadable);
+      enter(entry.file, below_);
+    }
     if (entry.facts) first_ = {prefix, std::move(entry)};
     removals_done_ = one_object;
   }
@@ -46,9 +49,10 @@ class Listing {
       Item item{levels_.back().prefix + found->d_name, {}};
       if (!valid_name(item.name)) continue;
       item.entry = folder_.inspect(dirfd(folder), found->d_name, item.name);
-      // One that is closed to us, as `lost+found` is, has no objects.
-      if (S_ISDIR(item.entry.mode_on_disk) && item.entry.unreadable.error_number != EACCES)
-        enter(item.entry.file, item.name + '/');
+      if (S_ISDIR(item.entry.mode_on_disk)) {
+        if (item.entry.unreadable && item.name != "lost+found") return item;
+        if (!item.entry.unreadable) enter(item.entry.file, item.name + '/');
+      }
       if (item.entry.facts && !item.entry.facts->removed()) return item;
     }
     return next_removal();
@@ -62,7 +66,7 @@ class Listing {
 
   void enter(const File& folder, std::string prefix) {
     const int descriptor = openat(folder.get(), ".", kFolderFlags);
-    if (descriptor < 0 && (errno == ENOENT || errno == EACCES)) return;
+    if (descriptor < 0 && errno == ENOENT) return;
     DIR* const entries = descriptor >= 0 ? fdopendir(descriptor) : nullptr;
     if (entries == nullptr) {
       const File unused(descriptor);

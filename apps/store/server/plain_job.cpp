@@ -11,15 +11,20 @@ class PlainJob : public Job {
   PlainJob(Folder& folder, Verb verb, std::string name)
       : folder_(folder), verb_(verb), name_(std::move(name)), commit_(folder) {}
 
-  // Such a client gives no checksum, so its object gets no stamp.
+  // Such a client gives no checksum, so the server computes one.
   void take(std::span<const std::byte> chunk, bool last) override {
     if (last) commit_.seal();
+    checksum_.add(chunk);
     const std::int64_t now = wall_clock();
     commit_.add({.verb = verb_,
                  .flags = static_cast<std::uint16_t>(Record::kKeepMode | Record::kOneObject |
                                                      (last ? 0 : Record::kMore)),
                  .name = name_,
-                 .facts = {.modified = now, .version = now, .mode = S_IFREG | 0666},
+                 .facts = {.modified = now,
+                           .version = now,
+                           .checksum = checksum_.value(),
+                           .mode = S_IFREG | 0666,
+                           .flags = folder_.has_attributes() ? Facts::kStamped : 0},
                  .data = chunk});
     if (last) commit_.publish();
     if (const Fault fault = commit_.changes().back().fault) throw Fault(fault);
@@ -57,6 +62,7 @@ class PlainJob : public Job {
   Verb verb_;
   std::string name_;
   Commit commit_;
+  Checksum checksum_;
   std::optional<ObjectReader> reader_;
   std::optional<Listing> listing_;
 };

@@ -50,15 +50,20 @@ void Removals::add(const std::vector<Entry>& entries) {
   std::string text;
   for (const auto& [name, version] : entries) text += entry_text(name, version);
   const std::scoped_lock log_lock(log_mutex_);
-  append(File(openat(own_folder_, kLogName, O_WRONLY | O_CREAT | O_CLOEXEC, 0600)), text, log_size_);
-  if (fsync(own_folder_) != 0) throw Fault::from_errno(Problem::flush);
-  log_size_ += text.size();
-  log_entries_ += entries.size();
+  try {
+    append(File(openat(own_folder_, kLogName, O_WRONLY | O_CREAT | O_CLOEXEC, 0600)), text, log_size_);
+    log_size_ += text.size();
+    log_entries_ += entries.size();
+  } catch (const Fault& fault) {
+    if (fault.error_number != ENOSPC && fault.error_number != EDQUOT) throw;
+    log_is_behind_ = true;
+  }
   {
     const std::scoped_lock lock(mutex_);
     for (const auto& [name, version] : entries) versions_[name] = version;
   }
-  if (versions_.size() > kMost || log_entries_ > (2 * versions_.size()) + 1000) rewrite();
+  if (log_is_behind_ || versions_.size() > kMost || log_entries_ > (2 * versions_.size()) + 1000) rewrite();
+  if (fsync(own_folder_) != 0) throw Fault::from_errno(Problem::flush);
 }
 
 void Removals::rewrite() {
@@ -75,14 +80,15 @@ void Removals::rewrite() {
   try {
     append(File(openat(own_folder_, kNextLogName, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)), text, 0);
   } catch (const Fault&) {
-    // The disk is full, and the long log still holds everything. A removal must not fail for this.
+    // The old log stays, and the next removal tries again.
     unlinkat(own_folder_, kNextLogName, 0);
     return;
   }
-  // The next `add` flushes the folder, before it counts on the new log.
+
   if (renameat(own_folder_, kNextLogName, own_folder_, kLogName) != 0) return;
   log_size_ = text.size();
   log_entries_ = versions_.size();
+  log_is_behind_ = false;
 }
 
 std::optional<std::int64_t> Removals::version_of(std::string_view name) const {

@@ -20,7 +20,8 @@ class Removals {
 
   // False if there is a log that cannot be read, with the cause in `errno`.
   [[nodiscard]] bool load(const File& own_folder);
-  // Returns once they are durable. Throws a `Fault`.
+  // Returns once they are durable, or throws a `Fault`. A full disk must not fail a removal, so there they
+  // stay in memory until a later call finds room.
   void add(const std::vector<Entry>& entries);
 
   [[nodiscard]] std::optional<std::int64_t> version_of(std::string_view name) const;
@@ -36,6 +37,7 @@ class Removals {
   std::mutex log_mutex_;  // whoever changes `versions_` holds this too
   std::uint64_t log_size_ = 0;
   std::size_t log_entries_ = 0;
+  bool log_is_behind_ = false;
 };
 
 }  // namespace tagwire::store

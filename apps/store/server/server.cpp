@@ -83,7 +83,8 @@ void Server::on_request(const Peer& from, std::span<const std::byte> message) {
   if (request.verb == Verb::abandon) return found != transfers_.end() ? abandon(found->second) : void();
   // Its client hears of the stop as the session closes, and asks the next daemon.
   if (daemon_stopping_ && found == transfers_.end()) return;
-  if (request.verb == Verb::hello) return reply(Problem::none);
+  if (request.verb == Verb::hello)
+    return reply(folder_.has_attributes() ? Problem::none : Problem::bad_request);
   Transfer* transfer = found != transfers_.end() ? &found->second : begin(from, request);
   if (transfer == nullptr) return reply(Problem::busy);
   if (transfer->ended || request.verb != transfer->verb || request.offset < transfer->next_offset ||

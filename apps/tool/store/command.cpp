@@ -83,7 +83,7 @@ int StoreCommand::report(const std::string& summary, Json json, std::FILE* out) 
   }
   const bool enough = need_ == Need::all_mirrors ? problems.empty() : !served.empty();
   if (problem_.empty() && !errors_.empty())
-    problem_ = fmt::format("there were {} errors; see above, and run it again", errors_.size());
+    problem_ = "it met " + counted(errors_.size(), "error") + "; see above";
   const std::string link = node_.info().link;
   if (options_.json) {
     json.update(Json{{"ok", enough && problem_.empty()},

@@ -9,6 +9,11 @@
 
 namespace tagwire::tool {
 
+// Such as "1 object" or "2 objects".
+inline std::string counted(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 class StoreCommand : public store::Observer {
  public:
   using Json = nlohmann::ordered_json;

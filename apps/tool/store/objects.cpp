@@ -23,6 +23,12 @@ std::map<Mirror*, Fault> change_one(store::Mirrors& mirrors, store::Mirrors::Bat
   return answers;
 }
 
+// Why there is nothing to get or remove.
+std::string absence(const store::Copies* copies) {
+  return copies != nullptr && copies->newest().is_folder() ? "it is a folder; add -r"
+                                                           : store::explain({store::Problem::missing});
+}
+
 class OneFile : public store::Destination {
  public:
   OneFile(StoreCommand& command, store::Output& output) : command_(command), output_(output) {}
@@ -45,7 +51,6 @@ class OneFile : public store::Destination {
 
 }  // namespace
 
-// A pipe has no permissions to give, so its object keeps those that it had.
 int run_store_put(const StoreOptions& options) {
   const store::File file(options.path == "-" ? dup(STDIN_FILENO)
                                              : open(options.path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -60,12 +65,24 @@ int run_store_put(const StoreOptions& options) {
   umask(mask);
 
   StoreCommand command(options, "put", StoreCommand::Scope::object, StoreCommand::Need::all_mirrors);
-  const std::int64_t now = store::wall_clock();
-  const Record record{
-      .flags = plain ? std::uint16_t{0} : Record::kKeepMode,
-      .name = command.name(),
-      .facts = {
-          .modified = now, .version = now, .mode = S_IFREG | (plain ? found.st_mode & 0777 : 0666 & ~mask)}};
+  const store::Catalog catalog(command.mirrors(), command.name(), Record::kOneObject);
+  const store::Copies* const old = catalog.find(command.name());
+  // A pipe has no permissions to give, so its object keeps those that it had.
+  const bool inherits =
+      old != nullptr && S_ISREG(old->newest().mode) && !old->newest().has(store::Facts::kBare);
+  const mode_t permissions = plain      ? found.st_mode & 0777
+                             : inherits ? old->newest().permissions()
+                                        : 0666 & ~mask;
+  const std::int64_t version = catalog.next_version(command.name());
+  const Record record{.name = command.name(),
+                      .facts = {.modified = std::min(version, store::wall_clock()),
+                                .version = version,
+                                .mode = S_IFREG | permissions}};
+  for (const Mirror* mirror : catalog.mirrors()) {
+    if (mirror->version == store::kPlainVersion && (permissions & S_IROTH) == 0)
+      command.warning(mirror->name() +
+                      " may leave it open to all: " + store::explain({store::Problem::plain_server}));
+  }
   store::Input input(file);
   store::ObjectSender sender;
   const auto read = [&](std::span<std::byte> buffer) {
@@ -89,14 +106,16 @@ int run_store_get(const StoreOptions& options) {
   StoreCommand command(options, "get", StoreCommand::Scope::object, StoreCommand::Need::one_mirror);
   store::Output output(options.path);
   const store::Catalog catalog(command.mirrors(), command.name(), Record::kOneObject);
-  const auto found = catalog.names().find(command.name());
-  const store::Copies* const copies = found != catalog.names().end() ? &found->second : nullptr;
+  const store::Copies* const copies = catalog.find(command.name());
   const bool exists = copies != nullptr && !copies->newest().removed() && !copies->newest().is_folder();
   for (const Mirror* mirror : catalog.mirrors()) {
     const store::Condition condition =
         copies != nullptr ? copies->condition(*mirror) : store::Condition::good;
-    if (!exists && condition != store::Condition::removed) {
-      command.refused(*mirror, store::explain({store::Problem::missing}));
+    if (mirror->version == store::kPlainVersion && copies != nullptr &&
+        !copies->newest().has(store::Facts::kBare)) {
+      command.refused(*mirror, store::explain({store::Problem::plain_server}));
+    } else if (!exists && condition != store::Condition::removed) {
+      command.refused(*mirror, absence(copies));
     } else if (condition != store::Condition::good) {
       command.refused(*mirror, explain(condition));
     }
@@ -104,10 +123,9 @@ int run_store_get(const StoreOptions& options) {
 
   store::Wanted object{command.name(), copies, exists ? copies->sources(catalog.mirrors()) : store::Group()};
   OneFile destination(command, output);
-  // A stream cannot take back damaged bytes, so where there is another mirror to turn to, the server checks
-  // first.
+  // A stream cannot take back damaged bytes, so where there are mirrors, the server checks first.
   fetch(command.mirrors(), {&object, 1}, destination,
-        output.is_stream() && object.sources.size() > 1 ? Record::kCheck : 0);
+        output.is_stream() && options.connect.size() > 1 ? Record::kCheck : 0);
   if (object.served_by != nullptr) output.commit();
   command.served_by(object.served_by);
   return command.report(fmt::format("{} bytes from ", output.size()),
@@ -117,8 +135,17 @@ int run_store_get(const StoreOptions& options) {
 
 int run_store_rm(const StoreOptions& options) {
   StoreCommand command(options, "rm", StoreCommand::Scope::object, StoreCommand::Need::all_mirrors);
-  const Record record{
-      store::Verb::remove, Record::kOneObject, command.name(), {.version = store::wall_clock()}};
+  const store::Catalog catalog(command.mirrors(), command.name(), Record::kOneObject);
+  // A removal would be recorded, and a repair would then carry it to a mirror that was not named here.
+  if (const store::Copies* copies = catalog.find(command.name());
+      copies == nullptr || !copies->exists_anywhere() || copies->newest().is_folder()) {
+    for (const Mirror* mirror : catalog.mirrors()) command.refused(*mirror, absence(copies));
+    return command.report("", {{"name", options.name}});
+  }
+  const Record record{store::Verb::remove,
+                      Record::kOneObject,
+                      command.name(),
+                      {.version = catalog.next_version(command.name())}};
   int attempts = 0;
   const auto answers = change_one(command.mirrors(), {[&](const store::Mirrors::Send& send) {
                                     ++attempts;

@@ -19,7 +19,9 @@ int run_store_serve(const StoreOptions& options) {
   if (folder.in_memory())
     warn(options.path + " is in memory, so no put survives a power cut; serve a folder on a disk");
   if (!folder.has_attributes())
-    warn(options.path + " has no extended attributes, so objects get no checksums; serve ext4, XFS or Btrfs");
+    warn(options.path +
+         " has no extended attributes, so it keeps no checksums, modes, times or links; serve ext4, XFS or "
+         "Btrfs");
   Listener listener(options.node, options.listen);
   store::Server server(listener.node, listener.endpoint, folder, log_daemon_news);
   listener.announce();

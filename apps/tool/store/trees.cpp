@@ -14,8 +14,8 @@ constexpr auto kPrefix = StoreCommand::Scope::prefix;
 bool is_object(const store::Facts& facts) { return !facts.removed() && !facts.is_folder(); }
 
 int report_totals(StoreCommand& command, const store::Totals& totals, std::string_view where) {
-  return command.report(fmt::format("{} objects of {} bytes, and {} unchanged, {} ", totals.objects,
-                                    totals.bytes, totals.unchanged, where),
+  return command.report(fmt::format("{} of {} bytes, and {} unchanged, {} ",
+                                    counted(totals.objects, "object"), totals.bytes, totals.unchanged, where),
                         {{"name", command.name()},
                          {"count", totals.objects},
                          {"bytes", totals.bytes},
@@ -38,10 +38,10 @@ int run_store_put_tree(const StoreOptions& options) {
   StoreCommand command(options, "put -r", kPrefix, Need::all_mirrors);
   for (const store::Mirror* mirror : command.mirrors().working()) {
     if (mirror->version == store::kPlainVersion)
-      command.warning(mirror->name() + " keeps no checksums, modes, times or empty folders; upgrade it");
+      command.warning(mirror->name() + ": " + store::explain({store::Problem::plain_server}));
   }
   return report_totals(command, put_tree(command.mirrors(), options.path, command.name(), command),
-                       "are durable on");
+                       "durable on");
 }
 
 int run_store_get_tree(const StoreOptions& options) {
@@ -61,7 +61,7 @@ int run_store_rm_tree(const StoreOptions& options) {
   const store::Catalog catalog(command.mirrors(), command.name());
   finds_any(command, catalog, &store::Copies::exists_anywhere);
   const store::Totals totals = remove_tree(command.mirrors(), catalog, command);
-  return command.report(fmt::format("{} objects are gone from ", totals.objects),
+  return command.report(counted(totals.objects, "object") + " gone from ",
                         {{"name", command.name()}, {"count", totals.objects}});
 }
 
@@ -80,7 +80,7 @@ int run_store_ls(const StoreOptions& options) {
       fmt::print("{}\t{}\n", copies.newest().size, base::printable(name));
     }
   }
-  return command.report(fmt::format("{} objects on ", count), {{"objects", entries}},
+  return command.report(counted(count, "object") + " on ", {{"objects", entries}},
                         options.json ? stdout : stderr);
 }
 
@@ -88,9 +88,10 @@ int run_store_verify(const StoreOptions& options) {
   StoreCommand command(options, "verify", kPrefix, Need::all_mirrors);
   for (store::Mirror* mirror : command.mirrors().working()) {
     if (mirror->version == store::kPlainVersion)
-      mirror->channel.fail({.problem = "it keeps no checksums, and no record of removals; upgrade it"});
+      mirror->channel.fail({.problem = store::explain({store::Problem::plain_server})});
   }
   const store::Catalog catalog(command.mirrors(), command.name(), store::Record::kCheck);
+  if (!command.name().empty()) finds_any(command, catalog, [](const store::Copies&) { return true; });
   std::vector<store::Finding> findings = compare(catalog);
   if (options.repair) repair(command.mirrors(), catalog, findings, command);
 
@@ -109,14 +110,14 @@ int run_store_verify(const StoreOptions& options) {
   }
   const auto left = std::ranges::count(findings, false, &store::Finding::repaired);
   if (left > 0)
-    command.fail(fmt::format("{} copies are not good; {}", left,
+    command.fail(fmt::format("{} left; {}", counted(left, "problem"),
                              options.repair ? "see above" : "run it with --repair"));
   const auto count = std::ranges::count_if(catalog.names(),
                                            [](const auto& name) { return is_object(name.second.newest()); });
   std::fflush(stdout);
   return command.report(
-      fmt::format("{} objects are good{} on ", count,
-                  findings.empty() ? "" : fmt::format(", after {} repairs,", findings.size())),
+      fmt::format("{} good{} on ", counted(count, "object"),
+                  findings.empty() ? "" : ", after " + counted(findings.size(), "repair") + ","),
       {{"count", count}, {"findings", entries}});
 }
 
