@@ -95,7 +95,8 @@ void Server::on_request(const Peer& from, std::span<const std::byte> message) {
 
 // Clients take turns, one request at a time.
 void Server::start_jobs() {
-  for (std::size_t passed = 0; queued_ > 0 && !free_.empty() && passed < clients_.size(); ++passed) {
+  for (std::size_t passed = 0; queued_ > 0 && !free_.empty() && passed < clients_.size();) {
+    ++passed;
     Client& client = clients_[next_client_++ % clients_.size()];
     if (client.queue.empty() || client.jobs == kJobsPerClient ||
         (attaching_ != nullptr && attaches(client.queue.front().verb)))
@@ -109,7 +110,7 @@ void Server::start_jobs() {
     --queued_;
     ++client.jobs;
     start(job);
-    passed = ~std::size_t{0};
+    passed = 0;
   }
 }
 
