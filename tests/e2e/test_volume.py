@@ -10,7 +10,7 @@ import urllib.request
 
 import pytest
 import virtio
-from conftest import SOURCE, TAGWIRE, assert_one_line, report_of, run, succeeds
+from conftest import BUILD, SOURCE, TAGWIRE, assert_one_line, report_of, run, succeeds
 from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES, Guest
 from volumes import MIB, SIZE, Volume, free_port, says
@@ -87,6 +87,25 @@ def test_a_request_out_of_range_is_an_error_and_changes_nothing(volume, guest):
     assert volume.path.read_bytes() == bytes(SIZE)
     assert says(guest.back_end, "out of range")
     assert_one_line(volume.bench("--size", "2M"), 2, "--size")
+
+
+def test_the_server_itself_refuses_requests_that_are_out_of_range_or_malformed(volume):
+    attach, read, write, zero = 1, 4, 5, 8
+    done, bad_request, out_of_range, old_epoch = 0, 1, 2, 5
+    # The version, verb, flags, length and offset of each, and the length of its target.
+    requests = [((1, write, 0, 512, 0, 512), old_epoch), ((1, attach, 0, 0, 0, 56), done),
+                *(((1, verb, 0, 512, offset, 512), out_of_range)
+                  for verb in (read, write, zero) for offset in (SIZE - 511, SIZE, (1 << 64) - 256)),
+                *((request, bad_request) for request in [
+                    (2, write, 0, 512, 0, 512), (1, 0, 0, 512, 0, 512), (1, 99, 0, 512, 0, 512),
+                    (1, write, 128, 512, 0, 512), (1, write, 0, 0, 0, 0), (1, write, 0, MIB + 1, 0, MIB + 1),
+                    (1, read, 0, MIB + 1, 0, MIB + 1), (1, write, 0, 512, 0, 100)]),
+                ((1, write, 0, 512, SIZE - 512, 512), done)]
+    with volume.serving():
+        answers = succeeds(BUILD / "tests/volume_requests", volume.address,
+                           input="\n".join(" ".join(map(str, request)) for request, _ in requests))
+    assert list(map(int, answers.split())) == [problem for _, problem in requests]
+    assert volume.path.read_bytes() == bytes(SIZE - 512) + b"x" * 512
 
 
 def set_field(row, column, value):
