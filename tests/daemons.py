@@ -4,6 +4,7 @@ import os
 import pathlib
 import re
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +16,12 @@ def eventually(condition: Callable[[], object], what: str, seconds: float = 60) 
         if time.monotonic() > give_up:
             raise TimeoutError(what)
         time.sleep(0.01)
+
+
+def free_address(kind: socket.SocketKind = socket.SOCK_DGRAM) -> str:
+    with socket.socket(type=kind) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 class Daemon:

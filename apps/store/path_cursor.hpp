@@ -11,6 +11,8 @@
 namespace tagwire::store {
 
 inline constexpr int kFolderFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+// A FIFO that has taken the place of a file must not block the call.
+inline constexpr int kFileFlags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
 
 // So a name with no empty, `.` or `..` part reaches nothing outside that folder. The cursor keeps the folders
 // of the last name open, since the next name in a tree shares most of them.

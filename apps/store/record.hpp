@@ -37,7 +37,12 @@ struct Facts {
   [[nodiscard]] bool removed() const { return mode == 0; }
   [[nodiscard]] bool is_folder() const { return S_ISDIR(mode); }
   [[nodiscard]] bool is_link() const { return S_ISLNK(mode); }
+  [[nodiscard]] bool is_object() const { return S_ISREG(mode) || is_link(); }
+  [[nodiscard]] bool is_object_or_folder() const { return is_object() || is_folder(); }
   [[nodiscard]] mode_t permissions() const { return mode & 0777; }
+  [[nodiscard]] bool looks_like(const Facts& other) const {
+    return size == other.size && modified == other.modified && mode == other.mode;
+  }
 
   // The size, time and mode of a local file.
   static Facts of(const struct stat& file);

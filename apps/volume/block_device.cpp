@@ -11,12 +11,11 @@ namespace tagwire::volume {
 namespace {
 
 using namespace std::chrono_literals;
+using pmd_glue::feature_bit;
 using Pieces = std::span<std::span<std::byte>>;
 
 constexpr std::uint64_t kSector = 512;
 constexpr std::uint32_t kMaxZeroingSectors = (256 << 20) / kSector;
-
-constexpr std::uint64_t bit(int number) { return std::uint64_t{1} << number; }
 
 std::uint64_t size_of(Pieces pieces) {
   return std::transform_reduce(pieces.begin(), pieces.end(), std::uint64_t{0}, std::plus(),
@@ -62,9 +61,10 @@ std::vector<std::byte> config_of(const Description& volume) {
 BlockDevice::BlockDevice(Node& node, pmd_glue::VhostDevice& vhost, Client& client, Log log)
     : node_(node), vhost_(vhost), client_(client), log_(std::move(log)) {
   for (GuestRequest& request : requests_) free_.push_back(&request);
-  const std::uint64_t changes = bit(VIRTIO_BLK_F_DISCARD) | bit(VIRTIO_BLK_F_WRITE_ZEROES);
-  vhost.present({.features = bit(VIRTIO_BLK_F_SEG_MAX) | bit(VIRTIO_BLK_F_BLK_SIZE) | bit(VIRTIO_BLK_F_MQ) |
-                             bit(VIRTIO_BLK_F_FLUSH) | (client.read_only() ? bit(VIRTIO_BLK_F_RO) : changes),
+  const std::uint64_t changes = feature_bit(VIRTIO_BLK_F_DISCARD) | feature_bit(VIRTIO_BLK_F_WRITE_ZEROES);
+  vhost.present({.features = feature_bit(VIRTIO_BLK_F_SEG_MAX) | feature_bit(VIRTIO_BLK_F_BLK_SIZE) |
+                             feature_bit(VIRTIO_BLK_F_MQ) | feature_bit(VIRTIO_BLK_F_FLUSH) |
+                             (client.read_only() ? feature_bit(VIRTIO_BLK_F_RO) : changes),
                  .config = config_of(client.description()),
                  .on_memory = [this](auto regions) { share(regions); },
                  .on_connection = [this](bool up) { log_(up ? "QEMU has connected" : "QEMU has gone"); }});
@@ -174,14 +174,12 @@ std::uint8_t BlockDevice::interpret(GuestRequest& request) {
   virtio_blk_outhdr header{};
   if (!chain_.valid || request.status_byte == nullptr || !take(from_guest, header))
     return refuse("its descriptors are not valid; check the guest's driver");
-  const bool reads = header.type == VIRTIO_BLK_T_IN || header.type == VIRTIO_BLK_T_GET_ID;
-  const bool one_way = (reads ? from_guest : to_guest).empty();
   const auto wrong_way = [this] { return refuse("its buffers go the wrong way; check the guest's driver"); };
   switch (header.type) {
     case VIRTIO_BLK_T_IN:
-      return one_way ? begin_transfer(request, Verb::read, header.sector, to_guest) : wrong_way();
+      return from_guest.empty() ? begin_transfer(request, Verb::read, header.sector, to_guest) : wrong_way();
     case VIRTIO_BLK_T_OUT:
-      return one_way ? begin_transfer(request, Verb::write, header.sector, from_guest) : wrong_way();
+      return to_guest.empty() ? begin_transfer(request, Verb::write, header.sector, from_guest) : wrong_way();
     case VIRTIO_BLK_T_DISCARD: return begin_zeroing(request, Verb::discard, from_guest);
     case VIRTIO_BLK_T_WRITE_ZEROES: return begin_zeroing(request, Verb::write_zeroes, from_guest);
     case VIRTIO_BLK_T_FLUSH:
@@ -239,7 +237,7 @@ std::uint8_t BlockDevice::begin_zeroing(GuestRequest& request, Verb verb, Pieces
 
 // A driver that has not accepted the flush feature, such as a firmware's, expects each change to be durable.
 void BlockDevice::submit(GuestRequest& request, Command command) {
-  if (changes_data(command.verb) && (vhost_.features() & bit(VIRTIO_BLK_F_FLUSH)) == 0)
+  if (changes_data(command.verb) && (vhost_.features() & feature_bit(VIRTIO_BLK_F_FLUSH)) == 0)
     command.flags |= Request::kDurable;
   command.context = &request - requests_.data();
   ++request.commands;

@@ -21,7 +21,7 @@ constexpr std::uint64_t kGreetingContext = 1;
 
 Access access_for(Verb verb) {
   if (verb == Verb::write) return Access::read;
-  return verb == Verb::read || verb <= Verb::resume ? Access::write : Access::finish;
+  return verb == Verb::read || attaches(verb) ? Access::write : Access::finish;
 }
 
 }  // namespace
@@ -210,9 +210,9 @@ void Client::on_completion(const Completion& done) {
   Slot& slot = slots_[done.context];
   std::erase(sent_, &slot);
   if (done.code != 0) return on_answer(slot, Fault::from_code(done.code));
-  const std::size_t length = slot.request.verb <= Verb::resume ? sizeof answer_
-                             : slot.data.empty()               ? 0
-                                                               : slot.request.length;
+  const std::size_t length = attaches(slot.request.verb) ? sizeof answer_
+                             : slot.data.empty()         ? 0
+                                                         : slot.request.length;
   if (done.status == Status::ok)
     return on_answer(slot, {done.length == length ? Problem::none : Problem::bad_request});
   repeat_later(slot);
@@ -242,7 +242,7 @@ void Client::on_answer(Slot& slot, Fault fault) {
     unflushed_->add(request, std::span(slot.data.data(), slot.data.size()));
     flush_by_ = std::min(flush_by_, now_ + kFlushDelay);
   }
-  if (request.verb <= Verb::resume && state_ == State::attaching) on_attached();
+  if (attaches(request.verb) && state_ == State::attaching) on_attached();
   end(slot, fault);
 }
 

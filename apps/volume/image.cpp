@@ -3,10 +3,8 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <xxhash.h>
 
 #include <charconv>
@@ -14,6 +12,8 @@
 #include <thread>
 
 #include <fmt/format.h>
+
+#include "apps/service/in_memory.hpp"
 
 namespace tagwire::volume {
 namespace {
@@ -99,8 +99,7 @@ Image Image::open(const std::string& path, bool read_only, std::string state_pat
   Description& description = image.description;
   const int data = image.data.get();
   struct stat facts{};
-  struct statfs system{};
-  require(fstat(data, &facts) == 0 && fstatfs(data, &system) == 0, path, "examine it", "check its disk");
+  require(fstat(data, &facts) == 0, path, "examine it", "check its disk");
   const bool device = S_ISBLK(facts.st_mode);
   if (!device && !S_ISREG(facts.st_mode))
     throw Error(Error::Kind::configuration,
@@ -118,7 +117,7 @@ Image Image::open(const std::string& path, bool read_only, std::string state_pat
   fs::path(path).filename().string().copy(description.name.data(), description.name.size());
   const std::string whole_path = fs::absolute(path).lexically_normal();
   description.identity = XXH3_64bits(whole_path.data(), whole_path.size());
-  image.in_memory = !device && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+  image.in_memory = !device && service::in_memory(data);
   if (read_only) return image;
   if (state_path.empty())
     state_path = device ? state_path_of_device(path) : fs::canonical(path) += ".tagwire";

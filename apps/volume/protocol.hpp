@@ -32,6 +32,7 @@ enum class Verb : std::uint8_t {
   ping,  // only asks whether the epoch still holds
 };
 
+constexpr bool attaches(Verb verb) { return verb == Verb::attach || verb == Verb::resume; }
 constexpr bool changes_data(Verb verb) {
   return verb == Verb::write || verb == Verb::discard || verb == Verb::write_zeroes;
 }

@@ -6,8 +6,6 @@
 namespace tagwire::volume {
 namespace {
 
-bool attaches(Verb verb) { return verb == Verb::attach || verb == Verb::resume; }
-
 DiskIo::Kind disk_work_for(const Request& request) {
   switch (request.verb) {
     case Verb::read: return DiskIo::Kind::read;

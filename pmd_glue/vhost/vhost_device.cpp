@@ -37,8 +37,6 @@ struct Message {
   std::array<std::byte, 256> config;
 };
 
-constexpr std::uint64_t bit(int number) { return std::uint64_t{1} << number; }
-
 // DPDK's callbacks have no argument for it.
 VhostDevice* the_device = nullptr;
 
@@ -126,9 +124,9 @@ VhostDevice::VhostDevice(std::string path) : path_(std::move(path)) {
                                                    .destroy_connection = Callbacks::on_hang_up};
   const char* const socket = path_.c_str();
   if (rte_vhost_driver_register(socket, 0) != 0 || rte_vhost_driver_set_features(socket, 0) != 0 ||
-      rte_vhost_driver_set_protocol_features(socket, bit(VHOST_USER_PROTOCOL_F_MQ) |
-                                                         bit(VHOST_USER_PROTOCOL_F_CONFIG) |
-                                                         bit(VHOST_USER_PROTOCOL_F_INFLIGHT_SHMFD)) != 0 ||
+      rte_vhost_driver_set_protocol_features(
+          socket, feature_bit(VHOST_USER_PROTOCOL_F_MQ) | feature_bit(VHOST_USER_PROTOCOL_F_CONFIG) |
+                      feature_bit(VHOST_USER_PROTOCOL_F_INFLIGHT_SHMFD)) != 0 ||
       rte_vhost_driver_callback_register(socket, &kCallbacks) != 0 || rte_vhost_driver_start(socket) != 0) {
     throw eal::failure(name, "listen there",
                        "give a path that is not in use, in a folder that you can write");
@@ -147,9 +145,9 @@ void VhostDevice::withdraw() {
 
 void VhostDevice::present(Model model) {
   model_ = std::move(model);
-  rte_vhost_driver_set_features(path_.c_str(), model_.features | bit(VIRTIO_F_VERSION_1) |
-                                                   bit(VIRTIO_RING_F_INDIRECT_DESC) |
-                                                   bit(VHOST_USER_F_PROTOCOL_FEATURES));
+  rte_vhost_driver_set_features(path_.c_str(), model_.features | feature_bit(VIRTIO_F_VERSION_1) |
+                                                   feature_bit(VIRTIO_RING_F_INDIRECT_DESC) |
+                                                   feature_bit(VHOST_USER_F_PROTOCOL_FEATURES));
 }
 
 void VhostDevice::stop_queues() {

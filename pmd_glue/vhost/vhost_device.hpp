@@ -10,6 +10,8 @@
 
 namespace tagwire::pmd_glue {
 
+constexpr std::uint64_t feature_bit(int number) { return std::uint64_t{1} << number; }
+
 // DPDK's own thread reads the messages of the front end, such as QEMU. Any of them may unmap the guest's
 // memory or move a ring. So before each one that thread waits until the polling thread has finished its
 // requests and has let go of the queues, and after it the polling thread takes them up again. The data path

@@ -2,7 +2,6 @@
 import contextlib
 import pathlib
 import re
-import socket
 import tempfile
 from collections.abc import Iterator
 
@@ -31,9 +30,3 @@ def on_library(version: Version) -> Iterator[list[str]]:
                   for path in re.findall(r"calling init: (.*/libtagwire\.so.*)", log.read_text())}
     if loaded != {version.library.resolve()}:
         raise AssertionError(f"the program loaded {loaded or 'no libtagwire'}, and not {version.library}")
-
-
-def free_address(kind: socket.SocketKind = socket.SOCK_DGRAM) -> str:
-    with socket.socket(type=kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"

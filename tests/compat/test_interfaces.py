@@ -9,8 +9,8 @@ import urllib.request
 
 import pytest
 
-from tests.compat.programs import UDP, free_address
-from tests.daemons import Daemon, eventually
+from tests.compat.programs import UDP
+from tests.daemons import Daemon, eventually, free_address
 from tests.e2e.conftest import run, succeeds
 from tests.namespaces import started
 

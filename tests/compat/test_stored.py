@@ -7,8 +7,8 @@ import re
 import socket
 import subprocess
 
-from tests.compat.programs import UDP, free_address, on_library
-from tests.daemons import Daemon, eventually
+from tests.compat.programs import UDP, on_library
+from tests.daemons import Daemon, eventually, free_address
 from tests.e2e.conftest import report_of, run, succeeds
 from tests.namespaces import started
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from tests.compat.programs import UDP, free_address
-from tests.daemons import Daemon
+from tests.compat.programs import UDP
+from tests.daemons import Daemon, free_address
 from tests.e2e.conftest import report_of, run, succeeds
 from tests.namespaces import started
 

@@ -3,11 +3,12 @@ import contextlib
 import os
 import pathlib
 import random
-import socket
 import subprocess
 import time
 
 from conftest import BUILD, TAGWIRE, report_of, run, started
+
+from tests.daemons import free_address
 
 CHUNK = 1 << 20
 FAILING_FLUSH = ["env", f"LD_PRELOAD={BUILD}/tests/libfailing_flush.so", "TAGWIRE_FAIL_FLUSH=switch"]
@@ -27,9 +28,7 @@ def wait_for(condition):
 class Store:
     def __init__(self, name):
         self.folder = pathlib.Path(name)
-        with socket.socket(type=socket.SOCK_DGRAM) as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.address = free_address()
 
     def serving(self, *before):
         return started(*before, TAGWIRE, "store", "serve", self.folder, "--listen", self.address,

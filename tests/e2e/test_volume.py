@@ -13,8 +13,9 @@ import virtio
 from conftest import BUILD, SOURCE, TAGWIRE, assert_one_line, report_of, run, succeeds
 from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES, Guest
-from volumes import MIB, SIZE, Volume, free_port, says
+from volumes import MIB, SIZE, Volume, says
 
+from tests.daemons import free_address
 from tests.namespaces import started
 
 
@@ -180,7 +181,7 @@ def test_a_read_only_server_refuses_changes(volume):
 
 
 def test_bench_reports_as_perf_does_and_the_server_counts_it(volume):
-    metrics = f"127.0.0.1:{free_port(socket.SOCK_STREAM)}"
+    metrics = free_address(socket.SOCK_STREAM)
     with volume.serving("--metrics", metrics):
         reports = {pattern: report_of(volume.bench("--pattern", pattern, "--size", "8K", "--depth", 4, "--json"))
                    for pattern in ("randread", "randwrite", "read", "write")}
@@ -200,7 +201,7 @@ def test_bench_reports_as_perf_does_and_the_server_counts_it(volume):
 
 def test_mistakes_are_named(volume):
     def serve(*words):
-        return run(TAGWIRE, "volume", "serve", *words, "--listen", f"127.0.0.1:{free_port()}")
+        return run(TAGWIRE, "volume", "serve", *words, "--listen", free_address())
     pathlib.Path("odd").write_bytes(bytes(1000))
     pathlib.Path("empty").touch()
     os.mkfifo("fifo")

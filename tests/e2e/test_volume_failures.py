@@ -16,9 +16,9 @@ import virtio
 from conftest import TAGWIRE, assert_one_line, succeeds
 from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES
-from volumes import MIB, SIZE, Volume, free_port, kill, says
+from volumes import MIB, SIZE, Volume, kill, says
 
-from tests.daemons import eventually
+from tests.daemons import eventually, free_address
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="it mounts a small disk")
 
@@ -233,9 +233,9 @@ def test_a_guest_goes_on_after_a_clean_stop_of_both_sides_and_after_a_restart_th
             guest.connect()
             assert guest.do(FLUSH) == OK
             kill(server)
-            stack.enter_context(volume.serving("--metrics", metrics := free_port(socket.SOCK_STREAM)))
+            stack.enter_context(volume.serving("--metrics", metrics := free_address(socket.SOCK_STREAM)))
             eventually(lambda: b'count{command="flush"} 1' in urllib.request.urlopen(
-                f"http://127.0.0.1:{metrics}/metrics").read(), "it resumes by itself")
+                f"http://{metrics}/metrics").read(), "it resumes by itself")
             kill(back_end)
         with volume.attaching():
             guest.connect()
@@ -311,7 +311,7 @@ def test_after_a_flush_has_failed_the_next_one_does_not_vouch_for_what_the_kerne
 
 @pytest.mark.parametrize("sealed", [True, False])
 def test_a_daemon_uses_the_guests_memory_in_place_and_may_restart(volume, daemon, sealed):
-    metrics = f"127.0.0.1:{free_port(socket.SOCK_STREAM)}"
+    metrics = free_address(socket.SOCK_STREAM)
     node, data = daemon(metrics=metrics), data_of(4 * MIB)
     with contextlib.ExitStack() as stack:
         stack.enter_context(node)

@@ -2,21 +2,15 @@
 import contextlib
 import os
 import pathlib
-import socket
 
 from conftest import TAGWIRE, run
 from virtio import Guest
 
+from tests.daemons import free_address
 from tests.namespaces import started
 
 MIB = 1 << 20
 SIZE = 16 * MIB
-
-
-def free_port(kind=socket.SOCK_DGRAM):
-    with socket.socket(type=kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def kill(process):
@@ -26,7 +20,7 @@ def kill(process):
 
 class Volume:
     def __init__(self, path="disk.img", size=SIZE):
-        self.path, self.address = pathlib.Path(path), f"127.0.0.1:{free_port()}"
+        self.path, self.address = pathlib.Path(path), free_address()
         with open(self.path, "wb") as file:
             file.truncate(size)
 

@@ -122,7 +122,7 @@ Catalog::Catalog(Mirrors& mirrors, const std::string& prefix, std::uint16_t flag
     }
     const Facts& facts = record.facts;
     if (record.verb != Verb::list || !valid_name(record.name) || !is_within(record.name, prefix) ||
-        !(facts.removed() || S_ISREG(facts.mode) || facts.is_link() || facts.is_folder())) {
+        !(facts.removed() || facts.is_object_or_folder())) {
       return mirror.channel.fail(
           {.problem = fmt::format(
                "it lists '{}', which is not an object that was asked for; check that server", record.name)});

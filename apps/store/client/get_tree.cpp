@@ -81,8 +81,7 @@ class TreeGet : public Destination {
   }
 
   void passed_over(const Wanted& object, const Mirror& mirror, Fault fault) override {
-    observer_.warning("passed over " + mirror.name() + " for '" + std::string(object.name) +
-                      "': " + explain(fault));
+    observer_.warning(passed_over_text(object, mirror, fault));
   }
 
  private:
@@ -135,8 +134,7 @@ class TreeGet : public Destination {
     if (!cursor_.seek(relative(name), /*create=*/false) ||
         fstatat(cursor_.parent(), cursor_.leaf(), &found, AT_SYMLINK_NOFOLLOW) != 0)
       return false;
-    const Facts here = Facts::of(found);
-    if (here.size != facts.size || here.modified != facts.modified || here.mode != facts.mode) return false;
+    if (!Facts::of(found).looks_like(facts)) return false;
     if (!facts.has(Facts::kStamped)) return true;
     checksum_.reset();
     const auto text = std::span(reinterpret_cast<char*>(buffer_.data()), buffer_.size());
@@ -144,8 +142,7 @@ class TreeGet : public Destination {
       const ssize_t length = readlinkat(cursor_.parent(), cursor_.leaf(), text.data(), text.size());
       checksum_.add(std::span(buffer_).first(std::max<ssize_t>(length, 0)));
     } else {
-      const File file(
-          openat(cursor_.parent(), cursor_.leaf(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+      const File file(openat(cursor_.parent(), cursor_.leaf(), kFileFlags));
       while (const std::size_t count = file.read(buffer_).value_or(0))
         checksum_.add(std::span(buffer_).first(count));
     }

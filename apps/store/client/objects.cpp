@@ -57,8 +57,7 @@ class BatchOfGets {
     size_ += piece.data.size();
     const bool whole =
         size_ == facts.size && (!facts.has(Facts::kStamped) || facts.checksum == checksum_.value());
-    const bool sound =
-        (S_ISREG(facts.mode) || facts.is_link()) && (piece.has(Record::kMore) ? size_ <= facts.size : whole);
+    const bool sound = facts.is_object() && (piece.has(Record::kMore) ? size_ <= facts.size : whole);
     return {sound ? Problem::none : Problem::damaged};
   }
 
@@ -77,10 +76,10 @@ bool ObjectSender::put(const Mirrors::Send& send, Record record, const Source& s
   record.facts.size = 0;
   record.facts.flags = Facts::kStamped;
   checksum_.reset();
-  for (const std::uint16_t flags = record.flags;;) {
+  for (;;) {
     const std::optional<std::size_t> count = source(*buffer_);
     const bool more = count == buffer_->size();
-    record.flags = flags | (more ? Record::kMore : 0);
+    record.flags = more ? Record::kMore : 0;
     record.data = std::span(*buffer_).first(count.value_or(0));
     if (!count) record.fault = {Problem::withdrawn};
     checksum_.add(record.data);
@@ -88,6 +87,10 @@ bool ObjectSender::put(const Mirrors::Send& send, Record record, const Source& s
     if (!more) record.facts.checksum = checksum_.value();
     if (!send(record) || !more) return count.has_value();
   }
+}
+
+std::string passed_over_text(const Wanted& object, const Mirror& mirror, Fault fault) {
+  return "passed over " + mirror.name() + " for '" + std::string(object.name) + "': " + explain(fault);
 }
 
 void fetch(Mirrors& mirrors, std::span<Wanted> objects, Destination& destination, std::uint16_t flags) {

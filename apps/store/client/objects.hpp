@@ -12,7 +12,7 @@ class ObjectSender {
   // Fills the buffer, except at the end, and returns how far. Nothing if it cannot.
   using Source = std::function<std::optional<std::size_t>(std::span<std::byte>)>;
 
-  // `record` has the name, flags and facts. Returns false if the source has failed, and the put is withdrawn.
+  // `record` has the name and facts. Returns false if the source has failed, and the put is withdrawn.
   bool put(const Mirrors::Send& send, Record record, const Source& source);
 
  private:
@@ -40,6 +40,9 @@ class Destination {
   // This mirror could not give it.
   virtual void passed_over(const Wanted& object, const Mirror& mirror, Fault fault) = 0;
 };
+
+// A warning for a command on many objects.
+std::string passed_over_text(const Wanted& object, const Mirror& mirror, Fault fault);
 
 // Gets each object from the first of its sources that can give it. `flags` are those of a get's record.
 void fetch(Mirrors& mirrors, std::span<Wanted> objects, Destination& destination, std::uint16_t flags = 0);

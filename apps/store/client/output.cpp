@@ -77,9 +77,7 @@ bool Output::rewind() {
 // A file system without permissions refuses this, and the file is still wanted.
 void Output::take_permissions(mode_t permissions) {
   if (is_stream()) return;
-  const mode_t mask = umask(0);
-  umask(mask);
-  fchmod(file_.get(), replaced_ ? narrowed(*replaced_, permissions) : permissions & ~mask);
+  fchmod(file_.get(), replaced_ ? narrowed(*replaced_, permissions) : permissions & ~current_umask());
 }
 
 // A link cannot replace a file, so that takes a second name and a rename.

@@ -31,10 +31,11 @@ class TreePut {
   void walk(const std::string& path, const std::string& name, const struct stat& found) {
     if (!name.empty() && !valid_name(name))
       return observer_.error(name, nullptr, explain({Problem::bad_name}));
-    if (!S_ISREG(found.st_mode) && !S_ISLNK(found.st_mode) && !S_ISDIR(found.st_mode))
+    const Facts facts = Facts::of(found);
+    if (!facts.is_object_or_folder())
       return observer_.warning("left out " + path + ", which is not a file, a folder or a symbolic link");
-    if (!name.empty()) consider({path, name, Facts::of(found)});
-    if (!S_ISDIR(found.st_mode)) return;
+    if (!name.empty()) consider({path, name, facts});
+    if (!facts.is_folder()) return;
     std::set<std::string> parts;
     std::error_code error;
     for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator();
@@ -77,9 +78,7 @@ class TreePut {
     Group group;
     for (Mirror* mirror : catalog_.mirrors()) {
       const std::optional<Facts> copy = known != nullptr ? known->on(*mirror) : std::nullopt;
-      if (!copy || !copy->has(Facts::kStamped) || copy->size != file.facts.size ||
-          copy->mode != file.facts.mode || copy->modified != file.facts.modified)
-        group.push_back(mirror);
+      if (!copy || !copy->has(Facts::kStamped) || !copy->looks_like(file.facts)) group.push_back(mirror);
     }
     has_skipped_ |= group.size() < catalog_.mirrors().size();
     if (group.empty()) {
@@ -127,9 +126,7 @@ class TreePut {
                          cursor_.seek(std::string_view(file.name).substr(prefix_length_), /*create=*/false);
     File opened;
     if (S_ISREG(file.facts.mode)) {
-      if (reached)
-        opened =
-            File(openat(cursor_.parent(), cursor_.leaf(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+      if (reached) opened = File(openat(cursor_.parent(), cursor_.leaf(), kFileFlags));
       struct stat now{};
       errno = opened ? ESTALE : errno;  // for something else that has taken its place
       if (!opened || fstat(opened.get(), &now) != 0 || !S_ISREG(now.st_mode)) {

@@ -52,8 +52,7 @@ class Relay : public Destination {
   }
 
   void passed_over(const Wanted& object, const Mirror& mirror, Fault fault) override {
-    observer_.warning("passed over " + mirror.name() + " for '" + std::string(object.name) +
-                      "': " + explain(fault));
+    observer_.warning(passed_over_text(object, mirror, fault));
   }
 
  private:

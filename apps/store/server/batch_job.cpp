@@ -95,8 +95,7 @@ class BatchJob : public Job {
       }
       facts_ = *item_->entry.facts;
     }
-    if ((query.flags & Record::kCheck) == 0 || facts_.removed() || facts_.is_folder() ||
-        check_item(out.room_for_data("")))
+    if ((query.flags & Record::kCheck) == 0 || !facts_.is_object() || check_item(out.room_for_data("")))
       out.add({.verb = Verb::list, .name = item_->name, .facts = facts_});
     return false;
   }

@@ -73,7 +73,7 @@ void Commit::add(const Record& record) {
 // Other permissions there were set by hand or by release 0.1, and pass to the next version.
 void Commit::begin_put(Change& change) {
   Facts& facts = change.facts;
-  if (!S_ISREG(facts.mode) && !facts.is_link() && !facts.is_folder()) throw Fault{Problem::bad_request};
+  if (!facts.is_object_or_folder()) throw Fault{Problem::bad_request};
   const Folder::Entry old = folder_.find(cursor_, change.name);
   if (S_ISLNK(old.mode_on_disk)) throw Fault{Problem::symlink};
   if (old.facts && (change.flags & Record::kRepair) == 0)

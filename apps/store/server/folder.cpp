@@ -1,9 +1,7 @@
 // Opens a store's folder, and finds out what is known of a name in it.
 #include "apps/store/server/folder.hpp"
 
-#include <linux/magic.h>
 #include <sys/file.h>
-#include <sys/vfs.h>
 
 #include <filesystem>
 
@@ -21,8 +19,7 @@ void check(bool succeeded, Problem otherwise) {
   }
 }
 
-Folder::Folder(const std::string& path) : umask_(umask(0)) {
-  umask(umask_);
+Folder::Folder(const std::string& path) : umask_(current_umask()) {
   namespace fs = std::filesystem;
   const auto require = [&](bool holds, const std::string& step, const std::string& cure) {
     if (!holds)
@@ -51,11 +48,6 @@ Folder::Folder(const std::string& path) : umask_(umask(0)) {
   require(removals_.load(own_), "read its log of removals", "check the disk, and the owner of " + own);
 }
 
-bool Folder::in_memory() const {
-  struct statfs system{};
-  return fstatfs(root_.get(), &system) == 0 && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
-}
-
 Folder::Entry Folder::absent(std::string_view name) const {
   const auto version = removals_.version_of(name);
   return {.facts = version ? std::optional(Facts{.version = *version}) : std::nullopt};
@@ -78,7 +70,7 @@ Folder::Entry Folder::inspect(int parent, const char* leaf, std::string_view nam
     return entry;
   }
   if (S_ISREG(on_disk.st_mode) || S_ISDIR(on_disk.st_mode)) {
-    entry.file = File(openat(parent, leaf, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    entry.file = File(openat(parent, leaf, kFileFlags));
     if (!entry.file && errno == ENOENT) return entry;
     if (!entry.file || fstat(entry.file.get(), &on_disk) != 0)
       entry.unreadable = Fault::from_errno(Problem::disk);

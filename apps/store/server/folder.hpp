@@ -40,7 +40,6 @@ class Folder {
 
   [[nodiscard]] const File& root() const { return root_; }
   [[nodiscard]] const Removals& removals() const { return removals_; }
-  [[nodiscard]] bool in_memory() const;
   [[nodiscard]] bool has_attributes() const { return has_attributes_; }
 
  private:

@@ -28,8 +28,7 @@ inline std::optional<Facts> read_stamp(const File& file) {
   Facts facts{.flags = Facts::kStamped};
   const bool whole = length > 0 && take(facts.checksum, 16) && take(facts.mode, 8) &&
                      take(facts.modified, 10) && take(facts.version, 10);
-  return whole && (S_ISREG(facts.mode) || facts.is_link() || facts.is_folder()) ? std::optional(facts)
-                                                                                : std::nullopt;
+  return whole && facts.is_object_or_folder() ? std::optional(facts) : std::nullopt;
 }
 
 // A failure leaves its cause in `errno`.

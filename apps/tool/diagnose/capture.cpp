@@ -79,9 +79,9 @@ int run_capture(const CaptureOptions& options) {
   fmt::print(stderr, "capturing on link {} for up to {} s; Ctrl-C ends it\n", link_of(info), options.seconds);
 
   Captured captured(memory.bytes(), info.cores);
-  for (const auto end = Clock::now() + in_time(options.seconds); Clock::now() < end && captured.missed == 0 &&
-                                                                 captured.records.size() < options.count &&
-                                                                 sleep_for(10ms);)
+  for (const auto end = Clock::now() + duration_of(options.seconds);
+       Clock::now() < end && captured.missed == 0 && captured.records.size() < options.count &&
+       sleep_for(10ms);)
     captured.catch_up();
   // What a daemon wrote before it died is worth the most.
   std::optional<Error> lost;

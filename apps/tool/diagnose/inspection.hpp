@@ -30,8 +30,5 @@ inline std::atomic<bool> terminated{false};  // by the second
 void catch_interrupts();
 // False if it was interrupted.
 bool sleep_for(Clock::duration time);
-inline Clock::duration in_time(double seconds) {
-  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
-}
 
 }  // namespace tagwire::tool

@@ -46,7 +46,7 @@ int run_ping(const PingOptions& options) {
     sum += time;
     if (!options.json) fmt::print("{} bytes: {:.1f} us\n", options.size, time);
     std::fflush(stdout);
-  } while (++count < options.count && sleep_for(in_time(options.interval)));
+  } while (++count < options.count && sleep_for(duration_of(options.interval)));
 
   const std::uint32_t mtu = endpoint.path(peer).value_or(Path{}).mtu;
   const std::uint64_t lost = endpoint.counters().at("packets_lost");

@@ -141,7 +141,7 @@ int run_top(const TopOptions& options) {
   Reading before(node);
   bool lost = false;
   for (std::uint32_t shown = 0; options.count == 0 || shown < options.count; ++shown) {
-    const auto pause = in_time(screen && shown == 0 ? 0.1 : options.interval);
+    const auto pause = duration_of(screen && shown == 0 ? 0.1 : options.interval);
     if (!(screen ? screen->wait(pause) : sleep_for(pause))) break;
     const std::optional<Reading> now = read_if_there(node);
     if (!now && !std::exchange(lost, true))

@@ -51,7 +51,7 @@ Clock::duration time_in(const Word& word) {
   double value = -1;
   const std::string_view text = word.text;
   if (std::from_chars(text.begin(), text.end(), value).ptr == text.end() && value >= 0 && value <= 1e6)
-    return in_time(value);
+    return duration_of(value);
   throw bad_usage(fmt::format("'{}' is not a time; give seconds, such as 0.5", text));
 }
 

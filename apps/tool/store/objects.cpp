@@ -61,8 +61,6 @@ int run_store_put(const StoreOptions& options) {
   struct stat found{};
   if (!file || fstat(file.get(), &found) != 0) throw unreadable();
   const bool plain = S_ISREG(found.st_mode);
-  const mode_t mask = umask(0);
-  umask(mask);
 
   StoreCommand command(options, "put", StoreCommand::Scope::object, StoreCommand::Need::all_mirrors);
   const store::Catalog catalog(command.mirrors(), command.name(), Record::kOneObject);
@@ -72,7 +70,7 @@ int run_store_put(const StoreOptions& options) {
       old != nullptr && S_ISREG(old->newest().mode) && !old->newest().has(store::Facts::kBare);
   const mode_t permissions = plain      ? found.st_mode & 0777
                              : inherits ? old->newest().permissions()
-                                        : 0666 & ~mask;
+                                        : 0666 & ~store::current_umask();
   const std::int64_t version = catalog.next_version(command.name());
   const Record record{.name = command.name(),
                       .facts = {.modified = std::min(version, store::wall_clock()),
@@ -107,7 +105,7 @@ int run_store_get(const StoreOptions& options) {
   store::Output output(options.path);
   const store::Catalog catalog(command.mirrors(), command.name(), Record::kOneObject);
   const store::Copies* const copies = catalog.find(command.name());
-  const bool exists = copies != nullptr && !copies->newest().removed() && !copies->newest().is_folder();
+  const bool exists = copies != nullptr && copies->newest().is_object();
   for (const Mirror* mirror : catalog.mirrors()) {
     const store::Condition condition =
         copies != nullptr ? copies->condition(*mirror) : store::Condition::good;

@@ -1,6 +1,7 @@
 // Sets up a store's server.
 #include <sys/resource.h>
 
+#include "apps/service/in_memory.hpp"
 #include "apps/store/server/server.hpp"
 #include "apps/tool/listener.hpp"
 #include "apps/tool/store/store.hpp"
@@ -16,7 +17,7 @@ int run_store_serve(const StoreOptions& options) {
   // A limit on the size of files must fail one put, and a closed log nothing.
   for (const int signal : {SIGXFSZ, SIGPIPE}) std::signal(signal, SIG_IGN);
   store::Folder folder(options.path);
-  if (folder.in_memory())
+  if (service::in_memory(folder.root().get()))
     warn(options.path + " is in memory, so no put survives a power cut; serve a folder on a disk");
   if (!folder.has_attributes())
     warn(options.path +

@@ -11,8 +11,6 @@ using Json = StoreCommand::Json;
 using Need = StoreCommand::Need;
 constexpr auto kPrefix = StoreCommand::Scope::prefix;
 
-bool is_object(const store::Facts& facts) { return !facts.removed() && !facts.is_folder(); }
-
 int report_totals(StoreCommand& command, const store::Totals& totals, std::string_view where) {
   return command.report(fmt::format("{} of {} bytes, and {} unchanged, {} ",
                                     counted(totals.objects, "object"), totals.bytes, totals.unchanged, where),
@@ -72,7 +70,7 @@ int run_store_ls(const StoreOptions& options) {
   Json entries = Json::array();
   std::size_t count = 0;
   for (const auto& [name, copies] : catalog.names()) {
-    if (!is_object(copies.newest())) continue;
+    if (!copies.newest().is_object()) continue;
     ++count;
     if (options.json) {
       entries.push_back({{"name", name}, {"bytes", copies.newest().size}});
@@ -113,7 +111,7 @@ int run_store_verify(const StoreOptions& options) {
     command.fail(fmt::format("{} left; {}", counted(left, "problem"),
                              options.repair ? "see above" : "run it with --repair"));
   const auto count = std::ranges::count_if(catalog.names(),
-                                           [](const auto& name) { return is_object(name.second.newest()); });
+                                           [](const auto& name) { return name.second.newest().is_object(); });
   std::fflush(stdout);
   return command.report(
       fmt::format("{} good{} on ", counted(count, "object"),
