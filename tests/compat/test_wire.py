@@ -96,3 +96,16 @@ def test_a_tree_goes_to_a_server_of_the_release_beside_one_of_today(release, tod
             assert {name: pathlib.Path(f"out{index}", name).read_bytes() for name in files} == files
         succeeds(*store(today, [old, new], "rm", "-r", "t"))
         assert os.listdir("old") == os.listdir("new") == [".tagwire"]
+
+
+def test_the_rest_of_a_tree_goes_on_when_a_server_of_the_release_refuses_a_large_file(release, today):
+    address = free_address()
+    pathlib.Path("old/t/a/in the way").mkdir(parents=True)
+    pathlib.Path("old/t/a/in the way/file").touch()
+    pathlib.Path("tree").mkdir()
+    pathlib.Path("tree/a").write_bytes(bytes(16 << 20))
+    pathlib.Path("tree/b").write_text("after it")
+    with started(release.tool, "store", "serve", "old", *UDP, "--listen", address, ready="listening"):
+        result = run(today.tool, "store", "put", "-r", "tree", "t", *UDP, "--connect", address)
+    assert (result.returncode, "t/a" in result.stderr) == (1, True)
+    assert pathlib.Path("old/t/b").read_text() == "after it"

@@ -202,12 +202,30 @@ def record(verb, name, mode=stat.S_IFREG | 0o644, data=b"", size=None):
     return struct.pack("<HHIIIQqqQII", verb, 0, 0, len(name), len(data), size, 0, 1, 0, mode, 0) + name + data
 
 
-def get_from_a_liar(version, *answers):
+def ask_a_liar(words, version, *answers):
     store, files = Store("unused"), [pathlib.Path(f"answer{index}") for index in range(len(answers))]
     for file, answer in zip(files, answers):
         file.write_bytes(answer)
     with started(BUILD / "tests/lying_store", store.address.split(":")[1], version, *files, ready="listening"):
-        return store.run("get", "-r", "t", "deep/out")
+        return store.run(*words)
+
+
+def get_from_a_liar(version, *answers):
+    return ask_a_liar(("get", "-r", "t", "deep/out"), version, *answers)
+
+
+@pytest.mark.parametrize("words, verb, names", [(("put", "tree/a", "t/a"), 1, [b"t/a"]),
+                                                (("put", "-r", "tree", "t"), 1, [b"t", b"t/a"]),
+                                                (("rm", "t/a"), 4, [b"t/a"]),
+                                                (("rm", "-r", "t"), 4, [b"t/a"])])
+def test_a_change_fails_unless_the_server_answers_for_each_object(words, verb, names):
+    os.mkdir("tree")
+    pathlib.Path("tree/a").write_text("new")
+    listing, answers = record(3, b"t/a"), [record(verb, name) for name in names]
+    assert ask_a_liar(words, 2, listing, b"".join(answers)).returncode == 0
+    for wrong in ([], answers[:-1], [*answers[:-1], record(verb, b"t/other")], answers + answers):
+        result = ask_a_liar(words, 2, listing, b"".join(wrong))
+        assert (result.returncode, "does not add up" in result.stderr) == (1, True), wrong
 
 
 def test_no_name_from_a_server_writes_outside_the_folder(folder):

@@ -2,6 +2,7 @@
 #include "apps/store/client/mirrors.hpp"
 
 #include <algorithm>
+#include <list>
 
 namespace tagwire::store {
 namespace {
@@ -11,6 +12,39 @@ constexpr int kMaxAttempts = 10;
 constexpr std::chrono::seconds kGrace{2};
 
 bool interrupted(const Mirror* mirror) { return mirror->channel.outcome().interrupted; }
+
+// One attempt at a batch. A mirror fails unless it answers each put and removal, in order, and no more.
+void attempt_batch(const Group& group, const Mirrors::Batch& batch) {
+  struct Open {
+    Mirror* mirror = nullptr;
+    std::unique_ptr<Exchange> exchange;
+    std::size_t answered = 0;
+  };
+  std::list<Open> open;
+  for (Mirror* mirror : group) open.push_back({mirror, Exchange::start(mirror->channel, mirror->version)});
+  std::vector<std::string> changed;
+  batch.produce([&](const Record& record) {
+    if ((record.verb == Verb::put || record.verb == Verb::remove) && !record.has(Record::kMore))
+      changed.emplace_back(record.name);
+    for (const Open& each : open) each.exchange->send(record);
+    return !std::ranges::all_of(group, &Mirror::failed);
+  });
+  for (const Open& each : open) each.exchange->end_sending();
+
+  // Returns whether that mirror is done.
+  const auto take_turn = [&](Open& each) {
+    Mirror& mirror = *each.mirror;
+    const bool more = each.exchange->receive([&](const Record& record) {
+      if (!changed.empty() && (each.answered == changed.size() || record.name != changed[each.answered++]))
+        mirror.channel.fail_as_nonsense();
+      if (!mirror.failed()) batch.consume(mirror, record);
+    });
+    if (!more && each.answered < changed.size()) mirror.channel.fail_as_nonsense();
+    return !more;
+  };
+  // They take turns, so that all their disks work at once.
+  while (!open.empty()) open.remove_if(take_turn);
+}
 
 }  // namespace
 
@@ -62,21 +96,7 @@ void Mirrors::run(Group group, const Batch& batch) {
   for (int attempt = 1;; ++attempt) {
     std::erase_if(group, [](const Mirror* mirror) { return mirror->failed(); });
     if (group.empty()) return;
-    std::vector<std::pair<Mirror*, std::unique_ptr<Exchange>>> open;
-    for (Mirror* mirror : group) open.emplace_back(mirror, Exchange::start(mirror->channel, mirror->version));
-    batch.produce([&](const Record& record) {
-      for (const auto& [mirror, exchange] : open) exchange->send(record);
-      return !std::ranges::all_of(group, &Mirror::failed);
-    });
-    for (const auto& [mirror, exchange] : open) exchange->end_sending();
-    // They take turns, so that all their disks work at once.
-    while (!open.empty()) {
-      std::erase_if(open, [&](const auto& each) {
-        return !each.second->receive([&](const Record& record) {
-          if (!each.first->failed()) batch.consume(*each.first, record);
-        });
-      });
-    }
+    attempt_batch(group, batch);
     std::erase_if(group, std::not_fn(interrupted));
     if (group.empty() || attempt == kMaxAttempts || !batch.may_repeat()) return;
     greet(group, /*impatient=*/false);

@@ -29,11 +29,11 @@ class Observer {
 
 class Mirrors {
  public:
-  // Sends a record to the whole group, and returns false if none of it is left.
+  // Sends a record to the whole group. False says that nobody takes the rest of this object.
   using Send = std::function<bool(const Record&)>;
 
-  // If a restart on either side interrupts it, it runs again for those mirrors. Any part may throw, after
-  // which the mirrors must not be used again.
+  // It has either puts and removals, or questions. If a restart on either side interrupts it, it runs again
+  // for those mirrors. Any part may throw, after which the mirrors must not be used again.
   struct Batch {
     std::function<void(const Send&)> produce;
     std::function<void(Mirror&, const Record&)> consume;

@@ -85,8 +85,12 @@ bool ObjectSender::put(const Mirrors::Send& send, Record record, const Source& s
     checksum_.add(record.data);
     record.facts.size += record.data.size();
     if (!more) record.facts.checksum = checksum_.value();
-    if (!send(record) || !more) return count.has_value();
+    const bool taken = send(record);
+    if (!more) return count.has_value();
+    if (!taken) break;
   }
+  send({.verb = Verb::put, .name = record.name, .fault = {Problem::withdrawn}});
+  return true;
 }
 
 std::string passed_over_text(const Wanted& object, const Mirror& mirror, Fault fault) {

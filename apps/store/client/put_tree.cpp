@@ -90,27 +90,16 @@ class TreePut {
   }
 
   void send_batch(const Group& group, std::span<LocalFile> files) {
-    std::vector<LocalFile*> sent;
-    std::map<const Mirror*, std::size_t> answered;
     const auto produce = [&](const Mirrors::Send& send) {
-      sent.clear();
-      answered.clear();
-      for (LocalFile& file : files) {
-        if (std::ranges::all_of(group, &Mirror::failed)) return;
-        if (send_file(send, file)) sent.push_back(&file);
-      }
+      for (LocalFile& file : files) send_file(send, file);
     };
     const auto consume = [&](Mirror& mirror, const Record& record) {
-      const std::size_t index = answered[&mirror]++;
-      if (index >= sent.size() || record.name != sent[index]->name) return mirror.channel.fail_as_nonsense();
       if (!record.fault || record.fault.problem == Problem::withdrawn) return;
-      sent[index]->failed = true;
+      if (const auto file = std::ranges::find(files, record.name, &LocalFile::name); file != files.end())
+        file->failed = true;
       observer_.error(record.name, &mirror, explain(record.fault));
     };
     mirrors_.run(group, {produce, consume});
-    for (const auto& [mirror, count] : answered) {
-      if (count != sent.size()) mirror->channel.fail_as_nonsense();
-    }
     if (std::ranges::any_of(group, &Mirror::failed)) return;
     for (const LocalFile& file : files) {
       totals_.objects += file.failed || file.facts.is_folder() ? 0 : 1;
@@ -118,9 +107,9 @@ class TreePut {
     }
   }
 
-  // Returns whether it has sent anything. The facts that go are those from before the read, so a file that
-  // changes meanwhile is sent again the next time.
-  bool send_file(const Mirrors::Send& send, LocalFile& file) {
+  // The facts that go are those from before the read, so a file that changes meanwhile is sent again the next
+  // time.
+  void send_file(const Mirrors::Send& send, LocalFile& file) {
     // A folder may have become a link since the walk, and the cursor does not follow that.
     const bool reached = !file.facts.is_folder() &&
                          cursor_.seek(std::string_view(file.name).substr(prefix_length_), /*create=*/false);
@@ -132,7 +121,7 @@ class TreePut {
       if (!opened || fstat(opened.get(), &now) != 0 || !S_ISREG(now.st_mode)) {
         unreadable(file.path, file.name);
         file.failed = true;
-        return false;
+        return;
       }
       file.facts = Facts::of(now);
     }
@@ -151,7 +140,6 @@ class TreePut {
           observer_.progress(bytes_read_ += count.value_or(0), total_bytes_);
           return count;
         });
-    return true;
   }
 
   Mirrors& mirrors_;

@@ -17,9 +17,6 @@ std::map<Mirror*, Fault> change_one(store::Mirrors& mirrors, store::Mirrors::Bat
   std::map<Mirror*, Fault> answers;
   batch.consume = [&](Mirror& mirror, const Record& record) { answers[&mirror] = record.fault; };
   mirrors.run(mirrors.working(), batch);
-  for (Mirror* mirror : mirrors.working()) {
-    if (!answers.contains(mirror)) mirror->channel.fail_as_nonsense();
-  }
   return answers;
 }
 
