@@ -34,9 +34,10 @@ suites = {
     'sim/region_test.cpp',
     'sim/security_test.cpp',
     'sim/session_test.cpp',
-    'sim/storm_test.cpp',
     'sim/target_test.cpp',
   ],
+  # It takes as long as the other simulations together, so it runs beside them.
+  'storm': ['sim/storm_test.cpp'],
   'api': ['e2e/api_test.cpp', 'e2e/c_api_test.cpp'],
   'differential': ['differential/differential_test.cpp', 'differential/program.cpp'],
   'threads': [
@@ -62,7 +63,7 @@ foreach name, sources : suites
     cpp_args: get_option('b_sanitize') == 'none' ? [] : ['-DTAGWIRE_SANITIZED'],
     dependencies: [simulator, gtest, sodium, cpp.find_library('rapidcheck')],
     # Quick to compile, and to lint. The code under test is optimised as usual.
-    override_options: ['optimization=' + (name in ['sim', 'differential'] ? '1' : '0'), 'unity_size=8'],
+    override_options: ['optimization=' + (name in ['sim', 'storm', 'differential'] ? '1' : '0'), 'unity_size=8'],
   )
   test(name, program, protocol: 'gtest', timeout: 900, env: settings)
 endforeach
