@@ -15,7 +15,12 @@ def eventually(condition: Callable[[], object], what: str, seconds: float = 60) 
     while not condition():
         if time.monotonic() > give_up:
             raise TimeoutError(what)
-        time.sleep(0.01)
+        time.sleep(0.005)
+
+
+def kill(process: subprocess.Popen[str]) -> None:
+    process.kill()
+    process.wait()
 
 
 def free_address(kind: socket.SocketKind = socket.SOCK_DGRAM) -> str:

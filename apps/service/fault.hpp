@@ -28,10 +28,12 @@ struct Fault {
 
 inline std::string error_text(int number = errno) { return std::generic_category().message(number); }
 
+constexpr bool is_disk_full(int number) { return number == ENOSPC || number == EDQUOT; }
+
 // The cause and the cure, for an error of a server's disk.
 inline std::string disk_failure(int number) {
   return "the server's disk failed (" + error_text(number) +
-         (number == ENOSPC || number == EDQUOT ? "); free some space there" : "); check it");
+         (is_disk_full(number) ? "); free some space there" : "); check it");
 }
 
 }  // namespace tagwire::service

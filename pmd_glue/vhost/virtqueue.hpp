@@ -69,7 +69,6 @@ class Virtqueue {
   std::uint16_t next_available_ = 0;
   std::uint16_t next_used_ = 0;
   bool owes_interrupt_ = true;  // an earlier back end may have left one out
-
   bool broken_ = false;
 };
 

@@ -4,11 +4,10 @@ import os
 import pathlib
 import random
 import subprocess
-import time
 
 from conftest import BUILD, TAGWIRE, report_of, run, started
 
-from tests.daemons import free_address
+from tests.daemons import eventually, free_address, kill
 
 CHUNK = 1 << 20
 FAILING_FLUSH = ["env", f"LD_PRELOAD={BUILD}/tests/libfailing_flush.so", "TAGWIRE_FAIL_FLUSH=switch"]
@@ -16,13 +15,6 @@ FAILING_FLUSH = ["env", f"LD_PRELOAD={BUILD}/tests/libfailing_flush.so", "TAGWIR
 
 def data_of(size, seed=0):
     return random.Random(seed).randbytes(size)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 class Store:
@@ -62,7 +54,7 @@ class Store:
             try:
                 client.stdin.write(data_of(2 * CHUNK + 1))
                 client.stdin.flush()
-                wait_for(self.drafts)
+                eventually(self.drafts, "the put begins")
                 yield client
             finally:
                 client.kill()
@@ -70,8 +62,7 @@ class Store:
     @contextlib.contextmanager
     def restarted(self):
         """Kills `process`, and serves again."""
-        self.process.kill()
-        self.process.wait()
+        kill(self.process)
         with self.serving() as self.process:
             yield
 

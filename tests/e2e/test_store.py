@@ -14,7 +14,9 @@ import time
 
 import pytest
 from conftest import TAGWIRE, assert_one_line, report_of, run, started
-from stores import CHUNK, FAILING_FLUSH, Store, data_of, wait_for
+from stores import CHUNK, FAILING_FLUSH, Store, data_of
+
+from tests.daemons import eventually
 
 
 @pytest.fixture
@@ -31,7 +33,7 @@ def test_every_size_goes_there_and_back(store):
         assert (store.folder / "object").read_bytes() == data_of(size, size)
         assert store.run("get", "object", "out").returncode == 0
         assert filecmp.cmp("in", "out", shallow=False)
-    wait_for(lambda: not store.drafts())
+    eventually(lambda: not store.drafts(), "the drafts are gone")
 
 
 def test_names_are_any_text_and_stay_text(store):
@@ -106,7 +108,7 @@ def test_a_full_disk_keeps_the_old_object():
         for size in (4 * CHUNK + 1, 40 * CHUNK):
             assert_one_line(store.put("object", bytes(size)), 1, "No space left", "free some space")
             assert store.get("object") == b"old"
-        wait_for(lambda: store.put("object", bytes(3 * CHUNK)).returncode == 0)
+        eventually(lambda: store.put("object", bytes(3 * CHUNK)).returncode == 0, "there is room again")
         # A removal that frees nothing succeeds on a disk that is full to the last block.
         assert store.put("empty", b"").returncode == 0
         run("dd", "if=/dev/zero", f"of=/proc/{server.pid}/cwd/small/filler", "bs=4k", "count=1024")
@@ -130,11 +132,11 @@ def test_a_killed_put_that_is_slow_to_flush_does_not_undo_a_later_one():
     pathlib.Path("large").write_bytes(bytes(CHUNK - 1))
     with store.serving(*FAILING_FLUSH):
         with subprocess.Popen(store.words("put", "large", "object")) as killed:
-            wait_for(lambda: [each.stat().st_size for each in store.drafts()] == [CHUNK - 1])
+            eventually(lambda: [each.stat().st_size for each in store.drafts()] == [CHUNK - 1], "the draft is whole")
             killed.kill()
         assert store.put("object", b"later").returncode == 0
         pathlib.Path("switch").write_text("")
-        wait_for(lambda: not store.drafts())
+        eventually(lambda: not store.drafts(), "the drafts are gone")
         assert store.get("object") == b"later"
 
 
@@ -207,7 +209,8 @@ def test_a_get_that_loses_its_server_fails_over_or_leaves_no_file(store):
                       [*doomed.words("get", "object", "got/over"), "--connect", store.address]):
             clients.append(stack.enter_context(subprocess.Popen(words)))
             stack.callback(clients[-1].send_signal, signal.SIGCONT)
-            wait_for(lambda: int(re.search(r"wchar: (\d+)", open(f"/proc/{clients[-1].pid}/io").read())[1]) > CHUNK)
+            eventually(lambda: int(re.search(r"wchar: (\d+)", open(f"/proc/{clients[-1].pid}/io").read())[1]) > CHUNK,
+                       "the get begins")
             clients[-1].send_signal(signal.SIGSTOP)
         process.kill()
         for client in clients:
@@ -225,7 +228,7 @@ def test_sixteen_clients_go_on_beside_a_frozen_one_whose_draft_is_then_cleared(s
         clients = [subprocess.Popen(store.words("put", f"in{index}", index)) for index in range(15)]
         assert [client.wait(120) for client in clients] == [0] * 15
         assert store.drafts(), "they ended before the frozen one was given up"
-        wait_for(lambda: not store.drafts())
+        eventually(lambda: not store.drafts(), "the drafts are gone")
     assert all(filecmp.cmp(f"in{index}", store.folder / str(index), shallow=False) for index in range(15))
     assert len(store.objects()) == 15
 
@@ -258,8 +261,8 @@ def test_fifty_kills_during_puts_lose_no_acknowledged_object_and_show_no_partial
                        for name, version in puts]
             # At a random point of the work: the first draft, or some time after the first success.
             goal = chance.randrange(3)
-            wait_for(lambda: sum(each.poll() == 0 for each in clients) >= max(goal, 1)
-                     or goal == 0 and store.drafts())
+            eventually(lambda: sum(each.poll() == 0 for each in clients) >= max(goal, 1)
+                       or goal == 0 and store.drafts(), "enough puts end")
             time.sleep(chance.random() * 0.004)
             server.kill()
         for client, (name, version) in zip(clients, puts):

@@ -10,7 +10,9 @@ import time
 
 import pytest
 from conftest import assert_one_line, report_of
-from stores import CHUNK, FAILING_FLUSH, Store, data_of, describe, two_mirrors, wait_for
+from stores import CHUNK, FAILING_FLUSH, Store, data_of, describe, two_mirrors
+
+from tests.daemons import eventually
 
 
 @pytest.fixture
@@ -151,7 +153,7 @@ def test_a_repair_does_not_undo_what_a_client_does_meanwhile():
             good.put(name, bytes(2 * CHUNK))
         pathlib.Path("switch").write_text("large")
         with subprocess.Popen(good.words("verify", "--repair", "--connect", slow.address)) as repair:
-            wait_for(lambda: [each.stat().st_size for each in slow.drafts()] == [2 * CHUNK] * 2)
+            eventually(lambda: [each.stat().st_size for each in slow.drafts()] == [2 * CHUNK] * 2, "both are drafted")
             assert good.put("replaced", b"new", "--connect", slow.address).returncode == 0
             assert good.run("rm", "removed", "--connect", slow.address).returncode == 0
             pathlib.Path("switch").write_text("")

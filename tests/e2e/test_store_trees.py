@@ -9,7 +9,9 @@ import subprocess
 
 import pytest
 from conftest import BUILD, assert_one_line, report_of, run, started
-from stores import CHUNK, FAILING_FLUSH, Store, data_of, describe, two_mirrors, wait_for
+from stores import CHUNK, FAILING_FLUSH, Store, data_of, describe, two_mirrors
+
+from tests.daemons import eventually
 
 
 @pytest.fixture
@@ -167,7 +169,7 @@ def test_a_folder_that_becomes_a_link_during_a_put_is_not_followed():
     pathlib.Path("tree/large").write_bytes(bytes(64 * CHUNK))
     pathlib.Path("switch").write_text("large")
     with store.serving(*FAILING_FLUSH), subprocess.Popen(store.words("put", "-r", "tree", "t")) as client:
-        wait_for(store.drafts)
+        eventually(store.drafts, "the put begins")
         shutil.rmtree("tree/z")
         os.symlink("../secret", "tree/z")
         pathlib.Path("switch").write_text("")
@@ -177,7 +179,7 @@ def test_a_folder_that_becomes_a_link_during_a_put_is_not_followed():
 def test_a_tree_goes_on_through_a_restart_of_its_server(mirrors):
     count = make_tree()
     with subprocess.Popen(mirrors.words("put", "-r", "tree", "t")) as client:
-        wait_for(mirrors.second.drafts)
+        eventually(mirrors.second.drafts, "the put begins")
         with mirrors.second.restarted():
             assert client.wait(120) == 0
             assert report_of(mirrors.run("verify", "--json"))["count"] == count

@@ -16,9 +16,9 @@ import virtio
 from conftest import TAGWIRE, assert_one_line, succeeds
 from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES
-from volumes import MIB, SIZE, Volume, kill, says
+from volumes import MIB, SIZE, Volume, says
 
-from tests.daemons import eventually, free_address
+from tests.daemons import eventually, free_address, kill
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="it mounts a small disk")
 

@@ -13,19 +13,14 @@ MIB = 1 << 20
 SIZE = 16 * MIB
 
 
-def kill(process):
-    process.kill()
-    process.wait()
-
-
 class Volume:
     def __init__(self, path="disk.img", size=SIZE):
         self.path, self.address = pathlib.Path(path), free_address()
         with open(self.path, "wb") as file:
             file.truncate(size)
 
-    def serving(self, *words, path=None, before=()):
-        return started(*before, TAGWIRE, "volume", "serve", path or self.path, "--listen", self.address, *words,
+    def serving(self, *words, path=None):
+        return started(TAGWIRE, "volume", "serve", path or self.path, "--listen", self.address, *words,
                        ready="listening")
 
     def attaching(self, *words, at="vhost"):

@@ -66,7 +66,7 @@ void Commit::add(const Record& record) {
     draft_size_ += record.data.size();
     if (!in_put_) end_put(change, record.facts);
   });
-  if (change.fault.error_number == ENOSPC || change.fault.error_number == EDQUOT) throw Fault(change.fault);
+  if (service::is_disk_full(change.fault.error_number)) throw Fault(change.fault);
 }
 
 // On disk an object has its own permissions, less the server's umask, and the server can always read it.

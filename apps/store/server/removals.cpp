@@ -55,7 +55,7 @@ void Removals::add(const std::vector<Entry>& entries) {
     log_size_ += text.size();
     log_entries_ += entries.size();
   } catch (const Fault& fault) {
-    if (fault.error_number != ENOSPC && fault.error_number != EDQUOT) throw;
+    if (!service::is_disk_full(fault.error_number)) throw;
     log_is_behind_ = true;
   }
   {
