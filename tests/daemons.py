@@ -18,6 +18,12 @@ def eventually(condition: Callable[[], object], what: str, seconds: float = 60) 
         time.sleep(0.005)
 
 
+def freeze(process: subprocess.Popen[str]) -> None:
+    """Returns once all its threads have stopped. They go on for a while after the signal has been sent."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+
 def kill(process: subprocess.Popen[str]) -> None:
     process.kill()
     process.wait()

@@ -5,6 +5,8 @@ import signal
 import pytest
 from conftest import PROBE, in_background, succeeds
 
+from tests.daemons import freeze
+
 MIB = 1024  # in KiB
 
 
@@ -33,14 +35,14 @@ def test_every_call_ends_while_the_daemon_is_stopped_and_the_node_works_afterwar
         callers = [stack.enter_context(in_background("timeout", 60, PROBE, "stopped-daemon", node.link, call))
                    for call in range(8)]
 
-        def go_on_after(line, sent):
+        def go_on_after(line, step):
             assert [each.stdout.readline() for each in callers] == [line] * len(callers)
-            node.process.send_signal(sent)
+            step(node.process)
             for each in callers:
                 print(file=each.stdin, flush=True)
         stack.callback(node.process.send_signal, signal.SIGCONT)
-        go_on_after("ready\n", signal.SIGSTOP)
-        go_on_after("returned\n", signal.SIGCONT)
+        go_on_after("ready\n", freeze)
+        go_on_after("returned\n", lambda process: process.send_signal(signal.SIGCONT))
         assert [(each.wait(), each.stderr.read()) for each in callers] == [(0, "")] * len(callers)
 
 

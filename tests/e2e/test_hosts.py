@@ -11,7 +11,7 @@ import pytest
 from conftest import (BUILD, PROBE, TAGWIRE, assert_one_line, in_background, perf_on, report_of, run, serving, started,
                       succeeds, verified, visitor)
 
-from tests.daemons import eventually
+from tests.daemons import eventually, freeze
 from tests.namespaces import Switch
 
 BULK = ["tagged-write", "--size", "1M", "--count", 30]
@@ -122,7 +122,7 @@ def test_a_stopped_peer_is_waited_for_and_a_dead_one_is_not(request, daemon, fam
             serving(server, link="udp" if node else link) as peer, \
             visitor(client, node.link if node else link, dead_timeout=1) as visit:
         assert visit(server.address)[0] == "no_target"
-        peer.send_signal(signal.SIGSTOP)
+        freeze(peer)
         threading.Timer(2.5, peer.send_signal, [signal.SIGCONT]).start()
         assert visit(server.address)[0] == "no_target"
         peer.kill()

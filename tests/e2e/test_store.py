@@ -16,7 +16,7 @@ import pytest
 from conftest import TAGWIRE, assert_one_line, report_of, run, started
 from stores import CHUNK, FAILING_FLUSH, Store, data_of
 
-from tests.daemons import eventually
+from tests.daemons import eventually, freeze
 
 
 @pytest.fixture
@@ -211,7 +211,7 @@ def test_a_get_that_loses_its_server_fails_over_or_leaves_no_file(store):
             stack.callback(clients[-1].send_signal, signal.SIGCONT)
             eventually(lambda: int(re.search(r"wchar: (\d+)", open(f"/proc/{clients[-1].pid}/io").read())[1]) > CHUNK,
                        "the get begins")
-            clients[-1].send_signal(signal.SIGSTOP)
+            freeze(clients[-1])
         process.kill()
         for client in clients:
             client.send_signal(signal.SIGCONT)
@@ -224,7 +224,7 @@ def test_sixteen_clients_go_on_beside_a_frozen_one_whose_draft_is_then_cleared(s
     for index in range(15):
         pathlib.Path(f"in{index}").write_bytes(data_of(5 * CHUNK, index))
     with store.half_put("frozen") as frozen:
-        frozen.send_signal(signal.SIGSTOP)
+        freeze(frozen)
         clients = [subprocess.Popen(store.words("put", f"in{index}", index)) for index in range(15)]
         assert [client.wait(120) for client in clients] == [0] * 15
         assert store.drafts(), "they ended before the frozen one was given up"

@@ -12,7 +12,7 @@ import pytest
 from conftest import assert_one_line, report_of
 from stores import CHUNK, FAILING_FLUSH, Store, data_of, describe, two_mirrors
 
-from tests.daemons import eventually
+from tests.daemons import eventually, freeze
 
 
 @pytest.fixture
@@ -257,7 +257,7 @@ def test_the_log_of_removals_stays_short_and_outlives_a_torn_entry(mirrors):
 
 def test_a_server_that_hangs_costs_only_the_time_out(mirrors):
     mirrors.put("object", b"data")
-    mirrors.first.process.send_signal(signal.SIGSTOP)
+    freeze(mirrors.first.process)
     try:
         assert mirrors.get("object") == b"data"
         result = mirrors.put("object", b"new", "--timeout", 3)

@@ -18,7 +18,7 @@ from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES
 from volumes import MIB, SIZE, Volume, says
 
-from tests.daemons import eventually, free_address, kill
+from tests.daemons import eventually, free_address, freeze, kill
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="it mounts a small disk")
 
@@ -33,7 +33,7 @@ def test_a_new_attachment_fences_the_old_even_across_a_restart(volume):
         server = stack.enter_context(volume.serving())
         old = stack.enter_context(volume.guest(at="old"))
         assert old.do(WRITE, 0, b"o" * 512) == OK
-        old.back_end.send_signal(signal.SIGSTOP)
+        freeze(old.back_end)
         late = [old.start(WRITE, 512 * index, b"l" * 512) for index in range(50)]
         new = stack.enter_context(volume.guest(at="new"))
         assert new.do(WRITE, 0, b"n" * 512) == new.do(FLUSH) == OK
@@ -82,7 +82,7 @@ def test_io_waits_for_the_server_and_fails_only_after_the_time_out(volume):
         server = stack.enter_context(volume.serving())
         assert guest.finish(head) == OK
 
-        server.send_signal(signal.SIGSTOP)
+        freeze(server)
         heads = [guest.start(WRITE, 0, b"b" * 512), guest.start(READ, 0, length=512)]
         assert [guest.finish(head) for head in heads] == [IO_ERROR] * 2
         head = guest.start(WRITE, 0, b"c" * 512)
@@ -123,7 +123,7 @@ def until_a_power_cut(volume):
             os.mknod("device", stat.S_IFBLK | 0o600, os.stat(device).st_rdev)
         with volume.serving(path="device") as server:
             yield
-            server.send_signal(signal.SIGSTOP)
+            freeze(server)
             shutil.copy(volume.path, "survived")
             kill(server)
     os.replace("survived", volume.path)
@@ -187,7 +187,7 @@ def test_a_guest_goes_on_with_a_new_back_end_unless_its_writes_may_be_lost(volum
         guest = stack.enter_context(volume.guest())
         assert guest.do(WRITE, 0, b"a" * 512) == OK
         # The first request stays open, while a later one ends.
-        server.send_signal(signal.SIGSTOP)
+        freeze(server)
         head = guest.start(WRITE, 512, b"b" * 512)
         assert guest.do(virtio.GET_ID, length=20) == OK
         kill(guest.back_end)
@@ -246,7 +246,7 @@ def test_a_server_that_is_away_holds_up_neither_qemu_nor_a_stop_and_the_requests
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(volume.serving())
         guest = stack.enter_context(volume.guest())
-        server.send_signal(signal.SIGSTOP)
+        freeze(server)
         stack.callback(server.send_signal, signal.SIGCONT)
         head = guest.start(WRITE, 0, b"a" * 512)
         assert not guest.has_ended(head, 0.2)
