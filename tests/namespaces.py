@@ -6,6 +6,8 @@ import subprocess
 from collections.abc import Iterator
 from typing import Any
 
+from tests.daemons import eventually
+
 
 def must(*words: object) -> str:
     result = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=120)
@@ -53,6 +55,10 @@ class Namespace:
             self.ip("link", "set", interface, "addrgenmode", "none")
         self.ip("link", "set", interface, "up")
 
+    def await_carrier(self, interface: str) -> None:
+        """The kernel may report a new carrier a second late."""
+        eventually(lambda: "state UP" in self.ip("link", "show", interface), f"{interface} has a carrier")
+
     def add_container_bridge(self) -> None:
         """A docker0 with a carrier, and with the address that it has on every host."""
         self.ip("link", "add", "docker0", "type", "bridge")
@@ -60,9 +66,20 @@ class Namespace:
         self.bring_up("container0")
         self.bring_up("container1")
         self.bring_up("docker0", "172.17.0.1")
+        self.await_carrier("docker0")
 
     def sent(self, interface: str = "eth0") -> dict[str, int]:
         return dict(json.loads(self.ip("-s", "-j", "link", "show", interface))[0]["stats64"]["tx"])
+
+
+def connect(one: Namespace, other: Namespace, *options: object, names: tuple[str, str] = ("eth0", "eth0"),
+            addresses: tuple[str, str] | None = None) -> None:
+    """Joins them with a veth pair, by default on their own addresses. Returns once both ends have a carrier."""
+    one.ip("link", "add", names[0], *options, "type", "veth", "peer", "name", names[1], *options, "netns", other.name)
+    for host, name, address in zip((one, other), names, addresses or (one.address, other.address)):
+        host.bring_up(name, address)
+    for host, name in zip((one, other), names):
+        host.await_carrier(name)
 
 
 class Network(contextlib.ExitStack):
@@ -77,9 +94,7 @@ class Network(contextlib.ExitStack):
     def attach(self, name: str, address: str, other: Namespace, port: str) -> Namespace:
         """A new host, whose eth0 leads to a new `port` of the other."""
         host = self.add(name, address)
-        host.ip("link", "add", "eth0", "type", "veth", "peer", "name", port, "netns", other.name)
-        host.bring_up("eth0", address)
-        other.bring_up(port, other.address)
+        connect(host, other, names=("eth0", port))
         return host
 
 

@@ -62,8 +62,8 @@ def test_check_sees_through_a_daemon_on_udp(daemon, hosts):
         own, daemons = re.findall(r"fingerprint (\w+)", report)
         assert own == daemons
         client.ip("link", "set", "eth0", "down")
-        assert failures(client, "--link", node.link).keys() == {"link"}
         node.await_log("the link is down")
+        assert failures(client, "--link", node.link).keys() == {"link"}
 
 
 def test_check_finds_an_interface_whose_mtu_is_below_the_daemons(daemon, hosts):

@@ -12,7 +12,7 @@ from conftest import (BUILD, PROBE, TAGWIRE, assert_one_line, in_background, per
                       succeeds, verified, visitor)
 
 from tests.daemons import eventually, freeze
-from tests.namespaces import Switch
+from tests.namespaces import Switch, connect
 
 BULK = ["tagged-write", "--size", "1M", "--count", 30]
 
@@ -22,11 +22,7 @@ def listening_anywhere(host, *words, link="udp", ready="listening"):
 
 
 def add_second_network(hosts, mtu=1500):
-    client, server = hosts
-    client.ip("link", "add", "eth1", "mtu", mtu, "type", "veth", "peer", "name", "eth1", "mtu", mtu, "netns",
-              server.name)
-    for number, host in enumerate(hosts, 1):
-        host.bring_up("eth1", f"198.19.0.{number}")
+    connect(*hosts, "mtu", mtu, names=("eth1", "eth1"), addresses=("198.19.0.1", "198.19.0.2"))
 
 
 def finding(host, name, *words):
@@ -36,20 +32,18 @@ def finding(host, name, *words):
 
 def test_the_announced_address_is_one_that_others_can_reach_unless_the_link_names_a_network(network):
     server = network.add("server", "198.18.0.2")
-    client = network.add("client")
+    client = network.add("client", "198.18.0.1")
     client.bring_up("lo")
     assert finding(client, "address", "--link", "udp") == ("warning", "127.0.0.1 on lo, because only loopback has "
                                                                       "an address")
     client.add_container_bridge()
     assert finding(client, "address", "--link", "udp")[0] == "warning"
-    client.ip("link", "add", "eth0", "type", "veth", "peer", "name", "eth0", "netns", server.name)
-    client.bring_up("eth0", "198.18.0.1")
-    server.bring_up("eth0", server.address)
+    connect(client, server)
     add_second_network((client, server))
-    eventually(lambda: "198.18.0.1 on eth0" in finding(client, "address", "--link", "udp")[1], "eth0 has a carrier")
+    assert "198.18.0.1 on eth0" in finding(client, "address", "--link", "udp")[1]
     client.ip("route", "add", "default", "via", "198.19.0.2")
-    eventually(lambda: finding(client, "address", "--link", "udp") == (
-        "ok", "198.19.0.1 on eth1, because it has a carrier and the default route"), "eth1 has a carrier")
+    assert finding(client, "address", "--link", "udp") == (
+        "ok", "198.19.0.1 on eth1, because it has a carrier and the default route")
     for link, address in (("udp", "198.19.0.1"), ("udp:eth0", "198.18.0.1"), ("udp:198.18.0.0/16", "198.18.0.1")):
         with listening_anywhere(client, link=link, ready=f"listening on {address}:"), visitor(server) as visit:
             assert visit(address)[0] == "no_target"
@@ -199,9 +193,7 @@ def test_a_daemon_whose_interface_is_made_anew_goes_on_or_exits_to_be_restarted(
     client, server = hosts
     with daemon(host=server, link=link) as node:
         server.ip("link", "delete", "eth0")
-        client.ip("link", "add", "eth0", "type", "veth", "peer", "name", "eth0", "netns", server.name)
-        for host in hosts:
-            host.bring_up("eth0", host.address)
+        connect(client, server)
         if link == "udp:eth0":
             assert node.process.wait(30) == 1
             assert "its interface has been deleted; start the daemon again" in node.log()

@@ -9,6 +9,8 @@ import time
 import pytest
 from conftest import BUILD, in_background, succeeds
 
+from tests.namespaces import connect
+
 PROGRAM = BUILD / "tests/mpi_program"
 PROVIDER = "--mca mtl ofi --mca mtl_ofi_provider_include tagwire".split()
 
@@ -20,9 +22,8 @@ def cluster(network):
     for host in hosts:
         host.bring_up("lo")
         host.add_container_bridge()
-    hosts[0].ip("link", "add", "eth0", "type", "veth", "peer", "name", "eth0", "netns", hosts[1].name)
+    connect(*hosts)
     for number, host in enumerate(hosts, 1):
-        host.bring_up("eth0", host.address)
         host.bring_up("eth0", f"fd00::{number}")
     return hosts
 

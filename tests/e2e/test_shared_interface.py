@@ -7,6 +7,7 @@ import pytest
 from conftest import BUILD, TAGWIRE, assert_one_line, in_background, perf_on, run, serving, shell, started, verified
 
 from tests.daemons import eventually
+from tests.namespaces import connect
 
 XDP = "af_xdp:eth0"
 ECHO = """
@@ -123,10 +124,7 @@ def test_xdp_sends_again_after_its_ring_has_filled_while_the_interface_was_down(
 
 def with_channels(network, name, count):
     client, server = network.add(f"{name}0", "198.18.0.1"), network.add(f"{name}1", "198.18.0.2")
-    queues = ["numrxqueues", count, "numtxqueues", count]
-    server.ip("link", "add", "eth0", *queues, "type", "veth", "peer", "name", "eth0", *queues, "netns", client.name)
-    for host in (client, server):
-        host.bring_up("eth0", host.address)
+    connect(client, server, "numrxqueues", count, "numtxqueues", count)
     return client, server
 
 
@@ -181,6 +179,5 @@ def test_check_and_start_up_give_the_drivers_reason_against_xdp(hosts):
     client.ip("link", "set", "eth0", "mtu", 9000)
     reason = "eth0 refuses an XDP program (veth: Peer MTU is too large to set XDP)"
     assert_one_line(run(*perf_on(server, XDP), "--listen", server.address), 1, reason)
-    eventually(lambda: "state UP" in server.ip("link", "show", "eth0"), "it has its carrier")
     result = run(*server.enter, TAGWIRE, "check", "--link", XDP)
     assert result.returncode == 1 and reason in result.stdout, result.stdout
