@@ -20,6 +20,8 @@
 #include <rte_log.h>
 #include <rte_timer.h>
 
+#include "pmd_glue/os/quiet_thread.hpp"
+
 namespace tagwire::pmd_glue::eal {
 namespace {
 
@@ -81,11 +83,14 @@ std::string initialise(const Needs& needs) {
   for (std::string& word : *kWords) arguments.push_back(word.data());
   arguments.push_back(nullptr);
 
-  // On a thread of its own, since the thread that starts DPDK becomes its main lcore.
+  // On a thread of its own, since the thread that starts DPDK becomes its main lcore. DPDK's threads inherit
+  // its blocked signals.
   int error = 0;
-  std::thread([&] {
+  std::thread starter = quiet_thread("tagwire-dpdk", [&] {
     if (rte_eal_init(static_cast<int>(kWords->size()), arguments.data()) < 0) error = rte_errno;
-  }).join();
+  });
+  if (!starter.joinable()) return kNoThread;
+  starter.join();
   const std::string logged = take_error();
   if (error == 0) return {};
   return logged.empty() ? std::generic_category().message(error) : logged;

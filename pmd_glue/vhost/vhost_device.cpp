@@ -14,6 +14,7 @@
 #include <rte_vhost.h>
 
 #include "pmd_glue/dpdk/eal.hpp"
+#include "pmd_glue/os/quiet_thread.hpp"
 #include "pmd_glue/os/unix_socket.hpp"
 
 namespace tagwire::pmd_glue {
@@ -123,6 +124,7 @@ VhostDevice::VhostDevice(std::string path) : path_(std::move(path)) {
                                                    .new_connection = Callbacks::on_connection,
                                                    .destroy_connection = Callbacks::on_hang_up};
   const char* const socket = path_.c_str();
+  const BlockedSignals blocked;  // for the thread that DPDK starts
   if (rte_vhost_driver_register(socket, 0) != 0 || rte_vhost_driver_set_features(socket, 0) != 0 ||
       rte_vhost_driver_set_protocol_features(
           socket, feature_bit(VHOST_USER_PROTOCOL_F_MQ) | feature_bit(VHOST_USER_PROTOCOL_F_CONFIG) |

@@ -2,8 +2,10 @@
 import contextlib
 import json
 import os
+import pathlib
 import re
 import shutil
+import signal
 
 import pytest
 from conftest import (NOBODY, PACKAGING, TAGWIRE, assert_one_line, in_background, perf_on, report_of, run, serving,
@@ -230,7 +232,8 @@ def test_the_shell_and_top_work_in_a_terminal(daemon, alone_host, folder):
         eventually(lambda: re.search(pattern, tmux("capture-pane", "-p")), pattern, 20)
 
     with daemon(host=alone_host) as node:
-        tmux("new-session", "-d", "-x", 80, "-y", 24, f"{TAGWIRE} shell --link {node.link}; sleep 60")
+        # With no bash around it. libedit repeats Ctrl-C to its process group, and two in a row can kill bash.
+        tmux("new-session", "-d", "-x", 80, "-y", 24, TAGWIRE, "shell", "--link", node.link)
         try:
             sees("tagwire>", "")
             sees(r"cipher +AES", "sh", "Tab", "po", "Tab", "i", "Tab", "Enter")
@@ -244,6 +247,17 @@ def test_the_shell_and_top_work_in_a_terminal(daemon, alone_host, folder):
             assert "show" in (folder / ".local/state/tagwire/history").read_text()
         finally:
             tmux("kill-server")
+
+
+@pytest.mark.parametrize("link", ["udp", PACKET, "memif:link"])
+def test_only_the_programs_first_thread_takes_its_signals(hosts, folder, link):
+    hosts[0].bring_up("lo")
+    (folder / "script").write_text("start self\nshow port info\nsleep 60\n")
+    with started(*hosts[0].enter, TAGWIRE, "shell", "--link", link, "--file", "script", ready="cipher") as program:
+        blocked = {int(task.name): int(re.search(r"SigBlk:\t(\w+)", (task / "status").read_text())[1], 16)
+                   for task in pathlib.Path(f"/proc/{program.pid}/task").iterdir()}
+        takers = [thread for thread, mask in blocked.items() if not mask >> (signal.SIGINT - 1) & 1]
+        assert len(blocked) > 1 and takers == [program.pid]
 
 
 def tshark(*fields, where="tagwire"):

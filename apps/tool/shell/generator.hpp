@@ -5,6 +5,7 @@
 
 #include "apps/tool/diagnose/inspection.hpp"
 #include "apps/tool/probes.hpp"
+#include "pmd_glue/os/quiet_thread.hpp"
 
 namespace tagwire::tool {
 
@@ -15,6 +16,8 @@ class Generator {
   Generator(Node& node, const Peer& peer, std::size_t size, std::size_t depth)
       : data_(node.allocate(size)), endpoint_(node.endpoint(kProbing)) {
     must_succeed({.status = probe(endpoint_, peer), .peer = peer});
+    // Ctrl-C must reach the thread that reads the terminal.
+    const pmd_glue::BlockedSignals blocked;
     thread_ = std::jthread([this, peer, depth](const std::stop_token& stop) { run(stop, peer, depth); });
   }
 
