@@ -74,8 +74,8 @@ def test_a_job_outlasts_a_rank_that_is_stopped_for_longer_than_a_dead_one_gets(c
 def test_the_peer_timeout_ends_that_wait_with_an_error_and_not_a_crash(cluster, monkeypatch):
     monkeypatch.setenv("FI_TAGWIRE_PEER_TIMEOUT", "2")
     with in_background(*mpirun(cluster, ["udp"] * 2, "stop")) as job:
-        errors = job.communicate(timeout=60)[1]
-    assert job.returncode not in (0, 124) and "Segmentation" not in errors, errors
+        output, errors = job.communicate(timeout=60)
+    assert job.returncode == 3 and "MPI error" in output and "Segmentation" not in errors, output + errors
 
 
 def test_an_unexpected_message_of_eight_bytes_takes_less_than_256(cluster):

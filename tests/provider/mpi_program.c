@@ -9,7 +9,7 @@
 #define REQUIRE(holds) \
   ((holds) ? 0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #holds), MPI_Abort(MPI_COMM_WORLD, 1)))
 
-enum { ranks = 4, large = 300000 };
+enum { ranks = 4, large = 300000, status_after_error = 3 };
 static int numbers[large];
 static int sums[large];
 
@@ -109,9 +109,21 @@ static void window(int rank, int dynamic) {
   MPI_Win_free(&shared);
 }
 
+/* In place of MPI_ERRORS_ARE_FATAL, whose message Open MPI 4 may damage on its way to mpirun. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature. */
+static void leave(MPI_Comm* communicator, int* error, ...) {
+  (void)communicator;
+  printf("MPI error %d\n", *error);
+  REQUIRE(fflush(stdout) == 0);
+  _exit(status_after_error);
+}
+
 /* The last rank prints its process id and stops, while the first has a message for it. */
 static void stop(int rank) {
   int number = rank;
+  MPI_Errhandler handler;
+  MPI_Comm_create_errhandler(leave, &handler);
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
   MPI_Barrier(MPI_COMM_WORLD);
   if (rank == ranks - 1) {
     printf("%d\n", getpid());
