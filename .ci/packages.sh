@@ -11,8 +11,6 @@ mpi_packages=(python3-pytest iproute2 nftables util-linux hostname openmpi-bin)
 pytest_packages=("${mpi_packages[@]}" python3-pytest-xdist python3-dissononce python3-cryptography iputils-ping tcpdump
   strace curl prometheus tshark tmux man-db systemd libfabric-bin netpipe-openmpi procps conntrack ethtool mount)
 package_packages=(dpkg-dev jq)
-# Release 0.1 is built with CivetWeb.
-compat_packages=("${package_packages[@]}" abigail-tools git libcivetweb-dev)
 vm_packages=(qemu-system-x86 busybox-static kmod dpdk pciutils fio e2fsprogs)
 lint_packages=(clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck flake8 mypy lua-check)
 bench_packages=(ucx-utils openssl python3-matplotlib fio nbdkit)

@@ -101,15 +101,15 @@ test_interop() {
 
 # test_compat [ARGUMENT...]
 test_compat() {
-  configure_tests "${pytest_packages[@]}" "${compat_packages[@]}"
-  compile_strictly all
+  configure_tests "${pytest_packages[@]}"
+  compile_strictly "${programs[@]}"
   (($#)) || set -- -n 3
   run_pytest tests/compat "$@"
 }
 
 # test_vm [ARGUMENT...]
 test_vm() {
-  configure_tests "${pytest_packages[@]}" "${compat_packages[@]}" "${vm_packages[@]}"
+  configure_tests "${pytest_packages[@]}" "${package_packages[@]}" "${vm_packages[@]}"
   compile_strictly all
   run_pytest tests/vm "$@"
   # Debian 12's QEMU has no igb.
@@ -118,7 +118,7 @@ test_vm() {
 
 test_all() {
   # One run of apt for all the parts.
-  configure_tests "${sanitizer_packages[@]}" "${pytest_packages[@]}" "${package_packages[@]}" "${compat_packages[@]}"
+  configure_tests "${sanitizer_packages[@]}" "${pytest_packages[@]}" "${package_packages[@]}"
   test_cpp
   test_asan
   test_tsan

@@ -121,7 +121,6 @@ foreach name : ['lying_store', 'volume_requests']
   executable(name, 'e2e' / name + '.cpp', include_directories: root, dependencies: tagwire, override_options: ['optimization=0'])
 endforeach
 executable('engine_peer', 'interop/engine_peer.cpp', dependencies: tagwire, override_options: ['optimization=1'])
-executable('every_call', 'compat/every_call.cpp', include_directories: root, dependencies: tagwire, build_by_default: false)
 
 executable(
   'micro_bench',

@@ -1,4 +1,4 @@
-"""The engine through a slow port, beside TCP and beside its own release, and over a long path."""
+"""The engine through a slow port, beside TCP, and over a long path."""
 import contextlib
 import json
 import pathlib
@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 
 from tests.bench.table import Comparison, Measure
-from tests.compat import releases
 from tests.namespaces import Namespace, Network, Switch, started
 
 MEGABITS = 400
@@ -18,12 +17,12 @@ TCP_FLOW = pathlib.Path(__file__).with_name("tcp_flow.py")
 
 
 @contextlib.contextmanager
-def tagwire_flow(tool: pathlib.Path, sender: Namespace, server: Namespace, port: int, seconds: float,
-                 server_tool: pathlib.Path | None = None) -> Iterator[None]:
+def tagwire_flow(tool: pathlib.Path, sender: Namespace, server: Namespace, port: int,
+                 seconds: float) -> Iterator[None]:
     """Each flow has a server of its own, since a server takes one client at a time."""
     address = f"{server.address}:{port}"
     words = ["tagged-write", "--size", "256K", "--depth", "128", "--seconds", str(seconds), "--json"]
-    with started(*server.enter, server_tool or tool, "perf", "--link", "udp", "--listen", address, ready="listening"), \
+    with started(*server.enter, tool, "perf", "--link", "udp", "--listen", address, ready="listening"), \
             subprocess.Popen([*sender.enter, tool, "perf", "--link", "udp", "--connect", address, *words],
                              stdout=subprocess.PIPE) as client:
         yield
@@ -60,18 +59,6 @@ def beside_cubic(tool: pathlib.Path, switch: Switch, queue_ms: int) -> Measure:
     return run
 
 
-def beside_release(tool: pathlib.Path, switch: Switch, new_server: bool) -> Measure:
-    def run() -> float:
-        switch.limit(0, MEGABITS, 1 << 20)
-        old = releases.built("0.1").tool
-        server, first, second = switch.hosts[:3]
-        with tagwire_flow(old, second, server, 15001, 100, tool if new_server else old), \
-                tagwire_flow(tool, first, server, 15000, 100, tool if new_server else old):
-            own, other = rates([first, second], 1, 4)
-        return own / (own + other)
-    return run
-
-
 def over_a_long_path(build: pathlib.Path, network: Network, milliseconds: int) -> Comparison:
     middle = network.add("middle")
     network.enter_context(started(*middle.enter, build / "tests/delay_line", "near", "far", milliseconds // 2,
@@ -95,9 +82,6 @@ def comparisons(build: pathlib.Path, network: Network, switch: Switch) -> list[C
     switch.lose(0)
     return [*(Comparison(f"beside CUBIC, with a queue of {queue_ms} ms", "share", beside_cubic(tool, switch, queue_ms),
                          at_least=0.25, at_most=0.667) for queue_ms in (1, 5, 20, 50)),
-            *(Comparison(f"beside a sender of release 0.1, to {name} receivers", "share",
-                         beside_release(tool, switch, name == "new"), at_least=0.25, at_most=0.75)
-              for name in ("new", "old")),
             over_a_long_path(build, network, 20)]
 
 

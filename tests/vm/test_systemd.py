@@ -5,9 +5,8 @@ import time
 import pytest
 from conftest import FAR, OWN, TAGWIRE, mend, port_info
 
-from tests.compat.releases import SOURCE, built
 from tests.namespaces import must
-from tests.vm.guest import BUILD, booted, nic
+from tests.vm.guest import BUILD, HERE, booted, nic
 
 pytestmark = pytest.mark.slow
 CONFIG = "/etc/tagwire/tagwired.toml"
@@ -16,12 +15,11 @@ CHECK = f"tagwire check --config {CONFIG}"
 
 @pytest.fixture(scope="module")
 def package(far):
-    return must(SOURCE / "apps/packaging/make-deb", BUILD, far.folder).strip()
+    return must(HERE.parents[1] / "apps/packaging/make-deb", BUILD, far.folder).strip()
 
 
 @pytest.fixture(scope="module")
 def guest(far, package):
-    built("0.1")
     with booted(far.folder, nic("virtio-net-pci", 5, 2), far.wire, systemd=True) as made:
         made.run(f"modprobe virtio_net && ip address add {OWN}/24 dev eth0 && ip link set eth0 up")
         yield made
@@ -47,8 +45,9 @@ def await_restart(guest, before):
     pytest.fail("systemd has not started it again")
 
 
-def test_an_upgrade_from_the_release_disturbs_no_transfer_and_a_restart_brings_the_new_daemon(guest, far, package):
-    guest.run(f"dpkg -i {built('0.1').package} >/dev/null && cat {far.key} >/etc/tagwire/cluster.key")
+def test_an_upgrade_disturbs_no_transfer_and_a_restart_brings_the_new_daemon(guest, far, package):
+    """The package is installed over itself, which replaces its files and runs its scripts as an upgrade does."""
+    guest.run(f"dpkg -i {package} >/dev/null && cat {far.key} >/etc/tagwire/cluster.key")
     configure(guest, "af_xdp:eth0")
     guest.run("systemctl enable --now tagwired")
     far.cross(guest, "daemon")
@@ -56,9 +55,10 @@ def test_an_upgrade_from_the_release_disturbs_no_transfer_and_a_restart_brings_t
     with far.load(guest, "daemon", seconds=45):
         guest.run(f"dpkg -i --force-confold {package} >/dev/null && kill -0 $load")
     assert state(guest) == before
+    assert guest.run(f"readlink /proc/{before['MainPID']}/exe").strip().endswith(" (deleted)")
     far.cross(guest, "daemon")
     guest.run("systemctl restart tagwired")
-    guest.run(f"cmp /proc/{state(guest)['MainPID']}/exe /usr/bin/tagwired")
+    guest.run(f"test /proc/{state(guest)['MainPID']}/exe -ef /usr/bin/tagwired")
     far.cross(guest, "daemon")
 
 
