@@ -2,15 +2,19 @@
 
 They are tar archives because git keeps no extended attributes, permissions or times. All their keys are throw-away.
 """
+import decimal
 import hashlib
 import json
 import os
 import pathlib
 import stat
-import subprocess
+import tarfile
 from typing import Any
 
+from tests.namespaces import must
+
 FIXTURES = pathlib.Path(__file__).resolve().with_name("fixtures")
+XATTR = "SCHILY.xattr."
 Facts = dict[str, Any]
 
 
@@ -20,25 +24,33 @@ def expected(name: str) -> Facts:
 
 def unpack(name: str, destination: str | pathlib.Path) -> Facts:
     """Unpacks a fixture into a folder that must not exist yet, and returns what it is expected to hold."""
+    # Without root, GNU tar cannot give a read-only file its attributes. `extractall` drops them, and rounds times.
     pathlib.Path(destination).mkdir(parents=True)
-    _tar("--extract", "--preserve-permissions", "--no-same-owner", "--warning=no-timestamp",
-         "--file", FIXTURES / f"{name}.tar.gz", "--directory", destination)
+    with tarfile.open(FIXTURES / f"{name}.tar.gz") as archive:
+        for member in archive:
+            path = pathlib.Path(destination, member.name)
+            if data := archive.extractfile(member):
+                path.write_bytes(data.read())
+            else:
+                path.mkdir()
+        # Backwards, so that a folder comes after what is in it.
+        for member in reversed(archive.getmembers()):
+            path = pathlib.Path(destination, member.name)
+            for key, value in member.pax_headers.items():
+                if key.startswith(XATTR):
+                    os.setxattr(path, key.removeprefix(XATTR), value.encode(errors="surrogateescape"))
+            time_ns = int(decimal.Decimal(member.pax_headers.get("mtime", member.mtime)) * 10**9)
+            os.utime(path, ns=(time_ns, time_ns))
+            path.chmod(member.mode)
     return expected(name)
 
 
 def pack(name: str, folder: pathlib.Path, facts: Facts) -> None:
-    _tar("--create", "--format=posix", "--pax-option=delete=atime,delete=ctime", "--sort=name", "--numeric-owner",
-         "--owner=0", "--group=0", "--file", FIXTURES / f"{name}.tar.gz", "--directory", folder,
-         *sorted(os.listdir(folder)))
+    """The folder may hold only files and folders."""
+    must("tar", "--create", "--gzip", "--xattrs", "--xattrs-include=user.*", "--format=posix", "--sort=name",
+         "--pax-option=delete=atime,delete=ctime", "--numeric-owner", "--owner=0", "--group=0",
+         "--file", FIXTURES / f"{name}.tar.gz", "--directory", folder, *sorted(os.listdir(folder)))
     (FIXTURES / f"{name}.json").write_text(json.dumps(facts, indent=1, sort_keys=True) + "\n")
-
-
-def _tar(*words: object) -> None:
-    result = subprocess.run(["tar", "--gzip", "--xattrs", "--xattrs-include=user.*", *map(str, words)],
-                            capture_output=True, timeout=120)
-    # An attribute that cannot be set is only a warning to tar.
-    if result.returncode != 0 or result.stderr:
-        raise RuntimeError(result.stderr.decode(errors="replace"))
 
 
 def contents(data: bytes) -> Facts:
