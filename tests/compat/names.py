@@ -45,7 +45,8 @@ def commands() -> Iterator[str]:
     yield from (name for program in (TOOL, DAEMON) for name, _ in _usage(program))
     tests = re.findall(r"One of (.*)", must(TOOL, "perf", "--help"))[0]
     yield from (f"tagwire perf: test {name}" for name in tests.split(", "))
-    shell_help = run(TOOL, "shell", *UDP, script="help").stdout.partition("\n\n")[0]
+    # The list lies between the shell's greeting and the first empty line.
+    shell_help = run(TOOL, "shell", *UDP, script="help").stdout.partition("\n")[2].partition("\n\n")[0]
     yield from (f"tagwire shell: command {name}" for name in re.findall(r"(?m)^([a-z]+(?: [a-z]+)*)", shell_help))
 
 
