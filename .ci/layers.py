@@ -23,7 +23,8 @@ ALLOWED: dict[str, list[str]] = {
     "engine/ipc": ["engine/include", "engine/base", "pmd_glue/os"],
     "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include", "pmd_glue/ip", "pmd_glue/net"],
     "apps/service": ["engine/include"], "apps/store": ["engine/include", "apps/service"],
-    **{name: ["engine/include", "apps/service", "apps/store", "pmd_glue/os"] for name in APPS[2:4]},
+    **{name: ["engine/include", "apps/service", "apps/store", "pmd_glue/os", "telemetry"]
+        for name in APPS[2:4]},
     "apps/volume": ["engine/include", "apps/service", "pmd_glue/os", "pmd_glue/vhost", "telemetry"],
     **{name: APPS[:index] + ENGINE + LOWER for index, name in enumerate(APPS) if index > 4},
 }

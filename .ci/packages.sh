@@ -4,7 +4,7 @@
 build_packages=(g++ meson ninja-build pkg-config libdpdk-dev libipsec-mb-dev libsodium-dev libboost-dev
   libpmem2-dev libcli11-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libspdlog-dev libsystemd-dev
   libbpf-dev libxdp-dev libmnl-dev clang-19 xxd prometheus-cpp-dev libmicrohttpd-dev zlib1g-dev libedit-dev
-  libfabric-dev liburing-dev libxxhash-dev)
+  libfabric-dev liburing-dev libxxhash-dev libarchive-dev libsqlite3-dev)
 cpp_test_packages=(ccache libgtest-dev libbenchmark-dev librapidcheck-dev libopenmpi-dev libssl-dev valgrind)
 sanitizer_packages=(libclang-rt-19-dev util-linux)
 mpi_packages=(python3-pytest iproute2 nftables util-linux hostname openmpi-bin)

@@ -31,7 +31,7 @@ test_cpp() {
 
 # test_asan [PATTERN...]
 test_asan() {
-  local suites=(unit sim storm api differential threads provider)
+  local suites=(unit sim storm api differential threads provider store)
   (($#)) || suites+=(fuzz_{control,ethernet,frames,packets,queues,text,wire})
   # Fewer seeds, and not the largest incasts, queues and storms, which take minutes here and run no other code.
   (($#)) || set -- '-Storm.AHundred*' 'Senders/Incast.*/'{0,1,4,5} 'Congestion/BesideCubic.*/'{4,5,6,7}
@@ -134,7 +134,7 @@ run_tests() {
   shift || true
   cd "$root" || exit
   case $part in
-    unit | sim | storm | api | differential | threads | allocation | provider) test_suite "$part" "$@" ;;
+    unit | sim | storm | api | differential | threads | allocation | provider | store) test_suite "$part" "$@" ;;
     asan | tsan | e2e | mpi | interop | compat | vm) "test_$part" "$@" ;;
     --vm) test_vm "$@" ;;
     sanitizers)

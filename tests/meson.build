@@ -68,6 +68,20 @@ foreach name, sources : suites
   test(name, program, protocol: 'gtest', timeout: 900, env: settings)
 endforeach
 
+# The model test stands between the store and these calls.
+wrapped = ['fsync', 'renameat', 'unlinkat', '_ZNSt6chrono3_V212system_clock3nowEv']
+store_tests = executable(
+  'store_tests',
+  'store/cluster.cpp',
+  'store/model_test.cpp',
+  'store/parts_test.cpp',
+  link_with: store,
+  link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
+  dependencies: [internals, gtest, store_dependencies],
+  override_options: ['optimization=1'],
+)
+test('store', store_tests, protocol: 'gtest', timeout: 3600, env: settings)
+
 provider_tests = executable(
   'provider_tests',
   'provider/message_test.cpp',

@@ -6,11 +6,9 @@
 #include <algorithm>
 #include <thread>
 
-#include <tagwire/tagwire.hpp>
+#include "apps/service/protocol.hpp"
 
 namespace tagwire::service {
-
-using Clock = std::chrono::steady_clock;
 
 class Waiter {
  public:

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 namespace tagwire::store {
 
@@ -18,6 +19,8 @@ inline mode_t current_umask() {
   umask(mask);
   return mask;
 }
+
+inline std::string path_of(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
 
 class File {
  public:

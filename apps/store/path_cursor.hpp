@@ -18,14 +18,10 @@ inline constexpr int kFileFlags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC
 // of the last name open, since the next name in a tree shares most of them.
 class PathCursor {
  public:
-  struct Level {
-    File folder;
-    std::string name;
-  };
-
   explicit PathCursor(const File& root) : root_(root.get()) {}
 
-  // Goes to the folder that holds the name. On failure `errno` has the cause, which is ELOOP for a link.
+  // Goes to the folder that holds the name. On failure the leaf is the part that was in the way, and `errno`
+  // has the cause, which is ELOOP for a link.
   [[nodiscard]] bool seek(std::string_view name, bool create) {
     std::size_t depth = 0;
     for (std::size_t slash = 0; (slash = name.find('/')) != std::string_view::npos; ++depth) {
@@ -33,7 +29,8 @@ class PathCursor {
       name.remove_prefix(slash + 1);
       if (depth < levels_.size() && levels_[depth].name == part) continue;
       levels_.resize(depth);
-      if (!enter(std::string(part), create)) return false;
+      leaf_ = part;
+      if (!enter(leaf_, create)) return false;
     }
     levels_.resize(depth);
     leaf_ = name;
@@ -42,8 +39,10 @@ class PathCursor {
 
   [[nodiscard]] int parent() const { return levels_.empty() ? root_ : levels_.back().folder.get(); }
   [[nodiscard]] const char* leaf() const { return leaf_.c_str(); }
-  // From below the root down to the parent.
-  [[nodiscard]] const std::vector<Level>& levels() const { return levels_; }
+  // A path to the leaf for a library that takes no descriptor. It leads through no other name.
+  [[nodiscard]] std::string path() const { return path_of(parent()) + '/' + leaf_; }
+  // Closes the folders, which somebody may have moved or deleted since.
+  void forget() { levels_.clear(); }
   // Steps out of the parent, which becomes the leaf. False at the root.
   bool leave() {
     if (levels_.empty()) return false;
@@ -53,6 +52,11 @@ class PathCursor {
   }
 
  private:
+  struct Level {
+    File folder;
+    std::string name;
+  };
+
   bool enter(std::string part, bool create) {
     File folder(openat(parent(), part.c_str(), kFolderFlags));
     if (!folder && errno == ENOENT && create &&

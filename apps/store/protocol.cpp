@@ -1,7 +1,11 @@
 // Puts the store's error codes into words, and checks object names.
 #include "apps/store/protocol.hpp"
 
+#include <fmt/format.h>
+
 namespace tagwire::store {
+
+std::string identity_text(std::uint64_t identity) { return fmt::format("{:016x}", identity); }
 
 std::string explain(Fault fault) {
   switch (fault.problem) {
@@ -9,24 +13,24 @@ std::string explain(Fault fault) {
     case Problem::bad_request:
       return "the server did not understand the request; check that both run the same version";
     case Problem::bad_name:
-      return "that is not a name inside the store; give a relative path of up to 1024 bytes, outside "
+      return "that is not a name inside the store; give a relative path of up to 5120 bytes, outside "
              ".tagwire, whose parts have 1 to 255 bytes and are not '.' or '..'";
     case Problem::missing: return "there is no such object; `tagwire store ls` lists them";
     case Problem::symlink:
       return "the name leads through a symbolic link, which may leave the store; use another name";
     case Problem::not_a_file:
       return "the name, or a folder in it, is taken by something else; use another name, or remove that with "
-             "`rm -r`";
-    case Problem::busy: return "the server has too many transfers; try again";
+             "`rm`, or `rm -r` for a folder";
+    case Problem::busy: return "the server has too many clients; try again";
     case Problem::disk: return service::disk_failure(fault.error_number);
     case Problem::flush:
       return "the server could not flush its disk (" + service::error_text(fault.error_number) +
              "); check it, and try again";
     case Problem::damaged:
       return "its copy is damaged, and does not match the checksum; run `tagwire store verify --repair`";
-    case Problem::plain_server:
-      return "it keeps no checksums, versions, modes, times or links; upgrade it, and serve a file system "
-             "with extended attributes";
+    case Problem::forgotten: return "the transfer was interrupted, and cannot be repeated; try again";
+    case Problem::changed: return "another client has changed it meanwhile; try again";
+    case Problem::contested: return "too many clients are putting it at once; try again";
     case Problem::withdrawn: return "the object could not be read whole; try again";
   }
   return "the server gave an unknown error; upgrade this client";
@@ -46,6 +50,15 @@ bool valid_name(std::string_view name) {
 
 bool is_within(std::string_view name, std::string_view prefix) {
   return prefix.empty() || name == prefix || (name.starts_with(prefix) && name[prefix.size()] == '/');
+}
+
+std::string_view parent_of(std::string_view name) {
+  const std::size_t slash = name.rfind('/');
+  return name.substr(0, slash == std::string_view::npos ? 0 : slash);
+}
+
+bool valid_name_or_flag(std::string_view name) {
+  return name == "/" || valid_name(is_flag(name) ? prefix_of_flag(name) : name);
 }
 
 }  // namespace tagwire::store

@@ -1,48 +1,46 @@
-// What a store's client and server say to each other. docs/store.md describes it.
+// What a store's client and server say to each other, and which names an object may have.
 //
-// Each request names a target of the client's, of at most one chunk, and the server's operation on that
-// target is its answer. Several requests with one id are a *transfer*.
-//
-// In version 1 a transfer is one put, get, listing or removal. In version 2 it is a *batch*. The client puts
-// chunks of records (record.hpp), gets chunks of records in answer, and ends with `abandon`. It learns from a
-// `hello` which version to use, since a server of version 1 refuses that. So does one whose file system has
-// no extended attributes.
+// After a greeting, a client runs one *batch* after another. It sends chunks of records (record.hpp), and
+// then receives chunks of records in answer. Each chunk is one request, and the requests of a batch are
+// numbered. After an interruption the client repeats those that got no answer. If the server no longer has
+// the batch, or cannot go back that far, it says so, and the client starts the batch again.
 #pragma once
 
-#include <array>
-#include <optional>
-#include <string>
-
-#include <tagwire/tagwire.hpp>
-
 #include "apps/service/fault.hpp"
+#include "apps/service/protocol.hpp"
 
 namespace tagwire::store {
 
-inline constexpr Tag kRequestTag{0x73746f7265};  // "store"
-inline constexpr std::uint16_t kPlainVersion = 1;
-inline constexpr std::uint16_t kBatchVersion = 2;
 inline constexpr std::size_t kChunk = 1 << 20;
-// Requests of one transfer that may be unanswered.
+// Requests of one client that may be unanswered.
 inline constexpr std::size_t kWindow = 4;
-inline constexpr std::size_t kMaxName = 1024;
-// The immediate data of an answer is the object's size for a get of version 1. Otherwise it is this while
-// more is to come, and then 0.
-inline constexpr std::uint64_t kSizeUnknown = ~std::uint64_t{0};
+// The longest path that Linux takes, with room for a prefix.
+inline constexpr std::size_t kMaxName = 5120;
 
-enum class Verb : std::uint16_t { put = 1, get = 2, list = 3, remove = 4, abandon = 5, hello = 6, flush = 7 };
-
-// In version 1, the first request of a transfer has the name behind it.
-// `abandon` has no target, and gets no answer.
 struct Request {
-  std::uint16_t version = kPlainVersion;
+  // The immediate data of the answer to `receive` is 1 while more is to come.
+  enum class Verb : std::uint8_t { greet = 1, send, send_last, receive };
+
+  std::uint16_t version = service::kStore.version;
   Verb verb{};
-  std::uint32_t last = 0;  // of a put
+  std::uint8_t goes_on = 0;  // an earlier request of this batch has been answered
+  std::uint32_t length = 0;
   Tag target{};
-  std::uint64_t transfer = 0;
-  std::uint64_t offset = 0;
-  std::uint64_t length = 0;
+  std::uint64_t run = 0;    // from the greeting
+  std::uint64_t batch = 0;  // a random number
+  std::uint32_t number = 0;
+  std::uint32_t patience_seconds = 0;  // for how long to keep the batch if the client is lost
 };
+static_assert(sizeof(Request) == 40);
+
+struct Greeting {
+  std::uint64_t store = 0;  // the identity of the folder
+  std::uint64_t run = 0;    // of the server, and new at each start
+  std::uint64_t in_memory = 0;
+};
+
+// How users see the identity of a store, or the id of a version.
+std::string identity_text(std::uint64_t identity);
 
 enum class Problem : std::uint16_t {
   none,
@@ -55,8 +53,10 @@ enum class Problem : std::uint16_t {
   disk,
   flush,
   damaged,
-  plain_server,
+  forgotten,  // the batch
   withdrawn,  // by the client, in the middle of a put
+  changed,    // the copy that a put was to keep is no longer there
+  contested,  // the name has too many versions
 };
 using Fault = service::Fault<Problem>;
 
@@ -71,5 +71,14 @@ bool valid_name(std::string_view name);
 
 // Whether a name is the prefix itself, or lies in the folder of that name. Every name is within "".
 bool is_within(std::string_view name, std::string_view prefix);
+// What comes before the last slash, or nothing.
+std::string_view parent_of(std::string_view name);
+
+// While `put -r` is at work on a prefix, the prefix has a *flag*, which a killed put leaves behind. Its name
+// is the prefix and a slash. It is put, removed and repaired as a folder is, but exists only in the index.
+inline std::string flag_of(std::string_view prefix) { return std::string(prefix) + '/'; }
+inline bool is_flag(std::string_view name) { return name.ends_with('/'); }
+inline std::string_view prefix_of_flag(std::string_view flag) { return flag.substr(0, flag.size() - 1); }
+bool valid_name_or_flag(std::string_view name);
 
 }  // namespace tagwire::store

@@ -1,78 +1,78 @@
-// Writes and reads records, and converts times.
+// Writes and reads records.
 #include "apps/store/record.hpp"
 
-#include <algorithm>
+#include "apps/store/codec.hpp"
 
 namespace tagwire::store {
 namespace {
 
-constexpr std::int64_t kSecond = 1'000'000'000;
-
-// The name and the data follow it. Numbers are little-endian.
+// The name, the `About` and the data follow it.
 struct RecordHeader {
   Verb verb;
   std::uint16_t flags;
   std::uint32_t fault;
   std::uint32_t name_length;
+  std::uint32_t about_length;
+  std::uint32_t hole;
   std::uint32_t data_length;
-  Facts facts;
 };
-static_assert(sizeof(RecordHeader) == 56);
+
+constexpr std::size_t kMaxWeight =
+    sizeof(RecordHeader) + kMaxName + Facts::kMaxAttributes + (History::kMostSent * sizeof(Mark)) + 1024;
+
+std::string_view text_of(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
 
 }  // namespace
 
-Facts Facts::of(const struct stat& file) {
-  // The years 1678 to 2261.
-  constexpr std::int64_t kFarthest = (INT64_MAX / kSecond) - 1;
-  return {
-      .size = S_ISDIR(file.st_mode) ? 0 : static_cast<std::uint64_t>(file.st_size),
-      .modified = (std::clamp(file.st_mtim.tv_sec, -kFarthest, kFarthest) * kSecond) + file.st_mtim.tv_nsec,
-      .mode = file.st_mode & (S_IFMT | 0777)};
+std::size_t Record::weight() const {
+  static const std::size_t least = encode(About{}).size();
+  const std::size_t head = sizeof(RecordHeader) + name.size();
+  if (!about) return head;
+  const Facts& facts = about->version.facts;
+  return head + least + facts.acl.size() + facts.attributes.size() + (about->replaced.size() * sizeof(Mark));
 }
 
-std::array<timespec, 2> Facts::times() const {
-  const bool negative = modified % kSecond < 0;
-  return {{{0, UTIME_OMIT},
-           {(modified / kSecond) - (negative ? 1 : 0), (modified % kSecond) + (negative ? kSecond : 0)}}};
-}
+bool RecordWriter::has_room() const { return chunk_.size() - size_ > kMaxWeight; }
 
-std::int64_t wall_clock() {
-  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
-}
-
-bool RecordWriter::has_room() const { return chunk_.size() - size_ > sizeof(RecordHeader) + kMaxName; }
-
-std::span<std::byte> RecordWriter::room_for_data(std::string_view name) const {
-  return chunk_.subspan(size_ + sizeof(RecordHeader) + name.size());
+std::span<std::byte> RecordWriter::room_for_data(const Record& record) const {
+  return chunk_.subspan(size_ + record.weight());
 }
 
 void RecordWriter::add(const Record& record) {
+  const std::string about = record.about ? encode(*record.about) : "";
+  const std::span<const std::byte> data = record.piece.data;
   const RecordHeader header{record.verb,
                             record.flags,
                             record.fault.code(),
                             static_cast<std::uint32_t>(record.name.size()),
-                            static_cast<std::uint32_t>(record.data.size()),
-                            record.facts};
-  std::memcpy(&chunk_[size_], &header, sizeof header);
-  record.name.copy(reinterpret_cast<char*>(&chunk_[size_ + sizeof header]), record.name.size());
-  if (std::byte* const place = room_for_data(record.name).data(); place != record.data.data())
-    std::copy_n(record.data.data(), record.data.size(), place);
-  size_ += sizeof header + record.name.size() + record.data.size();
+                            static_cast<std::uint32_t>(about.size()),
+                            static_cast<std::uint32_t>(record.piece.hole),
+                            static_cast<std::uint32_t>(data.size())};
+  for (const std::string_view part :
+       {text_of(std::as_bytes(std::span(&header, 1))), record.name, std::string_view(about)})
+    size_ += part.copy(reinterpret_cast<char*>(chunk_.data() + size_), part.size());
+  if (chunk_.data() + size_ != data.data()) std::ranges::copy(data, chunk_.data() + size_);
+  size_ += data.size();
 }
 
 bool read_records(std::span<const std::byte> chunk, const RecordSink& sink) {
+  const auto take = [&chunk](std::size_t size) {
+    return std::exchange(chunk, chunk.subspan(size)).first(size);
+  };
   for (RecordHeader header{}; chunk.size() >= sizeof header;) {
-    std::memcpy(&header, chunk.data(), sizeof header);
-    chunk = chunk.subspan(sizeof header);
-    const std::size_t length = std::size_t{header.name_length} + header.data_length;
-    if (header.name_length > kMaxName || length > chunk.size()) return false;
-    sink({header.verb,
-          header.flags,
-          {reinterpret_cast<const char*>(chunk.data()), header.name_length},
-          header.facts,
-          Fault::from_code(header.fault),
-          chunk.subspan(header.name_length, header.data_length)});
-    chunk = chunk.subspan(length);
+    std::memcpy(&header, take(sizeof header).data(), sizeof header);
+    if (header.name_length > kMaxName + 1 || header.hole > Piece::kMaxHole ||
+        std::size_t{header.name_length} + header.about_length + header.data_length > chunk.size())
+      return false;
+    Record record{header.verb, header.flags, text_of(take(header.name_length))};
+    if (header.about_length > 0 && (!decode(text_of(take(header.about_length)), record.about.emplace()) ||
+                                    record.about->replaced.size() > History::kMostSent))
+      return false;
+    record.fault = Fault::from_code(header.fault);
+    record.piece = {header.hole, take(header.data_length)};
+    sink(record);
   }
   return chunk.empty();
 }

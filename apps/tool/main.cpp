@@ -29,17 +29,19 @@ void add_common(CLI::App& command, NodeOptions& node, bool* json) {
 }
 
 // Unlike `CLI::Range`, it refuses what is not a number.
-CLI::Option* add_seconds(CLI::App& command, const std::string& name, double& value, const std::string& help,
-                         double least = 0.001) {
+CLI::Option* as_seconds(CLI::Option* option, double least) {
   const auto problem = [least](const std::string& text) {
     const double number = std::strtod(text.c_str(), nullptr);
     return number >= least && number <= 1e6
                ? ""
                : fmt::format("'{}' is not a time from {} to 1000000", text, least);
   };
-  return command.add_option(name, value, fmt::format("{}; by default {}", help, value))
-      ->check(problem)
-      ->type_name("S");
+  return option->check(problem)->type_name("S");
+}
+
+CLI::Option* add_seconds(CLI::App& command, const std::string& name, double& value, const std::string& help,
+                         double least = 0.001) {
+  return as_seconds(command.add_option(name, value, fmt::format("{}; by default {}", help, value)), least);
 }
 
 void add_link(CLI::App& command, NodeOptions& node) {
@@ -145,6 +147,8 @@ void add_store(CLI::App& app, Runners& runners) {
       add_command(group, runners, "serve", "Serve a folder until stopped", run_store_serve);
   serve.add_option("DIR", serving.path, "Where the objects are")->required();
   add_listen(serve, serving.listen);
+  serve.add_flag("--init", serving.init,
+                 "Serve a new store, or another, where a different one was served before");
   add_link(serve, serving.node);
   add_common(serve, serving.node, nullptr);
 
@@ -157,7 +161,11 @@ void add_store(CLI::App& app, Runners& runners) {
         ->required();
     if (on_tree != nullptr)
       command.add_flag("-r,--recursive", options->recursive, "A whole tree, with NAME as its prefix");
-    add_seconds(command, "--timeout", options->timeout, "Give up a server that is silent for this long", 0.1);
+    as_seconds(
+        command.add_option(
+            "--timeout", options->timeout,
+            "Give up a server that is silent for this long; by default 300, or 10 if it has never answered"),
+        0.1);
     add_link(command, options->node);
     add_common(command, options->node, &options->json);
     runners.emplace_back(&command,
@@ -173,15 +181,32 @@ void add_store(CLI::App& app, Runners& runners) {
   CLI::App& put = add("put", "Store a file or a tree on every server", run_store_put, run_store_put_tree);
   put.add_option("FILE", options->path, "The file or folder, or - for standard input")->required();
   name(put);
+  CLI::Option* const tree = put.get_option("--recursive");
+  put.add_option("--exclude", options->exclude, "Leave out what matches, such as '*.tmp' or /var/cache")
+      ->type_name("PATTERN")
+      ->allow_extra_args(false)
+      ->needs(tree);
+  put.add_flag("--one-file-system", options->one_file_system, "Leave out what is mounted inside the folder")
+      ->needs(tree);
+  put.add_flag("--delete", options->remove_others, "Remove what the folder no longer has")->needs(tree);
   CLI::App& get =
       add("get", "Fetch the newest version of an object or a tree", run_store_get, run_store_get_tree);
   name(get);
   get.add_option("FILE", options->path, "The file or folder, or - for standard output")->required();
-  prefix(add("ls", "List the objects, each as its size, a tab and its name", run_store_ls));
-  name(add("rm", "Remove an object or a tree from every server", run_store_rm, run_store_rm_tree));
+  get.add_option("--version", options->version, "One side of a conflict, as `ls -l` names it")
+      ->type_name("ID")
+      ->excludes(get.get_option("--recursive"));
+  CLI::App& list = add("ls", "List the objects, each as its size, a tab and its name", run_store_ls);
+  prefix(list);
+  list.add_flag("-l,--long", options->with_dates, "Add dates, and the versions of a conflict");
+  list.add_flag("--one-level", options->one_level, "Show each folder as one line");
+  CLI::App& rm = add("rm", "Remove an object or a tree from every server", run_store_rm, run_store_rm_tree);
+  name(rm);
+  rm.add_flag("--dry-run", options->dry_run, "Only show what would be removed");
   CLI::App& verify = add("verify", "Check every copy, and compare the mirrors", run_store_verify);
   prefix(verify);
-  verify.add_flag("--repair", options->repair, "Mend the copies that are missing, stale or damaged");
+  verify.add_flag("--repair", options->repair,
+                  "Mend the copies that are missing, stale, damaged or unchecked");
 }
 
 void add_volume(CLI::App& app, Runners& runners) {

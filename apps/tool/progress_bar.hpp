@@ -17,6 +17,8 @@ class ProgressBar {
     if (shown_) std::fputs("\r\x1b[K", stderr);
   }
 
+  [[nodiscard]] bool on_terminal() const { return on_terminal_; }
+
   void show(std::uint64_t done, std::optional<std::uint64_t> total) {
     const auto now = Clock::now();
     if (!on_terminal_ || now < next_) return;

@@ -5,6 +5,7 @@
 
 #include <boost/container/static_vector.hpp>
 
+#include "apps/service/caller.hpp"
 #include "apps/service/waiter.hpp"
 #include "apps/volume/replay_log.hpp"
 
@@ -25,8 +26,8 @@ struct Result {
   Fault fault;
 };
 
-// Whatever goes wrong on the way to the server has one remedy. The client takes back all its buffers, asks
-// the server for a new epoch, repeats its log of unflushed changes, and then repeats the open commands.
+// After an interruption the client asks the server for a new epoch, repeats its log of unflushed changes, and
+// then repeats the open commands.
 // Changes that overlap are never under way together, so the log has them in the order in which they landed.
 class Client {
  public:
@@ -65,7 +66,6 @@ class Client {
   static constexpr std::size_t kOwnSlots = 32;
 
   enum class State : std::uint8_t {
-    interrupted,  // waiting for the revoked targets, and for the time of the next attempt
     attaching,
     replaying,
     ready,
@@ -81,9 +81,9 @@ class Client {
     std::uint64_t order = 0;
     std::uint64_t log_end = 0;  // when it was sent, which tells what a flush covers
     service::Clock::time_point deadline;
-    Target target;
   };
 
+  [[nodiscard]] bool is(State state) const { return state_ == state && !caller_.interrupted(); }
   Slot& take_slot(const Request& request, bool own);
   void send(Slot& slot);
   void send_waiting();
@@ -92,11 +92,9 @@ class Client {
   void flush_or_ping();
   void expire();
 
-  void on_completion(const Completion& done);
+  void on_answer(const service::Caller::Answer& answer);
   void on_answer(Slot& slot, Fault fault);
   void on_attached();
-  void interrupt(Status status);
-  void interrupt(const std::string& reason, bool passing = false);
   void repeat_later(Slot& slot);
   void end(Slot& slot, Fault fault);
   template <class Condition>
@@ -108,11 +106,8 @@ class Client {
   std::uint64_t writer_;
   Description description_;
   Description answer_;
-  State state_ = State::interrupted;
-  std::string trouble_;  // why the server is away, or nothing
-  bool trouble_passes_ = true;
+  State state_ = State::attaching;
   service::Clock::time_point now_ = service::Clock::now();
-  service::Clock::time_point next_attempt_;
   service::Clock::time_point next_expiry_check_;
 
   std::optional<ReplayLog> unflushed_;  // only a writer has one
@@ -131,6 +126,7 @@ class Client {
   std::vector<Result> results_;
   std::size_t open_ = 0;
   std::uint64_t last_order_ = 0;
+  service::Caller caller_;
   Endpoint endpoint_;  // last, so that it lets go of the buffers first
 };
 

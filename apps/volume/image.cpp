@@ -14,6 +14,7 @@
 #include <fmt/format.h>
 
 #include "apps/service/in_memory.hpp"
+#include "apps/service/state_folder.hpp"
 
 namespace tagwire::volume {
 namespace {
@@ -48,16 +49,9 @@ UniqueFd open_locked(const std::string& path, bool read_only) {
 }
 
 fs::path state_path_of_device(const std::string& path) {
-  const char* const state = std::getenv("XDG_STATE_HOME");
-  const char* const home = std::getenv("HOME");
-  const fs::path base = state != nullptr && *state != '\0' ? fs::path(state)
-                        : home != nullptr                  ? fs::path(home) / ".local/state"
-                                                           : "/var/lib";
-  std::error_code reported_by_open;
-  fs::create_directories(base / "tagwire", reported_by_open);
   std::string name = fs::absolute(path).lexically_normal().relative_path();
   std::ranges::replace(name, '/', '-');
-  return base / "tagwire" / (name + ".tagwire");
+  return service::state_folder() / (name + ".tagwire");
 }
 
 void open_state(Image& image, const std::string& path, const fs::path& state_path) {

@@ -1,7 +1,5 @@
-// Puts a volume's error codes into words, and draws tickets.
+// Puts a volume's error codes into words.
 #include "apps/volume/protocol.hpp"
-
-#include <random>
 
 namespace tagwire::volume {
 
@@ -23,11 +21,6 @@ std::string explain(Fault fault) {
       return "the time-out has passed; check the server and its disk, or raise --timeout";
   }
   return "the server gave an unknown error; upgrade this client";
-}
-
-std::uint64_t new_ticket() {
-  std::random_device device;
-  return std::uniform_int_distribution<std::uint64_t>(1)(device);
 }
 
 }  // namespace tagwire::volume

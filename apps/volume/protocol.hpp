@@ -1,20 +1,14 @@
 // What a volume's client and server say to each other. docs/volumes.md describes it.
 //
-// Each request names a target of the client's. The server writes a read's data to that target. It reads a
-// write's data from it, and gives its verdict with a `finish`. Numbers are little-endian.
+// The server writes a read's data to the request's target. It reads a write's data from there, and gives its
+// verdict with a `finish`.
 #pragma once
 
-#include <array>
-#include <functional>
-
-#include <tagwire/tagwire.hpp>
-
 #include "apps/service/fault.hpp"
+#include "apps/service/protocol.hpp"
 
 namespace tagwire::volume {
 
-inline constexpr Tag kRequestTag{0x766f6c756d65};  // "volume"
-inline constexpr std::uint16_t kVersion = 1;
 // The most bytes in one read or write.
 inline constexpr std::uint32_t kMaxTransfer = 1 << 20;
 // The most commands that one client may have unanswered.
@@ -41,7 +35,7 @@ struct Request {
   static constexpr std::uint8_t kDurable = 1;  // flush the volume after the change, and only then answer
   static constexpr std::uint8_t kUnmap = 2;    // `write_zeroes` may free the space
 
-  std::uint16_t version = kVersion;
+  std::uint16_t version = service::kVolume.version;
   Verb verb{};
   std::uint8_t flags = 0;
   std::uint32_t length = 0;
@@ -82,10 +76,6 @@ using Fault = service::Fault<Problem>;
 // The cause and the cure.
 std::string explain(Fault fault);
 
-// Takes one line for an operator.
-using Log = std::function<void(const std::string&)>;
-
-// Never 0.
-std::uint64_t new_ticket();
+using service::Log;
 
 }  // namespace tagwire::volume

@@ -1,6 +1,8 @@
 // Takes each request through its stages: a buffer, the client's data, the disk, a flush and the answer.
 #include "apps/volume/server.hpp"
 
+#include <thread>
+
 #include <fmt/format.h>
 
 namespace tagwire::volume {
@@ -23,8 +25,8 @@ Server::Server(Node& node, Endpoint& endpoint, Image image, Log log)
       log_(std::move(log)),
       memory_(node.allocate(kJobs * kMaxTransfer)),
       may_have_lost_writes_(image_.state.attached),
-      requests_(node, endpoint, kRequestTag) {
-  clients_.reserve(kMaxClients);
+      intake_(node, endpoint, service::kVolume, {kMaxClients, kMaxDepth, kJobsPerClient},
+              [this](Fault fault) { on_refusal(fault); }) {
   for (std::vector<Job*>* list : {&free_, &in_flush_, &for_next_flush_}) list->reserve(kJobs);
   // The last to be freed is the next to be used, so most of the memory is never touched.
   for (std::size_t index = kJobs; index-- > 0;) {
@@ -35,8 +37,7 @@ Server::Server(Node& node, Endpoint& endpoint, Image image, Log log)
 
 Server::~Server() {
   endpoint_.close();
-  for (Client& client : clients_) client.queue.clear();
-  queued_ = 0;
+  intake_.clear();
   while (free_.size() < kJobs) {
     if (!turn([](const Completion&) {})) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
@@ -51,12 +52,10 @@ bool Server::turn(void (*on_news)(const Completion&)) {
   const std::size_t count = endpoint_.poll(batch);
   now_ = service::Clock::now();
   for (const Completion& done : std::span(batch).first(count)) {
-    if (requests_.take(done, [this](const Peer& from, auto message) { on_request(from, message); })) continue;
+    if (intake_.take(done)) continue;
     done.kind == Kind::daemon ? on_news(done) : on_completion(done);
   }
-  const std::size_t queued = queued_;
-  start_jobs();
-  bool worked = count > 0 || queued_ != queued;
+  bool worked = start_jobs() || count > 0;
   // A read from the page cache has ended by the time that this returns.
   disk_.submit();
   for (DiskIo* io = nullptr; (io = disk_.next_ended()) != nullptr; worked = true)
@@ -67,55 +66,33 @@ bool Server::turn(void (*on_news)(const Completion&)) {
   return worked;
 }
 
-Statistics Server::statistics() const {
+std::string Server::metrics() const {
   Statistics all = statistics_;
   all.size = image_.description.size;
   all.under_way = kJobs - free_.size();
   all.has_writer = epoch_ != 0;
-  return all;
+  return all.text();
 }
 
-void Server::on_request(const Peer& from, std::span<const std::byte> message) {
-  Request request;
-  if (message.size() < sizeof request) return statistics_.count(Problem::bad_request);
-  std::memcpy(&request, message.data(), sizeof request);
-  auto client =
-      std::ranges::find(clients_, from.identity(), [](const Client& each) { return each.peer.identity(); });
-  if (client == clients_.end())
-    client =
-        std::ranges::find_if(clients_, [](const Client& each) { return each.jobs + each.queue.size() == 0; });
-  if (client == clients_.end() && clients_.size() < kMaxClients) client = clients_.emplace(client);
-  if (client == clients_.end() || client->queue.full()) return refuse(from, request.target, {Problem::busy});
-  client->peer = from;
-  client->queue.push_back(request);
-  ++queued_;
-}
-
-// Clients take turns, one request at a time.
-void Server::start_jobs() {
-  for (std::size_t passed = 0; queued_ > 0 && !free_.empty() && passed < clients_.size();) {
-    ++passed;
-    Client& client = clients_[next_client_++ % clients_.size()];
-    if (client.queue.empty() || client.jobs == kJobsPerClient ||
-        (attaching_ != nullptr && attaches(client.queue.front().verb)))
-      continue;
-    Job& job = *free_.back();
-    free_.pop_back();
-    job.client = &client;
-    job.request = client.queue.front();
-    job.start = now_;
-    client.queue.pop_front();
-    --queued_;
-    ++client.jobs;
-    start(job);
-    passed = 0;
-  }
+bool Server::start_jobs() {
+  return intake_.start_jobs(
+      [this](const Request& request) {
+        return !free_.empty() && (attaching_ == nullptr || !attaches(request.verb));
+      },
+      [this](Intake::Client& client, const Request& request) {
+        Job& job = *free_.back();
+        free_.pop_back();
+        job.client = &client;
+        job.request = request;
+        job.start = now_;
+        start(job);
+      });
 }
 
 Problem Server::check(const Request& request) const {
   const Verb verb = request.verb;
   const bool moves_data = verb == Verb::read || verb == Verb::write;
-  if (request.version != kVersion || verb < Verb::attach || verb > Verb::ping ||
+  if (verb < Verb::attach || verb > Verb::ping ||
       (request.flags & ~(Request::kDurable | Request::kUnmap)) != 0 ||
       (moves_data && request.length > kMaxTransfer))
     return Problem::bad_request;
@@ -199,7 +176,7 @@ void Server::on_flushed() {
   }
   for (Job* job : in_flush_) {
     if (job == attaching_) {
-      describe(*job, epoch_ = new_ticket());
+      describe(*job, epoch_ = service::random_id());
     } else if (flush_.error != 0) {
       answer(*job, Fault::from_errno(Problem::disk, flush_.error));
     } else {
@@ -279,18 +256,16 @@ void Server::send(Job& job, std::size_t length) {
 
 void Server::answer(Job& job, Fault fault) {
   if (fault) {
-    refuse(job.client->peer, job.request.target, fault);
+    intake_.refuse(job.client->peer, job.request.target, fault);
   } else {
     if (job.request.verb >= Verb::read && job.request.verb != Verb::ping) count_success(job);
-    static_cast<void>(endpoint_.finish(job.client->peer, job.request.target, 0));
+    intake_.confirm(job.client->peer, job.request.target);
   }
   release(job);
 }
 
-// A `finish` is refused only if the endpoint has closed, or the client has thousands of answers outstanding.
-void Server::refuse(const Peer& client, Tag target, Fault fault) {
+void Server::on_refusal(Fault fault) {
   statistics_.count(fault.problem);
-  static_cast<void>(endpoint_.finish(client, target, fault.code()));
   if (fault.problem != Problem::disk || now_ < next_complaint_) return;
   next_complaint_ = now_ + std::chrono::seconds(10);
   log_(explain(fault));
@@ -305,7 +280,7 @@ void Server::count_success(const Job& job) {
 void Server::release(Job& job) {
   if (&job == attaching_) attaching_ = nullptr;
   job.stage = Stage::idle;
-  --job.client->jobs;
+  Intake::end_job(*job.client);
   free_.push_back(&job);
 }
 

@@ -3,19 +3,13 @@
 
 #include <vector>
 
-#include <boost/circular_buffer.hpp>
-
-#include "apps/service/request_buffers.hpp"
-#include "apps/service/waiter.hpp"
+#include "apps/service/intake.hpp"
 #include "apps/volume/disk.hpp"
 #include "apps/volume/image.hpp"
 #include "apps/volume/statistics.hpp"
 
 namespace tagwire::volume {
 
-// A request waits in its client's queue until there is a buffer for it, and is then a job. A client has only
-// a share of the buffers, so one that freezes holds up no other.
-//
 // Fencing: a writer's requests carry an epoch, which is checked last just before they go to the disk. An
 // attachment ends the epoch, waits until the disk has done what it was given, and only then starts a new one.
 // So no write of an older epoch can land after one of a newer.
@@ -34,19 +28,14 @@ class Server {
   bool turn(void (*on_news)(const Completion&));
   // Readable when the disk has something for the next turn.
   [[nodiscard]] int descriptor() const { return disk_.descriptor(); }
-  [[nodiscard]] Statistics statistics() const;
+  [[nodiscard]] std::string metrics() const;
 
  private:
   static constexpr std::size_t kJobs = 256;
   static constexpr std::size_t kJobsPerClient = 64;
   static constexpr std::size_t kMaxClients = 64;
 
-  // A client with requests that wait or are at work. The record is free for another once it has none.
-  struct Client {
-    Peer peer;
-    boost::circular_buffer<Request> queue{kMaxDepth};
-    std::size_t jobs = 0;
-  };
+  using Intake = service::Intake<Request, Problem>;
 
   // What a job waits for.
   enum class Stage : std::uint8_t {
@@ -61,7 +50,7 @@ class Server {
 
   struct Job {
     Stage stage = Stage::idle;
-    Client* client = nullptr;
+    Intake::Client* client = nullptr;
     Request request;
     std::span<std::byte> buffer;
     DiskIo io;
@@ -69,12 +58,11 @@ class Server {
     service::Clock::time_point start;
   };
 
-  void on_request(const Peer& from, std::span<const std::byte> message);
   void on_completion(const Completion& done);
   void on_disk(Job& job);
   void on_flushed();
 
-  void start_jobs();
+  bool start_jobs();
   void start(Job& job);
   [[nodiscard]] Problem check(const Request& request) const;
   void use_disk(Job& job);
@@ -88,7 +76,7 @@ class Server {
 
   void send(Job& job, std::size_t length);
   void answer(Job& job, Fault fault = {});
-  void refuse(const Peer& client, Tag target, Fault fault);
+  void on_refusal(Fault fault);
   void count_success(const Job& job);
   void release(Job& job);
   [[nodiscard]] std::uint64_t context_of(const Job& job) const { return &job - jobs_.data() + 1; }
@@ -98,9 +86,6 @@ class Server {
   Log log_;
   SharedBuffer memory_;
   Disk disk_{kJobs + 1};
-  std::vector<Client> clients_;
-  std::size_t next_client_ = 0;
-  std::size_t queued_ = 0;
   std::vector<Job> jobs_{kJobs};
   std::vector<Job*> free_;
 
@@ -115,7 +100,7 @@ class Server {
   service::Clock::time_point now_;
   service::Clock::time_point next_complaint_;
   Statistics statistics_;
-  service::RequestBuffers requests_;
+  Intake intake_;
 };
 
 }  // namespace tagwire::volume

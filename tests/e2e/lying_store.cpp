@@ -1,5 +1,5 @@
-// A store's server that says what a test wants: `lying_store PORT VERSION FILE...` answers each get or
-// listing with the next file's bytes, until it is stopped.
+// A store's server that says what a test wants: `lying_store PORT FILE...` answers each request for a chunk
+// with the next file's bytes, until it is stopped.
 #include <fstream>
 #include <iostream>
 #include <sstream>
@@ -19,16 +19,15 @@ int main(int argc, char** argv) {
   };
   std::cout << "listening\n" << std::flush;
   std::string buffer(store::kChunk, '\0');
-  for (int next_file = 3;;) {
-    const Peer client = await(endpoint.receive(store::kRequestTag, buffer)).peer;
+  for (int next_file = 2;;) {
     store::Request request;
-    std::memcpy(&request, buffer.data(), sizeof request);
-    if (request.verb == store::Verb::hello) {
-      const store::Fault old{std::stoi(argv[2]) == 1 ? store::Problem::bad_request : store::Problem::none};
-      await(endpoint.finish(client, request.target, old.code()));
-    } else if (request.verb == store::Verb::put) {
+    const Peer client = await(endpoint.receive(service::kStore.tag, std::span(&request, 1))).peer;
+    if (request.verb == store::Request::Verb::greet) {
+      const store::Greeting greeting{.store = 1, .run = 1};
+      await(endpoint.write(client, request.target, std::span(&greeting, 1)));
+    } else if (request.verb != store::Request::Verb::receive) {
       await(endpoint.read(client, request.target, std::span(buffer).first(request.length)));
-    } else if (request.verb != store::Verb::abandon) {
+    } else {
       std::ostringstream file;
       if (next_file < argc) file << std::ifstream(argv[next_file++]).rdbuf();
       const std::string answer = file.str();

@@ -23,7 +23,7 @@ int main(int /*argc*/, char** argv) {
     request.verb = static_cast<volume::Verb>(verb);
     request.flags = static_cast<std::uint8_t>(flags);
     request.target = target.tag();
-    if (!endpoint.send(server, volume::kRequestTag, std::span(&request, 1), {.level = Level::reusable}))
+    if (!endpoint.send(server, service::kVolume.tag, std::span(&request, 1), {.level = Level::reusable}))
       return 1;
     Completion done;
     while (endpoint.wait({&done, 1}, std::chrono::seconds(1)) == 0 || done.kind != Kind::target) {

@@ -1,82 +1,74 @@
-// Restores a tree into a local folder, and never writes outside it.
-#include <climits>
-#include <filesystem>
-#include <future>
-#include <ranges>
+// Restores a tree: its folders, the files that are not there yet, their hard links, and the folders' facts.
+#include <fmt/format.h>
 
-#include "apps/store/client/output.hpp"
-#include "apps/store/client/trees.hpp"
-#include "apps/store/path_cursor.hpp"
+#include "apps/store/client/commands.hpp"
+#include "apps/store/client/fetch.hpp"
+#include "apps/store/client/restorer.hpp"
 
 namespace tagwire::store {
 namespace {
 
-// The names come from the catalog, which has checked them. They are followed by a `PathCursor`, so no
-// symbolic link is followed, whether it was there before or has just been restored.
 class TreeGet : public Destination {
  public:
-  TreeGet(const std::string& prefix, File root, bool owns_root, Observer& observer)
-      : prefix_(prefix), owns_root_(owns_root), root_(std::move(root)), cursor_(root_), observer_(observer) {}
+  TreeGet(const Catalog& catalog, const std::string& folder, Observer& observer)
+      : catalog_(catalog),
+        observer_(observer),
+        restorer_(folder, [&observer](const std::string& text) { observer.warning(text); }) {}
 
-  Totals run(Mirrors& mirrors, const Catalog& catalog) {
-    std::vector<std::pair<std::string_view, Facts>> folders;
-    std::optional<Facts> root_facts;
-    std::vector<Wanted> wanted;
-    for (const auto& [name, copies] : catalog.names()) {
-      const Facts& facts = copies.newest();
-      if (facts.removed()) continue;
-      if (facts.is_folder() && name == prefix_ && !owns_root_) {
-        root_facts = facts;
-      } else if (facts.is_folder()) {
-        // Until the end it must be writable, but is already as closed to others as it will be.
-        if (attempt(name, [&] { require(fchmod(open_folder(name).get(), facts.permissions() | 0700) == 0); }))
-          folders.emplace_back(name, facts);
-      } else if (is_here(name, facts)) {
-        ++totals_.unchanged;
+  Totals run() {
+    std::vector<Named> folders;
+    std::vector<Named> files;
+    for (const auto& [name, copies] : catalog_.names()) {
+      const Version* const version = copies.chosen();
+      if (version == nullptr) continue;
+      if (version->facts.is_folder()) {
+        if (is_foreign_top(name) ||
+            attempt(name, [&, &name = name] { restorer_.begin_folder(path_for(name), version->facts); }))
+          folders.push_back({name, &copies});
+      } else if (copies.conflict() == Copies::Conflict::shape && !catalog_.below(name).empty()) {
+        observer_.error(name, nullptr,
+                        "it is a folder too, which is restored in its place; get this file by itself");
       } else {
-        wanted.push_back({name, &copies, copies.sources(catalog.mirrors())});
-        total_bytes_ += facts.size;
+        files.push_back({name, &copies});
       }
     }
-    fetch(mirrors, wanted, *this);
-    for (const Wanted& object : wanted) {
-      if (object.served_by == nullptr)
-        observer_.error(object.name, nullptr,
-                        "no mirror could give a good copy; check them, or remove it and put it again");
-    }
-    for (const auto& folder : std::views::reverse(folders)) {
-      attempt(folder.first, [&] {
-        const File opened = open_folder(folder.first);
-        require(fchmod(opened.get(), folder.second.permissions()) == 0 &&
-                futimens(opened.get(), folder.second.times().data()) == 0);
+    // Each folder's files come together.
+    std::ranges::stable_sort(files, {}, [](const Named& file) { return parent_of(file.name); });
+    link_all(restore_first_names(files));
+
+    for (const Named& folder : std::views::reverse(folders)) {
+      attempt(folder.name, [&] {
+        if (is_foreign_top(folder.name)) return restorer_.set_time_of_top(folder.facts());
+        note_unset(folder.name, restorer_.end_folder(path_for(folder.name), folder.facts()));
       });
     }
-    // Only its owner may do this.
-    if (root_facts) futimens(root_.get(), root_facts->times().data());
-    flush();
-    end_flush();
+    attempt(catalog_.prefix(), [this] { restorer_.flush(); });
+    report_unset();
     return totals_;
   }
 
-  void write(const Wanted& object, const Record& piece) override {
-    observer_.progress(bytes_ += piece.data.size(), total_bytes_);
-    const bool last = !piece.has(Record::kMore);
-    if (!failed_)
-      failed_ = !attempt(object.name, [&] { piece.facts.is_link() ? write_link(piece) : write_file(piece); });
-    if (last && !failed_) {
-      ++totals_.objects;
-      totals_.bytes += piece.facts.size;
-    }
-    if (last) take_back();
-    if (bytes_ >= flushed_at_ + kFlushBytes &&
-        (!flush_.valid() || flush_.wait_for(std::chrono::seconds(0)) == std::future_status::ready))
-      flush();
+  void begin(const Wanted& object, const Version& version) override {
+    name_ = object.name;
+    size_ = version.facts.size;
+    is_listed_version_ = version.id == object.version->id;
+    failed_ = !attempt(name_, [&] { restorer_.begin_file(path_for(name_), version.facts); });
+  }
+
+  void write(const Piece& piece, bool last) override {
+    observer_.progress("restored", bytes_ += piece.size(), total_bytes_);
+    failed_ = failed_ || !attempt(name_, [&] {
+                restorer_.write(piece);
+                if (last) note_unset(name_, restorer_.end_file());
+              });
+    if (!last) return;
+    if (failed_) return restorer_.abandon_file();
+    ++totals_.objects;
+    totals_.bytes += size_;
+    if (is_listed_version_) is_in_place(name_);
   }
 
   bool take_back() override {
-    output_.reset();
-    link_.clear();
-    failed_ = false;
+    restorer_.abandon_file();
     return true;
   }
 
@@ -85,129 +77,154 @@ class TreeGet : public Destination {
   }
 
  private:
-  static constexpr std::uint64_t kFlushBytes = 64 << 20;
+  struct Named {
+    std::string_view name;
+    const Copies* copies = nullptr;
 
-  static void require(bool succeeded) {
-    if (succeeded) return;
-    throw Error(Error::Kind::system,
-                errno == ELOOP
-                    ? "a symbolic link is in its way, and is not followed; remove that"
-                    : "cannot write it (" + service::error_text() + "); check the path and the free space");
-  }
+    [[nodiscard]] const Facts& facts() const { return copies->chosen()->facts; }
+  };
+
+  // The name of a file with several to which the others are linked.
+  struct FirstName {
+    Named file;
+    bool in_place = false;
+  };
 
   template <class Step>
   bool attempt(std::string_view name, Step step) try {
     step();
     return true;
   } catch (const Error& error) {
-    observer_.error(name, nullptr, error.what());
+    observer_.error(name, nullptr,
+                    fmt::format("cannot write it ({}); check the path and the free space", error.what()));
     return false;
   }
 
-  // The disk works while the rest arrives.
-  void flush() {
-    end_flush();
-    flushed_at_ = bytes_;
-    flush_ = std::async(std::launch::async, [root = root_.get()] { return syncfs(root) == 0 ? 0 : errno; });
-  }
-  void end_flush() {
-    if (const int error = flush_.valid() ? flush_.get() : 0; error != 0)
-      observer_.error(prefix_, nullptr,
-                      "cannot flush the folder (" + service::error_text(error) + "); check its disk");
+  // A folder that has other things, such as a home, keeps its owner and mode.
+  [[nodiscard]] bool is_foreign_top(std::string_view name) const {
+    return name == catalog_.prefix() && !restorer_.was_empty();
   }
 
-  // An object that has the very name of the prefix keeps its last part.
-  [[nodiscard]] std::string_view relative(std::string_view name) const {
-    return name.substr(name == prefix_ ? name.rfind('/') + 1 : prefix_.empty() ? 0 : prefix_.size() + 1);
+  // A file that has the very name of the prefix keeps its last part.
+  [[nodiscard]] std::string_view path_for(std::string_view name) const {
+    const std::string& prefix = catalog_.prefix();
+    if (name != prefix) return name.substr(prefix.empty() ? 0 : prefix.size() + 1);
+    return catalog_.find(name)->chosen()->facts.is_folder() ? "." : name.substr(name.rfind('/') + 1);
   }
 
-  File open_folder(std::string_view name) {
-    require(cursor_.seek(name == prefix_ ? "." : std::string(relative(name)) + "/.", /*create=*/true));
-    File folder(openat(cursor_.parent(), ".", kFolderFlags));
-    require(static_cast<bool>(folder));
-    return folder;
-  }
-
-  // A restore is for when things have gone wrong, so a file that looks the same is read and checked too.
-  bool is_here(std::string_view name, const Facts& facts) {
-    struct stat found{};
-    if (!cursor_.seek(relative(name), /*create=*/false) ||
-        fstatat(cursor_.parent(), cursor_.leaf(), &found, AT_SYMLINK_NOFOLLOW) != 0)
-      return false;
-    if (!Facts::of(found).looks_like(facts)) return false;
-    if (!facts.has(Facts::kStamped)) return true;
-    checksum_.reset();
-    const auto text = std::span(reinterpret_cast<char*>(buffer_.data()), buffer_.size());
-    if (facts.is_link()) {
-      const ssize_t length = readlinkat(cursor_.parent(), cursor_.leaf(), text.data(), text.size());
-      checksum_.add(std::span(buffer_).first(std::max<ssize_t>(length, 0)));
-    } else {
-      const File file(openat(cursor_.parent(), cursor_.leaf(), kFileFlags));
-      while (const std::size_t count = file.read(buffer_).value_or(0))
-        checksum_.add(std::span(buffer_).first(count));
+  // Returns the names that are to be links.
+  std::vector<Named> restore_first_names(const std::vector<Named>& files) {
+    std::vector<Named> firsts;
+    std::vector<Named> others;
+    for (const Named& file : files) {
+      const Facts& facts = file.facts();
+      const Named& first =
+          facts.link != 0 ? first_names_.try_emplace(facts.link, FirstName{file}).first->second.file : file;
+      const bool is_link =
+          first.name != file.name && first.facts().is_like(facts) && first.facts().modified == facts.modified;
+      (is_link ? others : firsts).push_back(file);
     }
-    return checksum_.value() == facts.checksum;
+    restore(firsts);
+    return others;
   }
 
-  void write_file(const Record& piece) {
-    const Facts& facts = piece.facts;
-    if (!output_) {
-      require(cursor_.seek(relative(piece.name), /*create=*/true));
-      output_.emplace(cursor_.parent(), cursor_.leaf(), facts.permissions());
+  void is_in_place(std::string_view name) {
+    if (first_names_.empty()) return;
+    const auto found = first_names_.find(catalog_.find(name)->chosen()->facts.link);
+    if (found != first_names_.end() && found->second.file.name == name) found->second.in_place = true;
+  }
+
+  // A name that cannot be linked becomes a file of its own.
+  void link_all(const std::vector<Named>& files) {
+    std::vector<Named> left;
+    for (const Named& file : files) {
+      const FirstName& first = first_names_.at(file.facts().link);
+      const std::string_view to = path_for(first.file.name);
+      try {
+        if (!first.in_place) {
+          left.push_back(file);
+        } else if (restorer_.are_linked(path_for(file.name), to)) {
+          ++totals_.unchanged;
+        } else {
+          restorer_.link(path_for(file.name), to);
+          ++totals_.objects;
+        }
+      } catch (const Error&) {
+        restorer_.abandon_file();
+        note_unset(file.name, {"hard link"});
+        left.push_back(file);
+      }
     }
-    output_->write(piece.data);
-    if (piece.has(Record::kMore)) return;
-    const int file = output_->file().get();
-    require(facts.has(Facts::kBare) ||
-            (fchmod(file, facts.permissions()) == 0 && futimens(file, facts.times().data()) == 0));
-    output_->publish();
+    restore(left);
   }
 
-  void write_link(const Record& piece) {
-    errno = ENAMETOOLONG;
-    require(piece.facts.size < PATH_MAX);
-    link_.append(reinterpret_cast<const char*>(piece.data.data()), piece.data.size());
-    if (piece.has(Record::kMore)) return;
-    require(cursor_.seek(relative(piece.name), /*create=*/true));
-    const int parent = cursor_.parent();
-    require((unlinkat(parent, cursor_.leaf(), 0) == 0 || errno == ENOENT) &&
-            symlinkat(link_.c_str(), parent, cursor_.leaf()) == 0 &&
-            utimensat(parent, cursor_.leaf(), piece.facts.times().data(), AT_SYMLINK_NOFOLLOW) == 0);
+  void restore(const std::vector<Named>& files) {
+    std::vector<Wanted> wanted;
+    std::size_t unchecked = 0;
+    for (const auto& [name, copies] : files) {
+      const Version& version = *copies->chosen();
+      if (restorer_.has(path_for(name), version)) {
+        ++totals_.unchanged;
+        is_in_place(name);
+      } else if ((S_ISCHR(version.facts.mode) || S_ISBLK(version.facts.mode)) && geteuid() != 0) {
+        note_unset(name, {"device file"});
+      } else {
+        wanted.push_back({name, &version, copies->sources(version, catalog_.mirrors())});
+        total_bytes_ += version.facts.size;
+        unchecked += version.has(Version::kStray) ? 1 : 0;
+      }
+    }
+    fetch(wanted, *this);
+    for (const Wanted& object : wanted) {
+      if (object.served_by == nullptr)
+        observer_.error(object.name, nullptr,
+                        "no mirror could give a good copy; check them, or put it again");
+    }
+    if (unchecked > 0)
+      observer_.warning(
+          fmt::format("{} of the files were copied in or edited on a server, and are unchecked", unchecked));
   }
 
-  const std::string& prefix_;
-  bool owns_root_;  // it was empty; one that has other things, such as a home, keeps its mode
-  File root_;
-  PathCursor cursor_;
+  void note_unset(std::string_view name, const std::vector<std::string>& unset) {
+    for (const std::string& what : unset) ++unset_.try_emplace(what, name, 0).first->second.second;
+  }
+
+  // Root can set everything, unless the file system cannot hold it.
+  void report_unset() {
+    for (const auto& [what, first] : unset_) {
+      const auto& [name, count] = first;
+      const std::string others = count > 1 ? fmt::format(" and of {} more", count - 1) : "";
+      if (geteuid() == 0) {
+        observer_.error(
+            name, nullptr,
+            fmt::format("cannot restore the {} of it{}; use a file system that has them", what, others));
+      } else {
+        observer_.warning(
+            fmt::format("cannot restore the {} of '{}'{}; restore as root for that", what, name, others));
+      }
+    }
+  }
+
+  const Catalog& catalog_;
   Observer& observer_;
-  Checksum checksum_;
-  std::vector<std::byte> buffer_ = std::vector<std::byte>(256 << 10);
+  Restorer restorer_;
+  std::map<std::uint64_t, FirstName> first_names_;
+  std::map<std::string, std::pair<std::string_view, std::size_t>> unset_;  // the first name, and how many
   Totals totals_;
   std::uint64_t bytes_ = 0;
   std::uint64_t total_bytes_ = 0;
-  std::uint64_t flushed_at_ = 0;
-  std::future<int> flush_;
 
   // The object that is arriving.
-  std::optional<Output> output_;
-  std::string link_;
+  std::string_view name_;
+  std::uint64_t size_ = 0;
+  bool is_listed_version_ = false;
   bool failed_ = false;
 };
 
 }  // namespace
 
-Totals get_tree(Mirrors& mirrors, const Catalog& catalog, const std::string& prefix,
-                const std::string& folder, Observer& observer) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  File root(open(folder.c_str(), kFolderFlags & ~O_NOFOLLOW));
-  if (!root) {
-    throw Error(Error::Kind::system, "cannot write " + folder + " (" +
-                                         service::error_text(error ? error.value() : errno) +
-                                         "); give a folder that you can write");
-  }
-  return TreeGet(prefix, std::move(root), std::filesystem::is_empty(folder, error), observer)
-      .run(mirrors, catalog);
+Totals get_tree(const Catalog& catalog, const std::string& folder, Observer& observer) {
+  return TreeGet(catalog, folder, observer).run();
 }
 
 }  // namespace tagwire::store

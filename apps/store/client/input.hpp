@@ -1,16 +1,62 @@
-// What a put reads: a file or a pipe, which can be read again if the put has to start over.
+// What a put reads: a file, which must not change meanwhile, or a stream.
 #pragma once
 
-#include <vector>
+#include <thread>
 
-#include "apps/store/file.hpp"
-#include "apps/store/protocol.hpp"
+#include "apps/store/client/author.hpp"
 
 namespace tagwire::store {
 
-class Input {
+// One reading of a plain file, from its start.
+class FileInput {
  public:
-  explicit Input(const File& file) : file_(file), start_(lseek(file.get(), 0, SEEK_CUR)) {}
+  // How often a put reads a file that keeps changing.
+  static constexpr int kMostReadings = 3;
+
+  // A file's change time moves in ticks, so a second change within one would not show. This waits the tick
+  // out.
+  FileInput(const File& file, const struct stat& found) : file_(file), found_(found), reader_(file, found) {
+    constexpr std::int64_t kTick = 12'000'000;
+    const std::int64_t age = wall_clock() - nanoseconds_of(found.st_ctim);
+    if (age >= 0 && age < kTick) std::this_thread::sleep_for(std::chrono::nanoseconds(kTick - age));
+  }
+
+  // `on_piece` gets the length of each piece's data.
+  Author::Source source(const std::function<void(std::size_t)>& on_piece) {
+    return {[this, on_piece](std::span<std::byte> room, bool& last) {
+              const std::optional<Piece> piece = reader_.read(room);
+              error_ = piece ? 0 : errno;
+              last = reader_.done();
+              if (piece) on_piece(piece->data.size());
+              return piece;
+            },
+            [this] {
+              struct stat now{};
+              changed_ = fstat(file_.get(), &now) != 0 || now.st_size != found_.st_size ||
+                         nanoseconds_of(now.st_mtim) != nanoseconds_of(found_.st_mtim) ||
+                         nanoseconds_of(now.st_ctim) != nanoseconds_of(found_.st_ctim);
+              return !changed_;
+            }};
+  }
+
+  [[nodiscard]] int error() const { return error_; }
+  [[nodiscard]] bool changed() const { return changed_; }
+
+ private:
+  const File& file_;
+  struct stat found_;
+  PieceReader reader_;
+  int error_ = 0;
+  bool changed_ = false;
+};
+
+inline constexpr const char* kKeepsChanging =
+    "it changed each time that it was read; put it when it is at rest, or from a snapshot";
+
+// A pipe or a device. Its start can be read again, if the put has to start over.
+class StreamInput {
+ public:
+  explicit StreamInput(const File& file) : file_(file), start_(lseek(file.get(), 0, SEEK_CUR)) {}
 
   [[nodiscard]] std::uint64_t position() const { return position_; }
 
@@ -35,7 +81,8 @@ class Input {
   }
 
  private:
-  static constexpr std::size_t kMostKept = 2 * kWindow * kChunk;
+  // More than can have been read before a server is asked to keep the batch.
+  static constexpr std::size_t kMostKept = 16 * kChunk;
 
   const File& file_;
   off_t start_;                  // negative for a pipe

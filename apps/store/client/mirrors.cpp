@@ -1,106 +1,113 @@
-// Finds out which version each server speaks, runs a batch on a group, and repeats it after a restart.
+// Sends a batch to a group, checks the answers, and repeats it for those that have lost it.
 #include "apps/store/client/mirrors.hpp"
-
-#include <algorithm>
-#include <list>
 
 namespace tagwire::store {
 namespace {
 
 // How often a batch starts, if restarts keep interrupting it.
 constexpr int kMaxAttempts = 10;
-constexpr std::chrono::seconds kGrace{2};
-
-bool interrupted(const Mirror* mirror) { return mirror->channel.outcome().interrupted; }
-
-// One attempt at a batch. A mirror fails unless it answers each put and removal, in order, and no more.
-void attempt_batch(const Group& group, const Mirrors::Batch& batch) {
-  struct Open {
-    Mirror* mirror = nullptr;
-    std::unique_ptr<Exchange> exchange;
-    std::size_t answered = 0;
-  };
-  std::list<Open> open;
-  for (Mirror* mirror : group) open.push_back({mirror, Exchange::start(mirror->channel, mirror->version)});
-  std::vector<std::string> changed;
-  batch.produce([&](const Record& record) {
-    if ((record.verb == Verb::put || record.verb == Verb::remove) && !record.has(Record::kMore))
-      changed.emplace_back(record.name);
-    for (const Open& each : open) each.exchange->send(record);
-    return !std::ranges::all_of(group, &Mirror::failed);
-  });
-  for (const Open& each : open) each.exchange->end_sending();
-
-  // Returns whether that mirror is done.
-  const auto take_turn = [&](Open& each) {
-    Mirror& mirror = *each.mirror;
-    const bool more = each.exchange->receive([&](const Record& record) {
-      if (!changed.empty() && (each.answered == changed.size() || record.name != changed[each.answered++]))
-        mirror.channel.fail_as_nonsense();
-      if (!mirror.failed()) batch.consume(mirror, record);
-    });
-    if (!more && each.answered < changed.size()) mirror.channel.fail_as_nonsense();
-    return !more;
-  };
-  // They take turns, so that all their disks work at once.
-  while (!open.empty()) open.remove_if(take_turn);
-}
 
 }  // namespace
 
-Mirrors::Mirrors(Node& node, const std::vector<Address>& servers, service::Clock::duration timeout,
-                 bool only_reads)
-    : client_(node, servers, timeout) {
-  for (Channel& channel : client_.channels()) mirrors_.push_back({channel, mirrors_.size()});
-  greet(working(), only_reads);
+void Mirror::fail(const std::string& problem) {
+  if (!failed()) problem_ = problem;
 }
 
-Group Mirrors::working() {
-  Group group;
-  for (Mirror& mirror : mirrors_) {
-    if (!mirror.failed()) group.push_back(&mirror);
-  }
+void Mirror::fail(Fault fault) {
+  if (!failed()) lost_batch_ = fault.problem == Problem::forgotten;
+  fail(explain(fault));
+}
+
+void Mirror::fail_as_nonsense() {
+  fail("the server's answer does not add up; check that both run the same version");
+}
+
+void Mirror::recover() {
+  if (std::exchange(lost_batch_, false)) problem_.clear();
+}
+
+Group working(Group group) {
+  std::erase_if(group, std::mem_fn(&Mirror::failed));
   return group;
 }
 
-void Mirrors::greet(const Group& group, bool impatient) {
-  const auto busy = [](const Mirror* mirror) { return mirror->channel.busy(); };
-  const auto is_plain = [](const Mirror* mirror) {
-    return mirror->channel.outcome().fault.problem == Problem::bad_request;
-  };
-  const auto answered = [&](const Mirror* mirror) {
-    return !busy(mirror) && (!mirror->failed() || is_plain(mirror));
-  };
-  Group left = group;
-  for (int attempt = 0; attempt < kMaxAttempts && !left.empty(); ++attempt) {
-    for (Mirror* mirror : left) {
-      mirror->channel.begin(kBatchVersion);
-      mirror->channel.request(Verb::hello);
+bool Sender::send(const Record& record, const Group& part) {
+  for (Mirror* mirror : part) {
+    const auto [found, is_new] = open_.try_emplace(mirror);
+    Open& open = found->second;
+    if (is_new) {
+      mirror->begin_batch();
+      open.out = RecordWriter(mirror->buffer());
     }
-    for (auto end = service::Clock::time_point::max(); std::ranges::any_of(left, busy); client_.turn()) {
-      const auto now = service::Clock::now();
-      if (impatient && std::ranges::any_of(group, answered)) end = std::min(end, now + kGrace);
-      for (Mirror* mirror : left) {
-        if (now > end && busy(mirror)) mirror->channel.give_up();
+    if (record.is_change() && !record.has(Record::kMore)) open.changed.emplace_back(record.name);
+    for (Piece rest = record.piece; !mirror->failed();) {
+      if (!open.out.has_room()) {
+        mirror->send(open.out.size(), /*last=*/false);
+        open.out = RecordWriter(mirror->buffer());
       }
+      const std::size_t room = open.out.room_for_data(record).size();
+      if (rest.data.size() <= room) {
+        Record last = record;
+        last.piece = rest;
+        open.out.add(last);
+        break;
+      }
+      open.out.add({record.verb, static_cast<std::uint16_t>(record.flags | Record::kMore), record.name,
+                    std::nullopt, Fault(), Piece{rest.hole, rest.data.first(room)}});
+      rest = {0, rest.data.subspan(room)};
     }
-    std::erase_if(left, std::not_fn(interrupted));
   }
-  for (Mirror* mirror : group) {
-    mirror->version = is_plain(mirror) ? kPlainVersion : kBatchVersion;
-    if (is_plain(mirror)) mirror->channel.begin(kPlainVersion);
+  return !std::ranges::all_of(part, &Mirror::failed);
+}
+
+// They take turns, so that all their disks work at once. A mirror fails unless it answers each change once.
+void Sender::finish(const std::function<void(Mirror&, const Record&)>& consume) {
+  std::erase_if(group_, [this](Mirror* mirror) { return !open_.contains(mirror); });
+  for (Mirror* mirror : group_) mirror->send(open_[mirror].out.size(), /*last=*/true);
+  const auto is_done = [&](Mirror* mirror) {
+    Open& open = open_[mirror];
+    const std::optional<Mirror::Chunk> chunk = mirror->receive();
+    const auto take = [&](Record record) {
+      if (record.is_change() == open.changed.empty() ||
+          (record.is_change() && open.answered == open.changed.size()))
+        mirror->fail_as_nonsense();
+      if (mirror->failed()) return;
+      if (record.is_change()) record.name = open.changed[open.answered++];
+      consume(*mirror, record);
+    };
+    if (chunk && (!read_records(chunk->bytes, take) || (!chunk->more && open.answered < open.changed.size())))
+      mirror->fail_as_nonsense();
+    return mirror->failed() || !chunk->more;
+  };
+  while (!group_.empty()) std::erase_if(group_, is_done);
+}
+
+void run(Group group, const Job& job) {
+  group = working(group);
+  for (int attempt = 1; !group.empty(); ++attempt) {
+    Sender sender(group);
+    job.produce(sender);
+    sender.finish(job.consume);
+    std::erase_if(group, std::not_fn(&Mirror::lost_batch));
+    if (group.empty() || attempt == kMaxAttempts || !job.may_repeat()) return;
+    std::ranges::for_each(group, &Mirror::recover);
   }
 }
 
-void Mirrors::run(Group group, const Batch& batch) {
-  for (int attempt = 1;; ++attempt) {
-    std::erase_if(group, [](const Mirror* mirror) { return mirror->failed(); });
-    if (group.empty()) return;
-    attempt_batch(group, batch);
-    std::erase_if(group, std::not_fn(interrupted));
-    if (group.empty() || attempt == kMaxAttempts || !batch.may_repeat()) return;
-    greet(group, /*impatient=*/false);
-  }
+std::vector<std::string> change_all(const Group& group, const std::vector<Record>& records,
+                                    Observer& observer) {
+  std::vector<std::string> failed;
+  in_batches(records, &Record::weight, [&](std::span<const Record> part) {
+    run(group, {[part](Sender& sender) {
+                  for (const Record& record : part) sender.send(record);
+                },
+                [&](Mirror& mirror, const Record& answer) {
+                  if (!answer.fault) return;
+                  observer.error(answer.name, &mirror, explain(answer.fault));
+                  failed.emplace_back(answer.name);
+                }});
+  });
+  return failed;
 }
 
 }  // namespace tagwire::store

@@ -4,12 +4,19 @@
 #include <filesystem>
 #include <random>
 
-#include "apps/store/record.hpp"
+#include <tagwire/status.hpp>
+
+#include "apps/service/fault.hpp"
 
 namespace tagwire::store {
 namespace {
 
 std::string draft_name() { return ".tagwire-get-" + std::to_string(std::random_device()()); }
+
+// The old permissions, but the group and the others lose theirs if the object gives them none.
+constexpr mode_t narrowed(mode_t old, mode_t object) {
+  return old & (0700 | ((object & 070) != 0 ? 070 : 0) | ((object & 07) != 0 ? 07 : 0));
+}
 
 }  // namespace
 
@@ -30,28 +37,22 @@ Output::Output(const std::string& path, mode_t most) : shown_(path == "-" ? "sta
   if (!error) destination = fs::weakly_canonical(destination, error);
   errno = error.value();
   check(!error);
-  own_folder_ = File(open(destination.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-  check(static_cast<bool>(own_folder_));
-  folder_ = own_folder_.get();
+  folder_ = File(open(destination.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  check(static_cast<bool>(folder_));
   name_ = destination.filename();
   create(0666 & most);
   if (exists) fchmod(file_.get(), *(replaced_ = old.st_mode & most));
 }
 
-Output::Output(int folder, std::string name, mode_t permissions)
-    : shown_("it"), folder_(folder), name_(std::move(name)) {
-  create(permissions);
-}
-
 Output::~Output() {
-  if (!draft_.empty()) unlinkat(folder_, draft_.c_str(), 0);
+  if (!draft_.empty()) unlinkat(folder_.get(), draft_.c_str(), 0);
 }
 
 void Output::create(mode_t permissions) {
-  file_ = File(openat(folder_, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, permissions));
+  file_ = File(openat(folder_.get(), ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, permissions));
   if (!file_ && errno == EOPNOTSUPP) {
     draft_ = draft_name();
-    file_ = File(openat(folder_, draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions));
+    file_ = File(openat(folder_.get(), draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions));
   }
   check(static_cast<bool>(file_));
 }
@@ -62,9 +63,13 @@ void Output::check(bool succeeded) const {
                                        "); check the path and the free space");
 }
 
-void Output::write(std::span<const std::byte> bytes) {
-  check(file_.write(bytes, is_stream() ? std::nullopt : std::optional(size_)));
-  size_ += bytes.size();
+void Output::write(const Piece& piece) {
+  if (is_stream()) {
+    piece.spell_out([this](std::span<const std::byte> bytes) { check(file_.write(bytes)); });
+  } else {
+    check(file_.write(piece.data, size_ + piece.hole));
+  }
+  size_ += piece.size();
 }
 
 bool Output::rewind() {
@@ -85,7 +90,7 @@ void Output::publish() {
   if (draft_.empty()) {
     const std::string open_file = "/proc/self/fd/" + std::to_string(file_.get());
     const auto link = [&](const std::string& name) {
-      return linkat(AT_FDCWD, open_file.c_str(), folder_, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+      return linkat(AT_FDCWD, open_file.c_str(), folder_.get(), name.c_str(), AT_SYMLINK_FOLLOW) == 0;
     };
     if (link(name_)) return;
     check(errno == EEXIST);
@@ -93,13 +98,13 @@ void Output::publish() {
     check(link(draft));
     draft_ = draft;
   }
-  check(renameat(folder_, draft_.c_str(), folder_, name_.c_str()) == 0);
+  check(renameat(folder_.get(), draft_.c_str(), folder_.get(), name_.c_str()) == 0);
   draft_.clear();
 }
 
 void Output::commit() {
   if (is_stream()) return;
-  check(fsync(file_.get()) == 0);
+  check(ftruncate(file_.get(), static_cast<off_t>(size_)) == 0 && fsync(file_.get()) == 0);
   publish();
 }
 

@@ -1,173 +1,285 @@
-// Walks a local tree, and puts what the mirrors do not have yet.
-#include <algorithm>
-#include <filesystem>
-#include <set>
+// Puts a local tree: the bytes where a mirror lacks them, and a new version of every name.
+#include <fmt/format.h>
 
-#include "apps/store/client/trees.hpp"
-#include "apps/store/path_cursor.hpp"
+#include "apps/store/client/input.hpp"
+#include "apps/store/client/local_tree.hpp"
 
 namespace tagwire::store {
 namespace {
 
-namespace fs = std::filesystem;
+// Attributes are read only as a batch is sent, so one that has gathered this many ends early.
+constexpr std::size_t kMostAttributeBytes = 16 << 20;
 
-struct LocalFile {
-  std::string path;
-  std::string name;
-  Facts facts;
-  bool failed = false;
-};
-
-class TreePut {
+// Passes everything on, and remembers whether there has been an error.
+class Witness : public Observer {
  public:
-  TreePut(Mirrors& mirrors, const File& root, const std::string& prefix, Observer& observer)
-      : mirrors_(mirrors),
-        observer_(observer),
-        catalog_(mirrors, prefix),
-        cursor_(root),
-        prefix_length_(prefix.empty() ? 0 : prefix.size() + 1) {}
+  explicit Witness(Observer& observer) : observer_(observer) {}
 
-  // A folder comes before what is in it.
-  void walk(const std::string& path, const std::string& name, const struct stat& found) {
-    if (!name.empty() && !valid_name(name))
-      return observer_.error(name, nullptr, explain({Problem::bad_name}));
-    const Facts facts = Facts::of(found);
-    if (!facts.is_object_or_folder())
-      return observer_.warning("left out " + path + ", which is not a file, a folder or a symbolic link");
-    if (!name.empty()) consider({path, name, facts});
-    if (!facts.is_folder()) return;
-    std::set<std::string> parts;
-    std::error_code error;
-    for (fs::directory_iterator entry(path, error); !error && entry != fs::directory_iterator();
-         entry.increment(error))
-      parts.insert(entry->path().filename());
-    if (error) unreadable(path, name, error.value());
-    for (const std::string& part : parts) {
-      const std::string inner_path = std::string(path).append("/").append(part);
-      const std::string inner_name = name.empty() ? part : std::string(name).append("/").append(part);
-      struct stat inner{};
-      lstat(inner_path.c_str(), &inner) == 0 ? walk(inner_path, inner_name, inner)
-                                             : unreadable(inner_path, inner_name);
-    }
+  [[nodiscard]] bool saw_error() const { return saw_error_; }
+  void error(std::string_view name, const Mirror* mirror, const std::string& problem) override {
+    saw_error_ = true;
+    observer_.error(name, mirror, problem);
+  }
+  void warning(const std::string& text) override { observer_.warning(text); }
+  void progress(std::string_view work, std::uint64_t bytes, std::optional<std::uint64_t> total) override {
+    observer_.progress(work, bytes, total);
   }
 
-  Totals send_all() {
-    for (auto& needed : needed_) {
-      in_batches(
-          needed.second, [](const LocalFile& file) { return file.facts.size; },
-          [&](std::span<LocalFile> files) { send_batch(needed.first, files); });
+ private:
+  Observer& observer_;
+  bool saw_error_ = false;
+};
+
+// A file that has not changed is put again all the same, without its bytes. Otherwise a removal or an older
+// put on another mirror could later win over it.
+class TreePut {
+ public:
+  TreePut(const Catalog& catalog, const std::string& folder, const TreeOptions& options, Observer& observer)
+      : catalog_(catalog),
+        options_(options),
+        observer_(observer),
+        tree_(folder, catalog.prefix(), options, observer_),
+        author_(catalog) {}
+
+  Totals run() {
+    const std::string flag = flag_of(catalog_.prefix());
+    if (options_.remove_others) refuse_to_empty_the_tree();
+    const Version unfinished = author_.version_of({.mode = S_IFDIR});
+    History replaced = catalog_.all_seen(flag);
+    std::vector<Record> records{{Verb::put, 0, flag, Record::About{unfinished, replaced}}};
+    for (const auto& [name, inner] : catalog_.flags()) {
+      if (name != flag && is_within(name, catalog_.prefix()) && inner.exists_anywhere())
+        records.push_back(catalog_.removal_of(name));
     }
-    // What was skipped may be from a put that was cut short before its last flush.
-    if (!has_skipped_) return totals_;
-    mirrors_.run(mirrors_.working(), {[](const Mirrors::Send& send) { send({.verb = Verb::flush}); },
-                                      [](Mirror& mirror, const Record& record) {
-                                        if (record.fault)
-                                          mirror.channel.fail({.problem = explain(record.fault)});
-                                      }});
+    set_flags(records);
+
+    clear_the_way();
+    send_all();
+    if (options_.remove_others) remove_others();
+    if (observer_.saw_error()) return totals_;
+
+    // Below a tree that is unfinished, the flag stays to say that this one is not.
+    replaced.add_id_of(unfinished);
+    const Verb verb = catalog_.unfinished_tree_above() ? Verb::put : Verb::remove;
+    set_flags({{verb, 0, flag,
+                Record::About{author_.version_of({.mode = S_IFDIR}, Version::kFinished), replaced}}});
     return totals_;
   }
 
  private:
-  void unreadable(const std::string& path, std::string_view name, int error = errno) {
-    observer_.error(name, nullptr, "cannot read " + path + " (" + service::error_text(error) + "); check it");
+  struct Task {
+    const LocalTree::Item* item = nullptr;
+    int readings = 0;  // that have come to nothing
+    std::unique_ptr<Author::Put> put;
+    enum class Result : std::uint8_t { unchanged, sent, again, put_off, failed } result{};
+  };
+  using Result = Task::Result;
+
+  // As when the disk that was to be backed up has not mounted.
+  void refuse_to_empty_the_tree() const {
+    const auto is_inside = [this](const auto& name) { return name != catalog_.prefix() && !is_flag(name); };
+    if (std::ranges::none_of(tree_.items(), is_inside, &LocalTree::Item::name) &&
+        std::ranges::any_of(existing(catalog_), is_inside))
+      throw Error(Error::Kind::system,
+                  "the folder is empty, so --delete would remove the whole tree; check that its disk is "
+                  "mounted, or use `rm -r`");
   }
 
-  // A copy is taken to be unchanged if it has the same size, time and mode.
-  void consider(LocalFile file) {
-    const Copies* const known = catalog_.find(file.name);
-    Group group;
-    for (Mirror* mirror : catalog_.mirrors()) {
-      const std::optional<Facts> copy = known != nullptr ? known->on(*mirror) : std::nullopt;
-      if (!copy || !copy->has(Facts::kStamped) || !copy->looks_like(file.facts)) group.push_back(mirror);
-    }
-    has_skipped_ |= group.size() < catalog_.mirrors().size();
-    if (group.empty()) {
-      totals_.unchanged += file.facts.is_folder() ? 0 : 1;
-      return;
-    }
-    total_bytes_ += file.facts.size;
-    needed_[group].push_back(std::move(file));
+  void set_flags(const std::vector<Record>& records) {
+    in_batches(records, &Record::weight, [this](std::span<const Record> part) {
+      store::run(catalog_.mirrors(), {[part](Sender& sender) {
+                                        for (const Record& record : part) sender.send(record);
+                                      },
+                                      [](Mirror& mirror, const Record& answer) {
+                                        if (answer.fault) mirror.fail(explain(answer.fault));
+                                      }});
+    });
   }
 
-  void send_batch(const Group& group, std::span<LocalFile> files) {
-    const auto produce = [&](const Mirrors::Send& send) {
-      for (LocalFile& file : files) send_file(send, file);
-    };
-    const auto consume = [&](Mirror& mirror, const Record& record) {
-      if (!record.fault || record.fault.problem == Problem::withdrawn) return;
-      if (const auto file = std::ranges::find(files, record.name, &LocalFile::name); file != files.end())
-        file->failed = true;
-      observer_.error(record.name, &mirror, explain(record.fault));
-    };
-    mirrors_.run(group, {produce, consume});
-    if (std::ranges::any_of(group, &Mirror::failed)) return;
-    for (const LocalFile& file : files) {
-      totals_.objects += file.failed || file.facts.is_folder() ? 0 : 1;
-      totals_.bytes += file.failed ? 0 : file.facts.size;
-    }
-  }
-
-  // The facts that go are those from before the read, so a file that changes meanwhile is sent again the next
-  // time.
-  void send_file(const Mirrors::Send& send, LocalFile& file) {
-    // A folder may have become a link since the walk, and the cursor does not follow that.
-    const bool reached = !file.facts.is_folder() &&
-                         cursor_.seek(std::string_view(file.name).substr(prefix_length_), /*create=*/false);
-    File opened;
-    if (S_ISREG(file.facts.mode)) {
-      if (reached) opened = File(openat(cursor_.parent(), cursor_.leaf(), kFileFlags));
-      struct stat now{};
-      errno = opened ? ESTALE : errno;  // for something else that has taken its place
-      if (!opened || fstat(opened.get(), &now) != 0 || !S_ISREG(now.st_mode)) {
-        unreadable(file.path, file.name);
-        file.failed = true;
-        return;
+  // A file that has become a folder goes first, and so does what was in a folder that has become a file.
+  void clear_the_way() {
+    std::vector<std::string_view> names;
+    for (const LocalTree::Item& item : tree_.items()) {
+      if (!item.facts.is_folder()) {
+        for (const auto& [name, copies] : catalog_.below(item.name)) {
+          if (copies.exists_anywhere()) names.push_back(name);
+        }
+      } else if (const Copies* const old = catalog_.find(item.name); old != nullptr && old->has_any_file()) {
+        names.push_back(item.name);
       }
-      file.facts = Facts::of(now);
     }
-    file.facts.version = catalog_.next_version(file.name);
-    file.failed |=
-        !sender_.put(send, {.name = file.name, .facts = file.facts}, [&](std::span<std::byte> buffer) {
-          std::optional<std::size_t> count = 0;
-          if (opened) count = opened.read(buffer);
-          if (file.facts.is_link()) {
-            const ssize_t length = reached ? readlinkat(cursor_.parent(), cursor_.leaf(),
-                                                        reinterpret_cast<char*>(buffer.data()), buffer.size())
-                                           : -1;
-            count = length >= 0 ? std::optional<std::size_t>(length) : std::nullopt;
-          }
-          if (!count) unreadable(file.path, file.name);
-          observer_.progress(bytes_read_ += count.value_or(0), total_bytes_);
-          return count;
-        });
+    std::ranges::sort(names);
+    remove(catalog_, names, observer_);
+    totals_.removed += count_objects(catalog_, names);
+    cleared_ = std::move(names);
   }
 
-  Mirrors& mirrors_;
-  Observer& observer_;
-  Catalog catalog_;
-  PathCursor cursor_;
-  std::size_t prefix_length_;  // with its slash
-  bool has_skipped_ = false;
-  std::map<Group, std::vector<LocalFile>> needed_;  // by the mirrors that need them
-  ObjectSender sender_;
+  void remove_others() {
+    std::vector<std::string_view> kept = cleared_;
+    for (const LocalTree::Item& item : tree_.items()) kept.push_back(item.name);
+    std::ranges::sort(kept);
+    std::vector<std::string_view> names = existing(catalog_);
+    std::erase_if(names, [&](std::string_view name) {
+      return is_flag(name) || std::ranges::binary_search(kept, name) || !tree_.lacks(name);
+    });
+    remove(catalog_, names, observer_);
+    totals_.removed += count_objects(catalog_, names);
+  }
+
+  // A copy is unchanged if it came from the same inode, whose change time has not moved.
+  [[nodiscard]] const Version* unchanged_copy(const Task& task, const Mirror& mirror) const {
+    const Copies* const copies = catalog_.find(task.item->name);
+    const Facts& facts = task.item->facts;
+    if (copies == nullptr || facts.origin == 0 || task.readings > 0) return nullptr;
+    const auto found = std::ranges::find_if(copies->on(mirror), [&](const Version& copy) {
+      return copy.is_sound() && copy.facts.origin == facts.origin && copy.facts.size == facts.size &&
+             copy.facts.modified == facts.modified && copy.facts.mode == facts.mode;
+    });
+    return found != copies->on(mirror).end() ? &*found : nullptr;
+  }
+
+  [[nodiscard]] std::uint64_t bytes_to_send(const Task& task) const {
+    const auto has_it = [&](const Mirror* mirror) { return unchanged_copy(task, *mirror) != nullptr; };
+    return std::ranges::all_of(catalog_.mirrors(), has_it) ? 0 : task.item->data_bytes;
+  }
+
+  void send_all() {
+    std::vector<Task> tasks;
+    for (const LocalTree::Item& item : tree_.items())
+      total_bytes_ += bytes_to_send(tasks.emplace_back(Task{&item}));
+    while (!tasks.empty() && !working(catalog_.mirrors()).empty()) {
+      in_batches(
+          tasks, [this](const Task& task) { return bytes_to_send(task); },
+          [this](std::span<Task> part) { send_batch(part); });
+      std::erase_if(tasks, [](const Task& task) {
+        return task.result != Result::again && task.result != Result::put_off;
+      });
+    }
+  }
+
+  void send_batch(std::span<Task> tasks) {
+    std::map<std::string_view, Task*> by_name;
+    for (Task& task : tasks) {
+      task.result = Result::unchanged;
+      by_name[task.item->name] = &task;
+    }
+    const auto produce = [&](Sender& sender) {
+      std::size_t attribute_bytes = 0;
+      for (Task& task : tasks) {
+        if (task.result == Result::unchanged && attribute_bytes > kMostAttributeBytes)
+          task.result = Result::put_off;
+        if (task.result != Result::unchanged && task.result != Result::sent) continue;
+        send(sender, task);
+        if (const std::optional<Version>& sent = task.put->sent)
+          attribute_bytes += sent->facts.acl.size() + sent->facts.attributes.size();
+      }
+    };
+    const auto consume = [&](Mirror& mirror, const Record& answer) {
+      Task& task = *by_name.at(answer.name);
+      if (!answer.fault || answer.fault.problem == Problem::withdrawn) return;
+      if (answer.fault.problem == Problem::changed) return read_again(task);
+      task.result = Result::failed;
+      observer_.error(answer.name, &mirror, explain(answer.fault));
+    };
+    store::run(catalog_.mirrors(), {produce, consume});
+    const bool everywhere = std::ranges::none_of(catalog_.mirrors(), &Mirror::failed);
+    for (Task& task : tasks) {
+      const bool counts = everywhere && !task.item->facts.is_folder();
+      totals_.unchanged += counts && task.result == Result::unchanged ? 1 : 0;
+      totals_.objects += counts && task.result == Result::sent ? 1 : 0;
+      totals_.bytes += counts && task.result == Result::sent ? task.put->sent->facts.size : 0;
+      if (task.result != Result::again) task.put.reset();
+    }
+  }
+
+  void read_again(Task& task) {
+    if (task.result == Result::again || task.result == Result::failed) return;
+    task.result = ++task.readings < FileInput::kMostReadings ? Result::again : Result::failed;
+    if (task.result == Result::failed) tree_.unreadable(task.item->name, kKeepsChanging);
+  }
+
+  void send(Sender& sender, Task& task) {
+    const std::string& name = task.item->name;
+    if (!task.put) task.put = std::make_unique<Author::Put>(Author::Put{name, catalog_.all_seen(name)});
+    Group keeping;
+    Group lacking;
+    Facts facts;
+    for (Mirror* mirror : sender.group()) {
+      const Version* const copy = unchanged_copy(task, *mirror);
+      (copy != nullptr ? keeping : lacking).push_back(mirror);
+      if (copy != nullptr) facts = copy->facts;
+    }
+    facts.link = task.item->facts.link;
+    if (!lacking.empty()) {
+      task.result = Result::sent;
+      if (!read_and_send(sender, lacking, task)) return;
+      facts = task.put->sent->facts;
+    }
+    if (!keeping.empty()) author_.send_without_bytes(sender, keeping, *task.put, facts);
+  }
+
+  // Returns whether it has gone whole. Only a plain file or a folder is ever opened.
+  bool read_and_send(Sender& sender, const Group& group, Task& task) try {
+    const std::string& name = task.item->name;
+    const mode_t kind = task.item->facts.mode & S_IFMT;
+    const PathCursor& cursor = tree_.cursor();
+    const bool opens = kind == S_IFREG || kind == S_IFDIR;
+    const bool reached = tree_.seek(name);
+    const File file(reached && opens ? openat(cursor.parent(), cursor.leaf(), kFileFlags | O_NOCTTY) : -1);
+    struct stat found{};
+    if (!reached || (opens ? !file || fstat(file.get(), &found) != 0
+                           : fstatat(cursor.parent(), cursor.leaf(), &found, AT_SYMLINK_NOFOLLOW) != 0))
+      return give_up(task, errno);
+    if ((found.st_mode & S_IFMT) != kind) return give_up(task, ESTALE);
+    const Facts facts = reader_.read(cursor.path(), file, found);
+    if (kind == S_IFDIR) {
+      author_.send_without_bytes(sender, group, *task.put, facts);
+      return true;
+    }
+    if (kind != S_IFREG) {
+      return author_.send(sender, group, *task.put, facts, {[this](std::span<std::byte>, bool& last) {
+                            last = true;
+                            return Piece{0, std::as_bytes(std::span(reader_.target()))};
+                          }});
+    }
+    FileInput input(file, found);
+    const auto count = [this](std::size_t bytes) {
+      observer_.progress("sent", bytes_sent_ += bytes, total_bytes_);
+    };
+    if (author_.send(sender, group, *task.put, facts, input.source(count))) return true;
+    if (input.error() != 0) return give_up(task, input.error());
+    // If nobody took it, the others get it in the next round.
+    input.changed() ? read_again(task) : void(task.result = Result::put_off);
+    return false;
+  } catch (const Error& error) {
+    task.result = Result::failed;
+    tree_.unreadable(task.item->name, std::string(error.what()) + "; check it");
+    return false;
+  }
+
+  bool give_up(Task& task, int error) {
+    task.result = Result::failed;
+    tree_.unreadable(task.item->name, error);
+    return false;
+  }
+
+  const Catalog& catalog_;
+  const TreeOptions& options_;
+  Witness observer_;
+  LocalTree tree_;
+  Author author_;
+  FactReader reader_;
+  std::vector<std::string_view> cleared_;
   Totals totals_;
   std::uint64_t total_bytes_ = 0;
-  std::uint64_t bytes_read_ = 0;
+  std::uint64_t bytes_sent_ = 0;
 };
 
 }  // namespace
 
-Totals put_tree(Mirrors& mirrors, const std::string& folder, const std::string& prefix, Observer& observer) {
-  struct stat found{};
-  const File root(open(folder.c_str(), kFolderFlags & ~O_NOFOLLOW));
-  if (!root || fstat(root.get(), &found) != 0) {
-    throw Error(Error::Kind::system,
-                "cannot read " + folder + " (" + service::error_text() + "); give a folder, or leave out -r");
-  }
-  TreePut put(mirrors, root, prefix, observer);
-  if (mirrors.working().empty()) return {};
-  put.walk(folder, prefix, found);
-  return put.send_all();
+Totals put_tree(const Catalog& catalog, const std::string& folder, const TreeOptions& options,
+                Observer& observer) {
+  return TreePut(catalog, folder, options, observer).run();
 }
 
 }  // namespace tagwire::store

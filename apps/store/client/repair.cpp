@@ -1,53 +1,32 @@
-// Removes trees, and brings each mirror's copies up to the newest.
-#include <algorithm>
-#include <ranges>
+// Gives each mirror every version that nothing has replaced, and the history that goes with them.
 #include <set>
 
-#include "apps/store/client/trees.hpp"
+#include "apps/store/client/commands.hpp"
+#include "apps/store/client/fetch.hpp"
 
 namespace tagwire::store {
 namespace {
 
-// Reports the answers that are errors, and gives `done` those that have succeeded.
-auto reporting(Observer& observer, const RecordSink& done) {
-  return [&observer, done](Mirror& mirror, const Record& record) {
-    const Problem problem = record.fault.problem;
-    if (problem == Problem::none || (problem == Problem::missing && record.verb == Verb::remove))
-      return done(record);
-    if (problem != Problem::withdrawn) observer.error(record.name, &mirror, explain(record.fault));
-  };
-}
-
-// For records that have no data.
-void send_each(Mirrors& mirrors, const Group& group, const std::vector<Record>& records, Observer& observer,
-               const RecordSink& done) {
-  in_batches(
-      records, [](const Record&) { return 0; },
-      [&](std::span<const Record> part) {
-        mirrors.run(group, {[part](const Mirrors::Send& send) { std::ranges::for_each(part, send); },
-                            reporting(observer, done)});
-      });
-}
-
-// Passes objects on from their sources into a batch of puts. One without a stamp stays without.
+// Passes objects on from their sources into a batch of puts.
 class Relay : public Destination {
  public:
-  Relay(const Mirrors::Send& send, Observer& observer, std::uint64_t& bytes)
-      : send_(send), observer_(observer), bytes_(bytes) {}
+  Relay(Sender& sender, std::span<const Wanted> objects, std::span<const Record> puts, Observer& observer,
+        const std::function<void(std::uint64_t)>& count)
+      : sender_(sender), objects_(objects), puts_(puts), observer_(observer), count_(count) {}
 
-  void write(const Wanted& object, const Record& piece) override {
-    Record put = piece;
-    put.verb = Verb::put;
-    put.flags = (piece.flags & Record::kMore) | Record::kRepair;
-    put.facts.version = std::max(put.facts.version, object.copies->highest_version());
-    open_ = piece.has(Record::kMore) ? object.name : "";
-    send_(put);
-    observer_.progress(bytes_ += piece.data.size(), std::nullopt);
+  void begin(const Wanted& object, const Version& /*version*/) override {
+    put_ = &puts_[&object - objects_.data()];
+  }
+
+  void write(const Piece& piece, bool last) override {
+    Record record = last ? *put_ : Record{Verb::put, Record::kRepair | Record::kMore, put_->name};
+    record.piece = piece;
+    sender_.send(record);
+    count_(piece.size());
   }
 
   bool take_back() override {
-    if (!open_.empty())
-      send_({.verb = Verb::put, .name = std::exchange(open_, {}), .fault = {Problem::withdrawn}});
+    sender_.send({.verb = Verb::put, .name = put_->name, .fault = {Problem::withdrawn}});
     return true;
   }
 
@@ -56,140 +35,168 @@ class Relay : public Destination {
   }
 
  private:
-  const Mirrors::Send& send_;
+  Sender& sender_;
+  std::span<const Wanted> objects_;
+  std::span<const Record> puts_;
   Observer& observer_;
-  std::uint64_t& bytes_;
-  std::string_view open_;  // the object that has gone in part
+  const std::function<void(std::uint64_t)>& count_;
+  const Record* put_ = nullptr;
 };
 
-// A bad copy, and the other mirrors that can give the newest version.
-struct Mend {
-  Finding* finding = nullptr;
-  Group sources;
-};
+// What one mirror is to get. A mirror drops only what a history covers, so a repair cannot undo what a client
+// does meanwhile.
+class Mending {
+ public:
+  Mending(const Catalog& catalog, Mirror& mirror) : catalog_(catalog), mirror_(mirror) {}
 
-// Every record has `kRepair`, so a put or removal that a client makes meanwhile is not undone.
-Record repair_record(Verb verb, std::string_view name, const Copies& copies) {
-  Record record{verb, Record::kRepair, name, copies.newest()};
-  record.facts.version = copies.highest_version();
-  return record;
-}
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
-void mend(Mirrors& mirrors, Mirror& mirror, const std::map<std::string_view, Mend>& mends,
-          Observer& observer) {
-  std::vector<Record> removals;
-  std::vector<Record> folders;
-  std::vector<Wanted> objects;
-  for (const auto& [name, mend] : mends) {
-    const Copies& copies = *mend.finding->copies;
-    const std::optional<Facts>& copy = copies.on(mirror);
-    if (copies.newest().removed()) {
-      removals.push_back(repair_record(Verb::remove, name, copies));
-    } else if (copies.newest().is_folder()) {
-      folders.push_back(repair_record(Verb::put, name, copies));
-    } else {
-      if (copy && copy->is_folder())
-        removals.push_back({Verb::remove, Record::kRepair, name, {.version = copy->version}});
-      objects.push_back({name, &copies, mend.sources});
+  void plan(std::string_view name, const Copies& copies, const std::vector<Copies::Side>& sides) {
+    const std::size_t before = planned();
+    for (const Copies::Side& side : sides) plan_side(name, copies, side);
+    const auto is_replaced = [&](const Version& copy) { return copies.replaced().covers(copy); };
+    if (planned() > before ||
+        (copies.is_informed(mirror_) && std::ranges::none_of(copies.on(mirror_), is_replaced)))
+      return;
+    removals_.push_back({Verb::remove, Record::kRepair, name,
+                         Record::About{{.time = copies.removed_at()}, copies.replaced()}});
+  }
+
+  // Returns the names that have not been mended.
+  std::set<std::string, std::less<>> carry_out(Observer& observer,
+                                               const std::function<void(std::uint64_t)>& count) {
+    const auto change = [&](const std::vector<Record>& records) {
+      for (std::string& name : change_all({&mirror_}, records, observer)) failed_.insert(std::move(name));
+    };
+    // What is in a folder goes before the folder.
+    std::ranges::reverse(removals_);
+    change(removals_);
+    change(without_bytes_);
+    // A quarter of a batch leaves room for objects that are withdrawn and sent again from another source.
+    in_batches(
+        with_bytes_, [](const Record& put) { return put.weight() + put.about->version.facts.size; },
+        [&](std::span<const Record> puts) { relay(puts, observer, count); }, kMaxBatch / 4);
+    std::erase_if(after_bytes_, [this](const Record& put) { return failed_.contains(put.name); });
+    change(after_bytes_);
+    return std::move(failed_);
+  }
+
+ private:
+  [[nodiscard]] std::size_t planned() const { return without_bytes_.size() + with_bytes_.size(); }
+
+  // A stray becomes a version with the checksum that it has now, and with the facts of its side.
+  void plan_side(std::string_view name, const Copies& copies, const Copies::Side& side) {
+    const Version* const bytes = copies.bytes_on(mirror_, *side[0]);
+    const bool has_bytes = side[0]->facts.is_folder() || (bytes != nullptr && bytes->is_sound());
+    for (const Version* version : side) {
+      const auto is_it = [&](const Version& copy) {
+        return copy.id == version->id && copy.is_sound() && !copy.has(Version::kStray);
+      };
+      if (std::ranges::any_of(copies.on(mirror_), is_it)) continue;
+      Record put{Verb::put, Record::kRepair, name,
+                 Record::About{*version, copies.replaced(), bytes != nullptr ? bytes->id : 0}};
+      if (version->has(Version::kStray)) put.about->version.facts = side[0]->facts;
+      const bool needs_bytes = !has_bytes && version == side[0];
+      if (!needs_bytes) put.flags |= Record::kKeep;
+      if (needs_bytes) bytes_ += version->facts.size;
+      (needs_bytes ? with_bytes_ : has_bytes ? without_bytes_ : after_bytes_).push_back(std::move(put));
     }
   }
-  const auto answered = [&](const Record& record) {
-    const auto found = mends.find(record.name);
-    if (found != mends.end() &&
-        (record.verb == Verb::remove) == found->second.finding->copies->newest().removed())
-      found->second.finding->repaired = true;
-  };
-  // What is in a folder goes before the folder.
-  std::ranges::reverse(removals);
-  send_each(mirrors, {&mirror}, removals, observer, answered);
-  send_each(mirrors, {&mirror}, folders, observer, answered);
 
-  std::uint64_t bytes = 0;
-  const auto relay = [&](std::span<const Wanted> part) {
-    const auto produce = [&](const Mirrors::Send& send) {
-      std::vector wanted(part.begin(), part.end());
-      Relay destination(send, observer, bytes);
-      fetch(mirrors, wanted, destination);
+  void relay(std::span<const Record> puts, Observer& observer,
+             const std::function<void(std::uint64_t)>& count) {
+    Group others = catalog_.mirrors();
+    std::erase(others, &mirror_);
+    std::vector<Wanted> objects;
+    const auto produce = [&](Sender& sender) {
+      objects.clear();
+      for (const Record& put : puts) {
+        const Version& version = put.about->version;
+        objects.push_back(
+            {put.name, &version, catalog_.find(put.name)->sources(version, others), /*exact=*/true});
+      }
+      Relay destination(sender, objects, puts, observer, count);
+      fetch(objects, destination);
     };
-    mirrors.run({&mirror}, {produce, reporting(observer, answered)});
-  };
-  // Half a batch leaves room for objects that are withdrawn and sent again from another source.
-  in_batches(
-      objects, [](const Wanted& object) { return object.copies->newest().size; }, relay, kMaxBatch / 2);
-}
-
-// A mirror learns of removals that it has no copy of too, so that it can tell another later.
-void spread_removals(Mirrors& mirrors, const Catalog& catalog, Mirror& mirror, Observer& observer) {
-  std::vector<Record> removals;
-  for (const auto& [name, copies] : catalog.names()) {
-    if (copies.newest().removed() && !copies.on(mirror))
-      removals.push_back(repair_record(Verb::remove, name, copies));
+    const auto consume = [&](Mirror& mirror, const Record& answer) {
+      if (!answer.fault || answer.fault.problem == Problem::withdrawn) return;
+      observer.error(answer.name, &mirror, explain(answer.fault));
+      failed_.emplace(answer.name);
+    };
+    run({&mirror_}, {produce, consume});
+    for (const Wanted& object : objects) {
+      if (object.served_by == nullptr) failed_.emplace(object.name);
+    }
   }
-  send_each(mirrors, {&mirror}, removals, observer, [](const Record&) {});
+
+  const Catalog& catalog_;
+  Mirror& mirror_;
+  std::vector<Record> removals_;
+  std::vector<Record> without_bytes_;
+  std::vector<Record> with_bytes_;
+  std::vector<Record> after_bytes_;
+  std::uint64_t bytes_ = 0;
+  std::set<std::string, std::less<>> failed_;
+};
+
+bool has_good_copy(const Catalog& catalog, const Copies& copies, const Copies::Side& side) {
+  return std::ranges::any_of(catalog.mirrors(), [&](const Mirror* mirror) {
+    const Version* const copy = copies.bytes_on(*mirror, *side[0]);
+    return copy != nullptr && copy->is_sound() && std::ranges::all_of(side, &Version::has_checksum);
+  });
 }
 
 }  // namespace
-
-Totals remove_tree(Mirrors& mirrors, const Catalog& catalog, Observer& observer) {
-  Totals totals;
-  std::vector<Record> removals;
-  for (const auto& [name, copies] : std::views::reverse(catalog.names())) {
-    if (!copies.exists_anywhere()) continue;
-    removals.push_back(
-        {.verb = Verb::remove, .name = name, .facts = {.version = catalog.next_version(name)}});
-    totals.objects += copies.newest().is_folder() ? 0 : 1;
-  }
-  send_each(mirrors, catalog.mirrors(), removals, observer, [](const Record&) {});
-  return totals;
-}
 
 std::vector<Finding> compare(const Catalog& catalog) {
   std::vector<Finding> findings;
   for (const auto& [name, copies] : catalog.names()) {
     for (Mirror* mirror : catalog.mirrors()) {
       if (const Condition condition = copies.condition(*mirror); condition != Condition::good)
-        findings.push_back({name, &copies, mirror, condition});
+        findings.push_back({name, mirror, condition});
     }
   }
   return findings;
 }
 
-// A name with a conflict is left as it is on every mirror. A copy that lacks only its stamp may be the one
-// source for the others, and cannot be its own. So what has no source waits for a second round.
-void repair(Mirrors& mirrors, const Catalog& catalog, std::span<Finding> findings, Observer& observer) {
-  std::set<std::string_view> conflicts;
-  for (const Finding& finding : findings) {
-    if (finding.condition != Condition::conflict) continue;
-    observer.error(finding.name, finding.mirror, explain(finding.condition));
-    conflicts.insert(finding.name);
-  }
-  std::map<Mirror*, std::map<std::string_view, Mend>> first_round;
-  std::vector<Finding*> waiting;
-  for (Finding& finding : findings) {
-    if (conflicts.contains(finding.name)) continue;
-    Group sources = finding.copies->sources(catalog.mirrors());
-    std::erase(sources, finding.mirror);
-    if (sources.empty() && !finding.copies->newest().removed()) {
-      waiting.push_back(&finding);
-    } else {
-      first_round[finding.mirror][finding.name] = {&finding, sources};
+// A name is left alone on every mirror unless each of its sides can be read somewhere. An older copy may be
+// all that is left of it.
+void repair(const Catalog& catalog, std::span<Finding> findings, Observer& observer) {
+  std::vector<Mending> mendings;
+  for (Mirror* mirror : catalog.mirrors()) mendings.emplace_back(catalog, *mirror);
+  std::set<std::string_view> left_alone;
+  for (const Catalog::Names* names : {&catalog.flags(), &catalog.names()}) {
+    for (const auto& [name, copies] : *names) {
+      const std::vector<Copies::Side> sides = copies.sides();
+      const auto is_readable = [&, &copies = copies](const Copies::Side& side) {
+        return has_good_copy(catalog, copies, side);
+      };
+      if (copies.conflict() == Copies::Conflict::shape || copies.conflict() == Copies::Conflict::removal) {
+        left_alone.insert(name);
+      } else if (!std::ranges::all_of(sides, is_readable)) {
+        left_alone.insert(name);
+        observer.error(name, nullptr,
+                       "no mirror has a good copy of what was put last, so it is left alone; check them, or "
+                       "put it again");
+      } else if (is_within(name, catalog.prefix())) {
+        for (Mending& mending : mendings) mending.plan(name, copies, sides);
+      }
     }
   }
-  for (const auto& [mirror, mends] : first_round) mend(mirrors, *mirror, mends, observer);
 
-  std::map<Mirror*, std::map<std::string_view, Mend>> second_round;
-  for (Finding* finding : waiting) {
-    const auto same_name = std::ranges::equal_range(findings, finding->name, {}, &Finding::name);
-    if (const auto mended = std::ranges::find(same_name, true, &Finding::repaired);
-        mended != same_name.end()) {
-      second_round[finding->mirror][finding->name] = {finding, {mended->mirror}};
-    } else {
-      observer.error(finding->name, finding->mirror,
-                     "no mirror has a good copy of the newest version; remove it, and put it again");
+  std::uint64_t total = 0;
+  std::uint64_t copied = 0;
+  for (const Mending& mending : mendings) total += mending.bytes();
+  const auto count = [&](std::uint64_t bytes) { observer.progress("repaired", copied += bytes, total); };
+  for (std::size_t index = 0; index < mendings.size(); ++index) {
+    const Mirror* const mirror = catalog.mirrors()[index];
+    const auto failed = mendings[index].carry_out(observer, count);
+    for (Finding& finding : findings) {
+      if (finding.mirror != mirror) continue;
+      finding.repaired = !mirror->failed() && finding.condition != Condition::conflict &&
+                         !left_alone.contains(finding.name) && !failed.contains(finding.name);
     }
   }
-  for (const auto& [mirror, mends] : second_round) mend(mirrors, *mirror, mends, observer);
-  for (Mirror* mirror : catalog.mirrors()) spread_removals(mirrors, catalog, *mirror, observer);
 }
 
 }  // namespace tagwire::store

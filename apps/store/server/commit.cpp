@@ -1,17 +1,16 @@
-// Writes drafts, flushes them, gives them their names, and takes that back if the last flush fails.
+// Writes drafts, works out each name's next entry and the moves of its files, and commits them.
 #include "apps/store/server/commit.hpp"
 
-#include <dirent.h>
-
-#include <algorithm>
 #include <ranges>
-
-#include "apps/store/server/stamp.hpp"
 
 namespace tagwire::store {
 namespace {
 
-using Undo = Commit::Change::Undo;
+using Move = Folder::Move;
+
+// Of a batch's names, facts and histories, which stay in memory until it ends.
+constexpr std::size_t kMaxWeight = 128 << 20;
+constexpr std::size_t kMaxVersions = 256;
 
 template <class Step>
 void attempt(Commit::Change& change, Step step) {
@@ -22,254 +21,292 @@ void attempt(Commit::Change& change, Step step) {
   }
 }
 
-// Removes a folder that holds nothing but such folders, as a put that was cut short can leave. A folder that
-// came in a tree stays.
-bool prune(int parent, const char* name, std::size_t depth = 0) {
-  const File folder(depth < kMaxName / 2 ? openat(parent, name, kFolderFlags) : -1);
-  if (!folder || read_stamp(folder)) return false;
-  const std::unique_ptr<DIR, int (*)(DIR*)> entries(fdopendir(dup(folder.get())), closedir);
-  while (const dirent* entry = entries ? readdir(entries.get()) : nullptr) {
-    const std::string_view part = entry->d_name;
-    if (part != "." && part != ".." && !prune(folder.get(), entry->d_name, depth + 1)) return false;
-  }
-  return unlinkat(parent, name, AT_REMOVEDIR) == 0;
-}
+bool is_own_file(std::uint64_t file) { return file > Copy::kAtName; }
 
 }  // namespace
 
-Commit::~Commit() {
-  {
-    const std::scoped_lock lock(folder_.names_);
-    leave();
-  }
-  for (const Change& change : changes_) {
-    if (!change.draft.empty()) unlinkat(folder_.own_.get(), change.draft.c_str(), 0);
-  }
-}
-
 void Commit::add(const Record& record) {
-  if (in_put_ && (record.verb != Verb::put || record.name != changes_.back().name))
-    throw Fault{Problem::bad_request};
-  if (!in_put_) changes_.push_back({record.verb, record.flags, std::string(record.name), record.facts});
-  if (record.verb != Verb::put) return;
-  Change& change = changes_.back();
   const bool first = !std::exchange(in_put_, record.has(Record::kMore));
+  if (first) changes_.push_back({record.verb, record.flags, std::string(record.name)});
+  Change& change = changes_.back();
+  weight_ += in_put_ ? 0 : record.weight();
+  if (record.verb != change.verb || record.name != change.name || (in_put_ && record.verb != Verb::put) ||
+      (!in_put_ && !record.about && !record.fault) || weight_ > kMaxWeight)
+    throw Fault{Problem::bad_request};
   attempt(change, [&] {
     if (record.fault) throw Fault{Problem::withdrawn};
-    if (first) begin_put(change);
-    if (change.facts.is_folder()) return;
-    check(draft_.write(record.data, draft_size_));
-    // The disk works while the rest arrives. Any failure shows in the flush.
-    if (in_put_ && record.data.size() > kChunk / 2)
-      sync_file_range(draft_.get(), static_cast<off_t>(draft_size_), std::ssize(record.data),
-                      SYNC_FILE_RANGE_WRITE);
-    draft_size_ += record.data.size();
-    if (!in_put_) end_put(change, record.facts);
+    if (!valid_name_or_flag(change.name)) throw Fault{Problem::bad_name};
+    if (folder_.home().read_only) throw Fault::from_errno(Problem::disk, EROFS);
+    if (!in_put_) change.about = *record.about;
+    if (change.verb == Verb::remove) return;
+    const Version& version = change.about.version;
+    if (!in_put_ && (!version.facts.is_valid() || version.id == 0 ||
+                     (is_flag(change.name) && !version.facts.is_folder())))
+      throw Fault{Problem::bad_request};
+    if (!first || (!version.facts.is_folder() && !record.has(Record::kKeep)))
+      write_draft(change, record.piece, !in_put_);
   });
-  if (service::is_disk_full(change.fault.error_number)) throw Fault(change.fault);
+  // Its room may be what the next one needs.
+  if (change.fault) delete_draft(change);
+  if (change.fault && change.fault.problem != Problem::withdrawn && record.has(Record::kOneObject))
+    throw Fault(change.fault);
 }
 
-// On disk an object has its own permissions, less the server's umask, and the server can always read it.
-// Other permissions there were set by hand or by release 0.1, and pass to the next version.
-void Commit::begin_put(Change& change) {
-  Facts& facts = change.facts;
-  if (!facts.is_object_or_folder()) throw Fault{Problem::bad_request};
-  const Folder::Entry old = folder_.find(cursor_, change.name);
-  if (S_ISLNK(old.mode_on_disk)) throw Fault{Problem::symlink};
-  if (old.facts && (change.flags & Record::kRepair) == 0)
-    facts.version = std::max(facts.version, above(old.facts->version));
-  facts.mode &= S_IFMT | 0777;
-  if (facts.is_folder()) return;
+void Commit::write_draft(Change& change, const Piece& piece, bool last) {
+  const Facts& facts = change.about.version.facts;
+  if (change.draft.file == Copy::kNoFile) {
+    change.draft.file = folder_.new_file();
+    draft_ =
+        File(openat(folder_.home().own.get(), Folder::draft_name(change.draft.file).c_str(),
+                    O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, last ? folder_.permissions_for(facts) : 0600));
+    draft_size_ = 0;
+    check(static_cast<bool>(draft_));
+  }
+  check(draft_.write(piece.data, draft_size_ + piece.hole));
+  draft_size_ += piece.size();
+  // The disk works while the rest arrives. Any failure shows in the flush.
+  if (!last && piece.data.size() > kChunk / 2)
+    sync_file_range(draft_.get(), static_cast<off_t>(draft_size_ - piece.data.size()), std::ssize(piece.data),
+                    SYNC_FILE_RANGE_WRITE);
+  if (!last) return;
 
-  const auto usual = [this](const Facts& of) {
-    return ((of.is_link() ? 0666 : of.permissions()) | 0400) & ~folder_.umask_;
-  };
-  const bool replaces_file = old.is_object() && !old.facts->is_link();
-  if ((change.flags & Record::kKeepMode) != 0)
-    facts.mode = replaces_file ? old.facts->mode : facts.mode & ~folder_.umask_;
-  change.mode_on_disk = usual(facts);
-  if (old.is_object() && (!old.facts->has(Facts::kStamped) || (old.mode_on_disk & 0777) != usual(*old.facts)))
-    change.mode_on_disk = narrowed(old.mode_on_disk, facts.mode);
-  change.draft = "draft-" + std::to_string(++folder_.last_draft_);
-  draft_ =
-      File(openat(folder_.own_.get(), change.draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-  draft_size_ = 0;
-  check(static_cast<bool>(draft_));
+  if (draft_size_ != facts.size || facts.is_folder()) throw Fault{Problem::bad_request};
+  check(!piece.data.empty() || ftruncate(draft_.get(), static_cast<off_t>(draft_size_)) == 0);
+  const std::array<timespec, 2> times{{{0, UTIME_OMIT}, timespec_of(facts.modified)}};
+  struct stat made{};
+  check(futimens(draft_.get(), times.data()) == 0 && fstat(draft_.get(), &made) == 0);
+  // The file system may keep a coarser time than it was given, and may have no permissions.
+  change.draft.modified = Facts::of(made).modified;
+  if (const mode_t mode = folder_.permissions_for(facts); (made.st_mode & 0777) != mode)
+    fchmod(draft_.get(), mode);
+  flusher_.add(std::move(draft_));
 }
 
-// The stamp names the time as the file system has kept it, which may be coarser than it was given.
-void Commit::end_put(Change& change, const Facts& last) {
-  const File draft = std::move(draft_);
-  Facts& facts = change.facts;
-  struct stat on_disk{};
-  check(futimens(draft.get(), last.times().data()) == 0 && fstat(draft.get(), &on_disk) == 0);
-  facts.modified = Facts::of(on_disk).modified;
-  facts.checksum = last.checksum;
-  check(!facts.has(Facts::kStamped) || write_stamp(draft, facts));
-  check((on_disk.st_mode & 0777) == change.mode_on_disk || fchmod(draft.get(), change.mode_on_disk) == 0);
+void Commit::delete_draft(Change& change) {
+  if (&change == &changes_.back()) draft_ = {};
+  if (const std::uint64_t file = std::exchange(change.draft.file, Copy::kNoFile); file != Copy::kNoFile)
+    unlinkat(folder_.home().own.get(), Folder::draft_name(file).c_str(), 0);
 }
 
-void Commit::seal() {
-  const std::scoped_lock lock(folder_.names_);
-  folder_.commits_.push_back(this);
+void Commit::delete_drafts() {
+  for (Change& change : changes_) delete_draft(change);
 }
 
 void Commit::publish() {
   if (in_put_) throw Fault{Problem::bad_request};
-  std::unique_lock lock(folder_.names_);
-  for (const Change& change : changes_) names_.insert(change.name);
-  if (changes_.empty()) return leave();
-  lock.unlock();
-  flush_drafts();
-
-  lock.lock();
-  claim_names(lock);
-  PathCursor cursor(folder_.root());
-  for (Change& change : changes_) attempt(change, [&] { apply(change, cursor); });
-  lock.unlock();
-
-  // This frees their blocks, which the log of removals may need.
-  removed_files_.clear();
-  Fault fault;
-  try {
-    check(is_large() ? syncfs(folder_.root().get()) == 0 : fsync(folder_.root().get()) == 0, Problem::flush);
-    for (const File& folder : to_flush_) check(fsync(folder.get()) == 0, Problem::flush);
-    folder_.removals_.add(removals_);
-  } catch (const Fault& failure) {
-    fault = failure;
+  arrived_ = folder_.next_count();
+  const auto fail_all = [this](int error) {
+    for (Change& change : changes_) {
+      if (error != 0 && !change.fault) change.fault = Fault::from_errno(Problem::flush, error);
+    }
+  };
+  if (std::ranges::any_of(changes_,
+                          [](const Change& change) { return change.draft.file != Copy::kNoFile; })) {
+    flusher_.add(File(openat(folder_.home().own.get(), ".", kFolderFlags)));
+    fail_all(flusher_.flush());
   }
 
+  std::vector<Change*> good;
+  for (Change& change : changes_) {
+    if (!change.fault) good.push_back(&change);
+  }
+  auto lock = folder_.lock();
+  folder_.look_again();
+  if (!good.empty()) record(good);
+  lock.unlock();
+
+  delete_drafts();
+  replaced_files_.clear();
+  const int error = moves_.empty() ? 0 : folder_.flush_folders(moves_);
+  fail_all(error);
   lock.lock();
-  if (fault) undo(fault);
-  for (Commit* earlier :
-       std::ranges::subrange(folder_.commits_.begin(), std::ranges::find(folder_.commits_, this))) {
-    for (const Change& change : changes_) {
-      if (!change.fault && (change.flags & Record::kRepair) == 0 &&
-          (earlier->names_.empty() || earlier->names_.contains(change.name)))
-        earlier->superseded_.insert(change.name);
+  for (const std::int64_t number : journal_) {
+    if (error == 0) folder_.retire(number);
+  }
+}
+
+// On a full disk, removals go in smaller and smaller groups, each of which makes room for the next.
+void Commit::record(std::span<Change* const> changes) {
+  const auto is_removal = [](const Change* change) { return change->verb == Verb::remove; };
+  for (bool retried = false;; retried = true) {
+    try {
+      return record_once(changes);
+    } catch (const Fault& fault) {
+      const bool full = service::is_disk_full(fault.error_number) && fault.problem != Problem::flush;
+      const bool needs_room = full && std::ranges::all_of(changes, is_removal);
+      if (needs_room && !retried) {
+        replaced_files_.clear();
+        folder_.give_up_reserve();
+        continue;
+      }
+      if (needs_room && changes.size() > 1) break;
+      for (Change* change : changes) {
+        if (!change->fault) change->fault = fault;
+        if (!full && change->draft.file != Copy::kNoFile)
+          folder_.delete_after_next_commit(std::exchange(change->draft.file, Copy::kNoFile));
+      }
+      return;
     }
   }
-  leave();
+  record(changes.first(changes.size() / 2));
+  record(changes.subspan(changes.size() / 2));
 }
 
-void Commit::leave() {
-  if (folder_.commits_.remove(this) > 0) folder_.commit_ended_.notify_all();
-}
-
-void Commit::flush_drafts() {
-  const bool has_drafts =
-      std::ranges::any_of(changes_, [](const Change& each) { return !each.draft.empty(); });
-  const int error = is_large() && has_drafts && syncfs(folder_.root().get()) != 0 ? errno : 0;
-  for (Change& change : changes_) {
-    attempt(change, [&] {
-      if (error != 0) throw Fault::from_errno(Problem::flush, error);
-      if (is_large() || change.draft.empty()) return;
-      const File draft(openat(folder_.own_.get(), change.draft.c_str(), O_RDONLY | O_CLOEXEC));
-      check(draft && fsync(draft.get()) == 0, Problem::flush);
+void Commit::record_once(std::span<Change* const> changes) {
+  std::map<std::string_view, Outcome> outcomes;
+  for (Change* change : changes) {
+    attempt(*change, [&] {
+      auto found = outcomes.find(change->name);
+      if (found == outcomes.end()) {
+        const Folder::Found before = folder_.find(change->name);
+        found = outcomes.emplace(change->name, Outcome{before, before.entry}).first;
+      }
+      apply(*change, found->second);
     });
   }
-}
-
-// A name belongs to one commit from when it changes until that is durable or taken back.
-void Commit::claim_names(std::unique_lock<std::mutex>& lock) {
-  const auto conflicts = [this](const Commit* other) {
-    return other->claims_names_ && std::ranges::any_of(names_, [other](std::string_view name) {
-             return other->names_.contains(name);
-           });
-  };
-  folder_.commit_ended_.wait(lock, [&] { return std::ranges::none_of(folder_.commits_, conflicts); });
-  claims_names_ = true;
-}
-
-void Commit::apply(Change& change, PathCursor& cursor) {
-  if (superseded_.contains(change.name)) return;
-  Folder::Entry old = folder_.find(cursor, change.name);
-  if (S_ISLNK(old.mode_on_disk)) throw Fault{Problem::symlink};
-  if ((change.flags & Record::kRepair) != 0 && old.facts && old.facts->version > change.facts.version) return;
-  if (change.verb == Verb::remove) return remove(change, cursor, old);
-  if (old.facts && (change.flags & Record::kRepair) == 0 && old.facts->version >= change.facts.version)
-    raise_version(change, above(old.facts->version));
-  check(cursor.seek(change.name, /*create=*/true));
-  // All of them: another put may have made one, and not flushed it yet.
-  keep_for_flush(cursor);
-  change.facts.is_folder() ? put_folder(change, cursor, old) : put_object(change, cursor, old);
-}
-
-// Another put or removal has ended while this one was under way. Only a writable file takes an attribute.
-void Commit::raise_version(Change& change, std::int64_t version) {
-  change.facts.version = version;
-  if (change.draft.empty() || !change.facts.has(Facts::kStamped)) return;
-  File draft(openat(folder_.own_.get(), change.draft.c_str(), O_RDONLY | O_CLOEXEC));
-  check(draft && fchmod(draft.get(), 0600) == 0 && write_stamp(draft, change.facts) &&
-        fchmod(draft.get(), change.mode_on_disk) == 0);
-  if (!is_large()) to_flush_.push_back(std::move(draft));
-}
-
-// An old object changes places with the draft, so that it can be put back, and is then deleted as the draft.
-void Commit::put_object(Change& change, PathCursor& cursor, const Folder::Entry& old) {
-  if (old.mode_on_disk != 0 && !old.is_object() && !prune(cursor.parent(), cursor.leaf()))
-    throw Fault{Problem::not_a_file};
-  const auto move = [&](unsigned flags) {
-    return renameat2(folder_.own_.get(), change.draft.c_str(), cursor.parent(), cursor.leaf(), flags) == 0;
-  };
-  if (old.is_object() && move(RENAME_EXCHANGE)) {
-    change.undo = Undo::exchange;
-    return;
+  std::vector<Move> moves;
+  for (auto& [name, outcome] : outcomes) {
+    if (outcome.changes.empty()) continue;
+    if (std::optional<Move> move = plan(std::string(name), outcome)) moves.push_back(std::move(*move));
+    folder_.index().write(name, outcome.after);
   }
-  check(move(0));
-  change.draft.clear();
-  if (!old.is_object()) change.undo = Undo::unlink;
+  // What is in a folder is removed before the folder, and is put after it.
+  std::ranges::reverse(moves.begin(), std::ranges::stable_partition(moves, [&](const Move& move) {
+                                        return outcomes.at(move.name).after.copies.empty();
+                                      }).begin());
+  const std::int64_t number = folder_.next_count();
+  folder_.commit(number, moves);
+  journal_.push_back(number);
+
+  // A name whose files cannot be moved gets its old entry back.
+  std::vector<std::string> stuck;
+  std::erase_if(moves, [&](const Move& move) {
+    try {
+      folder_.carry_out(move);
+      return false;
+    } catch (const Fault& fault) {
+      for (Change* change : outcomes.at(move.name).changes) change->fault = fault;
+      stuck.push_back(move.name);
+      return true;
+    }
+  });
+  moves_.insert(moves_.end(), moves.begin(), moves.end());
+  for (const std::string& name : stuck) folder_.index().write(name, outcomes.at(name).before.entry);
+  if (!stuck.empty()) folder_.commit(number, moves);
 }
 
-void Commit::put_folder(Change& change, PathCursor& cursor, const Folder::Entry& old) {
-  check(!old.is_object() || unlinkat(cursor.parent(), cursor.leaf(), 0) == 0);
-  check(mkdirat(cursor.parent(), cursor.leaf(), 0700) == 0 || errno == EEXIST);
-  File folder(openat(cursor.parent(), cursor.leaf(), kFolderFlags));
-  check(folder && fchmod(folder.get(), (change.facts.permissions() | 0700) & ~folder_.umask_) == 0);
-  check(write_stamp(folder, change.facts));
-  if (!is_large()) to_flush_.push_back(std::move(folder));
-}
-
-// The removal is recorded even if the object is missing, since another mirror had it.
-void Commit::remove(Change& change, PathCursor& cursor, Folder::Entry& old) {
-  const bool removes_folder = old.facts && old.facts->is_folder() && (change.flags & Record::kOneObject) == 0;
-  if (old.is_object()) {
-    check(unlinkat(cursor.parent(), cursor.leaf(), 0) == 0);
-    // Held open, so that its blocks are freed outside the lock.
-    if (old.facts->size > kChunk && removed_files_.size() < 64) removed_files_.push_back(std::move(old.file));
-  } else if (removes_folder) {
-    check(fremovexattr(old.file.get(), kStampName) == 0);
-    unlinkat(cursor.parent(), cursor.leaf(), AT_REMOVEDIR);
-    if (!is_large()) to_flush_.push_back(std::move(old.file));
-  } else {
-    change.fault = {Problem::missing};
+// Where the bytes of a put are: in its draft, or in the file of a version that has the same.
+Copy Commit::copy_for(const Change& change, const Entry& entry) {
+  const Version& version = change.about.version;
+  Copy copy{version, change.draft.file, change.draft.modified};
+  if ((change.flags & Record::kKeep) != 0 && !version.facts.is_folder()) {
+    const auto same = std::ranges::find_if(entry.copies, [&](const Copy& other) {
+      const Version& held = other.version;
+      return held.is_sound() && (held.has(Version::kStray)
+                                     ? held.id == change.about.copy && held.facts.size == version.facts.size
+                                     : held.facts.has_bytes_of(version.facts));
+    });
+    if (same == entry.copies.end()) throw Fault{Problem::changed};
+    copy.file = same->file;
+    copy.modified = same->modified;
   }
-  const bool keeps_version = !old.facts || (change.flags & Record::kRepair) != 0;
-  removals_.emplace_back(change.name, keeps_version
-                                          ? change.facts.version
-                                          : std::max(change.facts.version, above(old.facts->version)));
-  if (change.fault) return;
-  keep_for_flush(cursor);
-  while (!cursor.levels().empty() && !read_stamp(cursor.levels().back().folder) && cursor.leave() &&
-         unlinkat(cursor.parent(), cursor.leaf(), AT_REMOVEDIR) == 0) {
-  }
+  copy.version.flags &= Version::kFinished;
+  if ((change.flags & Record::kRepair) != 0) return copy;
+  copy.version.flags |= Version::kOwnStamp;
+  copy.version.stamp = {folder_.greeting().run, folder_.next_count()};
+  copy.arrived = arrived_;
+  return copy;
 }
 
-void Commit::keep_for_flush(const PathCursor& cursor) {
-  if (is_large()) return;
-  for (const PathCursor::Level& level : cursor.levels())
-    check(static_cast<bool>(to_flush_.emplace_back(fcntl(level.folder.get(), F_DUPFD_CLOEXEC, 0))));
+// A put that has been replaced already, or that has come before, succeeds too.
+void Commit::apply(Change& change, Outcome& outcome) {
+  Entry next = outcome.after;
+  next.replaced.add(change.about.replaced);
+  std::erase_if(next.copies, [&](const Copy& copy) { return next.replaced.covers(copy.version); });
+  // The client has not seen this file, and only another listing can tell whether it is one to be replaced.
+  if ((change.flags & Record::kRepair) == 0 && !next.copies.empty() &&
+      outcome.after.may_be_a_lost_version(next.copies.back()))
+    throw Fault{Problem::changed};
+  if (change.verb == Verb::put && !next.replaced.covers(change.about.version)) {
+    Copy copy = copy_for(change, outcome.after);
+    const Facts& facts = copy.version.facts;
+    for (Copy& other : next.copies) {
+      if (other.version.facts.is_folder() != facts.is_folder()) throw Fault{Problem::not_a_file};
+      const bool stray = other.version.has(Version::kStray);
+      if (stray || !other.version.facts.has_bytes_of(facts)) continue;
+      other.file = copy.file;
+      other.modified = copy.modified;
+      other.version.flags &= Version::kOwnStamp | Version::kFinished;
+    }
+    // A stray that is kept becomes this version.
+    std::erase_if(next.copies, [&](const Copy& other) {
+      return other.version.has(Version::kStray) &&
+             (copy.file == other.file || other.version.id == copy.version.id);
+    });
+    if (next.copies.size() >= kMaxVersions) throw Fault{Problem::contested};
+    folder_.prepare(change.name, outcome.before, facts.is_folder());
+    if (std::ranges::none_of(next.copies,
+                             [&](const Copy& other) { return other.version.id == copy.version.id; }))
+      next.copies.push_back(std::move(copy));
+    std::ranges::stable_sort(next.copies, std::greater(), &Copy::arrived);
+  }
+  change.removed = next.copies.empty() && !outcome.after.copies.empty();
+  if (!next.copies.empty()) next.removed = 0;
+  if (next.copies.empty() && (change.removed || next.removed == 0))
+    next.removed = std::max<std::int64_t>(change.about.version.time, 1);
+  outcome.after = std::move(next);
+  outcome.changes.push_back(&change);
 }
 
-void Commit::undo(Fault fault) {
-  PathCursor cursor(folder_.root());
-  for (Change& change : std::views::reverse(changes_)) {
-    if (!change.fault || change.fault.problem == Problem::missing) change.fault = fault;
-    if (change.undo == Undo::nothing || !cursor.seek(change.name, /*create=*/false)) continue;
-    change.undo == Undo::unlink ? unlinkat(cursor.parent(), cursor.leaf(), 0)
-                                : renameat2(folder_.own_.get(), change.draft.c_str(), cursor.parent(),
-                                            cursor.leaf(), RENAME_EXCHANGE);
+// A file keeps the name for as long as any version needs it. Then the first of the others takes its place.
+std::optional<Move> Commit::plan(const std::string& name, Outcome& outcome) {
+  if (is_flag(name)) return std::nullopt;
+  const struct stat& there = outcome.before.at_name;
+  Entry& after = outcome.after;
+  Move move{name};
+  for (const Copy& copy : outcome.before.entry.copies) {
+    if (is_own_file(copy.file) && !after.has_file(copy.file)) move.drop.push_back(copy.file);
   }
+  if (!after.has_file(Copy::kAtName)) {
+    for (Copy& copy : after.copies) {
+      if (copy.version.has(Version::kLost)) copy.file = Copy::kNoFile;
+      if (move.place == 0 && is_own_file(copy.file)) move.place = copy.file;
+      if (move.place != 0 && copy.file == move.place) copy.file = Copy::kAtName;
+    }
+    if (S_ISREG(there.st_mode) && move.place == 0) {
+      move.clear = Move::Clear::file;
+      move.size = there.st_size;
+      move.modified = Facts::of(there).modified;
+    }
+    // It is held open, so that its blocks are freed outside the lock.
+    if (S_ISREG(there.st_mode) && there.st_size > off_t{kChunk} && replaced_files_.size() < 64)
+      replaced_files_.push_back(folder_.open(name, {.file = Copy::kAtName}));
+  }
+  if (after.is_folder()) {
+    const mode_t mode = folder_.permissions_for(after.copies.front().version.facts);
+    if (there.st_mode != (S_IFDIR | mode)) move.folder_mode = mode;
+  } else if (S_ISDIR(there.st_mode) && after.copies.empty()) {
+    move.clear = Move::Clear::folder;
+  }
+
+  // A file is never opened to more users than the one that had its name, or than any version that it holds.
+  for (const Change* change : outcome.changes) {
+    const mode_t wanted = folder_.permissions_for(change->about.version.facts);
+    const mode_t narrow = S_ISREG(there.st_mode) ? wanted & (there.st_mode | 0700) : wanted;
+    if (change->draft.file == Copy::kNoFile) {
+      if ((change->flags & Record::kKeep) != 0 && S_ISREG(there.st_mode) &&
+          (there.st_mode & 077 & ~wanted) != 0)
+        fchmod(folder_.open(name, {.file = Copy::kAtName}).get(), narrow);
+      continue;
+    }
+    if (narrow != wanted)
+      fchmodat(folder_.home().own.get(), Folder::draft_name(change->draft.file).c_str(), narrow, 0);
+    if (after.has_file(change->draft.file)) move.keep.push_back(change->draft.file);
+  }
+  if (move.clear == Move::Clear::nothing && move.place == 0 && move.folder_mode == 0 && move.keep.empty() &&
+      move.drop.empty())
+    return std::nullopt;
+  return move;
 }
 
 }  // namespace tagwire::store

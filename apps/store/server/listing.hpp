@@ -1,95 +1,72 @@
-// Goes through the names in a store, one at a time.
+// Goes through the names within a prefix, one at a time.
 #pragma once
 
-#include <dirent.h>
-
 #include "apps/store/server/folder.hpp"
+#include "apps/store/walk.hpp"
 
 namespace tagwire::store {
 
-// It gives the objects, the folders that came in trees, and then the removals. Each call throws a `Fault`.
+// First come the prefix and the flags above it, then the files that the index lacks, and then the index. A
+// walk can miss a file that is being replaced, but such a file is in the index by then. A name may come
+// twice.
 class Listing {
  public:
-  struct Item {
+  // A folder that cannot be read, and may hide files.
+  struct Closed {
     std::string name;
-    Folder::Entry entry;  // it has facts, or is a folder that cannot be read
+    Fault fault;
   };
 
-  // `prefix` is a valid name, or is empty for the whole store.
-  Listing(const Folder& folder, const std::string& prefix, bool one_object)
-      : folder_(folder),
-        cursor_(folder.root()),
-        below_(prefix.empty() ? "" : prefix + '/'),
-        last_removal_(below_) {
-    if (prefix.empty()) {
-      enter(folder.root(), "");
-      return;
+  // `prefix` is a valid name, or is empty for the whole store. Call it with the folder's lock.
+  Listing(Folder& folder, const std::string& prefix, bool one_object)
+      : folder_(folder), below_(prefix.empty() ? "" : prefix + '/'), from_(below_), in_index_(!one_object) {
+    mode_t mode = S_IFDIR;
+    if (!prefix.empty()) {
+      mode = folder.find(prefix).at_name.st_mode;
+      first_.push_back(prefix);
     }
-    Folder::Entry entry = folder.find(cursor_, prefix);
-    if (S_ISLNK(entry.mode_on_disk)) throw Fault{Problem::symlink};
-    if (!one_object && S_ISDIR(entry.mode_on_disk)) {
-      if (entry.unreadable) throw Fault(entry.unreadable);
-      enter(entry.file, below_);
-    }
-    if (entry.facts) first_ = {prefix, std::move(entry)};
-    removals_done_ = one_object;
+    if (S_ISLNK(mode)) throw Fault{Problem::symlink};
+    if (one_object) return;
+    for (std::string_view above = prefix; !above.empty();)
+      first_.push_back(flag_of(above = parent_of(above)));
+    if (!S_ISDIR(mode)) return;
+    PathCursor cursor(folder.home().root);
+    check(cursor.seek(below_ + '.', /*create=*/false) && walk_.enter(cursor.parent(), ".", prefix));
   }
 
-  std::optional<Item> next() {
-    if (first_) return std::exchange(first_, std::nullopt);
-    while (!levels_.empty()) {
-      DIR* const folder = levels_.back().folder.get();
-      errno = 0;
-      const dirent* found = readdir(folder);
-      if (found == nullptr) {
-        check(errno == 0 || errno == ENOENT);
-        levels_.pop_back();
-        continue;
-      }
-      Item item{levels_.back().prefix + found->d_name, {}};
-      if (!valid_name(item.name)) continue;
-      item.entry = folder_.inspect(dirfd(folder), found->d_name, item.name);
-      if (S_ISDIR(item.entry.mode_on_disk)) {
-        if (item.entry.unreadable && item.name != "lost+found") return item;
-        if (!item.entry.unreadable) enter(item.entry.file, item.name + '/');
-      }
-      if (item.entry.facts && !item.entry.facts->removed()) return item;
+  [[nodiscard]] bool done() const { return first_.empty() && !walking_ && !in_index_; }
+
+  // Does a little work, which may not have found a name. Call it with the folder's lock. Throws `Closed` too.
+  std::optional<std::string> step() {
+    if (!first_.empty()) {
+      const std::string name = std::move(first_.back());
+      first_.pop_back();
+      return name;
     }
-    return next_removal();
+    if (walking_) {
+      const std::optional<Walk::Item> item = walk_.next();
+      walking_ = item.has_value();
+      if (!item || !valid_name(item->name)) return std::nullopt;
+      if (!item->is_folder) return folder_.index().has(item->name) ? std::nullopt : std::optional(item->name);
+      if (walk_.enter(*item) || errno == ENOENT || errno == ENOTDIR || item->name == "lost+found")
+        return std::nullopt;
+      throw Closed{item->name, Fault::from_errno(Problem::disk)};
+    }
+    std::optional<std::string> name = folder_.index().first_from(from_);
+    in_index_ = in_index_ && name && name->starts_with(below_);
+    if (!in_index_) return std::nullopt;
+    from_ = *name + '\0';
+    return name;
   }
 
  private:
-  struct Level {
-    std::unique_ptr<DIR, int (*)(DIR*)> folder;
-    std::string prefix;
-  };
-
-  void enter(const File& folder, std::string prefix) {
-    const int descriptor = openat(folder.get(), ".", kFolderFlags);
-    if (descriptor < 0 && errno == ENOENT) return;
-    DIR* const entries = descriptor >= 0 ? fdopendir(descriptor) : nullptr;
-    if (entries == nullptr) {
-      const File unused(descriptor);
-      throw Fault::from_errno(Problem::disk);
-    }
-    levels_.push_back({{entries, closedir}, std::move(prefix)});
-  }
-
-  // A name that has been put again comes a second time here, with a lower version.
-  std::optional<Item> next_removal() {
-    const auto removal = removals_done_ ? std::nullopt : folder_.removals().after(last_removal_);
-    if (!removal || !removal->first.starts_with(below_)) return std::nullopt;
-    last_removal_ = removal->first;
-    return Item{removal->first, {.facts = Facts{.version = removal->second}}};
-  }
-
-  const Folder& folder_;
-  PathCursor cursor_;
+  Folder& folder_;
   std::string below_;
-  std::optional<Item> first_;
-  std::vector<Level> levels_;
-  std::string last_removal_;
-  bool removals_done_ = false;
+  std::vector<std::string> first_;
+  Walk walk_;
+  bool walking_ = true;
+  std::string from_;
+  bool in_index_;
 };
 
 }  // namespace tagwire::store

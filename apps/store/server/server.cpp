@@ -1,240 +1,244 @@
-// Takes each request through its steps: get a buffer, move the chunk by RMA and disk I/O, and reply.
+// Takes each request through its stages, and keeps a batch through an interruption.
 #include "apps/store/server/server.hpp"
 
 #include <ranges>
 
-#include "apps/service/waiter.hpp"
+#include <fmt/format.h>
 
 namespace tagwire::store {
 namespace {
 
+using namespace std::chrono_literals;
+
 // Nobody sends this, so a receive for it ends only with its peer.
 constexpr Tag kWatchTag{0};
+constexpr std::chrono::seconds kMostPatience = 1h;
+// Of the names that one batch removes.
+constexpr std::size_t kMostLogged = 10;
 
-// The client has its own error by then, and this only ends the transfer.
-constexpr Fault kClientGone{Problem::bad_request};
-
-template <class Map>
-auto of_client(Map& transfers, std::uint64_t identity) {
-  return std::ranges::subrange(transfers.lower_bound({identity, 0}),
-                               transfers.upper_bound({identity, ~std::uint64_t{0}}));
-}
-
-// The last chunk of a put, or a removal. The client's target gets the verdict once that is durable.
-bool commits(const Request& request) {
-  return request.verb == Verb::remove || (request.verb == Verb::put && request.last != 0);
+bool is_send(const Request& request) {
+  return request.verb == Request::Verb::send || request.verb == Request::Verb::send_last;
 }
 
 }  // namespace
 
-// A call that is refused gets its handler called too, with that status.
-template <class Post>
-std::optional<Operation> Server::post(Post post, Handler then) {
-  const std::uint64_t context = ++last_context_;
-  const Operation operation = post(context);
-  if (!operation) {
-    then({.status = operation.status()});
-    return std::nullopt;
+Server::Server(Node& node, Endpoint& endpoint, Folder& folder, service::Log log, WhoIs who_is)
+    : endpoint_(endpoint),
+      folder_(folder),
+      log_(std::move(log)),
+      who_is_(std::move(who_is)),
+      intake_(node, endpoint, service::kStore, {kMaxTransfers, 2 * kWindow, kWindow},
+              [this](Fault fault) { on_fault(fault); }) {
+  for (std::size_t index = kJobs; index-- > 0;) {
+    jobs_[index].buffer = &pool_[index];
+    free_.push_back(&jobs_[index]);
   }
-  handlers_.emplace(context, std::move(then));
-  return operation;
 }
 
-void Server::run(const std::atomic<bool>& stop) {
-  for (std::size_t index = kBuffers; index-- > 0;) free_.push_back(&pool_[index]);
-  service::Waiter waiter(endpoint_, std::chrono::microseconds(500));
+Server::~Server() {
+  endpoint_.close();
+  while (free_.size() < kJobs || !transfers_.empty() || !disk_.idle()) {
+    intake_.clear();
+    for (auto& [number, transfer] : transfers_) forget(transfer);
+    next_expiry_check_ = {};
+    if (!turn([](const Completion&) {})) std::this_thread::sleep_for(1ms);
+  }
+}
+
+bool Server::turn(void (*on_news)(const Completion&)) {
   std::array<Completion, 64> batch;
-  for (bool closed = false; !closed || !transfers_.empty() || !disk_.idle();) {
-    if (stop && !std::exchange(closed, true)) endpoint_.close();
-    const std::size_t count = endpoint_.poll(batch);
-    for (const Completion& done : std::span(batch).first(count)) dispatch(done);
-    const bool worked = disk_.finish_jobs() || count > 0;
-    while (std::exchange(changed_, false)) advance();
-    if (waiter.should_sleep(worked)) waiter.sleep(disk_.descriptor());
-  }
-}
-
-void Server::dispatch(const Completion& done) {
-  if (requests_.take(done, [this](const Peer& from, auto message) { on_request(from, message); })) return;
-  if (done.kind == Kind::daemon) {
+  const std::size_t count = endpoint_.poll(batch);
+  now_ = service::Clock::now();
+  for (const Completion& done : std::span(batch).first(count)) {
+    if (intake_.take(done)) continue;
+    if (done.kind != Kind::daemon) {
+      on_completion(done);
+      continue;
+    }
     daemon_stopping_ = done.status == Status::daemon_stopping;
-    on_news_(done);
-  } else if (const auto handler = handlers_.extract(done.context)) {
-    handler.mapped()(done);
+    on_news(done);
   }
+  bool worked = disk_.finish_jobs() || count > 0;
+  worked |= intake_.start_jobs([this](const Request&) { return !free_.empty(); },
+                               [this](Intake::Client& client, const Request& request) {
+                                 Job& job = *free_.back();
+                                 free_.pop_back();
+                                 job = {.client = &client, .request = request, .buffer = job.buffer};
+                                 start(job);
+                               });
+  if (!worked && now_ < next_expiry_check_) return false;
+  next_expiry_check_ = now_ + 1s;
+  for (auto each = transfers_.begin(); each != transfers_.end();)
+    each = advance(each->second) ? transfers_.erase(each) : std::next(each);
+  return worked;
 }
 
-// If even this is refused, the client has thousands of answers outstanding.
-void Server::answer(const Peer& to, Tag target, Fault fault) {
-  static_cast<void>(endpoint_.finish(to, target, fault.code()));
-}
-
-void Server::on_request(const Peer& from, std::span<const std::byte> message) {
-  Request request;
-  if (message.size() < sizeof request) return;
-  std::memcpy(&request, message.data(), sizeof request);
-  const auto reply = [&](Problem problem) { answer(from, request.target, {problem}); };
-  if (request.version < kPlainVersion || request.version > kBatchVersion || request.verb < Verb::put ||
-      request.verb > Verb::hello || request.length > kChunk || message.size() > sizeof request + kMaxName) {
-    return reply(Problem::bad_request);
+void Server::start(Job& job) {
+  const Request& request = job.request;
+  if (request.verb == Request::Verb::greet) {
+    std::memcpy(job.buffer->data(), &folder_.greeting(), sizeof(Greeting));
+    job.answer = {sizeof(Greeting)};
+    return send(job);
   }
-
-  const auto found = transfers_.find({from.identity(), request.transfer});
-  if (request.verb == Verb::abandon) return found != transfers_.end() ? abandon(found->second) : void();
+  if ((!is_send(request) && request.verb != Request::Verb::receive) || request.length > kChunk)
+    return answer(job, {Problem::bad_request});
+  const bool known = transfers_.contains(request.batch);
+  if (request.run != folder_.greeting().run || (!known && request.goes_on != 0))
+    return answer(job, {Problem::forgotten});
   // Its client hears of the stop as the session closes, and asks the next daemon.
-  if (daemon_stopping_ && found == transfers_.end()) return;
-  if (request.verb == Verb::hello)
-    return reply(folder_.has_attributes() ? Problem::none : Problem::bad_request);
-  Transfer* transfer = found != transfers_.end() ? &found->second : begin(from, request);
-  if (transfer == nullptr) return reply(Problem::busy);
-  if (transfer->ended || request.verb != transfer->verb || request.offset < transfer->next_offset ||
-      transfer->queue.size() == kWindow || !transfer->queue.emplace(request.offset, request).second) {
-    return reply(Problem::bad_request);
+  if (daemon_stopping_ && !known) return release(job);
+  Transfer* const transfer = transfer_for(job);
+  if (transfer == nullptr || transfer->jobs.contains(request.number)) return answer(job, {Problem::busy});
+  if (transfer->fault) return answer(job, transfer->fault);
+  // The answer to this request has been lost.
+  if (request.number < transfer->next) {
+    if (is_send(request)) return answer(job);
+    if (!transfer->jobs.empty() || !transfer->batch->has_changes()) return answer(job, {Problem::forgotten});
+    transfer->next = request.number;
   }
-  const auto name = message.subspan(sizeof request);
-  if (request.offset == 0) transfer->name.assign(reinterpret_cast<const char*>(name.data()), name.size());
-  changed_ = true;
+  if (request.number - transfer->next >= kWindow) return answer(job, {Problem::forgotten});
+  transfer->patience =
+      std::clamp(std::chrono::seconds(request.patience_seconds), transfer->patience, kMostPatience);
+  transfer->jobs[request.number] = &job;
+  job.transfer = transfer;
+  job.stage = Stage::earlier_request;
 }
 
-Server::Transfer* Server::begin(const Peer& from, const Request& request) {
-  if (transfers_.size() == kMaxTransfers ||
-      std::ranges::distance(of_client(transfers_, from.identity())) == kMaxTransfersPerClient)
-    return nullptr;
-  const Id id{from.identity(), request.transfer};
-  Transfer& transfer = transfers_[id];
-  transfer.id = id;
-  transfer.peer = from;
-  transfer.version = request.version;
-  transfer.verb = request.version == kBatchVersion ? Verb::put : request.verb;
-
-  transfer.watch = post(
-      [&](std::uint64_t context) {
-        return endpoint_.receive(kWatchTag, {}, {.peer = from, .context = context});
-      },
-      [this, &transfer](const Completion&) {
-        transfer.watch.reset();
-        abandon(transfer);
-      });
-
-  return &transfer;
-}
-
-void Server::abandon(Transfer& transfer) {
-  transfer.ended = changed_ = true;
-  if (!transfer.fault) transfer.fault = kClientGone;
-}
-
-// Transfers take turns at the buffers, from behind the one that got the last.
-void Server::advance() {
-  auto next = transfers_.upper_bound(last_served_);
-  for (std::size_t count = transfers_.size(); count > 0; --count) {
-    if (next == transfers_.end()) next = transfers_.begin();
-    Transfer& transfer = (next++)->second;
-    if (transfer.fault) {
-      for (const auto& [offset, request] : std::exchange(transfer.queue, {}))
-        answer(transfer.peer, request.target, transfer.fault);
+Server::Transfer* Server::transfer_for(const Job& job) {
+  const Peer& peer = job.client->peer;
+  auto found = transfers_.find(job.request.batch);
+  if (found == transfers_.end()) {
+    const bool full = transfers_.size() >= kMaxTransfers;
+    for (auto& [number, other] : transfers_) {
+      if (other.peer.identity() == peer.identity() || (full && !other.watch)) forget(other);
     }
-    if (may_start(transfer)) start(transfer);
-    use_disk(transfer);
-    if (transfer.active > 0 || !transfer.queue.empty()) continue;
-    // A failed one lets go of its files at once, and stays to answer the requests that are on their way.
-    if (transfer.job && (transfer.ended || transfer.fault))
-      disk_.run([job = transfer.job.release()] { delete job; }, [](Fault) {});
-    if (!transfer.ended) continue;
-    if (transfer.watch) {
-      endpoint_.cancel(*transfer.watch);
-    } else {
-      transfers_.erase(Id(transfer.id));
+    if (full) return nullptr;
+    found = transfers_.emplace(job.request.batch, Transfer{.batch = std::make_unique<Batch>(folder_)}).first;
+  }
+  if (Transfer& transfer = found->second; !transfer.watch && !transfer.fault) watch(transfer, peer);
+  return &found->second;
+}
+
+void Server::watch(Transfer& transfer, const Peer& peer) {
+  transfer.peer = peer;
+  transfer.watch_context = ++last_context_;
+  const Operation watch = endpoint_.receive(kWatchTag, {}, {.peer = peer, .context = transfer.watch_context});
+  if (!watch) return forget(transfer);
+  transfer.watch = watch;
+  transfer.end = service::Clock::time_point::max();
+}
+
+void Server::on_watch(const Completion& done) {
+  for (auto& [number, transfer] : transfers_) {
+    if (transfer.watch_context != done.context) continue;
+    transfer.watch.reset();
+    transfer.end =
+        std::min(transfer.end, now_ + (done.status == Status::peer_closed ? 0s : transfer.patience));
+  }
+}
+
+void Server::on_completion(const Completion& done) {
+  if (done.context == 0) return;
+  if (done.context > kJobs) return on_watch(done);
+  Job& job = jobs_[done.context - 1];
+  if (job.stage == Stage::sending) return release(job);
+  // If this reaches the client, it repeats the request.
+  if (done.status != Status::ok) return answer(job, {Problem::busy});
+  job.stage = Stage::turn;
+}
+
+bool Server::advance(Transfer& transfer) {
+  const bool ends = now_ >= transfer.end;
+  if (ends && !transfer.fault) transfer.fault = {Problem::forgotten};
+  std::uint32_t expected = transfer.next;
+  for (auto next = transfer.jobs.begin(); next != transfer.jobs.end();) {
+    Job* const job = (next++)->second;
+    const bool in_order = job->request.number == expected;
+    expected += in_order ? 1 : 0;
+    if (job->stage == Stage::fetching || job->stage == Stage::disk) continue;
+    // One that cannot go on gives its buffer back.
+    if (transfer.fault || !transfer.watch || (!in_order && job->stage == Stage::turn)) {
+      answer(*job, transfer.fault ? transfer.fault : Fault{Problem::busy});
+    } else if (in_order && job->stage == Stage::earlier_request && is_send(job->request)) {
+      job->stage = Stage::fetching;
+      if (!endpoint_.read(job->client->peer, job->request.target, job->bytes(),
+                          {.more = true, .context = context_of(*job)}))
+        answer(*job, {Problem::busy});
+    } else if (job->request.number == transfer.next) {
+      use_disk(*job);
     }
   }
+  if (!transfer.fault || !transfer.jobs.empty()) return false;
+  // A failed one lets go of its files at once, and stays to answer the requests that are on their way.
+  if (transfer.batch) disk_.run([batch = transfer.batch.release()] { delete batch; }, [](Fault) {});
+  if (ends && transfer.watch) endpoint_.cancel(*transfer.watch);
+  return ends;
 }
 
-// A chunk that commits starts only when all before it have succeeded.
-bool Server::may_start(const Transfer& transfer) const {
-  if (transfer.queue.empty() || free_.empty() || transfer.queue.begin()->first != transfer.next_offset)
-    return false;
-  std::size_t held = 0;
-  for (const auto& [id, other] : of_client(transfers_, transfer.id.first)) held += other.active;
-  return held < kBuffersPerClient && (transfer.active == 0 || !commits(transfer.queue.begin()->second));
-}
-
-void Server::start(Transfer& transfer) {
-  Step& step = transfer.for_disk.emplace_back(
-      Step{transfer.queue.extract(transfer.queue.begin()).mapped(), free_.back()});
-  const Request& request = step.request;
-  free_.pop_back();
-  ++transfer.active;
-  last_served_ = transfer.id;
-  changed_ = true;
-  const bool batch = transfer.version == kBatchVersion;
-  if (!transfer.job)
-    transfer.job = batch ? make_batch_job(folder_) : make_plain_job(folder_, request.verb, transfer.name);
-  // Never 0 again, so that the name stays as it is.
-  transfer.next_offset += std::max<std::uint64_t>(request.length, 1);
-  if (commits(request)) {
-    transfer.ended = !batch;
-    transfer.verb = Verb::get;
-    for (const auto& [offset, later] : std::exchange(transfer.queue, {}))
-      answer(transfer.peer, later.target, {Problem::bad_request});
-  }
-  if (request.verb != Verb::put) return;
-  step.fetching = true;
-  post(
-      [&](std::uint64_t context) {
-        return endpoint_.read(transfer.peer, request.target, step.bytes(),
-                              {.more = commits(request), .context = context});
-      },
-      [this, &transfer, &step](const Completion& done) {
-        step.fetching = false;
-        changed_ = true;
-        if (done.status != Status::ok && !transfer.fault) transfer.fault = kClientGone;
-      });
-}
-
-// The disk gets a transfer's chunks one at a time and in order, while the others cross the network.
-void Server::use_disk(Transfer& transfer) {
-  if (transfer.on_disk || transfer.for_disk.empty() || transfer.for_disk.front().fetching) return;
-  if (transfer.fault) return after_disk(transfer, transfer.fault);
-  transfer.on_disk = true;
+void Server::use_disk(Job& job) {
+  job.stage = Stage::disk;
   disk_.run(
-      [&job = *transfer.job, &step = transfer.for_disk.front()] {
-        switch (step.request.verb) {
-          case Verb::put: return job.take(step.bytes(), commits(step.request));
-          case Verb::remove: return job.take({}, /*last=*/true);
-          default: step.answer = job.give(step.bytes());
-        }
+      [&job, &batch = *job.transfer->batch] {
+        if (is_send(job.request))
+          return batch.take(job.bytes(), job.request.verb == Request::Verb::send_last);
+        job.answer = batch.give(job.bytes());
       },
-      [this, &transfer](Fault fault) { after_disk(transfer, fault); });
+      [this, &job](Fault fault) { after_disk(job, fault); });
 }
 
-// The earlier targets of a put have ended with their fetch, so a fault of theirs is the answer to the later
-// ones.
-void Server::after_disk(Transfer& transfer, Fault fault) {
-  const Step step = transfer.for_disk.front();
-  transfer.for_disk.pop_front();
-  transfer.on_disk = false;
-  changed_ = true;
-  const bool gives = step.request.verb == Verb::get || step.request.verb == Verb::list;
-  if (fault || !gives) {
-    if (gives || commits(step.request)) answer(transfer.peer, step.request.target, fault);
-    return end(transfer, step.buffer, fault);
+void Server::after_disk(Job& job, Fault fault) {
+  Transfer& transfer = *job.transfer;
+  ++transfer.next;
+  account(transfer, transfer.batch->take_tally());
+  if (fault) transfer.fault = fault;
+  if (fault || is_send(job.request)) return answer(job, fault);
+  transfer.jobs.erase(job.request.number);
+  job.transfer = nullptr;
+  send(job);
+}
+
+void Server::account(const Transfer& transfer, const Tally& tally) {
+  statistics_.add(tally);
+  for (const Fault fault : tally.faults) on_fault(fault);
+  const std::vector<std::string>& names = tally.removed;
+  if (names.empty()) return;
+  const std::string who = who_is_(transfer.peer);
+  for (const std::string& name : names | std::views::take(kMostLogged))
+    log_(fmt::format("{} has removed '{}'", who, name));
+  if (names.size() > kMostLogged)
+    log_(fmt::format("{} has removed {} more, from '{}' to '{}'", who, names.size() - kMostLogged,
+                     names[kMostLogged], names.back()));
+}
+
+void Server::on_fault(Fault fault) {
+  statistics_.count(fault.problem);
+  // The drafts of clients that are away make room for those that are here.
+  for (auto& [number, transfer] : transfers_) {
+    if (service::is_disk_full(fault.error_number) && !transfer.watch) forget(transfer);
   }
-  transfer.ended |= step.answer.ends_transfer;
-  post(
-      [&](std::uint64_t context) {
-        return endpoint_.write(transfer.peer, step.request.target, step.bytes().first(step.answer.length),
-                               {.immediate = step.answer.immediate, .context = context});
-      },
-      [this, &transfer, buffer = step.buffer](const Completion& done) {
-        end(transfer, buffer, done.status == Status::ok ? Fault() : kClientGone);
-      });
+  if ((fault.problem != Problem::disk && fault.problem != Problem::flush) || now_ < next_complaint_) return;
+  next_complaint_ = now_ + 10s;
+  log_(explain(fault));
 }
 
-void Server::end(Transfer& transfer, Buffer* buffer, Fault fault) {
-  if (!transfer.fault) transfer.fault = fault;
-  changed_ = true;
-  --transfer.active;
-  free_.push_back(buffer);
+void Server::send(Job& job) {
+  job.stage = Stage::sending;
+  if (!endpoint_.write(job.client->peer, job.request.target, std::span(*job.buffer).first(job.answer.length),
+                       {.immediate = job.answer.more ? 1 : 0, .context = context_of(job)}))
+    release(job);
+}
+
+void Server::answer(Job& job, Fault fault) {
+  fault ? intake_.refuse(job.client->peer, job.request.target, fault)
+        : intake_.confirm(job.client->peer, job.request.target);
+  release(job);
+}
+
+void Server::release(Job& job) {
+  if (job.transfer != nullptr) job.transfer->jobs.erase(job.request.number);
+  job.stage = Stage::idle;
+  Intake::end_job(*job.client);
+  free_.push_back(&job);
 }
 
 }  // namespace tagwire::store

@@ -1,95 +1,112 @@
-// The object store's server, which serves a folder on an endpoint.
+// The store's server, which serves a folder on an endpoint.
 #pragma once
 
-#include <list>
 #include <map>
-#include <unordered_map>
 
-#include "apps/service/request_buffers.hpp"
+#include "apps/service/intake.hpp"
+#include "apps/store/server/batch.hpp"
 #include "apps/store/server/disk_threads.hpp"
-#include "apps/store/server/job.hpp"
+#include "apps/store/server/statistics.hpp"
 
 namespace tagwire::store {
 
 // A request takes a buffer from a fixed pool, has its chunk moved by tagged RMA and by a disk thread, and
-// gives the buffer back. A client has only a few buffers at a time, so one that stalls holds up no other.
+// gives the buffer back. The disk gets a batch's chunks one at a time and in order, while others cross the
+// network. A client has one batch at a time, which ends when it begins the next, or closes its endpoint.
 class Server {
  public:
-  // `on_news` gets each completion of `Kind::daemon`.
-  Server(Node& node, Endpoint& endpoint, Folder& folder, std::function<void(const Completion&)> on_news)
-      : endpoint_(endpoint),
-        folder_(folder),
-        on_news_(std::move(on_news)),
-        requests_(node, endpoint, kRequestTag) {}
+  // Names a client in the log.
+  using WhoIs = std::function<std::string(const Peer&)>;
 
-  // When it returns, the endpoint is closed and no draft is left. The endpoint's node must reattach.
-  void run(const std::atomic<bool>& stop);
+  // The node must reattach.
+  Server(Node& node, Endpoint& endpoint, Folder& folder, service::Log log, WhoIs who_is);
+  // Closes the endpoint, waits for the disk, and leaves no draft.
+  ~Server();
+
+  // Does what can be done without waiting, and returns whether there was anything. `on_news` gets each
+  // completion of `Kind::daemon`.
+  bool turn(void (*on_news)(const Completion&));
+  // Readable when the disk has something for the next turn.
+  [[nodiscard]] int descriptor() const { return disk_.descriptor(); }
+  [[nodiscard]] std::string metrics() const { return statistics_.text(folder_, transfers_.size()); }
 
  private:
-  static constexpr std::size_t kBuffers = 128;
-  static constexpr std::size_t kBuffersPerClient = kWindow;
+  static constexpr std::size_t kJobs = 128;
   static constexpr std::size_t kMaxTransfers = 512;
-  static constexpr std::size_t kMaxTransfersPerClient = 16;
 
+  using Intake = service::Intake<Request, Problem>;
   using Buffer = std::array<std::byte, kChunk>;
-  using Handler = std::function<void(const Completion&)>;
-  using Id = std::pair<std::uint64_t, std::uint64_t>;  // the client's identity, and its number
+  struct Transfer;
 
-  // A request at work.
-  struct Step {
+  // What a job waits for.
+  enum class Stage : std::uint8_t {
+    idle,
+    earlier_request,  // which has yet to arrive
+    fetching,         // the client's chunk
+    turn,             // at the disk
+    disk,
+    sending,  // the end of its tagged write
+  };
+
+  struct Job {
+    Stage stage = Stage::idle;
+    Intake::Client* client = nullptr;
     Request request;
+    Transfer* transfer = nullptr;
     Buffer* buffer = nullptr;
-    bool fetching = false;
-    Job::Answer answer;
+    Batch::Answer answer;
 
     [[nodiscard]] std::span<std::byte> bytes() const { return std::span(*buffer).first(request.length); }
   };
 
+  // A batch, and its requests.
   struct Transfer {
-    Id id;
     Peer peer;
-    std::uint16_t version = 0;
-    Verb verb{};  // of its next request; a batch goes from `put` to `get`
-    std::string name;
-    std::unique_ptr<Job> job;
-    std::map<std::uint64_t, Request> queue;  // by offset, since messages may complete in any order
-    std::list<Step> for_disk;                // in the order of their offsets
-    bool on_disk = false;                    // the first of those is
-    std::size_t active = 0;                  // requests that have a buffer
-    std::uint64_t next_offset = 0;
-    bool ended = false;  // no further request will be taken
-    Fault fault;
-    std::optional<Operation> watch;  // ends if the client closes or is lost
+    std::unique_ptr<Batch> batch;
+    std::map<std::uint32_t, Job*> jobs;  // by number, until they have been at the disk
+    std::uint32_t next = 0;              // for the disk
+    Fault fault;                         // the answer to every request from now on
+    std::optional<Operation> watch;      // ends if the client closes or is lost
+    std::uint64_t watch_context = 0;
+    std::chrono::seconds patience{};
+    service::Clock::time_point end = service::Clock::time_point::max();
   };
 
-  template <class Post>
-  std::optional<Operation> post(Post post, Handler then);
-  void dispatch(const Completion& done);
-  void on_request(const Peer& from, std::span<const std::byte> message);
-  Transfer* begin(const Peer& from, const Request& request);
-  void answer(const Peer& to, Tag target, Fault fault);
+  void on_completion(const Completion& done);
+  void on_watch(const Completion& done);
+  void on_fault(Fault fault);
 
-  void abandon(Transfer& transfer);
-  void advance();
-  [[nodiscard]] bool may_start(const Transfer& transfer) const;
-  void start(Transfer& transfer);
-  void use_disk(Transfer& transfer);
-  void after_disk(Transfer& transfer, Fault fault);
-  void end(Transfer& transfer, Buffer* buffer, Fault fault);
+  void start(Job& job);
+  [[nodiscard]] Transfer* transfer_for(const Job& job);
+  void watch(Transfer& transfer, const Peer& peer);
+  static void forget(Transfer& transfer) { transfer.end = {}; }
+  // Returns whether nothing is left of it.
+  bool advance(Transfer& transfer);
+  void use_disk(Job& job);
+  void after_disk(Job& job, Fault fault);
+  void account(const Transfer& transfer, const Tally& tally);
+
+  void send(Job& job);
+  void answer(Job& job, Fault fault = {});
+  void release(Job& job);
+  [[nodiscard]] std::uint64_t context_of(const Job& job) const { return &job - jobs_.data() + 1; }
 
   Endpoint& endpoint_;
   Folder& folder_;
-  Handler on_news_;
-  service::RequestBuffers requests_;
+  service::Log log_;
+  WhoIs who_is_;
   // Untouched until they are used, and the last to be freed is the next.
-  std::unique_ptr<Buffer[]> pool_ = std::make_unique_for_overwrite<Buffer[]>(kBuffers);
-  std::vector<Buffer*> free_;
-  std::map<Id, Transfer> transfers_;
-  Id last_served_;
-  std::unordered_map<std::uint64_t, Handler> handlers_;  // by context
-  std::uint64_t last_context_ = 0;
-  bool changed_ = false;
+  std::unique_ptr<Buffer[]> pool_ = std::make_unique_for_overwrite<Buffer[]>(kJobs);
+  std::vector<Job> jobs_{kJobs};
+  std::vector<Job*> free_;
+  std::map<std::uint64_t, Transfer> transfers_;  // by the batch's number
+  std::uint64_t last_context_ = kJobs;
   bool daemon_stopping_ = false;
+  service::Clock::time_point now_;
+  service::Clock::time_point next_expiry_check_;
+  service::Clock::time_point next_complaint_;
+  Statistics statistics_;
+  Intake intake_;
   DiskThreads disk_;
 };
 

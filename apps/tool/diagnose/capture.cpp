@@ -96,8 +96,8 @@ int run_capture(const CaptureOptions& options) {
                     [](const Capture::Record* each) { return std::pair(each->monotonic_ns, each); });
   const Duration to_unix =
       std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch();
-  output.write(pcapng::section());
-  output.write(pcapng::interface());
+  output.write({.data = pcapng::section()});
+  output.write({.data = pcapng::interface()});
   std::uint64_t count = 0;
   bool full = captured.missed > 0;
   for (const Capture::Record* record :
@@ -107,7 +107,7 @@ int run_capture(const CaptureOptions& options) {
       full = true;
       break;
     }
-    output.write(block);
+    output.write({.data = block});
     ++count;
   }
   output.commit();

@@ -35,6 +35,7 @@ std::string plain_prefix(std::string prefix) {
 
 StoreCommand::StoreCommand(const StoreOptions& options, const std::string& verb, Scope scope, Need need)
     : options_(options),
+      scope_(scope),
       need_(need),
       name_(scope == Scope::prefix ? plain_prefix(options.name) : options.name),
       what_(scope == Scope::prefix && name_.empty() ? verb : fmt::format("{} '{}'", verb, name_)),
@@ -44,9 +45,12 @@ StoreCommand::StoreCommand(const StoreOptions& options, const std::string& verb,
     throw failure(what_ + ": " + store::explain({store::Problem::bad_name}));
 }
 
-store::Mirrors& StoreCommand::mirrors() {
-  if (!mirrors_) mirrors_.emplace(node_, servers_, duration_of(options_.timeout), need_ == Need::one_mirror);
-  return *mirrors_;
+const store::Catalog& StoreCommand::list(std::uint16_t flags) {
+  const auto timeout = options_.timeout ? std::optional(duration_of(*options_.timeout)) : std::nullopt;
+  connections_.emplace(node_, store::Connections::Options{servers_, timeout, need_ == Need::one_mirror},
+                       [this](const std::string& text) { warning(text); });
+  if (scope_ == Scope::object) flags |= store::Record::kOneObject;
+  return catalog_.emplace(connections_->group(), name_, *this, flags);
 }
 
 void StoreCommand::error(std::string_view name, const store::Mirror* mirror, const std::string& problem) {
@@ -62,9 +66,30 @@ void StoreCommand::warning(const std::string& text) {
   warnings_.push_back(text);
 }
 
-void StoreCommand::progress(std::uint64_t bytes, std::optional<std::uint64_t> total) {
-  if (!bar_) bar_.emplace(start_);
+void StoreCommand::progress(std::string_view work, std::uint64_t bytes, std::optional<std::uint64_t> total) {
+  const auto now = Clock::now();
+  if (std::exchange(work_, work) != work) {
+    work_start_ = now;
+    bar_.reset();
+  }
+  if (!bar_) bar_.emplace(work_start_);
   if (bytes != total) bar_->show(bytes, total);
+  if (now < next_line_ || bar_->on_terminal()) return;
+  next_line_ = now + kLinePeriod;
+  warn(fmt::format("{}: {} {} MB{} so far", what_, work, bytes / 1'000'000,
+                   total ? fmt::format(" of {}", *total / 1'000'000) : ""));
+}
+
+int StoreCommand::report_put(const std::string& summary, Json json) {
+  bool durable = true;
+  for (const store::Connection& mirror : connections_->all()) {
+    if (mirror.failed() || mirror.greeting().in_memory == 0) continue;
+    durable = false;
+    warning(mirror.name() + " keeps its store in memory, so this put will not survive a power cut there");
+  }
+  json["durable"] = durable && problem_.empty() && errors_.empty() &&
+                    std::ranges::none_of(connections_->all(), &store::Mirror::failed) && refusals_.empty();
+  return report(summary + (durable ? " durable on " : " stored on "), std::move(json));
 }
 
 int StoreCommand::report(const std::string& summary, Json json, std::FILE* out) {
@@ -72,8 +97,10 @@ int StoreCommand::report(const std::string& summary, Json json, std::FILE* out) 
   std::vector<std::string> served;
   std::vector<std::string> problems;
   Json failed = Json::object();
-  for (const store::Mirror& mirror : mirrors().all()) {
-    const std::string& problem = mirror.failed() ? mirror.channel.outcome().problem : refusals_[mirror.index];
+  Json stores = Json::object();
+  for (const store::Connection& mirror : connections_->all()) {
+    if (mirror.greeting().store != 0) stores[mirror.name()] = store::identity_text(mirror.greeting().store);
+    const std::string& problem = mirror.failed() ? mirror.problem() : refusals_[mirror.index()];
     if (server_ ? *server_ == &mirror : problem.empty()) {
       served.push_back(mirror.name());
     } else if (!problem.empty()) {
@@ -82,6 +109,9 @@ int StoreCommand::report(const std::string& summary, Json json, std::FILE* out) 
     }
   }
   const bool enough = need_ == Need::all_mirrors ? problems.empty() : !served.empty();
+  // What a mirror has not listed, the others may have in an older version.
+  if (need_ == Need::one_mirror && enough && catalog_->mirrors().size() < servers_.size())
+    warning("not every mirror has answered, so what the others gave may be old");
   if (problem_.empty() && !errors_.empty())
     problem_ = "it met " + counted(errors_.size(), "error") + "; see above";
   const std::string link = node_.info().link;
@@ -89,6 +119,7 @@ int StoreCommand::report(const std::string& summary, Json json, std::FILE* out) 
     json.update(Json{{"ok", enough && problem_.empty()},
                      {"link", link},
                      {"servers", served},
+                     {"stores", stores},
                      {"failed", failed},
                      {"errors", errors_},
                      {"warnings", warnings_},

@@ -3,7 +3,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "apps/store/client/mirrors.hpp"
+#include "apps/store/client/catalog.hpp"
+#include "apps/store/client/connection.hpp"
 #include "apps/tool/progress_bar.hpp"
 #include "apps/tool/store/store.hpp"
 
@@ -13,6 +14,9 @@ namespace tagwire::tool {
 inline std::string counted(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
+
+inline constexpr const char* kNoSuchPrefix =
+    "there is no such object or folder; `tagwire store ls` lists them";
 
 class StoreCommand : public store::Observer {
  public:
@@ -27,11 +31,13 @@ class StoreCommand : public store::Observer {
 
   // The object, or the prefix in its plain form.
   [[nodiscard]] const std::string& name() const { return name_; }
-  // The first call greets them.
-  store::Mirrors& mirrors();
+  // Greets the servers, and asks what they have under that name. `flags` are those of a listing's record.
+  const store::Catalog& list(std::uint16_t flags = 0);
 
   // The mirror works, but could not do it.
-  void refused(const store::Mirror& mirror, const std::string& problem) { refusals_[mirror.index] = problem; }
+  void refused(const store::Mirror& mirror, const std::string& problem) {
+    refusals_[mirror.index()] = problem;
+  }
   // The report names this one alone.
   void served_by(const store::Mirror* mirror) { server_ = mirror; }
   // The command as a whole has failed, for this cause and with this cure.
@@ -39,26 +45,39 @@ class StoreCommand : public store::Observer {
 
   void error(std::string_view name, const store::Mirror* mirror, const std::string& problem) override;
   void warning(const std::string& text) override;
-  void progress(std::uint64_t bytes, std::optional<std::uint64_t> total) override;
+  void progress(std::string_view work, std::uint64_t bytes, std::optional<std::uint64_t> total) override;
+  // Where there is no terminal, progress is then a line now and again.
+  void log_progress() { next_line_ = start_ + kLinePeriod; }
+  void end_progress() { bar_.reset(); }
 
-  // Returns 0, or throws `Error`. `out` is standard error where standard output has the data.
+  // These return 0, or throw `Error`. The names of the servers follow the summary. `out` is standard error
+  // where standard output has the data.
   int report(const std::string& summary, Json json, std::FILE* out = stdout);
+  // For a put, which is called durable only where it is.
+  int report_put(const std::string& summary, Json json);
 
  private:
+  static constexpr auto kLinePeriod = 10s;
+
   const StoreOptions& options_;
+  Scope scope_;
   Need need_;
   std::string name_;
   std::string what_;
   Clock::time_point start_ = Clock::now();
   std::vector<Address> servers_;
   Node node_;
-  std::optional<store::Mirrors> mirrors_;
+  std::optional<store::Connections> connections_;
+  std::optional<store::Catalog> catalog_;
   std::map<std::size_t, std::string> refusals_;  // by mirror
   std::optional<const store::Mirror*> server_;
   std::string problem_;
   Json errors_ = Json::array();
   Json warnings_ = Json::array();
   std::optional<ProgressBar> bar_;
+  std::string_view work_;
+  Clock::time_point work_start_;
+  Clock::time_point next_line_ = Clock::time_point::max();
 };
 
 }  // namespace tagwire::tool

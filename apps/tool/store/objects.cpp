@@ -1,49 +1,66 @@
 // The store's commands on one object.
-#include "apps/store/client/objects.hpp"
-
-#include "apps/store/client/input.hpp"
+#include "apps/store/client/archive.hpp"
+#include "apps/store/client/commands.hpp"
+#include "apps/store/client/fetch.hpp"
 #include "apps/store/client/output.hpp"
 #include "apps/tool/store/command.hpp"
 
 namespace tagwire::tool {
 namespace {
 
-using store::Fault;
+using store::Condition;
+using store::Copies;
 using store::Mirror;
-using store::Record;
+using store::Version;
+constexpr auto kObject = StoreCommand::Scope::object;
 
-// Runs a batch of one put or removal, and returns each working mirror's answer.
-std::map<Mirror*, Fault> change_one(store::Mirrors& mirrors, store::Mirrors::Batch batch) {
-  std::map<Mirror*, Fault> answers;
-  batch.consume = [&](Mirror& mirror, const Record& record) { answers[&mirror] = record.fault; };
-  mirrors.run(mirrors.working(), batch);
-  return answers;
+bool is_only_a_folder(const Copies* copies) {
+  return copies != nullptr && copies->has_live(/*folder=*/true) && !copies->has_live(/*folder=*/false);
 }
 
 // Why there is nothing to get or remove.
-std::string absence(const store::Copies* copies) {
-  return copies != nullptr && copies->newest().is_folder() ? "it is a folder; add -r"
-                                                           : store::explain({store::Problem::missing});
+std::string absence(const Copies* copies) {
+  return is_only_a_folder(copies) ? "it is a folder; add -r" : store::explain({store::Problem::missing});
+}
+
+// The version that `--version` names, or else the usual one, or else any file of that name.
+const Version* version_to_get(const Copies* copies, const std::string& id) {
+  if (copies == nullptr) return nullptr;
+  if (id.empty() && (copies->chosen() == nullptr || !copies->chosen()->facts.is_folder()))
+    return copies->chosen();
+  for (const Copies::Side& side : copies->sides()) {
+    const auto is_named = [&](const Version* version) { return id.empty() || id_text(*version) == id; };
+    if (!side[0]->facts.is_folder() && std::ranges::any_of(side, is_named)) return side[0];
+  }
+  return nullptr;
 }
 
 class OneFile : public store::Destination {
  public:
   OneFile(StoreCommand& command, store::Output& output) : command_(command), output_(output) {}
 
-  void write(const store::Wanted& /*object*/, const Record& piece) override {
-    if (output_.size() == 0)
-      output_.take_permissions(piece.facts.is_link() ? 0666 : piece.facts.permissions());
-    output_.write(piece.data);
-    command_.progress(output_.size(), piece.facts.size);
+  void begin(const store::Wanted& /*object*/, const Version& version) override {
+    const store::Facts& facts = version.facts;
+    size_ = facts.size;
+    struct stat made{};
+    const bool keeps_group = facts.group == store::Facts::kUnknown ||
+                             (fstat(output_.file().get(), &made) == 0 && made.st_gid == facts.group);
+    output_.take_permissions(keeps_group ? facts.permissions()
+                                         : store::for_another_group(facts.permissions()));
+  }
+  void write(const store::Piece& piece, bool /*last*/) override {
+    output_.write(piece);
+    command_.progress("got", output_.size(), size_);
   }
   bool take_back() override { return output_.rewind(); }
-  void passed_over(const store::Wanted& /*object*/, const Mirror& mirror, Fault fault) override {
+  void passed_over(const store::Wanted& /*object*/, const Mirror& mirror, store::Fault fault) override {
     command_.refused(mirror, explain(fault));
   }
 
  private:
   StoreCommand& command_;
   store::Output& output_;
+  std::uint64_t size_ = 0;
 };
 
 }  // namespace
@@ -51,77 +68,56 @@ class OneFile : public store::Destination {
 int run_store_put(const StoreOptions& options) {
   const store::File file(options.path == "-" ? dup(STDIN_FILENO)
                                              : open(options.path.c_str(), O_RDONLY | O_CLOEXEC));
-  const auto unreadable = [&] {
-    return failure(fmt::format("cannot read {} ({}); {}", options.path, service::error_text(),
-                               errno == EISDIR ? "add -r for a folder" : "check the path"));
-  };
-  struct stat found{};
-  if (!file || fstat(file.get(), &found) != 0) throw unreadable();
-  const bool plain = S_ISREG(found.st_mode);
-
-  StoreCommand command(options, "put", StoreCommand::Scope::object, StoreCommand::Need::all_mirrors);
-  const store::Catalog catalog(command.mirrors(), command.name(), Record::kOneObject);
-  const store::Copies* const old = catalog.find(command.name());
-  // A pipe has no permissions to give, so its object keeps those that it had.
-  const bool inherits =
-      old != nullptr && S_ISREG(old->newest().mode) && !old->newest().has(store::Facts::kBare);
-  const mode_t permissions = plain      ? found.st_mode & 0777
-                             : inherits ? old->newest().permissions()
-                                        : 0666 & ~store::current_umask();
-  const std::int64_t version = catalog.next_version(command.name());
-  const Record record{.name = command.name(),
-                      .facts = {.modified = std::min(version, store::wall_clock()),
-                                .version = version,
-                                .mode = S_IFREG | permissions}};
-  for (const Mirror* mirror : catalog.mirrors()) {
-    if (mirror->version == store::kPlainVersion && (permissions & S_IROTH) == 0)
-      command.warning(mirror->name() +
-                      " may leave it open to all: " + store::explain({store::Problem::plain_server}));
+  if (!file)
+    throw failure(fmt::format("cannot read {}: {}; check the path", options.path, service::error_text()));
+  StoreCommand command(options, "put", kObject, StoreCommand::Need::all_mirrors);
+  const store::Catalog& catalog = command.list();
+  std::uint64_t size = 0;
+  if (is_only_a_folder(catalog.find(command.name()))) {
+    for (const Mirror* mirror : catalog.mirrors())
+      command.refused(*mirror, explain(store::Fault{store::Problem::not_a_file}));
+  } else {
+    size = put_file(catalog, file, options.path, command);
   }
-  store::Input input(file);
-  store::ObjectSender sender;
-  const auto read = [&](std::span<std::byte> buffer) {
-    const auto count = input.read(buffer);
-    if (!count) throw unreadable();
-    command.progress(input.position(), plain ? std::optional<std::uint64_t>(found.st_size) : std::nullopt);
-    return count;
-  };
-  const store::Mirrors::Batch batch{
-      .produce = [&](const store::Mirrors::Send& send) { sender.put(send, record, read); },
-      .may_repeat = [&] { return input.rewind(); }};
-  for (const auto& [mirror, fault] : change_one(command.mirrors(), batch)) {
-    if (fault) command.refused(*mirror, explain(fault));
-  }
-  const std::uint64_t size = input.position();
-  return command.report(fmt::format("{} bytes are durable on ", size),
-                        {{"name", options.name}, {"bytes", size}});
+  return command.report_put(fmt::format("{} bytes are", size), {{"name", options.name}, {"bytes", size}});
 }
 
 int run_store_get(const StoreOptions& options) {
-  StoreCommand command(options, "get", StoreCommand::Scope::object, StoreCommand::Need::one_mirror);
+  StoreCommand command(options, "get", kObject, StoreCommand::Need::one_mirror);
   store::Output output(options.path);
-  const store::Catalog catalog(command.mirrors(), command.name(), Record::kOneObject);
-  const store::Copies* const copies = catalog.find(command.name());
-  const bool exists = copies != nullptr && copies->newest().is_object();
+  const store::Catalog& catalog = command.list();
+  const Copies* const copies = catalog.find(command.name());
+  const Version* const version = version_to_get(copies, options.version);
   for (const Mirror* mirror : catalog.mirrors()) {
-    const store::Condition condition =
-        copies != nullptr ? copies->condition(*mirror) : store::Condition::good;
-    if (mirror->version == store::kPlainVersion && copies != nullptr &&
-        !copies->newest().has(store::Facts::kBare)) {
-      command.refused(*mirror, store::explain({store::Problem::plain_server}));
-    } else if (!exists && condition != store::Condition::removed) {
+    const Condition condition = copies != nullptr ? copies->condition(*mirror) : Condition::good;
+    if (version == nullptr && !options.version.empty()) {
+      command.refused(*mirror, "it has no such version; `tagwire store ls -l` lists those of a conflict");
+    } else if (version == nullptr && condition != Condition::removed && condition != Condition::conflict) {
       command.refused(*mirror, absence(copies));
-    } else if (condition != store::Condition::good) {
-      command.refused(*mirror, explain(condition));
+    } else if (version == nullptr || copies->bytes_on(*mirror, *version) == nullptr ||
+               condition == Condition::damaged) {
+      if (condition != Condition::conflict || version == nullptr)
+        command.refused(*mirror,
+                        condition == Condition::conflict ? conflict_text(*copies) : explain(condition));
     }
   }
 
-  store::Wanted object{command.name(), copies, exists ? copies->sources(catalog.mirrors()) : store::Group()};
+  store::Wanted object{command.name(), version, {}, /*exact=*/!options.version.empty()};
+  if (version != nullptr) object.sources = copies->sources(*version, catalog.mirrors());
+  if (version != nullptr && object.sources.empty())
+    command.fail("its file has been deleted or overwritten on the server; put it again, or remove it");
   OneFile destination(command, output);
   // A stream cannot take back damaged bytes, so where there are mirrors, the server checks first.
-  fetch(command.mirrors(), {&object, 1}, destination,
-        output.is_stream() && options.connect.size() > 1 ? Record::kCheck : 0);
-  if (object.served_by != nullptr) output.commit();
+  fetch({&object, 1}, destination,
+        output.is_stream() && options.connect.size() > 1 ? store::Record::kCheck : 0);
+  if (object.served_by != nullptr) {
+    output.commit();
+    if (copies->conflict() != Copies::Conflict::none && options.version.empty())
+      command.warning(
+          fmt::format("this is version {} of a conflict: {}", id_text(*version), conflict_text(*copies)));
+    if (version->has(Version::kStray))
+      command.warning("it was copied in or edited on the server, and is unchecked");
+  }
   command.served_by(object.served_by);
   return command.report(fmt::format("{} bytes from ", output.size()),
                         {{"name", options.name}, {"bytes", output.size()}},
@@ -129,31 +125,18 @@ int run_store_get(const StoreOptions& options) {
 }
 
 int run_store_rm(const StoreOptions& options) {
-  StoreCommand command(options, "rm", StoreCommand::Scope::object, StoreCommand::Need::all_mirrors);
-  const store::Catalog catalog(command.mirrors(), command.name(), Record::kOneObject);
-  // A removal would be recorded, and a repair would then carry it to a mirror that was not named here.
-  if (const store::Copies* copies = catalog.find(command.name());
-      copies == nullptr || !copies->exists_anywhere() || copies->newest().is_folder()) {
+  StoreCommand command(options, "rm", kObject, StoreCommand::Need::all_mirrors);
+  const store::Catalog& catalog = command.list();
+  const Copies* const copies = catalog.find(command.name());
+  if (copies == nullptr || !copies->exists_anywhere() || is_only_a_folder(copies)) {
     for (const Mirror* mirror : catalog.mirrors()) command.refused(*mirror, absence(copies));
-    return command.report("", {{"name", options.name}});
+  } else if (!options.dry_run) {
+    run(catalog.mirrors(), {[&](store::Sender& sender) { sender.send(catalog.removal_of(command.name())); },
+                            [&](Mirror& mirror, const store::Record& answer) {
+                              if (answer.fault) command.refused(mirror, explain(answer.fault));
+                            }});
   }
-  const Record record{store::Verb::remove,
-                      Record::kOneObject,
-                      command.name(),
-                      {.version = catalog.next_version(command.name())}};
-  int attempts = 0;
-  const auto answers = change_one(command.mirrors(), {[&](const store::Mirrors::Send& send) {
-                                    ++attempts;
-                                    send(record);
-                                  }});
-  // An attempt that was interrupted may have removed it.
-  const bool existed =
-      attempts > 1 || std::ranges::any_of(answers, [](const auto& each) { return !each.second; });
-  for (const auto& [mirror, fault] : answers) {
-    if (fault && (fault.problem != store::Problem::missing || !existed))
-      command.refused(*mirror, explain(fault));
-  }
-  return command.report("gone from ", {{"name", options.name}});
+  return command.report(options.dry_run ? "it would go from " : "gone from ", {{"name", options.name}});
 }
 
 }  // namespace tagwire::tool

@@ -1,6 +1,8 @@
 // The `tagwire store` commands. Each returns the exit status, or throws `Error`.
 #pragma once
 
+#include <sys/resource.h>
+
 #include <vector>
 
 #include "apps/tool/calls.hpp"
@@ -13,11 +15,27 @@ struct StoreOptions {
   std::vector<std::string> connect;
   std::string path;  // the folder to serve, or the local file or folder
   std::string name;  // or the prefix
-  double timeout = 300;
+  std::optional<double> timeout;
+  std::string version;
+  std::vector<std::string> exclude;
+  bool init = false;
+  bool one_file_system = false;
+  bool remove_others = false;
+  bool dry_run = false;
+  bool one_level = false;
+  bool with_dates = false;
   bool recursive = false;
   bool repair = false;
   bool json = false;
 };
+
+// Each folder on the way to a name is held open, and so are the files that wait for a flush.
+inline void allow_many_open_files() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
 
 int run_store_serve(const StoreOptions& options);
 

@@ -1,6 +1,5 @@
-// The store's commands on all that is within a prefix.
-#include "apps/store/client/trees.hpp"
-
+// The store's commands that put, get or remove all that is within a prefix.
+#include "apps/store/client/commands.hpp"
 #include "apps/tool/store/command.hpp"
 #include "engine/base/text.hpp"
 
@@ -11,112 +10,80 @@ using Json = StoreCommand::Json;
 using Need = StoreCommand::Need;
 constexpr auto kPrefix = StoreCommand::Scope::prefix;
 
-int report_totals(StoreCommand& command, const store::Totals& totals, std::string_view where) {
-  return command.report(fmt::format("{} of {} bytes, and {} unchanged, {} ",
-                                    counted(totals.objects, "object"), totals.bytes, totals.unchanged, where),
-                        {{"name", command.name()},
-                         {"count", totals.objects},
-                         {"bytes", totals.bytes},
-                         {"unchanged", totals.unchanged}});
+std::string moved(const store::Totals& totals) {
+  return fmt::format("{} of {} bytes, {}{} unchanged,", counted(totals.objects, "object"), totals.bytes,
+                     totals.removed > 0 ? fmt::format("{} removed, and ", totals.removed) : "and ",
+                     totals.unchanged);
 }
 
-// Fails the command unless some copy under its prefix `counts`.
-template <class Counts>
-bool finds_any(StoreCommand& command, const store::Catalog& catalog, Counts counts) {
-  if (std::ranges::any_of(catalog.names(),
-                          [&](const auto& name) { return std::invoke(counts, name.second); }))
-    return true;
-  command.fail("there is no such object or folder; `tagwire store ls` lists them");
-  return false;
+Json json_of(const StoreCommand& command, const store::Totals& totals) {
+  return {{"name", command.name()},
+          {"count", totals.objects},
+          {"bytes", totals.bytes},
+          {"unchanged", totals.unchanged}};
+}
+
+// A script's variable that is not set leaves an empty part.
+void require_exact_prefix(const std::string& prefix, std::string_view command) {
+  if (prefix.empty())
+    throw bad_usage(fmt::format("{}: the prefix is empty; give one, or `.` for the whole store", command));
+  if (prefix.ends_with('/'))
+    throw bad_usage(
+        fmt::format("{}: '{}' ends in a slash, as if a part were missing; leave the slash out if you mean "
+                    "all that is in it",
+                    command, prefix));
 }
 
 }  // namespace
 
 int run_store_put_tree(const StoreOptions& options) {
+  if (options.remove_others) require_exact_prefix(options.name, "put -r --delete");
+  allow_many_open_files();
   StoreCommand command(options, "put -r", kPrefix, Need::all_mirrors);
-  for (const store::Mirror* mirror : command.mirrors().working()) {
-    if (mirror->version == store::kPlainVersion)
-      command.warning(mirror->name() + ": " + store::explain({store::Problem::plain_server}));
-  }
-  return report_totals(command, put_tree(command.mirrors(), options.path, command.name(), command),
-                       "durable on");
+  const store::Catalog& catalog = command.list();
+  store::Totals totals;
+  if (!catalog.mirrors().empty())
+    totals = put_tree(catalog, options.path,
+                      {options.exclude, options.one_file_system, options.remove_others}, command);
+  Json json = json_of(command, totals);
+  json["removed"] = totals.removed;
+  return command.report_put(moved(totals), json);
 }
 
 int run_store_get_tree(const StoreOptions& options) {
+  allow_many_open_files();
   StoreCommand command(options, "get -r", kPrefix, Need::one_mirror);
-  const store::Catalog catalog(command.mirrors(), command.name());
+  const store::Catalog& catalog = command.list();
   catalog.warn_of_differences(command);
   store::Totals totals;
-  if (finds_any(command, catalog, [](const store::Copies& copies) { return !copies.newest().removed(); }))
-    totals = get_tree(command.mirrors(), catalog, command.name(), options.path, command);
-  return report_totals(command, totals, "from");
+  if (std::ranges::any_of(catalog.names(),
+                          [](const auto& name) { return name.second.chosen() != nullptr; })) {
+    totals = get_tree(catalog, options.path, command);
+  } else {
+    command.fail(kNoSuchPrefix);
+  }
+  if (const auto tree = catalog.unfinished_tree()) command.fail(store::unfinished_text(*tree));
+  return command.report(moved(totals) + " from ", json_of(command, totals));
 }
 
 int run_store_rm_tree(const StoreOptions& options) {
-  if (options.name.empty())
-    throw bad_usage("rm -r: the prefix is empty; give one, or `.` for the whole store");
+  require_exact_prefix(options.name, "rm -r");
   StoreCommand command(options, "rm -r", kPrefix, Need::all_mirrors);
-  const store::Catalog catalog(command.mirrors(), command.name());
-  finds_any(command, catalog, &store::Copies::exists_anywhere);
-  const store::Totals totals = remove_tree(command.mirrors(), catalog, command);
-  return command.report(counted(totals.objects, "object") + " gone from ",
-                        {{"name", command.name()}, {"count", totals.objects}});
-}
-
-int run_store_ls(const StoreOptions& options) {
-  StoreCommand command(options, "ls", kPrefix, Need::one_mirror);
-  const store::Catalog catalog(command.mirrors(), command.name());
-  catalog.warn_of_differences(command);
-  Json entries = Json::array();
-  std::size_t count = 0;
-  for (const auto& [name, copies] : catalog.names()) {
-    if (!copies.newest().is_object()) continue;
-    ++count;
-    if (options.json) {
-      entries.push_back({{"name", name}, {"bytes", copies.newest().size}});
-    } else {
-      fmt::print("{}\t{}\n", copies.newest().size, base::printable(name));
-    }
+  const store::Catalog& catalog = command.list();
+  const std::vector<std::string_view> names = existing(catalog);
+  if (names.empty()) command.fail(kNoSuchPrefix);
+  Json json{{"name", command.name()}, {"count", count_objects(catalog, names)}};
+  const std::string objects = counted(json["count"], "object");
+  if (!options.dry_run) {
+    remove(catalog, names, command);
+    return command.report(objects + " gone from ", json);
   }
-  return command.report(counted(count, "object") + " on ", {{"objects", entries}},
-                        options.json ? stdout : stderr);
-}
-
-int run_store_verify(const StoreOptions& options) {
-  StoreCommand command(options, "verify", kPrefix, Need::all_mirrors);
-  for (store::Mirror* mirror : command.mirrors().working()) {
-    if (mirror->version == store::kPlainVersion)
-      mirror->channel.fail({.problem = store::explain({store::Problem::plain_server})});
+  json["names"] = Json::array();
+  for (const std::string_view name : names) {
+    if (store::is_flag(name)) continue;
+    options.json ? json["names"].push_back(name) : fmt::print("{}\n", base::printable(name));
   }
-  const store::Catalog catalog(command.mirrors(), command.name(), store::Record::kCheck);
-  if (!command.name().empty()) finds_any(command, catalog, [](const store::Copies&) { return true; });
-  std::vector<store::Finding> findings = compare(catalog);
-  if (options.repair) repair(command.mirrors(), catalog, findings, command);
-
-  Json entries = Json::array();
-  for (const store::Finding& finding : findings) {
-    const std::string_view problem = name_of(finding.condition);
-    if (options.json) {
-      entries.push_back({{"name", finding.name},
-                         {"server", finding.mirror->name()},
-                         {"problem", problem},
-                         {"repaired", finding.repaired}});
-    } else {
-      fmt::print("{}{}\t{}\t{}\n", problem, finding.repaired ? ", repaired" : "", finding.mirror->name(),
-                 base::printable(finding.name));
-    }
-  }
-  const auto left = std::ranges::count(findings, false, &store::Finding::repaired);
-  if (left > 0)
-    command.fail(fmt::format("{} left; {}", counted(left, "problem"),
-                             options.repair ? "see above" : "run it with --repair"));
-  const auto count = std::ranges::count_if(catalog.names(),
-                                           [](const auto& name) { return name.second.newest().is_object(); });
-  std::fflush(stdout);
-  return command.report(
-      fmt::format("{} good{} on ", counted(count, "object"),
-                  findings.empty() ? "" : ", after " + counted(findings.size(), "repair") + ","),
-      {{"count", count}, {"findings", entries}});
+  return command.report(objects + " would go from ", json);
 }
 
 }  // namespace tagwire::tool

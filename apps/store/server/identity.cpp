@@ -1,0 +1,105 @@
+// Reads, compares and records a store's identity.
+#include "apps/store/server/identity.hpp"
+
+#include <sys/file.h>
+#include <sys/statvfs.h>
+
+#include <fstream>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "apps/service/state_folder.hpp"
+#include "apps/store/checksum.hpp"
+#include "apps/store/path_cursor.hpp"
+
+namespace tagwire::store {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Either file starts with the identity in hex. Returns 0 if there is none.
+std::uint64_t read_identity(const fs::path& file) {
+  std::uint64_t identity = 0;
+  std::ifstream(file) >> std::hex >> identity;
+  return identity;
+}
+
+bool write_durably(const fs::path& path, const std::string& text) {
+  const fs::path next = fs::path(path) += ".new";
+  const File file(::open(next.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
+  return file && file.write(std::as_bytes(std::span(text))) && fsync(file.get()) == 0 &&
+         rename(next.c_str(), path.c_str()) == 0 &&
+         fsync(File(::open(path.parent_path().c_str(), O_RDONLY | O_CLOEXEC)).get()) == 0;
+}
+
+// The path as it was given, and where it leads today. A link on the way may be what has changed.
+std::set<std::string> spellings_of(const std::string& path) {
+  std::error_code reported_by_open;
+  const fs::path whole = fs::absolute(path, reported_by_open);
+  return {(whole / "").lexically_normal(),
+          (fs::weakly_canonical(whole, reported_by_open) / "").lexically_normal()};
+}
+
+fs::path record_of(const std::string& spelling) {
+  return service::state_folder() / fmt::format("store-{:016x}", hash_of(spelling));
+}
+
+}  // namespace
+
+Home Home::open(const std::string& path, bool init, const service::Log& warn) {
+  const auto require = [&](bool holds, std::string_view step, std::string_view cure) {
+    if (!holds)
+      throw Error(Error::Kind::system,
+                  fmt::format("store {}: cannot {} ({}); {}", path, step, service::error_text(), cure));
+  };
+  const fs::path own = fs::path(path) / kOwnFolder;
+  const std::set<std::string> spellings = spellings_of(path);
+  require(access((own / "identity").c_str(), R_OK) == 0 || errno != EACCES, "read its identity",
+          "check the owner of " + own.string());
+  const std::uint64_t found = read_identity(own / "identity");
+  for (const std::string& spelling : spellings) {
+    const std::uint64_t expected = read_identity(record_of(spelling));
+    if (init || expected == 0 || expected == found) continue;
+    throw Error(
+        Error::Kind::system,
+        fmt::format("store {}: store {} was served here before, and now there is {}; mount its disk, or "
+                    "add --init once to serve {} here",
+                    path, identity_text(expected), found == 0 ? "none" : "store " + identity_text(found),
+                    found == 0 ? "a new store" : "that one"));
+  }
+
+  const std::string_view cure = "give a folder that you can write, in one that exists";
+  const bool created = mkdir(path.c_str(), 0777) == 0;
+  require(created || errno == EEXIST, "create it", cure);
+  Home home{path, File(::open(path.c_str(), kFolderFlags & ~O_NOFOLLOW))};
+  require(static_cast<bool>(home.root), "open it", cure);
+  require(!created || fsync(File(openat(home.root.get(), "..", kFolderFlags)).get()) == 0, "flush it",
+          "check the disk");
+  require(mkdir(own.c_str(), 0700) == 0 || errno == EEXIST, "write in it", cure);
+  home.own = File(::open(own.c_str(), kFolderFlags));
+  require(static_cast<bool>(home.own), "open " + own.string(), "move that out of the way");
+  require(flock(home.own.get(), LOCK_EX | LOCK_NB) == 0, "lock it", "stop the other server that uses it");
+  struct statvfs system{};
+  home.read_only = fstatvfs(home.own.get(), &system) == 0 && (system.f_flag & ST_RDONLY) != 0;
+
+  home.identity = found != 0 ? found : service::random_id();
+  if (found == 0 && home.read_only) return home;
+  require(found != 0 || (write_durably(own / "identity", identity_text(home.identity) + '\n') &&
+                         fsync(home.root.get()) == 0),
+          "write its identity", "check the disk, and its free space");
+  for (const std::string& spelling : spellings) {
+    const fs::path record = record_of(spelling);
+    if (read_identity(record) == home.identity ||
+        write_durably(record, fmt::format("{} {}\n", identity_text(home.identity), spelling)))
+      continue;
+    warn(
+        fmt::format("cannot write {} ({}), so the next start cannot tell whether the disk is mounted; set "
+                    "XDG_STATE_HOME to a folder that you can write",
+                    record.string(), service::error_text()));
+    break;
+  }
+  return home;
+}
+
+}  // namespace tagwire::store

@@ -1,0 +1,49 @@
+// Runs the server of a store or a volume, with its metrics, until it is stopped.
+#pragma once
+
+#include "apps/service/waiter.hpp"
+#include "apps/tool/listener.hpp"
+#include "engine/monitor/monitor.hpp"
+#include "telemetry/exporter.hpp"
+
+namespace tagwire::tool {
+
+// A limit on the size of files must fail one write, and a closed log nothing.
+inline void ignore_signals_of_writes() {
+  for (const int signal : {SIGXFSZ, SIGPIPE}) std::signal(signal, SIG_IGN);
+}
+
+// The node's own exporter cannot show a server's counts, and a daemon's client has none. So there is another,
+// which has the polling thread make its pages.
+template <class MakeServer>
+int serve(NodeOptions options, const std::string& address, MakeServer make_server) {
+  const std::string metrics_address = std::exchange(options.metrics, {});
+  Listener listener(options, address);
+  auto server = make_server(listener.node, listener.endpoint);
+
+  pmd_glue::Mailbox mailbox;
+  pmd_glue::WakeSet scrapes;
+  scrapes.add(mailbox.bell());
+  const auto page = [&mailbox](const std::function<std::string()>& make) {
+    return [&mailbox, make] {
+      telemetry::Exporter::Page made{.text = "the server makes no progress\n"};
+      made.ok = mailbox.call([&] { made.text = make(); }, 2s);
+      return made;
+    };
+  };
+  const auto exporter = monitor::start_exporter(
+      metrics_address, {{"/metrics", page([&] { return server.metrics() + listener.node.metrics(); })},
+                        {"/healthz", page([] { return "ok\n"; })}});
+
+  listener.announce();
+  service::Waiter waiter(listener.endpoint, 500us);
+  while (!stop_requested) {
+    mailbox.serve();
+    if (!waiter.should_sleep(server.turn(log_daemon_news))) continue;
+    waiter.sleep(server.descriptor(), scrapes.descriptor());
+    scrapes.clear();
+  }
+  return 0;
+}
+
+}  // namespace tagwire::tool
