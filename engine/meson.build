@@ -120,8 +120,8 @@ api = static_library(
   dependencies: [boost, fmt],
 )
 
-# The C++ symbols of release 0.1. They always have debug info, which abidiff needs to see the structs.
-frozen = static_library('frozen', 'api/release_0_1.cpp', include_directories: root, cpp_args: '-g')
+# The C++ symbols of release 0.1.
+frozen = static_library('frozen', 'api/release_0_1.cpp', include_directories: root)
 
 # For the tool and the tests, which see more than the public headers.
 internals = declare_dependency(

@@ -5,7 +5,7 @@ install_data('tagwire.bash', rename: 'tagwire', install_dir: share / 'bash-compl
 install_symlink('tagwired', pointing_to: 'tagwire', install_dir: share / 'bash-completion/completions')
 install_data('alerts.yml', 'dashboard.json', 'no-iommu.conf', 'tagwire.lua', 'tagwired.toml', install_dir: share / 'tagwire')
 install_data('tagwire.sysusers', rename: 'tagwire.conf', install_dir: 'lib/sysusers.d')
-install_data('../../README.md', '../../LICENSE', install_dir: share / 'doc/tagwire')
+install_data('../../README.md', '../../CHANGELOG.md', '../../LICENSE', install_dir: share / 'doc/tagwire')
 install_subdir('../../docs', install_dir: share / 'doc/tagwire')
 
 foreach unit : ['tagwired.service', 'tagwire-store.service', 'tagwire-volume@.service']

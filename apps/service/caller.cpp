@@ -49,6 +49,7 @@ void Caller::send(std::span<const std::byte> request) {
 std::optional<Caller::Answer> Caller::take(const Completion& done) {
   const std::size_t slot = done.context - first_context_;
   if (slot >= targets_.size()) return std::nullopt;
+  if (done.status == Status::ok && done.peer.identity() != 0) identity_ = done.peer.identity();
   if (done.kind == Kind::send && done.status == Status::expired && !has_met_)
     interrupt(fmt::format("it runs Tagwire, but takes no request; check that it is `{}`", service_.command),
               Cause::silence);
@@ -70,9 +71,9 @@ std::optional<Caller::Answer> Caller::take(const Completion& done) {
 // Once the server has been met, the user need do nothing, so this leaves out the cure that a status has.
 void Caller::interrupt(Status status) {
   const std::string_view what = status == Status::daemon_lost ? "daemon" : "server";
-  const bool restart =
-      status == Status::daemon_lost || status == Status::peer_closed || status == Status::peer_restarted;
-  const bool silence = status == Status::unreachable || status == Status::peer_lost;
+  const bool silence = status == Status::unreachable || (status == Status::peer_lost && has_met_);
+  const bool restart = !silence && (status == Status::daemon_lost || status == Status::peer_closed ||
+                                    status == Status::peer_restarted || status == Status::peer_lost);
   interrupt(has_met_ ? fmt::format("the {} is away ({})", what, name(status)) : std::string(describe(status)),
             restart   ? Cause::restart
             : silence ? Cause::silence

@@ -29,8 +29,6 @@ class Caller {
   Caller(Endpoint& endpoint, const Service& service, Address server, std::size_t slots, Log on_trouble,
          std::uint32_t number = 0);
 
-  [[nodiscard]] Address server() const { return server_.address(); }
-
   // Opens the buffers to the server, and sends the request, which is copied. If it returns true, exactly one
   // `Answer` follows for the slot. Otherwise the caller is interrupted.
   template <class Request>
@@ -53,6 +51,8 @@ class Caller {
 
   [[nodiscard]] bool interrupted() const { return interrupted_; }
   [[nodiscard]] bool has_met() const { return has_met_; }
+  // Of the last endpoint that has taken a request, or 0. It is the same at each of its addresses.
+  [[nodiscard]] std::uint64_t identity() const { return identity_; }
   // Why the server is away, or nothing.
   [[nodiscard]] const std::string& trouble() const { return trouble_; }
   [[nodiscard]] Cause cause() const { return cause_; }
@@ -72,6 +72,7 @@ class Caller {
   std::vector<Target> targets_;  // by slot
   std::size_t open_ = 0;
   std::vector<std::byte> first_greeting_;
+  std::uint64_t identity_ = 0;
   bool has_met_ = false;
   bool interrupted_ = true;
   std::string trouble_;

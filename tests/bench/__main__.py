@@ -32,6 +32,7 @@ def between_namespaces(build: pathlib.Path, parts: list[str], rounds: int, folde
             results["volumes"] = report("Volumes", volumes.comparisons(direct, folder), rounds)
         if "trees" in parts:
             results["trees"] = report("A tree in the store", trees.comparisons(direct, folder), rounds)
+            results["growth"] = report("For each of 500,000 files", trees.growth(direct, folder), 1)
         if "veth" in parts:
             results["veth"] = report("On a veth pair", veth.comparisons(direct), rounds)
         if "daemon" in parts:

@@ -153,10 +153,6 @@ def tool_reports() -> Iterator[str]:
 def store_reports() -> Iterator[str]:
     pathlib.Path("tree").mkdir()
     pathlib.Path("tree/file").write_text("small")
-    os.mkfifo("tree/fifo")
-    pathlib.Path("blocked/file/folder").mkdir(parents=True)
-    pathlib.Path("clashing").mkdir()
-    pathlib.Path("clashing/tree").write_text("small")
     first, second = Server(TOOL, "store", "first"), Server(TOOL, "store", "second")
 
     def store(label: str, words: str, servers: Iterable[Server] = (first, second)) -> Iterator[str]:
@@ -169,13 +165,20 @@ def store_reports() -> Iterator[str]:
             yield from store("ls", "ls")
             yield from store("rm", "rm name")
             yield from store("get (no such object)", "get name copy")
-            yield from store("put -r (with a FIFO)", "put -r tree tree", [first])
+            yield from store("put -r", "put -r tree tree", [first])
             yield from store("verify (a copy is missing)", "verify")
             yield from store("verify --repair", "verify --repair")
             yield from store("verify", "verify")
             yield from store("get -r", "get -r tree restored")
-            yield from store("get -r (a folder is in the way)", "get -r tree blocked")
-            yield from store("put -r (a folder is in the way)", "put -r clashing .")
+            for mirror in ("first", "second"):
+                os.mkfifo(f"{mirror}/file")
+            yield from store("put -r (a FIFO is in the way)", "put -r tree .")
+            for mirror in ("first", "second"):
+                damaged = pathlib.Path(mirror, "tree/file")
+                before = damaged.stat()
+                damaged.write_text("SMALL")
+                os.utime(damaged, ns=(before.st_atime_ns, before.st_mtime_ns))
+            yield from store("get -r (no copy is good)", "get -r tree again")
             yield from store("rm -r", "rm -r tree")
         yield from store("ls (a mirror is gone)", "ls")
 

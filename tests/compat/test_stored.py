@@ -17,6 +17,7 @@ from tests.namespaces import must, started
 STORES = [
     "store-v1",
     "store-v2",
+    "store-v3",
 ]
 TOOL = BUILD / "apps/tagwire"
 
@@ -139,11 +140,16 @@ def test_a_repair_does_not_bring_back_a_removal_that_a_mirror_missed(fixture):
             return {each["name"] for each in listed} & set(store.removed)
 
         assert removed_but_on(second) and not removed_but_on(first)
-        # Its exit status also depends on the file that has no checksum.
-        store.run("verify", "--repair")
-        assert not removed_but_on(second)
+        missed = removed_but_on(second)
+        findings = json.loads(store.run("verify", "--repair", "--json").stdout)["findings"]
+        # Only clocks ordered the changes of format 2, and no copy is deleted on their word.
+        disputed = missed if fixture == "store-v2" else set()
+        assert {each["name"] for each in findings if not each["repaired"]} == removed_but_on(second) == disputed
         store.assert_whole(on=[first])
         store.assert_whole()
+        for name in disputed:
+            store.succeeds("rm", name)
+        store.succeeds("verify")
 
 
 @pytest.mark.parametrize("fixture, name", [(each, name) for each in STORES for name in expected(each)["checksummed"]])

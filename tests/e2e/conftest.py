@@ -29,6 +29,31 @@ def run(*words, **options):
     return subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=120, **options)
 
 
+def require_root(what):
+    if os.geteuid() != 0:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} needs root")
+
+
+@contextlib.contextmanager
+def loop_device(path):
+    device = succeeds("losetup", "--find", "--show", path).strip()
+    try:
+        yield device
+    finally:
+        succeeds("losetup", "--detach", device)
+
+
+@contextlib.contextmanager
+def mounted(place, *words):
+    require_root("mounting")
+    os.makedirs(place, exist_ok=True)
+    succeeds("mount", *words, place)
+    try:
+        yield pathlib.Path(place)
+    finally:
+        succeeds("umount", "--lazy", place)
+
+
 def report_of(result):
     assert (result.returncode, result.stderr) == (0, "")
     return json.loads(result.stdout)
@@ -48,7 +73,7 @@ def folder(monkeypatch):
     """The test's working folder and home."""
     with tempfile.TemporaryDirectory(prefix="tagwire-", dir="/tmp") as name:
         for variable in ("TAGWIRE_LINK", "TAGWIRE_KEY_FILE", "TAGWIRE_SECURITY", "TAGWIRE_DPDK_LOG",
-                         "XDG_CONFIG_HOME"):
+                         "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
             monkeypatch.delenv(variable, raising=False)
         monkeypatch.setenv("HOME", name)
         monkeypatch.chdir(name)

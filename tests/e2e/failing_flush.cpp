@@ -1,5 +1,5 @@
 // For LD_PRELOAD: a flush fails while the file named by TAGWIRE_FAIL_FLUSH says so. It holds the kind
-// to fail: `file`, `folder`, `mapping`, or `any` for a whole file system. While it holds `large`, that of a
+// to fail: `file`, `folder`, `mapping`, or `index` for a store's. While it holds `large`, that of a
 // file of over a megabyte waits.
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -31,11 +31,11 @@ extern "C" [[gnu::visibility("default")]] int fsync(int descriptor) {
 }
 
 extern "C" [[gnu::visibility("default")]] int syncfs(int descriptor) {
-  // A commit flushes its files, and then its folders.
-  static thread_local bool for_folders = false;
-  const bool fails = failing(for_folders ? "folder" : "file") || failing("any");
-  for_folders = !for_folders && !fails;
-  return fails ? -1 : static_cast<int>(syscall(SYS_syncfs, descriptor));
+  return failing("file") || failing("folder") ? -1 : static_cast<int>(syscall(SYS_syncfs, descriptor));
+}
+
+extern "C" [[gnu::visibility("default")]] int fdatasync(int descriptor) {
+  return failing("index") ? -1 : static_cast<int>(syscall(SYS_fdatasync, descriptor));
 }
 
 extern "C" [[gnu::visibility("default")]] int msync(void* start, std::size_t size, int flags) {

@@ -1,16 +1,21 @@
 """A store's server on loopback, and its client's commands."""
 import contextlib
+import json
 import os
 import pathlib
 import random
+import stat
 import subprocess
 
-from conftest import BUILD, TAGWIRE, report_of, run, started
+import pytest
+from conftest import BUILD, TAGWIRE, run, started, succeeds
 
 from tests.daemons import eventually, free_address, kill
 
 CHUNK = 1 << 20
 FAILING_FLUSH = ["env", f"LD_PRELOAD={BUILD}/tests/libfailing_flush.so", "TAGWIRE_FAIL_FLUSH=switch"]
+# Root can then no longer open what its permissions forbid.
+WITHOUT_PRIVILEGES = ["setpriv", "--bounding-set=-all"] * (os.geteuid() == 0)
 
 
 def data_of(size, seed=0):
@@ -22,15 +27,20 @@ class Store:
         self.folder = pathlib.Path(name)
         self.address = free_address()
 
-    def serving(self, *before):
-        return started(*before, TAGWIRE, "store", "serve", self.folder, "--listen", self.address,
-                       ready="listening")
+    def serve_words(self, *words):
+        return [TAGWIRE, "store", "serve", self.folder, "--listen", self.address, *words]
+
+    def serving(self, *before, words=()):
+        return started(*before, *self.serve_words(*words), ready="listening")
 
     def words(self, *words):
         return [str(word) for word in (TAGWIRE, "store", *words, "--connect", self.address)]
 
     def run(self, *words):
         return run(*self.words(*words))
+
+    def ok(self, *words):
+        return succeeds(*self.words(*words))
 
     def put(self, name, data, *words):
         pathlib.Path("in").write_bytes(data)
@@ -41,7 +51,7 @@ class Store:
                               timeout=120).stdout
 
     def objects(self):
-        return {each["name"]: each["bytes"] for each in report_of(self.run("ls", "--json"))["objects"]}
+        return {each["name"]: each["bytes"] for each in json.loads(self.ok("ls", "--json"))["objects"]}
 
     def drafts(self):
         return list((self.folder / ".tagwire").glob("draft-*"))
@@ -60,10 +70,10 @@ class Store:
                 client.kill()
 
     @contextlib.contextmanager
-    def restarted(self):
+    def restarted(self, *words):
         """Kills `process`, and serves again."""
         kill(self.process)
-        with self.serving() as self.process:
+        with self.serving(words=words) as self.process:
             yield
 
 
@@ -77,11 +87,45 @@ class Mirrors(Store):
         return [*self.first.words(*words), "--connect", self.second.address]
 
 
-@contextlib.contextmanager
-def two_mirrors():
+@pytest.fixture
+def store():
+    made = Store("store")
+    with made.serving() as made.process:
+        yield made
+    assert made.process.returncode in (0, -9)
+
+
+@pytest.fixture
+def mirrors():
     made = Mirrors()
     with made.first.serving() as made.first.process, made.second.serving() as made.second.process:
         yield made
+
+
+def findings(stores, *words, status=1):
+    """What `verify` finds, with each server as its folder's name."""
+    result = stores.run("verify", "--json", *words)
+    assert result.returncode == status, result.stderr
+    places = {each.address: each.folder.name for each in getattr(stores, "both", [stores])}
+    return {(each["name"], places[each["server"]], each["problem"]) for each in json.loads(result.stdout)["findings"]}
+
+
+def write(files):
+    for name, contents in files.items():
+        pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
+        pathlib.Path(name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
+
+
+def mode_of(path):
+    return stat.S_IMODE(os.lstat(path).st_mode)
+
+
+def damage(path, at=0):
+    """As a disk does it, which leaves the time alone."""
+    before = path.stat()
+    with open(path, "r+b") as file:
+        os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, at)[0] ^ 1]), at)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def describe(top):

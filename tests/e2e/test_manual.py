@@ -5,7 +5,7 @@ import re
 import pytest
 from conftest import BUILD, SOURCE, TAGWIRE, TAGWIRED, succeeds
 
-PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
+PAGES = [SOURCE / "README.md", SOURCE / "CHANGELOG.md", *sorted(SOURCE.glob("docs/*.md"))]
 SCAFFOLD = """
 #include <tagwire/tagwire.hpp>
 using namespace tagwire;

@@ -87,7 +87,7 @@ def test_one_store_process_serves_through_fifty_restarts(daemon, hosts, folder, 
             loop.result()
         assert serving.poll() is None
         listed = succeeds(TAGWIRE, "store", "ls", "--link", node.link, "--connect", server.address)
-        eventually(lambda: not any((folder / "objects/.tagwire").iterdir()), "the drafts go")
+        eventually(lambda: not any((folder / "objects/.tagwire").glob("draft-*")), "the drafts go")
     print(f"{len(acknowledged)} objects, {len(failures)} failed commands: {set(failures)}")
     assert not (clean and failures)
     assert set(acknowledged.values()) == {"udp", node.link}

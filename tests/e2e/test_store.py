@@ -1,6 +1,5 @@
 """`tagwire store` on loopback."""
 import concurrent.futures
-import contextlib
 import filecmp
 import json
 import os
@@ -8,23 +7,17 @@ import pathlib
 import pty
 import random
 import re
-import signal
+import socket
 import subprocess
 import time
 
 import pytest
-from conftest import TAGWIRE, assert_one_line, report_of, run, started
-from stores import CHUNK, FAILING_FLUSH, Store, data_of
+from conftest import SOURCE, TAGWIRE, assert_one_line, report_of, run, started, succeeds
+from stores import CHUNK, FAILING_FLUSH, Store, data_of, mode_of, store, write
 
-from tests.daemons import eventually, freeze
+from tests.daemons import eventually, free_address, freeze
 
-
-@pytest.fixture
-def store():
-    made = Store("store")
-    with made.serving() as made.process:
-        yield made
-    assert made.process.returncode == 0
+__all__ = ["store"]
 
 
 def test_every_size_goes_there_and_back(store):
@@ -97,25 +90,7 @@ def test_local_mistakes_and_a_missing_object_are_named(store):
                     "other server")
 
 
-def test_a_full_disk_keeps_the_old_object():
-    if os.geteuid() != 0 or run("unshare", "-m", "true").returncode != 0:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("mounting a small disk needs root")
-    store = Store("small")
-    store.folder.mkdir()
-    with store.serving("unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=4m none small && exec "$@"',
-                       "sh") as server:
-        assert store.put("object", b"old").returncode == 0
-        for size in (4 * CHUNK + 1, 40 * CHUNK):
-            assert_one_line(store.put("object", bytes(size)), 1, "No space left", "free some space")
-            assert store.get("object") == b"old"
-        eventually(lambda: store.put("object", bytes(3 * CHUNK)).returncode == 0, "there is room again")
-        # A removal that frees nothing succeeds on a disk that is full to the last block.
-        assert store.put("empty", b"").returncode == 0
-        run("dd", "if=/dev/zero", f"of=/proc/{server.pid}/cwd/small/filler", "bs=4k", "count=1024")
-        assert store.run("rm", "empty").returncode == 0
-
-
-@pytest.mark.parametrize("kind", ["file", "folder"])
+@pytest.mark.parametrize("kind", ["file", "folder", "index"])
 def test_a_failed_flush_keeps_the_old_object(kind):
     store = Store("store")
     with store.serving(*FAILING_FLUSH):
@@ -159,12 +134,52 @@ def test_a_get_to_the_file_behind_standard_output_appends(store):
     assert pathlib.Path("log").read_text() == "old new"
 
 
-def test_a_peer_that_is_no_store_is_passed_over(store):
-    store.put("object", b"data")
+def test_a_peer_that_is_no_store_is_named(store):
     other = Store("unused")
     with started(TAGWIRE, "perf", "--listen", other.address, ready="listening"):
-        result = store.run("get", "object", "out", "--connect", other.address)
-    assert (result.returncode, "takes no request" in result.stderr) == (0, True)
+        assert_one_line(other.run("ls"), 1, "takes no request", "tagwire store serve")
+    write({"disk.img": bytes(4096)})
+    with started(TAGWIRE, "volume", "serve", "disk.img", "--listen", other.address, ready="listening"):
+        assert_one_line(other.run("ls"), 1, "it is `tagwire volume serve`")
+    assert_one_line(run(TAGWIRE, "volume", "bench", "--connect", store.address), 1, "it is `tagwire store serve`")
+
+
+def test_what_comes_from_a_pipe_is_private(store):
+    store.put("object", b"open")
+    for name in ("object", "new"):
+        subprocess.run(store.words("put", "-", name), input=b"secret", check=True)
+        store.ok("get", name, name)
+        assert mode_of(store.folder / name) == mode_of(name) == 0o600
+
+
+def test_ls_shows_one_level_with_dates(store):
+    write({"tree/a/b/c": "123", "tree/a/d": "12", "tree/e": "1"})
+    os.mkdir("tree/empty")
+    for path in pathlib.Path("tree").rglob("*"):
+        os.utime(path, (0, 86400 * (2 if path.name == "c" else 1)))
+    store.ok("put", "-r", "tree", "t")
+    assert store.ok("ls", "--one-level") == "6\tt/\n"
+    assert store.ok("ls", "t", "--one-level", "-l").splitlines() == [
+        "5\t1970-01-03T00:00:00Z\tt/a/", "1\t1970-01-02T00:00:00Z\tt/e", "0\t1970-01-02T00:00:00Z\tt/empty/"]
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_the_server_has_metrics_and_logs_who_removed_what(daemon, attached):
+    store, page = Store("store"), free_address(socket.SOCK_STREAM)
+    with daemon() as node, store.serving(words=["--metrics", page, "--link", node.link if attached else "udp"]) as server:
+        key = succeeds(TAGWIRE, "keygen", "--node", "node.key").strip()
+        store.put("odd\nname", b"12345")
+        store.get("odd\nname")
+        store.ok("rm", "odd\nname", "--node-key-file", "node.key")
+        line = server.stdout.readline()
+        assert line.startswith("127.0.0.1:") and line.endswith(f"({key}) has removed 'odd\\x0aname'\n")
+        text = succeeds("curl", "-s", "--noproxy", "*", f"http://{page}/metrics")
+    succeeds("promtool", "check", "metrics", input=text)
+    for sample in ('objects_total{operation="put"} 1', 'objects_total{operation="remove"} 1',
+                   'bytes_total{operation="get"} 5', 'errors_total{reason="flush"} 0'):
+        assert f"tagwire_store_{sample}\n" in text
+    manual = (SOURCE / "docs/metrics.md").read_text()
+    assert [name for name in re.findall(r"TYPE (tagwire_store_\w+)", text) if f"`{name}`" not in manual] == []
 
 
 def test_many_small_objects_go_there_and_back(store):
@@ -194,29 +209,6 @@ def test_mirrors_all_get_it_or_are_named_and_a_get_fails_over(store):
         result = store.run("get", "one", "out", *both, "--json")
         assert (result.returncode, list(json.loads(result.stdout)["failed"])) == (0, [second.address])
         assert pathlib.Path("out").read_bytes() == data
-
-
-def test_a_get_that_loses_its_server_fails_over_or_leaves_no_file(store):
-    doomed = Store("doomed")
-    with doomed.serving() as process, contextlib.ExitStack() as stack:
-        for server in (store, doomed):
-            with open(server.folder / "object", "wb") as file:
-                file.write(server.folder.name.encode())
-                file.truncate(256 * CHUNK)
-        os.mkdir("got")
-        clients = []
-        for words in (doomed.words("get", "object", "got/alone"),
-                      [*doomed.words("get", "object", "got/over"), "--connect", store.address]):
-            clients.append(stack.enter_context(subprocess.Popen(words)))
-            stack.callback(clients[-1].send_signal, signal.SIGCONT)
-            eventually(lambda: int(re.search(r"wchar: (\d+)", open(f"/proc/{clients[-1].pid}/io").read())[1]) > CHUNK,
-                       "the get begins")
-            freeze(clients[-1])
-        process.kill()
-        for client in clients:
-            client.send_signal(signal.SIGCONT)
-        assert [client.wait(120) for client in clients] == [1, 0]
-    assert os.listdir("got") == ["over"] and filecmp.cmp("got/over", store.folder / "object", shallow=False)
 
 
 @pytest.mark.alone

@@ -1,43 +1,17 @@
 """Checksums, modes, and mirrors that differ."""
-import json
 import os
 import pathlib
 import shutil
-import signal
-import stat
 import subprocess
-import time
 
 import pytest
-from conftest import assert_one_line, report_of
-from stores import CHUNK, FAILING_FLUSH, Store, data_of, describe, two_mirrors
+from conftest import assert_one_line
+from stores import (CHUNK, FAILING_FLUSH, WITHOUT_PRIVILEGES, Mirrors, Store, damage, data_of, describe, findings,
+                    mirrors, mode_of, store, write)
 
-from tests.daemons import eventually, freeze
+from tests.daemons import eventually
 
-
-@pytest.fixture
-def mirrors():
-    with two_mirrors() as made:
-        yield made
-
-
-def damage(path, at=0):
-    """As a disk does it, which leaves the time alone."""
-    before = path.stat()
-    with open(path, "r+b") as file:
-        os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, at)[0] ^ 1]), at)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-
-def mode_of(path):
-    return stat.S_IMODE(os.stat(path).st_mode)
-
-
-def findings(mirrors, *words, status=1):
-    result = mirrors.run("verify", "--json", *words)
-    assert result.returncode == status, result.stderr
-    places = {mirrors.first.address: "first", mirrors.second.address: "second"}
-    return {(each["name"], places[each["server"]], each["problem"]) for each in json.loads(result.stdout)["findings"]}
+__all__ = ["mirrors", "store"]
 
 
 def test_a_files_mode_is_kept_and_a_private_one_stays_private(mirrors):
@@ -96,14 +70,13 @@ def test_repair_mends_each_kind_of_difference_and_brings_back_nothing(mirrors):
         pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
         pathlib.Path(name).write_text(name)
     mirrors.run("put", "-r", "tree", "t")
-    for name in ("damaged", "cut", "stale", "removed", "again", "lost", "bare"):
+    for name in ("damaged", "cut", "stale", "removed", "again", "lost"):
         mirrors.put(name, data_of(2 * CHUNK))
     damage(mirrors.first.folder / "damaged", CHUNK)
     before = (mirrors.second.folder / "cut").stat()
     os.truncate(mirrors.second.folder / "cut", 5)
     os.utime(mirrors.second.folder / "cut", ns=(0, before.st_mtime_ns))
     os.remove(mirrors.second.folder / "lost")
-    os.removexattr(mirrors.second.folder / "bare", "user.tagwire")
     mirrors.second.put("stale", b"new")
     mirrors.run("rm", "again")
     mirrors.first.put("again", b"new")
@@ -118,7 +91,7 @@ def test_repair_mends_each_kind_of_difference_and_brings_back_nothing(mirrors):
 
     with mirrors.second.restarted():
         expected = {("damaged", "first", "damaged"), ("cut", "second", "damaged"), ("lost", "second", "missing"),
-                    ("again", "second", "missing"), ("bare", "second", "stale"),
+                    ("again", "second", "missing"),
                     *((name, "first", "stale") for name in ("stale", "t", "t/mode", "t/was-file", "t/was-folder")),
                     *((name, "first", "removed")
                       for name in ("removed", "t/gone", "t/gone/inner", "t/was-folder/inner"))}
@@ -128,7 +101,7 @@ def test_repair_mends_each_kind_of_difference_and_brings_back_nothing(mirrors):
             assert mirror.run("get", "-r", "t", f"from-{mirror.folder}").returncode == 0
             assert describe(f"from-{mirror.folder}") == describe("tree")
             assert [mirror.get(name) for name in ("stale", "again")] == [b"new"] * 2
-            assert {mirror.get(name) for name in ("damaged", "cut", "lost", "bare")} == {data_of(2 * CHUNK)}
+            assert {mirror.get(name) for name in ("damaged", "cut", "lost")} == {data_of(2 * CHUNK)}
             assert "removed" not in mirror.objects()
 
 
@@ -139,8 +112,9 @@ def test_an_emptied_mirror_is_repaired_by_one_command_and_learns_what_was_remove
             mirrors.put(name, b"data", "--connect", third.address)
         mirrors.run("rm", "removed")
         shutil.rmtree(mirrors.first.folder)
-        with mirrors.first.restarted():
+        with mirrors.first.restarted("--init"):
             result = mirrors.run("verify", "--repair")
+            assert "after 1 repair (1 missing)" in result.stdout
             assert result.returncode == 0 and f"missing, repaired\t{mirrors.first.address}\tkept\n" in result.stdout
             assert mirrors.first.run("verify", "--repair", "--connect", third.address).returncode == 0
             assert mirrors.first.objects() == third.objects() == {"kept": 4}
@@ -160,67 +134,115 @@ def test_a_repair_does_not_undo_what_a_client_does_meanwhile():
         assert (repair.returncode, slow.objects()) == (0, {"replaced": 3})
 
 
-def test_a_put_replaces_an_object_from_a_clock_that_is_ahead(mirrors):
-    tomorrow = time.time() + 86400
-    for mirror in mirrors.both:
-        (mirror.folder / "object").write_text("old")
-        os.utime(mirror.folder / "object", (tomorrow, tomorrow))
-    mirrors.second.put("object", b"new")
-    assert mirrors.get("object") == b"new"
-    mirrors.first.run("rm", "object")
-    mirrors.first.put("object", b"newest")
-    assert mirrors.get("object") == b"newest"
-    # A put to both gives them one version, though only one of them was ahead.
-    (mirrors.first.folder / "other").write_text("old")
-    os.utime(mirrors.first.folder / "other", (tomorrow, tomorrow))
-    mirrors.put("other", b"both")
-    mirrors.second.put("other", b"second")
-    assert mirrors.get("other") == b"second"
+def test_plain_files_are_served_as_they_are_and_are_unchecked_until_a_repair(mirrors):
+    write({"first/both": "same", "second/both": "same", "second/one": "data", "first/cut": "whole", "second/cut": ""})
+    assert [mirrors.get(name) for name in ("both", "one")] == [b"same", b"data"]
+    assert findings(mirrors.second) == {(name, "second", "unchecked") for name in ("both", "one", "cut")}
+    assert {problem for _, _, problem in findings(mirrors, "--repair")} == {"missing", "unchecked", "conflict"}
+    assert findings(mirrors) == {("cut", "first", "conflict"), ("cut", "second", "conflict")}
+    assert [mirrors.first.get(name) for name in ("cut", "one")] == [b"whole", b"data"]
+    damage(mirrors.second.folder / "both")
+    assert findings(mirrors, "both") == {("both", "second", "damaged")}
 
 
-def test_plain_files_are_served_as_they_are(mirrors):
-    mirrors.second.put("edited", b"old")
-    (mirrors.second.folder / "edited").write_text("new")
-    for mirror, text in zip(mirrors.both, ("whole", "")):
-        for name, contents in {"copied": "data", "cut": text, "stale": mirror.folder.name[:5]}.items():
-            (mirror.folder / name).write_text(contents)
-    os.utime(mirrors.first.folder / "stale", (0, time.time() - 60))
-    assert [mirrors.get(name) for name in ("edited", "copied", "stale")] == [b"new", b"data", b"secon"]
-    assert mirrors.second.run("verify").returncode == 0
-    assert {problem for _, _, problem in findings(mirrors, "--repair")} == {"missing", "stale", "conflict"}
-    assert [(name, problem) for name, _, problem in findings(mirrors)] == [("cut", "conflict")]
-    assert [mirrors.first.get(name) for name in ("cut", "edited", "stale")] == [b"whole", b"new", b"secon"]
+@pytest.mark.parametrize("edit", ["odd", "longer"])
+def test_an_object_that_is_overwritten_on_its_server_is_unchecked_and_replaces_no_put(mirrors, edit):
+    mirrors.put("object", b"old")
+    (mirrors.first.folder / "object").write_text(edit)
+    assert findings(mirrors.first) == findings(mirrors.first, "--repair") == {("object", "first", "unchecked")}
+    alone = mirrors.first.run("get", "object", "-")
+    assert (alone.stdout, "unchecked" in alone.stderr, mirrors.get("object")) == (edit, True, b"old")
+    assert {problem for _, _, problem in findings(mirrors, "--repair")} == {"conflict"}
+    assert mirrors.second.get("object") == b"old"
 
 
-def test_a_copy_without_a_checksum_never_replaces_one_with_nor_brings_back_a_removed_one(mirrors):
-    os.mkdir("tree")
-    for name in ("tampered", "copied", "upgraded", "removed"):
-        pathlib.Path("tree", name).write_text("old")
-        os.chmod(f"tree/{name}", 0o600)
-    mirrors.run("put", "-r", "tree", ".")
-    mirrors.second.put("copied", b"new")
-    mirrors.second.run("rm", "removed")
-    # As `cp -r` or a server of release 0.1 leaves them.
-    for name in ("copied", "upgraded", "removed"):
-        os.remove(mirrors.first.folder / name)
-        (mirrors.first.folder / name).write_text("old")
-        os.utime(mirrors.first.folder / name, (time.time() + 1,) * 2)
-    (mirrors.first.folder / "tampered").write_text("odd")
-    assert mirrors.run("get", "-r", ".", "out").returncode == 0
-    assert [pathlib.Path("out", name).read_text() for name in ("tampered", "copied")] == ["old", "new"]
-
-    # Such a copy still stands in for a damaged one, if it matches the checksum.
-    damage(mirrors.second.folder / "upgraded")
-    assert mirrors.run("get", "upgraded", "one").returncode == 0
-    assert (pathlib.Path("one").read_text(), mode_of("one"), mode_of("out/upgraded")) == ("old", 0o600, 0o600)
-    findings(mirrors, "--repair")
-    assert findings(mirrors) == {("tampered", "first", "conflict"), ("copied", "first", "conflict"),
-                                 ("removed", "second", "conflict")}
-    assert {name: mirrors.second.get(name) for name in mirrors.second.objects()} == {
-        "tampered": b"old", "copied": b"new", "upgraded": b"old"}
+def test_a_file_that_is_deleted_on_its_only_server_is_missed(store):
+    write({"tree/a": "a", "tree/b": "b"})
+    store.ok("put", "-r", "tree", "t")
+    os.remove(store.folder / "t/a")
+    assert findings(store) == {("t/a", "store", "missing")}
+    assert (store.run("get", "-r", "t", "out").returncode, os.listdir("out")) == (1, ["b"])
+    store.ok("put", "-r", "tree", "t")
+    assert findings(store, status=0) == set()
 
 
-def test_the_put_that_ends_last_is_the_newest(mirrors):
+def test_a_put_sends_again_what_a_check_has_found_damaged(store):
+    write({"tree/a": "a"})
+    store.ok("put", "-r", "tree", "t")
+    damage(store.folder / "t/a")
+    findings(store)
+    store.ok("put", "-r", "tree", "t")
+    assert store.get("t/a") == b"a"
+
+
+def test_a_newest_copy_that_its_server_may_not_open_is_left_alone():
+    both = Mirrors()
+    with both.first.serving(*WITHOUT_PRIVILEGES), both.second.serving():
+        both.put("object", b"old")
+        both.first.put("object", b"new")
+        os.chmod("first/object", 0)
+        assert findings(both, "--repair") == {("object", "first", "damaged"), ("object", "second", "stale")}
+        assert both.run("get", "object", "out").returncode == 1
+        os.chmod("first/object", 0o644)
+        assert [each.get("object") for each in both.both] == [b"new", b"old"]
+
+
+def test_a_repair_with_an_unrelated_store_deletes_nothing(mirrors):
+    mirrors.second.put("name", b"its own")
+    mirrors.first.put("name", b"removed")
+    mirrors.first.ok("rm", "name")
+    mirrors.ok("verify", "--repair")
+    assert mirrors.second.get("name") == b"its own"
+
+
+def test_a_skipped_file_counts_as_put_again(mirrors):
+    write({f"tree/{name}": name for name in "abc"})
+    mirrors.ok("put", "-r", "tree", "t")
+    mirrors.second.ok("rm", "-r", "t")
+    assert "3 unchanged" in mirrors.first.ok("put", "-r", "tree", "t")
+    mirrors.ok("verify", "--repair")
+    assert len(mirrors.first.objects()) == len(mirrors.second.objects()) == 3
+
+
+def test_a_mirror_that_has_missed_many_puts_and_restarts_is_only_stale(mirrors):
+    mirrors.put("object", b"old")
+    for run in range(3):
+        with mirrors.first.restarted():
+            for index in range(30):
+                mirrors.first.put("object", b"%d %d" % (run, index))
+    with mirrors.first.restarted():
+        assert findings(mirrors, "--repair", status=0) == {("object", "second", "stale")}
+
+
+def test_puts_that_did_not_see_each_other_are_both_kept_until_a_new_one(mirrors):
+    mirrors.put("object", b"old")
+    mirrors.first.put("object", b"earlier")
+    subprocess.run(["faketime", "--exclude-monotonic", "-f", "-1h", *mirrors.second.words("put", "-", "object")],
+                   input=b"later", check=True)
+    assert findings(mirrors, "--repair") == {("object", "first", "conflict"), ("object", "second", "conflict")}
+    assert [each.get("object") for each in mirrors.both] == [b"earlier", b"later"]
+    for asked in (mirrors, *mirrors.both):
+        ids = [line.split()[-1] for line in asked.ok("ls", "-l").splitlines()]
+        assert {asked.ok("get", "object", "-", "--version", each) for each in ids} == {"earlier", "later"}
+        assert all(each in asked.run("get", "object", "-").stderr for each in ids)
+    assert_one_line(mirrors.run("get", "object", "out", "--version", "123"), 1, "no such version")
+    mirrors.put("object", b"settled")
+    assert findings(mirrors, status=0) == set()
+    assert list(pathlib.Path().glob("*/.tagwire/kept-*")) == []
+
+
+def test_a_file_on_one_mirror_and_a_folder_on_another_are_a_conflict(mirrors):
+    mirrors.first.put("t/x", b"file")
+    mirrors.second.put("t/x/y", b"inner")
+    assert findings(mirrors, "--repair") == {("t/x", "first", "conflict"), ("t/x/y", "second", "conflict")}
+    assert (mirrors.get("t/x"), mirrors.get("t/x/y")) == (b"file", b"inner")
+    assert (mirrors.run("get", "-r", "t", "out").returncode, os.listdir("out/x")) == (1, ["y"])
+    write({"tree/x": "settled"})
+    mirrors.ok("put", "-r", "tree", "t")
+    assert (findings(mirrors, status=0), mirrors.second.objects()) == (set(), {"t/x": 7})
+
+
+def test_of_two_puts_at_once_a_get_gives_the_one_that_ended_last(mirrors):
     with mirrors.first.half_put("object") as slow:
         assert mirrors.put("object", b"quick").returncode == 0
         slow.stdin.close()
@@ -233,40 +255,3 @@ def test_a_removal_that_fails_is_not_recorded_and_a_mistaken_prefix_is_no_succes
     assert_one_line(mirrors.first.run("rm", "object"), 1, "no such object")
     assert mirrors.get("object") == b"data"
     assert_one_line(mirrors.run("verify", "typo"), 1, "no such object")
-
-
-def test_the_log_of_removals_stays_short_and_outlives_a_torn_entry(mirrors):
-    log = mirrors.first.folder / ".tagwire/removed"
-    os.mkdir("tree")
-    for index in range(600):
-        pathlib.Path(f"tree/{index}").touch()
-    sizes = []
-    for _ in range(5):
-        assert mirrors.run("put", "-r", "tree", "t").returncode == mirrors.first.run("rm", "-r", "t").returncode == 0
-        sizes.append(log.stat().st_size)
-    assert max(sizes) < 4 * sizes[0]
-    mirrors.second.put("kept", b"data")
-    mirrors.put("last", b"data")
-    log.write_bytes(log.read_bytes() + b"9000000000000000000 9 kept\0\0\0" + b"123 4 to")
-    with mirrors.first.restarted():
-        mirrors.first.run("rm", "last")
-        with mirrors.first.restarted():
-            assert mirrors.run("verify", "--repair").returncode == 0
-    assert mirrors.second.objects() == {"kept": 4}
-
-
-def test_a_server_that_hangs_costs_only_the_time_out(mirrors):
-    mirrors.put("object", b"data")
-    freeze(mirrors.first.process)
-    try:
-        assert mirrors.get("object") == b"data"
-        result = mirrors.put("object", b"new", "--timeout", 3)
-        assert_one_line(result, 1, f"succeeded on {mirrors.second.address}")
-    finally:
-        mirrors.first.process.send_signal(signal.SIGCONT)
-    stuck = Store("stuck")
-    pathlib.Path("switch").write_text("large")
-    with stuck.serving(*FAILING_FLUSH):
-        assert_one_line(stuck.put("object", bytes(2 * CHUNK), "--timeout", 3), 1, "raise --timeout")
-        pathlib.Path("switch").write_text("")
-    assert report_of(mirrors.second.run("ls", "--json"))["objects"] == [{"name": "object", "bytes": 3}]

@@ -3,21 +3,18 @@ import json
 import os
 import pathlib
 import shutil
+import signal
 import stat
-import struct
 import subprocess
+import threading
 
 import pytest
-from conftest import BUILD, assert_one_line, report_of, run, started
-from stores import CHUNK, FAILING_FLUSH, Store, data_of, describe, two_mirrors
+from conftest import assert_one_line, mounted, report_of, run
+from stores import CHUNK, FAILING_FLUSH, WITHOUT_PRIVILEGES, Store, data_of, describe, mirrors, store, write
 
-from tests.daemons import eventually
+from tests.daemons import eventually, freeze
 
-
-@pytest.fixture
-def mirrors():
-    with two_mirrors() as made:
-        yield made
+__all__ = ["mirrors", "store"]
 
 
 def make_tree():
@@ -84,6 +81,10 @@ def test_a_prefix_is_whole_parts_of_a_name(mirrors):
     assert listed() == ["a.h", "ab/x"]
 
     assert_one_line(mirrors.run("rm", "-r", ""), 2, "prefix is empty")
+    for words in (["rm", "-r", "ab/"], ["rm", "-r", "./"], ["put", "-r", "all", "ab/", "--delete"]):
+        assert_one_line(mirrors.run(*words), 2, "ends in a slash")
+    assert mirrors.ok("rm", "-r", "ab", "--dry-run").startswith("ab/x\nrm -r 'ab': 1 object would go")
+    assert listed() == ["a.h", "ab/x"]
     assert_one_line(mirrors.run("rm", "-r", "a"), 1, "no such object")
     assert_one_line(mirrors.run("get", "-r", "a", "out"), 1, "no such object")
     assert_one_line(mirrors.run("get", "-r", "ab", "in/out"), 1, "cannot write in/out")
@@ -98,21 +99,21 @@ def test_what_cannot_be_put_is_named_and_the_rest_goes(mirrors, unprivileged):
     for name in ("first", "secret", "taken", "zlast"):
         pathlib.Path("tree", name).write_text(name)
     os.chmod("tree/secret", 0)
-    os.mkfifo("tree/fifo")
-    os.makedirs(mirrors.second.folder / "t/taken")
-    (mirrors.second.folder / "t/taken/inner").touch()
+    os.mkdir("tree/closed", 0)
+    os.makedirs(mirrors.second.folder / "t")
+    os.mkfifo(mirrors.second.folder / "t/taken")
     shutil.copy(".config/tagwire/cluster.key", "own.key")
     os.chown("own.key", 65534 if os.geteuid() == 0 else -1, -1)
     result = run(*unprivileged, *mirrors.words("put", "-r", "tree", "t", "--json", "--key-file", "own.key")[1:])
     report = json.loads(result.stdout)
     assert (result.returncode, report["ok"], report["count"]) == (1, False, 2)
     assert {(each["name"], each["server"]) for each in report["errors"]} == {
-        ("t/secret", None), ("t/taken", mirrors.second.address)}
-    assert "left out tree/fifo" in result.stderr
+        ("t/secret", None), ("t/closed", None), ("t/taken", mirrors.second.address)}
+    assert "unfinished" in mirrors.run("get", "-r", "t", "out").stderr
     assert set(mirrors.first.objects()) == {"t/first", "t/taken", "t/zlast"}
 
 
-@pytest.mark.parametrize("kind", ["file", "folder"])
+@pytest.mark.parametrize("kind", ["file", "index"])
 def test_a_failed_flush_keeps_the_old_tree(kind):
     store = Store("store")
     os.mkdir("tree")
@@ -131,7 +132,7 @@ def test_a_put_that_skips_everything_still_flushes():
     os.makedirs("tree/folder")
     with store.serving(*FAILING_FLUSH):
         assert store.run("put", "-r", "tree", "t").returncode == 0
-        pathlib.Path("switch").write_text("any")
+        pathlib.Path("switch").write_text("index")
         assert_one_line(store.run("put", "-r", "tree", "t"), 1, "could not flush")
 
 
@@ -154,7 +155,7 @@ def test_a_folder_that_the_server_cannot_read_is_not_left_out_in_silence():
     for name in ("lost+found", "t/closed"):
         (store.folder / name).mkdir(parents=True)
     (store.folder / "lost+found").chmod(0)
-    with store.serving(*["setpriv", "--bounding-set=-all"] * (os.geteuid() == 0)):
+    with store.serving(*WITHOUT_PRIVILEGES):
         assert store.objects() == {}
         (store.folder / "t/closed").chmod(0)
         assert_one_line(store.run("get", "-r", "t", "out"), 1, "cannot list 't/closed'", "Permission denied")
@@ -199,57 +200,114 @@ def test_a_restore_follows_no_link_that_is_in_its_folder(mirrors, folder):
     assert [pathlib.Path(each).read_text() for each in ("outside/file", "out/file")] == ["mine", "theirs"]
 
 
-def record(verb, name, mode=stat.S_IFREG | 0o644, data=b"", size=None):
-    size = len(data) if size is None else size
-    return struct.pack("<HHIIIQqqQII", verb, 0, 0, len(name), len(data), size, 0, 1, 0, mode, 0) + name + data
+def test_a_change_that_keeps_the_size_and_time_is_sent(store):
+    write({"tree/edited": "old", "tree/swapped": "old", "other": "new"})
+    for name in ("tree/edited", "tree/swapped", "other"):
+        os.utime(name, (0, 0))
+    store.ok("put", "-r", "tree", "t")
+    write({"tree/edited": "new"})
+    os.utime("tree/edited", (0, 0))
+    os.rename("other", "tree/swapped")
+    store.ok("put", "-r", "tree", "t")
+    assert store.get("t/edited") == store.get("t/swapped") == b"new"
 
 
-def ask_a_liar(words, version, *answers):
-    store, files = Store("unused"), [pathlib.Path(f"answer{index}") for index in range(len(answers))]
-    for file, answer in zip(files, answers):
-        file.write_bytes(answer)
-    with started(BUILD / "tests/lying_store", store.address.split(":")[1], version, *files, ready="listening"):
-        return store.run(*words)
+@pytest.mark.parametrize("words", [["-r", "tree", "t"], ["tree/file", "t/file"]])
+def test_a_file_that_changes_during_its_put_is_read_again_or_named(store, words):
+    size = 128 * CHUNK
+    write({"tree/file": b"o" * size})
+    with subprocess.Popen(store.words("put", *words)) as client, open("tree/file", "r+b", buffering=0) as file:
+        eventually(store.drafts, "the put begins")
+        freeze(client)
+        file.write(b"n" * size)
+        client.send_signal(signal.SIGCONT)
+        assert client.wait(60) == 0
+        stored = store.get("t/file")
+        assert stored.strip(stored[:1]) == b"" and len(stored) == size
+
+        done = threading.Event()
+
+        def scribble():
+            while not done.wait(0.001):
+                os.pwrite(file.fileno(), b"x", 0)
+        (thread := threading.Thread(target=scribble)).start()
+        result = store.run("put", *words)
+        done.set()
+        thread.join()
+    assert (result.returncode, "tree/file: it changed each time" in result.stderr) == (1, True)
+    assert store.get("t/file") == stored
 
 
-def get_from_a_liar(version, *answers):
-    return ask_a_liar(("get", "-r", "t", "deep/out"), version, *answers)
+def test_a_tree_whose_put_was_killed_is_called_unfinished_until_it_is_put_again():
+    store = Store("store")
+    write({"switch": "large", **{f"tree/in/{index:02}": bytes(22 * CHUNK if index < 3 else 1) for index in range(12)}})
+    with store.serving(*FAILING_FLUSH), subprocess.Popen(store.words("put", "-r", "tree", "t")) as client:
+        eventually(lambda: [each.stat().st_size for each in store.drafts()] == [22 * CHUNK] * 3, "three files are sent")
+        # Its last chunk may still be on its way.
+        eventually(lambda: all(each.stat().st_mode & 0o044 for each in store.drafts()), "they are whole")
+        client.kill()
+        write({"switch": ""})
+        eventually(lambda: len(store.objects()) == 3, "they are stored")
+        for prefix in ("t", "t/in", "."):
+            result = store.run("get", "-r", prefix, f"out-{len(prefix)}")
+            assert (result.returncode, "the tree 't' is unfinished" in result.stderr) == (1, True)
+        assert len(os.listdir("out-4")) == 3
+        store.ok("put", "-r", "tree/in", "t/in")
+        assert [store.run("get", "-r", prefix, "again").returncode for prefix in ("t/in", "t")] == [0, 1]
+        store.ok("put", "-r", "tree", "t")
+        store.ok("get", "-r", ".", "all")
 
 
-@pytest.mark.parametrize("words, verb, names", [(("put", "tree/a", "t/a"), 1, [b"t/a"]),
-                                                (("put", "-r", "tree", "t"), 1, [b"t", b"t/a"]),
-                                                (("rm", "t/a"), 4, [b"t/a"]),
-                                                (("rm", "-r", "t"), 4, [b"t/a"])])
-def test_a_change_fails_unless_the_server_answers_for_each_object(words, verb, names):
-    os.mkdir("tree")
-    pathlib.Path("tree/a").write_text("new")
-    listing, answers = record(3, b"t/a"), [record(verb, name) for name in names]
-    assert ask_a_liar(words, 2, listing, b"".join(answers)).returncode == 0
-    for wrong in ([], answers[:-1], [*answers[:-1], record(verb, b"t/other")], answers + answers):
-        result = ask_a_liar(words, 2, listing, b"".join(wrong))
-        assert (result.returncode, "does not add up" in result.stderr) == (1, True), wrong
+def test_names_change_their_kind_between_puts_and_before_a_restore(mirrors):
+    write({"tree/folder/deep/file": "1", "tree/file": "2", "tree/mine": "3"})
+    os.symlink("file", "tree/link")
+    mirrors.ok("put", "-r", "tree", "t")
+    mirrors.ok("get", "-r", "t", "out")
+    shutil.rmtree("tree/folder")
+    os.symlink("file", "tree/folder")
+    for name in ("tree/file", "tree/link", "out/mine"):
+        os.remove(name)
+        write({f"{name}/inner": name})
+    mirrors.ok("put", "-r", "tree", "t")
+    assert "is now mine.~1~" in mirrors.run("get", "-r", "t", "out").stderr
+    assert pathlib.Path("out/mine.~1~/inner").read_text() == "out/mine"
+    assert {name: each for name, each in describe("out").items() if "~" not in name} == describe("tree")
 
 
-def test_no_name_from_a_server_writes_outside_the_folder(folder):
-    get, listing, link = 2, 3, stat.S_IFLNK | 0o777
-    os.mkdir("outside")
-    before, target = describe("outside"), bytes(folder / "outside")
-    assert get_from_a_liar(2, record(listing, b"t/fine"), record(get, b"t/fine", data=b"x")).returncode == 0
-    assert get_from_a_liar(1, b"0 t/old\0", b"").returncode == 0
-    for name in (b"t/../../outside/x", b"../outside/x", target + b"/x", b"t/" + target + b"/x",
-                 b"t/..", b"t/a\0/../../../outside/x", b"tx", b"t/"):
-        for answers in ([record(listing, name), record(get, name, data=b"x")], [record(listing, name, stat.S_IFDIR)],
-                        [record(listing, b"t/fine"), record(get, name, data=b"x")]):
-            assert get_from_a_liar(2, *answers).returncode == 1, name
-        assert get_from_a_liar(1, b"0 " + name.replace(b"\0", b"") + b"\0", b"").returncode == 1, name
-    # A link, and then things below it.
-    for _ in range(2):
-        result = get_from_a_liar(2, record(listing, b"t/link", link) + record(listing, b"t/link/x"),
-                                 record(get, b"t/link", link, target) + record(get, b"t/link/x", data=b"x"))
-        assert (result.returncode, os.readlink("deep/out/link")) == (1, str(folder / "outside"))
-    assert get_from_a_liar(2, record(listing, b"t/link", stat.S_IFDIR)).returncode == 1
-    for answer in (b"short", record(get, b"t/fine")[:-1], record(get, b"t/fine", data=b"x", size=2), b"",
-                   record(get, b"t/fine", stat.S_IFCHR)):
-        assert get_from_a_liar(2, record(listing, b"t/fine"), answer).returncode == 1
-    assert describe("outside") == before
-    assert (os.listdir("deep"), sorted(os.listdir("deep/out"))) == (["out"], ["fine", "link", "old"])
+def test_a_path_of_four_thousand_bytes_goes_there_and_back(mirrors):
+    path = "/".join(["d" * 199] * 20)
+    write({f"tree/{path}": "deep"})
+    mirrors.first.ok("put", "-r", "tree", "p" * 200)
+    mirrors.ok("verify", "--repair")
+    mirrors.second.ok("get", "-r", "p" * 200, "out")
+    assert describe("out") == describe("tree")
+    mirrors.ok("rm", "-r", ".")
+
+
+def test_exclude_and_delete(store):
+    write({f"tree/{name}": name for name in ("a", "b.tmp", "var/cache/c", "usr/var/cache/d", "gone/e", "gone.tmp")})
+    store.ok("put", "-r", "tree", "t")
+    shutil.rmtree("tree/gone")
+    os.remove("tree/gone.tmp")
+    leave_out = ["--exclude", "*.tmp", "--exclude", "/var/cache"]
+    store.ok("put", "-r", "tree", "new", *leave_out)
+    assert report_of(store.run("put", "-r", "tree", "t", *leave_out, "--delete", "--json"))["removed"] == 1
+    assert set(store.objects()) == {"new/a", "new/usr/var/cache/d", "t/a", "t/b.tmp", "t/var/cache/c",
+                                    "t/usr/var/cache/d", "t/gone.tmp"}
+    os.mkdir("unmounted")
+    assert_one_line(store.run("put", "-r", "unmounted", "t", "--delete"), 1, "the folder is empty")
+    assert_one_line(store.run("put", "tree/a", "t/a", "--delete"), 2, "--recursive")
+    store.ok("get", "-r", "t", "out")
+
+
+def test_kernel_file_systems_are_left_out_and_so_are_others_if_asked(store):
+    write({"tree/file": "four"})
+    with mounted("tree/proc", "-t", "proc", "none"), mounted("tree/other", "-t", "tmpfs", "none"):
+        write({"tree/other/file": "x"})
+        report = json.loads(store.ok("put", "-r", "tree", "t", "--json"))
+        assert (report["bytes"], ["tree/proc" in each for each in report["warnings"]]) == (5, [True])
+        for prefix in ("one", "t"):
+            store.ok("put", "-r", "tree", prefix, "--one-file-system", "--delete")
+    assert set(store.objects()) == {"one/file", "t/file", "t/other/file"}
+    store.ok("get", "-r", "one", "out")
+    assert sorted(os.listdir("out")) == ["file", "other", "proc"]

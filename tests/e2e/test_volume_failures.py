@@ -13,7 +13,7 @@ import urllib.request
 
 import pytest
 import virtio
-from conftest import TAGWIRE, assert_one_line, succeeds
+from conftest import loop_device, TAGWIRE, assert_one_line, succeeds
 from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES
 from volumes import MIB, SIZE, Volume, says
@@ -104,15 +104,6 @@ def test_another_file_at_the_same_address_gets_no_io(volume):
             guest.back_end.terminate()
             assert guest.back_end.wait() == 0
     assert (volume.bytes(0, 1), other.bytes(0, 1)) == (b"a", b"\0")
-
-
-@contextlib.contextmanager
-def loop_device(path):
-    device = succeeds("losetup", "--find", "--show", path).strip()
-    try:
-        yield device
-    finally:
-        succeeds("losetup", "--detach", device)
 
 
 @contextlib.contextmanager

@@ -21,16 +21,22 @@ constexpr std::uint32_t kWorthKeeping = 8;
 
 Connections::Connections(Node& node, const Options& options, service::Log warn)
     : timeout_(options.timeout.value_or(kDefaultTimeout)),
+      fails_over_(options.one_is_enough && !options.timeout),
       warn_(std::move(warn)),
       endpoint_(node.endpoint({.max_operations = 4096, .max_peers = 256})) {
   for (const Address server : options.servers) connections_.emplace_back(*this, connections_.size(), server);
   greet(options);
-  std::map<std::uint64_t, const Connection*> runs;
+}
+
+// A server keeps one session with an endpoint, so it may answer only one of two greetings.
+void Connections::refuse_twins() const {
+  std::map<std::uint64_t, const Connection*> seen;
   for (const Connection& connection : connections_) {
-    if (connection.failed() || runs.emplace(connection.greeting_.run, &connection).second) continue;
+    const std::uint64_t identity = connection.caller_.identity();
+    if (identity == 0 || seen.emplace(identity, &connection).second) continue;
     throw Error(Error::Kind::configuration,
                 fmt::format("store: {} and {} are one server, which makes no second copy; give it once",
-                            runs[connection.greeting_.run]->name(), connection.name()));
+                            seen[identity]->name(), connection.name()));
   }
 }
 
@@ -46,8 +52,9 @@ void Connections::greet(const Options& options) {
   const auto awaited = [](const Connection& each) { return !each.failed() && !each.greeted_; };
   for (auto grace_end = Clock::time_point::max(); std::ranges::any_of(connections_, awaited);) {
     turn();
+    refuse_twins();
     const auto now = Clock::now();
-    if (options.one_is_enough && !options.timeout && std::ranges::any_of(connections_, &Connection::greeted_))
+    if (fails_over_ && std::ranges::any_of(connections_, &Connection::greeted_))
       grace_end = std::min(grace_end, now + kGrace);
     for (Connection& each : connections_) {
       if (!awaited(each)) continue;
@@ -133,6 +140,12 @@ void Connection::await(std::size_t slot) {
   const auto start = Clock::now();
   while (!failed() && slots_[slot].state != Slot::State::answered) {
     if (Clock::now() - start > all_.timeout_) give_up(Clock::now() - start);
+    const auto is_there = [](const Connection& each) {
+      return !each.failed() && each.caller_.trouble().empty();
+    };
+    if (all_.fails_over_ && !is_there(*this) && caller_.cause() == Caller::Cause::silence &&
+        std::ranges::any_of(all_.connections_, is_there))
+      fail(caller_.trouble() + "; give --timeout to wait for it");
     all_.turn();
   }
 }

@@ -58,7 +58,7 @@ class Connections {
     std::vector<Address> servers;
     // For any one answer. If it is given, it holds for the first greeting too.
     std::optional<service::Clock::duration> timeout;
-    bool one_is_enough = false;  // then, by default, the others get only a moment more to answer that
+    bool one_is_enough = false;  // then, by default, no server is waited for long while another answers
   };
 
   // Greets the servers. Throws `Error` if two addresses lead to one. The node must reattach.
@@ -71,10 +71,12 @@ class Connections {
   friend class Connection;
 
   void greet(const Options& options);
+  void refuse_twins() const;
   // Waits a moment for completions, and hands them to their connections.
   void turn();
 
   service::Clock::duration timeout_;
+  bool fails_over_;  // from a server that is away, as long as another is left
   service::Log warn_;
   std::deque<Connection> connections_;
   Endpoint endpoint_;  // last, so that it lets go of the buffers first

@@ -196,17 +196,20 @@ void Commit::record_once(std::span<Change* const> changes) {
 }
 
 // Where the bytes of a put are: in its draft, or in the file of a version that has the same.
-Copy Commit::copy_for(const Change& change, const Entry& entry) {
+Copy Commit::copy_for(const Change& change, const Outcome& outcome) {
   const Version& version = change.about.version;
   Copy copy{version, change.draft.file, change.draft.modified};
   if ((change.flags & Record::kKeep) != 0 && !version.facts.is_folder()) {
-    const auto same = std::ranges::find_if(entry.copies, [&](const Copy& other) {
+    // No file is deleted before the commit, even if an earlier change has replaced its version.
+    std::vector<Copy> copies = outcome.after.copies;
+    copies.insert(copies.end(), outcome.before.entry.copies.begin(), outcome.before.entry.copies.end());
+    const auto same = std::ranges::find_if(copies, [&](const Copy& other) {
       const Version& held = other.version;
       return held.is_sound() && (held.has(Version::kStray)
                                      ? held.id == change.about.copy && held.facts.size == version.facts.size
                                      : held.facts.has_bytes_of(version.facts));
     });
-    if (same == entry.copies.end()) throw Fault{Problem::changed};
+    if (same == copies.end()) throw Fault{Problem::changed};
     copy.file = same->file;
     copy.modified = same->modified;
   }
@@ -228,7 +231,7 @@ void Commit::apply(Change& change, Outcome& outcome) {
       outcome.after.may_be_a_lost_version(next.copies.back()))
     throw Fault{Problem::changed};
   if (change.verb == Verb::put && !next.replaced.covers(change.about.version)) {
-    Copy copy = copy_for(change, outcome.after);
+    Copy copy = copy_for(change, outcome);
     const Facts& facts = copy.version.facts;
     for (Copy& other : next.copies) {
       if (other.version.facts.is_folder() != facts.is_folder()) throw Fault{Problem::not_a_file};

@@ -53,7 +53,7 @@ class Commit {
   void record(std::span<Change* const> changes);
   void record_once(std::span<Change* const> changes);
   void apply(Change& change, Outcome& outcome);
-  [[nodiscard]] Copy copy_for(const Change& change, const Entry& entry);
+  [[nodiscard]] Copy copy_for(const Change& change, const Outcome& outcome);
   [[nodiscard]] std::optional<Folder::Move> plan(const std::string& name, Outcome& outcome);
 
   Folder& folder_;
