@@ -22,7 +22,7 @@ ALLOWED: dict[str, list[str]] = {
     # What the daemon shares with its clients must not change with the engine.
     "engine/ipc": ["engine/include", "engine/base", "pmd_glue/os"],
     "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include", "pmd_glue/ip", "pmd_glue/net"],
-    "apps/service": ["engine/include"], "apps/store": ["engine/include", "apps/service"],
+    "apps/service": ["engine/include", "pmd_glue/os"], "apps/store": ["engine/include", "apps/service"],
     **{name: ["engine/include", "apps/service", "apps/store", "pmd_glue/os", "telemetry"]
         for name in APPS[2:4]},
     "apps/volume": ["engine/include", "apps/service", "pmd_glue/os", "pmd_glue/vhost", "telemetry"],

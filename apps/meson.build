@@ -3,8 +3,9 @@ xxhash = dependency('libxxhash')
 service = static_library(
   'service',
   'service/caller.cpp',
+  'service/records.cpp',
   include_directories: root,
-  dependencies: fmt,
+  dependencies: [fmt, xxhash],
   override_options: ['optimization=2'],
 )
 
@@ -48,15 +49,18 @@ volume = static_library(
   'volume',
   'volume/block_device.cpp',
   'volume/client.cpp',
+  'volume/client_greeting.cpp',
   'volume/disk.cpp',
   'volume/image.cpp',
+  'volume/medium.cpp',
   'volume/protocol.cpp',
   'volume/replay_log.cpp',
   'volume/server.cpp',
+  'volume/state.cpp',
   'volume/statistics.cpp',
   include_directories: root,
   link_with: [service, telemetry, vhost],
-  dependencies: [boost, dependency('liburing', include_type: 'system'), fmt, xxhash],
+  dependencies: [boost, dependency('blkid'), dependency('liburing', include_type: 'system'), fmt, xxhash],
   override_options: ['optimization=2'],
 )
 

@@ -132,7 +132,7 @@ executable(
   override_options: ['optimization=2'],
 )
 foreach name : ['lying_store', 'volume_requests']
-  executable(name, 'e2e' / name + '.cpp', include_directories: root, dependencies: tagwire, override_options: ['optimization=0'])
+  executable(name, 'e2e' / name + '.cpp', include_directories: root, dependencies: [fmt, tagwire], override_options: ['optimization=0'])
 endforeach
 executable('engine_peer', 'interop/engine_peer.cpp', dependencies: tagwire, override_options: ['optimization=1'])
 

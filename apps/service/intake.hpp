@@ -11,8 +11,8 @@
 
 namespace tagwire::service {
 
-// A request waits in its client's queue until the server has a buffer for it, and is then a job. A client has
-// only a share of the buffers, so one that freezes holds up no other.
+// A request waits in its client's queue until the server has a buffer for it, and is then a job. A client
+// that has a job gets more only while plenty are free. So those that freeze or die hold up no other.
 //
 // Its operations have the contexts from 2^63 up. Close the endpoint before this is destroyed.
 template <class Request, class Problem>
@@ -21,7 +21,8 @@ class Intake {
   struct Limits {
     std::size_t clients = 0;  // with requests that wait or are at work
     std::size_t depth = 0;    // of a client's queue
-    std::size_t share = 0;    // of jobs, for one client
+    std::size_t jobs = 0;
+    std::size_t share = 0;  // of those, for one client
   };
 
   // The record is free for another client once it has no request and no job.
@@ -64,18 +65,33 @@ class Intake {
     for (std::size_t passed = 0; queued_ > 0 && passed < clients_.size();) {
       ++passed;
       Client& client = clients_[next_client_++ % clients_.size()];
-      if (client.queue.empty() || client.jobs == limits_.share || !may_start(client.queue.front())) continue;
+      if (client.queue.empty() || !has_buffer_for(client) || !may_start(client.queue.front())) continue;
       const Request request = client.queue.front();
       client.queue.pop_front();
       --queued_;
       ++client.jobs;
+      ++jobs_;
       start(client, request);
       started = true;
       passed = 0;
     }
     return started;
   }
-  static void end_job(Client& client) { --client.jobs; }
+  void end_job(Client& client) {
+    --client.jobs;
+    --jobs_;
+  }
+
+  // Give it the end of each of a job's operations. If the client has been lost, its requests need not wait
+  // for buffers. Should it come back, it repeats them.
+  void note_end(Client& client, Status status) {
+    if (status != Status::peer_lost && status != Status::peer_closed && status != Status::peer_restarted &&
+        status != Status::unreachable)
+      return;
+    for (const Request& request : client.queue) refuse(client.peer, request.target, {Problem::busy});
+    queued_ -= client.queue.size();
+    client.queue.clear();
+  }
 
   // A `finish` fails only if the endpoint has closed, or the client has thousands of answers outstanding.
   void confirm(const Peer& client, Tag target) { static_cast<void>(endpoint_.finish(client, target, 0)); }
@@ -91,11 +107,16 @@ class Intake {
   }
 
  private:
-  static_assert(offsetof(Request, version) == 0 &&
-                offsetof(Request, target) == offsetof(RequestHead, target));
   static constexpr std::size_t kBuffers = 4;
   static constexpr std::size_t kBufferSize = 64 << 10;
   static constexpr std::uint64_t kFirstContext = std::uint64_t{1} << 63;
+
+  // A quarter of the buffers is for clients that have none.
+  [[nodiscard]] bool has_buffer_for(const Client& client) const {
+    const std::size_t free = limits_.jobs - jobs_;
+    return client.jobs == 0 ? free > 0
+                            : limits_.share > client.jobs && free > (limits_.jobs / 4) + client.jobs;
+  }
 
   [[nodiscard]] std::span<std::byte> buffer(std::size_t index) const {
     return memory_.bytes().subspan(index * kBufferSize, kBufferSize);
@@ -149,6 +170,7 @@ class Intake {
   std::vector<Client> clients_;
   std::size_t next_client_ = 0;
   std::size_t queued_ = 0;
+  std::size_t jobs_ = 0;
 };
 
 }  // namespace tagwire::service

@@ -10,6 +10,8 @@
 #include <string>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include <tagwire/tagwire.hpp>
 
 namespace tagwire::service {
@@ -25,7 +27,7 @@ struct Service {
   std::string_view command;  // that serves it
 };
 inline constexpr Service kStore{Tag{0x73746f7265}, 3, "tagwire store serve"};      // "store"
-inline constexpr Service kVolume{Tag{0x766f6c756d65}, 1, "tagwire volume serve"};  // "volume"
+inline constexpr Service kVolume{Tag{0x766f6c756d65}, 2, "tagwire volume serve"};  // "volume"
 
 // The start of every request in every version, so that a server can refuse one that it does not understand.
 struct RequestHead {
@@ -36,6 +38,9 @@ struct RequestHead {
 
 // The code of a `finish` for a request that was meant for the other service.
 inline constexpr std::uint32_t kOtherService = 0xffff;
+
+// How users see an identity.
+inline std::string identity_text(std::uint64_t identity) { return fmt::format("{:016x}", identity); }
 
 // Never 0.
 inline std::uint64_t random_id() {

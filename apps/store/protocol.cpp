@@ -1,11 +1,7 @@
 // Puts the store's error codes into words, and checks object names.
 #include "apps/store/protocol.hpp"
 
-#include <fmt/format.h>
-
 namespace tagwire::store {
-
-std::string identity_text(std::uint64_t identity) { return fmt::format("{:016x}", identity); }
 
 std::string explain(Fault fault) {
   switch (fault.problem) {

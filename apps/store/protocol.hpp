@@ -31,7 +31,7 @@ struct Request {
   std::uint32_t number = 0;
   std::uint32_t patience_seconds = 0;  // for how long to keep the batch if the client is lost
 };
-static_assert(sizeof(Request) == 40);
+static_assert(sizeof(Request) == 40 && offsetof(Request, target) == offsetof(service::RequestHead, target));
 
 struct Greeting {
   std::uint64_t store = 0;  // the identity of the folder
@@ -39,8 +39,7 @@ struct Greeting {
   std::uint64_t in_memory = 0;
 };
 
-// How users see the identity of a store, or the id of a version.
-std::string identity_text(std::uint64_t identity);
+using service::identity_text;
 
 enum class Problem : std::uint16_t {
   none,

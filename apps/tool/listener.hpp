@@ -23,10 +23,11 @@ inline void stop_on_signals(void (*handler)(int) = [](int) { stop_requested = tr
 }
 
 struct Listener {
-  Listener(const NodeOptions& options, const std::string& text)
+  Listener(const NodeOptions& options, const std::string& text,
+           std::optional<std::chrono::nanoseconds> dead_timeout = {})
       : address(Address::parse(text)),
         node(open_node(reattaching(at(options, address)))),
-        endpoint(node.endpoint({.port = address.port})) {
+        endpoint(node.endpoint({.port = address.port, .dead_timeout = dead_timeout})) {
     stop_on_signals();
     if (const auto* pin = base::HostTable::of_process().pin_of(address.ip);
         pin != nullptr && pin->key != node.info().public_key)

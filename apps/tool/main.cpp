@@ -223,10 +223,13 @@ void add_volume(CLI::App& app, Runners& runners) {
       add_command(group, runners, "serve", "Export a file or block device until stopped", run_volume_serve);
   serve.add_option("FILE", serving.path, "The file or block device")->required();
   add_listen(serve, serving.listen);
-  auto* read_only = serve.add_flag("--read-only", serving.read_only, "Refuse writes");
-  serve.add_option("--state-file", serving.state_file, "Where to record the writer; by default FILE.tagwire")
-      ->type_name("FILE")
-      ->excludes(read_only);
+  serve.add_flag("--read-only", serving.read_only, "Refuse writes");
+  serve
+      .add_option("--state-file", serving.state_file,
+                  "Where to record the volume's identity and writer; by default FILE.tagwire")
+      ->type_name("FILE");
+  serve.add_flag("--init", serving.init, "Serve this disk where a different one was served before");
+  serve.add_flag("--force", serving.force, "Serve it though it is in use or is no raw disk");
   add_link(serve, serving.node);
   add_common(serve, serving.node, nullptr);
 
@@ -235,15 +238,15 @@ void add_volume(CLI::App& app, Runners& runners) {
   attach.add_option("--vhost-user", attaching.path, "The socket to make for QEMU")
       ->type_name("SOCKET")
       ->required();
-  attach.add_flag("--read-only", attaching.read_only, "Only read, and fence no writer");
+  auto* read_only = attach.add_flag("--read-only", attaching.read_only, "Only read, beside any writer");
+  attach.add_flag("--force", attaching.force, "Take the volume from a writer that is using it")
+      ->excludes(read_only);
   add_client(attach, attaching);
   add_common(attach, attaching.node, nullptr);
 
   auto [bench, timing] = add_command(group, runners, "bench", "Measure a volume", run_volume_bench);
-  bench
-      .add_option("--pattern", timing.pattern,
-                  "By default randread. A write pattern destroys the volume's data, and fences its writer")
-      ->check(CLI::IsMember(kPatternNames));
+  bench.add_option("--pattern", timing.pattern, "By default randread")->check(CLI::IsMember(kPatternNames));
+  bench.add_flag("--destroy-data", timing.destroy_data, "Allow a write pattern, which overwrites the volume");
   bench.add_option("--size", timing.size, "Bytes in each command, up to 1M; by default 4K")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
       ->check(CLI::Range(std::uint32_t{1}, volume::kMaxTransfer))

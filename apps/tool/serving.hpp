@@ -18,7 +18,8 @@ inline void ignore_signals_of_writes() {
 template <class MakeServer>
 int serve(NodeOptions options, const std::string& address, MakeServer make_server) {
   const std::string metrics_address = std::exchange(options.metrics, {});
-  Listener listener(options, address);
+  // A client whose host says that it is dead gives its buffers back at once.
+  Listener listener(options, address, /*dead_timeout=*/1s);
   auto server = make_server(listener.node, listener.endpoint);
 
   pmd_glue::Mailbox mailbox;

@@ -1,6 +1,7 @@
 // Sets up a volume's server, and a guest's attachment.
 #include "apps/tool/volume.hpp"
 
+#include "apps/service/in_memory.hpp"
 #include "apps/tool/serving.hpp"
 #include "apps/volume/block_device.hpp"
 #include "apps/volume/server.hpp"
@@ -9,8 +10,10 @@ namespace tagwire::tool {
 
 int run_volume_serve(const VolumeOptions& options) {
   ignore_signals_of_writes();
-  volume::Image image = volume::Image::open(options.path, options.read_only, options.state_file);
-  if (image.in_memory && !options.read_only)
+  volume::Image image = volume::Image::open(
+      {options.path, options.state_file, options.listen, options.read_only, options.init, options.force},
+      warn);
+  if (!image.medium.is_device() && service::in_memory(image.medium.descriptor()) && !options.read_only)
     warn(options.path + " is in memory, so no write survives a power cut; serve a file on a disk");
   return serve(options.node, options.listen, [&](Node& node, Endpoint& endpoint) {
     return volume::Server(node, endpoint, std::move(image), log_line);
@@ -23,7 +26,9 @@ int run_volume_attach(const VolumeOptions& options) {
   Node node = open_node(reattaching(options.node));
   // It comes first, so that a command whose socket is in use fences nobody.
   pmd_glue::VhostDevice vhost(options.path);
-  volume::Client client(node, {server, duration_of(options.timeout), options.read_only}, log_line);
+  using Role = volume::Client::Role;
+  const Role role = options.read_only ? Role::reader : options.force ? Role::usurper : Role::writer;
+  volume::Client client(node, {server, duration_of(options.timeout), role}, log_line);
   volume::BlockDevice device(node, vhost, client, log_line);
   // The last flush may wait for the server, so a second signal ends the program at once.
   stop_on_signals([](int) {
@@ -34,6 +39,7 @@ int run_volume_attach(const VolumeOptions& options) {
                        options.path));
   device.run(stop_requested);
   client.detach();
+  if (!client.refusal().empty()) throw client.failure(client.refusal());
   return 0;
 }
 

@@ -14,6 +14,9 @@ struct VolumeOptions {
   std::string connect;
   std::string state_file;
   bool read_only = false;
+  bool init = false;
+  bool force = false;
+  bool destroy_data = false;
   double timeout = 300;
   std::string pattern = "randread";
   std::uint32_t size = 4096;

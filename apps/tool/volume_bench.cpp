@@ -10,12 +10,18 @@ namespace tagwire::tool {
 
 int run_volume_bench(const VolumeOptions& options) {
   const bool writes = options.pattern.ends_with("write");
+  if (writes && !options.destroy_data)
+    throw bad_usage(fmt::format(
+        "volume bench: the pattern {} overwrites the volume; add --destroy-data if nothing on it is needed",
+        options.pattern));
   const Address server = Address::parse(options.connect);
   Node node = open_node(reattaching(options.node));
   const SharedBuffer memory = node.allocate(std::size_t{options.size} * options.depth);
   std::mt19937_64 chance(std::random_device{}());
   std::ranges::generate(memory.bytes(), [&] { return static_cast<std::byte>(chance()); });
-  volume::Client client(node, {server, duration_of(options.timeout), !writes}, warn);
+  using Role = volume::Client::Role;
+  volume::Client client(node, {server, duration_of(options.timeout), writes ? Role::benchmark : Role::reader},
+                        warn);
   const auto failed = [&](volume::Fault fault) {
     return failure(fmt::format("volume {}: {}", server.to_string(), explain(fault)));
   };

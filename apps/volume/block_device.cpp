@@ -14,6 +14,10 @@ using namespace std::chrono_literals;
 using pmd_glue::feature_bit;
 using Pieces = std::span<std::span<std::byte>>;
 
+// A guest that is running connects within a second, as its `reconnect` says. Until then nobody is fenced, in
+// case it has had another volume.
+constexpr auto kReconnectTimeout = 3s;
+
 constexpr std::uint64_t kSector = 512;
 constexpr std::uint32_t kMaxZeroingSectors = (256 << 20) / kSector;
 
@@ -59,7 +63,11 @@ std::vector<std::byte> config_of(const Description& volume) {
 }  // namespace
 
 BlockDevice::BlockDevice(Node& node, pmd_glue::VhostDevice& vhost, Client& client, Log log)
-    : node_(node), vhost_(vhost), client_(client), log_(std::move(log)) {
+    : node_(node),
+      vhost_(vhost),
+      client_(client),
+      log_(std::move(log)),
+      claim_by_(service::Clock::now() + kReconnectTimeout) {
   for (GuestRequest& request : requests_) free_.push_back(&request);
   const std::uint64_t changes = feature_bit(VIRTIO_BLK_F_DISCARD) | feature_bit(VIRTIO_BLK_F_WRITE_ZEROES);
   vhost.present({.features = feature_bit(VIRTIO_BLK_F_SEG_MAX) | feature_bit(VIRTIO_BLK_F_BLK_SIZE) |
@@ -72,11 +80,12 @@ BlockDevice::BlockDevice(Node& node, pmd_glue::VhostDevice& vhost, Client& clien
 
 void BlockDevice::run(const std::atomic<bool>& stop) {
   service::Waiter waiter(client_.endpoint(), 500us);
-  while (!stop || free_.size() < requests_.size()) {
+  while ((!stop && client_.refusal().empty()) || free_.size() < requests_.size()) {
     if (!waiter.should_sleep(turn(stop))) continue;
     vhost_.clear_wake();
     const bool idle = free_.size() == requests_.size();
-    const bool can_take = !stop && !vhost_.front_end_waits() && client_.open_commands() < Client::kDepth;
+    const bool can_take = !stop && guest_ == Guest::admitted && !vhost_.front_end_waits() &&
+                          client_.open_commands() < Client::kDepth;
     if (!(ask_for_kicks(true) && can_take) && !(idle && vhost_.front_end_waits()))
       waiter.sleep(vhost_.descriptor());
     ask_for_kicks(false);
@@ -94,7 +103,8 @@ bool BlockDevice::turn(bool stopping) {
   submit_remainder();
   const bool front_end_waits = vhost_.front_end_waits();
   const bool draining = stopping || front_end_waits;
-  bool worked = !draining && take_requests();
+  if (guest_ != Guest::admitted) admit_guest();
+  bool worked = !draining && guest_ == Guest::admitted && take_requests();
   if (draining) leave_open_requests();
   worked |= client_.turn();
   for (const Result& result : client_.results()) {
@@ -108,7 +118,9 @@ bool BlockDevice::turn(bool stopping) {
   }
   for (pmd_glue::Virtqueue& queue : vhost_.queues()) queue.interrupt();
   if (!front_end_waits || free_.size() < requests_.size()) return worked;
-  serve_front_end();
+  leave_at_.reset();
+  vhost_.serve_front_end();
+  if (guest_ == Guest::admitted) guest_ = Guest::unknown;
   return true;
 }
 
@@ -121,15 +133,25 @@ void BlockDevice::leave_open_requests() {
     client_.time_out_now();
 }
 
-// A guest that an earlier process has served counts on the writes which that one acknowledged.
-void BlockDevice::serve_front_end() {
-  leave_at_.reset();
-  vhost_.serve_front_end();
-  if (!vhost_.inherited_guest() || client_.description().may_have_lost_writes == 0) return;
-  throw Error(
-      Error::Kind::system,
-      "volume: the server and the guest's last `tagwire volume attach` were both lost, so writes that "
-      "the guest has not flushed may be gone; restart the guest");
+// The front end's note has the guest's past. It is looked at again after each of the front end's messages,
+// since any of them may have brought another guest.
+void BlockDevice::admit_guest() {
+  if (client_.is_claiming() || !client_.refusal().empty()) return;
+  if (vhost_.queues().empty()) {
+    if (client_.read_only() || client_.is_writer() || service::Clock::now() < claim_by_) return;
+    return client_.claim({});
+  }
+  const pmd_glue::VhostDevice::Note note = vhost_.note();
+  const auto past = std::bit_cast<Client::Past>(note);
+  const bool is_claimed = guest_ == Guest::claiming && note == claimed_for_;
+  if (!is_claimed && (past.writer == 0 || past.writer != client_.past().writer)) {
+    guest_ = Guest::claiming;
+    claimed_for_ = note;
+    return client_.claim(past);
+  }
+  if ((client_.is_writer() && !client_.fenced()) || past.volume == 0)
+    vhost_.set_note(std::bit_cast<pmd_glue::VhostDevice::Note>(client_.past()));
+  guest_ = Guest::admitted;
 }
 
 // The queues take turns. Requests that are refused take no command, so the count is bounded here too.
@@ -186,7 +208,7 @@ std::uint8_t BlockDevice::interpret(GuestRequest& request) {
       if (!client_.read_only()) submit(request, {.verb = Verb::flush});
       return VIRTIO_BLK_S_OK;
     case VIRTIO_BLK_T_GET_ID:
-      for (auto name = std::as_bytes(std::span(client_.description().name)).first(VIRTIO_BLK_ID_BYTES);
+      for (auto name = std::as_bytes(std::span(client_.description().serial)).first(VIRTIO_BLK_ID_BYTES);
            !name.empty() && !to_guest.empty();) {
         const std::span<std::byte> piece = cut(to_guest, name.size());
         std::ranges::copy(name.first(piece.size()), piece.begin());

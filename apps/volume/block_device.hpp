@@ -13,7 +13,7 @@ class BlockDevice {
   BlockDevice(Node& node, pmd_glue::VhostDevice& vhost, Client& client, Log log);
   ~BlockDevice() { vhost_.withdraw(); }
 
-  // Serves until `stop`, and then ends the open requests. Throws `Error`.
+  // Serves until `stop` or until the client has a refusal, and then ends the open requests.
   void run(const std::atomic<bool>& stop);
 
  private:
@@ -49,7 +49,7 @@ class BlockDevice {
   std::uint8_t refuse(std::string_view reason);
 
   void share(std::span<const pmd_glue::GuestRegion> regions);
-  void serve_front_end();
+  void admit_guest();
   void leave_open_requests();
   bool ask_for_kicks(bool wanted);
 
@@ -61,6 +61,10 @@ class BlockDevice {
   std::vector<GuestRequest*> free_;
   pmd_glue::DescriptorChain chain_;
   Remainder remainder_;
+  // Only an admitted guest's requests are taken.
+  enum class Guest : std::uint8_t { unknown, claiming, admitted } guest_{};
+  pmd_glue::VhostDevice::Note claimed_for_{};
+  service::Clock::time_point claim_by_;
   std::size_t next_queue_ = 0;
   std::optional<service::Clock::time_point> leave_at_;
   std::uint64_t errors_ = 0;

@@ -10,12 +10,14 @@ using namespace std::chrono_literals;
 using service::Clock;
 
 constexpr auto kExpiryPeriod = 50ms;
-// The longest that a change stays in the log, and that an idle writer goes without a word from the server.
+// The longest that a change stays in the log.
 constexpr auto kFlushDelay = 5s;
+// The longest that an idle writer goes without a word from the server.
+constexpr auto kPingDelay = 1s;
 
 Access access_for(Verb verb) {
   if (verb == Verb::write) return Access::read;
-  return verb == Verb::read || attaches(verb) ? Access::write : Access::finish;
+  return verb == Verb::read || greets(verb) ? Access::write : Access::finish;
 }
 
 }  // namespace
@@ -23,20 +25,30 @@ Access access_for(Verb verb) {
 Client::Client(Node& node, const Options& options, Log log)
     : options_(options),
       log_(std::move(log)),
-      writer_(options.read_only ? 0 : service::random_id()),
       caller_(endpoint_, service::kVolume, options.server, slots_.size(),
               [this](const std::string& reason) { log_("I/O waits, because " + reason); }),
       endpoint_(node.endpoint({.max_operations = 4096, .max_peers = 16})) {
-  if (!options.read_only) unflushed_.emplace(node);
   for (std::vector<Slot*>* list : {&free_, &waiting_, &sent_}) list->reserve(slots_.size());
   results_.reserve(kDepth);
   for (Slot& slot : slots_) free_.push_back(&slot);
   const auto give_up = now_ + options.timeout;
-  turn_until([&] {
-    return description_.size != 0 || caller_.cause() != service::Caller::Cause::restart || now_ > give_up;
-  });
-  if (description_.size == 0)
-    throw failure(caller_.trouble().empty() ? explain({Problem::timed_out}) : caller_.trouble());
+  const auto must_stop = [&] {
+    return now_ > give_up || (description_.size == 0 && caller_.cause() != service::Caller::Cause::restart);
+  };
+  const auto require = [&](bool holds) {
+    if (!holds) throw failure(caller_.trouble().empty() ? explain({Problem::timed_out}) : caller_.trouble());
+  };
+  turn_until([&] { return description_.size != 0 || must_stop(); });
+  require(description_.size != 0);
+  if (description_.read_only != 0) options_.role = Role::reader;
+  if (read_only()) return;
+  if (const std::string objection = objection_to_taking(); !objection.empty()) throw failure(objection);
+  unflushed_.emplace(node);
+  if (description_.writer_is != Description::Writer::none) return;
+  claim({});
+  turn_until([&] { return !claim_ || must_stop(); });
+  require(!claim_);
+  if (!refusal_.empty()) throw failure(refusal_);
 }
 
 Error Client::failure(const std::string& problem) const {
@@ -52,7 +64,11 @@ void Client::turn_until(Condition done) {
 }
 
 void Client::detach() {
-  if (read_only() || in_doubt_) return;
+  if (!is_writer()) return;
+  if (claim_) {
+    claim_.reset();
+    caller_.interrupt("");
+  }
   submit({.verb = Verb::detach});
   // With nothing to flush, a server that is away is not worth the whole time-out.
   if (unflushed_->empty()) waiting_.back()->deadline = now_ + 2s;
@@ -78,7 +94,6 @@ void Client::submit(const Command& command) {
       /*own=*/false);
   slot.data.assign(command.data.begin(), command.data.end());
   slot.context = command.context;
-  in_doubt_ = false;
   waiting_.push_back(&slot);
   ++open_;
 }
@@ -96,20 +111,17 @@ bool Client::turn() {
 
   const State before = state_;
   if (!fenced() && caller_.should_greet(now_)) {
-    state_ = State::attaching;
-    Slot& slot = take_slot({.verb = description_.size == 0 ? Verb::attach : Verb::resume}, /*own=*/true);
-    slot.data.push_back(std::as_writable_bytes(std::span(&answer_, 1)));
-    send(slot);
+    greet(is_writer() && !claim_ ? Verb::resume : Verb::describe);
   }
   if (is(State::replaying)) replay();
-  if (is(State::ready) && !read_only()) flush_or_ping();
+  if (is(State::ready) && is_writer()) flush_or_ping();
   return count > 0 || !results_.empty() || state_ != before;
 }
 
 // A request that the server gets late names a target that is gone by then, and an epoch that ends before the
 // command is repeated.
 void Client::send(Slot& slot) {
-  slot.request.ticket = state_ == State::attaching ? writer_ : description_.epoch;
+  if (!greets(slot.request.verb)) slot.request.ticket = description_.epoch;
   slot.log_end = unflushed_ ? unflushed_->end() : 0;
   const Buffers buffers(std::span(slot.data.data(), slot.data.size()));
   if (!caller_.call(&slot - slots_.data(), slot.request, buffers, access_for(slot.request.verb)))
@@ -122,7 +134,7 @@ void Client::send_waiting() {
   bool changes_wait = false;
   for (auto next = waiting_.begin(); next != waiting_.end() && is(State::ready);) {
     Slot& slot = **next;
-    if (changes_data(slot.request.verb) && !read_only() && (changes_wait || !may_send(slot.request))) {
+    if (changes_data(slot.request.verb) && is_writer() && (changes_wait || !may_send(slot.request))) {
       changes_wait = true;
       ++next;
       continue;
@@ -161,8 +173,8 @@ void Client::replay() {
 // A flush starts when the log is half full, so that writes go on meanwhile. A ping lets an idle writer find
 // out that the server has restarted, or that it has been fenced.
 void Client::flush_or_ping() {
-  const bool flushes = !in_doubt_ && (now_ >= flush_by_ ||
-                                      !unflushed_->has_room(ReplayLog::kEntries / 2, ReplayLog::kBytes / 2));
+  const bool flushes =
+      now_ >= flush_by_ || !unflushed_->has_room(ReplayLog::kEntries / 2, ReplayLog::kBytes / 2);
   if (flushing_or_pinging_ || (!flushes && now_ < ping_at_)) return;
   flushing_or_pinging_ = true;
   send(take_slot({.verb = flushes ? Verb::flush : Verb::ping}, /*own=*/true));
@@ -191,26 +203,22 @@ void Client::on_answer(const service::Caller::Answer& answer) {
   std::erase(sent_, &slot);
   if (!answer.given) return repeat_later(slot);
   if (answer.code != 0) return on_answer(slot, Fault::from_code(answer.code));
-  const std::size_t length = attaches(slot.request.verb) ? sizeof answer_
-                             : slot.data.empty()         ? 0
-                                                         : slot.request.length;
+  const std::size_t length = greets(slot.request.verb) ? sizeof answer_
+                             : slot.data.empty()       ? 0
+                                                       : slot.request.length;
   on_answer(slot, {answer.length == length ? Problem::none : Problem::bad_request});
 }
 
 void Client::on_answer(Slot& slot, Fault fault) {
   const Request& request = slot.request;
-  if (fault.problem == Problem::fenced) {
-    state_ = State::fenced;
-    log_(explain(fault));
-    return end(slot, fault);
-  }
   if (fault && (slot.own || fault.problem == Problem::old_epoch || fault.problem == Problem::busy)) {
     repeat_later(slot);
-    caller_.interrupt(explain(fault));
+    // Only the next greeting tells why an epoch has ended.
+    caller_.interrupt(fault.problem == Problem::old_epoch ? "" : explain(fault));
     if (fault.problem != Problem::old_epoch) caller_.back_off();
     return;
   }
-  ping_at_ = now_ + kFlushDelay;
+  ping_at_ = now_ + kPingDelay;
   // A durable change covers the log as a flush does. What is left there cannot overlap it.
   if (!fault && (request.verb == Verb::flush || request.verb == Verb::detach ||
                  (request.flags & Request::kDurable) != 0)) {
@@ -220,29 +228,9 @@ void Client::on_answer(Slot& slot, Fault fault) {
     unflushed_->add(request, std::span(slot.data.data(), slot.data.size()));
     flush_by_ = std::min(flush_by_, now_ + kFlushDelay);
   }
-  if (attaches(request.verb) && is(State::attaching)) on_attached();
+  const Verb verb = request.verb;
   end(slot, fault);
-}
-
-void Client::on_attached() {
-  if (description_.size == 0) {
-    if (answer_.size == 0 || answer_.block_size == 0)
-      return caller_.interrupt(explain({Problem::bad_request}));
-    description_ = answer_;
-    if (answer_.epoch == 0) writer_ = 0;
-    in_doubt_ = answer_.may_have_lost_writes != 0;
-    caller_.resume();
-  } else if ((read_only() && answer_.identity != description_.identity) || answer_.size < description_.size ||
-             answer_.block_size != description_.block_size || (answer_.epoch == 0) != read_only()) {
-    return caller_.interrupt(
-        "the server has another volume now, or has made it read-only; serve it as before");
-  } else {
-    // This tells the server that nothing is missing any more.
-    flush_by_ = now_;
-  }
-  description_.epoch = answer_.epoch;
-  if (unflushed_) to_replay_ = unflushed_->newest_parts();
-  state_ = State::replaying;
+  if (greets(verb) && is(State::greeting)) on_description(verb);
 }
 
 void Client::repeat_later(Slot& slot) {

@@ -34,17 +34,43 @@ class Client {
   // The most commands that the caller may have open.
   static constexpr std::size_t kDepth = 128;
 
+  enum class Role : std::uint8_t {
+    reader,
+    benchmark,  // writes, but takes the volume from nobody
+    writer,     // takes it from a writer that is silent
+    usurper,    // takes it from any
+  };
+
   struct Options {
     Address server;
     service::Clock::duration timeout;  // for each command, its repeats included
-    bool read_only = false;            // a reader fences nobody
+    Role role{};
   };
 
-  // Attaches, or throws `Error`. The node must reattach.
+  // What a guest knows of its disk. It is as that guest left it while the volume's author is one of the two.
+  struct Past {
+    std::uint64_t volume = 0;  // 0 for a guest that has only just started
+    std::uint64_t writer = 0;  // its last attachment, or 0 if it has had none
+    std::uint64_t author = 0;  // when that one began
+  };
+
+  // Meets the server, and becomes the writer at once if that fences nobody. Throws `Error`, as for a volume
+  // that is in use. The node must reattach.
   Client(Node& node, const Options& options, Log log);
 
+  // Becomes the writer for this guest, unless the volume is not the guest's own as it left it. That is
+  // checked before anybody is fenced. No command may be open.
+  void claim(const Past& guest);
+  [[nodiscard]] bool is_claiming() const { return claim_.has_value(); }
+  // The guest's past from now on.
+  [[nodiscard]] const Past& past() const { return past_; }
+  // Why the last claim has failed, or nothing.
+  [[nodiscard]] const std::string& refusal() const { return refusal_; }
+  [[nodiscard]] Error failure(const std::string& problem) const;
+
   [[nodiscard]] const Description& description() const { return description_; }
-  [[nodiscard]] bool read_only() const { return writer_ == 0; }
+  [[nodiscard]] bool read_only() const { return options_.role == Role::reader; }
+  [[nodiscard]] bool is_writer() const { return past_.writer != 0; }
   [[nodiscard]] bool fenced() const { return state_ == State::fenced; }
   [[nodiscard]] Endpoint& endpoint() { return endpoint_; }
 
@@ -66,7 +92,7 @@ class Client {
   static constexpr std::size_t kOwnSlots = 32;
 
   enum class State : std::uint8_t {
-    attaching,
+    greeting,
     replaying,
     ready,
     fenced,  // for good
@@ -94,19 +120,27 @@ class Client {
 
   void on_answer(const service::Caller::Answer& answer);
   void on_answer(Slot& slot, Fault fault);
-  void on_attached();
+  void greet(Verb verb);
+  void on_description(Verb verb);
+  void decide_on_claim();
+  [[nodiscard]] std::string objection_to(const Past& guest) const;
+  [[nodiscard]] std::string objection_to_taking() const;
+  [[nodiscard]] std::string other_writer() const;
+  void resume();
   void repeat_later(Slot& slot);
   void end(Slot& slot, Fault fault);
   template <class Condition>
   void turn_until(Condition done);
-  [[nodiscard]] Error failure(const std::string& problem) const;
 
   Options options_;
   Log log_;
-  std::uint64_t writer_;
+  Past past_;
+  std::optional<Past> claim_;
+  std::uint64_t next_ticket_ = 0;  // for that claim
+  std::string refusal_;
   Description description_;
   Description answer_;
-  State state_ = State::attaching;
+  State state_ = State::greeting;
   service::Clock::time_point now_ = service::Clock::now();
   service::Clock::time_point next_expiry_check_;
 
@@ -115,9 +149,6 @@ class Client {
   service::Clock::time_point flush_by_ = service::Clock::time_point::max();
   service::Clock::time_point ping_at_;
   bool flushing_or_pinging_ = false;
-  // The writer before may have lost writes. A flush would tell the server that all is well, so this client
-  // sends none of its own until its caller has decided to go on, and has given it a command.
-  bool in_doubt_ = false;
 
   std::vector<Slot> slots_{kDepth + kOwnSlots};
   std::vector<Slot*> free_;

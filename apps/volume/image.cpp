@@ -1,122 +1,165 @@
-// Finds a volume's size, takes its lock, and reads or creates its state file.
+// Finds a disk's state file, decides whether it is that disk's, and creates or migrates it.
 #include "apps/volume/image.hpp"
 
 #include <fcntl.h>
-#include <linux/fs.h>
-#include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <xxhash.h>
-
-#include <charconv>
-#include <filesystem>
-#include <thread>
 
 #include <fmt/format.h>
 
-#include "apps/service/in_memory.hpp"
-#include "apps/service/state_folder.hpp"
+#include "apps/service/records.hpp"
 
 namespace tagwire::volume {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
 using pmd_glue::UniqueFd;
 
-void require(bool holds, const std::string& path, std::string_view step, std::string_view cure) {
-  if (holds) return;
-  throw Error(Error::Kind::system,
-              fmt::format("volume {}: cannot {} ({}); {}", path, step, service::error_text(), cure));
-}
+constexpr std::string_view kAnotherDisk = "check the path, or add --init once to serve this disk here";
 
-// The kernel keeps a killed server's file open, and so its lock, until the last of its writes has landed.
-// A new server therefore waits a moment, and none of those writes can overtake its own. QEMU takes the same
-// kind of lock on an image that it opens directly.
-UniqueFd open_locked(const std::string& path, bool read_only) {
-  struct flock whole{.l_type = static_cast<short>(read_only ? F_RDLCK : F_WRLCK)};
-  // O_EXCL refuses a device that is mounted, and O_NONBLOCK keeps a FIFO from hanging.
-  const int flags = (read_only ? O_RDONLY : O_RDWR | O_EXCL) | O_NONBLOCK | O_CLOEXEC;
-  for (const auto end = std::chrono::steady_clock::now() + 3s;; std::this_thread::sleep_for(10ms)) {
-    UniqueFd file(::open(path.c_str(), flags));
-    require(file || errno == EBUSY, path, "open it",
-            errno == ENOENT ? "create it, for example with `truncate -s 10G FILE`"
-                            : "give a file or block device that you can write, or add --read-only");
-    if (file && fcntl(file.get(), F_OFD_SETLK, &whole) == 0 && fcntl(file.get(), F_SETFL, 0) == 0)
-      return file;
-    require(std::chrono::steady_clock::now() < end, path, "lock it",
-            "stop the other server or program that uses it, or unmount it");
-  }
-}
-
-fs::path state_path_of_device(const std::string& path) {
-  std::string name = fs::absolute(path).lexically_normal().relative_path();
+// A device's is named after its label, so that it is found under any name. Format 1 named it after the path.
+fs::path state_path_of(const Medium& medium, std::uint64_t label, bool read_only) {
+  if (!medium.is_device()) return fs::canonical(medium.path()) += ".tagwire";
+  std::string name = fs::absolute(medium.path()).lexically_normal().relative_path();
   std::ranges::replace(name, '/', '-');
-  return service::state_folder() / (name + ".tagwire");
+  fs::path by_path = service::state_folder() / (name + ".tagwire");
+  if (label == 0) return by_path;
+  fs::path by_label = service::state_folder() / (service::identity_text(label) + ".tagwire");
+  if (fs::exists(by_label) || !fs::exists(by_path)) return by_label;
+  return read_only || rename(by_path.c_str(), by_label.c_str()) != 0 ? by_path : by_label;
 }
 
-void open_state(Image& image, const std::string& path, const fs::path& state_path) {
-  const std::string step = "write its state file " + state_path.string();
+std::optional<State> read_state(const Medium& medium, const fs::path& path, bool read_only) {
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!file && (errno == ENOENT || read_only)) return std::nullopt;
+  std::string text(State::kLength + 1, '\0');
+  const ssize_t count = file ? read(file.get(), text.data(), text.size()) : -1;
+  medium.require(count >= 0, "read its state file " + path.string(),
+                 "choose another place with --state-file");
+  text.resize(count);
+  const std::optional<State> state = State::parse(text);
+  if (state || text.empty()) return state;
+  throw medium.failure(
+      fmt::format("{} is not a state file; stop the volume's guest and remove that file, or choose "
+                  "another with --state-file",
+                  path.string()),
+      Error::Kind::configuration);
+}
+
+// The same disk in the same condition always gets the same, so a read-only server need record nothing.
+std::uint64_t next_identity(const Medium& medium, std::uint64_t seed) {
+  State now{.size = medium.size(), .modified = medium.modified()};
+  medium.sample(now);
+  const std::string text = now.text();
+  return XXH3_64bits_withSeed(text.data(), text.size(), seed) | 1;
+}
+
+State new_state(const Medium& medium, std::uint64_t label, bool read_only) {
+  const std::string path = fs::absolute(medium.path());
+  const std::uint64_t seed = label != 0  ? label
+                             : read_only ? XXH3_64bits(path.data(), path.size())
+                                         : service::random_id();
+  State state{.identity = next_identity(medium, seed), .author = service::random_id()};
+  ("tw-" + service::identity_text(seed)).copy(state.serial.data(), state.serial.size());
+  return state;
+}
+
+enum class Verdict : std::uint8_t { same, written, another };
+
+Verdict judge(const Medium& medium, std::uint64_t label, const State& state, const fs::path& state_path) {
+  const bool agrees =
+      medium.size() >= state.size && std::ranges::all_of(state.witnesses, [&](const Witness& each) {
+        return each.hash == 0 || medium.witness_at(each.offset).hash == each.hash;
+      });
+  if (label != 0 && label == state.disk) {
+    // Growing a file changes its time too.
+    const bool touched =
+        state.modified != 0 && medium.modified() > state.modified && medium.size() == state.size;
+    return agrees && !touched ? Verdict::same : Verdict::written;
+  }
+  const bool may_have_moved = label == state.disk || label_of_file(state_path) != state.self;
+  return agrees && may_have_moved ? Verdict::same : Verdict::another;
+}
+
+void write_state(Image& image, const fs::path& path) {
+  const std::string step = "write its state file " + path.string();
   const std::string_view cure = "choose another place with --state-file";
-  image.state_file = UniqueFd(::open(state_path.c_str(), O_RDWR | O_CREAT | O_DSYNC | O_CLOEXEC, 0600));
-  std::array<char, WriterState::kLength> text{};
-  const ssize_t count = image.state_file ? pread(image.state_file.get(), text.data(), text.size(), 0) : -1;
-  require(count >= 0, path, step, cure);
-  // It is written now, so that a disk that fills up later does not keep a client from attaching.
-  if (count == 0) {
-    text = image.state.text();
-    require(pwrite(image.state_file.get(), text.data(), text.size(), 0) == std::ssize(text), path, step,
-            cure);
-    const UniqueFd folder(::open(fs::absolute(state_path).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-    require(fsync(folder.get()) == 0, path, step, cure);
-  }
-  std::from_chars(text.begin(), text.end(), image.state.writer, 16);
-  image.state.attached = text != image.state.text();
-  if (text != image.state.text()) {
-    throw Error(
-        Error::Kind::configuration,
-        fmt::format("volume {}: {} is not a state file; stop the volume's guest and remove that file, "
-                    "or choose another with --state-file",
-                    path, state_path.string()));
-  }
+  // It gets its whole length first, so that no later write needs room or can be torn.
+  std::error_code missing;
+  if (fs::file_size(path, missing) != State::kLength)
+    image.medium.require(service::write_durably(fs::weakly_canonical(path, missing), image.state.text()),
+                         step, cure);
+  image.state_file = UniqueFd(::open(path.c_str(), O_RDWR | O_DSYNC | O_CLOEXEC));
+  image.state.self = label_of_file(path);
+  const std::string text = image.state.text();
+  image.medium.require(pwrite(image.state_file.get(), text.data(), text.size(), 0) == std::ssize(text), step,
+                       cure);
 }
 
 }  // namespace
 
-std::array<char, WriterState::kLength> WriterState::text() const {
-  std::array<char, kLength> line{};
-  fmt::format_to(line.data(), "{:016x} {}\n", writer, attached ? "attached" : "detached");
-  return line;
+Image Image::open(const Options& options, const Log& warn) {
+  Image image{Medium(options.path, options.read_only)};
+  const Medium& medium = image.medium;
+  if (const std::string loop = medium.loop_device(); !loop.empty() && !options.force && !options.read_only)
+    throw medium.failure(fmt::format("it is in use as {}; unmount and detach that, or add --force", loop));
+  const std::uint64_t label = medium.label();
+  // A device's name says least of all, and any device has a state file of its own.
+  const std::string place =
+      fmt::format("{} at {}", fs::absolute(options.path).lexically_normal().string(), options.address);
+  if (const std::uint64_t expected = service::expected_at(place);
+      expected != 0 && expected != label && !options.init)
+    throw medium.failure(fmt::format("this is not the device that was served here before; {}", kAnotherDisk));
+
+  const fs::path state_path = options.state_path.empty() ? state_path_of(medium, label, options.read_only)
+                                                         : fs::path(options.state_path);
+  std::optional<State> known = read_state(medium, state_path, options.read_only);
+  const bool is_format_1 = known && known->identity == 0;
+  const Verdict verdict = known && !is_format_1 ? judge(medium, label, *known, state_path) : Verdict::another;
+  if (known && !is_format_1 && verdict == Verdict::another && !options.init)
+    throw medium.failure(
+        fmt::format("this is not the disk that {} belongs to; {}", state_path.string(), kAnotherDisk));
+  // A guest may write anything to its own disk.
+  if (verdict != Verdict::same && !(is_format_1 && known->writer != 0) && !options.force) {
+    if (const std::string foreign = medium.foreign_contents(); !foreign.empty())
+      throw medium.failure(foreign + ", or add --force", Error::Kind::configuration);
+  }
+
+  State& state = image.state =
+      verdict == Verdict::another ? new_state(medium, label, options.read_only) : *known;
+  if (is_format_1) {
+    // Its guests know it by the name of its file.
+    state = {.identity = state.identity,
+             .writer = known->writer,
+             .author = state.author,
+             .attached = known->attached,
+             .dirty = known->dirty};
+    fs::path(options.path).filename().string().copy(state.serial.data(), state.serial.size());
+  } else if (verdict == Verdict::written) {
+    warn(options.path +
+         " has been written by something else, so guests that are still running on it are refused");
+    state = {.identity = next_identity(medium, state.identity),
+             .serial = state.serial,
+             .author = service::random_id()};
+  }
+  state.disk = label;
+  state.size = medium.size();
+  if (!options.read_only) {
+    // Witnesses must be on the disk, and not only in its cache.
+    if (fdatasync(medium.descriptor()) == 0) medium.sample(state);
+    state.modified = medium.modified();
+    write_state(image, state_path);
+  }
+  if (medium.is_device() || options.init) service::expect_at(place, medium.is_device() ? label : 0, warn);
+  return image;
 }
 
-Image Image::open(const std::string& path, bool read_only, std::string state_path) {
-  Image image{.data = open_locked(path, read_only), .description = {.block_size = 512}};
-  Description& description = image.description;
-  const int data = image.data.get();
-  struct stat facts{};
-  require(fstat(data, &facts) == 0, path, "examine it", "check its disk");
-  const bool device = S_ISBLK(facts.st_mode);
-  if (!device && !S_ISREG(facts.st_mode))
-    throw Error(Error::Kind::configuration,
-                "volume " + path + ": it has no blocks; give a file or a block device");
-  description.size = facts.st_size;
-  require(!device || (ioctl(data, BLKGETSIZE64, &description.size) == 0 &&
-                      ioctl(data, BLKSSZGET, &description.block_size) == 0),
-          path, "find its size", "check the device");
-  if (description.size == 0 || description.size % description.block_size != 0) {
-    throw Error(Error::Kind::configuration,
-                fmt::format("volume {}: its {} bytes are not one or more whole sectors of 512; set its size, "
-                            "for example with `truncate -s %1M FILE` or `truncate -s 10G FILE`",
-                            path, description.size));
-  }
-  fs::path(path).filename().string().copy(description.name.data(), description.name.size());
-  const std::string whole_path = fs::absolute(path).lexically_normal();
-  description.identity = XXH3_64bits(whole_path.data(), whole_path.size());
-  image.in_memory = !device && service::in_memory(data);
-  if (read_only) return image;
-  if (state_path.empty())
-    state_path = device ? state_path_of_device(path) : fs::canonical(path) += ".tagwire";
-  open_state(image, path, state_path);
-  return image;
+bool Image::close() {
+  if (fdatasync(medium.descriptor()) != 0) return false;
+  medium.sample(state);
+  state.dirty = false;
+  state.modified = medium.modified();
+  const std::string text = state.text();
+  return pwrite(state_file.get(), text.data(), text.size(), 0) == std::ssize(text);
 }
 
 }  // namespace tagwire::volume

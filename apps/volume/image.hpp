@@ -1,32 +1,36 @@
-// Opens and locks the file or block device that a server exports, and its state file.
+// A disk together with its state file, once it is known that they belong together.
 #pragma once
 
-#include "apps/volume/protocol.hpp"
-#include "pmd_glue/os/unique_fd.hpp"
+#include "apps/volume/medium.hpp"
 
 namespace tagwire::volume {
 
-// What the state file says. It keeps a fenced writer fenced when the server restarts.
-struct WriterState {
-  // The file is one line, such as "00c0ffee00c0ffee attached", which is overwritten in place.
-  static constexpr std::size_t kLength = 26;
-
-  std::uint64_t writer = 0;  // 0 until the first attachment
-  bool attached = false;     // it may have writes that are not flushed
-
-  [[nodiscard]] std::array<char, kLength> text() const;
-};
-
+// Nothing can be stored inside a raw disk, so the state file has its identity, and two kinds of evidence for
+// it: the disk's label, and its witnesses.
+//
+// - With the same label it is the same disk. If something else has written it, it gets a new identity and
+// keeps
+//   its serial number. So new guests may have it, and running ones may not.
+// - With another label it is the same disk only if the state file has moved too, and the witnesses agree.
 struct Image {
-  // With no `state_path`, that is PATH.tagwire for a file, and is in the user's state folder for a device.
-  // Throws `Error`.
-  static Image open(const std::string& path, bool read_only, std::string state_path);
+  struct Options {
+    std::string path;
+    std::string
+        state_path;       // by default PATH.tagwire for a file, and in the user's state folder for a device
+    std::string address;  // at which it is served
+    bool read_only = false;
+    bool init = false;   // another disk than was served here before is wanted
+    bool force = false;  // it need not look like a free raw disk
+  };
 
-  pmd_glue::UniqueFd data;
+  // Throws `Error`.
+  static Image open(const Options& options, const Log& warn);
+  // Flushes the disk, and records that all is at rest. A failure leaves its cause in `errno`.
+  [[nodiscard]] bool close();
+
+  Medium medium;
+  State state;
   pmd_glue::UniqueFd state_file;  // open with O_DSYNC; none if the volume is read-only
-  WriterState state;
-  Description description;
-  bool in_memory = false;
 };
 
 }  // namespace tagwire::volume

@@ -10,13 +10,15 @@ std::string explain(Fault fault) {
       return "the server did not understand the request; check that both run the same version";
     case Problem::out_of_range: return "the request is out of range; keep it within the volume's size";
     case Problem::read_only: return "the volume is read-only; serve and attach it without --read-only";
-    case Problem::fenced:
-      return "a newer attachment has fenced this one; attach again to take the volume back";
+    case Problem::fenced: return "another writer has taken the volume; stop this one";
     case Problem::old_epoch: return "the server has restarted, or a flush has failed there";
     case Problem::unknown_writer:
       return "the server has no record of this attachment; serve the same file, with its state file";
     case Problem::busy: return "the server has too many clients; try again";
     case Problem::disk: return service::disk_failure(fault.error_number);
+    case Problem::gone:
+      return "the served file or device has been cut short, deleted or exchanged; restore it, and serve it "
+             "again";
     case Problem::timed_out:
       return "the time-out has passed; check the server and its disk, or raise --timeout";
   }

@@ -15,9 +15,10 @@ inline constexpr std::uint32_t kMaxTransfer = 1 << 20;
 inline constexpr std::size_t kMaxDepth = 256;
 
 enum class Verb : std::uint8_t {
-  attach = 1,  // become the writer, and fence the one before; the answer is a `Description`
-  resume,      // the same, but only for the client that is the writer already
-  detach,      // flush, and record that the writer has left nothing unflushed
+  describe = 1,  // the answer to this and the next two is a `Description`
+  attach,        // become the writer, and fence the one before, if nothing has changed since `describe`
+  resume,        // the same, but only for the client that is the writer already
+  detach,        // flush, and record that the writer has left nothing unflushed
   read,
   write,
   flush,
@@ -27,6 +28,7 @@ enum class Verb : std::uint8_t {
 };
 
 constexpr bool attaches(Verb verb) { return verb == Verb::attach || verb == Verb::resume; }
+constexpr bool greets(Verb verb) { return verb == Verb::describe || attaches(verb); }
 constexpr bool changes_data(Verb verb) {
   return verb == Verb::write || verb == Verb::discard || verb == Verb::write_zeroes;
 }
@@ -34,30 +36,43 @@ constexpr bool changes_data(Verb verb) {
 struct Request {
   static constexpr std::uint8_t kDurable = 1;  // flush the volume after the change, and only then answer
   static constexpr std::uint8_t kUnmap = 2;    // `write_zeroes` may free the space
+  static constexpr std::uint8_t kProbe = 4;    // `describe` finds out whether the writer answers
+  static constexpr std::uint8_t kPassing =
+      8;  // `attach` for a benchmark, which counts for nothing once it is gone
 
   std::uint16_t version = service::kVolume.version;
   Verb verb{};
   std::uint8_t flags = 0;
   std::uint32_t length = 0;
   Tag target{};
-  // In `attach` and `resume`, the random number that the writer has chosen for itself. Otherwise the epoch
-  // from its last `Description`. A client that only reads always gives 0.
+  // In a greeting, the random number that a writer has chosen for itself. Otherwise the epoch from the
+  // client's last `Description`.
   std::uint64_t ticket = 0;
-  std::uint64_t offset = 0;
+  std::uint64_t offset = 0;  // in `attach`, the `generation`
 };
-static_assert(sizeof(Request) == 32);
+static_assert(sizeof(Request) == 32 && offsetof(Request, target) == offsetof(service::RequestHead, target));
+
+// As a guest sees it, padded with zeros.
+using Serial = std::array<char, 20>;
 
 struct Description {
+  enum class Writer : std::uint8_t { none, silent, answers };
+
+  std::uint64_t identity = 0;
   std::uint64_t size = 0;
-  // New for each `attach` and `resume`, so that the server can tell a late request. It is 0 for a reader.
+  // New for each `attach` and `resume`, so that the server can tell a late request. If neither was asked or
+  // granted, it is the identity, which allows only reads.
   std::uint64_t epoch = 0;
-  std::uint64_t identity = 0;  // a hash of the path, by which a reader knows the volume again
+  std::uint64_t generation = 0;  // new whenever a writer comes, comes back or first writes
+  std::uint64_t writer = 0;      // the ticket of the last attachment
+  std::uint64_t author = 0;      // that of the last one that wrote
   std::uint32_t block_size = 0;
-  // The writer before this one had writes that the server may have lost, and has not repeated them.
-  std::uint32_t may_have_lost_writes = 0;
-  std::array<char, 24> name{};  // the start of the file's name, padded with zeros
+  std::uint8_t read_only = 0;
+  std::uint8_t may_have_lost_writes = 0;  // of that writer's, which it has not repeated
+  Writer writer_is{};
+  Serial serial{};
+  std::array<char, 64> writer_address{};  // padded with zeros, and empty if it is not known
 };
-static_assert(sizeof(Description) == 56);
 
 enum class Problem : std::uint16_t {
   none,
@@ -69,6 +84,7 @@ enum class Problem : std::uint16_t {
   unknown_writer,
   busy,
   disk,
+  gone,
   timed_out,  // only the client itself says so
 };
 using Fault = service::Fault<Problem>;

@@ -8,6 +8,16 @@
 namespace tagwire::volume {
 namespace {
 
+using namespace std::chrono_literals;
+using Writer = Description::Writer;
+
+// A writer that does not answer within this is taken to be dead.
+constexpr auto kProbeTimeout = 2s;
+// An idle writer finds out about a restart with its next ping.
+constexpr auto kComebackTimeout = 3s;
+// No client has a target with this tag, so the answer to a probe comes from its engine.
+constexpr Tag kProbeTag{0};
+
 DiskIo::Kind disk_work_for(const Request& request) {
   switch (request.verb) {
     case Verb::read: return DiskIo::Kind::read;
@@ -24,10 +34,13 @@ Server::Server(Node& node, Endpoint& endpoint, Image image, Log log)
       image_(std::move(image)),
       log_(std::move(log)),
       memory_(node.allocate(kJobs * kMaxTransfer)),
-      may_have_lost_writes_(image_.state.attached),
-      intake_(node, endpoint, service::kVolume, {kMaxClients, kMaxDepth, kJobsPerClient},
+      may_have_lost_writes_(image_.state.dirty),
+      writer_due_(image_.state.attached ? service::Clock::now() + kComebackTimeout
+                                        : service::Clock::time_point()),
+      intake_(node, endpoint, service::kVolume, {kMaxClients, kMaxDepth, kJobs, kJobsPerClient},
               [this](Fault fault) { on_refusal(fault); }) {
-  for (std::vector<Job*>* list : {&free_, &in_flush_, &for_next_flush_}) list->reserve(kJobs);
+  for (std::vector<Job*>* list : {&free_, &in_flush_, &for_next_flush_, &in_record_, &for_next_record_})
+    list->reserve(kJobs);
   // The last to be freed is the next to be used, so most of the memory is never touched.
   for (std::size_t index = kJobs; index-- > 0;) {
     jobs_[index].buffer = memory_.bytes().subspan(index * kMaxTransfer, kMaxTransfer);
@@ -38,19 +51,19 @@ Server::Server(Node& node, Endpoint& endpoint, Image image, Log log)
 Server::~Server() {
   endpoint_.close();
   intake_.clear();
-  while (free_.size() < kJobs) {
+  while (free_.size() < kJobs || !record_text_.empty()) {
     if (!turn([](const Completion&) {})) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   // The next run then knows that this one has lost nothing.
-  if (!image_.state.attached || may_have_lost_writes_ || fdatasync(image_.data.get()) != 0) return;
-  const auto text = WriterState{image_.state.writer, /*attached=*/false}.text();
-  if (pwrite(image_.state_file.get(), text.data(), text.size(), 0) < 0) log_(service::disk_failure(errno));
+  if (image_.state_file && !may_have_lost_writes_ && is_intact() && !image_.close())
+    log_(service::disk_failure(errno));
 }
 
 bool Server::turn(void (*on_news)(const Completion&)) {
   std::array<Completion, 64> batch;
   const std::size_t count = endpoint_.poll(batch);
   now_ = service::Clock::now();
+  checked_ = false;
   for (const Completion& done : std::span(batch).first(count)) {
     if (intake_.take(done)) continue;
     done.kind == Kind::daemon ? on_news(done) : on_completion(done);
@@ -59,47 +72,58 @@ bool Server::turn(void (*on_news)(const Completion&)) {
   // A read from the page cache has ended by the time that this returns.
   disk_.submit();
   for (DiskIo* io = nullptr; (io = disk_.next_ended()) != nullptr; worked = true)
-    io == &flush_ ? on_flushed() : on_disk(jobs_[io->context - 1]);
+    io == &flush_ ? on_flushed() : io == &record_ ? on_recorded() : on_disk(jobs_[io->context - 1]);
   continue_attaching();
   start_flush();
+  start_record();
   disk_.submit();
   return worked;
 }
 
 std::string Server::metrics() const {
   Statistics all = statistics_;
-  all.size = image_.description.size;
+  all.size = image_.medium.size();
   all.under_way = kJobs - free_.size();
   all.has_writer = epoch_ != 0;
   return all.text();
 }
 
 bool Server::start_jobs() {
-  return intake_.start_jobs(
-      [this](const Request& request) {
-        return !free_.empty() && (attaching_ == nullptr || !attaches(request.verb));
-      },
-      [this](Intake::Client& client, const Request& request) {
-        Job& job = *free_.back();
-        free_.pop_back();
-        job.client = &client;
-        job.request = request;
-        job.start = now_;
-        start(job);
-      });
+  return intake_.start_jobs([this](const Request& request) { return may_start(request); },
+                            [this](Intake::Client& client, const Request& request) {
+                              Job& job = *free_.back();
+                              free_.pop_back();
+                              job.client = &client;
+                              job.request = request;
+                              job.start = now_;
+                              start(job);
+                            });
+}
+
+bool Server::may_start(const Request& request) const {
+  if (attaches(request.verb)) return attaching_ == nullptr;
+  if (changes_data(request.verb)) return in_record_.empty() && for_next_record_.empty();
+  return (request.flags & Request::kProbe) == 0 || now_ >= writer_due_;
+}
+
+// A write past a cut would hide it, and one to a deleted file would be lost with the server.
+bool Server::is_intact() {
+  if (!std::exchange(checked_, true) && !gone_) gone_ = !image_.medium.is_intact();
+  return !gone_;
 }
 
 Problem Server::check(const Request& request) const {
   const Verb verb = request.verb;
   const bool moves_data = verb == Verb::read || verb == Verb::write;
-  if (verb < Verb::attach || verb > Verb::ping ||
-      (request.flags & ~(Request::kDurable | Request::kUnmap)) != 0 ||
-      (moves_data && request.length > kMaxTransfer))
+  if (verb < Verb::describe || verb > Verb::ping ||
+      (request.flags & ~(Request::kDurable | Request::kUnmap | Request::kProbe | Request::kPassing)) != 0 ||
+      (moves_data && request.length > kMaxTransfer) || (attaches(verb) && request.ticket == 0))
     return Problem::bad_request;
-  if (attaches(verb)) return Problem::none;
-  if (request.ticket == 0 && verb != Verb::read) return Problem::read_only;
-  if (request.ticket != 0 && request.ticket != epoch_) return Problem::old_epoch;
-  const std::uint64_t size = image_.description.size;
+  if (greets(verb)) return Problem::none;
+  const bool from_reader = request.ticket == image_.state.identity;
+  if (from_reader && verb != Verb::read) return Problem::read_only;
+  if (!from_reader && (epoch_ == 0 || request.ticket != epoch_)) return Problem::old_epoch;
+  const std::uint64_t size = image_.medium.size();
   if (request.offset > size || request.length > size - request.offset) return Problem::out_of_range;
   return request.length == 0 && (moves_data || changes_data(verb)) ? Problem::bad_request : Problem::none;
 }
@@ -107,9 +131,11 @@ Problem Server::check(const Request& request) const {
 void Server::start(Job& job) {
   const Request& request = job.request;
   if (const Problem problem = check(request); problem != Problem::none) return answer(job, {problem});
+  if (request.verb == Verb::describe) return probe(job);
   if (attaches(request.verb)) return attach(job);
   if (request.verb == Verb::ping) return answer(job);
   if (request.verb == Verb::flush || request.verb == Verb::detach) return await_flush(job);
+  if (changes_data(request.verb) && must_record_before(request)) return await_record(job);
   if (request.verb != Verb::write) return use_disk(job);
   job.stage = Stage::fetching;
   job.fetch = endpoint_.read(job.client->peer, request.target, job.buffer.first(request.length),
@@ -117,9 +143,27 @@ void Server::start(Job& job) {
   if (!job.fetch) release(job);
 }
 
+// The state file must not claim anything that this change would make untrue.
+bool Server::must_record_before(const Request& change) {
+  State& state = image_.state;
+  if (candidate_.is_changed_by(change)) candidate_ = {};
+  bool outdated = std::exchange(record_failed_, false) || !state.dirty || state.modified != 0 ||
+                  state.author != state.writer;
+  for (Witness& witness : state.witnesses) {
+    outdated |= witness.is_changed_by(change);
+    if (witness.is_changed_by(change)) witness = {};
+  }
+  if (std::exchange(state.author, state.writer) != state.writer) generation_ = service::random_id();
+  state.dirty = true;
+  state.modified = 0;
+  return outdated;
+}
+
 void Server::on_completion(const Completion& done) {
   if (done.context == 0) return;
   Job& job = jobs_[done.context - 1];
+  if (job.stage == Stage::probing) return on_probed(job, done.status);
+  intake_.note_end(*job.client, done.status);
   if (job.stage == Stage::sending) return release(job);
   if (job.request.ticket != epoch_) return answer(job, {Problem::old_epoch});
   // If the client has gone, this reaches nobody. Otherwise its target did not fit its request.
@@ -132,9 +176,10 @@ void Server::on_completion(const Completion& done) {
 }
 
 void Server::use_disk(Job& job) {
+  if (job.request.verb == Verb::read ? gone_ : !is_intact()) return answer(job, {Problem::gone});
   job.stage = Stage::disk;
   job.io = {.kind = disk_work_for(job.request),
-            .file = image_.data.get(),
+            .file = image_.medium.descriptor(),
             .offset = job.request.offset,
             .length = job.request.length,
             .buffer = job.buffer,
@@ -145,12 +190,14 @@ void Server::use_disk(Job& job) {
 void Server::on_disk(Job& job) {
   const Request& request = job.request;
   if (job.io.error != 0) return answer(job, Fault::from_errno(Problem::disk, job.io.error));
-  if (&job == attaching_) return await_flush(job);
   if (request.verb == Verb::read) {
     count_success(job);
     return send(job, request.length);
   }
-  if (job.stage == Stage::disk && (request.flags & Request::kDurable) != 0) return await_flush(job);
+  if (request.verb == Verb::write && request.length >= Witness::kBytes && !candidate_in_flush_ &&
+      now_ >= next_adoption_)
+    candidate_ = Witness::of(request.offset, job.buffer);
+  if ((request.flags & Request::kDurable) != 0) return await_flush(job);
   answer(job);
 }
 
@@ -163,61 +210,118 @@ void Server::await_flush(Job& job) {
 void Server::start_flush() {
   if (!in_flush_.empty() || for_next_flush_.empty()) return;
   in_flush_.swap(for_next_flush_);
-  flush_ = {.kind = DiskIo::Kind::flush, .file = image_.data.get()};
+  candidate_in_flush_ = true;
+  flush_ = {.kind = DiskIo::Kind::flush, .file = image_.medium.descriptor()};
   disk_.start(flush_);
 }
 
 void Server::on_flushed() {
+  checked_ = false;
+  const Fault fault = flush_.error != 0 ? Fault::from_errno(Problem::disk, flush_.error)
+                                        : Fault{is_intact() ? Problem::none : Problem::gone};
   if (flush_.error != 0) {
     epoch_ = 0;
     may_have_lost_writes_ = true;
     in_flush_.insert(in_flush_.end(), for_next_flush_.begin(), for_next_flush_.end());
     for_next_flush_.clear();
   }
+  if (!fault) adopt_witness();
+  candidate_ = {};
+  candidate_in_flush_ = false;
   for (Job* job : in_flush_) {
     if (job == attaching_) {
-      describe(*job, epoch_ = service::random_id());
-    } else if (flush_.error != 0) {
-      answer(*job, Fault::from_errno(Problem::disk, flush_.error));
+      epoch_ = service::random_id();
+      describe(*job, /*granted=*/true);
+    } else if (fault) {
+      answer(*job, fault);
     } else {
       // A writer asks for a flush only after it has repeated its unflushed writes.
       may_have_lost_writes_ = false;
-      if (job->request.verb != Verb::detach) {
-        answer(*job);
-        continue;
-      }
-      log_(fmt::format("{} has detached", job->client->peer.address().to_string()));
-      epoch_ = 0;
-      image_.state.attached = false;
-      record(*job);
+      job->request.verb == Verb::detach ? detach(*job) : answer(*job);
     }
   }
   in_flush_.clear();
 }
 
-void Server::record(Job& job) {
-  std::ranges::copy(image_.state.text(), reinterpret_cast<char*>(job.buffer.data()));
+// Each costs up to two writes of the state file. So beyond a first few, there is one a second.
+void Server::adopt_witness() {
+  if (candidate_.hash == 0) return;
+  constexpr std::size_t kPlaces = State::kWitnesses - State::kSampled;
+  image_.state.witnesses[State::kSampled + (adoptions_++ % kPlaces)] = candidate_;
+  next_adoption_ = std::max(next_adoption_, now_ - 16s) + 1s;
+  record_wanted_ = true;
+}
+
+void Server::await_record(Job& job) {
   job.stage = Stage::recording;
-  job.io = {.kind = DiskIo::Kind::write,
-            .file = image_.state_file.get(),
-            .length = WriterState::kLength,
-            .buffer = job.buffer,
-            .context = context_of(job)};
-  disk_.start(job.io);
+  for_next_record_.push_back(&job);
+  record_wanted_ = true;
+}
+
+void Server::start_record() {
+  if (!record_text_.empty() || !std::exchange(record_wanted_, false)) return;
+  in_record_.swap(for_next_record_);
+  record_text_ = image_.state.text();
+  record_ = {.kind = DiskIo::Kind::write,
+             .file = image_.state_file.get(),
+             .length = State::kLength,
+             .buffer = std::as_writable_bytes(std::span(record_text_))};
+  disk_.start(record_);
+}
+
+void Server::on_recorded() {
+  record_text_.clear();
+  record_failed_ = record_.error != 0;
+  for (Job* job : in_record_) {
+    if (record_failed_) {
+      answer(*job, Fault::from_errno(Problem::disk, record_.error));
+    } else if (job == attaching_) {
+      await_flush(*job);
+    } else {
+      job->request.verb == Verb::detach ? answer(*job) : start(*job);
+    }
+  }
+  in_record_.clear();
+}
+
+void Server::probe(Job& job) {
+  if ((job.request.flags & Request::kProbe) == 0 || !writer_ || job.request.ticket == image_.state.writer)
+    return describe(job);
+  job.stage = Stage::probing;
+  job.request.offset = generation_;
+  if (!endpoint_.write(*writer_, kProbeTag, {}, {.context = context_of(job), .timeout = kProbeTimeout}))
+    answer(job, {Problem::busy});
+}
+
+void Server::on_probed(Job& job, Status status) {
+  if (job.request.offset != generation_) return probe(job);
+  if (status == Status::daemon_lost || status == Status::cancelled) return release(job);
+  if (status != Status::no_target) writer_.reset();
+  describe(job);
 }
 
 void Server::attach(Job& job) {
-  const std::uint64_t writer = job.request.ticket;
-  if (writer == 0 || !image_.state_file) return describe(job, 0);
-  const bool resumes = job.request.verb == Verb::resume;
-  if (resumes && writer != image_.state.writer)
-    return answer(job, {image_.state.writer == 0 ? Problem::unknown_writer : Problem::fenced});
-  ++(resumes ? statistics_.resumptions : statistics_.attachments);
-  log_(fmt::format("{} has {}", job.client->peer.address().to_string(),
-                   resumes                 ? "resumed"
-                   : image_.state.attached ? "attached, and has fenced the writer before it"
-                                           : "attached"));
+  const Request& request = job.request;
+  State& state = image_.state;
+  const bool resumes = request.ticket == state.writer;
+  if (!image_.state_file || (!resumes && (request.verb == Verb::resume || request.offset != generation_))) {
+    if (request.verb == Verb::resume)
+      statistics_.count(state.writer == 0 ? Problem::unknown_writer : Problem::fenced);
+    return describe(job);
+  }
+  const std::string address = job.client->peer.address().to_string();
+  if (resumes || !writer_ || writer_->identity() != job.client->peer.identity()) {
+    ++(resumes ? statistics_.resumptions : statistics_.attachments);
+    log_(fmt::format("{} has {}", address,
+                     resumes          ? "resumed"
+                     : state.attached ? "attached, and has fenced the writer before it"
+                                      : "attached"));
+  }
   epoch_ = 0;
+  generation_ = service::random_id();
+  writer_ = job.client->peer;
+  writer_address_ = address;
+  writer_due_ = {};
   attaching_ = &job;
   job.stage = Stage::draining;
   // A writer that has frozen would keep these buffers until its session timed out.
@@ -234,14 +338,40 @@ void Server::continue_attaching() {
            (job.stage == Stage::disk || job.stage == Stage::flushing || job.stage == Stage::recording);
   };
   if (std::ranges::any_of(jobs_, may_change_disk)) return;
-  image_.state = {.writer = attaching_->request.ticket, .attached = true};
-  record(*attaching_);
+  State& state = image_.state;
+  const Request& request = attaching_->request;
+  // No guest from before may go on with a disk that has lost some of its writes.
+  if (request.ticket != state.writer && may_have_lost_writes_) state.author = service::random_id();
+  state.writer = request.ticket;
+  state.attached = (request.flags & Request::kPassing) == 0;
+  await_record(*attaching_);
 }
 
-void Server::describe(Job& job, std::uint64_t epoch) {
-  Description description = image_.description;
-  description.epoch = epoch;
-  description.may_have_lost_writes = epoch != 0 && may_have_lost_writes_ ? 1 : 0;
+void Server::detach(Job& job) {
+  log_(fmt::format("{} has detached", job.client->peer.address().to_string()));
+  epoch_ = 0;
+  if (attaching_ == nullptr) writer_.reset();
+  image_.state.attached = image_.state.dirty = false;
+  image_.state.modified = image_.medium.modified();
+  await_record(job);
+}
+
+void Server::describe(Job& job, bool granted) {
+  const State& state = image_.state;
+  Description description{.identity = state.identity,
+                          .size = image_.medium.size(),
+                          .epoch = granted ? epoch_ : state.identity,
+                          .generation = generation_,
+                          .writer = attaching_ != nullptr ? attaching_->request.ticket : state.writer,
+                          .author = state.author,
+                          .block_size = image_.medium.block_size(),
+                          .read_only = !image_.state_file,
+                          .may_have_lost_writes = may_have_lost_writes_,
+                          .writer_is = writer_                                   ? Writer::answers
+                                       : state.attached || attaching_ != nullptr ? Writer::silent
+                                                                                 : Writer::none,
+                          .serial = state.serial};
+  writer_address_.copy(description.writer_address.data(), description.writer_address.size() - 1);
   std::memcpy(job.buffer.data(), &description, sizeof description);
   if (&job == attaching_) attaching_ = nullptr;
   send(job, sizeof description);
@@ -266,7 +396,7 @@ void Server::answer(Job& job, Fault fault) {
 
 void Server::on_refusal(Fault fault) {
   statistics_.count(fault.problem);
-  if (fault.problem != Problem::disk || now_ < next_complaint_) return;
+  if ((fault.problem != Problem::disk && fault.problem != Problem::gone) || now_ < next_complaint_) return;
   next_complaint_ = now_ + std::chrono::seconds(10);
   log_(explain(fault));
 }
@@ -280,7 +410,7 @@ void Server::count_success(const Job& job) {
 void Server::release(Job& job) {
   if (&job == attaching_) attaching_ = nullptr;
   job.stage = Stage::idle;
-  Intake::end_job(*job.client);
+  intake_.end_job(*job.client);
   free_.push_back(&job);
 }
 

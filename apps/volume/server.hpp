@@ -10,6 +10,9 @@
 
 namespace tagwire::volume {
 
+// Taking over: a client first asks for a description, and decides. Its `attach` names the generation that it
+// saw, so one that is late, such as a dead client's, is refused.
+//
 // Fencing: a writer's requests carry an epoch, which is checked last just before they go to the disk. An
 // attachment ends the epoch, waits until the disk has done what it was given, and only then starts a new one.
 // So no write of an older epoch can land after one of a newer.
@@ -40,11 +43,12 @@ class Server {
   // What a job waits for.
   enum class Stage : std::uint8_t {
     idle,
+    probing,    // a sign of life from the writer
     fetching,   // the client's data
     draining,   // the end of the last epoch's jobs
     disk,       // its own read, write, discard or zeroing
     flushing,   // a flush
-    recording,  // its write of the state file
+    recording,  // a write of the state file
     sending,    // the end of its tagged write
   };
 
@@ -61,18 +65,27 @@ class Server {
   void on_completion(const Completion& done);
   void on_disk(Job& job);
   void on_flushed();
+  void on_recorded();
 
   bool start_jobs();
+  [[nodiscard]] bool may_start(const Request& request) const;
+  [[nodiscard]] bool is_intact();
   void start(Job& job);
   [[nodiscard]] Problem check(const Request& request) const;
   void use_disk(Job& job);
   void await_flush(Job& job);
   void start_flush();
-  void record(Job& job);
+  void await_record(Job& job);
+  void start_record();
+  [[nodiscard]] bool must_record_before(const Request& change);
+  void adopt_witness();
 
+  void probe(Job& job);
+  void on_probed(Job& job, Status status);
   void attach(Job& job);
   void continue_attaching();
-  void describe(Job& job, std::uint64_t epoch);
+  void detach(Job& job);
+  void describe(Job& job, bool granted = false);
 
   void send(Job& job, std::size_t length);
   void answer(Job& job, Fault fault = {});
@@ -85,13 +98,31 @@ class Server {
   Image image_;
   Log log_;
   SharedBuffer memory_;
-  Disk disk_{kJobs + 1};
+  Disk disk_{kJobs + 2};
   std::vector<Job> jobs_{kJobs};
   std::vector<Job*> free_;
 
   std::uint64_t epoch_ = 0;  // 0 while there is none
   Job* attaching_ = nullptr;
   bool may_have_lost_writes_;
+  std::uint64_t generation_ = service::random_id();
+  std::optional<Peer> writer_;  // until it is found to be silent
+  std::string writer_address_;
+  // A writer from before this run has until then to come back.
+  service::Clock::time_point writer_due_;
+  bool gone_ = false;     // the medium is not intact
+  bool checked_ = false;  // that has been looked at in this turn
+
+  DiskIo record_;
+  std::string record_text_;  // while it is being written
+  bool record_wanted_ = false;
+  bool record_failed_ = false;
+  std::vector<Job*> in_record_;
+  std::vector<Job*> for_next_record_;
+  Witness candidate_;  // a write, which becomes a witness once it is flushed
+  bool candidate_in_flush_ = false;
+  std::size_t adoptions_ = 0;
+  service::Clock::time_point next_adoption_;
 
   DiskIo flush_;
   std::vector<Job*> in_flush_;

@@ -26,7 +26,6 @@ struct Message {
   static constexpr std::uint32_t kResetOwner = 4;
   static constexpr std::uint32_t kSetMemoryTable = 5;
   static constexpr std::uint32_t kGetConfig = 24;
-  static constexpr std::uint32_t kSetInflightRecord = 32;
 
   std::uint32_t request;
   std::uint32_t flags;
@@ -52,6 +51,7 @@ struct VhostDevice::Callbacks {
     rte_vhost_extern_callback_register(number, &kHooks, nullptr);
     device.mailbox_.call([&] {
       device.connection_ = number;
+      device.own_note_ = {};
       if (device.model_.on_connection) device.model_.on_connection(true);
     });
     return 0;
@@ -95,12 +95,6 @@ struct VhostDevice::Callbacks {
     device.mailbox_.call([&] {
       if (device.withdrawn_) return;
       if (request == Message::kSetMemoryTable) device.learn_memory();
-      // A record gets its version when its queue first starts.
-      if (rte_vhost_ring_inflight record{};
-          request == Message::kSetInflightRecord && !device.inherited_guest_ &&
-          rte_vhost_get_vhost_ring_inflight(device.connection_, 0, &record) == 0 &&
-          record.inflight_split != nullptr)
-        device.inherited_guest_ = record.inflight_split->version != 0;
       device.start_queues();
     });
     return RTE_VHOST_MSG_RESULT_NOT_HANDLED;
@@ -150,6 +144,29 @@ void VhostDevice::present(Model model) {
   rte_vhost_driver_set_features(path_.c_str(), model_.features | feature_bit(VIRTIO_F_VERSION_1) |
                                                    feature_bit(VIRTIO_RING_F_INDIRECT_DESC) |
                                                    feature_bit(VHOST_USER_F_PROTOCOL_FEATURES));
+}
+
+// The note is in the first queue's record of open requests, in counters that only order those.
+rte_vhost_inflight_info_split* VhostDevice::record() const {
+  rte_vhost_ring_inflight ring{};
+  if (queues_.empty() || rte_vhost_get_vhost_ring_inflight(connection_, 0, &ring) != 0) return nullptr;
+  return ring.inflight_split != nullptr && ring.inflight_split->desc_num >= own_note_.size()
+             ? ring.inflight_split
+             : nullptr;
+}
+
+VhostDevice::Note VhostDevice::note() const {
+  const rte_vhost_inflight_info_split* const kept = record();
+  return kept != nullptr ? Note{kept->desc[0].counter, kept->desc[1].counter, kept->desc[2].counter}
+                         : own_note_;
+}
+
+// The last number is stored first, and the first last.
+void VhostDevice::set_note(const Note& note) {
+  own_note_ = note;
+  rte_vhost_inflight_info_split* const kept = record();
+  for (std::size_t index = note.size(); kept != nullptr && index-- > 0;)
+    std::atomic_ref(kept->desc[index].counter).store(note[index], std::memory_order_release);
 }
 
 void VhostDevice::stop_queues() {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string>
 
 #include "pmd_glue/os/mailbox.hpp"
@@ -45,8 +44,11 @@ class VhostDevice {
 
   // Those that run. They stay the same until the next `serve_front_end`.
   [[nodiscard]] std::span<Virtqueue> queues() { return queues_; }
-  // Whether the first guest had been running on an earlier back end. It is known before any queue starts.
-  [[nodiscard]] bool inherited_guest() const { return inherited_guest_.value_or(false); }
+  // Three numbers that the front end keeps for the guest until that resets the device, so that a back end
+  // that has restarted finds them. They start as zeros. Use them only while a queue runs.
+  using Note = std::array<std::uint64_t, 3>;
+  [[nodiscard]] Note note() const;
+  void set_note(const Note& note);
   // Those that the guest has accepted.
   [[nodiscard]] std::uint64_t features() const { return features_; }
 
@@ -61,6 +63,7 @@ class VhostDevice {
     int kick;
   };
 
+  [[nodiscard]] rte_vhost_inflight_info_split* record() const;
   void stop_queues();
   void start_queues();
   void learn_memory();
@@ -71,7 +74,7 @@ class VhostDevice {
   Mailbox mailbox_;
   WakeSet wake_;
   bool withdrawn_ = false;
-  std::optional<bool> inherited_guest_;
+  Note own_note_{};      // for a front end that keeps no record
   int connection_ = -1;  // DPDK's number for it
   std::uint64_t features_ = 0;
   std::vector<GuestRegion> memory_;

@@ -27,7 +27,7 @@ def comparisons(pair: Pair, folder: pathlib.Path) -> list[Comparison]:
         with started(*pair.on_server, *tool, "serve", image, "--link", "udp", "--listen", address, ready="listening"):
             return float(json.loads(must(*pair.on_client, *tool, "bench", "--link", "udp", "--connect", address,
                                          "--pattern", pattern, "--size", size, "--depth", depth, "--seconds", SECONDS,
-                                         "--json"))["ops_per_s"])
+                                         "--json", "--destroy-data"))["ops_per_s"])
 
     def on_nbd(pattern: str, size: int, depth: int, flush_every: int = 0) -> float:
         must("sync", image)

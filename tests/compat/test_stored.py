@@ -9,9 +9,9 @@ import subprocess
 import pytest
 
 from tests.compat.archives import contents, describe, describe_tree, expected, unpack
-from tests.compat.running import BUILD, HEADERS, UDP, Server, attaching, http_get, mapped_file_program, run
-from tests.daemons import free_address, kill
-from tests.e2e.virtio import FLUSH, IO_ERROR, OK, WRITE, Guest
+from tests.compat.running import BUILD, HEADERS, UDP, Server, attaching, mapped_file_program, run
+from tests.daemons import free_address
+from tests.e2e.virtio import GET_ID, OK, Guest
 from tests.namespaces import must, started
 
 STORES = [
@@ -167,46 +167,25 @@ def test_the_old_checksum_finds_a_byte_that_was_flipped_before_the_upgrade(fixtu
     assert (damaged.returncode, intact.returncode, json.loads(intact.stdout)["findings"]) == (1, 0, [])
 
 
-@contextlib.contextmanager
-def guest_whose_volume_becomes(name):
-    """A running guest and its `attach`. Their server has gone, and the fixture has taken the place of its files."""
-    pathlib.Path("disk.img").write_bytes(bytes(unpack("volume-v1", "old")["size"]))
-    server = Server(TOOL, "volume", "disk.img")
-    with server.serving() as process, attaching(TOOL, server) as writer, Guest("vhost") as guest:
-        assert guest.do(FLUSH) == OK
-        kill(process)
-        for file in pathlib.Path().glob("disk.img*"):
-            file.unlink()
-        for file in pathlib.Path("old").glob(f"{name}.img*"):
-            file.rename(file.name.replace(name, "disk"))
-        yield server, writer, guest
-
-
 @pytest.mark.parametrize("name", ["detached", "crashed"])
-def test_a_volumes_recorded_writer_keeps_an_earlier_one_fenced(name):
-    with guest_whose_volume_becomes(name) as (server, writer, guest), server.serving():
-        assert guest.do(WRITE, 0, b"x" * 512) == IO_ERROR
-        # A server that knew of no writer would count an `unknown_writer`.
-        assert 'tagwire_volume_errors_total{reason="fenced"} 1\n' in http_get(server.metrics, "/metrics")
-        kill(writer)
-    assert contents(pathlib.Path("disk.img").read_bytes()) == expected("volume-v1")
-
-
-def test_a_running_guest_goes_on_with_a_volume_whose_writer_detached():
-    with guest_whose_volume_becomes("detached") as (server, writer, guest):
-        kill(writer)
-        with server.serving(), attaching(TOOL, server):
-            guest.connect()
-            assert contents(guest.read(0, guest.sectors * 512)) == expected("volume-v1")
-
-
-def test_only_a_restarted_guest_gets_a_volume_that_may_have_lost_writes():
-    with guest_whose_volume_becomes("crashed") as (server, writer, guest):
-        kill(writer)
+def test_a_volume_of_format_1_keeps_its_data_its_serial_number_and_its_writer(name):
+    facts = unpack("volume-v1", "old")
+    server = Server(TOOL, "volume", f"old/{name}.img")
+    for migrated in (False, True):
         with server.serving():
-            with attaching(TOOL, server) as refusing:
-                with contextlib.suppress(ConnectionError):
-                    guest.connect()
-                assert refusing.wait(60) == 1
-            with attaching(TOOL, server), Guest("vhost") as restarted:
-                assert contents(restarted.read(0, restarted.sectors * 512)) == expected("volume-v1")
+            if name == "crashed" and not migrated:
+                refused = run(TOOL, "volume", "bench", *UDP, *server.connect, "--pattern", "write", "--destroy-data")
+                assert (refused.returncode, "in use" in refused.stderr) == (1, True)
+            with attaching(TOOL, server), Guest("vhost") as guest:
+                assert contents(guest.read(0, guest.sectors * 512)) == facts
+                assert (guest.do(GET_ID, length=20), guest.data.rstrip(b"\0")) == (OK, f"{name}.img".encode())
+
+
+def test_a_volume_of_format_2_keeps_its_identity_on_another_host():
+    """Unpacking moves both files, as a copy to another host does."""
+    facts = unpack("volume-v2", "old")
+    identity = pathlib.Path("old/detached.img.tagwire").read_text().split()[1]
+    server = Server(TOOL, "volume", "old/detached.img")
+    with server.serving(), attaching(TOOL, server), Guest("vhost") as guest:
+        assert contents(guest.read(0, guest.sectors * 512)) == facts
+    assert pathlib.Path("old/detached.img.tagwire").read_text().split()[1] == identity

@@ -75,11 +75,6 @@ def test_zeroing_gives_zeros_and_a_discard_frees_space(place, folder):
         assert volume.path.stat().st_blocks * 512 < MIB
 
 
-def test_the_serial_number_is_the_files_name(guest):
-    assert guest.do(virtio.GET_ID, length=20) == OK
-    assert guest.data == b"disk.img".ljust(20, b"\0")
-
-
 def test_a_request_out_of_range_is_an_error_and_changes_nothing(volume, guest):
     for offset in (SIZE - 2 * MIB + 512, SIZE, (1 << 64) - 512, ((1 << 64) - 1) * 512, 1 << 64):
         assert guest.do(WRITE, offset, b"x" * 2 * MIB) == IO_ERROR
@@ -91,17 +86,18 @@ def test_a_request_out_of_range_is_an_error_and_changes_nothing(volume, guest):
 
 
 def test_the_server_itself_refuses_requests_that_are_out_of_range_or_malformed(volume):
-    attach, read, write, zero = 1, 4, 5, 8
+    describe, attach, read, write, zero = 1, 2, 5, 6, 9
     done, bad_request, out_of_range, old_epoch = 0, 1, 2, 5
     # The version, verb, flags, length and offset of each, and the length of its target.
-    requests = [((1, write, 0, 512, 0, 512), old_epoch), ((1, attach, 0, 0, 0, 56), done),
-                *(((1, verb, 0, 512, offset, 512), out_of_range)
+    requests = [((2, write, 0, 512, 0, 512), old_epoch), ((2, describe, 0, 0, 0, 512), done),
+                ((2, attach, 0, 0, 0, 512), done),
+                *(((2, verb, 0, 512, offset, 512), out_of_range)
                   for verb in (read, write, zero) for offset in (SIZE - 511, SIZE, (1 << 64) - 256)),
                 *((request, bad_request) for request in [
-                    (2, write, 0, 512, 0, 512), (1, 0, 0, 512, 0, 512), (1, 99, 0, 512, 0, 512),
-                    (1, write, 128, 512, 0, 512), (1, write, 0, 0, 0, 0), (1, write, 0, MIB + 1, 0, MIB + 1),
-                    (1, read, 0, MIB + 1, 0, MIB + 1), (1, write, 0, 512, 0, 100)]),
-                ((1, write, 0, 512, SIZE - 512, 512), done)]
+                    (1, write, 0, 512, 0, 512), (2, 0, 0, 512, 0, 512), (2, 99, 0, 512, 0, 512),
+                    (2, write, 128, 512, 0, 512), (2, write, 0, 0, 0, 0), (2, write, 0, MIB + 1, 0, MIB + 1),
+                    (2, read, 0, MIB + 1, 0, MIB + 1), (2, write, 0, 512, 0, 100)]),
+                ((2, write, 0, 512, SIZE - 512, 512), done)]
     with volume.serving():
         answers = succeeds(BUILD / "tests/volume_requests", volume.address,
                            input="\n".join(" ".join(map(str, request)) for request, _ in requests))
@@ -176,14 +172,15 @@ def test_a_read_only_server_refuses_changes(volume):
         assert guest.features & virtio.FEATURE_READ_ONLY
         assert guest.do(WRITE, 0, b"x" * 512) == guest.zero(DISCARD, 0, 512) == IO_ERROR
         assert guest.do(FLUSH) == OK
-        assert_one_line(volume.bench("--pattern", "write"), 1, "read-only")
+        assert_one_line(volume.bench("--pattern", "write", "--destroy-data"), 1, "read-only")
     assert not os.path.exists("disk.img.tagwire")
 
 
 def test_bench_reports_as_perf_does_and_the_server_counts_it(volume):
     metrics = free_address(socket.SOCK_STREAM)
     with volume.serving("--metrics", metrics):
-        reports = {pattern: report_of(volume.bench("--pattern", pattern, "--size", "8K", "--depth", 4, "--json"))
+        reports = {pattern: report_of(volume.bench("--pattern", pattern, "--size", "8K", "--depth", 4, "--json",
+                                                   "--destroy-data"))
                    for pattern in ("randread", "randwrite", "read", "write")}
         assert "operations" in volume.bench("--size", 512).stdout
         page = urllib.request.urlopen(f"http://{metrics}/metrics").read().decode()

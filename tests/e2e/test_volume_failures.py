@@ -13,10 +13,10 @@ import urllib.request
 
 import pytest
 import virtio
-from conftest import loop_device, TAGWIRE, assert_one_line, succeeds
+from conftest import TAGWIRE, assert_one_line, loop_device, succeeds
 from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES
-from volumes import MIB, SIZE, Volume, says
+from volumes import MIB, SIZE, Volume, goes_on, says
 
 from tests.daemons import eventually, free_address, freeze, kill
 
@@ -35,7 +35,7 @@ def test_a_new_attachment_fences_the_old_even_across_a_restart(volume):
         assert old.do(WRITE, 0, b"o" * 512) == OK
         freeze(old.back_end)
         late = [old.start(WRITE, 512 * index, b"l" * 512) for index in range(50)]
-        new = stack.enter_context(volume.guest(at="new"))
+        new = stack.enter_context(volume.guest("--force", at="new"))
         assert new.do(WRITE, 0, b"n" * 512) == new.do(FLUSH) == OK
         # The old one is the first to reach the restarted server.
         kill(server)
@@ -48,17 +48,21 @@ def test_a_new_attachment_fences_the_old_even_across_a_restart(volume):
 
 
 def test_no_write_of_a_busy_writer_lands_once_another_has_attached(volume):
+    def wipe():
+        succeeds("fallocate", "--punch-hole", "--length", SIZE, volume.path)
+
     with volume.serving():
         for _ in range(5):
-            os.truncate(volume.path, 0)
-            os.truncate(volume.path, SIZE)
+            wipe()
             with subprocess.Popen([TAGWIRE, "volume", "bench", "--connect", volume.address, "--pattern", "write",
-                                   "--size", "1M", "--seconds", "60"], stderr=subprocess.PIPE, text=True) as old:
+                                   "--size", "1M", "--seconds", "60", "--destroy-data"], stderr=subprocess.PIPE,
+                                  text=True) as old:
                 eventually(lambda: any(volume.bytes(SIZE - 512, 512)), "it writes")
-                with volume.attaching():
-                    os.truncate(volume.path, 0)
+                with volume.guest("--force") as new:
+                    assert new.do(FLUSH) == OK
+                    wipe()
                     assert "fenced" in old.communicate()[1]
-                    assert volume.path.stat().st_size == 0
+                    assert volume.path.read_bytes() == bytes(SIZE)
 
 
 def test_a_reader_gets_nothing_from_another_file_of_the_same_name(volume):
@@ -76,6 +80,7 @@ def test_io_waits_for_the_server_and_fails_only_after_the_time_out(volume):
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(volume.serving())
         guest = stack.enter_context(volume.guest("--timeout", 4))
+        assert guest.do(FLUSH) == OK
         kill(server)
         head = guest.start(WRITE, 0, b"a" * 512)
         assert not guest.has_ended(head, 0.3)
@@ -94,11 +99,12 @@ def test_another_file_at_the_same_address_gets_no_io(volume):
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(volume.serving())
         guest = stack.enter_context(volume.guest())
+        assert guest.do(FLUSH) == OK
         kill(server)
         other = Volume("other.img")
         head = guest.start(WRITE, 0, b"a" * 512)
         with volume.serving(path=other.path):
-            assert says(guest.back_end, "no record of this attachment")
+            assert says(guest.back_end, "another volume")
         with volume.serving():
             assert guest.finish(head) == OK
             guest.back_end.terminate()
@@ -117,7 +123,7 @@ def until_a_power_cut(volume):
             freeze(server)
             shutil.copy(volume.path, "survived")
             kill(server)
-    os.replace("survived", volume.path)
+    shutil.copy("survived", volume.path)
     os.remove("device")
 
 
@@ -196,19 +202,13 @@ def test_a_guest_goes_on_with_a_new_back_end_unless_its_writes_may_be_lost(volum
             kill(back_end)
         kill(server)
         stack.enter_context(volume.serving())
-        head = guest.start(FLUSH)
         with volume.attaching() as back_end:
-            with contextlib.suppress(ConnectionError):
-                guest.connect()
-            assert (back_end.wait(60), guest.has_ended(head)) == (1, False)
-        # One that no guest has used does not clear the doubt.
-        with volume.attaching():
-            pass
-        with volume.attaching() as back_end, contextlib.suppress(ConnectionError):
-            guest.connect()
-        assert (back_end.returncode, guest.has_ended(head)) == (1, False)
+            assert not goes_on(guest, back_end)
+        # Another guest, which only flushes, does not clear the doubt.
         with volume.guest() as restarted:
             assert restarted.do(FLUSH) == OK
+        with volume.attaching() as back_end:
+            assert not goes_on(guest, back_end)
 
 
 def test_a_guest_goes_on_after_a_clean_stop_of_both_sides_and_after_a_restart_that_it_slept_through(volume):
@@ -222,7 +222,7 @@ def test_a_guest_goes_on_after_a_clean_stop_of_both_sides_and_after_a_restart_th
         server = stack.enter_context(volume.serving())
         with volume.attaching() as back_end:
             guest.connect()
-            assert guest.do(FLUSH) == OK
+            assert guest.do(WRITE, 0, b"a" * 512) == guest.do(FLUSH) == OK
             kill(server)
             stack.enter_context(volume.serving("--metrics", metrics := free_address(socket.SOCK_STREAM)))
             eventually(lambda: b'count{command="flush"} 1' in urllib.request.urlopen(
@@ -237,6 +237,7 @@ def test_a_server_that_is_away_holds_up_neither_qemu_nor_a_stop_and_the_requests
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(volume.serving())
         guest = stack.enter_context(volume.guest())
+        assert guest.do(FLUSH) == OK
         freeze(server)
         stack.callback(server.send_signal, signal.SIGCONT)
         head = guest.start(WRITE, 0, b"a" * 512)
@@ -265,7 +266,8 @@ def test_a_full_disk_is_a_clear_error_and_a_discard_makes_room():
     with small_disk("4m"):
         volume = Volume("small/disk.img")
         with volume.serving():
-            assert_one_line(volume.bench("--pattern", "write", seconds=20), 1, "No space left", "free some space")
+            assert_one_line(volume.bench("--pattern", "write", "--destroy-data", seconds=20), 1, "No space left",
+                            "free some space")
             with volume.guest() as guest:
                 assert guest.do(WRITE, 8 * MIB, b"x" * MIB) == IO_ERROR
                 assert says(guest.back_end, "No space left")

@@ -12,6 +12,7 @@ int main(int /*argc*/, char** argv) {
   Endpoint endpoint = node.endpoint();
   const Peer server = endpoint.peer(argv[1]);
   volume::Request request{.ticket = 1};
+  volume::Description description;
   unsigned verb = 0;
   unsigned flags = 0;
   std::size_t room = 0;
@@ -23,14 +24,15 @@ int main(int /*argc*/, char** argv) {
     request.verb = static_cast<volume::Verb>(verb);
     request.flags = static_cast<std::uint8_t>(flags);
     request.target = target.tag();
+    if (request.verb == volume::Verb::attach) request.offset = description.generation;
     if (!endpoint.send(server, service::kVolume.tag, std::span(&request, 1), {.level = Level::reusable}))
       return 1;
     Completion done;
     while (endpoint.wait({&done, 1}, std::chrono::seconds(1)) == 0 || done.kind != Kind::target) {
     }
     if (done.status != Status::ok && done.code == 0) return 1;
-    if (request.verb == volume::Verb::attach && done.code == 0)
-      std::memcpy(&request.ticket, &buffer.at(offsetof(volume::Description, epoch)), sizeof request.ticket);
+    if (greets(request.verb) && done.code == 0) std::memcpy(&description, buffer.data(), sizeof description);
+    if (request.verb == volume::Verb::attach) request.ticket = description.epoch;
     std::cout << (done.code & 0xffff) << '\n';
   }
 }

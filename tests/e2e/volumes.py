@@ -4,9 +4,9 @@ import os
 import pathlib
 
 from conftest import TAGWIRE, run
-from virtio import Guest
+from virtio import GET_ID, OK, Guest
 
-from tests.daemons import free_address
+from tests.daemons import eventually, free_address
 from tests.namespaces import started
 
 MIB = 1 << 20
@@ -33,12 +33,36 @@ class Volume:
             guest.back_end = process
             yield guest
 
+    def serve_once(self, *words, path=None):
+        """For a server that is to refuse."""
+        return run(TAGWIRE, "volume", "serve", path or self.path, "--listen", self.address, *words)
+
+    def attach_once(self, *words):
+        return run(TAGWIRE, "volume", "attach", "--connect", self.address, "--vhost-user", "refused", *words)
+
+    def serial(self, *words, path=None):
+        with self.serving(*words, path=path), self.guest("--read-only") as guest:
+            assert guest.do(GET_ID, length=20) == OK
+            return guest.data.rstrip(b"\0")
+
     def bench(self, *words, seconds=0.1):
         return run(TAGWIRE, "volume", "bench", "--connect", self.address, "--seconds", seconds, *words)
 
     def bytes(self, offset, length):
         with open(self.path, "rb") as file:
             return os.pread(file.fileno(), length, offset)
+
+
+def goes_on(guest, back_end):
+    """Connects a running guest to a new `attach`, and returns whether that serves it. If not, it must have ended."""
+    with contextlib.suppress(ConnectionError):
+        guest.connect()
+    head = guest.start(GET_ID, length=20)
+    eventually(lambda: guest.has_ended(head) or back_end.poll() is not None, "the guest is served or refused")
+    if guest.has_ended(head):
+        return guest.finish(head) == OK
+    assert back_end.returncode == 1
+    return False
 
 
 def says(process, words):

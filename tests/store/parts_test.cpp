@@ -61,7 +61,7 @@ TEST(ServiceIntake, ABufferThatCouldNotBePostedIsPostedLater) {
   Endpoint client = node.endpoint();
   std::vector<Operation> others;
   while (const Operation other = endpoint.receive(Tag{1}, {})) others.push_back(other);
-  service::Intake<Request, Problem> intake(node, endpoint, service::kStore, {1, 1, 1}, [](Fault) {});
+  service::Intake<Request, Problem> intake(node, endpoint, service::kStore, {1, 1, 1, 1}, [](Fault) {});
   for (const Operation& other : others) endpoint.cancel(other);
 
   const Request request{.batch = 42};

@@ -98,7 +98,8 @@ def test_the_units_serve_a_store_and_a_volume(guest, far):
     guest.run("for _ in {1..100}; do curl -s 127.0.0.1:9500/healthz && break; sleep 0.2; done")
     options = ["--link", "udp", "--key-file", far.key, "--connect"]
     far.wire.run(TAGWIRE, "store", "put", far.file, "file", *options, OWN)
-    far.wire.run(TAGWIRE, "volume", "bench", "--pattern", "write", "--seconds", 0.2, *options, f"{OWN}:2000")
+    far.wire.run(TAGWIRE, "volume", "bench", "--pattern", "write", "--destroy-data", "--seconds", 0.2, *options,
+                 f"{OWN}:2000")
     guest.run(f"cmp {far.file} /var/lib/tagwire/store/file && ! cmp -s -n 512 /dev/zero /srv/volumes/web.img")
     guest.run("systemctl disable --now tagwire-store tagwire-volume@web")
     assert guest.run("systemctl show -p Result --value tagwire-store tagwire-volume@web").split() == ["success"] * 2

@@ -2,6 +2,7 @@
 import concurrent.futures
 import contextlib
 import json
+import re
 import time
 
 from tests.daemons import Daemon, eventually
@@ -41,7 +42,7 @@ def test_ext4_and_fio_see_no_error_while_the_server_the_daemon_and_the_back_end_
         server, back_end = serve(), attach()
         with booted(tmp_path, vhost_disk(vhost)) as guest, concurrent.futures.ThreadPoolExecutor(1) as thread:
             guest.run("modprobe -a virtio_blk crc32c_generic ext4; mkfs.ext4 -q /dev/vda && mount /dev/vda /mnt")
-            assert guest.run("cat /sys/block/vda/{serial,queue/write_cache}") == "disk.imgwrite back\n"
+            assert re.fullmatch(r"tw-\w{16}write back\n", guest.run("cat /sys/block/vda/{serial,queue/write_cache}"))
             work = thread.submit(guest.run, f"{FIO} >/run/report")
             for _ in range(4):
                 await_writes()

@@ -4,13 +4,11 @@
 #include <sys/file.h>
 #include <sys/statvfs.h>
 
-#include <fstream>
 #include <set>
 
 #include <fmt/format.h>
 
-#include "apps/service/state_folder.hpp"
-#include "apps/store/checksum.hpp"
+#include "apps/service/records.hpp"
 #include "apps/store/path_cursor.hpp"
 
 namespace tagwire::store {
@@ -18,31 +16,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Either file starts with the identity in hex. Returns 0 if there is none.
-std::uint64_t read_identity(const fs::path& file) {
-  std::uint64_t identity = 0;
-  std::ifstream(file) >> std::hex >> identity;
-  return identity;
-}
-
-bool write_durably(const fs::path& path, const std::string& text) {
-  const fs::path next = fs::path(path) += ".new";
-  const File file(::open(next.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
-  return file && file.write(std::as_bytes(std::span(text))) && fsync(file.get()) == 0 &&
-         rename(next.c_str(), path.c_str()) == 0 &&
-         fsync(File(::open(path.parent_path().c_str(), O_RDONLY | O_CLOEXEC)).get()) == 0;
-}
-
 // The path as it was given, and where it leads today. A link on the way may be what has changed.
 std::set<std::string> spellings_of(const std::string& path) {
   std::error_code reported_by_open;
   const fs::path whole = fs::absolute(path, reported_by_open);
   return {(whole / "").lexically_normal(),
           (fs::weakly_canonical(whole, reported_by_open) / "").lexically_normal()};
-}
-
-fs::path record_of(const std::string& spelling) {
-  return service::state_folder() / fmt::format("store-{:016x}", hash_of(spelling));
 }
 
 }  // namespace
@@ -57,9 +36,9 @@ Home Home::open(const std::string& path, bool init, const service::Log& warn) {
   const std::set<std::string> spellings = spellings_of(path);
   require(access((own / "identity").c_str(), R_OK) == 0 || errno != EACCES, "read its identity",
           "check the owner of " + own.string());
-  const std::uint64_t found = read_identity(own / "identity");
+  const std::uint64_t found = service::read_identity(own / "identity");
   for (const std::string& spelling : spellings) {
-    const std::uint64_t expected = read_identity(record_of(spelling));
+    const std::uint64_t expected = service::expected_at(spelling);
     if (init || expected == 0 || expected == found) continue;
     throw Error(
         Error::Kind::system,
@@ -85,20 +64,10 @@ Home Home::open(const std::string& path, bool init, const service::Log& warn) {
 
   home.identity = found != 0 ? found : service::random_id();
   if (found == 0 && home.read_only) return home;
-  require(found != 0 || (write_durably(own / "identity", identity_text(home.identity) + '\n') &&
+  require(found != 0 || (service::write_durably(own / "identity", identity_text(home.identity) + '\n') &&
                          fsync(home.root.get()) == 0),
           "write its identity", "check the disk, and its free space");
-  for (const std::string& spelling : spellings) {
-    const fs::path record = record_of(spelling);
-    if (read_identity(record) == home.identity ||
-        write_durably(record, fmt::format("{} {}\n", identity_text(home.identity), spelling)))
-      continue;
-    warn(
-        fmt::format("cannot write {} ({}), so the next start cannot tell whether the disk is mounted; set "
-                    "XDG_STATE_HOME to a folder that you can write",
-                    record.string(), service::error_text()));
-    break;
-  }
+  for (const std::string& spelling : spellings) service::expect_at(spelling, home.identity, warn);
   return home;
 }
 

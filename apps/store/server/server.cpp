@@ -27,7 +27,7 @@ Server::Server(Node& node, Endpoint& endpoint, Folder& folder, service::Log log,
       folder_(folder),
       log_(std::move(log)),
       who_is_(std::move(who_is)),
-      intake_(node, endpoint, service::kStore, {kMaxTransfers, 2 * kWindow, kWindow},
+      intake_(node, endpoint, service::kStore, {kMaxTransfers, 2 * kWindow, kJobs, kWindow},
               [this](Fault fault) { on_fault(fault); }) {
   for (std::size_t index = kJobs; index-- > 0;) {
     jobs_[index].buffer = &pool_[index];
@@ -59,7 +59,7 @@ bool Server::turn(void (*on_news)(const Completion&)) {
     on_news(done);
   }
   bool worked = disk_.finish_jobs() || count > 0;
-  worked |= intake_.start_jobs([this](const Request&) { return !free_.empty(); },
+  worked |= intake_.start_jobs([](const Request&) { return true; },
                                [this](Intake::Client& client, const Request& request) {
                                  Job& job = *free_.back();
                                  free_.pop_back();
@@ -141,6 +141,7 @@ void Server::on_completion(const Completion& done) {
   if (done.context == 0) return;
   if (done.context > kJobs) return on_watch(done);
   Job& job = jobs_[done.context - 1];
+  intake_.note_end(*job.client, done.status);
   if (job.stage == Stage::sending) return release(job);
   // If this reaches the client, it repeats the request.
   if (done.status != Status::ok) return answer(job, {Problem::busy});
@@ -237,7 +238,7 @@ void Server::answer(Job& job, Fault fault) {
 void Server::release(Job& job) {
   if (job.transfer != nullptr) job.transfer->jobs.erase(job.request.number);
   job.stage = Stage::idle;
-  Intake::end_job(*job.client);
+  intake_.end_job(*job.client);
   free_.push_back(&job);
 }
 

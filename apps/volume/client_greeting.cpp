@@ -1,0 +1,113 @@
+// How a volume's client meets its server: it checks the volume, and claims it or resumes.
+#include <fmt/format.h>
+
+#include "apps/volume/client.hpp"
+
+namespace tagwire::volume {
+
+void Client::claim(const Past& guest) {
+  refusal_ = objection_to(guest);
+  if (read_only() || fenced()) return;
+  // What the server has now may differ.
+  refusal_.clear();
+  claim_ = guest;
+  next_ticket_ = service::random_id();
+  is(State::ready) && sent_.empty() ? greet(Verb::describe) : caller_.interrupt("");
+}
+
+void Client::greet(Verb verb) {
+  state_ = State::greeting;
+  Request request{.verb = verb,
+                  .ticket = verb == Verb::attach ? next_ticket_ : past_.writer,
+                  .offset = answer_.generation};
+  if (verb == Verb::describe && !read_only() && !is_writer() && (claim_ || description_.size == 0) &&
+      options_.role != Role::usurper)
+    request.flags = Request::kProbe;
+  if (options_.role == Role::benchmark) request.flags |= Request::kPassing;
+  Slot& slot = take_slot(request, /*own=*/true);
+  slot.data.push_back(std::as_writable_bytes(std::span(&answer_, 1)));
+  send(slot);
+}
+
+void Client::on_description(Verb verb) {
+  if (description_.size == 0) {
+    if (answer_.size == 0 || answer_.block_size == 0)
+      return caller_.interrupt(explain({Problem::bad_request}));
+    description_ = answer_;
+    past_.volume = answer_.identity;
+  }
+  if (answer_.identity != description_.identity || answer_.size < description_.size ||
+      answer_.block_size != description_.block_size || (answer_.read_only != 0 && unflushed_)) {
+    caller_.interrupt("the server has another volume now, or has made it read-only; serve it as before");
+    return caller_.back_off();
+  }
+  const bool granted = answer_.epoch != answer_.identity;
+  if (granted && verb == Verb::attach) {
+    past_ = {answer_.identity, next_ticket_, answer_.author};
+    claim_.reset();
+  }
+  if (is_writer() && answer_.writer != past_.writer && answer_.writer != next_ticket_) {
+    state_ = State::fenced;
+    claim_.reset();
+    return log_(fmt::format("{} has taken the volume, and has fenced this one", other_writer()));
+  }
+  if (claim_) return verb == Verb::attach ? greet(Verb::describe) : decide_on_claim();
+  // A claim that was given up may have been granted all the same.
+  if (is_writer() && !granted) {
+    past_.writer = answer_.writer;
+    return greet(Verb::resume);
+  }
+  resume();
+}
+
+void Client::decide_on_claim() {
+  refusal_ = objection_to(*claim_);
+  if (refusal_.empty() && !is_writer() && answer_.writer != next_ticket_) refusal_ = objection_to_taking();
+  if (refusal_.empty()) return greet(Verb::attach);
+  claim_.reset();
+  is_writer() ? greet(Verb::resume) : resume();
+}
+
+void Client::resume() {
+  description_.epoch = answer_.epoch;
+  if (is_writer()) {
+    to_replay_ = unflushed_->newest_parts();
+    // This tells the server that nothing is missing any more.
+    if (answer_.may_have_lost_writes != 0) flush_by_ = now_;
+  }
+  state_ = State::replaying;
+}
+
+std::string Client::objection_to(const Past& guest) const {
+  if (guest.volume != 0 && guest.volume != description_.identity)
+    return "the running guest had another volume; give the address of its own, or restart the guest";
+  if (guest.writer == 0) return "";
+  if (answer_.may_have_lost_writes != 0 && answer_.writer == guest.writer)
+    return "the server and the guest's last `tagwire volume attach` were both lost, so writes that the guest "
+           "has not "
+           "flushed may be gone; restart the guest";
+  if (answer_.may_have_lost_writes != 0 || (answer_.author != guest.writer && answer_.author != guest.author))
+    return "it has changed since the running guest last had it; restart the guest";
+  return "";
+}
+
+std::string Client::objection_to_taking() const {
+  using Writer = Description::Writer;
+  if (answer_.writer_is == Writer::none || options_.role == Role::usurper) return "";
+  if (options_.role == Role::writer)
+    return answer_.writer_is == Writer::answers
+               ? fmt::format("it is in use by {}; stop that, or add --force to take it", other_writer())
+               : "";
+  return fmt::format("it is in use by {}; {}", other_writer(),
+                     answer_.writer_is == Writer::answers
+                         ? "stop that first"
+                         : "that is silent, so if it is dead, attach to the volume and stop that");
+}
+
+std::string Client::other_writer() const {
+  const std::array<char, 64>& address = answer_.writer_address;
+  return address[0] != '\0' ? std::string(address.begin(), std::ranges::find(address, '\0'))
+                            : "another writer";
+}
+
+}  // namespace tagwire::volume

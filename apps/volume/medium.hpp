@@ -1,0 +1,56 @@
+// The file or block device that a server exports: its locks, its label, and what else may be using it.
+#pragma once
+
+#include <sys/stat.h>
+
+#include "apps/volume/state.hpp"
+#include "pmd_glue/os/unique_fd.hpp"
+
+namespace tagwire::volume {
+
+// A number that stays with a file through renaming and reboots, and that no copy has.
+std::uint64_t label_of_file(const std::string& path);
+
+class Medium {
+ public:
+  // Opens and locks it. Throws `Error`.
+  Medium(std::string path, bool read_only);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] int descriptor() const { return file_.get(); }
+  [[nodiscard]] bool is_device() const { return S_ISBLK(found_.st_mode); }
+  [[nodiscard]] std::uint64_t size() const { return size_; }
+  [[nodiscard]] std::uint32_t block_size() const { return block_size_; }
+
+  // For a device it comes from its WWID, UUID or serial number, or a loop device's file. 0 if it has none.
+  [[nodiscard]] std::uint64_t label() const;
+  // Of a file, in nanoseconds. 0 for a device.
+  [[nodiscard]] std::uint64_t modified() const;
+  // False once it has been cut short, deleted or exchanged.
+  [[nodiscard]] bool is_intact() const;
+
+  // These wait for the disk.
+  [[nodiscard]] Witness witness_at(std::uint64_t offset) const;
+  void sample(State& state) const;
+  // Why its contents are no raw disk for a guest, with the cure, or nothing.
+  [[nodiscard]] std::string foreign_contents() const;
+  // A loop device that leads to it, or nothing. Locks don't show those.
+  [[nodiscard]] std::string loop_device() const;
+
+  // An `Error` that names the volume.
+  [[nodiscard]] Error failure(std::string_view problem, Error::Kind kind = Error::Kind::system) const;
+  // Throws one with the cause in `errno`, unless it holds.
+  void require(bool holds, std::string_view step, std::string_view cure) const;
+
+ private:
+  void open_locked(bool read_only);
+
+  std::string path_;
+  pmd_glue::UniqueFd file_;
+  struct stat found_{};
+  std::uint64_t size_ = 0;
+  std::uint32_t block_size_ = 512;
+  std::uint64_t sequence_ = 0;  // Linux counts the changes of a device's medium
+};
+
+}  // namespace tagwire::volume
