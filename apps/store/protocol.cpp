@@ -23,7 +23,7 @@ std::string explain(Fault fault) {
       return "the server could not flush its disk (" + service::error_text(fault.error_number) +
              "); check it, and try again";
     case Problem::damaged:
-      return "its copy is damaged, and does not match the checksum; run `tagwire store verify --repair`";
+      return "its copy is damaged or cannot be read; run `tagwire store verify --repair`";
     case Problem::forgotten: return "the transfer was interrupted, and cannot be repeated; try again";
     case Problem::changed: return "another client has changed it meanwhile; try again";
     case Problem::contested: return "too many clients are putting it at once; try again";

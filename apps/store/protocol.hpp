@@ -73,8 +73,8 @@ bool is_within(std::string_view name, std::string_view prefix);
 // What comes before the last slash, or nothing.
 std::string_view parent_of(std::string_view name);
 
-// While `put -r` is at work on a prefix, the prefix has a *flag*, which a killed put leaves behind. Its name
-// is the prefix and a slash. It is put, removed and repaired as a folder is, but exists only in the index.
+// The prefix of a `put -r` has a *flag*, which says whether the tree is finished. Its name is the prefix and
+// a slash. It is put, removed and repaired as a folder is, but exists only in the index.
 inline std::string flag_of(std::string_view prefix) { return std::string(prefix) + '/'; }
 inline bool is_flag(std::string_view name) { return name.ends_with('/'); }
 inline std::string_view prefix_of_flag(std::string_view flag) { return flag.substr(0, flag.size() - 1); }

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "apps/store/checksum.hpp"
+
 namespace tagwire::store {
 namespace {
 
@@ -24,6 +26,10 @@ std::int64_t nanoseconds_of(timespec time) {
 timespec timespec_of(std::int64_t nanoseconds) {
   const bool negative = nanoseconds % kSecond < 0;
   return {(nanoseconds / kSecond) - (negative ? 1 : 0), (nanoseconds % kSecond) + (negative ? kSecond : 0)};
+}
+
+std::uint64_t origin_of(const struct stat& file) {
+  return hash_of(file.st_ino, nanoseconds_of(file.st_ctim));
 }
 
 Facts Facts::of(const struct stat& file) {
@@ -57,6 +63,10 @@ bool History::covers(const Version& version) const {
   return includes(Mark{version.id, INT64_MIN}) || (version.stamp.writer != 0 && includes(version.stamp));
 }
 
+bool History::may_have_forgotten(const Version& version) const {
+  return includes(Mark{kForgotten, std::min(version.stamp.count, version.time)});
+}
+
 void History::add(Mark mark) {
   const auto found = std::ranges::find(marks_, mark.writer, &Mark::writer);
   if (found == marks_.end()) return marks_.push_back(mark);
@@ -71,7 +81,9 @@ void History::add(const History& other) {
 void History::trim(std::size_t most) {
   if (marks_.size() <= most) return;
   std::ranges::sort(marks_, std::greater(), &Mark::count);
-  marks_.resize(most);
+  const Mark forgotten{kForgotten, marks_[most - 1].count};
+  marks_.resize(most - 1);
+  add(forgotten);
 }
 
 }  // namespace tagwire::store

@@ -25,6 +25,9 @@ std::int64_t wall_clock();
 std::int64_t nanoseconds_of(timespec time);
 timespec timespec_of(std::int64_t nanoseconds);
 
+// Stands for a file's inode and its change time.
+std::uint64_t origin_of(const struct stat& file);
+
 // What a put says about a file, beside its bytes. The bytes of a symbolic link are its target.
 struct Facts {
   static constexpr std::uint32_t kUnknown = ~std::uint32_t{0};
@@ -39,8 +42,8 @@ struct Facts {
   std::uint64_t device = 0;
   std::uint64_t link = 0;    // the same for the names of one file with several, and otherwise 0
   std::uint64_t origin = 0;  // stands for the inode and change time of the file in a tree, or is 0
-  std::string acl;           // as text; with one, the group's bits in `mode` are only a mask
-  std::string attributes;    // a folder's default ACL, and the extended attributes
+  std::string acl;           // as Linux stores it; with one, the group's bits in `mode` are only a mask
+  std::string attributes;    // the extended ones, with a folder's default ACL
 
   static void fields(auto& self, auto& code) {
     code(self.size, self.checksum, self.modified, self.mode, self.owner, self.group, self.device, self.link,
@@ -73,8 +76,9 @@ struct Mark {
 struct Version {
   // These are stored.
   static constexpr std::uint16_t kOwnStamp = 1;  // the store that holds this copy has stamped it
-  static constexpr std::uint16_t kFinished = 2;  // of a tree's flag
-  static constexpr std::uint16_t kDamaged = 4;   // its bytes have been found unlike the checksum
+  static constexpr std::uint16_t kFinished =
+      2;  // of a tree's flag, whose `origin` is the id that it had until then
+  static constexpr std::uint16_t kDamaged = 4;  // its bytes have been found unlike the checksum
   static constexpr std::uint16_t kStoredFlags = 7;
   // These are what the server has just found.
   static constexpr std::uint16_t kUnreadable = 8;  // or of the wrong size
@@ -111,6 +115,8 @@ class History {
   [[nodiscard]] std::size_t size() const { return marks_.size(); }
   [[nodiscard]] bool covers(const Version& version) const;
   [[nodiscard]] bool includes(const History& other) const;
+  // Whether it may once have covered it.
+  [[nodiscard]] bool may_have_forgotten(const Version& version) const;
 
   void add(Mark mark);
   void add(const History& other);
@@ -118,6 +124,9 @@ class History {
   void trim(std::size_t most);
 
  private:
+  // The writer of a mark that has the highest count that has been forgotten.
+  static constexpr std::uint64_t kForgotten = 1;
+
   [[nodiscard]] bool includes(Mark mark) const;
 
   std::vector<Mark> marks_;

@@ -7,6 +7,7 @@ import pathlib
 import re
 import shutil
 import signal
+import sqlite3
 import subprocess
 import threading
 
@@ -50,7 +51,7 @@ def test_each_of_two_puts_hears_that_its_own_blocks_were_not_written():
                 succeeds("sync", "-f", "disk")
                 succeeds("fstrim", "disk")
                 fill("memory/filler")
-        assert findings(store, status=0) == set()
+        assert findings(store) == set(), "only the trees are unfinished"
         assert {store.get(name) for name in store.objects()} == {data_of(100_000, 0)}
 
 
@@ -205,6 +206,45 @@ def test_a_copy_made_with_cp_r_is_whole_and_can_be_a_mirror():
             assert both.second.objects() == {}
 
 
+@pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL])
+def test_files_that_are_copied_back_after_a_removal_stay(end):
+    store = Store("store")
+    write({"tree/file": "data"})
+    with store.serving() as server:
+        store.ok("put", "-r", "tree", "t")
+        store.ok("rm", "-r", "t")
+        server.send_signal(end)
+        server.wait()
+    succeeds("cp", "-a", "tree", "store/t")
+    with store.serving():
+        assert store.objects() == {"t/file": 4}
+
+
+def test_a_damaged_entry_of_the_index_costs_only_its_own_checksum():
+    both = Mirrors()
+    with both.second.serving():
+        with both.first.serving():
+            for name in ("spoilt", "fine"):
+                both.put(name, b"data")
+        with contextlib.closing(sqlite3.connect("first/.tagwire/index")) as index, index:
+            index.execute("UPDATE names SET entry = zeroblob(length(entry)) WHERE name = ?", [b"spoilt"])
+        with both.first.serving():
+            assert findings(both, "--repair", status=0) == {("spoilt", "first", "unchecked")}
+
+
+def test_puts_that_find_no_room_for_their_names_leave_nothing_half_done():
+    store = Store("disk/store")
+    write({f"tree/{index:0250}": "" for index in range(60)})
+    with file_system("image", 16, "mkfs.ext4", "-q", "-m", 0), store.serving():
+        for size in range(0, 400, 40):
+            write({"disk/spare": bytes(size << 10), "disk/filler": b""})
+            fill("disk/filler")
+            os.remove("disk/spare")
+            store.run("put", "-r", "tree", f"t{size}")
+            os.remove("disk/filler")
+            assert findings(store, status=store.run("verify").returncode) == set()
+
+
 def test_a_damaged_index_is_named_and_its_files_are_still_served():
     store = Store("store")
     with store.serving():
@@ -222,7 +262,8 @@ def test_a_folder_of_format_2_that_has_lost_its_attributes_is_unchecked():
     store = Store("store")
     with store.serving():
         found = findings(store)
-        assert ({problem for _, _, problem in found}, len(found)) == ({"unchecked"}, len(store.objects()))
+        assert {problem for _, _, problem in found} == {"unchecked"}
+        assert {name for name, _, _ in found} >= set(store.objects())
 
 
 @pytest.mark.parametrize("call", ["pwrite64", "fdatasync", "fsync", "unlinkat", "rename"])

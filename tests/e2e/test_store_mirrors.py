@@ -152,8 +152,42 @@ def test_an_object_that_is_overwritten_on_its_server_is_unchecked_and_replaces_n
     assert findings(mirrors.first) == findings(mirrors.first, "--repair") == {("object", "first", "unchecked")}
     alone = mirrors.first.run("get", "object", "-")
     assert (alone.stdout, "unchecked" in alone.stderr, mirrors.get("object")) == (edit, True, b"old")
-    assert {problem for _, _, problem in findings(mirrors, "--repair")} == {"conflict"}
-    assert mirrors.second.get("object") == b"old"
+    assert findings(mirrors, "--repair") == {("object", "first", "unchecked"), ("object", "second", "conflict")}
+    assert mirrors.first.get("object") == mirrors.second.get("object") == b"old"
+
+
+def test_a_private_folder_of_plain_files_stays_private(mirrors):
+    write({"first/secret/key": "key"})
+    os.chmod("first/secret", 0o700)
+    mirrors.first.ok("get", "-r", ".", "out")
+    mirrors.ok("verify", "--repair")
+    assert mode_of("out/secret") == mode_of("second/secret") == 0o700
+
+
+def test_a_mirror_whose_repair_was_cut_short_says_so():
+    both = Mirrors()
+    write({"tree/large": bytes(2 * CHUNK), "switch": "large"})
+    with both.first.serving(), both.second.serving(*FAILING_FLUSH) as second:
+        both.first.ok("put", "-r", "tree", "t")
+        with subprocess.Popen(both.words("verify", "--repair")) as repair:
+            eventually(both.second.drafts, "the copy begins")
+            repair.kill()
+        second.kill()
+        with both.second.serving():
+            assert "unfinished" in both.second.run("get", "-r", "t", "out").stderr
+            both.ok("get", "-r", "t", "out")
+            both.ok("verify", "--repair")
+            both.second.ok("get", "-r", "t", "out")
+
+
+def test_a_copy_that_is_older_than_all_that_is_remembered_does_not_undo_a_removal(mirrors):
+    mirrors.put("object", b"old")
+    for _ in range(66):
+        with mirrors.first.restarted():
+            mirrors.first.put("object", b"new")
+    with mirrors.first.restarted():
+        mirrors.first.ok("rm", "object")
+        assert (findings(mirrors, "--repair"), mirrors.first.objects()) == ({("object", "second", "conflict")}, {})
 
 
 def test_a_file_that_is_deleted_on_its_only_server_is_missed(store):

@@ -20,6 +20,7 @@ chmod 4755 setuid; chmod 2750 setgid; chmod 0 closed/file; chmod 640 nobody
 setcap cap_net_raw+ep capable
 setfacl -m u:1000:- denied; chmod 600 masked; setfacl -m u:1000:rw masked
 echo before >shared/before; setfacl -m g:60:rwx,d:g:60:rwx shared; echo after >shared/after; mkdir shared/inner
+mkdir inherits; setfacl -m d:u:5:rwx inherits; setfacl -m g:3000000000:r home/file
 mkdir shared/bare; setfacl -b shared/bare
 ln plain home/hard; ln plain tmp/hard; ln -s plain link; ln -P link hard-link; chown -h 1000:50 link
 mkfifo -m 620 fifo; setfacl -m u:1000:r fifo; mknod -m 666 dev/null c 1 3; mknod -m 660 dev/loop9 b 7 9
@@ -88,6 +89,7 @@ def test_a_change_of_facts_alone_reaches_the_restore_through_a_repair(mirrors):
     mirrors.ok("put", "-r", "tree", "t")
     mirrors.ok("get", "-r", "t", "out")
     succeeds("bash", "-ec", "setfacl -b denied shared; chown 7 setuid; setcap -r capable; ln masked more", cwd="tree")
+    os.removexattr("tree/home", "user.b")
     mirrors.first.ok("put", "-r", "tree", "t")
     mirrors.ok("verify", "--repair")
     mirrors.second.ok("get", "-r", "t", "out")
@@ -101,14 +103,14 @@ def test_a_restore_without_root_opens_nothing_and_says_what_it_could_not_set(mir
         result = run(*nobody, *mirrors.words("get", "-r", "t", "out", "--json")[1:])
         assert result.returncode == 0, result.stderr
         unset = {re.match(r"cannot restore the (.*?) of", each)[1] for each in json.loads(result.stdout)["warnings"]}
-        assert unset == {"owner", "group", "attributes", "device file"}
+        assert unset == {"owner", "group", "ACL", "attributes", "device file"}
         modes = {"setuid": 0o755, "setgid": 0o700, "nobody": 0o600, "denied": 0o600, "masked": 0o600, "home": 0o700,
                  "shared": 0o700, "tmp": 0o1777, "plain": 0o644}
         assert {name: mode_of(f"out/{name}") for name in modes} == modes
     assert os.path.samefile("out/plain", "out/tmp/hard")
 
 
-def test_a_file_whose_acl_cannot_go_with_it_is_closed(mirrors):
+def test_a_file_whose_acl_or_group_cannot_go_with_it_is_closed(mirrors):
     make_system("tree")
     mirrors.ok("put", "-r", "tree", "t")
     mirrors.ok("put", "tree/denied", "alone")
@@ -116,6 +118,10 @@ def test_a_file_whose_acl_cannot_go_with_it_is_closed(mirrors):
         mirrors.ok("get", name, "single")
         assert mode_of("single") == mode_of(f"first/{name}") == 0o600
         os.remove("single")
+    mirrors.ok("put", "tree/nobody", "group/alone")
+    mirrors.ok("get", "group/alone", "single")
+    mirrors.ok("get", "-r", "group", "out")
+    assert (mode_of("single"), mode_of("out/alone"), os.stat("out/alone").st_gid) == (0o600, 0o640, 50)
     with mounted("plain", "-t", "ramfs", "none"):
         result = mirrors.run("get", "-r", "t", "plain/out")
         assert (result.returncode, "cannot restore the ACL" in result.stderr) == (1, True)

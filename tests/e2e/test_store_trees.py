@@ -252,6 +252,10 @@ def test_a_tree_whose_put_was_killed_is_called_unfinished_until_it_is_put_again(
             result = store.run("get", "-r", prefix, f"out-{len(prefix)}")
             assert (result.returncode, "the tree 't' is unfinished" in result.stderr) == (1, True)
         assert len(os.listdir("out-4")) == 3
+        assert store.run("verify").returncode == 1
+        write({"other/file": ""})
+        store.ok("put", "-r", "other", ".")
+        assert store.run("get", "-r", "t", "again").returncode == 1
         store.ok("put", "-r", "tree/in", "t/in")
         assert [store.run("get", "-r", prefix, "again").returncode for prefix in ("t/in", "t")] == [0, 1]
         store.ok("put", "-r", "tree", "t")
@@ -274,6 +278,37 @@ def test_names_change_their_kind_between_puts_and_before_a_restore(mirrors):
     assert {name: each for name, each in describe("out").items() if "~" not in name} == describe("tree")
 
 
+def test_a_wrong_prefix_removes_no_other_tree_and_nothing_that_was_put_singly(store):
+    write({"web/file": "web", "slip/web": "file", "slip/db": "file", "other/file": "other"})
+    os.mkdir("empty")
+    for words in (["-r", "web", "hosts/web"], ["web/file", "hosts/db/1"], ["-r", "empty", "top/empty"]):
+        store.ok("put", *words)
+    before = store.objects()
+    assert store.run("put", "-r", "slip", "hosts").stderr.count("no part of this tree") == 2
+    assert_one_line(store.run("put", "web/file", "top"), 1, "something else")
+    assert_one_line(store.run("put", "-r", "slip", ""), 2, "prefix is empty")
+    assert store.objects() == before
+    assert "a tree of its own" in store.run("put", "-r", "other", "hosts", "--delete").stderr
+    assert set(store.objects()) == {"hosts/file", "hosts/web/file"}
+
+
+def test_a_log_that_only_grows_is_stored_and_the_store_itself_is_not():
+    store, done = Store("tree/store"), threading.Event()
+    write({"tree/log": data_of(30 * CHUNK)})
+
+    def append():
+        with open("tree/log", "ab", buffering=0) as log:
+            while not done.wait(0.001):
+                log.write(b"line\n")
+    with store.serving():
+        (thread := threading.Thread(target=append)).start()
+        result = store.run("put", "-r", "tree", "t")
+        done.set()
+        thread.join()
+        assert (result.returncode, "the store itself" in result.stderr, list(store.objects())) == (0, True, ["t/log"])
+        assert pathlib.Path("tree/log").read_bytes().startswith(store.get("t/log"))
+
+
 def test_a_path_of_four_thousand_bytes_goes_there_and_back(mirrors):
     path = "/".join(["d" * 199] * 20)
     write({f"tree/{path}": "deep"})
@@ -294,6 +329,9 @@ def test_exclude_and_delete(store):
     assert report_of(store.run("put", "-r", "tree", "t", *leave_out, "--delete", "--json"))["removed"] == 1
     assert set(store.objects()) == {"new/a", "new/usr/var/cache/d", "t/a", "t/b.tmp", "t/var/cache/c",
                                     "t/usr/var/cache/d", "t/gone.tmp"}
+    store.ok("put", "-r", "tree", "dot", "--exclude", "./var/cache/", "--exclude", "/*d", "--exclude", "b.*")
+    assert [name for name in store.objects() if name.startswith("dot/")] == ["dot/a", "dot/usr/var/cache/d"]
+    assert "matches nothing" in store.run("put", "-r", "tree", "dot", "--exclude", "tree/var").stderr
     os.mkdir("unmounted")
     assert_one_line(store.run("put", "-r", "unmounted", "t", "--delete"), 1, "the folder is empty")
     assert_one_line(store.run("put", "tree/a", "t/a", "--delete"), 2, "--recursive")

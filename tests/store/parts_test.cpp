@@ -25,12 +25,13 @@ TEST(StoreIndex, ForgetsTheOldestRemovalsPastItsLimitAndNoObject) {
 
 TEST(StoreHistory, ForgettingMarksCoversLessAndNeverMore) {
   History history;
-  for (std::int64_t run = 1; run <= 100; ++run) history.add(Mark{static_cast<std::uint64_t>(run), run * 10});
+  for (std::int64_t run = 2; run <= 100; ++run) history.add(Mark{static_cast<std::uint64_t>(run), run * 10});
   history.trim(History::kMostStored);
   EXPECT_EQ(history.size(), History::kMostStored);
   EXPECT_TRUE(history.covers({.id = 500, .stamp = {100, 1000}}));
   EXPECT_FALSE(history.covers({.id = 500, .stamp = {100, 1001}}));
-  EXPECT_FALSE(history.covers({.id = 500, .stamp = {1, 10}}));
+  EXPECT_FALSE(history.covers({.id = 500, .stamp = {2, 20}}));
+  EXPECT_TRUE(history.may_have_forgotten({.id = 500, .stamp = {2, 20}, .time = 20}));
 }
 
 TEST(StoreRecords, AChunkThatIsCutOrAlteredAnywhereIsRefusedOrStaysInside) {

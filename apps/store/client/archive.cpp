@@ -16,20 +16,28 @@ namespace {
 
 using ArchiveEntry = std::unique_ptr<archive_entry, void (*)(archive_entry*)>;
 
-// What `Facts::attributes` holds, unless there is nothing. It is a stored format.
-struct Attributes {
-  struct Extended {
-    std::string name;
-    std::string value;
+constexpr const char* kAcl = "system.posix_acl_access";
+constexpr const char* kDefaultAcl = "system.posix_acl_default";
 
-    static void fields(auto& self, auto& code) { code(self.name, self.value); }
-  };
+// `Facts::attributes` is a list of these in the order of their names, or is empty. It is a stored format.
+struct Attribute {
+  std::string name;
+  std::string value;
 
-  std::string default_acl;
-  std::vector<Extended> extended;  // in the order of their names
-
-  static void fields(auto& self, auto& code) { code(self.default_acl, self.extended); }
+  static void fields(auto& self, auto& code) { code(self.name, self.value); }
 };
+
+std::vector<Attribute> attributes_of(const Facts& facts) {
+  std::vector<Attribute> attributes;
+  if (!facts.attributes.empty() && !decode(facts.attributes, attributes))
+    throw Error(Error::Kind::system, "the server gave attributes that make no sense");
+  return attributes;
+}
+
+bool needs_care(const Facts& facts) {
+  return facts.is_folder() || !facts.acl.empty() ||
+         (facts.owner == Facts::kUnknown && facts.group != Facts::kUnknown);
+}
 
 ArchiveEntry entry_for(const std::string& path) {
   ArchiveEntry entry(archive_entry_new(), archive_entry_free);
@@ -45,11 +53,20 @@ Error error_of(const Archive& archive) {
   return {Error::Kind::system, number > 0 || text == nullptr ? service::error_text(number) : text};
 }
 
-std::string acl_of(const ArchiveEntry& entry, int type) {
-  if (archive_entry_acl_count(entry.get(), type) == 0) return "";
-  const std::unique_ptr<char, void (*)(void*)> text(archive_entry_acl_to_text(entry.get(), nullptr, type),
-                                                    free);
-  return text ? text.get() : "";
+std::string acl_of(const std::string& path, const File& file, const char* name) {
+  const auto get = [&](std::string& value) {
+    return file ? fgetxattr(file.get(), name, value.data(), value.size())
+                : lgetxattr(path.c_str(), name, value.data(), value.size());
+  };
+  std::string value;
+  ssize_t size = get(value);
+  if (size > 0) {
+    value.resize(size);
+    size = get(value);
+  }
+  if (size < 0 && errno != ENODATA && errno != ENOTSUP)
+    throw Error(Error::Kind::system, service::error_text());
+  return value.substr(0, std::max<ssize_t>(size, 0));
 }
 
 }  // namespace
@@ -62,14 +79,15 @@ Facts tree_facts(const struct stat& file) {
   if (S_ISCHR(file.st_mode) || S_ISBLK(file.st_mode)) facts.device = file.st_rdev;
   if (!facts.is_folder() && file.st_nlink > 1) facts.link = hash_of(file.st_dev, file.st_ino);
   if (file.st_ctim.tv_nsec != 0 || std::abs(time(nullptr) - file.st_ctim.tv_sec) > 2)
-    facts.origin = hash_of(file.st_ino, nanoseconds_of(file.st_ctim));
+    facts.origin = origin_of(file);
   return facts;
 }
 
 FactReader::FactReader() : reader_(archive_read_disk_new(), archive_read_free) {
   if (!reader_) throw std::bad_alloc();
   archive_read_disk_set_symlink_physical(reader_.get());
-  archive_read_disk_set_behavior(reader_.get(), ARCHIVE_READDISK_NO_FFLAGS | ARCHIVE_READDISK_NO_SPARSE);
+  archive_read_disk_set_behavior(
+      reader_.get(), ARCHIVE_READDISK_NO_FFLAGS | ARCHIVE_READDISK_NO_SPARSE | ARCHIVE_READDISK_NO_ACL);
 }
 
 Facts FactReader::read(const std::string& path, const File& file, const struct stat& found) {
@@ -80,16 +98,18 @@ Facts FactReader::read(const std::string& path, const File& file, const struct s
   target_ = target != nullptr ? target : "";
 
   Facts facts = tree_facts(found);
-  facts.acl = acl_of(entry, ARCHIVE_ENTRY_ACL_TYPE_ACCESS);
-  Attributes attributes{acl_of(entry, ARCHIVE_ENTRY_ACL_TYPE_DEFAULT)};
+  facts.acl = acl_of(path, file, kAcl);
+  std::vector<Attribute> attributes;
+  if (std::string acl = facts.is_folder() ? acl_of(path, file, kDefaultAcl) : ""; !acl.empty())
+    attributes.push_back({kDefaultAcl, std::move(acl)});
   const char* name = nullptr;
   const void* value = nullptr;
   std::size_t size = 0;
   archive_entry_xattr_reset(entry.get());
   while (archive_entry_xattr_next(entry.get(), &name, &value, &size) == ARCHIVE_OK)
-    attributes.extended.push_back({name, size > 0 ? std::string(static_cast<const char*>(value), size) : ""});
-  std::ranges::sort(attributes.extended, {}, &Attributes::Extended::name);
-  if (!attributes.default_acl.empty() || !attributes.extended.empty()) facts.attributes = encode(attributes);
+    attributes.push_back({name, size > 0 ? std::string(static_cast<const char*>(value), size) : ""});
+  std::ranges::sort(attributes, {}, &Attribute::name);
+  if (!attributes.empty()) facts.attributes = encode(attributes);
   if (!facts.is_valid()) throw Error(Error::Kind::system, "its attributes are over 128 KiB");
   return facts;
 }
@@ -101,8 +121,7 @@ void FactWriter::open() {
   if (!writer_) throw std::bad_alloc();
   const int owner = facts_.owner != Facts::kUnknown ? ARCHIVE_EXTRACT_OWNER : 0;
   archive_write_disk_set_options(writer_.get(), owner | ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_TIME |
-                                                    ARCHIVE_EXTRACT_ACL | ARCHIVE_EXTRACT_XATTR |
-                                                    ARCHIVE_EXTRACT_NO_AUTODIR);
+                                                    ARCHIVE_EXTRACT_XATTR | ARCHIVE_EXTRACT_NO_AUTODIR);
 }
 
 void FactWriter::begin(const std::string& path, const Facts& facts, const std::string& target) {
@@ -119,22 +138,15 @@ void FactWriter::begin(const std::string& path, const Facts& facts, const std::s
   }
   open();
   const ArchiveEntry entry = entry_for(path);
-  archive_entry_set_mode(entry.get(), facts.mode);
+  // It stays closed until `end` knows who its group is, and has set its ACL.
+  archive_entry_set_mode(entry.get(), needs_care(facts) ? facts.mode & ~077 : facts.mode);
   archive_entry_set_mtime(entry.get(), time.tv_sec, time.tv_nsec);
   archive_entry_set_uid(entry.get(), facts.owner);
   archive_entry_set_gid(entry.get(), facts.group);
   archive_entry_set_rdev(entry.get(), facts.device);
   archive_entry_set_size(entry.get(), S_ISREG(facts.mode) ? static_cast<la_int64_t>(facts.size) : 0);
   if (facts.is_link()) archive_entry_copy_symlink(entry.get(), target.c_str());
-  Attributes attributes;
-  const auto add_acl = [&](const std::string& text, int type) {
-    return text.empty() || archive_entry_acl_from_text(entry.get(), text.c_str(), type) == ARCHIVE_OK;
-  };
-  if ((!facts.attributes.empty() && !decode(facts.attributes, attributes)) ||
-      !add_acl(facts.acl, ARCHIVE_ENTRY_ACL_TYPE_ACCESS) ||
-      !add_acl(attributes.default_acl, ARCHIVE_ENTRY_ACL_TYPE_DEFAULT))
-    throw Error(Error::Kind::system, "the server gave attributes that make no sense");
-  for (const auto& [name, value] : attributes.extended)
+  for (const auto& [name, value] : attributes_of(facts))
     archive_entry_xattr_add_entry(entry.get(), name.c_str(), value.data(), value.size());
   if (archive_write_header(writer_.get(), entry.get()) != ARCHIVE_OK) throw error_of(writer_);
 }
@@ -147,38 +159,39 @@ void FactWriter::write(std::span<const std::byte> bytes, std::uint64_t offset) {
 
 void FactWriter::abandon() { writer_.reset(); }
 
-// libarchive sets a folder's mode and ACLs only as it closes, and says nothing if that fails. So all that
-// bears on access is looked at afterwards.
+// libarchive sets a folder's mode only as it closes, and says nothing if that fails. So all that bears on
+// access is looked at afterwards.
 std::vector<std::string> FactWriter::end() {
   const char* const path = path_.c_str();
   const int result = S_ISSOCK(facts_.mode) ? ARCHIVE_WARN : archive_write_finish_entry(writer_.get());
   if (result < ARCHIVE_WARN) throw error_of(writer_);
   if (facts_.is_folder()) writer_.reset();
-  if (result == ARCHIVE_OK && facts_.acl.empty() && !facts_.is_folder()) return {};
+  if (result == ARCHIVE_OK && !needs_care(facts_)) return {};
 
   std::vector<std::string> unset;
   struct stat made{};
   if (lstat(path, &made) != 0) throw Error(Error::Kind::system, service::error_text());
   mode_t mode = facts_.mode;
-  const bool has_owners = facts_.owner != Facts::kUnknown;
-  if (has_owners && made.st_uid != facts_.owner && lchown(path, facts_.owner, -1) != 0) {
+  if (facts_.owner != Facts::kUnknown && made.st_uid != facts_.owner && lchown(path, facts_.owner, -1) != 0) {
     unset.emplace_back("owner");
     mode &= ~S_ISUID;
   }
-  if (has_owners && made.st_gid != facts_.group && lchown(path, -1, facts_.group) != 0) {
+  const bool has_group =
+      facts_.group == Facts::kUnknown || made.st_gid == facts_.group || lchown(path, -1, facts_.group) == 0;
+  if (!has_group) {
     unset.emplace_back("group");
-    mode = facts_.acl.empty() ? for_another_group(mode) : mode & ~(S_ISGID | 077);
+    mode = for_another_group(mode);
   }
-  if (!facts_.acl.empty() && lgetxattr(path, "system.posix_acl_access", nullptr, 0) < 0) {
+  if (!facts_.acl.empty() &&
+      !(has_group && lsetxattr(path, kAcl, facts_.acl.data(), facts_.acl.size(), 0) == 0)) {
     unset.emplace_back("ACL");
     mode &= ~077;
   }
-  Attributes attributes;
-  static_cast<void>(decode(facts_.attributes, attributes));
-  if (!attributes.default_acl.empty()) attributes.extended.push_back({"system.posix_acl_default"});
-  if (std::ranges::any_of(attributes.extended, [path](const Attributes::Extended& each) {
-        return lgetxattr(path, each.name.c_str(), nullptr, 0) < 0 && errno != EACCES;
-      }))
+  if (std::ranges::count_if(attributes_of(facts_), [path](const Attribute& each) {
+        return each.name == kDefaultAcl
+                   ? lsetxattr(path, kDefaultAcl, each.value.data(), each.value.size(), 0) != 0
+                   : lgetxattr(path, each.name.c_str(), nullptr, 0) < 0 && errno != EACCES;
+      }) > 0)
     unset.emplace_back("attributes");
   if (!facts_.is_link() && made.st_mode != mode &&
       fchmodat(AT_FDCWD, path, mode & 07777, AT_SYMLINK_NOFOLLOW) != 0)
@@ -187,18 +200,6 @@ std::vector<std::string> FactWriter::end() {
       Facts::of(made).modified / 2'000'000'000 != facts_.modified / 2'000'000'000)
     unset.emplace_back("time");
   return unset;
-}
-
-Exclusions::Exclusions(const std::vector<std::string>& patterns)
-    : match_(patterns.empty() ? nullptr : archive_match_new(), archive_match_free) {
-  for (const std::string& pattern : patterns) {
-    if (archive_match_exclude_pattern(match_.get(), pattern.c_str()) != ARCHIVE_OK)
-      throw Error(Error::Kind::configuration, "--exclude: the pattern is empty; give one, such as '*.tmp'");
-  }
-}
-
-bool Exclusions::match(std::string_view path) const {
-  return match_ && archive_match_path_excluded(match_.get(), entry_for('/' + std::string(path)).get()) > 0;
 }
 
 }  // namespace tagwire::store

@@ -30,7 +30,8 @@ class FactReader {
   std::string target_;
 };
 
-// Each call throws `Error`. The last part of a path is never followed.
+// ACLs are read and set as Linux stores them, since libarchive turns ids from 2^31 up into 0. Each call
+// throws `Error`. The last part of a path is never followed.
 class FactWriter {
  public:
   FactWriter();
@@ -57,16 +58,5 @@ constexpr mode_t for_another_group(mode_t mode) {
   const mode_t shared = mode & (mode >> 3) & 07;
   return (mode & ~mode_t{S_ISGID | 077}) | (shared << 3) | shared;
 }
-
-// Patterns as in tar. One that starts with a slash starts at the top of the tree.
-class Exclusions {
- public:
-  explicit Exclusions(const std::vector<std::string>& patterns);
-  // Whether a path inside the tree, or a folder on the way to it, is excluded.
-  [[nodiscard]] bool match(std::string_view path) const;
-
- private:
-  Archive match_;
-};
 
 }  // namespace tagwire::store

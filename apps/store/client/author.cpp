@@ -15,8 +15,9 @@ bool Author::send(Sender& sender, const Group& group, Put& put, Facts facts, con
   checksum_.reset();
   for (bool last = false;;) {
     const std::optional<Piece> piece = source.read(*buffer_, last);
-    if (!piece || (last && !source.is_whole())) break;
+    if (!piece) break;
     checksum_.add(*piece);
+    if (last && source.is_whole && !source.is_whole(checksum_.value())) break;
     if (last) {
       facts.size = checksum_.size();
       facts.checksum = checksum_.value();

@@ -13,7 +13,7 @@ class Author {
     // Nothing if it has failed. `last` is set with the last piece.
     std::function<std::optional<Piece>(std::span<std::byte> room, bool& last)> read;
     // Called at the end. False if what was read must not be stored.
-    std::function<bool()> is_whole = [] { return true; };
+    std::function<bool(std::uint64_t checksum)> is_whole;
   };
 
   explicit Author(const Catalog& catalog) : copies_(static_cast<std::uint16_t>(catalog.mirrors().size())) {}

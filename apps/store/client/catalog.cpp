@@ -99,20 +99,16 @@ std::optional<bool> Catalog::is_finished(std::string_view prefix) const {
                              [](const Version* each) { return each->has(Version::kFinished); });
 }
 
-// The nearest flag counts, since a put removes those below its own.
-std::optional<std::string_view> Catalog::unfinished_tree_above() const {
-  for (std::string_view above = prefix_; !above.empty();) {
-    if (const std::optional<bool> finished = is_finished(above = parent_of(above)))
-      return *finished ? std::nullopt : std::optional(above);
-  }
-  return std::nullopt;
-}
-
+// Above the prefix the nearest flag counts, since a put removes those of the trees that it covers.
 std::optional<std::string_view> Catalog::unfinished_tree() const {
   for (const auto& [name, flag] : flags_) {
     if (is_within(name, prefix_) && is_finished(prefix_of_flag(name)) == false) return prefix_of_flag(name);
   }
-  return is_finished(prefix_) ? std::nullopt : unfinished_tree_above();
+  for (std::string_view above = prefix_;; above = parent_of(above)) {
+    if (const std::optional<bool> finished = is_finished(above))
+      return *finished ? std::nullopt : std::optional(above);
+    if (above.empty()) return std::nullopt;
+  }
 }
 
 void Catalog::warn_of_conflicts(Observer& observer) const {
@@ -167,8 +163,8 @@ std::string conflict_text(const Copies& copies) {
 
 std::string unfinished_text(std::string_view prefix) {
   return fmt::format(
-      "the tree '{}' is unfinished: its last `put -r` was cut short, met errors or is still running; "
-      "run that again",
+      "the tree '{}' is unfinished: its last `put -r` or repair was cut short, met errors or is still "
+      "running; run that again",
       prefix.empty() ? "." : prefix);
 }
 

@@ -28,10 +28,10 @@ class Catalog {
   // The record that removes all that.
   [[nodiscard]] Record removal_of(std::string_view name) const;
 
+  // Nothing if no `put -r` has had this very prefix.
+  [[nodiscard]] std::optional<bool> is_finished(std::string_view prefix) const;
   // The prefix of a `put -r` that has not ended well, and that bears on these names.
   [[nodiscard]] std::optional<std::string_view> unfinished_tree() const;
-  // The same, if it is above the prefix.
-  [[nodiscard]] std::optional<std::string_view> unfinished_tree_above() const;
   void warn_of_conflicts(Observer& observer) const;
   // Of those, and of mirrors that are not up to date.
   void warn_of_differences(Observer& observer) const;
@@ -39,7 +39,6 @@ class Catalog {
  private:
   void take(Mirror& mirror, const Record& record, bool continues);
   void find_shape_conflicts();
-  [[nodiscard]] std::optional<bool> is_finished(std::string_view prefix) const;
 
   std::string prefix_;
   std::size_t mirror_count_ = 0;

@@ -18,9 +18,11 @@ struct Totals {
 std::uint64_t put_file(const Catalog& catalog, const File& file, const std::string& path, Observer& observer);
 
 struct TreeOptions {
+  // As in rsync: `*` stays within one part, and a pattern that starts with a slash starts at the top.
   std::vector<std::string> exclude;
   bool one_file_system = false;
   bool remove_others = false;
+  std::vector<std::uint64_t> stores;  // the identities of the mirrors, whose own folders are left out
 };
 // These two throw `Error` if they cannot use `folder`.
 Totals put_tree(const Catalog& catalog, const std::string& folder, const TreeOptions& options,

@@ -84,7 +84,7 @@ void Copies::resolve() {
     });
   };
   chosen_ = std::ranges::max(live, {}, [&](const Side& side) {
-              return std::tuple(is_somewhere(*side[0]), !is_stray(side[0]),
+              return std::tuple(is_somewhere(*side[0]), !is_stray(side[0]), side[0]->stamp.writer != 0,
                                 std::ranges::any_of(side, is_preferred), side[0]->time);
             }).front();
 
@@ -93,10 +93,10 @@ void Copies::resolve() {
       std::ranges::count_if(live, [this](const Side& side) { return is_somewhere(*side[0]); });
   if (live.size() > 1 && (present > 1 || !is_stray(chosen_))) conflict_ = Conflict::versions;
   if (has_live(/*folder=*/true) && has_live(/*folder=*/false)) conflict_ = Conflict::shape;
-  // A put wins over a removal that had not seen it. A stray, or a copy of an earlier format, may be a
-  // leftover.
+  // A put wins over a removal that had not seen it. But a stray, a copy of an earlier format, or one from
+  // before all that the history remembers, may be a leftover.
   const auto may_be_leftover = [&](const Version* version) {
-    return replaced_.covers(*version) ||
+    return replaced_.covers(*version) || replaced_.may_have_forgotten(*version) ||
            (version->stamp.writer == 0 && (is_stray(version) || version->time < removed));
   };
   if (removed == 0 || !std::ranges::all_of(all, may_be_leftover)) return;
@@ -168,6 +168,10 @@ std::vector<Copies::Source> Copies::sources(const Version& version, const Group&
 
 Condition Copies::condition(const Mirror& mirror) const {
   const bool has_any = !on(mirror).empty();
+  const auto has = [&](std::uint16_t flag) {
+    return std::ranges::any_of(on(mirror), [flag](const Version& copy) { return copy.has(flag); });
+  };
+  if (has(Version::kStray) && has(Version::kLost)) return Condition::unchecked;
   if (conflict_ != Conflict::none && has_any) return Condition::conflict;
   if (conflict_ == Conflict::removal || conflict_ == Conflict::shape) return Condition::good;
   if (chosen_ == nullptr) return has_any ? Condition::removed : Condition::good;

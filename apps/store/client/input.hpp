@@ -30,11 +30,12 @@ class FileInput {
               if (piece) on_piece(piece->data.size());
               return piece;
             },
-            [this] {
+            [this](std::uint64_t checksum) {
               struct stat now{};
               changed_ = fstat(file_.get(), &now) != 0 || now.st_size != found_.st_size ||
                          nanoseconds_of(now.st_mtim) != nanoseconds_of(found_.st_mtim) ||
                          nanoseconds_of(now.st_ctim) != nanoseconds_of(found_.st_ctim);
+              if (now.st_size > found_.st_size && still_starts_with(checksum)) changed_ = false;
               return !changed_;
             }};
   }
@@ -43,6 +44,18 @@ class FileInput {
   [[nodiscard]] bool changed() const { return changed_; }
 
  private:
+  // A log that only grows is stored as long as it was.
+  [[nodiscard]] bool still_starts_with(std::uint64_t checksum) const {
+    std::vector<std::byte> room(kChunk);
+    Checksum again;
+    for (PieceReader reader(file_, found_); !reader.done();) {
+      const std::optional<Piece> piece = reader.read(room);
+      if (!piece) return false;
+      again.add(*piece);
+    }
+    return again.value() == checksum;
+  }
+
   const File& file_;
   struct stat found_;
   PieceReader reader_;

@@ -1,11 +1,13 @@
 // Walks a local tree, and leaves out what is excluded and what belongs to the kernel.
 #include "apps/store/client/local_tree.hpp"
 
+#include <fnmatch.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
 #include <fmt/format.h>
 
+#include "apps/service/records.hpp"
 #include "apps/store/walk.hpp"
 
 namespace tagwire::store {
@@ -34,8 +36,8 @@ LocalTree::LocalTree(const std::string& folder, const std::string& prefix, const
                      Observer& observer)
     : folder_(folder),
       prefix_(prefix),
-      one_file_system_(options.one_file_system),
-      exclusions_(options.exclude),
+      options_(options),
+      matched_(options.exclude.size()),
       observer_(observer),
       root_(open_root(folder)),
       cursor_(root_) {
@@ -48,19 +50,66 @@ LocalTree::LocalTree(const std::string& folder, const std::string& prefix, const
   const dev_t top = found.st_dev;
   while (const std::optional<Walk::Item> item = walk.next()) {
     const std::string& name = item->name;
-    if (exclusions_.match(inside(name))) continue;
+    if (is_excluded(name)) continue;
     if (!valid_name(name)) {
       observer.error(name, nullptr, explain({Problem::bad_name}));
     } else if (fstatat(item->parent, item->leaf.c_str(), &found, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) !=
                0) {
       unreadable(name, errno);
     } else if (!S_ISDIR(found.st_mode) || (found.st_dev != top && stops_at(item->parent, item->leaf, name)) ||
-               walk.enter(*item)) {
+               is_a_mirror(item->parent, item->leaf, name) || walk.enter(*item)) {
       add(name, found);
     } else {
       unreadable(name, errno);
     }
   }
+  std::ranges::sort(items_, {}, &Item::name);
+  for (std::size_t index = 0; index < matched_.size(); ++index) {
+    if (!matched_[index] && options.exclude[index].find('/') < options.exclude[index].size() - 1)
+      observer.warning(
+          fmt::format("--exclude {} matches nothing; a path in it starts at {}, as /inner/part does",
+                      options.exclude[index], folder));
+  }
+}
+
+const LocalTree::Item* LocalTree::find(std::string_view name) const {
+  const auto found = std::ranges::lower_bound(items_, name, {},
+                                              [](const Item& item) { return std::string_view(item.name); });
+  return found != items_.end() && found->name == name ? &*found : nullptr;
+}
+
+bool LocalTree::has_folder(std::string_view name) const {
+  const Item* const item = find(name);
+  return item != nullptr && item->facts.is_folder() && std::ranges::count(not_entered_, name) == 0;
+}
+
+// The folders on the way count too.
+bool LocalTree::is_excluded(std::string_view name) {
+  for (std::size_t index = 0; index < matched_.size(); ++index) {
+    std::string pattern = options_.exclude[index];
+    while (pattern.ends_with('/')) pattern.pop_back();
+    const bool anchored = pattern.starts_with('/') || pattern.starts_with("./");
+    if (anchored) pattern.erase(0, pattern.find('/') + 1);
+    const std::string path(inside(name));
+    for (std::size_t start = 0; start < path.size();
+         start = anchored ? path.size() : std::min(path.find('/', start), path.size()) + 1) {
+      if (fnmatch(pattern.c_str(), &path[start], FNM_PATHNAME | FNM_LEADING_DIR) == 0)
+        return matched_[index] = true;
+    }
+  }
+  return false;
+}
+
+// Each put would otherwise store the one before.
+bool LocalTree::is_a_mirror(int parent, const std::string& leaf, const std::string& name) {
+  const std::string identity = fmt::format("{}/{}/identity", leaf, kOwnFolder);
+  struct stat found{};
+  if (fstatat(parent, identity.c_str(), &found, 0) != 0 || !S_ISREG(found.st_mode) ||
+      std::ranges::count(options_.stores, service::read_identity(path_of(parent) + '/' + identity)) == 0)
+    return false;
+  observer_.warning(fmt::format("left out what is in {}, which is the store itself", path_to(name)));
+  not_entered_.push_back(name);
+  return true;
 }
 
 void LocalTree::add(const std::string& name, const struct stat& found) {
@@ -70,7 +119,7 @@ void LocalTree::add(const std::string& name, const struct stat& found) {
 
 // The mount point itself is kept, as an empty folder.
 bool LocalTree::stops_at(int parent, const std::string& leaf, const std::string& name) {
-  if (!one_file_system_) {
+  if (!options_.one_file_system) {
     struct statfs system{};
     if (fstatfs(File(openat(parent, leaf.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)).get(), &system) != 0 ||
         std::ranges::count(kKernelFileSystems, system.f_type) == 0)
@@ -94,7 +143,7 @@ std::string LocalTree::path_to(std::string_view name) const {
 bool LocalTree::seek(std::string_view name) { return cursor_.seek(inside(name), /*create=*/false); }
 
 bool LocalTree::lacks(std::string_view name) {
-  if (exclusions_.match(inside(name)) || std::ranges::any_of(not_entered_, [name](const std::string& folder) {
+  if (is_excluded(name) || std::ranges::any_of(not_entered_, [name](const std::string& folder) {
         return is_within(name, folder);
       }))
     return false;

@@ -21,8 +21,10 @@ class LocalTree {
   LocalTree(const std::string& folder, const std::string& prefix, const TreeOptions& options,
             Observer& observer);
 
-  // A folder comes before what is in it.
+  // In the order of their names, so a folder comes before what is in it.
   [[nodiscard]] const std::vector<Item>& items() const { return items_; }
+  [[nodiscard]] const Item* find(std::string_view name) const;
+  [[nodiscard]] bool has_folder(std::string_view name) const;
   // Whether the tree is known to lack a name. What was left out or could not be read may be there.
   [[nodiscard]] bool lacks(std::string_view name);
 
@@ -37,12 +39,14 @@ class LocalTree {
   [[nodiscard]] std::string_view inside(std::string_view name) const;
   [[nodiscard]] std::string path_to(std::string_view name) const;
   [[nodiscard]] bool stops_at(int parent, const std::string& leaf, const std::string& name);
+  [[nodiscard]] bool is_excluded(std::string_view name);
+  [[nodiscard]] bool is_a_mirror(int parent, const std::string& leaf, const std::string& name);
   void add(const std::string& name, const struct stat& found);
 
   std::string folder_;
   std::string prefix_;
-  bool one_file_system_;
-  Exclusions exclusions_;
+  const TreeOptions& options_;
+  std::vector<bool> matched_;  // for each pattern
   Observer& observer_;
   File root_;
   PathCursor cursor_;

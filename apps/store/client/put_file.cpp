@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "apps/store/client/archive.hpp"
 #include "apps/store/client/commands.hpp"
 #include "apps/store/client/input.hpp"
 
@@ -26,7 +27,10 @@ std::uint64_t put_file(const Catalog& catalog, const File& file, const std::stri
     if (fstat(file.get(), &found) != 0) throw failure(errno);
     const bool has_acl = fgetxattr(file.get(), "system.posix_acl_access", nullptr, 0) > 0;
     const mode_t permissions = !S_ISREG(found.st_mode) ? 0600 : found.st_mode & (has_acl ? 0700 : 0777);
-    return Facts{.modified = start, .mode = S_IFREG | permissions};
+    const bool group_matters = for_another_group(permissions) != permissions;
+    return Facts{.modified = start,
+                 .mode = S_IFREG | permissions,
+                 .group = group_matters ? found.st_gid : Facts::kUnknown};
   };
   Facts facts = look();
   // A file of the kernel's has no size to go by.

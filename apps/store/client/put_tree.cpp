@@ -1,4 +1,6 @@
 // Puts a local tree: the bytes where a mirror lacks them, and a new version of every name.
+#include <set>
+
 #include <fmt/format.h>
 
 #include "apps/store/client/input.hpp"
@@ -46,23 +48,17 @@ class TreePut {
     if (options_.remove_others) refuse_to_empty_the_tree();
     const Version unfinished = author_.version_of({.mode = S_IFDIR});
     History replaced = catalog_.all_seen(flag);
-    std::vector<Record> records{{Verb::put, 0, flag, Record::About{unfinished, replaced}}};
-    for (const auto& [name, inner] : catalog_.flags()) {
-      if (name != flag && is_within(name, catalog_.prefix()) && inner.exists_anywhere())
-        records.push_back(catalog_.removal_of(name));
-    }
-    set_flags(records);
+    set_flags({Verb::put, 0, flag, Record::About{unfinished, replaced}}, /*finished=*/true);
 
     clear_the_way();
     send_all();
     if (options_.remove_others) remove_others();
     if (observer_.saw_error()) return totals_;
 
-    // Below a tree that is unfinished, the flag stays to say that this one is not.
     replaced.add_id_of(unfinished);
-    const Verb verb = catalog_.unfinished_tree_above() ? Verb::put : Verb::remove;
-    set_flags({{verb, 0, flag,
-                Record::About{author_.version_of({.mode = S_IFDIR}, Version::kFinished), replaced}}});
+    const Version finished =
+        author_.version_of({.mode = S_IFDIR, .origin = unfinished.id}, Version::kFinished);
+    set_flags({Verb::put, 0, flag, Record::About{finished, replaced}}, /*finished=*/false);
     return totals_;
   }
 
@@ -85,7 +81,15 @@ class TreePut {
                   "mounted, or use `rm -r`");
   }
 
-  void set_flags(const std::vector<Record>& records) {
+  // Trees that were put by themselves become part of this one, if it has them too. Their flags go when that
+  // cannot hide anything: those that are `finished` at the start, and the others at the end.
+  void set_flags(const Record& own, bool finished) {
+    std::vector<Record> records{own};
+    for (const auto& [name, inner] : catalog_.flags()) {
+      const std::string_view prefix = prefix_of_flag(name);
+      if (name != own.name && catalog_.is_finished(prefix) == finished && tree_.has_folder(prefix))
+        records.push_back(catalog_.removal_of(name));
+    }
     in_batches(records, &Record::weight, [this](std::span<const Record> part) {
       store::run(catalog_.mirrors(), {[part](Sender& sender) {
                                         for (const Record& record : part) sender.send(record);
@@ -96,32 +100,59 @@ class TreePut {
     });
   }
 
+  // Whether the name is in, or on the way to, a tree that was put by itself and that this one lacks.
+  [[nodiscard]] bool touches_another_tree(std::string_view name) const {
+    return std::ranges::any_of(
+        other_trees_, [name](std::string_view top) { return is_within(name, top) || is_within(top, name); });
+  }
+
   // A file that has become a folder goes first, and so does what was in a folder that has become a file.
   void clear_the_way() {
-    std::vector<std::string_view> names;
-    for (const LocalTree::Item& item : tree_.items()) {
-      if (!item.facts.is_folder()) {
-        for (const auto& [name, copies] : catalog_.below(item.name)) {
-          if (copies.exists_anywhere()) names.push_back(name);
-        }
-      } else if (const Copies* const old = catalog_.find(item.name); old != nullptr && old->has_any_file()) {
-        names.push_back(item.name);
-      }
+    for (const auto& [name, flag] : catalog_.flags()) {
+      const std::string top(prefix_of_flag(name));
+      const Copies* const folder = catalog_.find(top);
+      if (top != catalog_.prefix() && flag.chosen() != nullptr && folder != nullptr &&
+          folder->chosen() != nullptr && !tree_.has_folder(top))
+        other_trees_.push_back(prefix_of_flag(name));
     }
-    std::ranges::sort(names);
-    remove(catalog_, names, observer_);
-    totals_.removed += count_objects(catalog_, names);
-    cleared_ = std::move(names);
+    for (const LocalTree::Item& item : tree_.items()) {
+      const Copies* const old = catalog_.find(item.name);
+      if (item.facts.is_folder()) {
+        if (old != nullptr && old->has_any_file()) cleared_.push_back(item.name);
+        continue;
+      }
+      const std::size_t before = cleared_.size();
+      for (const auto& [name, copies] : catalog_.below(item.name)) {
+        if (copies.exists_anywhere()) cleared_.push_back(name);
+      }
+      const bool is_own = options_.remove_others || (old != nullptr && old->exists_anywhere());
+      if (cleared_.size() == before || (is_own && !touches_another_tree(item.name))) continue;
+      cleared_.resize(before);
+      blocked_.insert(item.name);
+      observer_.error(
+          item.name, nullptr,
+          "the store has a folder there that is no part of this tree; check the prefix, or `rm -r` that");
+    }
+    std::ranges::sort(cleared_);
+    remove_all(cleared_);
   }
 
   void remove_others() {
-    std::vector<std::string_view> kept = cleared_;
-    for (const LocalTree::Item& item : tree_.items()) kept.push_back(item.name);
-    std::ranges::sort(kept);
     std::vector<std::string_view> names = existing(catalog_);
     std::erase_if(names, [&](std::string_view name) {
-      return is_flag(name) || std::ranges::binary_search(kept, name) || !tree_.lacks(name);
+      return is_flag(name) || std::ranges::binary_search(cleared_, name) || tree_.find(name) != nullptr ||
+             !tree_.lacks(name) || touches_another_tree(name) ||
+             std::ranges::any_of(blocked_, [name](std::string_view top) { return is_within(name, top); });
     });
+    remove_all(names);
+    for (const std::string_view top : other_trees_) {
+      if (tree_.lacks(top))
+        observer_.warning(
+            fmt::format("--delete has left '{}', which is a tree of its own; `rm -r` removes it", top));
+    }
+  }
+
+  void remove_all(const std::vector<std::string_view>& names) {
     remove(catalog_, names, observer_);
     totals_.removed += count_objects(catalog_, names);
   }
@@ -145,8 +176,9 @@ class TreePut {
 
   void send_all() {
     std::vector<Task> tasks;
-    for (const LocalTree::Item& item : tree_.items())
-      total_bytes_ += bytes_to_send(tasks.emplace_back(Task{&item}));
+    for (const LocalTree::Item& item : tree_.items()) {
+      if (!blocked_.contains(item.name)) total_bytes_ += bytes_to_send(tasks.emplace_back(Task{&item}));
+    }
     while (!tasks.empty() && !working(catalog_.mirrors()).empty()) {
       in_batches(
           tasks, [this](const Task& task) { return bytes_to_send(task); },
@@ -269,7 +301,9 @@ class TreePut {
   LocalTree tree_;
   Author author_;
   FactReader reader_;
+  std::vector<std::string_view> other_trees_;
   std::vector<std::string_view> cleared_;
+  std::set<std::string_view> blocked_;
   Totals totals_;
   std::uint64_t total_bytes_ = 0;
   std::uint64_t bytes_sent_ = 0;

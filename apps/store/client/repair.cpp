@@ -62,12 +62,25 @@ class Mending {
                          Record::About{{.time = copies.removed_at()}, copies.replaced()}});
   }
 
+  // Until it has all of a tree, the mirror gets the flag that the tree had while it was being put. The
+  // others' histories cover that one, so it counts only if this mirror is asked alone.
+  void plan_flag(std::string_view name, const Copies& copies) {
+    const std::vector<Copies::Side> sides = copies.sides();
+    for (const Version* version : sides.empty() ? Copies::Side() : sides[0]) {
+      if (std::ranges::count(copies.on(mirror_), version->id, &Version::id) > 0) continue;
+      const Version before{.id = version->facts.origin, .time = version->time, .facts = {.mode = S_IFDIR}};
+      first_flags_.push_back({Verb::put, Record::kRepair, name,
+                              Record::About{version->has(Version::kFinished) ? before : *version}});
+    }
+  }
+
   // Returns the names that have not been mended.
   std::set<std::string, std::less<>> carry_out(Observer& observer,
                                                const std::function<void(std::uint64_t)>& count) {
     const auto change = [&](const std::vector<Record>& records) {
       for (std::string& name : change_all({&mirror_}, records, observer)) failed_.insert(std::move(name));
     };
+    change(first_flags_);
     // What is in a folder goes before the folder.
     std::ranges::reverse(removals_);
     change(removals_);
@@ -131,6 +144,7 @@ class Mending {
 
   const Catalog& catalog_;
   Mirror& mirror_;
+  std::vector<Record> first_flags_;
   std::vector<Record> removals_;
   std::vector<Record> without_bytes_;
   std::vector<Record> with_bytes_;
@@ -165,23 +179,24 @@ void repair(const Catalog& catalog, std::span<Finding> findings, Observer& obser
   std::vector<Mending> mendings;
   for (Mirror* mirror : catalog.mirrors()) mendings.emplace_back(catalog, *mirror);
   std::set<std::string_view> left_alone;
-  for (const Catalog::Names* names : {&catalog.flags(), &catalog.names()}) {
-    for (const auto& [name, copies] : *names) {
-      const std::vector<Copies::Side> sides = copies.sides();
-      const auto is_readable = [&, &copies = copies](const Copies::Side& side) {
-        return has_good_copy(catalog, copies, side);
-      };
-      if (copies.conflict() == Copies::Conflict::shape || copies.conflict() == Copies::Conflict::removal) {
-        left_alone.insert(name);
-      } else if (!std::ranges::all_of(sides, is_readable)) {
-        left_alone.insert(name);
-        observer.error(name, nullptr,
-                       "no mirror has a good copy of what was put last, so it is left alone; check them, or "
-                       "put it again");
-      } else if (is_within(name, catalog.prefix())) {
-        for (Mending& mending : mendings) mending.plan(name, copies, sides);
-      }
+  for (const auto& [name, copies] : catalog.names()) {
+    const std::vector<Copies::Side> sides = copies.sides();
+    const auto is_readable = [&, &copies = copies](const Copies::Side& side) {
+      return has_good_copy(catalog, copies, side);
+    };
+    if (copies.conflict() == Copies::Conflict::shape || copies.conflict() == Copies::Conflict::removal) {
+      left_alone.insert(name);
+    } else if (!std::ranges::all_of(sides, is_readable)) {
+      left_alone.insert(name);
+      observer.error(
+          name, nullptr,
+          "no mirror has a good copy of what was put last, so it is left alone; check them, or put it again");
+    } else {
+      for (Mending& mending : mendings) mending.plan(name, copies, sides);
     }
+  }
+  for (Mending& mending : mendings) {
+    for (const auto& [name, flag] : catalog.flags()) mending.plan_flag(name, flag);
   }
 
   std::uint64_t total = 0;
@@ -189,12 +204,23 @@ void repair(const Catalog& catalog, std::span<Finding> findings, Observer& obser
   for (const Mending& mending : mendings) total += mending.bytes();
   const auto count = [&](std::uint64_t bytes) { observer.progress("repaired", copied += bytes, total); };
   for (std::size_t index = 0; index < mendings.size(); ++index) {
-    const Mirror* const mirror = catalog.mirrors()[index];
-    const auto failed = mendings[index].carry_out(observer, count);
+    Mirror* const mirror = catalog.mirrors()[index];
+    auto failed = mendings[index].carry_out(observer, count);
+    failed.insert(left_alone.begin(), left_alone.end());
+    Mending flags(catalog, *mirror);
+    for (const auto& [name, flag] : catalog.flags()) {
+      const auto is_inside = [prefix = prefix_of_flag(name)](std::string_view each) {
+        return is_within(each, prefix);
+      };
+      if (is_within(name, catalog.prefix()) && std::ranges::none_of(failed, is_inside))
+        flags.plan(name, flag, flag.sides());
+    }
+    flags.carry_out(observer, count);
     for (Finding& finding : findings) {
       if (finding.mirror != mirror) continue;
-      finding.repaired = !mirror->failed() && finding.condition != Condition::conflict &&
-                         !left_alone.contains(finding.name) && !failed.contains(finding.name);
+      const bool disputed = finding.condition != Condition::missing &&
+                            catalog.find(finding.name)->conflict() != Copies::Conflict::none;
+      finding.repaired = !mirror->failed() && !disputed && !failed.contains(finding.name);
     }
   }
 }

@@ -38,9 +38,13 @@ File open_top(const std::string& folder) {
   return root;
 }
 
-// It may have inherited them, or have them from before.
-void remove_acls(int folder) {
-  for (const char* name : {"system.posix_acl_access", "system.posix_acl_default"}) fremovexattr(folder, name);
+// It may have inherited ACLs, or have them and its users' attributes from before.
+void remove_attributes(int folder) {
+  std::string names(std::max<ssize_t>(flistxattr(folder, nullptr, 0), 0), '\0');
+  if (names.empty() || flistxattr(folder, names.data(), names.size()) < 0) return;
+  for (std::string_view rest = names; !rest.empty(); rest.remove_prefix(rest.find('\0') + 1)) {
+    if (rest.starts_with("system.posix_acl_") || rest.starts_with("user.")) fremovexattr(folder, rest.data());
+  }
 }
 
 }  // namespace
@@ -48,8 +52,9 @@ void remove_acls(int folder) {
 Restorer::Restorer(const std::string& folder, std::function<void(const std::string&)> warn)
     : folder_(folder), warn_(std::move(warn)), root_(open_top(folder)), cursor_(root_) {
   std::error_code error;
-  was_empty_ = std::ranges::all_of(fs::directory_iterator(folder, error),
-                                   [](const fs::path& path) { return path.filename() == "lost+found"; });
+  was_empty_ = std::ranges::all_of(fs::directory_iterator(folder, error), [](const fs::path& path) {
+    return path.filename() == "lost+found" || path.filename() == ".tagwire-get-0";
+  });
 }
 
 // A restore is for when things have gone wrong, so a file that looks the same is read and checked too.
@@ -122,7 +127,7 @@ void Restorer::enter_stage(std::string_view path) {
     if (is_new || (found.st_uid == geteuid() && (found.st_mode & 077) == 0)) stage_ = std::move(stage);
     if (stage_ && !is_new) unlinkat(stage_.get(), kStaged, 0);
   }
-  remove_acls(stage_.get());
+  remove_attributes(stage_.get());
 }
 
 void Restorer::leave_stage() {
@@ -225,7 +230,7 @@ std::vector<std::string> Restorer::end_folder(std::string_view path, const Facts
   require(cursor_.seek(path, /*create=*/false));
   File folder(openat(cursor_.parent(), cursor_.leaf(), kFolderFlags));
   require(static_cast<bool>(folder));
-  if (facts.owner != Facts::kUnknown) remove_acls(folder.get());
+  if (facts.owner != Facts::kUnknown) remove_attributes(folder.get());
   Flusher& flusher = flusher_for(folder.get());
   writer_.begin(path == "." ? fs::canonical(folder_).string() : cursor_.path(), facts);
   std::vector<std::string> unset = writer_.end();
@@ -238,6 +243,9 @@ void Restorer::set_time_of_top(const Facts& facts) {
   leave_stage();
   const std::array<timespec, 2> times{{{0, UTIME_OMIT}, timespec_of(facts.modified)}};
   futimens(root_.get(), times.data());
+  if (struct stat found{}; fstat(root_.get(), &found) == 0 && (found.st_mode & 077 & ~facts.mode) != 0)
+    warn_(fmt::format("{} had other things in it and keeps its mode, but the original was {:o}", folder_,
+                      facts.mode & 07777));
 }
 
 void Restorer::flush() {

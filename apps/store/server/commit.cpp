@@ -127,7 +127,9 @@ void Commit::publish() {
 
 // On a full disk, removals go in smaller and smaller groups, each of which makes room for the next.
 void Commit::record(std::span<Change* const> changes) {
-  const auto is_removal = [](const Change* change) { return change->verb == Verb::remove; };
+  const auto is_removal = [](const Change* change) {
+    return change->verb == Verb::remove || is_flag(change->name);
+  };
   for (bool retried = false;; retried = true) {
     try {
       return record_once(changes);
@@ -191,8 +193,20 @@ void Commit::record_once(std::span<Change* const> changes) {
     }
   });
   moves_.insert(moves_.end(), moves.begin(), moves.end());
-  for (const std::string& name : stuck) folder_.index().write(name, outcomes.at(name).before.entry);
-  if (!stuck.empty()) folder_.commit(number, moves);
+  if (stuck.empty()) return;
+  for (const bool last_try : {false, true}) {
+    try {
+      for (const std::string& name : stuck) folder_.index().write(name, outcomes.at(name).before.entry);
+      return folder_.commit(number, moves);
+    } catch (const Fault&) {
+      if (!last_try) folder_.give_up_reserve();
+    }
+  }
+  // The journal keeps those moves for the next start, which needs their drafts.
+  journal_.pop_back();
+  for (const std::string& name : stuck) {
+    for (Change* change : outcomes.at(name).changes) change->draft = {};
+  }
 }
 
 // Where the bytes of a put are: in its draft, or in the file of a version that has the same.
@@ -256,7 +270,9 @@ void Commit::apply(Change& change, Outcome& outcome) {
   change.removed = next.copies.empty() && !outcome.after.copies.empty();
   if (!next.copies.empty()) next.removed = 0;
   if (next.copies.empty() && (change.removed || next.removed == 0))
-    next.removed = std::max<std::int64_t>(change.about.version.time, 1);
+    next.removed = (change.flags & Record::kRepair) != 0 && change.about.version.time != 0
+                       ? change.about.version.time
+                       : arrived_;
   outcome.after = std::move(next);
   outcome.changes.push_back(&change);
 }
@@ -278,8 +294,7 @@ std::optional<Move> Commit::plan(const std::string& name, Outcome& outcome) {
     }
     if (S_ISREG(there.st_mode) && move.place == 0) {
       move.clear = Move::Clear::file;
-      move.size = there.st_size;
-      move.modified = Facts::of(there).modified;
+      move.origin = origin_of(there);
     }
     // It is held open, so that its blocks are freed outside the lock.
     if (S_ISREG(there.st_mode) && there.st_size > off_t{kChunk} && replaced_files_.size() < 64)

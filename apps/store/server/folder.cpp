@@ -38,8 +38,7 @@ Folder::Folder(Home home, const service::Log& log)
       greeting_{home_.identity, service::random_id(), service::in_memory(home_.root.get()) ? 1U : 0U},
       cursor_(home_.root) {
   try {
-    open_index();
-    if (index_->is_new()) migrate(home_, *index_, log);
+    open_index(log);
     if (!home_.read_only) recover();
   } catch (const Fault& fault) {
     const std::string cause =
@@ -53,20 +52,30 @@ Folder::Folder(Home home, const service::Log& log)
 }
 
 // SQLite writes even to open a database. So a disk that is read-only, as after errors, is served from a copy.
-void Folder::open_index() {
+void Folder::open_index(const service::Log& log) {
   const fs::path own = fs::absolute(home_.path) / kOwnFolder;
-  if (!home_.read_only) {
-    index_.emplace(own / "index");
-    return;
-  }
   std::string scratch = fs::temp_directory_path() / "tagwire-XXXXXX";
-  check(mkdtemp(scratch.data()) != nullptr);
+  const auto remove = [](const char* path) { fs::remove_all(path); };
+  const std::unique_ptr<const char, decltype(remove)> copy(home_.read_only ? mkdtemp(scratch.data())
+                                                                           : nullptr);
+  check(copy || !home_.read_only);
   for (const char* name : {"index", "index-wal"}) {
-    if (fs::exists(own / name)) fs::copy_file(own / name, fs::path(scratch) / name);
+    if (copy && fs::exists(own / name)) fs::copy_file(own / name, fs::path(scratch) / name);
   }
-  index_.emplace(fs::path(scratch) / "index");
-  if (index_->is_new()) migrate(home_, *index_, [](const std::string&) {});
-  fs::remove_all(scratch);
+  index_.emplace((copy ? fs::path(scratch) : own) / "index");
+  if (!index_->is_new()) return;
+  if (fs::exists(own / "reserve"))
+    log("the index has gone, and with it the checksums, owners and links; repair this store from a mirror");
+  migrate(home_, *index_, log);
+}
+
+Folder::~Folder() { empty_journal(); }
+
+// Somebody may rearrange the files while no server runs. If this fails, the moves are only looked at again.
+void Folder::empty_journal() try {
+  if (!retired_.empty()) commit(retired_.back(), {});
+} catch (const Fault&) {
+  return;
 }
 
 void Folder::recover() {
@@ -85,6 +94,7 @@ void Folder::recover() {
     if (item->leaf.starts_with("draft-") || item->leaf == "removed")
       unlinkat(item->parent, item->leaf.c_str(), 0);
   }
+  empty_journal();
   set_reserve_aside();
 }
 
@@ -137,16 +147,25 @@ void Folder::inspect(std::string_view name, Found& found) {
         version.flags |= Version::kUnreadable;
       }
     } else if (struct stat kept{}; fstatat(home_.own.get(), kept_name(copy.file).c_str(), &kept, 0) != 0) {
-      version.flags |= Version::kLost;
+      version.flags |= errno == ENOENT || copy.file == Copy::kNoFile ? Version::kLost : Version::kUnreadable;
     } else {
       // Nobody edits these, so whatever time it has goes with it to the name.
       copy.modified = Facts::of(kept).modified;
       if (Facts::of(kept).size != version.facts.size) version.flags |= Version::kUnreadable;
     }
   }
+  // A folder that no put has named counts only if it shuts somebody out, as it must in a restore too.
+  if (S_ISDIR(there.mode) && (0777 & ~umask_ & ~there.mode) != 0 && !found.entry.is_folder() &&
+      name != "lost+found") {
+    const Facts facts{.modified = there.modified, .mode = there.mode & (S_IFMT | 0777)};
+    found.entry.copies.push_back({{.id = hash_of(at_name.st_ino, facts.mode),
+                                   .time = there.modified,
+                                   .flags = Version::kStray | Version::kHashed,
+                                   .facts = facts}});
+  }
   if (!is_file || found.entry.has_file(Copy::kAtName)) return;
   Version stray{
-      .id = hash_of(at_name.st_ino, nanoseconds_of(at_name.st_ctim), there),
+      .id = hash_of(origin_of(at_name), there),
       .time = there.modified,
       .flags = static_cast<std::uint16_t>(Version::kStray | (unreadable ? Version::kUnreadable : 0)),
       .facts = there};
@@ -167,8 +186,18 @@ void Folder::prepare(std::string_view name, Found& found, bool for_folder) {
   if (S_ISLNK(there)) throw Fault{Problem::symlink};
   check(cursor_.seek(name, /*create=*/true));
   if (there == 0 || S_ISREG(there) || (S_ISDIR(there) && for_folder)) return;
-  if (!S_ISDIR(there) || !prune(cursor_.parent(), cursor_.leaf())) throw Fault{Problem::not_a_file};
+  if (!S_ISDIR(there) || has_names_below(name) || !prune(cursor_.parent(), cursor_.leaf()))
+    throw Fault{Problem::not_a_file};
   found.at_name = {};
+}
+
+bool Folder::has_names_below(std::string_view name) {
+  const std::string below = std::string(name) + '/';
+  for (auto next = index_->first_from(below); next && next->starts_with(below);
+       next = index_->first_from(*next + '\0')) {
+    if (!is_flag(*next) && !index_->read(*next).copies.empty()) return true;
+  }
+  return false;
 }
 
 void Folder::commit(std::int64_t number, const std::vector<Move>& moves) {
@@ -216,10 +245,7 @@ void Folder::clear(const Move& move) {
       fstatat(cursor_.parent(), cursor_.leaf(), &there, AT_SYMLINK_NOFOLLOW) != 0)
     return check(errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
   if (move.clear == Move::Clear::file) {
-    const Facts facts = Facts::of(there);
-    if (!S_ISREG(facts.mode) || facts.size != move.size || facts.modified != move.modified ||
-        entry.has_file(Copy::kAtName))
-      return;
+    if (origin_of(there) != move.origin || entry.has_file(Copy::kAtName)) return;
     check(unlinkat(cursor_.parent(), cursor_.leaf(), 0) == 0);
   } else if (entry.is_folder() || unlinkat(cursor_.parent(), cursor_.leaf(), AT_REMOVEDIR) != 0) {
     return;

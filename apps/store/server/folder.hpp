@@ -22,6 +22,8 @@ class Folder {
   // Migrates the folder if need be, ends the moves of an earlier run, and deletes its drafts. Throws `Error`.
   Folder(Home home, const service::Log& log);
 
+  ~Folder();
+
   // These need no lock.
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
   [[nodiscard]] const Home& home() const { return home_; }
@@ -49,17 +51,15 @@ class Folder {
     enum class Clear : std::uint8_t { nothing, file, folder };
 
     std::string name;
-    Clear clear{};           // what is at the name goes
-    std::uint64_t size = 0;  // of that file, so that no other is deleted in its place
-    std::int64_t modified = 0;
+    Clear clear{};                  // what is at the name goes
+    std::uint64_t origin = 0;       // of that file, so that no other is deleted in its place
     std::uint32_t folder_mode = 0;  // if the name becomes a folder
     std::uint64_t place = 0;        // the file that takes the name
     std::vector<std::uint64_t> keep;
     std::vector<std::uint64_t> drop;
 
     static void fields(auto& self, auto& code) {
-      code(self.name, self.clear, self.size, self.modified, self.folder_mode, self.place, self.keep,
-           self.drop);
+      code(self.name, self.clear, self.origin, self.folder_mode, self.place, self.keep, self.drop);
     }
   };
   // Makes the folders on the way to a name that is to be put, and takes empty folders out of a file's way.
@@ -79,9 +79,11 @@ class Folder {
   void give_up_reserve();
 
  private:
-  void open_index();
+  void open_index(const service::Log& log);
   void recover();
   void set_reserve_aside();
+  void empty_journal();
+  [[nodiscard]] bool has_names_below(std::string_view name);
   void inspect(std::string_view name, Found& found);
   void clear(const Move& move);
   bool rename_own(std::uint64_t file, int folder, const char* name) const;

@@ -113,15 +113,15 @@ void Index::reuse_log() {
   sqlite3_wal_checkpoint_v2(database_.get(), nullptr, SQLITE_CHECKPOINT_RESTART, nullptr, nullptr);
 }
 
-// SQLite has no checksums, and a damaged history could cover a version that nobody has seen.
+// SQLite has no checksums, and a damaged history could cover a version that nobody has seen. Without its
+// entry a file is a stray, which a repair can mend.
 Entry Index::read(std::string_view name) {
   Entry entry;
+  std::uint64_t hash = 0;
   Query query(*this, "SELECT entry FROM names WHERE name = ?", name);
-  if (!query.step()) return entry;
-  if (std::uint64_t hash = 0;
-      !decode(query.bytes(0), entry, hash) || hash != hash_of(std::string(name), entry))
-    throw Fault::from_errno(Problem::disk, EUCLEAN);
-  return entry;
+  return query.step() && decode(query.bytes(0), entry, hash) && hash == hash_of(std::string(name), entry)
+             ? entry
+             : Entry();
 }
 
 bool Index::has(std::string_view name) {

@@ -47,10 +47,10 @@ class Listing {
       const std::optional<Walk::Item> item = walk_.next();
       walking_ = item.has_value();
       if (!item || !valid_name(item->name)) return std::nullopt;
-      if (!item->is_folder) return folder_.index().has(item->name) ? std::nullopt : std::optional(item->name);
-      if (walk_.enter(*item) || errno == ENOENT || errno == ENOTDIR || item->name == "lost+found")
-        return std::nullopt;
-      throw Closed{item->name, Fault::from_errno(Problem::disk)};
+      if (item->is_folder && !walk_.enter(*item) && errno != ENOENT && errno != ENOTDIR &&
+          item->name != "lost+found")
+        throw Closed{item->name, Fault::from_errno(Problem::disk)};
+      return folder_.index().has(item->name) ? std::nullopt : std::optional(item->name);
     }
     std::optional<std::string> name = folder_.index().first_from(from_);
     in_index_ = in_index_ && name && name->starts_with(below_);

@@ -53,6 +53,14 @@ const store::Catalog& StoreCommand::list(std::uint16_t flags) {
   return catalog_.emplace(connections_->group(), name_, *this, flags);
 }
 
+std::vector<std::uint64_t> StoreCommand::stores() {
+  std::vector<std::uint64_t> stores;
+  for (const store::Connection& mirror : connections_->all()) {
+    if (!mirror.failed()) stores.push_back(mirror.greeting().store);
+  }
+  return stores;
+}
+
 void StoreCommand::error(std::string_view name, const store::Mirror* mirror, const std::string& problem) {
   bar_.reset();
   warn(fmt::format("'{}'{}: {}", name, mirror != nullptr ? " on " + mirror->name() : "", problem));

@@ -34,6 +34,9 @@ class StoreCommand : public store::Observer {
   // Greets the servers, and asks what they have under that name. `flags` are those of a listing's record.
   const store::Catalog& list(std::uint16_t flags = 0);
 
+  // The identities of those that have answered.
+  [[nodiscard]] std::vector<std::uint64_t> stores();
+
   // The mirror works, but could not do it.
   void refused(const store::Mirror& mirror, const std::string& problem) {
     refusals_[mirror.index()] = problem;

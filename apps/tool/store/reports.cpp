@@ -101,7 +101,7 @@ int run_store_verify(const StoreOptions& options) {
   command.log_progress();
   const store::Catalog& catalog = command.list(store::Record::kCheck);
   if (!command.name().empty() && catalog.names().empty()) command.fail(kNoSuchPrefix);
-  if (const auto tree = catalog.unfinished_tree()) command.warning(store::unfinished_text(*tree));
+  if (const auto tree = catalog.unfinished_tree()) command.fail(store::unfinished_text(*tree));
   catalog.warn_of_conflicts(command);
   std::vector<store::Finding> findings = compare(catalog);
   if (options.repair) repair(catalog, findings, command);

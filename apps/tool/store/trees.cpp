@@ -37,20 +37,22 @@ void require_exact_prefix(const std::string& prefix, std::string_view command) {
 }  // namespace
 
 int run_store_put_tree(const StoreOptions& options) {
-  if (options.remove_others) require_exact_prefix(options.name, "put -r --delete");
+  if (options.remove_others || options.name.empty()) require_exact_prefix(options.name, "put -r");
   allow_many_open_files();
   StoreCommand command(options, "put -r", kPrefix, Need::all_mirrors);
   const store::Catalog& catalog = command.list();
   store::Totals totals;
   if (!catalog.mirrors().empty())
     totals = put_tree(catalog, options.path,
-                      {options.exclude, options.one_file_system, options.remove_others}, command);
+                      {options.exclude, options.one_file_system, options.remove_others, command.stores()},
+                      command);
   Json json = json_of(command, totals);
   json["removed"] = totals.removed;
   return command.report_put(moved(totals), json);
 }
 
 int run_store_get_tree(const StoreOptions& options) {
+  if (options.path == "-") throw bad_usage("get -r: a tree cannot go to standard output; give a folder");
   allow_many_open_files();
   StoreCommand command(options, "get -r", kPrefix, Need::one_mirror);
   const store::Catalog& catalog = command.list();
