@@ -17,10 +17,8 @@ using namespace std::chrono_literals;
 
 // Of one core.
 constexpr std::size_t kReceiveBytes = 16 << 20;
-constexpr std::size_t kMostSlots = 2048;
+constexpr std::size_t kMostSlots = 1024;
 constexpr std::uint32_t kTransmitSlots = 512;
-// A NIC that uses a socket's slots itself takes the kernel's frames into them too, and must not run short.
-constexpr std::size_t kSlotsForZeroCopy = 1024;
 // What a slot of 2 KiB has room for.
 constexpr std::uint32_t kSmallMtu = 1700;
 
@@ -67,9 +65,7 @@ void XdpPort::open() {
   const auto slots = static_cast<std::uint32_t>(
       std::min(kMostSlots, lanes * kReceiveBytes / slot_size / layout_.receive_queues() / 2 * 2));
 
-  XdpSocket::Spec spec{.slot_size = slot_size,
-                       .receive_slots = slots,
-                       .zero_copy = slots >= kSlotsForZeroCopy && layout_.mtu <= kMaxXdpMtu};
+  XdpSocket::Spec spec{.slot_size = slot_size, .receive_slots = slots};
   for (std::size_t index = 0; index < layout_.nics.size(); ++index) {
     const XdpLayout::Nic& nic = layout_.nics[index];
     for (std::uint32_t queue = 0; queue < nic.channels.receive; ++queue) {
@@ -82,7 +78,7 @@ void XdpPort::open() {
     }
   }
   shape.queues = static_cast<std::uint16_t>(lanes);
-  shape.ring = static_cast<std::uint16_t>(spec.room());
+  shape.ring = static_cast<std::uint16_t>(slots);
   shape.mac = {layout_.mac};
   set_senders(layout_.senders);
 }

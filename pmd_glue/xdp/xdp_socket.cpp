@@ -2,7 +2,6 @@
 #include "pmd_glue/xdp/xdp_socket.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
@@ -42,20 +41,15 @@ XdpSocket::XdpSocket(const std::string& interface, const Spec& spec) : spec_(spe
   for (std::uint64_t slot = 0; slot < spec.transmit_slots; ++slot)
     free_.push_back((spec.receive_slots + slot) * spec.slot_size);
 
-  const xsk_socket_config settings{
-      .rx_size = std::bit_ceil(spec.room()),
-      .tx_size = spec.transmit_slots,
-      .libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
-      .bind_flags = static_cast<std::uint16_t>(XDP_USE_NEED_WAKEUP | (spec.zero_copy ? 0 : XDP_COPY))};
+  const xsk_socket_config settings{.rx_size = ring,
+                                   .tx_size = spec.transmit_slots,
+                                   .libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
+                                   .bind_flags = XDP_COPY};
   xsk_socket* socket = nullptr;
   require(xsk_socket__create(&socket, interface.c_str(), spec.queue, umem, &received_,
                              spec.transmit_slots > 0 ? &sending_ : nullptr, &settings));
   socket_.reset(socket);
 
-  xdp_options options{};
-  socklen_t options_size = sizeof options;
-  getsockopt(descriptor(), SOL_XDP, XDP_OPTIONS, &options, &options_size);
-  copies_ = (options.flags & XDP_OPTIONS_ZEROCOPY) == 0;
   // The kernel's copies count against this until the NIC has sent them.
   const auto buffer = static_cast<int>(spec.transmit_slots * spec.slot_size);
   setsockopt(descriptor(), SOL_SOCKET, SO_SNDBUFFORCE, &buffer, sizeof buffer);
@@ -71,12 +65,7 @@ xdp_statistics XdpSocket::kernel_counts() const {
 std::size_t XdpSocket::receive(rte_mempool* pool, rte_mbuf** frames, std::size_t most) {
   std::uint32_t from = 0;
   const std::uint32_t count = xsk_ring_cons__peek(&received_, static_cast<std::uint32_t>(most), &from);
-  if (count == 0) {
-    // A driver that has run out of slots waits to be told of new ones.
-    if (pollfd own{descriptor(), POLLIN, 0}; !copies_ && xsk_ring_prod__needs_wakeup(&fill_) != 0)
-      poll(&own, 1, 0);
-    return 0;
-  }
+  if (count == 0) return 0;
   // The ring has room for every slot, but the kernel may not have said yet that it has read these. So no
   // room is asked for.
   std::uint32_t to = std::exchange(fill_.cached_prod, fill_.cached_prod + count);
@@ -124,8 +113,7 @@ bool XdpSocket::flush() {
   if (!unsent_) return true;
   // A call stops after some frames, at a full queue, and at a frame that the NIC has dropped.
   for (std::uint32_t room = 0; unsent_;) {
-    const bool passing = (copies_ || xsk_ring_prod__needs_wakeup(&sending_) != 0) &&
-                         send(descriptor(), nullptr, 0, MSG_DONTWAIT) < 0 &&
+    const bool passing = send(descriptor(), nullptr, 0, MSG_DONTWAIT) < 0 &&
                          (errno == EAGAIN || errno == EBUSY || errno == ENOBUFS);
     const std::uint32_t before = std::exchange(room, xsk_prod_nb_free(&sending_, spec_.transmit_slots));
     unsent_ = passing && room < spec_.transmit_slots;

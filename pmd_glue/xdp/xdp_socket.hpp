@@ -4,7 +4,6 @@
 #include <xdp/xsk.h>
 
 #include <atomic>
-#include <bit>
 #include <memory>
 #include <vector>
 
@@ -12,22 +11,19 @@
 
 namespace tagwire::pmd_glue {
 
-// Frames are copied between its memory and DPDK's buffers. So a slot goes back to the kernel at once, and a
-// socket needs few. All but its counts are for one core.
+// The NIC never gets that memory: the kernel copies each frame. In zero-copy mode the host's frames would
+// need these slots too. Intel's drivers then drop those that are longer than the slot size that they have
+// worked out, and stop the whole queue when this process falls behind.
+//
+// Frames are also copied between its memory and DPDK's buffers. So a slot goes back to the kernel at once,
+// and a socket needs few. All but its counts are for one core.
 class XdpSocket {
  public:
   struct Spec {
-    // How many frames can wait. A NIC that uses the slots needs some for the kernel's traffic, even while
-    // nobody reads the socket.
-    [[nodiscard]] std::uint32_t room() const {
-      return zero_copy ? std::bit_floor(receive_slots / 2) : receive_slots;
-    }
-
     std::uint32_t queue = 0;
     std::uint32_t slot_size = 0;
     std::uint32_t receive_slots = 0;
     std::uint32_t transmit_slots = 0;  // a power of two, or 0 for a socket that only receives
-    bool zero_copy = false;            // the NIC may use the slots itself, if its driver can
   };
 
   // Throws `std::system_error`.
@@ -51,7 +47,6 @@ class XdpSocket {
   void take_completed();
 
   Spec spec_;
-  bool copies_ = true;  // the kernel does, in a system call
   bool unsent_ = false;
   xsk_ring_cons received_{};
   xsk_ring_prod fill_{};

@@ -1,10 +1,16 @@
 """`af_xdp` and `af_packet` beside the kernel's own traffic."""
+import contextlib
 import json
+import pathlib
+import re
+import signal
+import struct
 import sys
 import time
 
 import pytest
-from conftest import BUILD, TAGWIRE, assert_one_line, in_background, perf_on, run, serving, shell, started, verified
+from conftest import (BUILD, TAGWIRE, assert_one_line, in_background, perf_on, run, serving, shell, started, succeeds,
+                      verified)
 
 from tests.daemons import eventually
 from tests.namespaces import connect
@@ -34,6 +40,19 @@ for _ in range(200):
     stream.sendall(data := os.urandom(30000))
     assert echoes.read(len(data)) == data
 """
+# It fills any ring, says so, and goes on for 30 s at most. Its pace leaves room in the veth's own ring.
+FLOOD = """
+import socket, sys, time
+datagrams = socket.socket(type=socket.SOCK_DGRAM)
+end, sent = time.monotonic() + 30, 0
+while time.monotonic() < end:
+    datagrams.sendto(bytes(1000), (sys.argv[1], int(sys.argv[2])))
+    sent += 1
+    if sent % 32 == 0:
+        time.sleep(0.001)
+    if sent == 10000:
+        print("full", flush=True)
+"""
 
 
 def xdp_program(host):
@@ -51,6 +70,68 @@ def test_ping_tcp_and_other_udp_keep_working(hosts, link):
         for host, other in (hosts, reversed(hosts)):
             host.ip("neighbour", "flush", "dev", "eth0")
             host.run("ping", "-c", 1, "-W", 10, other.address)
+
+
+def kernel_answers(client, server):
+    """To pings, a datagram and a stream, in frames as large as the MTU."""
+    client.ip("neighbour", "flush", "dev", "eth0")
+    mtu = json.loads(server.ip("-j", "link", "show", "eth0"))[0]["mtu"]
+    assert " 20 received" in client.run("ping", "-c", 20, "-i", 0.01, "-W", 10, "-s", mtu - 28, server.address)
+    with started(*server.enter, sys.executable, "-c", ECHO, ready="ready"):
+        client.run(sys.executable, "-c", CALLER, server.address)
+
+
+@pytest.mark.parametrize("mtu", [1500, 3498])
+def test_the_hosts_traffic_flows_past_a_stopped_node_whose_port_is_flooded(hosts, mtu):
+    client, server = hosts
+    for host in hosts:
+        host.ip("link", "set", "eth0", "mtu", mtu)
+    with serving(server, link=XDP) as node, contextlib.ExitStack() as stack:
+        port = re.search(r":(\d+) ", server.run("ss", "-Hlun"))[1]
+        node.send_signal(signal.SIGSTOP)
+        stack.callback(node.send_signal, signal.SIGCONT)
+        stack.enter_context(started(*client.enter, sys.executable, "-c", FLOOD, server.address, port, ready="full"))
+        assert int(re.search(r"0_drops: (\d+)", server.run("ethtool", "-S", "eth0"))[1]) > 0, "no slot is left"
+        kernel_answers(client, server)
+        node.kill()
+        node.wait()
+        kernel_answers(client, server)
+
+
+def xdp_sockets_opened(network, mtu, channels):
+    """The slot size, headroom and bind flags that the kernel is given for each socket."""
+    hosts = with_channels(network, "host", channels)
+    for host in hosts:
+        host.ip("link", "set", "eth0", "mtu", mtu)
+    succeeds(*hosts[1].enter, "strace", "-f", "-o", "calls", "-e", "bind,setsockopt", "-X", "raw", "-xx", "-s", 64,
+             TAGWIRE, "shell", "--link", XDP, input="")
+    calls = pathlib.Path("calls").read_text()
+    # These are SOL_XDP and XDP_UMEM_REG, whose value is a struct xdp_umem_reg.
+    memories = re.findall(r'setsockopt\(\d+, 0x11b, 0x4, "(.*?)"', calls)
+    flags = re.findall(r"sxdp_flags=(\w+)", calls)
+    assert len(memories) == len(flags) == channels, calls
+    return [(*struct.unpack_from("16xII", bytes.fromhex(memory.replace("\\x", ""))), int(each, 0))
+            for memory, each in zip(memories, flags)]
+
+
+XDP_COPY, XDP_USE_NEED_WAKEUP, XDP_PACKET_HEADROOM = 2, 8, 256
+
+
+@pytest.mark.parametrize("mtu", [1500, 1700, 1701, 3498])
+def test_no_nic_takes_its_buffer_size_from_xdp_slots_and_each_holds_a_frame(network, mtu):
+    """Without XDP_COPY, ixgbe_configure_srrctl and igc_configure_rx_ring round a slot's room down to whole KiB, and
+    make that the size of the buffers that the host's frames need too."""
+    [(slot, headroom, flags)] = xdp_sockets_opened(network, mtu, 1)
+    assert flags & XDP_COPY
+    assert slot - headroom - XDP_PACKET_HEADROOM >= mtu + 18, "with an Ethernet header and a VLAN tag"
+
+
+@pytest.mark.parametrize("channels", [1, 8, 24])
+def test_no_nic_waits_for_a_full_xdp_ring(network, channels):
+    """Without XDP_COPY, the *_run_xdp_zc of ixgbe, i40e and ice leave the queue at a full ring if there is
+    XDP_USE_NEED_WAKEUP. With or without that, they have no buffer for the host once the fill ring is empty."""
+    for _, _, flags in xdp_sockets_opened(network, 1500, channels):
+        assert flags & (XDP_COPY | XDP_USE_NEED_WAKEUP) == XDP_COPY
 
 
 @pytest.mark.parametrize("options", [[], ["--vlan", 7]])

@@ -141,7 +141,7 @@ void check_channels(const pmd_glue::Interface& interface, const NodeOptions& opt
   const std::string detail = fmt::format("{} on {}", layout.receive_queues(), names);
   if (layout.receive_queues() <= few) return findings.pass("channels", detail);
   findings.warn(
-      "channels", detail + ", so the kernel copies each frame, and a peer's window is smaller",
+      "channels", detail + ", so each holds fewer frames, and a peer's window is smaller",
       fmt::format("for more speed, run `ethtool -L {} combined {}`{}", layout.nics.front().name,
                   few / layout.nics.size(), layout.nics.size() > 1 ? ", and the same for the others" : ""));
 } catch (const pmd_glue::LinkError& error) {
