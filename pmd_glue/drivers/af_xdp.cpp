@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include <fmt/format.h>
 
@@ -21,6 +22,7 @@ class AfXdp final : public SharedPortDriver {
     if (interface().kind == "vlan" && vlan != 0)
       throw LinkError(LinkError::Kind::configuration, link(),
                       "the interface is a VLAN already; give no other");
+    require_unshared();
     XdpSettings& settings = port_.settings();
     settings.whole_address = owns_address ? 1 : 0;
     std::memcpy(settings.ipv6, addresses.v6.octets().data(), sizeof settings.ipv6);
@@ -46,6 +48,27 @@ class AfXdp final : public SharedPortDriver {
     return XdpLayout::of(link(), interface(), interfaces(), beneath_vlan_);
   }
 
+  // The program takes all traffic for an address of the link's own, so that must not be the host's on any
+  // interface. Another VLAN is no excuse, since most NICs hide the tags from the program.
+  [[nodiscard]] std::optional<std::string> clash() const {
+    if (!owns_address) return std::nullopt;
+    for (const Interface& each : interfaces()) {
+      for (const Ip& ip : {addresses.v4, addresses.v6}) {
+        if (ip && each.has(ip)) return fmt::format("the host has {} on {}", ip.to_string(), each.name);
+      }
+    }
+    return std::nullopt;
+  }
+
+  void require_unshared() const {
+    if (const auto problem = clash()) {
+      throw LinkError(LinkError::Kind::configuration, link(),
+                      *problem +
+                          ", and would lose its traffic for it; give the link another address, or name that "
+                          "interface and no VLAN");
+    }
+  }
+
   void open_first() {
     port_.set_layout(current_layout());
     if (interface().kind == "vlan") vlan = port_.layout().vlan;
@@ -54,6 +77,7 @@ class AfXdp final : public SharedPortDriver {
   }
 
   void open_again() override {
+    require_unshared();
     XdpLayout layout = current_layout();
     if (layout.vlan != port_.layout().vlan)
       throw LinkError(LinkError::Kind::system, link(), "the interface has another VLAN now");
@@ -62,6 +86,7 @@ class AfXdp final : public SharedPortDriver {
   }
 
   const char* review() override {
+    if (clash()) return "the host has taken its address";
     constexpr const char* kChanged = "its NICs, their channels or their MTU have changed";
     try {
       const XdpLayout layout = current_layout();

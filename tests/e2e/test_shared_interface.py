@@ -134,6 +134,26 @@ def test_no_nic_waits_for_a_full_xdp_ring(network, channels):
         assert flags & (XDP_COPY | XDP_USE_NEED_WAKEUP) == XDP_COPY
 
 
+@pytest.mark.parametrize("interface, address, options", [("eth0", "198.18.0.2", ["--vlan", 7]),
+                                                         ("lo", "198.18.0.9", [])])
+def test_xdp_refuses_to_take_all_of_an_address_that_the_host_has(hosts, interface, address, options):
+    server = hosts[1]
+    server.bring_up("lo", "198.18.0.9")
+    result = run(*server.enter, TAGWIRE, "shell", "--link", XDP, "--address", address, *options, input="")
+    assert_one_line(result, 2, f"the host has {address} on {interface}")
+
+
+def test_xdp_gives_up_its_own_address_when_the_host_takes_it(daemon, hosts):
+    client, server = hosts
+    server.address = "198.18.0.9"
+    with daemon(host=server, link=XDP, address=server.address) as node:
+        server.ip("address", "add", f"{server.address}/24", "dev", "eth0")
+        node.await_log("the link is down")
+        kernel_answers(client, server)
+        assert node.process.wait(30) == 1
+        assert "the host has 198.18.0.9 on eth0" in node.log()
+
+
 @pytest.mark.parametrize("options", [[], ["--vlan", 7]])
 def test_xdp_answers_for_an_address_that_the_kernel_lacks(hosts, options):
     client, server = hosts
