@@ -6,6 +6,7 @@
 #include <linux/if_link.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <mutex>
 #include <system_error>
 
@@ -97,7 +98,8 @@ void XdpFilter::attach(const XdpLayout& layout) {
   for (const XdpLayout::Nic& nic : bare) {
     UniqueFd attachment(bpf_link_create(program_, nic.index, BPF_XDP, nullptr));
     if (!attachment) explain_refusal(nic, layout.mtu);
-    attachments_[nic.index] = std::move(attachment);
+    attachments_.erase(nic.index);
+    attachments_.try_emplace(nic.index, std::move(attachment));
   }
 }
 

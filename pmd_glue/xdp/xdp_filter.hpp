@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "pmd_glue/os/closed_in_child.hpp"
 #include "pmd_glue/os/unique_fd.hpp"
 #include "pmd_glue/xdp/xdp_layout.hpp"
 #include "pmd_glue/xdp/xdp_settings.h"
@@ -24,6 +25,13 @@ class XdpFilter {
   void lead(std::size_t nic, std::uint32_t queue, int socket);
 
  private:
+  struct Attachment {
+    explicit Attachment(UniqueFd made) : descriptor(std::move(made)), unshared(descriptor.get()) {}
+
+    UniqueFd descriptor;
+    ClosedInChild unshared;
+  };
+
   [[noreturn]] void fail(const std::string& problem) const;
   [[nodiscard]] bool needs_it(const XdpLayout::Nic& nic) const;
   [[noreturn]] void explain_refusal(const XdpLayout::Nic& nic, std::uint32_t mtu) const;
@@ -33,7 +41,7 @@ class XdpFilter {
   int program_ = -1;  // the object owns these two
   int sockets_ = -1;
   std::shared_ptr<XdpSettings> settings_;
-  std::map<int, UniqueFd> attachments_;  // by the index of the NIC
+  std::map<int, Attachment> attachments_;  // by the index of the NIC
 };
 
 }  // namespace tagwire::pmd_glue

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <bit>
 #include <cstring>
@@ -14,6 +15,15 @@ namespace {
 
 void require(int result) {
   if (result != 0) throw std::system_error(-result, std::generic_category());
+}
+
+// A ring's mapping starts on the page that has its producer index, and ends with its entries.
+template <class Entry, class Ring>
+void keep_from_children(const Ring& ring) {
+  auto* const index = reinterpret_cast<std::byte*>(ring.producer);
+  std::byte* const start = index - (reinterpret_cast<std::uintptr_t>(index) % getpagesize());
+  const std::byte* const end = static_cast<std::byte*>(ring.ring) + (ring.size * sizeof(Entry));
+  madvise(start, end - start, MADV_DONTFORK);
 }
 
 }  // namespace
@@ -49,6 +59,13 @@ XdpSocket::XdpSocket(const std::string& interface, const Spec& spec) : spec_(spe
   require(xsk_socket__create(&socket, interface.c_str(), spec.queue, umem, &received_,
                              spec.transmit_slots > 0 ? &sending_ : nullptr, &settings));
   socket_.reset(socket);
+
+  // A child that had the descriptor, or any of the rings, would keep the queue from the next socket.
+  unshared_.emplace(descriptor());
+  keep_from_children<std::uint64_t>(fill_);
+  keep_from_children<std::uint64_t>(completed_);
+  keep_from_children<xdp_desc>(received_);
+  if (spec.transmit_slots > 0) keep_from_children<xdp_desc>(sending_);
 
   // The kernel's copies count against this until the NIC has sent them.
   const auto buffer = static_cast<int>(spec.transmit_slots * spec.slot_size);

@@ -5,9 +5,11 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "pmd_glue/dpdk/mbufs.hpp"
+#include "pmd_glue/os/closed_in_child.hpp"
 
 namespace tagwire::pmd_glue {
 
@@ -56,6 +58,7 @@ class XdpSocket {
   std::shared_ptr<std::byte> memory_;
   std::unique_ptr<xsk_umem, int (*)(xsk_umem*)> umem_{nullptr, xsk_umem__delete};
   std::unique_ptr<xsk_socket, void (*)(xsk_socket*)> socket_{nullptr, xsk_socket__delete};
+  std::optional<ClosedInChild> unshared_;
 };
 
 }  // namespace tagwire::pmd_glue

@@ -53,6 +53,14 @@ while time.monotonic() < end:
     if sent == 10000:
         print("full", flush=True)
 """
+# The child lives until its input ends.
+FORKER = """
+import ctypes, os, sys
+assert ctypes.CDLL(sys.argv[1]).tw_node_open(None, ctypes.byref(ctypes.c_void_p())) == 0
+if os.fork() == 0:
+    print("forked", flush=True)
+sys.stdin.read()
+"""
 
 
 def xdp_program(host):
@@ -152,6 +160,18 @@ def test_xdp_gives_up_its_own_address_when_the_host_takes_it(daemon, hosts):
         kernel_answers(client, server)
         assert node.process.wait(30) == 1
         assert "the host has 198.18.0.9 on eth0" in node.log()
+
+
+def test_a_forked_child_keeps_neither_the_xdp_filter_nor_its_queues(hosts):
+    client, server = hosts
+    with in_background(*server.enter, "env", f"TAGWIRE_LINK={XDP}", sys.executable, "-c", FORKER,
+                       BUILD / "engine/libtagwire.so") as parent:
+        assert parent.stdout.readline() == "forked\n"
+        assert xdp_program(server)
+        parent.kill()
+        eventually(lambda: not xdp_program(server), "the filter goes")
+        with serving(server, link=XDP):
+            verified(client, server, "pingpong", "--count", 10)
 
 
 @pytest.mark.parametrize("options", [[], ["--vlan", 7]])
