@@ -21,7 +21,7 @@ ALLOWED: dict[str, list[str]] = {
     **{name: ENGINE[:2] + ENGINE[3:ENGINE.index(name)] + LOWER[:4] for name in ENGINE[3:8]},
     # What the daemon shares with its clients must not change with the engine.
     "engine/ipc": ["engine/include", "engine/base", "pmd_glue/os"],
-    "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include", "pmd_glue/ip", "pmd_glue/net"],
+    "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include", *PMD_GLUE[:2], "pmd_glue/net"],
     "apps/service": ["engine/include", "pmd_glue/os"], "apps/store": ["engine/include", "apps/service"],
     **{name: ["engine/include", "apps/service", "apps/store", "pmd_glue/os", "telemetry"]
         for name in APPS[2:4]},

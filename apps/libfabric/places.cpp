@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "apps/libfabric/fid.hpp"
+#include "pmd_glue/default_link.hpp"
 #include "pmd_glue/net/own_addresses.hpp"
 
 namespace tagwire::fabric {
@@ -16,11 +17,6 @@ using pmd_glue::OwnAddress;
 std::string parameter(const char* name) {
   char* value = nullptr;
   return fi_param_get_str(&provider(), name, &value) == 0 && value != nullptr ? value : "";
-}
-
-std::string chosen_link() {
-  const char* const link = secure_getenv("TAGWIRE_LINK");
-  return link != nullptr ? link : "";
 }
 
 Ip configured_ip() { return pmd_glue::Prefix::parse(parameter("address")).value_or(pmd_glue::Prefix()).ip(); }
@@ -35,9 +31,9 @@ int number_in(std::string_view text, int most, const std::string& complaint) {
 }
 
 std::optional<Ip> daemon_ip(const std::string& link) try {
-  return from_address({Node::open({.link = link.empty() ? "daemon" : link}).info().ip, 0}).ip;
+  return from_address({Node::open({.link = link}).info().ip, 0}).ip;
 } catch (const Error& error) {
-  if (!link.empty()) warn(error.what());
+  warn(error.what());
   return std::nullopt;
 }
 
@@ -67,7 +63,7 @@ std::vector<Place> best_of(std::vector<OwnAddress> all, const Wishes& wishes) {
 }  // namespace
 
 std::vector<Place> find_places(const Wishes& wishes) {
-  const std::string link = chosen_link();
+  const std::string link = pmd_glue::default_link();
   const std::string kind = link.substr(0, link.find(':'));
   const std::string argument = link.substr(std::min(kind.size() + 1, link.size()));
   const pmd_glue::KernelNetwork kernel;
@@ -78,9 +74,9 @@ std::vector<Place> find_places(const Wishes& wishes) {
                       ip ? ip : (wishes.source ? wishes.source : Ip::v4(0))};
     return suits(wishes, place) ? std::vector{place} : std::vector<Place>();
   };
-  if (link.empty() || kind == "daemon") {
-    if (const auto ip = daemon_ip(link)) return only(*ip, "daemon");
-    if (!link.empty()) return {};
+  if (kind == "daemon") {
+    const auto ip = daemon_ip(link);
+    return ip ? only(*ip, "daemon") : std::vector<Place>();
   }
   const Ip configured = configured_ip();
   if (kind == "pci" || kind == "vdev" || kind == "memif") return only(configured, kind);
@@ -88,9 +84,8 @@ std::vector<Place> find_places(const Wishes& wishes) {
     if (configured && kernel.interface(argument).index != 0) return only(configured, argument);
     return best_of(own_addresses(kernel, {.interface = argument}), wishes);
   }
-  const auto choice =
-      link.empty() || link == "udp" ? pmd_glue::NetworkChoice{} : pmd_glue::NetworkChoice::parse(argument);
-  if (!choice || (!link.empty() && kind != "udp")) {
+  const auto choice = link == "udp" ? pmd_glue::NetworkChoice{} : pmd_glue::NetworkChoice::parse(argument);
+  if (!choice || kind != "udp") {
     warn("TAGWIRE_LINK names no link; see tagwire(1)");
     return {};
   }

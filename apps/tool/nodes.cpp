@@ -1,25 +1,22 @@
-// Looks for the default daemon, and words what a tool has to say about it.
+// Chooses a tool's link, and words what a tool has to say about the daemon.
 #include "apps/tool/nodes.hpp"
 
 #include <filesystem>
 
-#include "engine/backends/queued/daemon_node.hpp"
 #include "engine/base/text.hpp"
 #include "engine/runtime/credentials.hpp"
+#include "pmd_glue/default_link.hpp"
 
 namespace tagwire::tool {
 
 std::string chosen_link(const NodeOptions& options, std::string& why_no_daemon) {
-  std::string link = options.link.empty() ? runtime::from_environment("TAGWIRE_LINK") : options.link;
-  if (!link.empty()) return link;
-  if (!options.cores.empty()) return "udp";
-  if (const auto control = backends::find_default_daemon(why_no_daemon)) return control->link;
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  if (!fs::exists(kServiceConfig, ignored) &&
-      !fs::exists(fs::path(ipc::kDefaultSocket).parent_path(), ignored))
-    why_no_daemon.clear();
-  return "udp";
+  if (!options.link.empty()) return options.link;
+  if (std::error_code ignored; pmd_glue::default_link() == "udp" &&
+                               runtime::from_environment("TAGWIRE_LINK").empty() &&
+                               std::filesystem::exists(kServiceConfig, ignored))
+    why_no_daemon =
+        "this host's daemon has not run since boot; start it with `systemctl enable --now tagwired`";
+  return pmd_glue::default_link();
 }
 
 std::string chosen_link(const NodeOptions& options) {

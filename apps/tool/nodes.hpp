@@ -1,4 +1,4 @@
-// Opens a tool's node, and says why if it could not use this host's daemon.
+// Opens a tool's node, and says so if this host's daemon has not been started.
 #pragma once
 
 #include "apps/tool/calls.hpp"

@@ -4,7 +4,7 @@
 #include "engine/backends/inline/inline_node.hpp"
 #include "engine/backends/queued/cores_node.hpp"
 #include "engine/backends/queued/daemon_node.hpp"
-#include "engine/runtime/credentials.hpp"
+#include "pmd_glue/default_link.hpp"
 
 namespace tagwire::api {
 namespace {
@@ -12,14 +12,8 @@ namespace {
 using backends::NodeBackend;
 
 std::shared_ptr<NodeBackend> open_backend(NodeOptions options) {
-  if (options.link.empty()) options.link = runtime::from_environment("TAGWIRE_LINK");
+  if (options.link.empty()) options.link = pmd_glue::default_link();
   if (backends::names_daemon(options.link)) return backends::attach(options);
-  if (options.link.empty()) {
-    std::string why_not;
-    if (const auto control = options.cores.empty() ? backends::find_default_daemon(why_not) : nullptr)
-      return std::make_shared<backends::DaemonNode>(options, control);
-    options.link = "udp";
-  }
   if (options.cores.empty()) return std::make_shared<backends::InlineNode>(options);
   return backends::start_cores(options);
 }

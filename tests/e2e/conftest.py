@@ -75,6 +75,9 @@ def folder(monkeypatch):
         for variable in ("TAGWIRE_LINK", "TAGWIRE_KEY_FILE", "TAGWIRE_SECURITY", "TAGWIRE_DPDK_LOG",
                          "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
             monkeypatch.delenv(variable, raising=False)
+        # The machine's own daemon is none of the tests' business.
+        if os.path.exists("/run/tagwire"):
+            monkeypatch.setenv("TAGWIRE_LINK", "udp")
         monkeypatch.setenv("HOME", name)
         monkeypatch.chdir(name)
         yield pathlib.Path(name)
@@ -168,7 +171,8 @@ def visitor(host, link="udp", dead_timeout=0):
 def with_own_run_folder(host):
     """The words that run a command on the host with ./run as its /run, where the default daemon's socket is."""
     pathlib.Path("run").mkdir()
-    return [*host.enter, "unshare", "--mount", "sh", "-c", 'mount --bind run /run && exec "$@"', "sh"]
+    return [*host.enter, "unshare", "--mount", "sh", "-c", 'mount --bind run /run && exec "$@"', "sh",
+            "env", "--unset=TAGWIRE_LINK"]
 
 
 def shell(script, *words, enter=()):

@@ -46,6 +46,7 @@ until [ -S /run/tagwire/tagwired.sock ]; do kill -0 $!; sleep 0.1; done
 setpriv --reuid=65534 --regid=65534 --groups=tagwire tagwire check
 kill $!
 wait $!
+grep -x RuntimeDirectoryPreserve=yes /lib/systemd/system/tagwired.service
 dpkg --purge tagwire
 test -s /etc/tagwire/cluster.key
 """
@@ -54,8 +55,8 @@ test -s /etc/tagwire/cluster.key
 def test_installed_from_the_deb_it_runs_and_a_program_builds_with_pkg_config_alone(hosts, folder):
     succeeds(PACKAGING / "make-deb", BUILD, folder)
     hosts[1].bring_up("lo")
-    output = succeeds(*hosts[1].enter, "unshare", "--mount", "--pid", "--mount-proc", "--kill-child", "bash",
-                      "-ec", INSTALLED)
+    output = succeeds(*hosts[1].enter, "unshare", "--mount", "--pid", "--mount-proc", "--kill-child", "env",
+                      "--unset=TAGWIRE_LINK", "bash", "-ec", INSTALLED)
     assert all(words in output for words in ("demo passed", "read back", "has read 18", "has af_xdp:eth0"))
     assert output.count("server has it") == 2
     symbols = (folder / "symbols").read_text().splitlines()

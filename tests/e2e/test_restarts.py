@@ -1,14 +1,17 @@
 """Programs and tools across a restart of the daemon."""
 import concurrent.futures
 import contextlib
+import os
 import pathlib
 import random
+import shutil
 import signal
 import subprocess
 import threading
 
 import pytest
-from conftest import PROBE, TAGWIRE, in_background, run, started, succeeds, with_own_run_folder
+from conftest import (BUILD, PROBE, TAGWIRE, assert_one_line, in_background, run, started, succeeds,
+                      with_own_run_folder)
 
 from tests.daemons import eventually
 
@@ -25,19 +28,34 @@ def test_a_program_that_has_used_the_default_daemon_waits_for_the_next_and_never
         print(file=program.stdin, flush=True)
         with node:
             assert program.stdout.readline() == link
-        for lock in pathlib.Path("run/tagwire").iterdir():
-            lock.unlink()
+        shutil.rmtree("run/tagwire")
         print(file=program.stdin, flush=True)
         assert "no daemon answers" in program.stdout.readline()
     assert not list(pathlib.Path().rglob("*.key"))[1:], "only the daemon has made a key"
 
 
-def test_a_tool_says_why_it_takes_udp_on_a_host_that_has_had_a_daemon(alone_host):
+def test_nothing_takes_udp_unasked_on_a_host_where_a_daemon_has_run(daemon, alone_host, folder, unprivileged):
     enter = with_own_run_folder(alone_host)
-    assert run(*enter, TAGWIRE, "shell", input="").stderr == ""
-    pathlib.Path("run/tagwire").mkdir()
-    result = run(*enter, TAGWIRE, "shell", input="")
-    assert result.returncode == 0 and "using link udp" in result.stderr and "no daemon answers" in result.stderr
+    node = daemon(socket=None)
+    node.words = [*enter, *node.words]
+    fi_info = [*enter, f"FI_PROVIDER_PATH={BUILD}/apps/libfabric", "FI_LOG_LEVEL=warn", "fi_info", "-p", "tagwire"]
+    stranger = [*enter, *unprivileged, "shell", "--security", "none"]
+    for words in (fi_info, stranger):
+        succeeds(*words, input="")
+
+    with node:
+        assert_one_line(run(*stranger, input=""), 1, "user 65534 may not attach")
+        assert_one_line(run(*enter, TAGWIRE, "shell", "--cores", 0, input=""), 2, "choice of cores")
+    os.utime("run/tagwire/tagwired.sock.lock", (0, 0))
+    cure = "start tagwired, or do without its keys and allow-list with --link udp or TAGWIRE_LINK=udp"
+    assert_one_line(run(*enter, TAGWIRE, "perf", "--listen", "0.0.0.0"), 1, "no daemon answers", cure)
+    assert cure in run(*enter, PROBE, "default-nodes", "", 1, input="\n").stdout
+    assert cure in run(*enter, TAGWIRE, "check").stdout
+    listed = run(*fi_info)
+    assert listed.returncode != 0 and cure in listed.stderr
+    (folder / "run/tagwire").chmod(0o700)
+    assert_one_line(run(*stranger, input=""), 1, "ask for access", "--link udp")
+    succeeds(*stranger, "--link", "udp", input="")
 
 
 @pytest.mark.parametrize("clean", [True, False], ids=["stopped", "killed"])

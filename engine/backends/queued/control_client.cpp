@@ -8,11 +8,15 @@
 #include <system_error>
 #include <thread>
 
+#include "pmd_glue/default_link.hpp"
+
 namespace tagwire::backends {
 namespace {
 
 using namespace std::chrono_literals;
 using ipc::Request;
+
+static_assert(ipc::kDefaultSocket.starts_with(pmd_glue::kDaemonFolder));
 
 std::string with_path(const std::string& link) {
   return link == "daemon" ? "daemon:" + std::string(ipc::kDefaultSocket) : link;
@@ -41,9 +45,13 @@ ControlClient::ControlClient(const std::string& name, std::shared_ptr<DaemonWatc
   if (TEMP_FAILURE_RETRY(
           connect(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address)) != 0) {
     const int cause = errno;
-    const char* cure = cause == EACCES ? "ask for access to the socket's folder"
-                                       : "start tagwired, or check the socket's path";
-    const std::string problem = "no daemon answers (" + std::generic_category().message(cause) + "); " + cure;
+    const std::string cure = cause == EACCES ? "ask for access to the socket's folder" : "start tagwired";
+    const char* const other =
+        link == with_path("daemon")
+            ? ", or do without its keys and allow-list with --link udp or TAGWIRE_LINK=udp"
+            : ", or check the socket's path";
+    const std::string problem =
+        "no daemon answers (" + std::generic_category().message(cause) + "); " + cure + other;
     if (cause == ENOENT || cause == ECONNREFUSED) throw Absent(error(problem));
     throw error(problem);
   }

@@ -54,16 +54,12 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
   }
 }
 
-// On `udp` it would have another key and another address than its peers know.
-std::atomic<bool> used_default_daemon{false};
-
 }  // namespace
 
 DaemonNode::DaemonNode(NodeOptions options, const std::shared_ptr<ControlClient>& control)
     : options_(std::move(options)), control_(control), areas_(control) {
   check_options(options_, *control);
   if (options_.reattach) reattacher_ = std::make_unique<Reattacher>(*this);
-  if (control->link == "daemon:" + std::string(ipc::kDefaultSocket)) used_default_daemon = true;
 }
 
 DaemonNode::~DaemonNode() = default;
@@ -137,16 +133,6 @@ std::unique_ptr<EndpointBackend> DaemonNode::open_endpoint(const EndpointOptions
 
 std::unique_ptr<NodeBackend> attach(const NodeOptions& options) {
   return std::make_unique<DaemonNode>(options, ControlClient::await(options.link));
-}
-
-std::shared_ptr<ControlClient> find_default_daemon(std::string& why_not) {
-  try {
-    return ControlClient::await("daemon");
-  } catch (const Error& error) {
-    if (used_default_daemon) throw;
-    why_not = error.what();
-    return nullptr;
-  }
 }
 
 }  // namespace tagwire::backends

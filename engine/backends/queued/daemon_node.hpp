@@ -44,8 +44,4 @@ class DaemonNode final : public QueueNode {
 // Attaches to the daemon that `options.link` names. It waits for one that is restarting. Throws `Error`.
 std::unique_ptr<NodeBackend> attach(const NodeOptions& options);
 
-// The connection for a node with no link of its own choosing, or null if it is to use `udp`. `why_not` then
-// has the reason. A process that has used the daemon gets an `Error` instead.
-std::shared_ptr<ControlClient> find_default_daemon(std::string& why_not);
-
 }  // namespace tagwire::backends

@@ -13,7 +13,7 @@ enum class Security : std::uint8_t {
 };
 
 struct NodeOptions {
-  std::string link{};  // such as "af_packet:eth1"; by default $TAGWIRE_LINK, a daemon that answers, or "udp"
+  std::string link{};      // such as "af_packet:eth1"; by default $TAGWIRE_LINK, the host's daemon, or "udp"
   std::string address{};   // IP[/PREFIX]; by default the link's own
   std::string key_file{};  // by default $TAGWIRE_KEY_FILE, or else the user's key, made on first use
   std::uint32_t mtu = 0;   // 576 to 9000; by default the link's own

@@ -142,11 +142,11 @@ enum tw_node_flag {
 
 typedef struct tw_node_options {
   uint32_t size;
-  uint32_t mtu;     /* 576 to 9000; by default the link's own */
-  const char* link; /* such as "af_packet:eth1"; by default $TAGWIRE_LINK, a daemon that answers, or "udp" */
-  const char* address;         /* IP[/PREFIX]; by default the link's own */
-  const char* gateway;         /* on DPDK links, the router for other networks; by default the kernel's */
-  const char* key_file;        /* by default $TAGWIRE_KEY_FILE, or else the user's key, made on first use */
+  uint32_t mtu;         /* 576 to 9000; by default the link's own */
+  const char* link;     /* such as "af_packet:eth1"; by default $TAGWIRE_LINK, the host's daemon, or "udp" */
+  const char* address;  /* IP[/PREFIX]; by default the link's own */
+  const char* gateway;  /* on DPDK links, the router for other networks; by default the kernel's */
+  const char* key_file; /* by default $TAGWIRE_KEY_FILE, or else the user's key, made on first use */
   const char* node_key_file;   /* by default a new key pair for each run */
   const char* allow_list_file; /* the only public keys to connect with; by default any */
   const char* metrics;         /* serve Prometheus at [HOST]:PORT, where the host is 127.0.0.1 by default */
