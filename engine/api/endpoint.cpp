@@ -56,9 +56,15 @@ base::Refusal describe_work(tw_endpoint& endpoint, const tw_work& work, Verb ver
                             base::WorkRequest& request) {
   if (const base::Refusal refusal = translate(work, verb, request)) return refusal;
   if (const base::Refusal refusal = ops::check(request, verb)) return refusal;
-  if (base::traits_of(verb).role == base::VerbTraits::Role::opens && (work.flags & TW_OWN_TAG) == 0)
+  if (base::traits_of(verb).role != base::VerbTraits::Role::opens || (work.flags & TW_OWN_TAG) != 0)
+    return {};
+  NamePicker& names = endpoint.names;
+  if (verb == Verb::open_region) {
+    request.work.name = names.key();
+  } else {
     request.work.name =
-        verb == Verb::expose ? endpoint.next_tag++ | rma::TargetTable::kPickedBit : endpoint.keys.next();
+        work.peer.address == TW_ANY_ADDRESS ? names.tag_for_any_peer() : names.tag_for_one_peer();
+  }
   return {};
 }
 

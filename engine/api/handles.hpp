@@ -1,9 +1,9 @@
 // What the C API's opaque handles are. Only the library, its tool and its tests see this.
 #pragma once
 
+#include "engine/api/name_picker.hpp"
 #include "engine/backends/backend.hpp"
 #include "engine/base/failure.hpp"
-#include "engine/crypto/secret.hpp"
 #include "engine/os/forks.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are the C API's
@@ -20,15 +20,11 @@ struct tw_endpoint : tagwire::os::ForkGuard {
   tw_endpoint(std::unique_ptr<tagwire::backends::EndpointBackend> own,
               const tagwire::crypto::Entropy& entropy,
               std::shared_ptr<tagwire::backends::NodeBackend> owner = nullptr)
-      : node(std::move(owner)),
-        backend(std::move(own)),
-        keys(entropy),
-        next_tag(tagwire::crypto::random_number(entropy)) {}
+      : node(std::move(owner)), backend(std::move(own)), names(entropy) {}
 
   std::shared_ptr<tagwire::backends::NodeBackend> node;
   std::unique_ptr<tagwire::backends::EndpointBackend> backend;
-  tagwire::crypto::NameMaker keys;
-  std::uint64_t next_tag;  // never repeats: 2^63 tags last 290 years at one a nanosecond
+  tagwire::api::NamePicker names;
 };
 
 // NOLINTEND(readability-identifier-naming)

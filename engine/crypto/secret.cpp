@@ -28,6 +28,10 @@ Secret hmac(const Secret& key, ConstBytes first, ConstBytes second = {}) {
 
 void wipe(void* memory, std::size_t size) { sodium_memzero(memory, size); }
 
+bool Secret::equals(ConstBytes other) const {
+  return other.size() == bytes.size() && crypto_verify_32(bytes.data(), raw(other)) == 0;
+}
+
 void system_entropy(Bytes out) {
   start_sodium();
   randombytes_buf(out.data(), out.size());
@@ -67,6 +71,22 @@ std::uint64_t short_hash(const Secret& key, ConstBytes input) {
   std::uint64_t hash = 0;
   crypto_shorthash(reinterpret_cast<unsigned char*>(&hash), raw(input), input.size(), key.bytes.data());
   return hash;
+}
+
+// The libraries have no cipher of such a width. This is the usual way to get one: a Feistel network of ten
+// rounds, as in NIST's FF1, with SipHash as the round function.
+std::uint64_t permute(const Secret& key, unsigned half_bits, std::uint64_t number) {
+  constexpr std::uint32_t kRounds = 10;
+  const std::uint64_t mask = (std::uint64_t{1} << half_bits) - 1;
+  std::uint64_t left = (number >> half_bits) & mask;
+  std::uint64_t right = number & mask;
+  for (std::uint64_t round = 0; round < kRounds; ++round) {
+    const std::uint64_t input = (round << 32) | right;
+    // Five bytes, so that no input is one that `NameMaker::next` hashes.
+    left ^= short_hash(key, std::as_bytes(std::span(&input, 1)).first(5)) & mask;
+    std::swap(left, right);
+  }
+  return (left << half_bits) | right;
 }
 
 }  // namespace tagwire::crypto

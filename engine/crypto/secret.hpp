@@ -19,6 +19,9 @@ struct Secret {
   Secret(const Secret&) = default;
   Secret& operator=(const Secret&) = default;
   ~Secret() { wipe(bytes.data(), bytes.size()); }
+
+  // It takes the same time wherever they differ.
+  [[nodiscard]] bool equals(ConstBytes other) const;
 };
 
 // Fills a buffer with random bytes. The protocol core takes this as an argument, so a simulation repeats.
@@ -44,6 +47,9 @@ void hkdf(const Secret& chaining_key, ConstBytes input, std::initializer_list<Se
 // A keyed hash for table keys that peers must not be able to predict or collide.
 std::uint64_t short_hash(const Secret& key, ConstBytes input);
 
+// A secret permutation of the numbers of `2 * half_bits` bits, 64 at most: a block cipher of that width.
+std::uint64_t permute(const Secret& key, unsigned half_bits, std::uint64_t number);
+
 // Numbers that are a secret function of a counter, so one says nothing of another.
 class NameMaker {
  public:
@@ -52,6 +58,8 @@ class NameMaker {
     ++count_;
     return short_hash(secret_, std::as_bytes(std::span(&count_, 1)));
   }
+  // One below 2^62 that this call has never given. It costs ten times as much.
+  std::uint64_t next_unique() { return permute(secret_, 31, ++count_); }
 
  private:
   Secret secret_;

@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include <set>
+
 #include "tests/e2e/every_mode.hpp"
 
 namespace tagwire {
@@ -34,6 +36,27 @@ TEST_P(EveryMode, MessagesOfEverySizeArriveWithTheirTagsAndImmediates) {
   EXPECT_EQ(server.public_key(to_client), second.info().public_key);
   EXPECT_EQ(server.path(to_client).value().mtu, 1500U);
   EXPECT_GT(server.counters().at("data_packets_received"), 2000U);
+}
+
+TEST_P(EveryMode, TheTagOfAnAnyPeerTargetSaysNothingOfTheNext) {
+  constexpr int kTargets = 1000;
+  std::set<std::uint64_t> tags;
+  std::array<int, 62> changes{};
+  std::uint64_t last = 0;
+  for (int count = 0; count < kTargets; ++count) {
+    const auto tag = static_cast<std::uint64_t>(server.expose({}, {.peer = kAnyPeer}).tag());
+    for (std::size_t bit = 0; bit < changes.size(); ++bit)
+      changes[bit] += static_cast<int>(((tag ^ last) >> bit) & 1);
+    tags.insert({last = tag, static_cast<std::uint64_t>(server.expose({}, {.peer = to_client}).tag())});
+  }
+  EXPECT_EQ(tags.size(), 2U * kTargets);
+  EXPECT_GE(*tags.begin(), std::uint64_t{1} << 63) << "a caller's own tags are below that";
+  for (const int count : changes) EXPECT_NEAR(count, kTargets / 2.0, 130) << "that is 8 standard deviations";
+
+  ASSERT_TRUE(client.read(to_server, Tag{last + 1}, Bytes()));
+  EXPECT_EQ(next(client).status, Status::no_target);
+  ASSERT_TRUE(client.read(to_server, Tag{last}, Bytes()));
+  EXPECT_EQ(next(client).status, Status::ok);
 }
 
 TEST_P(EveryMode, ListsOfAnyShapeMoveByTaggedRmaOnce) {

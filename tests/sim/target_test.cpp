@@ -6,12 +6,6 @@ namespace {
 
 using Targets = Pair;
 
-TEST_F(Targets, PickedTagsStayApartFromCallersTagsWhenTheCountWraps) {
-  client->native_handle()->next_tag = ~std::uint64_t{0};
-  EXPECT_EQ(client->expose({}, {.peer = kAnyPeer}).tag(), Tag{~std::uint64_t{0}});
-  EXPECT_EQ(client->expose({}, {.peer = kAnyPeer}).tag(), Tag{std::uint64_t{1} << 63});
-}
-
 TEST_F(Targets, OneWriteUsesItUpAndTellsBothSides) {
   Data buffer(100);
   const Data data = pattern(60);

@@ -1,6 +1,8 @@
 // Tests the Noise handshake against the output of an independent implementation, and the sealing of packets.
 #include <sys/mman.h>
 
+#include <set>
+
 #include <gtest/gtest.h>
 #include <sodium.h>
 
@@ -89,6 +91,18 @@ TEST(PacketKey, AnInsertIsSealedAsItsCopyWouldBe) {
     }
   }
   munmap(pages, 3 * kPage);
+}
+
+TEST(Permutation, GivesEachNumberOnceAndDependsOnItsKey) {
+  constexpr std::uint64_t kNumbers = 1 << 14;
+  std::set<std::uint64_t> seen;
+  int alike = 0;
+  for (std::uint64_t number = 0; number < kNumbers; ++number) {
+    seen.insert(permute(filled(1), 7, number));
+    alike += permute(filled(1), 7, number) == permute(filled(2), 7, number) ? 1 : 0;
+  }
+  EXPECT_EQ(std::pair(seen.size(), *seen.rbegin()), std::pair(kNumbers, kNumbers - 1));
+  EXPECT_LT(alike, 10);
 }
 
 }  // namespace
