@@ -20,6 +20,7 @@ protocol = static_library(
   'transport/congestion.cpp',
   'transport/connector.cpp',
   'transport/handshake.cpp',
+  'transport/membership.cpp',
   'transport/path.cpp',
   'transport/path_mtu.cpp',
   'transport/received_packets.cpp',

@@ -32,6 +32,7 @@ suites = {
     'sim/random_test.cpp',
     'sim/receive_many_test.cpp',
     'sim/region_test.cpp',
+    'sim/reload_test.cpp',
     'sim/security_test.cpp',
     'sim/session_test.cpp',
     'sim/target_test.cpp',

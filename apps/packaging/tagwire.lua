@@ -18,7 +18,7 @@ for first, names in pairs({
   [0x10] = { "send", "write", "read", "finish", "atomic", "commit" },
   [0x20] = { "data", "cancel", "done" },
   [0x30] = { "response", "result", "pull", "hold", "visible" },
-  [0x80] = { "challenge", "answer", "report", "advice" },
+  [0x80] = { "challenge", "answer", "report", "advice", "key_query", "key_proof" },
 }) do
   for index, name in ipairs(names) do frame_types[first + index - 1] = name end
 end

@@ -200,9 +200,8 @@ bool ControlServer::attach(Client& client, const ipc::Request& request) {
                    .memory = size};
   const transport::Credentials& credentials = cores_.credentials();
   if (credentials.security == Security::gcm)
-    reply.key_fingerprints.push_back(runtime::fingerprint_of(credentials.cluster_key));
-  if (credentials.second_key)
-    reply.key_fingerprints.push_back(runtime::fingerprint_of(*credentials.second_key));
+    std::ranges::transform(credentials.cluster_keys, std::back_inserter(reply.key_fingerprints),
+                           runtime::fingerprint_of);
   const std::array files{file.get()};
   return ipc::send_message(client.socket.get(), ipc::write_reply(Kind::attach, reply),
                            std::span(files).first(file ? 1 : 0));

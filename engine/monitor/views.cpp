@@ -133,7 +133,7 @@ void show_peers(const ViewContext& context, Table& table) {
   Gathered<Row> gathered(table);
   context.cores.on_endpoints([&](pollers::ServedEndpoint& served) {
     served.attachment.engine->for_each_session([&](const transport::Session& session) {
-      if (session.state() == transport::Session::State::open)
+      if (session.established())
         gathered.add({served.attachment.port, session.path().ends().remote, session.path().describe(),
                       session.remote().public_key});
     });

@@ -130,7 +130,7 @@ class Engine {
   // Whether one operation on `peer` is all there is, so that holding it back could gain nothing.
   [[nodiscard]] bool is_lone(const Peer& peer) const;
 
-  // For later handshakes. Sessions with keys that are no longer allowed end. The identity must stay as it is.
+  // Sessions with peers that these no longer admit end. The identity must stay as it is.
   void set_credentials(const transport::Credentials& credentials) { transport_.set_credentials(credentials); }
 
   [[nodiscard]] bool fence_holds_any() const { return operations_.initiator().fence_holds_any(); }

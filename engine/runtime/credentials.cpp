@@ -71,8 +71,7 @@ transport::Credentials load_credentials(const NodeOptions& options) {
   transport::Credentials credentials{.security = chosen_security(options).value_or(Security::gcm)};
   if (credentials.security == Security::gcm) {
     const auto keys = read_key_file(cluster_key_path(options), kClusterKey);
-    credentials.cluster_key = keys.front();
-    if (keys.size() > 1) credentials.second_key = keys.back();
+    credentials.cluster_keys.assign(keys.begin(), keys.end());
   }
   credentials.identity = crypto::KeyPair::from(options.node_key_file.empty()
                                                    ? crypto::random_secret(crypto::system_entropy)

@@ -98,7 +98,6 @@ void for_each_key(std::string_view text, const fs::path& path, const KeyKind& ki
     }
     take(key, line.substr(word.size()), number);
   }
-  if (keys == 0) throw fail(fmt::format("it holds no key; make one with `{}`", kind.source));
 }
 
 template <class Parse>
@@ -124,9 +123,13 @@ std::vector<crypto::Secret> parse_keys(std::string_view text, const fs::path& pa
   for_each_key(text, path, kind, [&](const crypto::Secret& key, std::string_view /*rest*/, int /*number*/) {
     keys.push_back(key);
   });
+  if (keys.empty())
+    throw key_error(Error::Kind::configuration, path, kind,
+                    fmt::format("it holds no key; make one with `{}`", kind.source));
   return keys;
 }
 
+// An empty one admits nobody. If it were an error, a reload would keep the last key that it had.
 transport::AllowList parse_allow_list(std::string_view text, const fs::path& path) {
   transport::AllowList list;
   for_each_key(text, path, kPublicKey, [&](const crypto::Secret& key, std::string_view rest, int number) {

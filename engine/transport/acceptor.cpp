@@ -36,14 +36,14 @@ void Acceptor::on_initiate(const AddressPair& from, const wire::Header& header, 
   if (HalfOpen* known = by_initiator_.find(initiator, sender)) return on_repeat(*known, header);
   if (!admits(from, header, sender)) return stats.dropped_no_room.add();
 
-  const std::optional<crypto::Noise> noise = open_first(header, body);
-  if (!noise) {
+  const std::optional<Opened> opened = open_first(header, body);
+  if (!opened) {
     stats.dropped_unauthentic.add();
     stats.refused_wrong_key.add();
     context_.shared.instruments.refusals.note(from.remote.ip, Status::wrong_key);
     return context_.reject(from, wire::Rejection::wrong_key, header);
   }
-  HalfOpen* const handshake = context_.sessions.has_room_for(from) ? pool_.create(*noise) : nullptr;
+  HalfOpen* const handshake = context_.sessions.has_room_for(from) ? pool_.create(*opened) : nullptr;
   if (handshake == nullptr) {
     stats.dropped_no_room.add();
     return context_.reject(from, wire::Rejection::busy, header);
@@ -119,17 +119,15 @@ void Acceptor::run_timers() {
   context_.send(handshake.response);
 }
 
-std::optional<crypto::Noise> Acceptor::open_first(const wire::Header& header, Bytes body) const {
-  const Credentials& credentials = context_.config.credentials;
-  if (credentials.second_key) {
+std::optional<Acceptor::Opened> Acceptor::open_first(const wire::Header& header, ConstBytes body) const {
+  for (const crypto::Secret& key : context_.config.credentials.cluster_keys) {
     // A failed try garbles what it reads.
     std::array<std::byte, wire::kMaxDatagram> copy;
     std::ranges::copy(body, copy.begin());
-    crypto::Noise noise = HandshakeContext::start(header, *credentials.second_key);
-    if (noise.read_first(std::span(copy).first(body.size()))) return noise;
+    crypto::Noise noise = HandshakeContext::start(header, key);
+    if (noise.read_first(std::span(copy).first(body.size()))) return Opened{noise, &key};
   }
-  crypto::Noise noise = HandshakeContext::start(header, credentials.cluster_key);
-  return noise.read_first(body) ? std::optional(noise) : std::nullopt;
+  return std::nullopt;
 }
 
 std::optional<Agreement> Acceptor::on_confirm(const AddressPair& from, const wire::Header& header,
@@ -163,8 +161,13 @@ std::optional<Agreement> Acceptor::on_confirm(const AddressPair& from, const wir
     return std::nullopt;
   }
   const crypto::Noise::Secrets secrets = noise.split();
-  Agreement agreement{*remote,           handshake->id,         secrets.responder,
-                      secrets.initiator, handshake->ends.local, context_.shared.now - handshake->answered_at};
+  Agreement agreement{*remote,
+                      handshake->id,
+                      *handshake->cluster_key,
+                      secrets.responder,
+                      secrets.initiator,
+                      handshake->ends.local,
+                      context_.shared.now - handshake->answered_at};
   // A handshake yields its keys once, so no replay of `confirm` can restart their packet numbers.
   erase(*handshake);
   return agreement;

@@ -18,6 +18,7 @@ class Acceptor {
 
   // Once two addresses have a session, a late `confirm` of an earlier handshake must not replace it.
   void forget(const AddressPair& ends);
+  // Call when the credentials change. The initiators start over.
   void forget_all();
 
   [[nodiscard]] Time next_deadline() const {
@@ -27,12 +28,16 @@ class Acceptor {
 
  private:
   struct ByInitiator;
-  struct HalfOpen : Hook<HalfOpen>,
+  struct Opened {
+    crypto::Noise noise;
+    const crypto::Secret* cluster_key;  // in the credentials
+  };
+  struct HalfOpen : Opened,
+                    Hook<HalfOpen>,
                     base::Indexed<ById>,
                     base::Indexed<ByAddress>,
                     base::Indexed<ByInitiator> {
-    explicit HalfOpen(const crypto::Noise& state) : noise(state) {}
-    crypto::Noise noise;
+    explicit HalfOpen(const Opened& first) : Opened(first) {}
     AddressPair ends;
     wire::SessionId initiator{};
     wire::SessionId id{};
@@ -44,7 +49,7 @@ class Acceptor {
   bool has_right_version(const AddressPair& from, const wire::Header& header);
   bool admits(const AddressPair& from, const wire::Header& header, std::uint64_t sender);
   void on_repeat(HalfOpen& handshake, const wire::Header& header);
-  [[nodiscard]] std::optional<crypto::Noise> open_first(const wire::Header& header, Bytes body) const;
+  [[nodiscard]] std::optional<Opened> open_first(const wire::Header& header, ConstBytes body) const;
   void erase(HalfOpen& handshake);
 
   HandshakeContext& context_;

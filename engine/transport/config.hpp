@@ -5,6 +5,8 @@
 #include <functional>
 #include <memory>
 
+#include <boost/container/static_vector.hpp>
+
 #include "engine/base/host_table.hpp"
 #include "engine/crypto/packet_key.hpp"
 #include "engine/transport/allow_list.hpp"
@@ -19,9 +21,9 @@ struct Credentials {
     return !allowed || key == identity.public_key || allowed->allows(key, ip);
   }
 
-  crypto::Secret cluster_key;
+  // Two during a rotation. With no security, one of zeros.
+  boost::container::static_vector<crypto::Secret, 2> cluster_keys{crypto::Secret()};
   crypto::KeyPair identity;
-  std::optional<crypto::Secret> second_key;  // during a roll-over
   std::shared_ptr<const AllowList> allowed;  // null for any
   Security security = Security::gcm;
 };

@@ -48,8 +48,11 @@ void Connector::abandon_all() {
   attempts_.for_each([this](Attempt& attempt) { end(attempt); });
 }
 
-void Connector::start_all_over() {
-  attempts_.for_each([this](Attempt& attempt) { start_over(attempt); });
+void Connector::on_new_credentials() {
+  attempts_.for_each([this](Attempt& attempt) {
+    attempt.keys_refused = 0;
+    if (attempt.candidate == nullptr) start_over(attempt);
+  });
 }
 
 const Session* Connector::candidate_for(Address address) const {
@@ -59,6 +62,11 @@ const Session* Connector::candidate_for(Address address) const {
 
 Connector::Attempt* Connector::find(const AddressPair& from, const wire::Header& header) const {
   return by_id_.find(static_cast<std::uint64_t>(header.session), HandshakeContext::scope_of(from));
+}
+
+const crypto::Secret& Connector::cluster_key_for(const Attempt& attempt) const {
+  const auto& keys = context_.config.credentials.cluster_keys;
+  return keys[attempt.keys_refused % keys.size()];
 }
 
 void Connector::expect(Attempt& attempt, wire::SessionId id) {
@@ -72,14 +80,10 @@ void Connector::initiate(Attempt& attempt) {
   expect(attempt, attempt.id);
   const wire::Header header{wire::PacketType::initiate, context_.initiate_flags(), attempt.id,
                             attempt.cookie};
-  const Credentials& credentials = context_.config.credentials;
   constexpr std::size_t kBodySize = wire::kInitiateSize - wire::kHeaderSize;
   constexpr std::array<std::byte, kBodySize - crypto::Noise::kFirstOverhead> kPadding{};
   attempt.last_packet = {attempt.ends, header, kBodySize};
-  attempt.noise
-      .emplace(HandshakeContext::start(header, attempt.second_key
-                                                   ? credentials.second_key.value_or(credentials.cluster_key)
-                                                   : credentials.cluster_key))
+  attempt.noise.emplace(HandshakeContext::start(header, cluster_key_for(attempt)))
       .write_first(context_.new_ephemeral(), kPadding, attempt.last_packet.body());
 }
 
@@ -133,8 +137,13 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
 
   const crypto::Noise::Secrets secrets = noise.split();
   remote->host = attempt->host;
-  Agreement agreement{*remote,           attempt->id,         secrets.initiator,
-                      secrets.responder, attempt->ends.local, context_.shared.now - attempt->initiated};
+  Agreement agreement{*remote,
+                      attempt->id,
+                      cluster_key_for(*attempt),
+                      secrets.initiator,
+                      secrets.responder,
+                      attempt->ends.local,
+                      context_.shared.now - attempt->initiated};
   if (context_.is_self(*remote)) {
     // One session that receives what it sends, whichever of its addresses that comes from.
     agreement.remote.parameters.features &= ~wire::kMigration;
@@ -170,13 +179,12 @@ bool Connector::on_reject(const AddressPair& from, const wire::Header& header) {
   }
 
   switch (reason) {
-    case wire::Rejection::wrong_key:
-      if (!context_.config.credentials.second_key || attempt->second_key)
-        give_up_soon(*attempt, Status::wrong_key);
-      if (!context_.config.credentials.second_key) return true;
-      attempt->second_key = !attempt->second_key;
-      start_over(*attempt);
+    case wire::Rejection::wrong_key: {
+      const std::size_t keys = context_.config.credentials.cluster_keys.size();
+      if (++attempt->keys_refused >= keys) give_up_soon(*attempt, Status::wrong_key);
+      if (keys > 1) start_over(*attempt);
       return true;
+    }
     case wire::Rejection::cookie:
       attempt->cookie = header.number;
       attempt->failure = Status::overloaded;

@@ -15,8 +15,9 @@ class Connector {
   bool connect(Address address);
   void abandon(Address address);
   void abandon_all();
-  // Handshakes that have got some way begin again, under the credentials as they are now.
-  void start_all_over();
+  // Handshakes begin again under the new credentials. One that has sent `confirm` goes on, because the peer
+  // may have work in that session already.
+  void on_new_credentials();
 
   // The session of an attempt that has sent `confirm`, which the peer may complete at any moment. Or null.
   [[nodiscard]] const Session* candidate_for(Address address) const;
@@ -41,7 +42,7 @@ class Connector {
     Session* candidate = nullptr;
     SmallPacket last_packet;
     std::uint64_t cookie = 0;
-    bool second_key = false;
+    std::size_t keys_refused = 0;
     Duration retry{};
     SourcePortPicker ports;
     Time started;
@@ -52,6 +53,7 @@ class Connector {
   };
 
   [[nodiscard]] Attempt* find(const AddressPair& from, const wire::Header& header) const;
+  [[nodiscard]] const crypto::Secret& cluster_key_for(const Attempt& attempt) const;
   void expect(Attempt& attempt, wire::SessionId id);
   [[nodiscard]] Duration longest_retry() const;
   [[nodiscard]] Duration jittered(Duration wait) const;

@@ -6,6 +6,7 @@
 //   silence  with work outstanding, a quiet peer is pinged, and lost after `peer_timeout`, or
 //            after `dead_timeout` if a packet has bounced
 //   stall    so is a peer that talks, but acknowledges no frame for that long
+//   doubt    a peer that was asked to prove a cluster key gets `peer_timeout` for that
 //   idle     with no work, a quiet session is closed after `idle_timeout`
 #include "engine/transport/session.hpp"
 
@@ -36,13 +37,15 @@ Session::Session(SessionContext& context, const Agreement& agreement, State stat
       state_(state),
       migrates_((context.config.features & agreement.remote.parameters.features & wire::kMigration) != 0),
       advises_((context.config.features & agreement.remote.parameters.features & wire::kAdvice) != 0),
+      proves_((context.config.features & agreement.remote.parameters.features & wire::kKeyProofs) != 0),
       apart_((agreement.remote.parameters.features & wire::kSendApart) != 0),
       last_elicited_(context.now),
       silent_since_(context.now),
       remote_(agreement.remote),
       path_({remote_.ends.remote, agreement.source}, datagram_for(remote_.ends), context.config.max_window),
       send_key_(agreement.send_secret, context.config.credentials.security, context.keys),
-      receive_key_(agreement.receive_secret, context.config.credentials.security, context.keys) {
+      receive_key_(agreement.receive_secret, context.config.credentials.security, context.keys),
+      membership_(agreement.cluster_key, agreement.send_secret, agreement.receive_secret) {
   path_.round_trip.expect(agreement.took);
   // The responder speaks first, which tells the initiator that the handshake is over.
   if (state == State::open) {
@@ -113,9 +116,9 @@ Verdict Session::read_frames(const AddressPair& from, ConstBytes frames, bool& e
     } else if (static_cast<std::uint8_t>(frame.type) >= wire::kFirstOptionalFrame) {
       elicits_ack |= read_optional(from, frame);
     } else if (frame.type == FrameType::progress) {
-      if (state_ == State::open) verdict = context_.user.on_frame(*this, frame);
+      if (established()) verdict = context_.user.on_frame(*this, frame);
     } else if (frame.type != FrameType::padding) {
-      // A closing session must not acknowledge what nobody will see.
+      // A session that is closing or doubted must not acknowledge what nobody will see.
       verdict = state_ == State::open ? context_.user.on_frame(*this, frame) : Verdict::no_room;
       elicits_ack = true;
       has_data |= wire::is_head(frame.type) || !frame.payload.empty();
@@ -136,7 +139,13 @@ Verdict Session::read_frames(const AddressPair& from, ConstBytes frames, bool& e
       path_.congestion.on_advice(*advice, context_.now);
     return false;
   }
-  if (advises_ && frame.type == FrameType::report) {
+  if (proves_ && frame.type == FrameType::key_proof) {
+    read_key_proof(frame);
+    return false;
+  }
+  if (proves_ && frame.type == FrameType::key_query) {
+    proof_owed_ = true;
+  } else if (advises_ && frame.type == FrameType::report) {
     // One counts for each acknowledgement, however many a peer packs together.
     if (!std::exchange(advice_owed_, true))
       context_.advisor.on_report(wire::read_report(frame.payload).value_or(0), context_.now);
@@ -146,10 +155,34 @@ Verdict Session::read_frames(const AddressPair& from, ConstBytes frames, bool& e
   return true;
 }
 
+[[gnu::cold, gnu::noinline]] void Session::check_admission() {
+  if (!established()) return;
+  const Credentials& own = context_.config.credentials;
+  // A peer that has moved keeps its first address as its name.
+  if (!own.allows(remote_.public_key, remote_.ends.remote.ip) ||
+      !own.allows(remote_.public_key, path_.ends().remote.ip))
+    return close(Status::not_allowed, wire::Code::closed);
+  if (state_ == State::doubted || membership_.holds(own)) return;
+  if (!proves_) return close(Status::wrong_key, wire::Code::closed);
+  state_ = State::doubted;
+  doubted_since_ = context_.now;
+  watch();
+  ping(/*unanswered=*/false);
+}
+
+[[gnu::cold, gnu::noinline]] void Session::read_key_proof(const wire::Frame& frame) {
+  if (state_ != State::doubted) return;
+  if (!membership_.read_proofs(frame.payload, context_.config.credentials))
+    return close(Status::wrong_key, wire::Code::closed);
+  state_ = State::open;
+  probes_ = 0;
+  raise_urge(Urge::now);
+}
+
 // A packet that was overtaken may be from where the peer was before.
 [[gnu::noinline]] void Session::on_other_address(const AddressPair& from, const wire::Header& header) {
   if (!migrates_ || (header.flags & wire::kFromSparePort) != 0 || !received_.is_newest(header.number) ||
-      state_ != State::open || !validator_.may_challenge(context_.now))
+      !established() || !validator_.may_challenge(context_.now))
     return;
   if (!context_.config.credentials.allows(remote_.public_key, from.remote.ip))
     return context_.instruments.refusals.note(from.remote.ip, Status::not_allowed);
@@ -160,7 +193,7 @@ Verdict Session::read_frames(const AddressPair& from, ConstBytes frames, bool& e
 
 [[gnu::cold, gnu::noinline]] void Session::read_validation(const AddressPair& from,
                                                            const wire::Frame& frame) {
-  if (!migrates_ || state_ != State::open || frame.encoded.size() < wire::kPairFrameSize) return;
+  if (!migrates_ || !established() || frame.encoded.size() < wire::kPairFrameSize) return;
   const std::byte* body = &frame.encoded[wire::kFrameHeaderSize];
   const auto token = wire::take<std::uint64_t>(body);
   // A challenge comes from where we sent to. From elsewhere, it is a third host's, which passes it on to
@@ -219,7 +252,7 @@ void Session::hand_back(SentPackets::Settled& settled) {
 }
 
 [[gnu::cold, gnu::noinline]] void Session::read_close(const wire::Frame& frame) {
-  if (state_ != State::open) return finish(Status::closed);
+  if (!established()) return finish(Status::closed);
   const auto code = static_cast<wire::Code>(frame.id);
   const Status reason = code == wire::Code::ok ? Status::peer_closed : wire::status_of(code);
   close(code == wire::Code::idle ? Status::ok : reason, wire::Code::closed);
@@ -300,11 +333,10 @@ Outgoing Session::seal(Bytes packet, std::uint64_t number, std::uint8_t flags, c
 }
 
 void Session::write_frames(PacketBuilder& packet) {
-  if (state_ == State::finished || state_ == State::candidate) return;
   const bool probing = std::exchange(ping_owed_, false);
-
-  if (state_ == State::closing) {
-    if (probing) write_close(packet);
+  if (state_ != State::open) [[unlikely]] {
+    if (state_ == State::doubted) write_key_query(packet, probing);
+    if (state_ == State::closing && probing) write_close(packet);
     return;
   }
 
@@ -347,9 +379,23 @@ void Session::write_ack(PacketBuilder& packet) {
         wire::write_advice(packet.cursor, context_.advisor.advice(context_.now, path_.mtu.datagram()));
     advice_owed_ = false;
   }
+  if (proof_owed_) [[unlikely]] {
+    packet.cursor = membership_.write_proofs(packet.cursor, context_.config.credentials);
+    proof_owed_ = false;
+  }
   packet.cursor = received_.write_ack(packet.cursor, context_.now);
   ack_owed_ = false;
   ack_deadline_ = kNever;
+}
+
+// The query takes the place of a probe's ping, so it is repeated until it is answered.
+[[gnu::cold, gnu::noinline]] void Session::write_key_query(PacketBuilder& packet, bool probing) {
+  if (ack_owed_ || probing) write_progress(packet, context_.user.progress(*this));
+  if (ack_owed_) write_ack(packet);
+  if (!probing) return;
+  packet.cursor = wire::write_frame_header(packet.cursor, FrameType::key_query, 0, 0);
+  packet.ack_now = true;
+  last_elicited_ = context_.now;
 }
 
 // Each `close` repeats what has arrived, so that the peer does not fail operations that succeeded.
@@ -404,6 +450,7 @@ void Session::on_timer() {
   silent_since_ = std::min(now, silent_since_ + (now - due));
   if (stalled_since_ != kNever) stalled_since_ = std::min(now, stalled_since_ + (now - due));
   if (after(stalled_since_, patience()) <= now) return finish(Status::peer_lost);
+  if (state_ == State::doubted) doubted_since_ = std::min(now, doubted_since_ + (now - due));
 
   if (ack_deadline_ <= now) {
     ack_deadline_ = kNever;
@@ -418,12 +465,14 @@ void Session::on_timer() {
   hand_back(settled);
   if (probe_deadline() <= now) probe();
   if (silence_deadline() <= now) check_silence();
+  if (state_ == State::doubted && after(doubted_since_, context_.config.peer_timeout) <= now)
+    close(Status::wrong_key, wire::Code::closed);
 }
 
 void Session::probe() {
   context_.stats.probes_sent.add();
   // A probe that the peer timeout hurried may be sooner than any answer can be, so it is only a ping.
-  if (!sent_.idle() && context_.now - last_elicited_ >= probe_timeout()) {
+  if (state_ == State::open && !sent_.idle() && context_.now - last_elicited_ >= probe_timeout()) {
     const FrameRange oldest = sent_.oldest();
     path_.mtu.on_missed(oldest.front().packet_bytes);
     context_.user.on_overdue(*this, oldest);
@@ -458,7 +507,7 @@ void Session::check_silence() {
 }
 
 [[gnu::cold, gnu::noinline]] void Session::close(Status status, wire::Code reason) {
-  if (state_ != State::open) return;
+  if (!established()) return;
   last_progress_ = context_.user.progress(*this);
   finish(status);
   state_ = State::closing;
@@ -472,7 +521,9 @@ void Session::check_silence() {
 [[gnu::cold, gnu::noinline]] void Session::finish(Status status) {
   stalled_since_ = kNever;
   held_back_ = false;
-  if (std::exchange(state_, State::finished) != State::open) return;
+  const bool had_user = established();
+  state_ = State::finished;
+  if (!had_user) return;
   FrameList in_flight;
   sent_.take_all(in_flight);
   context_.user.on_lost(*this, in_flight);

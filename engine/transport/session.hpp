@@ -7,6 +7,7 @@
 #include "engine/base/timers.hpp"
 #include "engine/transport/advisor.hpp"
 #include "engine/transport/config.hpp"
+#include "engine/transport/membership.hpp"
 #include "engine/transport/packet_builder.hpp"
 #include "engine/transport/received_packets.hpp"
 
@@ -31,6 +32,7 @@ struct Remote {
 struct Agreement {
   Remote remote;
   wire::SessionId local_id{};
+  crypto::Secret cluster_key;
   crypto::Secret send_secret;
   crypto::Secret receive_secret;
   Ip source{};      // the address to send from, or none for the route's choice
@@ -120,6 +122,7 @@ class Session : public base::Timed,
   enum class State : std::uint8_t {
     candidate,  // the initiator has sent the last handshake message, and waits for the first data packet
     open,
+    doubted,  // its cluster key has been removed, and no request or data passes until the peer proves another
     closing,  // the user is gone, and `close` frames are going out
     finished,
   };
@@ -130,6 +133,8 @@ class Session : public base::Timed,
   Session(SessionContext& context, const Agreement& agreement, State state);
 
   [[nodiscard]] State state() const { return state_; }
+  // Whether it has a user.
+  [[nodiscard]] bool established() const { return state_ == State::open || state_ == State::doubted; }
   [[nodiscard]] const Remote& remote() const { return remote_; }
   [[nodiscard]] wire::SessionId id() const { return id_; }
 
@@ -156,6 +161,9 @@ class Session : public base::Timed,
   void on_timer();
   void on_bounce() { bounced_at_ = context_.now; }
 
+  // Ends or doubts a session whose peer the credentials no longer admit.
+  void check_admission();
+
   void open() { state_ = State::open; }
   void raise_urge(Urge urge) { urge_ = std::max(urge_, urge); }
   // Sends the user's progress, which otherwise goes only with the acknowledgement of a new packet.
@@ -180,6 +188,7 @@ class Session : public base::Timed,
   Verdict read_frames(const AddressPair& from, ConstBytes frames, bool& elicits_ack);
   Verdict read_ack(const wire::Frame& frame);
   bool read_optional(const AddressPair& from, const wire::Frame& frame);
+  void read_key_proof(const wire::Frame& frame);
   void read_close(const wire::Frame& frame);
   void hand_back(SentPackets::Settled& settled);
   void on_other_address(const AddressPair& from, const wire::Header& header);
@@ -191,6 +200,7 @@ class Session : public base::Timed,
   void write_frames(PacketBuilder& packet);
   void ask_for_advice(PacketBuilder& packet);
   void write_ack(PacketBuilder& packet);
+  void write_key_query(PacketBuilder& packet, bool probing);
   void write_close(PacketBuilder& packet);
   void schedule_ack(bool promptly);
   void probe();
@@ -219,8 +229,10 @@ class Session : public base::Timed,
   bool held_back_ = false;       // the window was closed at the last try
   bool watched_ = false;
   bool advice_owed_ = false;
+  bool proof_owed_ = false;
   bool migrates_;  // both sides have that extension
   bool advises_;   // and that one
+  bool proves_;    // and that one
   bool apart_;
   std::uint8_t probes_ = 0;  // in a row without an answer
   std::uint8_t closes_left_ = 0;
@@ -238,6 +250,8 @@ class Session : public base::Timed,
   ReceivedPackets received_;
   crypto::KeyChain send_key_;
   crypto::KeyChain receive_key_;
+  Membership membership_;
+  Time doubted_since_;
 };
 
 }  // namespace tagwire::transport

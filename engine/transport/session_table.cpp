@@ -42,7 +42,7 @@ void SessionTable::establish(Session& session) {
 }
 
 void SessionTable::update(Session& session) {
-  if (session.state() != Session::State::open) {
+  if (!session.established()) {
     if (by_address_.erase(session)) --open_;
     moved_.erase(session);
     if (session.state() == Session::State::finished) {

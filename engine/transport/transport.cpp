@@ -148,6 +148,8 @@ Session* Transport::sender_of(const AddressPair& to, const wire::Header& header)
   connector_.abandon(session.remote().address());
   acceptor_.forget(session.remote().ends);
   review_handshakes();
+  // The credentials may have changed since this side sent `confirm`.
+  session.check_admission();
 }
 
 [[gnu::noinline]] Outgoing Transport::pop_handshake_packet(Bytes buffer) {
@@ -188,13 +190,12 @@ void Transport::close(Session& session, Status status, wire::Code reason) {
 
 void Transport::set_credentials(const Credentials& credentials) {
   config_.credentials = credentials;
-  connector_.start_all_over();
-  sessions_.for_each([&](Session& session) {
-    // A peer that has moved keeps its first address as its name.
-    const Remote& remote = session.remote();
-    if (!credentials.allows(remote.public_key, remote.ends.remote.ip) ||
-        !credentials.allows(remote.public_key, session.path().ends().remote.ip))
-      close(session, Status::not_allowed, wire::Code::closed);
+  connector_.on_new_credentials();
+  acceptor_.forget_all();
+  review_handshakes();
+  sessions_.for_each([this](Session& session) {
+    session.check_admission();
+    sessions_.update(session);
   });
 }
 

@@ -40,6 +40,9 @@ enum class FrameType : std::uint8_t {
   // Advice, likewise.
   report = 0x82,
   advice = 0x83,
+  // Key proofs, likewise.
+  key_query = 0x84,
+  key_proof = 0x85,
 };
 
 // An unknown frame of this type or above is skipped. One below it is a protocol error.
@@ -75,8 +78,9 @@ inline constexpr std::uint64_t kPersistence = 0x04;
 inline constexpr std::uint64_t kMigration = 0x08;
 inline constexpr std::uint64_t kComparisons = 0x20;
 inline constexpr std::uint64_t kAdvice = 0x40;
+inline constexpr std::uint64_t kKeyProofs = 0x80;
 inline constexpr std::uint64_t kAllFeatures =
-    kRegions | kAtomics | kPersistence | kMigration | kComparisons | kAdvice;
+    kRegions | kAtomics | kPersistence | kMigration | kComparisons | kAdvice | kKeyProofs;
 // This bit is a request, which needs no bit from the other side: send no segments that are joined.
 inline constexpr std::uint64_t kSendApart = 0x10;
 

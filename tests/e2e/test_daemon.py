@@ -179,9 +179,9 @@ def test_sighup_reloads_the_keys_and_the_allow_list(daemon, alone_host, folder):
     shutil.copy("old", "key")
     (folder / "allowed").write_text(lines["ann"])
 
-    def client(key, name, *words):
+    def client(key, name):
         return [*perf_on(alone_host, "udp"), "--connect", "127.0.0.1", "pingpong", "--key-file", key,
-                "--node-key-file", name, *(words or ["--count", 1])]
+                "--node-key-file", name, "--count", 1]
 
     with daemon(host=alone_host, key_file="key", allow_list_file="allowed", log_level="debug") as node, \
             serving(alone_host, link=node.link):
@@ -192,15 +192,8 @@ def test_sighup_reloads_the_keys_and_the_allow_list(daemon, alone_host, folder):
         node.await_log("kept the old keys")
         succeeds(*client("old", "ann"))
 
-        with in_background(*client("old", "ann", "--seconds", 60)) as session:
-            def datagrams():
-                return int(alone_host.run("nstat", "-asz", "UdpInDatagrams").split()[2])
-            before = datagrams()
-            eventually(lambda: datagrams() > before + 200, "the session is busy")
-            shutil.copy("new", "key")
-            (folder / "allowed").write_text(lines["bob"])
-            node.process.send_signal(signal.SIGHUP)
-            assert session.wait(30) == 1, "the session of a key that is no longer allowed ends"
+        shutil.copy("new", "key")
+        reload(node, "allowed", lines["bob"])
         succeeds(*client("new", "bob"))
         assert_one_line(run(*client("old", "bob")), 1, "different cluster key")
 
@@ -208,6 +201,55 @@ def test_sighup_reloads_the_keys_and_the_allow_list(daemon, alone_host, folder):
         assert re.search(r"core file size\s+0\s+0", limits)
     for name in ("old", "new"):
         assert (folder / name).read_text()[-60:-40] not in node.log()
+
+
+def await_traffic(host):
+    def datagrams():
+        return int(host.run("nstat", "-asz", "UdpInDatagrams").split()[2])
+    before = datagrams()
+    eventually(lambda: datagrams() > before + 200, "the session is busy")
+
+
+def reload(node, file, text):
+    reloads = node.log().count("reloaded")
+    pathlib.Path(file).write_text(text)
+    node.process.send_signal(signal.SIGHUP)
+    node.await_log("reloaded", reloads + 1)
+
+
+@pytest.mark.parametrize("removed", ["cluster key", "last allowed node"])
+def test_sighup_ends_a_busy_session_that_is_no_longer_admitted(daemon, alone_host, removed):
+    for name in ("key", "new"):
+        succeeds(TAGWIRE, "keygen", name)
+    pathlib.Path("allowed").write_text(succeeds(TAGWIRE, "keygen", "--node", "ann"))
+    with daemon(host=alone_host, key_file="key", allow_list_file="allowed") as node, \
+            serving(alone_host, link=node.link), \
+            in_background(*perf_on(alone_host, "udp"), "--connect", "127.0.0.1", "pingpong", "--key-file", "key",
+                          "--node-key-file", "ann", "--seconds", 20) as session:
+        await_traffic(alone_host)
+        reload(node, *(("key", pathlib.Path("new").read_text()) if removed == "cluster key" else ("allowed", "")))
+        assert session.wait(60) == 1
+
+
+def test_a_rotation_of_the_cluster_key_fails_no_operation(daemon, hosts, folder):
+    client, server = hosts
+    for name in ("old", "new"):
+        succeeds(TAGWIRE, "keygen", name)
+    old, new = ((folder / name).read_text() for name in ("old", "new"))
+    for name in ("near.key", "far.key"):
+        shutil.copy("old", name)
+    with daemon("near", client, link="udp", key_file="near.key") as near, \
+            daemon("far", server, link="udp", key_file="far.key") as far, serving(server, link=far.link), \
+            in_background(*perf_on(client, near.link), "--connect", server.address, "rpc-put", "--size", "64K",
+                          "--depth", 8, "--seconds", 10, "--verify", "--json") as load:
+        for keys in (old + new, new):
+            for node, file in ((near, "near.key"), (far, "far.key")):
+                await_traffic(server)
+                reload(node, file, keys)
+                succeeds(TAGWIRE, "ping", server.address, "--count", 1, "--link", near.link)  # a new session
+        assert load.poll() is None, "the load has lasted"
+        report, errors = load.communicate(timeout=60)
+        assert (load.returncode, json.loads(report)["errors"]) == (0, 0), errors
 
 
 def test_sighup_makes_no_key_in_place_of_one_that_has_gone(daemon, alone_host, folder):

@@ -113,7 +113,7 @@ TEST_F(KnownKeys, APeerThatHasMovedLosesItsNameWhenThatIsReservedForAnother) {
   const auto list = std::make_shared<transport::AllowList>();
   list->add(client.public_key(), {});
   list->add(thief.public_key(), std::array{Prefix(client.first.ip, 32)});
-  server->engine.set_credentials({.allowed = list});
+  Simulator::reload(server, 1, 0, list);
   EXPECT_EQ(next(server).status, Status::not_allowed);
 }
 

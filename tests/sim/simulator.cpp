@@ -63,12 +63,27 @@ void Simulator::kill(Host& host) {
   host.completions = std::vector<Completion>();
 }
 
+transport::Credentials Simulator::credentials_of(const Host& host) {
+  const HostOptions& options = host.options_;
+  transport::Credentials credentials{
+      .identity = host.identity_, .allowed = options.allowed, .security = options.security};
+  credentials.cluster_keys.front().bytes.fill(options.cluster_key);
+  if (options.second_key != 0) credentials.cluster_keys.emplace_back().bytes.fill(options.second_key);
+  return credentials;
+}
+
+void Simulator::reload(Host& host, std::uint8_t cluster_key, std::uint8_t second_key,
+                       std::shared_ptr<const transport::AllowList> allowed) {
+  host.options_.cluster_key = cluster_key;
+  host.options_.second_key = second_key;
+  host.options_.allowed = std::move(allowed);
+  host->engine.set_credentials(credentials_of(host));
+}
+
 void Simulator::restart(Host& host) {
   kill(host);
   protocol::Setup setup{.options = host.options_.endpoint,
-                        .credentials = {.identity = host.identity_,
-                                        .allowed = host.options_.allowed,
-                                        .security = host.options_.security},
+                        .credentials = credentials_of(host),
                         .entropy =
                             [this](Bytes out) {
                               std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
@@ -82,9 +97,6 @@ void Simulator::restart(Host& host) {
                         .wall_clock = &host.clock_error,
                         .mappings = &host.mappings_,
                         .features = host.options_.features};
-  if (host.options_.second_key != 0)
-    setup.credentials.second_key.emplace().bytes.fill(host.options_.second_key);
-  setup.credentials.cluster_key.bytes.fill(host.options_.cluster_key);
   host.endpoint_ = std::make_unique<BareEndpoint>(setup, now_);
 }
 

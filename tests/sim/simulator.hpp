@@ -129,6 +129,9 @@ class Simulator {
   static void kill(Host& host);
   // The same node key and address, and a new incarnation.
   void restart(Host& host);
+  // As a daemon does at SIGHUP.
+  static void reload(Host& host, std::uint8_t cluster_key, std::uint8_t second_key = 0,
+                     std::shared_ptr<const transport::AllowList> allowed = nullptr);
 
   // Another address of the host's family, which no host has had.
   Ip new_address(const Host& host) { return make_ip(host.options_.ipv6); }
@@ -163,6 +166,7 @@ class Simulator {
  private:
   friend class Host;
   Host& add_dead_host(const HostOptions& options);
+  static transport::Credentials credentials_of(const Host& host);
   Ip make_ip(bool ipv6);
   Host* find(const UdpAddress& address);
   void wake(Host& host, Time at);
