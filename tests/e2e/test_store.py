@@ -166,7 +166,8 @@ def test_ls_shows_one_level_with_dates(store):
 @pytest.mark.parametrize("attached", [False, True])
 def test_the_server_has_metrics_and_logs_who_removed_what(daemon, attached):
     store, page = Store("store"), free_address(socket.SOCK_STREAM)
-    with daemon() as node, store.serving(words=["--metrics", page, "--link", node.link if attached else "udp"]) as server:
+    with daemon() as node, \
+            store.serving(words=["--metrics", page, "--link", node.link if attached else "udp"]) as server:
         key = succeeds(TAGWIRE, "keygen", "--node", "node.key").strip()
         store.put("odd\nname", b"12345")
         store.get("odd\nname")

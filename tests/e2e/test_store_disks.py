@@ -36,7 +36,8 @@ def test_each_of_two_puts_hears_that_its_own_blocks_were_not_written():
     """The device's free blocks are holes in a full tmpfs. The index has its blocks already, and so could commit."""
     store = Store("disk/store")
     with mounted("memory", "-t", "tmpfs", "-o", "size=80m", "none"), \
-            file_system("memory/image", 64, "mkfs.ext4", "-q", "-b", 4096, "-E", "nodiscard"), store.serving() as server:
+            file_system("memory/image", 64, "mkfs.ext4", "-q", "-b", 4096, "-E", "nodiscard"), \
+            store.serving() as server:
         for version in range(4):
             write({f"{tree}/{index}": data_of(100_000, version) for tree in "ab" for index in range(8)})
             freeze(server)
@@ -92,7 +93,8 @@ def test_a_listing_on_btrfs_misses_no_file_that_is_being_replaced():
         while not done.is_set():
             succeeds(*store.words("put", "-", "t/2999"), input="")
 
-    with file_system("image", 128, "mkfs.btrfs", "-q"), store.serving(), concurrent.futures.ThreadPoolExecutor() as pool:
+    with file_system("image", 128, "mkfs.btrfs", "-q"), store.serving(), \
+            concurrent.futures.ThreadPoolExecutor() as pool:
         store.ok("put", "-r", "tree", "t")
         replacing = pool.submit(replace)
         try:

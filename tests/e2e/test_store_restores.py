@@ -141,7 +141,8 @@ def test_holes_stay_holes(store):
     for path in ("store/t/image", "out/image", "store/alone", "single"):
         assert (os.stat(path).st_size, os.stat(path).st_blocks * 512 < 6 * CHUNK) == (5 << 30, True), path
         with open(path, "rb") as copy:
-            assert all(os.pread(copy.fileno(), CHUNK, (index << 30) + 4096) == data_of(CHUNK, index) for index in range(5))
+            for index in range(5):
+                assert os.pread(copy.fileno(), CHUNK, (index << 30) + 4096) == data_of(CHUNK, index)
     with open("small", "wb") as small:
         os.pwrite(small.fileno(), b"middle", 70 * CHUNK)
         small.truncate(71 * CHUNK)
