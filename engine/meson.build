@@ -121,9 +121,6 @@ api = static_library(
   dependencies: [boost, fmt],
 )
 
-# The C++ symbols of release 0.1.
-frozen = static_library('frozen', 'api/release_0_1.cpp', include_directories: root)
-
 # For the tool and the tests, which see more than the public headers.
 internals = declare_dependency(
   link_with: [api, parts, telemetry],
@@ -135,7 +132,7 @@ exports_args = '-Wl,--version-script=' + meson.current_source_dir() / 'exports.m
 # DPDK's threads outlive every node, so the library must not be unloaded.
 libtagwire = shared_library(
   'tagwire',
-  link_whole: [frozen, api, parts, telemetry],
+  link_whole: [api, parts, telemetry],
   link_args: ['-Wl,-z,nodelete', exports_args],
   link_depends: 'exports.map',
   version: meson.project_version(),

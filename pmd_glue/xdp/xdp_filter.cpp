@@ -108,10 +108,6 @@ bool XdpFilter::needs_it(const XdpLayout::Nic& nic) const {
   std::uint32_t id = 0;
   if (bpf_xdp_query_id(nic.index, 0, &id) != 0 || id == 0) return true;
   if (id == info_of(program_).id) return false;
-  // A crash of release 0.1 may have left one. That of a running node cannot be detached.
-  if (info_of(UniqueFd(bpf_prog_get_fd_by_id(id)).get()).name == std::string_view(kProgramName) &&
-      bpf_xdp_detach(nic.index, 0, nullptr) == 0)
-    return true;
   fail(
       fmt::format("another Tagwire node or XDP program {0} has {1}; share a node through tagwired, remove a "
                   "program with `ip link set {1} xdp off`, or use af_packet",

@@ -60,8 +60,7 @@ def test_installed_from_the_deb_it_runs_and_a_program_builds_with_pkg_config_alo
     assert all(words in output for words in ("demo passed", "read back", "has read 18", "has af_xdp:eth0"))
     assert output.count("server has it") == 2
     symbols = (folder / "symbols").read_text().splitlines()
-    public = r"TAGWIRE_0|tw_|(\w+ (name )?for )?tagwire::((Address|Endpoint|Error|Node)\b|name\(|describe\()"
-    assert len(symbols) > 30 and [each for each in symbols if not re.match(public, each)] == []
+    assert len(symbols) > 30 and [each for each in symbols if not re.match(r"TAGWIRE_0\.|tw_", each)] == []
 
 
 def options_of(*command):
