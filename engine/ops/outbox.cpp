@@ -112,7 +112,10 @@ bool Outbox::fill(PacketBuilder& packet, bool window_open, FramePool& pool) {
   if (lost_.empty()) drained = any_lazy_ ? write_new_lazily(packet, pool) : write_new(packet, pool, false);
   long_turn_ = !long_turn_;
   // Only the last packet of a burst asks, since one acknowledgement will do for all of them.
-  if (fresh_.empty()) packet.ack_now |= std::exchange(prompt_ack_wanted_, false);
+  if (prompt_ack_wanted_ && fresh_.empty()) {
+    packet.ack_now = true;
+    prompt_ack_wanted_ = false;
+  }
   return !drained;
 }
 
