@@ -79,7 +79,6 @@ runtime = static_library(
   'backends/inline/progress_thread.cpp',
   'backends/queued/bounce/bounce_pool.cpp',
   'backends/queued/bounce/bounce_worker.cpp',
-  'backends/queued/bounce/whole_copies.cpp',
   'backends/queued/completion_reader.cpp',
   'backends/queued/control_client.cpp',
   'backends/queued/cores_node.cpp',

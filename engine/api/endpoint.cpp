@@ -214,7 +214,7 @@ tw_status tw_endpoint_get_counters(tw_endpoint* endpoint, tw_counter** counters)
   if (counters == nullptr) return base::fail_on_null();
   *counters = nullptr;
   return with_backend(endpoint, [&](backends::EndpointBackend& backend) {
-    // A daemon that is older, or lost, leaves some or all of them at zero.
+    // A daemon that is lost leaves them at zero.
     Counters all;
     for (const auto& field : base::Stats::kFields) all[field.name] = 0;
     Answer answer{};

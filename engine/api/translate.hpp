@@ -45,24 +45,22 @@ inline bool append(base::WorkRequest& out, const void* data, std::size_t count, 
 }
 
 inline base::Refusal translate_opening(const tw_work& in, Work& work) {
-  if (in.access > 0xf) return {"the access is unknown; combine values of enum tw_access"};
-  work.low = in.access & 0xf;
+  if (in.access > UINT8_MAX) return {"the access is unknown; combine values of enum tw_access"};
+  work.low = static_cast<std::uint8_t>(in.access);
   if (in.verb != TW_EXPOSE) return {};
   if ((in.flags & TW_OWN_TAG) != 0 && (in.tag & rma::TargetTable::kPickedBit) != 0)
     return {"a target's own tag is too large; keep it below 2^63"};
-  if (in.timeout_ns != 0) work.flags |= Work::kHasValue;
-  work.value = static_cast<std::uint64_t>(in.timeout_ns);
   return {};
 }
 
 inline base::Refusal translate_atomic(const tw_work& in, base::WorkRequest& out) {
-  if ((in.atomic_op | in.atomic_type) > 0xf)
+  if (in.atomic_op > TW_ATOMIC_MASKED_SWAP || in.atomic_type > static_cast<std::uint32_t>(NumberType::f64))
     return {
         "the atomic's operation or type is unknown; give one of enum tw_atomic_op and of enum "
         "tw_number_type"};
-  out.work.low = in.atomic_op & 0xf;
-  out.work.high = in.atomic_type & 0xf;
-  const std::size_t compared = compares(static_cast<AtomicOp>(in.atomic_op)) ? in.operands_length : 0;
+  out.work.atomic_op = static_cast<AtomicOp>(in.atomic_op);
+  out.work.number_type = static_cast<NumberType>(in.atomic_type);
+  const std::size_t compared = compares(out.work.atomic_op) ? in.operands_length : 0;
   if (!append(out, in.operands, in.operands_length, 1, TW_MAX_ATOMIC_BYTES) ||
       !append(out, in.compare, compared, 1, TW_MAX_ATOMIC_BYTES))
     return {"an atomic's operands are missing or too long; give up to 128 bytes"};
@@ -94,11 +92,8 @@ inline base::Refusal translate(const tw_work& in, Verb verb, base::WorkRequest& 
     return {"a flag is unknown, or is not for this verb; see the table in api.md"};
   if (in.level > (traits.default_level != TW_LEVEL_DEFAULT ? TW_LEVEL_PERSISTENT : TW_LEVEL_DEFAULT))
     return {"the level is unknown, or this verb has none; give one of enum tw_level, or 0"};
-  if (in.timeout_ns != 0 && verb != Verb::expose) {
-    if (traits.role != base::VerbTraits::Role::initiates)
-      return {"a receive or a region has no timeout; leave it at 0, and cancel it", Status::not_supported};
-    out.timeout = Duration(in.timeout_ns);
-  }
+  if (in.timeout_ns != 0 && verb != Verb::expose && traits.role != base::VerbTraits::Role::initiates)
+    return {"a receive or a region has no timeout; leave it at 0, and cancel it", Status::not_supported};
   if (sets_unused_field(in, verb))
     return {
         "a field is set that this verb does not use, such as a tag without TW_OWN_TAG or an immediate "
@@ -112,6 +107,7 @@ inline base::Refusal translate(const tw_work& in, Verb verb, base::WorkRequest& 
   work.offset = in.offset;
   work.value = in.immediate;
   work.buffer = base::segment_of(in.buffer, in.length);
+  work.timeout = Duration(in.timeout_ns);
   out.context = in.context;
 
   if (in.list_count > 0) [[unlikely]] {

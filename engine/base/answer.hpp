@@ -1,6 +1,7 @@
 // What comes back from the engine: completions, and the answers to questions.
 //
-// `Done` and `Answer` lie in the memory that the daemon shares with a client, so their fields may not move.
+// `Done` and `Answer` lie in the memory that the daemon shares with a client, so a change to them needs a
+// new `ipc::kClientProtocol`.
 #pragma once
 
 #include <array>

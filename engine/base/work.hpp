@@ -1,10 +1,11 @@
 // The work descriptor: how every operation and question reaches the engine, in every mode.
 //
-// `Work` is also a cell of the daemon's work ring, so none of its fields may move and no number may change.
+// `Work` is also a cell of the daemon's work ring, so a change here needs a new `ipc::kClientProtocol`.
 #pragma once
 
 #include <array>
 
+#include <tagwire/atomic.hpp>
 #include <tagwire/buffers.hpp>
 
 #include "engine/base/types.hpp"
@@ -26,7 +27,6 @@ enum class Verb : std::uint8_t {
   finish = TW_FINISH,
 
   bounce_done = 32,  // a client's reply to a bounce request
-  timeout,           // on a ring: `value` is the timeout of the operation in the next cell
 
   // Questions, which get an `Answer`.
   sync = 64,
@@ -41,18 +41,11 @@ enum class Verb : std::uint8_t {
   abandon,  // cancels everything, and closes
 };
 
-// What the owner of a target's, a region's or a read's buffer does for the engine. ops/lazy_memory.hpp
-// describes it.
-enum class Backing : std::uint8_t {
-  plain,
-  mirrored,          // the buffer is a copy, which the owner loads and stores; for client protocol 1
-  mirrored_durable,  // and the owner can flush the original
-  durable,           // the owner can flush the buffer
+// Who makes the buffer of a target, a region or a read persistent.
+enum class Flusher : std::uint8_t {
+  engine,  // if the buffer lies in a file that the engine has mapped
+  owner,   // of lazy memory, as ops/lazy_memory.hpp describes
 };
-constexpr bool is_mirrored(Backing backing) {
-  return backing == Backing::mirrored || backing == Backing::mirrored_durable;
-}
-constexpr bool owner_flushes(Backing backing) { return backing >= Backing::mirrored_durable; }
 
 // Set in an address, it marks lazy memory, which only the engine's client can reach.
 inline constexpr std::uint64_t kLazy = std::uint64_t{1} << 63;
@@ -62,7 +55,7 @@ struct Work {
   static constexpr std::uint8_t kMore = 2;
   static constexpr std::uint8_t kWait = 4;       // of a send: it is patient
   static constexpr std::uint8_t kNotice = 8;     // of a region: it reports every operation
-  static constexpr std::uint8_t kHasValue = 16;  // an immediate or a timeout; of `bounce_done`, success
+  static constexpr std::uint8_t kHasValue = 16;  // an immediate; of `bounce_done`, success
   static constexpr std::uint8_t kNoTag = 32;     // an untagged message, or RMA on a region
   static constexpr std::uint8_t kSingleUse = 64;
   static constexpr std::uint8_t kList = 128;  // the payload is a list of `Range`, in place of `buffer`
@@ -70,34 +63,40 @@ struct Work {
   Verb verb{};
   std::uint8_t flags = 0;
   Level level{};
-  std::uint8_t low : 4 = 0;   // the access, or an atomic's operation
-  std::uint8_t high : 4 = 0;  // the backing, or an atomic's type
+  std::uint8_t low = 0;  // the bits of `access()`
+  AtomicOp atomic_op{};
+  NumberType number_type{};
   std::uint16_t payload = 0;  // its length in bytes
   std::uint16_t port = 0;
+  Flusher flusher{};
   std::uint32_t ip = 0;
   std::uint32_t slot = 0;  // on a ring, the client's number for the operation
   std::uint64_t identity = 0;
   std::uint64_t name = 0;    // a tag, a key, a claimed message, an operation's handle or a ticket
-  std::uint64_t offset = 0;  // or the ignored tag bits, or the length of a mirrored target
-  std::uint64_t value = 0;   // the immediate, timeout, code or `min_free`
+  std::uint64_t offset = 0;  // or the ignored tag bits
+  std::uint64_t value = 0;   // the immediate, code or `min_free`
   Range buffer;              // an address and a length; on a ring, an offset into the client's shared memory
+  Duration timeout{};        // of a target or an initiator's operation, or 0 for none
 
   [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
   [[nodiscard]] Peer peer() const { return Peer({ip, port}, identity); }
   [[nodiscard]] Access access() const { return static_cast<Access>(low); }
   [[nodiscard]] bool lets_peer_change() const { return (low & (TW_ACCESS_WRITE | TW_ACCESS_ATOMIC)) != 0; }
-  [[nodiscard]] Backing backing() const { return static_cast<Backing>(high); }
 };
-static_assert(sizeof(Work) == 64);
 
 inline constexpr std::size_t kMaxPayload = kMaxSegments * sizeof(Range);
+
+// On a ring, a payload lies in the cells that follow its `Work`.
+constexpr std::uint32_t cells_for(std::size_t payload) {
+  return static_cast<std::uint32_t>((payload + sizeof(Work) - 1) / sizeof(Work));
+}
 
 // A descriptor with its payload: a scatter/gather list, or the arguments of an atomic or a commit.
 struct WorkRequest {
   Work work;
   std::uint64_t context;
-  Duration timeout{};                                      // of an initiator's operation, or 0 for none
-  alignas(Range) std::array<std::byte, kMaxPayload> room;  // left as it is beyond the payload
+  // The daemon copies whole cells to it. It is left as it is beyond those.
+  alignas(Range) std::array<std::byte, cells_for(kMaxPayload) * sizeof(Work)> room;
 
   [[nodiscard]] ConstBytes payload() const { return std::span(room).first(work.payload); }
   [[nodiscard]] std::span<Range> segments() {

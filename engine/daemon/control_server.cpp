@@ -154,7 +154,7 @@ bool ControlServer::answer(Client& client, const std::string& text, int file) {
   const int socket = client.socket.get();
   try {
     const ipc::Request request = ipc::read_request(text);
-    if ((request.kind == Kind::attach) == (client.version != 0))
+    if ((request.kind == Kind::attach) == (client.memory != nullptr))
       throw refusal("a client attaches first, and once; report this, with the library's version");
     ipc::Reply reply;
     switch (request.kind) {
@@ -176,35 +176,32 @@ bool ControlServer::answer(Client& client, const std::string& text, int file) {
 }
 
 bool ControlServer::attach(Client& client, const ipc::Request& request) {
-  if (request.version == 0) throw refusal("the client names no version of the protocol; upgrade its library");
-  const std::uint64_t size = settings_.quotas.memory_mib << 20;
-  client.memory = std::make_shared<pollers::ClientMemory>();
-  // A client of version 1 gets all its memory from the daemon, at once.
-  const pmd_glue::UniqueFd file =
-      request.version == 1 ? ipc::make_sealed_file("tagwire-memory", size) : pmd_glue::UniqueFd();
-  if (file) share(client, file.get(), {0, size});
-  client.version = std::min(request.version, ipc::kClientProtocol);
   client.name = base::printable(request.text.substr(0, kMaxName));
+  if (request.version != ipc::kClientProtocol) {
+    const Error mismatch = ipc::version_mismatch(request.version, ipc::kClientProtocol);
+    metrics_.refused();
+    note(Severity::warning, client, fmt::format("is refused: {}", mismatch.what()));
+    return ipc::send_message(client.socket.get(), ipc::write_refusal(mismatch));
+  }
+  client.memory = std::make_shared<pollers::ClientMemory>();
   metrics_.attached(client.number, client.name);
   note(Severity::detail, client, "has attached");
 
   const NodeOptions& node = settings_.node;
   const pmd_glue::LinkStatus link = cores_.shards().front()->link().status();
-  ipc::Reply reply{.version = client.version,
+  ipc::Reply reply{.version = ipc::kClientProtocol,
                    .info = cores_.info(),
                    .dscp = node.dscp,
                    .vlan = node.vlan,
                    .gateway = node.gateway,
                    .interface = link.interface,
                    .interface_mtu = link.interface_mtu,
-                   .memory = size};
+                   .memory = settings_.quotas.memory_mib << 20};
   const transport::Credentials& credentials = cores_.credentials();
   if (credentials.security == Security::gcm)
     std::ranges::transform(credentials.cluster_keys, std::back_inserter(reply.key_fingerprints),
                            runtime::fingerprint_of);
-  const std::array files{file.get()};
-  return ipc::send_message(client.socket.get(), ipc::write_reply(Kind::attach, reply),
-                           std::span(files).first(file ? 1 : 0));
+  return ipc::send_message(client.socket.get(), ipc::write_reply(Kind::attach, reply));
 }
 
 std::uint64_t ControlServer::share(Client& client, int file, Range range) {
@@ -251,9 +248,8 @@ bool ControlServer::open_endpoint(Client& client, EndpointOptions options) {
   if (options.port == kPingPort) responder_.close();
 
   ipc::Handles handles;
-  pollers::PollerPool::Lease lease = cores_.admit(options, {client.memory, client.version > 1}, handles);
-  // A client of version 1 does not say what it copies.
-  if (client.version > 1) metrics_.add_endpoint(client.number, *lease);
+  pollers::PollerPool::Lease lease = cores_.admit(options, {client.memory}, handles);
+  metrics_.add_endpoint(client.number, *lease);
   client.endpoints.emplace(handles.address.port, std::move(lease));
   return ipc::send_message(
       client.socket.get(),

@@ -44,9 +44,8 @@ class ControlServer {
 
   struct Client : ControlListener::Connection {
     std::uint64_t number = 0;
-    std::string name{};         // as it says, made printable
-    std::uint64_t version = 0;  // of the protocol, once it has attached
-    std::shared_ptr<pollers::ClientMemory> memory{};
+    std::string name{};                                               // as it says, made printable
+    std::shared_ptr<pollers::ClientMemory> memory{};                  // null until it has attached
     std::map<std::uint16_t, pollers::PollerPool::Lease> endpoints{};  // by port
     std::set<std::uint16_t> faulted{};                                // those that have been reported
   };

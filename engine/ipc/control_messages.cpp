@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "engine/base/host_table.hpp"
@@ -155,6 +156,13 @@ void reply_fields(Field& field, Request::Kind kind, Message& reply) {
 }
 
 }  // namespace
+
+Error version_mismatch(std::uint64_t of_library, std::uint64_t of_daemon) {
+  return {Error::Kind::system,
+          fmt::format("the library speaks client protocol {} and the daemon {}; install one release of both, "
+                      "and restart {}",
+                      of_library, of_daemon, of_library < of_daemon ? "the program" : "tagwired")};
+}
 
 std::string write_request(const Request& request) {
   Writer writer;

@@ -9,7 +9,7 @@ struct Request {
   enum class Kind : std::uint8_t { attach, status, open, release, command, share, unshare };
 
   Kind kind = Kind::attach;
-  std::uint64_t version = 0;   // attach: the newest that the client speaks
+  std::uint64_t version = 0;   // attach: of the client protocol
   std::string text{};          // attach: the program's name. command: a line for the daemon's program
   EndpointOptions endpoint{};  // open; for release, its port
   Range range{};               // share: of the file that comes with it
@@ -36,6 +36,9 @@ struct Reply {
   // To command.
   std::string text{};
 };
+
+// What either side says when the two have different versions of the client protocol.
+Error version_mismatch(std::uint64_t of_library, std::uint64_t of_daemon);
 
 std::string write_request(const Request& request);
 Request read_request(std::string_view text);

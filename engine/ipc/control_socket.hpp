@@ -16,7 +16,8 @@
 
 namespace tagwire::ipc {
 
-inline constexpr std::uint64_t kClientProtocol = 2;
+// The library and the daemon must have the same one. Raise it when the messages or the shared memory change.
+inline constexpr std::uint64_t kClientProtocol = 3;
 inline constexpr std::string_view kDefaultSocket = "/run/tagwire/tagwired.sock";
 // A daemon touches the file of this name beside its socket each second. A client that finds no daemon waits
 // for one, until that file is `kRestartTime` old.

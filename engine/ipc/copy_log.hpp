@@ -33,7 +33,6 @@ struct CopyRecord {
   std::uint64_t address;
   std::uint64_t packed;
 };
-static_assert(sizeof(CopyRecord) == CopyRecord::kAlign &&
-              sizeof(CopyRecord) == sizeof(Extension::first_record));
+static_assert(sizeof(CopyRecord) == CopyRecord::kAlign && sizeof(CopyRecord) == sizeof(Layout::first_record));
 
 }  // namespace tagwire::ipc

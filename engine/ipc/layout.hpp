@@ -1,5 +1,5 @@
 // The memory that an endpoint shares with its polling core. With the control messages it is the daemon's
-// client protocol, which docs/client-protocol.md describes. Nothing here may move or change its number.
+// client protocol, which docs/client-protocol.md describes. A change here needs a new `kClientProtocol`.
 #pragma once
 
 #include <tagwire/atomic.hpp>
@@ -12,21 +12,12 @@
 namespace tagwire::ipc {
 
 using base::Answer;
+using base::cells_for;
 using base::Done;
 using base::Verb;
 using base::Work;
 
-// A payload lies in the cells that follow its `Work`.
-constexpr std::uint32_t cells_for(std::size_t payload) {
-  return static_cast<std::uint32_t>((payload + sizeof(Work) - 1) / sizeof(Work));
-}
-
-enum class BounceOp : std::uint8_t {
-  load,    // from the client's buffer to its bounce buffer
-  store,   // the other way
-  atomic,  // on the client's buffer
-  flush,   // the client's buffer; that of a read is stored first
-};
+enum class BounceOp : std::uint8_t { atomic, flush };
 
 // The daemon asks a client to do something with memory that only the client can reach.
 struct alignas(64) BounceRequest {
@@ -42,48 +33,42 @@ struct alignas(64) BounceRequest {
 
 using WorkRing = Ring<Work, 1024>;
 using DoneRing = Ring<Done, 1024>;
-using BounceRing = Ring<BounceRequest, 128>;
 
-// A side that is about to sleep sets its word. The other clears it, and rings the bell that goes with it.
+// The start of an endpoint's file. For a client in another process, the file goes on with the room for short
+// copies, the read cache, and the chunks of the copy log. engine/ipc/copy_log.hpp describes the last two.
 struct Layout {
-  Word core_asleep;
-  Word completions_wanted;
-  Word service_wanted;  // a bounce request or an answer
-  Word backlog;         // completions wait for room
-  Word answered;        // one more than the position of the last question
-  WorkRing work;
-  DoneRing done;
-  BounceRing bounces;
-  Answer answer;
-};
-
-static_assert(sizeof(Work) == 64 && sizeof(Done) == 64 && sizeof(BounceRequest) == 320 &&
-              sizeof(Layout) == 177792);
-
-// From version 2 of the protocol, the file goes on behind the `Layout`: this, the room for short copies, the
-// read cache, and the chunks of the copy log. engine/ipc/copy_log.hpp describes the last two.
-struct Extension {
-  static constexpr std::size_t kOffset = 180224;
   enum Presence : std::uint8_t {
     present,
     leaving,   // the client serves the copy log no more
     given_up,  // it has taken the daemon for lost, so no more of its work may start
   };
 
+  // A side that is about to sleep sets its word. The other clears it, and rings the bell that goes with it.
+  Word core_asleep;
+  Word completions_wanted;
+  Word service_wanted;  // the copy log or an answer
+
+  Word backlog;   // completions wait for room
+  Word answered;  // one more than the position of the last question
   Word stopping;  // the daemon has been told to stop
   Word presence;
   Word fenced;        // a fence may hold some of the work that has been taken
   LongWord log_tail;  // both count records
   LongWord log_head;
   LongWord copied;  // bytes that the client has copied as it posted them, for the metrics
+  WorkRing work;
+  DoneRing done;
+  Answer answer;
   alignas(64) std::array<std::byte, 16> first_record;
   // The hosts that go with the cells at the same positions, as ring_hosts.hpp describes, and with the answer.
   alignas(64) std::array<base::Host, WorkRing::kCells> work_hosts;
   std::array<base::Host, DoneRing::kCells> done_hosts;
   base::Host answer_host;
 };
-inline constexpr Range kShortCopies{Extension::kOffset + (132 << 10), 16 << 20};
-static_assert(Extension::kOffset + sizeof(Extension) <= kShortCopies.offset);
+// A reminder of the version, for whoever changes one of these.
+static_assert(sizeof(Work) == 80 && sizeof(Done) == 64 && sizeof(BounceRequest) == 320);
+
+inline constexpr Range kShortCopies{(sizeof(Layout) + 4095) / 4096 * 4096, 16 << 20};
 inline constexpr Range kReadCache{kShortCopies.offset + kShortCopies.length, 4 << 20};
 inline constexpr std::size_t kLogOffset = kReadCache.offset + kReadCache.length;
 

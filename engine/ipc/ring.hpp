@@ -8,8 +8,9 @@
 
 namespace tagwire::ipc {
 
+inline constexpr std::size_t kLine = 64;
 // Two cache lines, since CPUs fetch them in pairs.
-inline constexpr std::size_t kApart = 128;
+inline constexpr std::size_t kApart = 2 * kLine;
 // Cells that are fetched before they are needed.
 inline constexpr std::uint32_t kAhead = 8;
 
@@ -51,8 +52,10 @@ class Producer {
   typename Ring::Value& next() { return ring_.cells[tail_++ % Ring::kCells]; }
   // Takes a later cell from the other core's cache, if it is known to be free.
   void prefetch() const {
-    if (tail_ + kAhead - head_ < Ring::kCells)
-      asm("prefetchw %0" : : "m"(ring_.cells[(tail_ + kAhead) % Ring::kCells]));
+    if (tail_ + kAhead - head_ >= Ring::kCells) return;
+    const char* const cell = reinterpret_cast<const char*>(&ring_.cells[(tail_ + kAhead) % Ring::kCells]);
+    for (std::size_t at = 0; at < sizeof(typename Ring::Value); at += kLine)
+      asm("prefetchw %0" : : "m"(cell[at]));
   }
   void publish() { ring_.tail.value.store(tail_, std::memory_order_release); }
 
@@ -71,10 +74,10 @@ class Consumer {
   [[nodiscard]] std::uint32_t waiting() const { return ring_.tail.value.load() - head_; }
   [[nodiscard]] std::uint32_t position() const { return head_; }
 
-  [[nodiscard]] const typename Ring::Value& peek(std::uint32_t ahead = 0) const {
-    return ring_.cells[(head_ + ahead) % Ring::kCells];
+  void prefetch() const {
+    const char* const cell = reinterpret_cast<const char*>(&ring_.cells[(head_ + kAhead) % Ring::kCells]);
+    for (std::size_t at = 0; at < sizeof(typename Ring::Value); at += kLine) __builtin_prefetch(cell + at);
   }
-  void prefetch() const { __builtin_prefetch(&peek(kAhead)); }
 
   // For a reader that trusts the writer. It is valid until `release`.
   const typename Ring::Value& next() { return ring_.cells[head_++ % Ring::kCells]; }

@@ -25,11 +25,7 @@ struct QueueFile {
   static QueueFile map(const pmd_glue::UniqueFd& file);
 
   [[nodiscard]] Layout& layout() const { return *reinterpret_cast<Layout*>(start.get()); }
-  // Null in version 1 of the protocol.
-  [[nodiscard]] Extension* extension() const {
-    return size > Extension::kOffset ? reinterpret_cast<Extension*>(start.get() + Extension::kOffset)
-                                     : nullptr;
-  }
+  // False if the polling core is in the client's process.
   [[nodiscard]] bool has_log() const { return size > kLogOffset; }
   [[nodiscard]] Bytes bytes(Range range) const { return {start.get() + range.offset, range.length}; }
 

@@ -30,7 +30,7 @@ inline base::Refusal check_opening(const Work& work) {
   const Access possible = work.verb == Verb::expose ? Access::all | Access::finish : Access::all;
   if (work.access() == Access{} || (work.access() | possible) != possible)
     return {"the access is missing or unknown; allow reads, writes or atomics, or for a target a finish"};
-  if (work.has(Work::kHasValue) && static_cast<std::int64_t>(work.value) < 0) return kNegativeTimeout;
+  if (work.timeout < Duration::zero()) return kNegativeTimeout;
   return {};
 }
 
@@ -55,7 +55,7 @@ inline base::Refusal check(const WorkRequest& request, Verb verb) {
   if (!is_one_or_any(work.peer()) && verb != Verb::receive_claimed) return kNoPeer;
   if (traits.role == base::VerbTraits::Role::initiates) {
     if (is_any(work.peer())) return {"this verb cannot go to any peer; name one"};
-    if (request.timeout < Duration::zero()) return kNegativeTimeout;
+    if (work.timeout < Duration::zero()) return kNegativeTimeout;
   }
   if (work.level > Level::persistent) return {"the level is unknown; give one of enum tw_level"};
   const bool listed = work.has(Work::kList);

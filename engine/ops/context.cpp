@@ -78,8 +78,8 @@ Status Context::join(Channel& channel, Members& list, ChannelMember& member, con
   return status;
 }
 
-void Context::flush(Flushing& flushing, const Memory& memory, Backing backing, const MemoryRequest& request) {
-  if (backing == Backing::plain) return flushes.add(flushing, request.ticket, memory, request.range);
+void Context::flush(Flushing& flushing, const Memory& memory, Flusher flusher, const MemoryRequest& request) {
+  if (flusher == Flusher::engine) return flushes.add(flushing, request.ticket, memory, request.range);
   if (request.range.length == 0) return;
   if (memory_owner->request(request)) {
     ++flushing.left;

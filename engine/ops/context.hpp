@@ -88,8 +88,8 @@ class Context {
 
   [[nodiscard]] bool has_room_unasked() const { return completions.reserved() < limits.unasked; }
 
-  [[nodiscard]] bool durable(const Memory& memory, Backing backing) const {
-    return backing == Backing::plain ? flushes.durable(memory) : base::owner_flushes(backing);
+  [[nodiscard]] bool durable(const Memory& memory, Flusher flusher) const {
+    return flusher != Flusher::engine || flushes.durable(memory);
   }
   // Writes to a caller's buffers, or has their owner do it.
   void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes) const {
@@ -100,7 +100,7 @@ class Context {
   // Has the channel told when the owner of lazy memory has caught up.
   void sync(Channel& channel, Holder waiter);
   // Starts to make `request.range` of the memory persistent.
-  void flush(Flushing& flushing, const Memory& memory, Backing backing, const MemoryRequest& request);
+  void flush(Flushing& flushing, const Memory& memory, Flusher flusher, const MemoryRequest& request);
 
   // Makes `member` end with the channel, and watches the peer for as long as it lasts.
   void adopt(Channel& channel, Members& list, ChannelMember& member) {

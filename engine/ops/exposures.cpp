@@ -72,7 +72,7 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
   if (!memory.attach(request, context_.scratch)) return refuse(Status::try_again);
 
   const bool region = work.verb == Verb::open_region;
-  const bool durable = context_.durable(memory, work.backing());
+  const bool durable = context_.durable(memory, work.flusher);
   const bool persistent = !region && work.level == Level::persistent;
   if (persistent &&
       (work.lets_peer_change() ? !durable
@@ -83,14 +83,11 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
 
   context_.completions.reserve();
   Exposed& target = *pool_.create();
-  const std::uint64_t length =
-      base::is_mirrored(work.backing()) ? std::min(work.offset, memory.size()) : memory.size();
   target.memory = memory;
   target.level = region ? Level::visible : work.level;
   target.reports = work.has(Work::kNotice);
   target.needs_data = (work.low & TW_ACCESS_FINISH) == 0;
-  target.backing = work.backing();
-  target.read_base = memory.size() - length;
+  target.flusher = work.flusher;
   target.outcome = base::to_c({.context = request.context,
                                .kind = region ? Kind::region : Kind::target,
                                .peer = work.peer(),
@@ -99,12 +96,12 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
 
   const int rights = (work.low & static_cast<int>(Access::all)) | (durable ? rma::kDurable : 0) |
                      (persistent ? 0 : rma::kVolatile);
-  const bool expires = !region && work.has(Work::kHasValue);
+  const bool expires = !region && work.timeout != Duration::zero();
   table_of(target).arm(target, {.tag = work.name,
                                 .peer = channel != nullptr ? id_of(*channel) : rma::PeerId::any,
-                                .length = length,
+                                .length = memory.size(),
                                 .rights = static_cast<rma::Rights>(rights),
-                                .deadline = expires ? after(context_.now(), Duration(work.value)) : kNever,
+                                .deadline = expires ? after(context_.now(), work.timeout) : kNever,
                                 .standing = region && !work.has(Work::kSingleUse)});
   return &target;
 }

@@ -16,12 +16,10 @@ struct Exposed : rma::Target, ChannelMember {
   Level level{};
   bool reports = false;
   bool needs_data = true;  // a `finish` that comes before any other operation declines it
-  Backing backing = Backing::plain;
-  std::uint64_t read_base = 0;  // where in `memory` reads are served from
-  tw_completion outcome;        // as far as it is known
+  Flusher flusher{};
+  tw_completion outcome;  // as far as it is known
 
   [[nodiscard]] bool standing() const { return state() == rma::TargetState::standing; }
-  [[nodiscard]] bool mirrored() const { return base::is_mirrored(backing); }
   // Whether that operation gets a completion of its own.
   [[nodiscard]] bool notifies(const wire::Head& request) const {
     return standing() &&

@@ -49,7 +49,8 @@ constexpr std::uint8_t flag_if(bool condition, std::uint8_t flag) { return condi
     case Verb::atomic:
       head.type = FrameType::atomic;
       head.length = work.payload;
-      head.extra = (std::uint64_t{work.low} << 8) | (std::uint64_t{work.high} << 16) |
+      head.extra = (static_cast<std::uint64_t>(work.atomic_op) << 8) |
+                   (static_cast<std::uint64_t>(work.number_type) << 16) |
                    (work.buffer.length > 0 ? wire::kFetch : 0);
       break;
     case Verb::write:

@@ -58,8 +58,8 @@ Initiator::Initiator(Context& context)
   if (has_arguments) memory = Memory(base::bytes_of(base::segment_of(posted.room.data(), work.payload)));
   if (has_arguments ? !memory.copy(context_.scratch) : !memory.attach(posted, context_.scratch))
     return Status::try_again;
-  const Backing backing = verb == Verb::read ? work.backing() : Backing::plain;
-  if (verb == Verb::read && work.level == Level::persistent && !context_.durable(memory, backing)) {
+  const Flusher flusher = verb == Verb::read ? work.flusher : Flusher::engine;
+  if (verb == Verb::read && work.level == Level::persistent && !context_.durable(memory, flusher)) {
     memory.release(context_.scratch);
     return Status::not_supported;
   }
@@ -76,7 +76,7 @@ Initiator::Initiator(Context& context)
   request.end = verb == Verb::read ? 0 : memory.size();
   request.context = posted.context;
   if (verb == Verb::atomic) request.fetched = base::bytes_of(work.buffer).data();
-  request.backing = backing;
+  request.flusher = flusher;
   request.owed = notice ? Owed::notice_and_completion : Owed::completion;
   request.flags = work.flags;
   request.kind = base::traits_of(verb).last_kind;
@@ -90,7 +90,7 @@ Initiator::Initiator(Context& context)
     fail(request, status);
     return operation;
   }
-  if (posted.timeout != Duration::zero()) set_deadline(request, posted.timeout);
+  if (work.timeout != Duration::zero()) set_deadline(request, work.timeout);
   // Behind a fence the source may still change, so only a request that has none completes now.
   if (head.level() == Level::reusable && (!held || has_arguments || memory.size() == 0))
     complete_if_reusable(request);
@@ -260,7 +260,7 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
   if (request->state == State::flushing) return Verdict::accepted;
 
   request->response_level = frame.level();
-  if (frame.level() == Level::persistent && !context_.durable(request->memory, request->backing)) {
+  if (frame.level() == Level::persistent && !context_.durable(request->memory, request->flusher)) {
     end_read(*request, wire::Code::not_supported, Effect::none);
     return Verdict::accepted;
   }
@@ -275,7 +275,7 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
   const std::uint64_t slot = requests_.handle_of(*request);
   request->state = State::flushing;
   request->flushing = {.left = 1};
-  context_.flush(request->flushing, request->memory, request->backing,
+  context_.flush(request->flushing, request->memory, request->flusher,
                  {MemoryRequest::Action::flush,
                   request->context,
                   {0, request->head.length},

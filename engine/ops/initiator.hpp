@@ -87,7 +87,7 @@ class Initiator final : OutboundOwner {
     Owed owed;
     std::uint8_t flags;  // of its work
     Kind kind;           // of its last completion
-    Backing backing;
+    Flusher flusher;
     Level response_level{};  // from `visible` up, the peer waits to hear how a read ended
   };
   using State = Request::State;

@@ -5,10 +5,6 @@
 // asked for, and before it shows the program any later completion. What tells a peer that bytes are in place,
 // and what lifts a fence, waits until the owner has caught up. So everybody sees what they would if the
 // engine had touched the memory itself.
-//
-// A client of protocol 1 gives the engine a *mirrored* buffer instead, which is a whole copy. The engine has
-// a range loaded before a peer reads it, and stored after a peer has written it. Writes land at the start of
-// such a buffer, and reads are served from its end, so that one of twice the length keeps them apart.
 #pragma once
 
 #include <tagwire/atomic.hpp>
@@ -18,21 +14,13 @@
 namespace tagwire::ops {
 
 struct MemoryRequest {
-  enum class Action : std::uint8_t {
-    load,    // make the range of a mirrored buffer ready to be read
-    store,   // take in the range of a mirrored buffer, which has been written
-    atomic,  // apply the atomic that `Engine::arguments_for` gives
-    flush,   // make the range persistent; that of a mirrored read is stored first
-  };
+  enum class Action : std::uint8_t { atomic, flush };
 
   Action action{};
   std::uint64_t context = 0;  // of the operation that has the buffer
   Range range;
   std::uint64_t ticket = 0;  // for the answer
-};
-
-// What `Engine::arguments_for` says of a request whose operation still runs. It is empty but for an atomic.
-struct MemoryArguments {
+  // Of an atomic. The operands are valid only during the call.
   AtomicOp op{};
   NumberType type{};
   ConstBytes operands{};

@@ -9,7 +9,7 @@
 
 namespace tagwire::ops {
 
-using base::Backing;
+using base::Flusher;
 using base::Verb;
 using base::Work;
 using base::WorkRequest;

@@ -48,10 +48,6 @@ void Operations::on_flushed(std::uint64_t ticket, bool succeeded) {
                                          : targets_.on_flushed(slot_of(ticket), succeeded);
 }
 
-std::optional<MemoryArguments> Operations::arguments_for(std::uint64_t ticket) const {
-  return holder_of(ticket) == Holder::initiator ? MemoryArguments() : targets_.arguments_for(slot_of(ticket));
-}
-
 void Operations::on_memory_ready(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
   const Holder holder = holder_of(ticket);
   if (holder == Holder::initiator) return initiator_.on_flushed(slot_of(ticket), succeeded);

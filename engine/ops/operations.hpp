@@ -24,7 +24,6 @@ class Operations final : public transport::SessionUser {
   [[nodiscard]] const TargetService& targets() const { return targets_; }
 
   void on_flushed(std::uint64_t ticket, bool succeeded);
-  [[nodiscard]] std::optional<MemoryArguments> arguments_for(std::uint64_t ticket) const;
   void on_memory_ready(std::uint64_t ticket, bool succeeded, ConstBytes fetched);
   void on_memory_timeout(std::uint64_t ticket);
   // Call by `Context::due`.

@@ -66,7 +66,7 @@ Verdict TargetService::on_head(Channel& channel, const wire::Frame& frame) {
   if (notifies) context_.completions.reserve();
   if (frame.type == FrameType::finish ||
       (frame.type == FrameType::write && frame.payload.size() == frame.length &&
-       level_of(frame, *target) != Level::persistent && !target->mirrored())) {
+       level_of(frame, *target) != Level::persistent)) {
     context_.put(target->memory, frame.offset, frame.payload);
     succeed(channel, frame, *target);
     return Verdict::accepted;
@@ -140,12 +140,12 @@ void TargetService::attach(Access& access, Exposed& target) {
   const wire::Head& request = access.request;
   Exposed& target = *access.target;
   switch (request.type) {
-    case FrameType::read: return target.mirrored() ? ask_owner(access, Action::load) : serve_read(access);
+    case FrameType::read: return serve_read(access);
     case FrameType::write:
       return request.length > 0 ? context_.note(*access.channel, FrameType::pull, request.id, request.length)
                                 : land(access);
     case FrameType::atomic:
-      if (target.mirrored() || target.memory.lazy()) return ask_owner(access, Action::atomic);
+      if (target.memory.lazy()) return ask_owner_for_atomic(access);
       apply(op_of(request), type_of(request), access.payload(), target.memory, range_of(request));
       return land(access);
     case FrameType::commit: ++target.waiting_commits; return run_commits(target);
@@ -157,23 +157,17 @@ void TargetService::serve_read(Access& access) {
   const Exposed& target = *access.target;
   // Nobody here waits for a plain read of a region, so the reader need not report it.
   const bool heeded = !target.standing() || access.owes_report;
-  respond(access, target.memory, target.read_base + access.request.offset,
+  respond(access, target.memory, access.request.offset,
           heeded ? level_of(access.request, target) : Level::received);
 }
 
-void TargetService::ask_owner(Access& access, Action action) {
+void TargetService::ask_owner_for_atomic(Access& access) {
   const std::uint64_t slot = accesses_.handle_of(access);
   access.awaits_owner = true;
-  if (!context_.memory_owner->request({action, access.target->outcome.context, range_of(access.request),
-                                       make_handle(Holder::accesses, slot)}))
+  if (!context_.memory_owner->request({Action::atomic, access.target->outcome.context,
+                                       range_of(access.request), make_handle(Holder::accesses, slot),
+                                       op_of(access.request), type_of(access.request), access.payload()}))
     on_memory_ready(slot, /*succeeded=*/false, {});
-}
-
-std::optional<MemoryArguments> TargetService::arguments_for(std::uint64_t slot) const {
-  const Access* access = accesses_.find(slot);
-  if (access == nullptr || access->withdrawn()) return std::nullopt;
-  if (access->request.type != FrameType::atomic) return MemoryArguments();
-  return MemoryArguments{op_of(access->request), type_of(access->request), access->payload()};
 }
 
 Channel* TargetService::channel_of(std::uint64_t slot) const {
@@ -189,8 +183,6 @@ void TargetService::on_memory_ready(std::uint64_t slot, bool succeeded, ConstByt
     refuse(*access->channel, access->request, Code::overloaded);
     return abort(*access, Status::overloaded);
   }
-  if (access->request.type == FrameType::read) return serve_read(*access);
-  if (access->request.type == FrameType::write) return land_write(*access);
   std::ranges::copy(fetched.first(std::min(fetched.size(), access->payload().size())),
                     access->payload().begin());
   land(*access);
@@ -214,9 +206,9 @@ std::optional<Verdict> TargetService::on_data(Channel& channel, const wire::Fram
   if (access == nullptr) return std::nullopt;
   if (access->request.type != FrameType::write || !within(frame, access->request.length))
     return Verdict::violation;
-  // A waiting write is pulled again from its start. One that is being stored or flushed is visible, so a
+  // A waiting write is pulled again from its start. One that is being flushed is visible, so a
   // repeated piece could undo a later write.
-  if (access->waiting() || access->awaits_owner || access->flushing.started) return Verdict::accepted;
+  if (access->waiting() || access->flushing.started) return Verdict::accepted;
   return place(*access, frame.value, frame.payload);
 }
 
@@ -225,7 +217,7 @@ Verdict TargetService::place(Access& access, std::uint64_t offset, ConstBytes pa
   Exposed& target = *access.target;
   context_.put(target.memory, access.request.offset + offset, payload);
   if (access.arrived.prefix() < access.request.length) return Verdict::accepted;
-  target.mirrored() ? ask_owner(access, Action::store) : land_write(access);
+  land_write(access);
   return Verdict::accepted;
 }
 
@@ -248,7 +240,7 @@ void TargetService::land(Access& access) {
 void TargetService::flush(Access& access) {
   const auto add = [&](Range range) {
     const Exposed& target = *access.target;
-    context_.flush(access.flushing, target.memory, target.backing,
+    context_.flush(access.flushing, target.memory, target.flusher,
                    {Action::flush, target.outcome.context, range,
                     make_handle(Holder::accesses, accesses_.handle_of(access))});
   };

@@ -25,8 +25,6 @@ class TargetService final : OutboundOwner {
   Verdict on_done(Channel& channel, const wire::Frame& frame);
   void on_cancel(Channel& channel, std::uint64_t id);
   void on_flushed(std::uint64_t slot, bool succeeded);
-  // For a request to the owner of lazy memory. Nothing if its operation has ended.
-  [[nodiscard]] std::optional<MemoryArguments> arguments_for(std::uint64_t slot) const;
   // Null if the operation has ended.
   [[nodiscard]] Channel* channel_of(std::uint64_t slot) const;
   void on_memory_ready(std::uint64_t slot, bool succeeded, ConstBytes fetched);
@@ -47,7 +45,7 @@ class TargetService final : OutboundOwner {
     Memory fetched;
     Flushing flushing;
     bool owes_report = false;   // room for that completion is reserved
-    bool awaits_owner = false;  // of lazy memory, for a load, a store or an atomic
+    bool awaits_owner = false;  // of lazy memory, for an atomic
 
     [[nodiscard]] Bytes payload() const {
       return arguments != nullptr ? Bytes(*arguments).first(request.length) : Bytes();
@@ -62,7 +60,7 @@ class TargetService final : OutboundOwner {
   void attach(Access& access, Exposed& target);
   void begin(Access& access);
   void serve_read(Access& access);
-  void ask_owner(Access& access, MemoryRequest::Action action);
+  void ask_owner_for_atomic(Access& access);
   void land_write(Access& access);
   void respond(Access& access, const Memory& source, std::uint64_t offset, Level level);
   Verdict place(Access& access, std::uint64_t offset, ConstBytes payload);

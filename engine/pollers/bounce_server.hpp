@@ -8,8 +8,6 @@ namespace tagwire::pollers {
 
 // It passes the engine's loads, stores and requests to the client, and answers the engine's tickets as the
 // client gets through them. If the client does nothing for `peer_timeout`, all the tickets time out.
-//
-// A client of protocol 1 has no copy log and no lazy memory, and gets its requests on the bounce ring.
 class BounceServer final : ops::MemoryOwner {
  public:
   BounceServer(protocol::Engine& engine, const ipc::QueueFile& file);
@@ -24,19 +22,17 @@ class BounceServer final : ops::MemoryOwner {
   // The client will do no more. What the engine asks of it from now on is dropped.
   void stop();
 
-  [[nodiscard]] bool has_output() const {
-    return urgent_ || !unsent_.empty() || (log_ && log_->unpublished());
-  }
+  [[nodiscard]] bool has_output() const { return urgent_ || log_.unpublished(); }
   // Returns whether the client must be woken for it. Stores alone can wait for its next poll.
   bool give_output();
-  [[nodiscard]] bool overflowed() const { return log_ && log_->overflowed(); }
+  [[nodiscard]] bool overflowed() const { return log_.overflowed(); }
 
   // For any thread.
   [[nodiscard]] std::uint64_t copied() const { return copied_.value(); }
 
  private:
   struct Ticket : Hook<Ticket> {
-    ops::MemoryRequest request;  // only its ticket, unless the client is to reply
+    std::uint64_t engines = 0;  // the engine's ticket, which this one stands for
     bool awaits_reply = false;
     std::uint64_t records = 0;    // otherwise it is answered when this many are done
     std::uint64_t cache_end = 0;  // and then the read cache is loaded up to here
@@ -53,14 +49,12 @@ class BounceServer final : ops::MemoryOwner {
   bool sync(std::uint64_t ticket) override;
   bool request(const ops::MemoryRequest& request) override;
 
-  Ticket* add_ticket(const ops::MemoryRequest& request, List<Ticket, Ticket>& list);
-  bool describe(Ticket& ticket, ipc::BounceRequest& out);
+  Ticket* add_ticket(std::uint64_t engines);
   void check_window();
   void note_move();
 
   protocol::Engine& engine_;
-  ipc::Producer<ipc::BounceRing> ring_;
-  std::optional<LogWriter> log_;
+  LogWriter log_;
   const std::byte* cache_;
   // Positions in the read cache count without end.
   std::uint64_t cache_end_ = 0;
@@ -68,8 +62,6 @@ class BounceServer final : ops::MemoryOwner {
   std::uint64_t load_began_ = 0;  // of the loads that the last ticket waits for
 
   List<Ticket, Ticket> in_order_;  // answered by the log's position
-  List<Ticket, Ticket> unsent_;    // waiting for room in the bounce ring
-  List<Ticket, Ticket> asked_;     // waiting for the client's reply
   base::Pool<Ticket> tickets_;
   std::uint64_t seen_done_ = 0;
   Time deadline_ = kNever;  // for the client's next move

@@ -15,9 +15,9 @@ std::uint64_t LogWriter::file_size(const ops::Limits& limits) {
 
 LogWriter::LogWriter(const ipc::QueueFile& file)
     : start_(file.start.get()),
-      shared_(*file.extension()),
+      shared_(file.layout()),
       next_(shared_.first_record.data()),
-      used_((file.size - ipc::kLogOffset) / CopyRecord::kChunk) {
+      used_(file.has_log() ? (file.size - ipc::kLogOffset) / CopyRecord::kChunk : 0) {
   free_.reserve(used_.capacity());
 }
 

@@ -20,6 +20,7 @@ class LogWriter {
   // A file with room for the window, and for what the engine may have accepted by then.
   static std::uint64_t file_size(const ops::Limits& limits);
 
+  // In a file that has no log, the first record overflows.
   explicit LogWriter(const ipc::QueueFile& file);
 
   void store(std::uint64_t address, ConstBytes bytes);
@@ -51,7 +52,7 @@ class LogWriter {
   void append(ipc::CopyRecord record, ConstBytes payload = {});
 
   std::byte* start_;
-  ipc::Extension& shared_;
+  ipc::Layout& shared_;
   std::byte* next_;
   std::size_t room_ = 0;  // from `next_` on, besides that for a jump
   std::uint64_t written_ = 0;

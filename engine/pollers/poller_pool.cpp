@@ -28,21 +28,15 @@ PollerPool::Lease PollerPool::admit(const EndpointOptions& options, const Served
                 fmt::format("endpoint: core is out of range; give 0 to {}", cores_.size() - 1));
   PollingCore& core =
       options.core ? *cores_[*options.core] : **std::ranges::min_element(cores_, {}, &PollingCore::load);
-  // A client of version 1 does the atomics on its own memory, and knows no comparisons. Nor has it a host
-  // table, so it gets the engine's numbers.
-  const bool old = client.memory != nullptr && !client.has_log;
-  const std::uint64_t features = wire::kAllFeatures & ~(old ? wire::kComparisons : 0);
   // All that takes time is done on this thread.
   auto served = runtime::translating_errors([&] {
     return std::make_unique<ServedEndpoint>(core.shard().prepare({.options = options,
                                                                   .credentials = credentials_,
-                                                                  .features = features,
                                                                   .cannot_retry = true,
                                                                   .own_hosts = client.memory != nullptr}),
                                             client, options.max_operations, handles);
   });
-  const base::Host own{core.shard().link().address().ip};
-  handles.address.ip = old ? served->attachment.engine->hosts().hold(own) : base::number_of(own);
+  handles.address.ip = base::number_of({core.shard().link().address().ip});
   core.admit(*served);
   return {served.release(), {&core}};
 }

@@ -9,7 +9,6 @@ QueueServer::QueueServer(protocol::Engine& engine, const QueueFile& file, const 
                          std::uint32_t max_operations)
     : engine_(engine),
       layout_(file.layout()),
-      extension_(*file.extension()),
       memory_(memory),
       short_copies_(file.has_log() ? Window::of(file.bytes(kShortCopies)) : Window()),
       work_(layout_.work),
@@ -40,14 +39,14 @@ void QueueServer::reject(const char* fault) {
 }
 
 bool QueueServer::may_go_on() {
-  const std::uint32_t presence = extension_.presence.value.load(std::memory_order_acquire);
-  if (presence == Extension::given_up) {
+  const std::uint32_t presence = layout_.presence.value.load(std::memory_order_acquire);
+  if (presence == Layout::given_up) {
     reject("it took the daemon for lost, which had stopped for too long");
   } else if (memory_ != nullptr && memory_->broken()) {
     reject("a page of its shared memory has gone");
   } else if (bounces_.overflowed()) {
     reject("its copy log has overflowed");
-  } else if (presence == Extension::leaving) {
+  } else if (presence == Layout::leaving) {
     bounces_.stop();
   }
   return !ended_;
@@ -67,7 +66,7 @@ bool QueueServer::take_work() {
     work_.prefetch();
     work_.copy_next(&work);
     if (translates(work.ip))
-      work.ip = work_hosts_.decode(work.ip, extension_.work_hosts[position % WorkRing::kCells]);
+      work.ip = work_hosts_.decode(work.ip, layout_.work_hosts[position % WorkRing::kCells]);
     // A receive may take a held message, and so add to the stores that the client has yet to do.
     const bool receives = work.verb >= Verb::receive && work.verb <= Verb::receive_claimed;
     if ((receives && bounces_.behind()) || !engine_.has_time_for(work)) {
@@ -89,7 +88,7 @@ bool QueueServer::take_work() {
 
 void QueueServer::show_fences() {
   const bool fenced = engine_.fence_holds_any();
-  if (std::exchange(fenced_, fenced) != fenced) extension_.fenced.value = fenced ? 1 : 0;
+  if (std::exchange(fenced_, fenced) != fenced) layout_.fenced.value = fenced ? 1 : 0;
 }
 
 // Turns a buffer on the ring into its address here. False if it lies outside the shared memory.
@@ -105,7 +104,6 @@ bool QueueServer::locate(Range& segment) const {
 [[gnu::noinline]] Operation QueueServer::post_lazy(base::WorkRequest& request, std::uint64_t lazy_segments) {
   const Work& work = request.work;
   if (const base::Refusal refusal = ops::check(request, work.verb)) return refusal.status;
-  if (work.verb != Verb::atomic && base::is_mirrored(work.backing())) return Status::invalid_argument;
   for (Range& segment : request.segments()) {
     if (lazy_segments % 2 == 1) segment.offset |= base::kLazy;
     lazy_segments /= 2;
@@ -117,13 +115,11 @@ void QueueServer::perform(base::WorkRequest& request, std::uint32_t position) {
   Work& work = request.work;
   if (work.verb == Verb::bounce_done)
     return bounces_.on_reply(work.name, work.has(Work::kHasValue), request.payload());
-  request.timeout = std::exchange(timeout_, Duration(work.verb == Verb::timeout ? work.value : 0));
-  if (work.verb == Verb::timeout) return;
   if (work.slot >= slots_) return reject("an operation's number is out of range");
   if (!base::is_operation(static_cast<std::uint32_t>(work.verb))) return answer(work, position);
   std::uint64_t lazy_segments = 0;
   for (std::uint64_t bit = 1; Range & segment : request.segments()) {
-    if ((segment.offset & base::kLazy) != 0 && short_copies_.size > 0) {
+    if ((segment.offset & base::kLazy) != 0 && memory_ != nullptr) {
       segment.offset &= ~base::kLazy;
       lazy_segments |= bit;
     } else if (!locate(segment)) {
@@ -156,7 +152,7 @@ void QueueServer::answer(Work& question, std::uint32_t position) {
   if (question.verb == Verb::cancel) question.name = handles_[question.slot];
   if (!engine_.query(question, layout_.answer)) reject("it has posted work of no known kind");
   if (const std::uint32_t ip = layout_.answer.message.ip; translates(ip))
-    extension_.answer_host = engine_.hosts().at(ip).value_or(base::Host{});
+    layout_.answer_host = engine_.hosts().at(ip).value_or(base::Host{});
 }
 
 QueueServer::Given QueueServer::give_results() {
@@ -178,7 +174,7 @@ bool QueueServer::give_completions() {
   for (; done_.position() - start < DoneRing::kCells && engine_.has_completions() && done_.has_room();
        engine_.drop_completion()) {
     done_.prefetch();
-    base::Host& beside = extension_.done_hosts[done_.position() % DoneRing::kCells];
+    base::Host& beside = layout_.done_hosts[done_.position() % DoneRing::kCells];
     Done& out = done_.next();
     out.set(engine_.next_completion());
     if (const std::uint32_t ip = tw_detail::from_c(engine_.next_completion().peer.address).ip; translates(ip))

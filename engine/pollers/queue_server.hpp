@@ -40,7 +40,7 @@ class QueueServer {
 
   // For any thread. The bytes that went through a copy.
   [[nodiscard]] std::uint64_t copied() const {
-    return bounces_.copied() + extension_.copied.value.load(std::memory_order_relaxed);
+    return bounces_.copied() + layout_.copied.value.load(std::memory_order_relaxed);
   }
 
  private:
@@ -57,16 +57,15 @@ class QueueServer {
   Operation post_lazy(base::WorkRequest& request, std::uint64_t lazy_segments);
   void answer(ipc::Work& question, std::uint32_t position);
   bool give_completions();
-  // A client of version 1 has no host table, and takes the engine's numbers as they are.
+  // A client in this process shares the engine's host table.
   [[nodiscard]] bool translates(std::uint32_t ip) const {
-    return base::HostTable::is_entry(ip) && short_copies_.size > 0;
+    return base::HostTable::is_entry(ip) && memory_ != nullptr;
   }
 
   protocol::Engine& engine_;
   ipc::Layout& layout_;
-  ipc::Extension& extension_;
   const ClientMemory* memory_;
-  ipc::Window short_copies_;  // empty if the client has no copy log
+  ipc::Window short_copies_;  // empty if the client is this process
   ipc::Consumer<ipc::WorkRing> work_;
   ipc::Producer<ipc::DoneRing> done_;
   ipc::RingHosts work_hosts_;
@@ -77,7 +76,6 @@ class QueueServer {
     void operator()(std::uint64_t* table) const { std::free(table); }
   };
   std::unique_ptr<std::uint64_t[], Free> handles_;  // the engine's, by slot; stale ones find nothing
-  Duration timeout_{};                              // of the next operation
   std::optional<Question> question_;
   const char* fault_ = nullptr;
   bool ended_ = false;

@@ -39,7 +39,7 @@ ServedEndpoint::ServedEndpoint(runtime::Attachment attached, const Client& clien
                                std::uint32_t max_operations, ipc::Handles& handles)
     : attachment(std::move(attached)),
       memory_(client.memory),
-      file_(make_queues(attachment.engine->limits(), client.has_log, handles)),
+      file_(make_queues(attachment.engine->limits(), /*has_log=*/memory_ != nullptr, handles)),
       doorbell_(pmd_glue::make_bell()),
       completions_(make_one_way(handles.completions)),
       service_bell_(make_one_way(handles.service)),
@@ -70,7 +70,7 @@ bool ServedEndpoint::may_rest() {
 }
 
 void ServedEndpoint::tell_of_stop() {
-  file_.extension()->stopping.value = 1;
+  file_.layout().stopping.value = 1;
   ring({.completions = true});
 }
 

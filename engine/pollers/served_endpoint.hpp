@@ -14,7 +14,6 @@ class ServedEndpoint final : public runtime::Caller {
   // What a polling core knows of the other side. By default that is this process.
   struct Client {
     std::shared_ptr<const ClientMemory> memory{};
-    bool has_log = false;  // it speaks version 2 of the protocol or later
     bool internal = false;
   };
 

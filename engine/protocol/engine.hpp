@@ -71,10 +71,6 @@ class Engine {
 
   // Lazy memory, as ops/lazy_memory.hpp describes. Wrong answers harm only this endpoint.
   void set_memory_owner(ops::MemoryOwner& owner) { operations_.context().memory_owner = &owner; }
-  // Nothing if the request's operation has ended, and then the owner must not act on it.
-  [[nodiscard]] std::optional<ops::MemoryArguments> arguments_for(std::uint64_t ticket) const {
-    return operations_.arguments_for(ticket);
-  }
   void handle_memory(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
     operations_.on_memory_ready(ticket, succeeded, fetched);
   }

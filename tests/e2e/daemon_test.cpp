@@ -4,9 +4,12 @@
 
 #include <random>
 
+#include <fmt/format.h>
+
 #include "engine/api/handles.hpp"
 #include "engine/backends/queued/control_client.hpp"
 #include "engine/runtime/key_file.hpp"
+#include "pmd_glue/os/unix_socket.hpp"
 #include "tests/e2e/daemon_fixture.hpp"
 
 namespace tagwire {
@@ -24,7 +27,7 @@ TEST_F(Daemon, AClientThatFillsItsQueuesWithRandomBytesLosesOnlyItsEndpoint) {
     for (ipc::Work& cell : layout->work.cells)
       std::ranges::generate(std::as_writable_bytes(std::span(&cell, 1)),
                             [&] { return static_cast<std::byte>(random()); });
-    layout->done.head.value = layout->bounces.head.value = static_cast<std::uint32_t>(random());
+    layout->done.head.value = static_cast<std::uint32_t>(random());
     layout->work.tail.value =
         round % 2 == 0 ? ipc::WorkRing::kCells : static_cast<std::uint32_t>(random()) | 1U << 20;
     pmd_glue::ring(descriptors.at(1));
@@ -53,7 +56,6 @@ TEST_F(Daemon, AClientThatNeverReapsIsToldToTryAgainAndHoldsUpNobody) {
   EXPECT_EQ(status, Status::overloaded);
 }
 
-// A daemon of release 0.1 would fail the operations past twice this many.
 TEST_F(Daemon, AClientKeepsToTheProtocolsLimitOnOperationsWithAPayload) {
   start();
   Node node = attach();
@@ -249,6 +251,41 @@ TEST_F(Daemon, AnOptionMustAgreeWithTheDaemons) {
                                                              {.cores = {0}}}) {
     EXPECT_TRUE(refuses([&] { attach(options); }, "conflicts with the daemon"));
   }
+}
+
+TEST_F(Daemon, ItRefusesALibraryOfAnotherProtocolAndNamesTheCure) {
+  start();
+  for (const auto& [version, older] :
+       {std::pair(ipc::kClientProtocol - 1, "the program"), {ipc::kClientProtocol + 1, "tagwired"}}) {
+    const pmd_glue::UniqueFd library = pmd_glue::connect_unix(folder / "socket");
+    const auto refusal_of = [&](const ipc::Request& request) {
+      std::vector<pmd_glue::UniqueFd> descriptors;
+      EXPECT_TRUE(ipc::send_message(library.get(), ipc::write_request(request)) &&
+                  readable(library.get(), 60000));
+      const std::string reply = ipc::receive_message(library.get(), ipc::kMaxReply, descriptors).value_or("");
+      return error_of([&] { ipc::read_reply(request.kind, reply); });
+    };
+    EXPECT_EQ(refusal_of({.version = version}),
+              fmt::format("the library speaks client protocol {} and the daemon {}; install one release of "
+                          "both, and restart {}",
+                          version, ipc::kClientProtocol, older));
+    EXPECT_TRUE(refusal_of({.kind = ipc::Request::Kind::open}).starts_with("a client attaches first"));
+  }
+  EXPECT_TRUE(serves());
+}
+
+TEST_F(Daemon, TheLibraryRefusesADaemonOfAnOlderProtocolAndNamesTheCure) {
+  const pmd_glue::UniqueFd listener = pmd_glue::listen_unix(folder / "socket");
+  const std::jthread older_daemon([&] {
+    ASSERT_TRUE(readable(listener.get(), 60000));
+    const pmd_glue::UniqueFd client = pmd_glue::accept_unix(listener);
+    std::vector<pmd_glue::UniqueFd> descriptors;
+    ASSERT_TRUE(readable(client.get(), 60000) &&
+                ipc::receive_message(client.get(), ipc::kMaxRequest, descriptors));
+    ipc::send_message(client.get(), ipc::write_reply(ipc::Request::Kind::attach, {.version = 2}));
+  });
+  EXPECT_TRUE(
+      refuses([&] { attach(); }, "and the daemon 2; install one release of both, and restart tagwired"));
 }
 
 TEST_F(Daemon, ARefusalThatOnlyTheEngineCanSeeIsTheCompletion) {

@@ -13,7 +13,6 @@ constexpr std::uint32_t kSlots = 16;
 
 // Mostly sound, so that it gets past the first checks.
 Work plausible_work(Input& input) {
-  if (input.byte() % 16 == 15) return {.verb = Verb::timeout, .value = input.number() * 1000};
   constexpr std::array kQuestions{Verb::cancel,  Verb::peek, Verb::claim,
                                   Verb::discard, Verb::path, Verb::counters};
   const std::uint8_t choice = input.byte() % 28;
@@ -22,15 +21,18 @@ Work plausible_work(Input& input) {
       .flags = static_cast<std::uint8_t>(input.byte() & input.byte()),
       .level = static_cast<Level>(input.number()),
       .low = static_cast<std::uint8_t>(input.byte() % 16),
-      .high = static_cast<std::uint8_t>(input.byte() % 16),
+      .atomic_op = static_cast<AtomicOp>(input.byte() % 16),
+      .number_type = static_cast<NumberType>(input.byte() % 16),
       .payload = static_cast<std::uint16_t>(input.byte() % 4 == 1 ? input.number() * 8 : 0),
       .port = kSelf.port,
+      .flusher = static_cast<base::Flusher>(input.byte() % 3),
       .ip = input.byte() % 4 != 1 ? kSelf.ip : 0xe0000000 | ((input.byte() % 2U) << 16) | (input.byte() % 2U),
       .slot = input.byte() % kSlots,
       .name = input.byte() % 2U,
       .offset = input.number(),
       .value = input.number(),
-      .buffer = {input.number() | (input.byte() % 3 == 0 ? base::kLazy : 0), input.number()}};
+      .buffer = {input.number() | (input.byte() % 3 == 0 ? base::kLazy : 0), input.number()},
+      .timeout = Duration(input.byte() % 8 == 7 ? input.number() * 1000 : 0)};
 }
 
 }  // namespace
@@ -50,28 +52,25 @@ void run(Input& input) {
   memory.add(std::shared_ptr<std::byte>(new std::byte[10'000](), std::default_delete<std::byte[]>()), 10'000,
              4096);
   // One file serves all runs, since a run touches little of it.
-  static const QueueFile kWhole =
+  static const QueueFile kFile =
       QueueFile::map(make_sealed_file("fuzz", pollers::LogWriter::file_size(engine.limits())));
-  std::memset(kWhole.start.get(), 0, kShortCopies.offset);
-  const bool has_log = input.byte() % 4 != 0;
-  const QueueFile file{kWhole.start, has_log ? kWhole.size : kShortCopies.offset};
-  Layout* const layout = &file.layout();
-  Extension& extension = *file.extension();
-  pollers::QueueServer service(engine, file, &memory, kSlots);
+  std::memset(kFile.start.get(), 0, kShortCopies.offset);
+  Layout* const layout = &kFile.layout();
+  pollers::QueueServer service(engine, kFile, &memory, kSlots);
   Producer work(layout->work);
   Consumer done(layout->done);
-  Consumer bounces(layout->bounces);
 
   const auto post = [&](const Work& cell) {
     // Any host, with a key or without.
-    base::Host& host = extension.work_hosts[work.position() % WorkRing::kCells];
+    base::Host& host = layout->work_hosts[work.position() % WorkRing::kCells];
     if (base::HostTable::is_entry(cell.ip)) {
       host = {.ip = Ip({0xfd, input.byte()}), .key = {static_cast<std::uint8_t>(input.byte() % 2)}};
       if (input.byte() % 2 == 1) host.key = crypto::KeyPair::from({}).public_key;
     }
     work.next() = cell;
     for (std::uint32_t left = std::min(cells_for(cell.payload), 20U); left > 0; --left) {
-      std::array<std::uint64_t, 8> words{input.number(), input.number(), input.number(), input.number()};
+      std::array<std::uint64_t, sizeof(Work) / 8> words{input.number(), input.number(), input.number(),
+                                                        input.number()};
       work.next() = std::bit_cast<Work>(words);
     }
     work.publish();
@@ -80,20 +79,16 @@ void run(Input& input) {
     const std::uint8_t choice = input.byte();
     if (choice < 180) {
       post(plausible_work(input));
-    } else if (choice < 220 && has_log) {
+    } else if (choice < 220) {
       // Lazy addresses are made up, so the records are only counted as done.
-      extension.log_head.value = extension.log_tail.value - (choice < 210 ? 0 : input.number());
-      if (choice == 219) extension.presence.value = input.byte() % 3;
-    } else if (choice < 230 && bounces.waiting() > 0) {
-      const BounceRequest& bounce = bounces.next();
-      require(bounce.slot < kSlots, "a bounce request is for an operation");
-      // Once, twice or never.
-      for (int times = input.byte() % 4; times > 0; times -= 2)
-        post({.verb = Verb::bounce_done,
-              .flags = ops::flag_if(choice % 4 != 0, Work::kHasValue),
-              .payload = input.byte(),
-              .name = bounce.ticket});
-      bounces.release();
+      layout->log_head.value = layout->log_tail.value - (choice < 210 ? 0 : input.number());
+      if (choice == 219) layout->presence.value = input.byte() % 3;
+    } else if (choice < 230) {
+      // A reply that is likely to name one of the first tickets.
+      post({.verb = Verb::bounce_done,
+            .flags = ops::flag_if(choice % 4 != 0, Work::kHasValue),
+            .payload = input.byte(),
+            .name = (std::uint64_t{input.byte() % 4U} << 32) | (input.byte() % 4U)});
     } else if (choice < 245) {
       for (std::uint32_t left = std::min(done.waiting(), DoneRing::kCells); left > 0; --left)
         require(done.next().slot < kSlots, "a completion is for an operation");
@@ -107,10 +102,8 @@ void run(Input& input) {
       std::ranges::copy(input.bytes(sizeof cell), std::as_writable_bytes(std::span(&cell, 1)).begin());
       post(cell);
     } else {
-      (choice == 253   ? layout->work.tail
-       : choice == 254 ? layout->done.head
-                       : layout->bounces.head)
-          .value = static_cast<std::uint32_t>(input.number());
+      (choice == 253 ? layout->work.tail : layout->done.head).value =
+          static_cast<std::uint32_t>(input.number());
     }
 
     engine.set_time(now += std::chrono::microseconds(200));

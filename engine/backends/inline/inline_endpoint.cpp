@@ -35,8 +35,7 @@ Operation InlineEndpoint::post(WorkRequest& request) {
   const Entry entry(*this);
   const Work& work = request.work;
   // The engine's time is that of the last turn, which a timeout must not count from.
-  if (request.timeout != Duration::zero() || (work.verb == Verb::expose && work.has(Work::kHasValue)))
-    engine().set_time(shard_.now());
+  if (work.timeout != Duration::zero()) engine().set_time(shard_.now());
   const Operation operation = engine().post(request, work.verb);
   // A lone operation goes out at once. With others under way it waits for the next poll, to share a packet.
   if (operation && base::traits_of(work.verb).role == base::VerbTraits::Role::initiates &&

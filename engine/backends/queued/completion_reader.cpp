@@ -12,11 +12,10 @@ std::size_t CompletionReader::reap(std::span<tw_completion> out) {
     queues_.done.prefetch();
     const ipc::Done& done = queues_.done.next();
     Entry& entry = *pending_.entries().at(done.slot);
-    if (whole_copies_ != nullptr) whole_copies_->on_completion(entry, done);
     completion = done.completion(entry.context);
     if (queues_.translates(done.ip)) {
       const base::Host& beside =
-          queues_.extension().done_hosts[(queues_.done.position() - 1) % ipc::DoneRing::kCells];
+          queues_.layout().done_hosts[(queues_.done.position() - 1) % ipc::DoneRing::kCells];
       completion.peer.address = TW_ADDRESS_IPV4(hosts_.decode(done.ip, beside), done.port);
     }
     if (done.kind == entry.kind) close(entry);
@@ -29,7 +28,6 @@ std::size_t CompletionReader::reap(std::span<tw_completion> out) {
 void CompletionReader::close(Entry& entry) {
   // A daemon that was given up may yet read a bounce buffer, so it must stay as it is.
   if (!entry.copy.empty() && !queues_.given_up()) copies_->give_back(entry.copy);
-  if (!entry.copy.empty() && whole_copies_ != nullptr) whole_copies_->on_close(entry);
   pending_.close(entry);
 }
 

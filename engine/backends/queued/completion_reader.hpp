@@ -1,6 +1,7 @@
 // Delivers the completions of a queued endpoint to the program.
 #pragma once
 
+#include "engine/backends/queued/bounce/bounce_pool.hpp"
 #include "engine/backends/queued/bounce/bounce_worker.hpp"
 
 namespace tagwire::backends {
@@ -9,9 +10,8 @@ namespace tagwire::backends {
 // will never come.
 class CompletionReader {
  public:
-  CompletionReader(QueuePair& queues, PendingOps& pending, BounceWorker& bounces, BouncePool* copies,
-                   WholeCopies* whole_copies)
-      : queues_(queues), pending_(pending), bounces_(bounces), copies_(copies), whole_copies_(whole_copies) {}
+  CompletionReader(QueuePair& queues, PendingOps& pending, BounceWorker& bounces, BouncePool* copies)
+      : queues_(queues), pending_(pending), bounces_(bounces), copies_(copies) {}
   CompletionReader(const CompletionReader&) = delete;
   CompletionReader& operator=(const CompletionReader&) = delete;
 
@@ -19,17 +19,16 @@ class CompletionReader {
     return queues_.completions_waiting() != 0 || (queues_.lost() && !pending_.empty());
   }
   std::size_t reap(std::span<tw_completion> out);
-  // Ends an operation, and frees its bounce buffer.
-  void close(Entry& entry);
 
  private:
+  // Ends an operation, and frees its bounce buffer.
+  void close(Entry& entry);
   std::size_t make_lost(std::span<tw_completion> out);
 
   QueuePair& queues_;
   PendingOps& pending_;
   BounceWorker& bounces_;
   BouncePool* copies_;
-  WholeCopies* whole_copies_;
   ipc::RingHosts hosts_{base::HostTable::of_process()};
   std::size_t next_lost_ = 0;
 };

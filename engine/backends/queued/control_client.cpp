@@ -55,11 +55,10 @@ ControlClient::ControlClient(const std::string& name, std::shared_ptr<DaemonWatc
     if (cause == ENOENT || cause == ECONNREFUSED) throw Absent(error(problem));
     throw error(problem);
   }
-  std::vector<pmd_glue::UniqueFd> descriptors;
-  attached = call({.version = ipc::kClientProtocol, .text = program_invocation_short_name}, &descriptors);
-  if (attached.version > 1) return;
-  if (descriptors.empty()) throw error("cannot take its descriptor; raise the limit on open files");
-  memory = std::move(descriptors[0]);
+  attached = call({.version = ipc::kClientProtocol, .text = program_invocation_short_name});
+  // An older daemon does not refuse, but answers with its own version.
+  if (attached.version != ipc::kClientProtocol)
+    throw error(ipc::version_mismatch(ipc::kClientProtocol, attached.version).what());
 }
 
 std::shared_ptr<ControlClient> ControlClient::await(const std::string& link) {

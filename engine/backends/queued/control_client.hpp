@@ -44,7 +44,6 @@ class ControlClient {
   const std::string link;  // with the socket's path
   const std::shared_ptr<DaemonWatch> watch;
   ipc::Reply attached;
-  pmd_glue::UniqueFd memory;  // from a daemon of version 1
 
  private:
   void send(const ipc::Request& request, int file = -1);

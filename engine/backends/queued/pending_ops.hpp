@@ -17,7 +17,7 @@ struct Entry {
   bool needs_helper = false;  // the daemon may wait for this process to copy its data
   bool released = false;      // the caller's buffer is not to be touched again
   ops::Memory own{};          // the caller's buffers, if a bounce request may name them
-  Bytes copy{};               // its bounce buffer, if it has one
+  Bytes copy{};               // of its source, if that is short
 
   // Whether it ends by itself, and does not wait for some peer to act.
   [[nodiscard]] bool initiated() const {

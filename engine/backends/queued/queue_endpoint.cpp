@@ -4,27 +4,10 @@
 namespace tagwire::backends {
 namespace {
 
-using base::Backing;
 using os::Backoff;
 
 // How long a call waits for room on the ring, if the daemon is stopped or has no CPU.
 constexpr Duration kPatience = std::chrono::seconds(1);
-
-// A daemon of version 1 reaches only its own heap, which the node's other endpoints need too.
-std::unique_ptr<BouncePool> make_pool(const ipc::QueueFile& file, const SharedAreas* areas) {
-  if (areas == nullptr) return nullptr;
-  if (file.has_log()) {
-    const Bytes room = file.bytes(ipc::kShortCopies);
-    return std::make_unique<BouncePool>(
-        std::make_shared<SharedHeap>(std::shared_ptr<std::byte>(file.start, room.data()), room.size(),
-                                     /*accessible=*/true),
-        room.size());
-  }
-  std::shared_ptr<SharedHeap> heap = areas->daemons_heap();
-  if (!heap) throw Error(Error::Kind::system, std::string(describe(Status::daemon_lost)));
-  const std::size_t most_kept = std::min<std::size_t>(256 << 20, heap->window().size / 16);
-  return std::make_unique<BouncePool>(std::move(heap), most_kept);
-}
 
 }  // namespace
 
@@ -33,24 +16,19 @@ QueueEndpoint::QueueEndpoint(QueueNode& node, QueueNode::Lease lease)
       watch_(std::move(lease.watch)),
       queues_(lease.handles, watch_.get()),
       pending_(lease.handles.max_operations),
-      copies_(make_pool(queues_.file(), lease.areas)),
-      whole_copies_(copies_ && !queues_.file().has_log()
-                        ? std::make_unique<WholeCopies>(queues_, pending_, *copies_)
-                        : nullptr),
-      bounces_(queues_, pending_, whole_copies_.get(), node),
-      submitter_(queues_, pending_, lease.areas, copies_.get(), whole_copies_.get()),
-      reader_(queues_, pending_, bounces_, copies_.get(), whole_copies_.get()),
+      copies_(lease.areas != nullptr ? std::make_unique<BouncePool>(queues_.file()) : nullptr),
+      bounces_(queues_, pending_, node),
+      submitter_(queues_, pending_, lease.areas, copies_.get()),
+      reader_(queues_, pending_, bounces_, copies_.get()),
       engine_(std::move(lease.engine)) {}
 
 // The caller's buffers may be gone already, so what is left in the copy log is not served.
 QueueEndpoint::~QueueEndpoint() {
   helper_.reset();
-  if (!queues_.lost()) queues_.extension().presence.value = ipc::Extension::leaving;
+  if (!queues_.lost()) queues_.layout().presence.value = ipc::Layout::leaving;
   queues_.ask({.verb = Verb::abandon}, [] { return Duration::max(); });
   engine_.reset();
-  pending_.entries().for_each([this](Entry& entry) { reader_.close(entry); });
-  // The pool would blank its pages.
-  if (queues_.given_up() && copies_) copies_->forsake();
+  pending_.entries().for_each([this](Entry& entry) { pending_.close(entry); });
 }
 
 Operation QueueEndpoint::post(WorkRequest& request) {
@@ -59,7 +37,7 @@ Operation QueueEndpoint::post(WorkRequest& request) {
   Status status =
       route == Route::short_copy || (route == Route::direct && request.work.level != Level::persistent)
           ? Status::ok
-          : choose_backing(request, route);
+          : choose_flusher(request, route);
   const auto guard = enter();
   if (status == Status::ok) status = make_room(request);
   if (status == Status::ok) return submitter_.post(request, route, copy);
@@ -70,9 +48,6 @@ Operation QueueEndpoint::post(WorkRequest& request) {
 Status QueueEndpoint::make_room(const WorkRequest& request) {
   const Work& work = request.work;
   if (closed_ || queues_.lost()) return closed_ ? Status::closed : Status::daemon_lost;
-  if (whole_copies_ && (request.timeout != Duration::zero() || base::HostTable::is_entry(work.ip) ||
-                        (work.verb == Verb::atomic && work.low >= TW_ATOMIC_SWAP_IF_NE)))
-    return Status::not_supported;
   if (base::Pages::scarce()) return Status::overloaded;
   if (pending_.has_room(WorkSubmitter::completions_of(work), work.payload > 0) &&
       (queues_.has_room(work.payload) || queues_.make_room(work.payload, kPatience, serving())))
@@ -82,7 +57,7 @@ Status QueueEndpoint::make_room(const WorkRequest& request) {
 
 // Says whether this side can flush a target, a region or a read, and starts the helper if the engine may have
 // to come back to this side. Any read may turn out to be `persistent`, if its target asks for that.
-Status QueueEndpoint::choose_backing(WorkRequest& request, Route route) {
+Status QueueEndpoint::choose_flusher(WorkRequest& request, Route route) {
   Work& work = request.work;
   const bool reads = work.verb == Verb::read;
   const bool opens = base::traits_of(work.verb).data == base::VerbTraits::Data::open;
@@ -90,10 +65,8 @@ Status QueueEndpoint::choose_backing(WorkRequest& request, Route route) {
   const bool flushable = (route == Route::direct ? needs_flush : reads || opens) && durable(request);
   if (needs_flush && !flushable) return Status::not_supported;
   if (route == Route::direct) return Status::ok;
-  if ((route == Route::lazy || opens || flushable) && !start_helper(flushable)) return Status::overloaded;
-  const Backing backing = route == Route::lazy ? (flushable ? Backing::durable : Backing::plain)
-                                               : (flushable ? Backing::mirrored_durable : Backing::mirrored);
-  if (reads || opens) work.high = static_cast<std::uint8_t>(backing) & 0xfU;
+  if (!start_helper(flushable)) return Status::overloaded;
+  if (flushable) work.flusher = base::Flusher::owner;
   return Status::ok;
 }
 
@@ -145,7 +118,7 @@ Status QueueEndpoint::query(const Work& question, Answer& answer) {
   if ((question.verb == Verb::peek || question.verb == Verb::claim) && answer.yes &&
       queues_.translates(answer.message.ip))
     answer.message.ip =
-        base::HeldHost(base::HostTable::of_process(), base::Host(queues_.extension().answer_host)).number();
+        base::HeldHost(base::HostTable::of_process(), base::Host(queues_.layout().answer_host)).number();
   return Status::ok;
 }
 
@@ -157,8 +130,8 @@ bool QueueEndpoint::cancel(std::uint64_t handle) {
   if (answer == nullptr || !answer->yes) return false;
   // The log may hold accesses from before the cancel.
   bounces_.serve_log();
-  entry->released = entry->kind != Kind::release || entry->copy.empty() || !whole_copies_->owes_message(slot);
-  return entry->released;
+  entry->released = true;
+  return true;
 }
 
 void QueueEndpoint::ready_descriptor() {

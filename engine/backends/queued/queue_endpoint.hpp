@@ -23,7 +23,7 @@ class QueueEndpoint final : public EndpointBackend {
   void wake_for_news(bool wakes) { wakes_for_news_ = wakes; }
   // The daemon is lost, and every completion has been polled.
   [[nodiscard]] bool finished() const { return finished_; }
-  [[nodiscard]] bool stop_is_news() const { return !stop_noted_ && queues_.extension().stopping.value != 0; }
+  [[nodiscard]] bool stop_is_news() const { return !stop_noted_ && queues_.layout().stopping.value != 0; }
   void note_stop() { stop_noted_ = true; }
 
  private:
@@ -34,7 +34,7 @@ class QueueEndpoint final : public EndpointBackend {
     return [this] { return bounces_.run(); };
   }
   Status make_room(const WorkRequest& request);
-  Status choose_backing(WorkRequest& request, Route route);
+  Status choose_flusher(WorkRequest& request, Route route);
   bool durable(const WorkRequest& request);
   bool start_helper(bool flushing);
   Duration turn_for_caller();
@@ -47,7 +47,6 @@ class QueueEndpoint final : public EndpointBackend {
   QueuePair queues_;
   PendingOps pending_;
   std::unique_ptr<BouncePool> copies_;
-  std::unique_ptr<WholeCopies> whole_copies_;
   BounceWorker bounces_;
   WorkSubmitter submitter_;
   CompletionReader reader_;

@@ -43,13 +43,10 @@ void QueuePair::Bell::mute(int quiet) {
 QueuePair::QueuePair(ipc::Handles& handles, DaemonWatch* watch)
     : file_(std::move(handles.queues)),
       layout_(&file_.layout()),
-      own_extension_(file_.extension() == nullptr ? std::make_unique<ipc::Extension>() : nullptr),
-      extension_(own_extension_ ? own_extension_.get() : file_.extension()),
       watch_(watch),
       doorbell_(std::move(handles.doorbell)),
       work_(layout_->work),
       done(layout_->done),
-      bounces(layout_->bounces),
       completions(layout_->completions_wanted, std::move(handles.completions)),
       service(layout_->service_wanted, std::move(handles.service)) {}
 
@@ -77,7 +74,7 @@ void QueuePair::look(Time now, bool expecting) {
   if (given_up_) {
     watch_->set_silent(true);
     ++watch_->given_up;
-    extension_->presence.value = ipc::Extension::given_up;
+    layout_->presence.value = ipc::Layout::given_up;
     if (work_.has_room()) post({.verb = ipc::Verb::abandon});
     // This makes the descriptor readable, as the daemon's death would.
     shutdown(completions.descriptor(), SHUT_RDWR);

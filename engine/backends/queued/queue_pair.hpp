@@ -46,8 +46,7 @@ class QueuePair {
   QueuePair(ipc::Handles& handles, DaemonWatch* watch);
 
   [[nodiscard]] const ipc::QueueFile& file() const { return file_; }
-  // For a daemon of version 1, this is a private one that nobody else writes.
-  [[nodiscard]] ipc::Extension& extension() const { return *extension_; }
+  [[nodiscard]] ipc::Layout& layout() const { return *layout_; }
 
   // Nothing more will come from the core. What had come by then can still be read.
   [[nodiscard]] bool lost() const { return lost_; }
@@ -56,7 +55,7 @@ class QueuePair {
     return lost_ ? last_completion_ - done.position() : done.waiting();
   }
   [[nodiscard]] std::uint64_t log_tail() const {
-    return lost_ ? last_record_ : extension_->log_tail.value.load();
+    return lost_ ? last_record_ : layout_->log_tail.value.load();
   }
   // Finds out whether it is lost, unless it has looked lately. `expecting` says whether the core owes
   // anything.
@@ -68,8 +67,7 @@ class QueuePair {
   void mute(Bell& bell) const { bell.mute(quiet_.get()); }
   Time now() { return clock_.now(); }
 
-  // For one piece of work, and a cell for its timeout.
-  bool has_room(std::size_t payload) { return work_.has_room(2 + ipc::cells_for(payload)); }
+  bool has_room(std::size_t payload) { return work_.has_room(1 + ipc::cells_for(payload)); }
   // False after `patience`, or if the core is lost. `meanwhile` must serve the copy log, which the core may
   // be waiting for. It returns how long it can be left alone, or `kSpin` if it has done something.
   template <class Meanwhile>
@@ -91,7 +89,7 @@ class QueuePair {
     ipc::Work& cell = work_.next() = work;
     cell.payload = static_cast<std::uint16_t>(payload.size());
     if (translates(work.ip))
-      cell.ip = work_hosts_.encode(work.ip, extension_->work_hosts[(position() - 1) % ipc::WorkRing::kCells]);
+      cell.ip = work_hosts_.encode(work.ip, layout_->work_hosts[(position() - 1) % ipc::WorkRing::kCells]);
     if (!payload.empty()) add_payload(payload);
     work_.publish();
     wake_core();
@@ -159,8 +157,6 @@ class QueuePair {
 
   ipc::QueueFile file_;
   ipc::Layout* layout_;
-  std::unique_ptr<ipc::Extension> own_extension_;
-  ipc::Extension* extension_;
   DaemonWatch* watch_;
   pmd_glue::UniqueFd doorbell_;
   pmd_glue::UniqueFd quiet_;
@@ -179,7 +175,6 @@ class QueuePair {
 
  public:
   ipc::Consumer<ipc::DoneRing> done;
-  ipc::Consumer<ipc::BounceRing> bounces;
   Bell completions;
   Bell service;
 };

@@ -20,20 +20,8 @@ void SharedAreas::offer_to(const std::shared_ptr<ControlClient>& control) {
   const std::scoped_lock lock(mutex_);
   control_ = control;
   ++version_;
-  daemons_heap_.reset();
   for (Area& area : areas_) area.number.reset();
   remove_spares(nullptr);
-  if (has_version_1()) {
-    const std::uint64_t size = control->attached.memory;
-    daemons_heap_ = std::make_shared<SharedHeap>(
-        ipc::map_shared(control->memory.get(), {0, size}, /*accessible=*/false), size, /*accessible=*/false);
-    areas_.push_back({.window = daemons_heap_->window(),
-                      .file = std::move(control->memory),
-                      .heap = daemons_heap_,
-                      .given_up = control->watch->given_up,
-                      .number = 0});
-    return;
-  }
   for (Area& area : areas_) {
     try {
       share(area);
@@ -55,7 +43,7 @@ void SharedAreas::share(Area& area) {
 SharedAreas::Area& SharedAreas::add(Area area) {
   area.given_up = control_->watch->given_up;
   try {
-    if (!has_version_1()) share(area);
+    share(area);
   } catch (const Error&) {
     // Only a refusal is the caller's concern. The next daemon is offered the area.
     if (!control_->hung_up() && !control_->watch->silent()) throw;
@@ -72,7 +60,7 @@ void SharedAreas::remove(Areas::iterator area) {
 void SharedAreas::remove_spares(const Area* kept) {
   for (auto next = areas_.begin(); next != areas_.end();) {
     const auto area = next++;
-    if (area->buffers == 0 && &*area != kept && (!daemons_heap_ || area->heap != daemons_heap_)) remove(area);
+    if (area->buffers == 0 && &*area != kept) remove(area);
   }
 }
 
@@ -82,7 +70,7 @@ SharedAreas::Area& SharedAreas::add_heap(std::size_t least) {
   std::uint64_t total = 0;
   for (const Area& area : areas_) total += area.number ? area.window.size : 0;
   const std::uint64_t room = control_->attached.memory - std::min(total, control_->attached.memory);
-  if (least > room || has_version_1()) {
+  if (least > room) {
     throw Error(
         Error::Kind::system,
         fmt::format("cannot allocate {} bytes; free other buffers, or raise the daemon's client_memory_mib",
@@ -103,7 +91,7 @@ std::byte* SharedAreas::allocate(std::size_t size) {
     return start;
   };
   for (Area& area : areas_) {
-    if (has_version_1() ? area.heap != daemons_heap_ : !area.heap || !reusable(area)) continue;
+    if (!area.heap || !reusable(area)) continue;
     if (std::byte* const start = take(area)) return start;
   }
   std::byte* const start = take(add_heap(size));
@@ -140,11 +128,6 @@ std::vector<SharedAreas::Reach> SharedAreas::reached() const {
   }
   std::ranges::sort(all, {}, [](const Reach& each) { return each.window.base; });
   return all;
-}
-
-std::shared_ptr<SharedHeap> SharedAreas::daemons_heap() const {
-  const std::scoped_lock lock(mutex_);
-  return daemons_heap_;
 }
 
 void AreaView::refresh() {

@@ -35,8 +35,6 @@ class SharedAreas {
   // It changes whenever `reached` does.
   [[nodiscard]] std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   [[nodiscard]] std::vector<Reach> reached() const;
-  // The memory that a daemon of version 1 has given, which is all that it reaches. Null for a later one.
-  [[nodiscard]] std::shared_ptr<SharedHeap> daemons_heap() const;
 
  private:
   struct Area {
@@ -50,7 +48,6 @@ class SharedAreas {
   };
   using Areas = std::list<Area>;
 
-  [[nodiscard]] bool has_version_1() const { return control_->attached.version == 1; }
   // A daemon that was given up may yet wake, and finish a write. So its pages go to nobody else.
   [[nodiscard]] bool reusable(const Area& area) const { return area.given_up == control_->watch->given_up; }
   Area& add(Area area);
@@ -62,7 +59,6 @@ class SharedAreas {
   mutable std::mutex mutex_;
   std::shared_ptr<ControlClient> control_;
   Areas areas_;
-  std::shared_ptr<SharedHeap> daemons_heap_;
   std::atomic<std::uint64_t> version_{1};
 };
 

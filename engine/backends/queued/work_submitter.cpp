@@ -7,19 +7,17 @@ namespace {
 using Data = base::VerbTraits::Data;
 
 // Up to this length, a copy costs less than waiting for the daemon to ask for it.
-constexpr std::size_t kShort = 64 << 10;
+constexpr std::size_t kShort = BouncePool::kLargest;
 
 }  // namespace
 
 bool WorkSubmitter::fence_may_hold() {
-  if (last_fence_ && !queues_.holds(*last_fence_) && queues_.extension().fenced.value == 0)
-    last_fence_.reset();
+  if (last_fence_ && !queues_.holds(*last_fence_) && queues_.layout().fenced.value == 0) last_fence_.reset();
   return last_fence_.has_value();
 }
 
 WorkSubmitter::Route WorkSubmitter::route_ordinary(base::WorkRequest& request, std::uint64_t ordinary,
                                                    Bytes& copy) {
-  if (whole_copies_ != nullptr) return Route::whole_copy;
   // Behind a fence, an earlier operation may yet change the source.
   const bool ready = base::traits_of(request.work.verb).data == Data::source &&
                      !request.work.has(base::Work::kFence) && !fence_may_hold();
@@ -35,28 +33,19 @@ WorkSubmitter::Route WorkSubmitter::route_ordinary(base::WorkRequest& request, s
     next += segment.length;
     left -= segment.length;
   }
-  auto& copied = queues_.extension().copied.value;
+  auto& copied = queues_.layout().copied.value;
   copied.store(copied.load(std::memory_order_relaxed) + ordinary, std::memory_order_relaxed);
   return Route::short_copy;
 }
 
-Status WorkSubmitter::prepare(Entry& entry, base::WorkRequest& request, Route route) {
-  const Data data = base::traits_of(request.work.verb).data;
-  const bool flushable = request.work.verb == base::Verb::read && base::owner_flushes(request.work.backing());
-  if (route == Route::lazy) {
-    if (data == Data::open || flushable) pending_.keep_buffers(entry, request);
-    // A short destination can wait for the poll that takes its completion.
-    const bool brief =
-        data == Data::sink && !request.work.has(base::Work::kList) && request.work.buffer.length <= kShort;
-    if (!brief || flushable) pending_.need_helper(entry);
-    return Status::ok;
-  }
-  whole_copies_->on_post(request.work);
-  if (route == Route::direct) return Status::ok;
-  if (data == Data::open || flushable) pending_.need_helper(entry);
-  const Status status = whole_copies_->bounce(entry, request);
-  if (status != Status::ok) pending_.close(entry);
-  return status;
+void WorkSubmitter::prepare_lazy(Entry& entry, const base::WorkRequest& request) {
+  const base::Work& work = request.work;
+  const Data data = base::traits_of(work.verb).data;
+  const bool flushable = work.flusher == base::Flusher::owner;
+  if (data == Data::open || flushable) pending_.keep_buffers(entry, request);
+  // A short destination can wait for the poll that takes its completion.
+  const bool brief = data == Data::sink && !work.has(base::Work::kList) && work.buffer.length <= kShort;
+  if (!brief || flushable) pending_.need_helper(entry);
 }
 
 }  // namespace tagwire::backends

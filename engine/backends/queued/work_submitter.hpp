@@ -1,6 +1,7 @@
 // Puts operations on the work ring.
 #pragma once
 
+#include "engine/backends/queued/bounce/bounce_pool.hpp"
 #include "engine/backends/queued/bounce/bounce_worker.hpp"
 
 namespace tagwire::backends {
@@ -10,12 +11,11 @@ namespace tagwire::backends {
 class WorkSubmitter {
  public:
   // How an operation's ordinary memory gets to the engine.
-  enum class Route : std::uint8_t { direct, short_copy, lazy, whole_copy };
+  enum class Route : std::uint8_t { direct, short_copy, lazy };
 
-  // `copies` is null if the engine reaches everything, and `whole_copies` unless the daemon is of version 1.
-  WorkSubmitter(QueuePair& queues, PendingOps& pending, const SharedAreas* areas, BouncePool* copies,
-                WholeCopies* whole_copies)
-      : queues_(queues), pending_(pending), areas_(areas), copies_(copies), whole_copies_(whole_copies) {}
+  // `copies` is null if the engine reaches everything.
+  WorkSubmitter(QueuePair& queues, PendingOps& pending, const SharedAreas* areas, BouncePool* copies)
+      : queues_(queues), pending_(pending), areas_(areas), copies_(copies) {}
 
   // These two use nothing that the helper thread does. A `short_copy` has been made when the first returns,
   // and must be passed to `post` or `drop`.
@@ -31,9 +31,6 @@ class WorkSubmitter {
   // The ring and the pending operations must have room.
   Operation post(base::WorkRequest& request, Route route, Bytes copy) {
     base::Work& work = request.work;
-    if (request.timeout != Duration::zero())
-      queues_.post(
-          {.verb = base::Verb::timeout, .value = static_cast<std::uint64_t>(request.timeout.count())});
     Entry& entry = pending_.open({.context = request.context,
                                   .peer = work.peer(),
                                   .tag = Tag{work.name},
@@ -43,9 +40,7 @@ class WorkSubmitter {
                                   .has_payload = work.payload > 0,
                                   .copy = copy});
     if (work.has(base::Work::kFence)) last_fence_ = entry.position;
-    if (whole_copies_ != nullptr || route == Route::lazy) {
-      if (const Status status = prepare(entry, request, route); status != Status::ok) return status;
-    }
+    if (route == Route::lazy) prepare_lazy(entry, request);
     for (Range& segment : request.segments()) segment.offset = ring_offset(segment, copy);
     work.slot = pending_.entries().index_of(entry);
     queues_.post(work, request.payload());
@@ -59,7 +54,7 @@ class WorkSubmitter {
  private:
   Route route_ordinary(base::WorkRequest& request, std::uint64_t ordinary, Bytes& copy);
   bool fence_may_hold();
-  Status prepare(Entry& entry, base::WorkRequest& request, Route route);
+  void prepare_lazy(Entry& entry, const base::WorkRequest& request);
   std::uint64_t ring_offset(Range segment, ConstBytes copy) {
     if (!copy.empty() && ipc::Window::of(copy).reaches(segment))
       return (ipc::kShortCopiesArea << ipc::kAreaShift) + (segment.offset - copies_->window().base);
@@ -70,7 +65,6 @@ class WorkSubmitter {
   PendingOps& pending_;
   AreaView areas_;
   BouncePool* copies_;
-  WholeCopies* whole_copies_;
   std::optional<std::uint32_t> last_fence_;  // its position on the ring, until it is known to have lifted
 };
 

@@ -3,44 +3,26 @@
 
 namespace tagwire::backends {
 
-BouncePool::~BouncePool() {
-  trim();
-  free_slabs();
-}
-
-void BouncePool::free_slabs() {
-  for (std::byte* slab : slabs_) heap_->give_back({slab, kSlab});
-  slabs_.clear();
-  for (auto& spare : std::span(spare_).first(class_of(kSlab))) spare.clear();
-}
-
 bool BouncePool::refill(std::size_t size_class) {
-  const std::size_t block = std::size_t{1} << size_class;
-  const std::size_t size = std::max(block, kSlab);
-  std::byte* const start = take_pages(size);
-  if (start == nullptr) return false;
-  if (block < kSlab) {
-    slabs_.push_back(start);
-  } else {
-    kept_ += block;
+  std::byte* start = heap_.take(kLargest);
+  if (start == nullptr) {
+    free_spares();
+    start = heap_.take(kLargest);
   }
-  for (std::size_t end = size; end > 0; end -= block) spare_[size_class].push_back(start + end - block);
+  if (start == nullptr) return false;
+  const std::size_t block = std::size_t{1} << size_class;
+  if (block < kLargest) slabs_.push_back(start);
+  for (std::size_t end = kLargest; end > 0; end -= block) spare_[size_class].push_back(start + end - block);
   return true;
 }
 
-std::byte* BouncePool::take_pages(std::size_t size) {
-  if (std::byte* const start = heap_->take(size)) return start;
-  trim();
-  if (cut_ == 0) free_slabs();
-  return heap_->take(size);
-}
-
-void BouncePool::trim() {
-  for (std::size_t size_class = class_of(kSlab); size_class < spare_.size(); ++size_class) {
-    for (std::byte* block : spare_[size_class]) heap_->give_back({block, std::size_t{1} << size_class});
-    spare_[size_class].clear();
-  }
-  kept_ = 0;
+void BouncePool::free_spares() {
+  for (std::byte* block : spare_.back()) heap_.give_back({block, kLargest});
+  spare_.back().clear();
+  if (cut_ > 0) return;
+  for (std::byte* slab : slabs_) heap_.give_back({slab, kLargest});
+  slabs_.clear();
+  for (auto& spare : spare_) spare.clear();
 }
 
 }  // namespace tagwire::backends

@@ -1,4 +1,4 @@
-// Allocates one endpoint's bounce buffers, in sizes that are powers of two.
+// Allocates the bounce buffers of one endpoint's short sources, in sizes that are powers of two.
 #pragma once
 
 #include <bit>
@@ -12,64 +12,41 @@ namespace tagwire::backends {
 // system call.
 class BouncePool {
  public:
-  // It keeps up to `most_kept` bytes of spare slabs, and as many of larger blocks.
-  BouncePool(std::shared_ptr<SharedHeap> heap, std::size_t most_kept)
-      : heap_(std::move(heap)), most_kept_(most_kept) {}
-  BouncePool(const BouncePool&) = delete;
-  BouncePool& operator=(const BouncePool&) = delete;
-  ~BouncePool();
+  static constexpr std::size_t kLargest = 64 << 10;
 
-  [[nodiscard]] ipc::Window window() const { return heap_->window(); }
+  // It uses the file's room for short copies.
+  explicit BouncePool(const ipc::QueueFile& file)
+      : heap_({file.start, file.bytes(ipc::kShortCopies).data()}, ipc::kShortCopies.length,
+              /*accessible=*/true) {}
 
-  // Leaves every page as it is, and never returns it to the heap.
-  void forsake() {
-    slabs_.clear();
-    spare_ = {};
-  }
+  [[nodiscard]] ipc::Window window() const { return heap_.window(); }
 
-  // For a size above 0. Null if the client's memory is used up.
+  // For a size of 1 to `kLargest`. Null if the room is used up.
   std::byte* take(std::size_t size) {
-    if (size > kLargest) return take_pages(size);
     std::vector<std::byte*>& spare = spare_[class_of(size)];
     if (spare.empty() && !refill(class_of(size))) return nullptr;
     std::byte* const block = spare.back();
     spare.pop_back();
-    if (size > kSlab / 2) {
-      kept_ -= std::bit_ceil(size);
-    } else {
-      ++cut_;
-    }
+    if (size <= kLargest / 2) ++cut_;
     return block;
   }
 
   void give_back(Bytes copy) {
-    if (copy.size() > kSlab / 2) {
-      if (copy.size() > kLargest) return heap_->give_back(copy);
-      if (kept_ + std::bit_ceil(copy.size()) > most_kept_)
-        return heap_->give_back({copy.data(), std::bit_ceil(copy.size())});
-      kept_ += std::bit_ceil(copy.size());
-    }
     spare_[class_of(copy.size())].push_back(copy.data());
-    if (copy.size() <= kSlab / 2 && --cut_ == 0 && slabs_.size() * kSlab > most_kept_) free_slabs();
+    if (copy.size() <= kLargest / 2) --cut_;
   }
 
  private:
   static constexpr std::size_t kSmallest = 64;
-  static constexpr std::size_t kSlab = 64 << 10;  // smaller blocks are cut from one of these
-  static constexpr std::size_t kLargest = 64 << 20;
 
   static std::size_t class_of(std::size_t size) { return std::bit_width(std::max(size, kSmallest) - 1); }
   bool refill(std::size_t size_class);
-  std::byte* take_pages(std::size_t size);
-  void trim();
-  void free_slabs();
+  void free_spares();
 
-  std::shared_ptr<SharedHeap> heap_;
-  std::size_t most_kept_;
+  SharedHeap heap_;
   std::array<std::vector<std::byte*>, std::bit_width(kLargest)> spare_;
-  std::vector<std::byte*> slabs_;
-  std::size_t cut_ = 0;   // blocks of slabs that are in use
-  std::size_t kept_ = 0;  // in spare blocks of a slab's size or more
+  std::vector<std::byte*> slabs_;  // blocks of the largest size that have been cut into smaller ones
+  std::size_t cut_ = 0;            // how many of those are in use
 };
 
 }  // namespace tagwire::backends

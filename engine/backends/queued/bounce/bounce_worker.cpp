@@ -1,4 +1,4 @@
-// Carries out the copy log and the bounce requests, and replies to the requests.
+// Carries out the copy log, and replies to the requests in it.
 #include "engine/backends/queued/bounce/bounce_worker.hpp"
 
 namespace tagwire::backends {
@@ -16,12 +16,11 @@ constexpr std::size_t kBytesPerReport = 64 << 10;
 
 }  // namespace
 
-BounceWorker::BounceWorker(QueuePair& queues, PendingOps& pending, WholeCopies* whole_copies, QueueNode& node)
+BounceWorker::BounceWorker(QueuePair& queues, PendingOps& pending, QueueNode& node)
     : queues_(queues),
       pending_(pending),
-      whole_copies_(whole_copies),
       mappings_(node),
-      next_record_(queues.extension().first_record.data()),
+      next_record_(queues.layout().first_record.data()),
       flushes_(std::size_t{1} << 26) {}
 
 void BounceWorker::serve_log(std::uint64_t tail) {
@@ -48,23 +47,13 @@ void BounceWorker::serve_log(std::uint64_t tail) {
     unreported += record.length();
     if (++log_head_ != tail && unreported < kBytesPerReport) continue;
     unreported = 0;
-    queues_.extension().log_head.value.store(log_head_, std::memory_order_release);
+    queues_.layout().log_head.value.store(log_head_, std::memory_order_release);
     queues_.wake_core();
   }
 }
 
 Duration BounceWorker::run_rest() {
-  std::uint32_t left = queues_.lost() ? 0 : queues_.bounces.waiting();
-  bool any = left > 0;
-  // What came before these requests may have been for the same memory.
-  if (left > 0) whole_copies_->copy_back_all();
-  for (; left > 0; --left) {
-    // The core is told of the room before it is woken by the reply.
-    const ipc::BounceRequest bounce = queues_.bounces.next();
-    queues_.bounces.release();
-    run_one(bounce);
-  }
-  if (flushes_.size() > 0) any |= exchange_flushes();
+  const bool any = flushes_.size() > 0 && exchange_flushes();
   if (queues_.lost()) replies_.clear();
   for (; !replies_.empty() && queues_.has_room(replies_.front().work.payload); replies_.pop_front()) {
     const Reply& late = replies_.front();
@@ -93,29 +82,13 @@ void BounceWorker::run_one(const ipc::BounceRequest& bounce) {
       !ipc::Window{.size = entry->own.size()}.holds(range)) {
     return reply(bounce.ticket, /*succeeded=*/false);
   }
-  switch (bounce.action) {
-    case BounceOp::load:
-      entry->own.gather(range.offset,
-                        entry->copy.last(entry->own.size()).subspan(range.offset, range.length));
-      break;
-    case BounceOp::store:
-      entry->own.scatter(range.offset, entry->copy.subspan(range.offset, range.length));
-      break;
-    case BounceOp::atomic: {
-      ops::Arguments arguments = bounce.arguments;
-      ops::apply(bounce.op, bounce.type, arguments, entry->own, range);
-      return reply(bounce.ticket, /*succeeded=*/true, std::span(arguments).first(range.length));
-    }
-    case BounceOp::flush: return flush(*entry, bounce);
-  }
-  reply(bounce.ticket, /*succeeded=*/true);
+  if (bounce.action == BounceOp::flush) return flush(*entry, bounce);
+  ops::Arguments arguments = bounce.arguments;
+  ops::apply(bounce.op, bounce.type, arguments, entry->own, range);
+  reply(bounce.ticket, /*succeeded=*/true, std::span(arguments).first(range.length));
 }
 
 void BounceWorker::flush(Entry& entry, const ipc::BounceRequest& bounce) {
-  if (entry.kind == Kind::read && !entry.copy.empty()) {
-    entry.own.scatter(0, entry.copy);
-    entry.released = true;
-  }
   if (flushes_.size() == 0) next_heartbeat_ = queues_.now() + kHeartbeat;
   // One more than there are jobs, so that it cannot end early.
   Flush& pending = *flushes_.create(Flush{bounce.ticket, {.left = 1}});

@@ -3,8 +3,9 @@
 
 #include <deque>
 
-#include "engine/backends/queued/bounce/whole_copies.hpp"
+#include "engine/backends/queued/pending_ops.hpp"
 #include "engine/backends/queued/queue_node.hpp"
+#include "engine/backends/queued/queue_pair.hpp"
 #include "engine/ipc/copy_log.hpp"
 #include "engine/ops/flushes.hpp"
 #include "engine/ops/heads.hpp"
@@ -16,8 +17,7 @@ namespace tagwire::backends {
 // work ring is kept here, as is a flush that finds none with the flush worker.
 class BounceWorker {
  public:
-  // `whole_copies` is null unless the daemon speaks only version 1.
-  BounceWorker(QueuePair& queues, PendingOps& pending, WholeCopies* whole_copies, QueueNode& node);
+  BounceWorker(QueuePair& queues, PendingOps& pending, QueueNode& node);
 
   // Before the first buffer that can be flushed. Throws `Error`.
   void start_flushing() {
@@ -36,9 +36,7 @@ class BounceWorker {
   // it has done something.
   Duration run() {
     const bool served = serve_log();
-    const Duration pause = queues_.bounces.waiting() == 0 && flushes_.size() == 0 && replies_.empty()
-                               ? Duration::max()
-                               : run_rest();
+    const Duration pause = flushes_.size() == 0 && replies_.empty() ? Duration::max() : run_rest();
     return served ? os::Backoff::kSpin : pause;
   }
 
@@ -62,7 +60,6 @@ class BounceWorker {
 
   QueuePair& queues_;
   PendingOps& pending_;
-  WholeCopies* whole_copies_;
   QueueNode::MappingsView mappings_;
   const std::byte* next_record_;
   std::uint64_t log_head_ = 0;
