@@ -48,8 +48,7 @@ protocol = static_library(
 # What runs the protocol on a link, in each mode.
 runtime = static_library(
   'runtime',
-  'os/address.cpp',
-  'os/forks.cpp',
+  'runtime/address.cpp',
   'runtime/credentials.cpp',
   'runtime/flush_worker.cpp',
   'runtime/key_file.cpp',

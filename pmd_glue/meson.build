@@ -51,7 +51,7 @@ pmd_glue = static_library(
   'socket/socket_home.cpp',
   'socket/socket_link.cpp',
   'dpdk/steering.cpp',
-  'os/closed_in_child.cpp',
+  'os/forks.cpp',
   'os/mailbox.cpp',
   'os/unix_socket.cpp',
   'drivers/vdev.cpp',

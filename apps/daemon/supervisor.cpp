@@ -93,7 +93,8 @@ class Supervisor {
 
   void step(Duration most) {
     const Duration pause = std::min({most, server_.patience(), next_tick_ - Clock::now()});
-    const bool signalled = os::idle_for(std::max<Duration>(pause, 1us), signals_.get(), server_.descriptor());
+    const bool signalled =
+        pmd_glue::idle_for(std::max<Duration>(pause, 1us), signals_.get(), server_.descriptor());
     if (signalfd_siginfo signal{}; signalled && read(signals_.get(), &signal, sizeof signal) > 0) {
       if (signal.ssi_signo == SIGHUP) {
         reload();

@@ -4,7 +4,7 @@
 
 #include "apps/tool/calls.hpp"
 #include "engine/daemon/ping_responder.hpp"
-#include "engine/os/address.hpp"
+#include "engine/runtime/address.hpp"
 #include "engine/wire/frames.hpp"
 #include "engine/wire/packet.hpp"
 
@@ -46,7 +46,7 @@ inline FirstProbe first_probe(Endpoint& endpoint, const std::string& address, Co
   std::array started{Clock::now(), Clock::now()};
   Completion done;
   const bool slow = endpoint.wait({&done, 1}, 200ms) == 0 || done.kind == Kind::daemon;
-  if (slow && !os::AddressText(address).port) {
+  if (slow && !runtime::AddressText(address).port) {
     started[1] = Clock::now();
     probes[1] = post_probe(endpoint, peers[1], data);
   }

@@ -4,19 +4,19 @@
 #include "engine/api/name_picker.hpp"
 #include "engine/backends/backend.hpp"
 #include "engine/base/failure.hpp"
-#include "engine/os/forks.hpp"
+#include "pmd_glue/os/forks.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are the C API's
 
 // In a forked child, inherited handles do nothing. They are not even freed.
-struct tw_node : tagwire::os::ForkGuard {
+struct tw_node : tagwire::pmd_glue::ForkGuard {
   explicit tw_node(std::shared_ptr<tagwire::backends::NodeBackend> own) : backend(std::move(own)) {}
 
   std::shared_ptr<tagwire::backends::NodeBackend> backend;  // its endpoints and memory share it
 };
 
 // Tags and keys are picked here, in every mode, so that no call has to wait for the engine to learn one.
-struct tw_endpoint : tagwire::os::ForkGuard {
+struct tw_endpoint : tagwire::pmd_glue::ForkGuard {
   tw_endpoint(std::unique_ptr<tagwire::backends::EndpointBackend> own,
               const tagwire::crypto::Entropy& entropy,
               std::shared_ptr<tagwire::backends::NodeBackend> owner = nullptr)

@@ -5,7 +5,7 @@
 #include "rma/file_mapping.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): the name is the C API's
-struct tw_memory : tagwire::os::ForkGuard {
+struct tw_memory : tagwire::pmd_glue::ForkGuard {
   explicit tw_memory(const tw_node& owner) : node(owner.backend) {}
 
   std::shared_ptr<tagwire::backends::NodeBackend> node;

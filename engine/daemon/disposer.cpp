@@ -3,7 +3,7 @@
 
 #include <tagwire/status.hpp>
 
-#include "engine/os/quiet_thread.hpp"
+#include "engine/runtime/threads.hpp"
 
 namespace tagwire::daemon {
 
@@ -12,7 +12,7 @@ void Disposer::dispose(uid_t user, std::shared_ptr<void> thing) const try {
   Queue& queue = state_->by_user[user];
   queue.things.push_back(std::move(thing));
   if (queue.has_thread) return;
-  os::start_quiet_thread("tagwire-close", [state = state_, user] { run(*state, user); }).detach();
+  runtime::start_quiet_thread("tagwire-close", [state = state_, user] { run(*state, user); }).detach();
   queue.has_thread = true;
 } catch (const Error&) {
   // With no thread to be had, it waits for the user's next.

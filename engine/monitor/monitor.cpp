@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "engine/monitor/metrics.hpp"
-#include "engine/os/address.hpp"
+#include "engine/runtime/address.hpp"
 
 namespace tagwire::monitor {
 
@@ -15,7 +15,7 @@ UdpAddress metrics_address(const std::string& text) {
   std::string whole = text.find_first_not_of("0123456789") == std::string::npos ? ":" + text : text;
   if (whole.starts_with(':') && !whole.starts_with("::")) whole.insert(0, "127.0.0.1");
   const Address address = Address::parse(whole);
-  return {base::ip_of(address.ip), os::AddressText(whole).port ? address.port : kUsualPort};
+  return {base::ip_of(address.ip), runtime::AddressText(whole).port ? address.port : kUsualPort};
 }
 
 std::unique_ptr<telemetry::Exporter> start_exporter(const std::string& address,

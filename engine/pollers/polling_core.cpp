@@ -3,8 +3,8 @@
 
 #include <fmt/format.h>
 
-#include "engine/os/quiet_thread.hpp"
 #include "engine/runtime/links.hpp"
+#include "engine/runtime/threads.hpp"
 
 namespace tagwire::pollers {
 namespace {
@@ -23,7 +23,7 @@ constexpr Duration kBellPeriod = std::chrono::microseconds(50);
 PollingCore::PollingCore(std::unique_ptr<pmd_glue::Link> link, std::size_t index, int cpu, bool spin)
     : shard_(std::move(link)), spin_(spin) {
   if (!bells_.add(shard_.mailbox().bell())) throw runtime::no_descriptor();
-  thread_ = os::start_quiet_thread(fmt::format("tagwire-core{}", index).c_str(), [this] { run(); });
+  thread_ = runtime::start_quiet_thread(fmt::format("tagwire-core{}", index).c_str(), [this] { run(); });
   if (cpu == pmd_glue::kAnyCpu) return;
   cpu_set_t set;
   CPU_ZERO(&set);
@@ -119,11 +119,11 @@ bool PollingCore::turn() {
 
 void PollingCore::rest() {
   Duration pause = shard_.pause(kNever);
-  if (pause > os::Backoff::kYield && !std::exchange(bells_wanted_, true)) {
+  if (pause > pmd_glue::Backoff::kYield && !std::exchange(bells_wanted_, true)) {
     for_each_polled([](ServedEndpoint& served) { served.ask_for_bell(); });
     pause = std::min(pause, kFirstSleep);
   }
-  if (!os::idle_for(pause, bells_.descriptor(), shard_.link().descriptor())) return;
+  if (!pmd_glue::idle_for(pause, bells_.descriptor(), shard_.link().descriptor())) return;
   answer_bells();
   bells_wanted_ = false;
 }

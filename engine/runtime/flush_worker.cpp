@@ -1,13 +1,13 @@
 // The flush thread's loop, and how jobs are submitted to it.
 #include "engine/runtime/flush_worker.hpp"
 
-#include "engine/os/quiet_thread.hpp"
+#include "engine/runtime/threads.hpp"
 
 namespace tagwire::runtime {
 
 FlushWorker::FlushWorker() {
   ranges_.reserve(kCapacity);
-  thread_ = os::start_quiet_thread("tagwire-flush", [this] { run(); });
+  thread_ = start_quiet_thread("tagwire-flush", [this] { run(); });
 }
 
 FlushWorker::~FlushWorker() {

@@ -211,8 +211,8 @@ Duration Shard::pause(Time wake_by) {
   // Nor does one say when a flush is done.
   if (flusher_ && !flusher_->idle()) wake_by = std::min(wake_by, time + std::chrono::microseconds(50));
   Duration pause = backoff_.next(time, wake_by);
-  if (pause > os::Backoff::kYield) pause = std::min(pause, link_->doze());
-  slept_on_link_ = pause > os::Backoff::kYield && link_->wakes();
+  if (pause > pmd_glue::Backoff::kYield) pause = std::min(pause, link_->doze());
+  slept_on_link_ = pause > pmd_glue::Backoff::kYield && link_->wakes();
   return pause;
 }
 

@@ -3,13 +3,13 @@
 
 #include <random>
 
-#include "engine/os/backoff.hpp"
-#include "engine/os/fast_clock.hpp"
 #include "engine/protocol/engine.hpp"
 #include "engine/runtime/capture.hpp"
 #include "engine/runtime/endpoint_table.hpp"
 #include "engine/runtime/flush_worker.hpp"
 #include "pmd_glue/link.hpp"
+#include "pmd_glue/os/backoff.hpp"
+#include "pmd_glue/os/fast_clock.hpp"
 #include "pmd_glue/os/mailbox.hpp"
 
 namespace tagwire::runtime {
@@ -88,9 +88,9 @@ class Shard {
   bool transmit(Attachment& attachment, protocol::Engine::Urge at_least);
   bool exchange_flushes();
 
-  os::FastClock clock_;
+  pmd_glue::FastClock clock_;
   std::unique_ptr<pmd_glue::Link> link_;
-  os::Backoff backoff_;
+  pmd_glue::Backoff backoff_;
   Time drained_at_ = clock_.now();  // what arrives later may have waited since then
   Duration held_{};  // how long recent packets have waited here to be sent, which is not congestion either
   bool slept_on_link_ = false;

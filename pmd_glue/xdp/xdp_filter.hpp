@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "pmd_glue/os/closed_in_child.hpp"
+#include "pmd_glue/os/forks.hpp"
 #include "pmd_glue/os/unique_fd.hpp"
 #include "pmd_glue/xdp/xdp_layout.hpp"
 #include "pmd_glue/xdp/xdp_settings.h"

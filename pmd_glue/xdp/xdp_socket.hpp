@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "pmd_glue/dpdk/mbufs.hpp"
-#include "pmd_glue/os/closed_in_child.hpp"
+#include "pmd_glue/os/forks.hpp"
 
 namespace tagwire::pmd_glue {
 

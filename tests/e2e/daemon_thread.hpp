@@ -35,7 +35,7 @@ class DaemonThread {
   std::mutex mutex_;
   std::jthread thread_{[this](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
-      os::idle_for(std::chrono::milliseconds(2), server_.descriptor());
+      pmd_glue::idle_for(std::chrono::milliseconds(2), server_.descriptor());
       pause([this] { server_.serve(); });
     }
   }};

@@ -1,7 +1,7 @@
 // What users type or store: key files, allow-lists, addresses and link options.
 #include "engine/base/text.hpp"
 
-#include "engine/os/address.hpp"
+#include "engine/runtime/address.hpp"
 #include "engine/runtime/key_file.hpp"
 #include "pmd_glue/link.hpp"
 #include "tests/fuzz/input.hpp"
@@ -44,7 +44,7 @@ void run(Input& input) {
   });
   expect_value_or_one_line([&] {
     // Only a host that is numeric, or that cannot be a name, is safe from being looked up.
-    const std::string_view host = os::AddressText(text).host;
+    const std::string_view host = runtime::AddressText(text).host;
     if (text.find('\0') != std::string::npos ||
         (!Ip::parse(host) && host.find(':') == std::string_view::npos))
       return;

@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "engine/backends/inline/progress_thread.hpp"
-#include "engine/os/backoff.hpp"
-#include "engine/os/fast_clock.hpp"
+#include "pmd_glue/os/backoff.hpp"
+#include "pmd_glue/os/fast_clock.hpp"
 #include "telemetry/histogram.hpp"
 
 namespace tagwire {
@@ -22,7 +22,7 @@ TEST(Histogram, QuantilesAreWithinOnePercent) {
 
 TEST(FastClock, NeverGoesBackAndStaysWithTheSteadyClock) {
   constexpr auto kSlack = std::chrono::milliseconds(5);
-  os::FastClock clock;
+  pmd_glue::FastClock clock;
   Time last;
   for (int count = 0; count < 500000; ++count) {
     const Time before = Time::clock::now();
@@ -38,7 +38,7 @@ TEST(ProgressThread, ItWaitsAMillisecondAfterEachCallBeforeItTakesOverAgain) {
   backends::ProgressThread thread(
       [&] {
         ++turns;
-        return os::Backoff::kYield;
+        return pmd_glue::Backoff::kYield;
       },
       -1);
   const Time start = Time::clock::now();

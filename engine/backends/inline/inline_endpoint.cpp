@@ -90,7 +90,7 @@ void InlineEndpoint::turn_until(Condition done, Duration timeout) {
     const bool active = shard_.turn(/*linger=*/!done());
     if (done() || shard_.now() >= deadline) return;
     node_.signal_completions();
-    if (!active) os::idle_for(shard_.pause(deadline), shard_.link().descriptor());
+    if (!active) pmd_glue::idle_for(shard_.pause(deadline), shard_.link().descriptor());
   }
 }
 

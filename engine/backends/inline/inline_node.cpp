@@ -66,7 +66,7 @@ void InlineNode::signal_completions() {
 Duration InlineNode::turn_for_caller() {
   const bool active = shard_.turn(/*linger=*/false);
   signal_completions();
-  return active ? os::Backoff::kSpin : shard_.pause(kNever);
+  return active ? pmd_glue::Backoff::kSpin : shard_.pause(kNever);
 }
 
 }  // namespace tagwire::backends

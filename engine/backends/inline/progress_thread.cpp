@@ -5,9 +5,9 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 
-#include "engine/os/backoff.hpp"
-#include "engine/os/quiet_thread.hpp"
 #include "engine/runtime/links.hpp"
+#include "engine/runtime/threads.hpp"
+#include "pmd_glue/os/backoff.hpp"
 
 namespace tagwire::backends {
 namespace {
@@ -27,7 +27,7 @@ ProgressThread::ProgressThread(Turn turn, int descriptor)
       has_membarrier_(membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)),
       bell_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
   if (!bell_) throw runtime::no_descriptor();
-  thread_ = os::start_quiet_thread("tagwire", [this] { run(); });
+  thread_ = runtime::start_quiet_thread("tagwire", [this] { run(); });
 }
 
 ProgressThread::~ProgressThread() {
@@ -51,7 +51,7 @@ bool ProgressThread::await_absence() {
   for (Duration look = kFirstLook;; look = std::min(2 * look, kRarestLook)) {
     turned_.store(false, std::memory_order_relaxed);
     eventfd_t rings = 0;
-    if (!called_ && !stopping_ && os::idle_for(look, bell_.get())) eventfd_read(bell_.get(), &rings);
+    if (!called_ && !stopping_ && pmd_glue::idle_for(look, bell_.get())) eventfd_read(bell_.get(), &rings);
     if (stopping_) return false;
     if (called_.exchange(false)) return true;
     // A look that the bell has cut short, as `dismiss` does, says nothing about the caller.
@@ -76,7 +76,7 @@ void ProgressThread::make_progress() {
     const Duration pause = turn_();
     lock.unlock();
     eventfd_t rings = 0;
-    if (os::idle_for(pause, bell_.get(), descriptor_)) eventfd_read(bell_.get(), &rings);
+    if (pmd_glue::idle_for(pause, bell_.get(), descriptor_)) eventfd_read(bell_.get(), &rings);
   }
 }
 

@@ -7,7 +7,7 @@
 #include "engine/backends/queued/daemon_watch.hpp"
 #include "engine/ipc/control_messages.hpp"
 #include "engine/ipc/control_socket.hpp"
-#include "engine/os/forks.hpp"
+#include "pmd_glue/os/forks.hpp"
 
 namespace tagwire::backends {
 
@@ -50,7 +50,7 @@ class ControlClient {
   std::string receive(std::vector<pmd_glue::UniqueFd>& descriptors);
   void catch_up();
 
-  os::PrivateSocket socket_;
+  pmd_glue::PrivateSocket socket_;
   std::mutex mutex_;
   std::optional<ipc::Request::Kind> unanswered_;
   std::deque<ipc::Request> untold_;

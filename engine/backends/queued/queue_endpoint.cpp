@@ -4,7 +4,7 @@
 namespace tagwire::backends {
 namespace {
 
-using os::Backoff;
+using pmd_glue::Backoff;
 
 // How long a call waits for room on the ring, if the daemon is stopped or has no CPU.
 constexpr Duration kPatience = std::chrono::seconds(1);
@@ -161,7 +161,7 @@ void QueueEndpoint::wait(Duration timeout) {
       pending_.any_initiated() ? QueuePair::Wait::for_completions : QueuePair::Wait::for_arrivals);
   // With nothing under way, a lost daemon leaves nothing to wait for but the time.
   while (queues_.lost() && !wakes_for_news_ && !reader_.ready() && queues_.now() < deadline)
-    os::idle_for(deadline - queues_.now());
+    pmd_glue::idle_for(deadline - queues_.now());
 }
 
 std::size_t QueueEndpoint::poll(std::span<tw_completion> completions, std::optional<Duration> timeout) {

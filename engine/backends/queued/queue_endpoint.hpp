@@ -57,7 +57,7 @@ class QueueEndpoint final : public EndpointBackend {
   bool closed_ = false;
   bool waits_by_request_ = false;
   bool watched_ = false;  // the caller has asked for the descriptor
-  os::Backoff helper_backoff_{/*link_wakes=*/true};
+  pmd_glue::Backoff helper_backoff_{/*link_wakes=*/true};
   // Serves the copy log while the caller is away. It is last, so that it ends first.
   std::unique_ptr<ProgressThread> helper_;
 };

@@ -27,7 +27,7 @@ void QueuePair::Bell::settle() {
   if (wanted_.exchange(0) != 0 || muted_) return;
   ++owed_;
   drain();
-  if (owed_ > 0 && os::idle_for(kRingTime, socket_.get())) drain();
+  if (owed_ > 0 && pmd_glue::idle_for(kRingTime, socket_.get())) drain();
 }
 
 void QueuePair::Bell::drain() {

@@ -4,8 +4,8 @@
 #include "engine/backends/queued/daemon_watch.hpp"
 #include "engine/ipc/ring_hosts.hpp"
 #include "engine/ipc/shared_memory.hpp"
-#include "engine/os/backoff.hpp"
-#include "engine/os/fast_clock.hpp"
+#include "pmd_glue/os/backoff.hpp"
+#include "pmd_glue/os/fast_clock.hpp"
 #include "pmd_glue/os/wake_set.hpp"
 
 namespace tagwire::backends {
@@ -128,20 +128,20 @@ class QueuePair {
   template <class Ready, class Meanwhile>
   void wait_until(Ready ready, Meanwhile meanwhile, Time deadline, Wait wait) {
     const bool for_completions = wait != Wait::for_service;
-    os::Backoff backoff(/*link_wakes=*/true);
+    pmd_glue::Backoff backoff(/*link_wakes=*/true);
     while (!ready() && !lost_) {
       const Duration allowed = meanwhile();
       const Time time = now();
       if (time >= deadline) return;
-      if (allowed == os::Backoff::kSpin) backoff.reset();
+      if (allowed == pmd_glue::Backoff::kSpin) backoff.reset();
       const Duration pause = std::min(allowed, backoff.next(time, deadline));
-      if (pause <= os::Backoff::kYield) {
-        pause == os::Backoff::kSpin ? _mm_pause() : std::this_thread::yield();
+      if (pause <= pmd_glue::Backoff::kYield) {
+        pause == pmd_glue::Backoff::kSpin ? _mm_pause() : std::this_thread::yield();
         continue;
       }
       service.ask();
       if (for_completions) completions.ask();
-      if (!ready() && meanwhile() != os::Backoff::kSpin) sleep(pause, for_completions);
+      if (!ready() && meanwhile() != pmd_glue::Backoff::kSpin) sleep(pause, for_completions);
       service.withdraw();
       if (for_completions) completions.withdraw();
       look_for_loss(now(), wait != Wait::for_arrivals);
@@ -162,7 +162,7 @@ class QueuePair {
   pmd_glue::UniqueFd quiet_;
   ipc::Producer<ipc::WorkRing> work_;
   ipc::RingHosts work_hosts_{base::HostTable::of_process()};
-  os::FastClock clock_;
+  pmd_glue::FastClock clock_;
   Time next_look_;
   Time next_probe_;
   Duration unread_for_{};    // how long the core has been seen to take no work

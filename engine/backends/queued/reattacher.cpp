@@ -3,8 +3,8 @@
 
 #include "engine/backends/queued/reattaching_endpoint.hpp"
 #include "engine/base/failure.hpp"
-#include "engine/os/quiet_thread.hpp"
 #include "engine/runtime/links.hpp"
+#include "engine/runtime/threads.hpp"
 
 namespace tagwire::backends {
 namespace {
@@ -15,7 +15,7 @@ constexpr int kRetryMilliseconds = 20;
 
 Reattacher::Reattacher(DaemonNode& node) : node_(node), bell_(pmd_glue::make_bell()) {
   if (!bell_) throw runtime::no_descriptor();
-  thread_ = os::start_quiet_thread("tagwire-attach", [this] { run(); });
+  thread_ = runtime::start_quiet_thread("tagwire-attach", [this] { run(); });
 }
 
 Reattacher::~Reattacher() {
@@ -27,7 +27,7 @@ Reattacher::~Reattacher() {
 std::unique_ptr<EndpointBackend> Reattacher::open_endpoint(const EndpointOptions& options) {
   // The daemon may be between two runs, or refuse because it is stopping.
   for (const Time end = Time::clock::now() + ipc::kRestartTime;;
-       os::idle_for(std::chrono::milliseconds(kRetryMilliseconds))) {
+       pmd_glue::idle_for(std::chrono::milliseconds(kRetryMilliseconds))) {
     const std::shared_ptr<ControlClient> control = node_.control();
     try {
       return std::make_unique<ReattachingEndpoint>(*this, options, control,

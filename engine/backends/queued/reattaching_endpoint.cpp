@@ -73,7 +73,7 @@ std::size_t ReattachingEndpoint::poll(std::span<tw_completion> completions, std:
   }
   for (Time now; !news && timeout && told_of_loss_ && (now = Time::clock::now()) < deadline;
        news = take_news()) {
-    if (os::idle_for(deadline - now, seat_.bell.get())) std::this_thread::yield();
+    if (pmd_glue::idle_for(deadline - now, seat_.bell.get())) std::this_thread::yield();
   }
   if (news) completions[0] = {.status = *news, .kind = TW_KIND_DAEMON};
   return news ? 1 : 0;

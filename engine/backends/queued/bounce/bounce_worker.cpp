@@ -59,7 +59,7 @@ Duration BounceWorker::run_rest() {
     const Reply& late = replies_.front();
     queues_.post(late.work, std::span(late.fetched).first(late.work.payload));
   }
-  if (any) return os::Backoff::kSpin;
+  if (any) return pmd_glue::Backoff::kSpin;
   return flushes_.size() > 0 || !replies_.empty() ? kRecheck : Duration::max();
 }
 

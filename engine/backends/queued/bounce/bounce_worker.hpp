@@ -37,7 +37,7 @@ class BounceWorker {
   Duration run() {
     const bool served = serve_log();
     const Duration pause = flushes_.size() == 0 && replies_.empty() ? Duration::max() : run_rest();
-    return served ? os::Backoff::kSpin : pause;
+    return served ? pmd_glue::Backoff::kSpin : pause;
   }
 
  private:

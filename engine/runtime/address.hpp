@@ -6,7 +6,7 @@
 
 #include "engine/base/types.hpp"
 
-namespace tagwire::os {
+namespace tagwire::runtime {
 
 // [KEY@]HOST[:PORT]. An IPv6 host needs brackets only before a port.
 struct AddressText {
@@ -18,4 +18,4 @@ struct AddressText {
   std::optional<std::string_view> port;
 };
 
-}  // namespace tagwire::os
+}  // namespace tagwire::runtime

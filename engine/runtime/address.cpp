@@ -1,5 +1,5 @@
 // Converts addresses to and from text and socket addresses.
-#include "engine/os/address.hpp"
+#include "engine/runtime/address.hpp"
 
 #include <netdb.h>
 
@@ -14,7 +14,7 @@
 #include "engine/base/host_table.hpp"
 #include "pmd_glue/os/unique_fd.hpp"
 
-namespace tagwire::os {
+namespace tagwire::runtime {
 namespace {
 
 using pmd_glue::SocketAddress;
@@ -107,13 +107,13 @@ AddressText::AddressText(std::string_view text) : host(text) {
   if (!rest.empty()) port = rest.substr(1);
 }
 
-}  // namespace tagwire::os
+}  // namespace tagwire::runtime
 
 tw_status tw_address_parse(const char* text, tw_address* address) {
   using namespace tagwire;
   if (text == nullptr || address == nullptr) return base::fail_on_null();
   return base::guarded([&] {
-    *address = tw_detail::to_c(os::parse_address(text));
+    *address = tw_detail::to_c(runtime::parse_address(text));
     return TW_OK;
   });
 }
@@ -122,10 +122,10 @@ tw_status tw_address_format(tw_address address, char* out, size_t size) {
   using namespace tagwire;
   if (out == nullptr) return base::fail_on_null();
   return base::guarded([&]() -> tw_status {
-    const auto host = os::host_of(address);
-    if (!host) return os::fail_on_unknown();
+    const auto host = runtime::host_of(address);
+    if (!host) return runtime::fail_on_unknown();
     const std::string text =
-        (host->keyed() ? fmt::format("{}{:02x}@", os::kKeyPrefix, fmt::join(host->key, "")) : "") +
+        (host->keyed() ? fmt::format("{}{:02x}@", runtime::kKeyPrefix, fmt::join(host->key, "")) : "") +
         UdpAddress{host->ip, tw_detail::from_c(address).port}.to_string();
     if (text.size() >= size)
       return base::fail(TW_INVALID_ARGUMENT, "the text does not fit; give TW_ADDRESS_TEXT_SIZE bytes");
@@ -150,8 +150,8 @@ tw_status tw_address_from_socket(const struct sockaddr* socket_address, size_t s
 tw_status tw_address_to_socket(tw_address address, struct sockaddr_storage* socket_address) {
   using namespace tagwire;
   if (socket_address == nullptr) return base::fail_on_null();
-  const auto host = os::host_of(address);
-  if (!host) return os::fail_on_unknown();
+  const auto host = runtime::host_of(address);
+  if (!host) return runtime::fail_on_unknown();
   const auto written = pmd_glue::SocketAddress::of({host->ip, tw_detail::from_c(address).port});
   *socket_address = {};
   std::memcpy(socket_address, &written, written.size());

@@ -4,15 +4,18 @@
 #include <x86intrin.h>
 
 #include <algorithm>
+#include <chrono>
+#include <cstdint>
 
-#include "engine/base/types.hpp"
-
-namespace tagwire::os {
+namespace tagwire::pmd_glue {
 
 // It is for one thread at a time. It reads the real clock about every 100 microseconds, so a cycle counter
 // that jumps or changes its rate puts it off by no more than that.
 class FastClock {
  public:
+  using Time = std::chrono::steady_clock::time_point;
+  using Duration = std::chrono::nanoseconds;
+
   Time now() {
     const std::uint64_t cycles = __rdtsc();
     const std::uint64_t elapsed = cycles - base_cycles_;
@@ -60,4 +63,4 @@ class FastClock {
   std::uint64_t scale_ = 0;  // nanoseconds for a cycle, in fixed point
 };
 
-}  // namespace tagwire::os
+}  // namespace tagwire::pmd_glue

@@ -3,11 +3,10 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
 
 #include "pmd_glue/os/unique_fd.hpp"
 
-namespace tagwire::os {
+namespace tagwire::pmd_glue {
 
 // Tells whether an object was made by this process, or inherited from its parent.
 class ForkGuard {
@@ -22,7 +21,21 @@ class ForkGuard {
   unsigned forks_ = forks;
 };
 
-// A socket that a child closes at once, so that its other end hears of the parent's death.
+// While it lives, a forked child closes the descriptor at once, which O_CLOEXEC does only at `exec`. It does
+// not own the descriptor, so destroy it before the owner. A child must destroy neither.
+class ClosedInChild {
+ public:
+  explicit ClosedInChild(int descriptor);
+  ClosedInChild(const ClosedInChild&) = delete;
+  ClosedInChild& operator=(const ClosedInChild&) = delete;
+  ~ClosedInChild();
+
+ private:
+  int descriptor_;
+};
+
+// A socket that a child closes at once, so that its other end hears of the parent's death. It is opened and
+// closed while no thread can fork, so that no child ever keeps it.
 class PrivateSocket {
  public:
   // A Unix SOCK_SEQPACKET socket, which is not open if there was no descriptor.
@@ -34,8 +47,7 @@ class PrivateSocket {
   [[nodiscard]] int get() const { return fd_.get(); }
 
  private:
-  ForkGuard origin_;
-  pmd_glue::UniqueFd fd_;
+  UniqueFd fd_;
 };
 
-}  // namespace tagwire::os
+}  // namespace tagwire::pmd_glue

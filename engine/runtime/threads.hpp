@@ -5,7 +5,7 @@
 
 #include "pmd_glue/os/quiet_thread.hpp"
 
-namespace tagwire::os {
+namespace tagwire::runtime {
 
 // Throws `Error`.
 template <class Run>
@@ -15,4 +15,4 @@ std::thread start_quiet_thread(const char* name, const Run& run) {
   return thread;
 }
 
-}  // namespace tagwire::os
+}  // namespace tagwire::runtime
