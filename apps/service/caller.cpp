@@ -86,9 +86,10 @@ void Caller::interrupt(const std::string& reason, Cause cause) {
   for (const Target& target : targets_) {
     if (target) endpoint_.revoke(target);
   }
+  cause_ = cause;
+  if (reason.empty()) return;
   if (reason != trouble_ && has_met_) on_trouble_(reason);
   trouble_ = reason;
-  cause_ = cause;
 }
 
 void Caller::back_off() { next_greeting_ = Clock::now() + kLongPause; }

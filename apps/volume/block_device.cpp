@@ -104,9 +104,10 @@ bool BlockDevice::turn(bool stopping) {
   const bool front_end_waits = vhost_.front_end_waits();
   const bool draining = stopping || front_end_waits;
   if (guest_ != Guest::admitted) admit_guest();
-  bool worked = !draining && guest_ == Guest::admitted && take_requests();
+  bool worked = !draining && (guest_ == Guest::admitted || is_overdue()) && take_requests();
   if (draining) leave_open_requests();
   worked |= client_.turn();
+  if (guest_ == Guest::admitted && client_.past() != noted_) keep_note();
   for (const Result& result : client_.results()) {
     GuestRequest& request = requests_[result.context];
     if (result.fault.problem == Problem::timed_out && draining && request.queue->repeats_open_requests()) {
@@ -138,7 +139,10 @@ void BlockDevice::leave_open_requests() {
 void BlockDevice::admit_guest() {
   if (client_.is_claiming() || !client_.refusal().empty()) return;
   if (vhost_.queues().empty()) {
-    if (client_.read_only() || client_.is_writer() || service::Clock::now() < claim_by_) return;
+    // A guest that is paused shows its note only when it goes on.
+    if (vhost_.has_front_end() || client_.read_only() || client_.is_writer() ||
+        service::Clock::now() < claim_by_)
+      return;
     return client_.claim({});
   }
   const pmd_glue::VhostDevice::Note note = vhost_.note();
@@ -147,11 +151,26 @@ void BlockDevice::admit_guest() {
   if (!is_claimed && (past.writer == 0 || past.writer != client_.past().writer)) {
     guest_ = Guest::claiming;
     claimed_for_ = note;
+    admit_by_ = service::Clock::now() + client_.timeout();
     return client_.claim(past);
   }
-  if ((client_.is_writer() && !client_.fenced()) || past.volume == 0)
-    vhost_.set_note(std::bit_cast<pmd_glue::VhostDevice::Note>(client_.past()));
+  if (past.volume == 0) vhost_.set_note({client_.past().volume});
+  keep_note();
   guest_ = Guest::admitted;
+}
+
+// The note must be up to date before the guest hears that a write has ended.
+void BlockDevice::keep_note() {
+  noted_ = client_.past();
+  if (client_.is_writer() && !client_.fenced())
+    vhost_.set_note(std::bit_cast<pmd_glue::VhostDevice::Note>(noted_));
+}
+
+// True once for each time-out that passes during a claim. The requests that wait then fail.
+bool BlockDevice::is_overdue() {
+  if (guest_ != Guest::claiming || service::Clock::now() < admit_by_) return false;
+  admit_by_ = service::Clock::now() + client_.timeout();
+  return true;
 }
 
 // The queues take turns. Requests that are refused take no command, so the count is bounded here too.
@@ -196,6 +215,7 @@ std::uint8_t BlockDevice::interpret(GuestRequest& request) {
   virtio_blk_outhdr header{};
   if (!chain_.valid || request.status_byte == nullptr || !take(from_guest, header))
     return refuse("its descriptors are not valid; check the guest's driver");
+  if (guest_ != Guest::admitted) return refuse(explain({Problem::timed_out}));
   const auto wrong_way = [this] { return refuse("its buffers go the wrong way; check the guest's driver"); };
   switch (header.type) {
     case VIRTIO_BLK_T_IN:

@@ -50,6 +50,8 @@ class BlockDevice {
 
   void share(std::span<const pmd_glue::GuestRegion> regions);
   void admit_guest();
+  void keep_note();
+  bool is_overdue();
   void leave_open_requests();
   bool ask_for_kicks(bool wanted);
 
@@ -61,10 +63,12 @@ class BlockDevice {
   std::vector<GuestRequest*> free_;
   pmd_glue::DescriptorChain chain_;
   Remainder remainder_;
-  // Only an admitted guest's requests are taken.
+  // Only an admitted guest's requests are served.
   enum class Guest : std::uint8_t { unknown, claiming, admitted } guest_{};
   pmd_glue::VhostDevice::Note claimed_for_{};
+  Client::Past noted_;
   service::Clock::time_point claim_by_;
+  service::Clock::time_point admit_by_;
   std::size_t next_queue_ = 0;
   std::optional<service::Clock::time_point> leave_at_;
   std::uint64_t errors_ = 0;

@@ -12,12 +12,11 @@ using service::Clock;
 constexpr auto kExpiryPeriod = 50ms;
 // The longest that a change stays in the log.
 constexpr auto kFlushDelay = 5s;
-// The longest that an idle writer goes without a word from the server.
 constexpr auto kPingDelay = 1s;
 
 Access access_for(Verb verb) {
   if (verb == Verb::write) return Access::read;
-  return verb == Verb::read || greets(verb) ? Access::write : Access::finish;
+  return verb == Verb::read || gets_description(verb) ? Access::write : Access::finish;
 }
 
 }  // namespace
@@ -31,7 +30,7 @@ Client::Client(Node& node, const Options& options, Log log)
   for (std::vector<Slot*>* list : {&free_, &waiting_, &sent_}) list->reserve(slots_.size());
   results_.reserve(kDepth);
   for (Slot& slot : slots_) free_.push_back(&slot);
-  const auto give_up = now_ + options.timeout;
+  const auto give_up = start_ + options.timeout;
   const auto must_stop = [&] {
     return now_ > give_up || (description_.size == 0 && caller_.cause() != service::Caller::Cause::restart);
   };
@@ -82,6 +81,7 @@ Client::Slot& Client::take_slot(const Request& request, bool own) {
   free_.pop_back();
   slot.request = request;
   slot.data.clear();
+  if (gets_description(request.verb)) slot.data.push_back(std::as_writable_bytes(std::span(&answer_, 1)));
   slot.own = own;
   slot.order = ++last_order_;
   slot.deadline = now_ + options_.timeout;
@@ -170,13 +170,14 @@ void Client::replay() {
   if (caller_.resume()) log_("I/O goes on");
 }
 
-// A flush starts when the log is half full, so that writes go on meanwhile. A ping lets an idle writer find
-// out that the server has restarted, or that it has been fenced.
+// A flush starts when the log is half full, so that writes go on meanwhile. A ping tells the volume's
+// progress, and lets an idle writer find out that the server has restarted, or that it has been fenced.
 void Client::flush_or_ping() {
   const bool flushes =
       now_ >= flush_by_ || !unflushed_->has_room(ReplayLog::kEntries / 2, ReplayLog::kBytes / 2);
   if (flushing_or_pinging_ || (!flushes && now_ < ping_at_)) return;
   flushing_or_pinging_ = true;
+  if (!flushes) ping_at_ = now_ + kPingDelay;
   send(take_slot({.verb = flushes ? Verb::flush : Verb::ping}, /*own=*/true));
 }
 
@@ -203,9 +204,9 @@ void Client::on_answer(const service::Caller::Answer& answer) {
   std::erase(sent_, &slot);
   if (!answer.given) return repeat_later(slot);
   if (answer.code != 0) return on_answer(slot, Fault::from_code(answer.code));
-  const std::size_t length = greets(slot.request.verb) ? sizeof answer_
-                             : slot.data.empty()       ? 0
-                                                       : slot.request.length;
+  const std::size_t length = gets_description(slot.request.verb) ? sizeof answer_
+                             : slot.data.empty()                 ? 0
+                                                                 : slot.request.length;
   on_answer(slot, {answer.length == length ? Problem::none : Problem::bad_request});
 }
 
@@ -218,7 +219,8 @@ void Client::on_answer(Slot& slot, Fault fault) {
     if (fault.problem != Problem::old_epoch) caller_.back_off();
     return;
   }
-  ping_at_ = now_ + kPingDelay;
+  if (request.verb == Verb::ping) past_.progress = answer_.progress;
+  if (!fault && changes_data(request.verb)) past_.author = past_.writer;
   // A durable change covers the log as a flush does. What is left there cannot overlap it.
   if (!fault && (request.verb == Verb::flush || request.verb == Verb::detach ||
                  (request.flags & Request::kDurable) != 0)) {

@@ -49,9 +49,12 @@ class Client {
 
   // What a guest knows of its disk. It is as that guest left it while the volume's author is one of the two.
   struct Past {
-    std::uint64_t volume = 0;  // 0 for a guest that has only just started
-    std::uint64_t writer = 0;  // its last attachment, or 0 if it has had none
-    std::uint64_t author = 0;  // when that one began
+    std::uint64_t volume = 0;    // 0 for a guest that has only just started
+    std::uint64_t writer = 0;    // its last attachment, or 0 if it has had none
+    std::uint64_t author = 0;    // when that one began, until it has written
+    std::uint64_t progress = 0;  // the most that it has seen
+
+    bool operator==(const Past&) const = default;
   };
 
   // Meets the server, and becomes the writer at once if that fences nobody. Throws `Error`, as for a volume
@@ -72,6 +75,7 @@ class Client {
   [[nodiscard]] bool read_only() const { return options_.role == Role::reader; }
   [[nodiscard]] bool is_writer() const { return past_.writer != 0; }
   [[nodiscard]] bool fenced() const { return state_ == State::fenced; }
+  [[nodiscard]] service::Clock::duration timeout() const { return options_.timeout; }
   [[nodiscard]] Endpoint& endpoint() { return endpoint_; }
 
   [[nodiscard]] std::size_t open_commands() const { return open_; }
@@ -124,6 +128,7 @@ class Client {
   void on_description(Verb verb);
   void decide_on_claim();
   [[nodiscard]] std::string objection_to(const Past& guest) const;
+  [[nodiscard]] std::string objection_to_resuming() const;
   [[nodiscard]] std::string objection_to_taking() const;
   [[nodiscard]] std::string other_writer() const;
   void resume();
@@ -142,6 +147,7 @@ class Client {
   Description answer_;
   State state_ = State::greeting;
   service::Clock::time_point now_ = service::Clock::now();
+  service::Clock::time_point start_ = now_;
   service::Clock::time_point next_expiry_check_;
 
   std::optional<ReplayLog> unflushed_;  // only a writer has one

@@ -4,6 +4,12 @@
 #include "apps/volume/client.hpp"
 
 namespace tagwire::volume {
+namespace {
+
+// A writer whose daemon restarts fails a probe at once. It has this long to come back.
+constexpr std::chrono::seconds kSilence{2};
+
+}  // namespace
 
 void Client::claim(const Past& guest) {
   refusal_ = objection_to(guest);
@@ -17,16 +23,16 @@ void Client::claim(const Past& guest) {
 
 void Client::greet(Verb verb) {
   state_ = State::greeting;
-  Request request{.verb = verb,
-                  .ticket = verb == Verb::attach ? next_ticket_ : past_.writer,
-                  .offset = answer_.generation};
+  // The guest's own last attachment is not probed, since the guest has left it.
+  const std::uint64_t ticket = verb == Verb::attach     ? next_ticket_
+                               : claim_ && !is_writer() ? claim_->writer
+                                                        : past_.writer;
+  Request request{.verb = verb, .ticket = ticket, .offset = answer_.generation};
   if (verb == Verb::describe && !read_only() && !is_writer() && (claim_ || description_.size == 0) &&
       options_.role != Role::usurper)
     request.flags = Request::kProbe;
   if (options_.role == Role::benchmark) request.flags |= Request::kPassing;
-  Slot& slot = take_slot(request, /*own=*/true);
-  slot.data.push_back(std::as_writable_bytes(std::span(&answer_, 1)));
-  send(slot);
+  send(take_slot(request, /*own=*/true));
 }
 
 void Client::on_description(Verb verb) {
@@ -36,14 +42,15 @@ void Client::on_description(Verb verb) {
     description_ = answer_;
     past_.volume = answer_.identity;
   }
-  if (answer_.identity != description_.identity || answer_.size < description_.size ||
-      answer_.block_size != description_.block_size || (answer_.read_only != 0 && unflushed_)) {
-    caller_.interrupt("the server has another volume now, or has made it read-only; serve it as before");
+  if (const std::string objection = objection_to_resuming(); !objection.empty()) {
+    caller_.interrupt(objection);
     return caller_.back_off();
   }
   const bool granted = answer_.epoch != answer_.identity;
   if (granted && verb == Verb::attach) {
-    past_ = {answer_.identity, next_ticket_, answer_.author};
+    // The flush that comes with an attachment may have failed.
+    refusal_ = objection_to(*claim_);
+    past_ = {answer_.identity, next_ticket_, answer_.author, answer_.progress};
     claim_.reset();
   }
   if (is_writer() && answer_.writer != past_.writer && answer_.writer != next_ticket_) {
@@ -62,7 +69,12 @@ void Client::on_description(Verb verb) {
 
 void Client::decide_on_claim() {
   refusal_ = objection_to(*claim_);
-  if (refusal_.empty() && !is_writer() && answer_.writer != next_ticket_) refusal_ = objection_to_taking();
+  if (refusal_.empty() && !is_writer() && answer_.writer != next_ticket_) {
+    refusal_ = objection_to_taking();
+    if (options_.role == Role::writer && answer_.writer_is == Description::Writer::silent &&
+        answer_.writer != claim_->writer && now_ < start_ + kSilence)
+      return caller_.interrupt("");
+  }
   if (refusal_.empty()) return greet(Verb::attach);
   claim_.reset();
   is_writer() ? greet(Verb::resume) : resume();
@@ -84,10 +96,24 @@ std::string Client::objection_to(const Past& guest) const {
   if (guest.writer == 0) return "";
   if (answer_.may_have_lost_writes != 0 && answer_.writer == guest.writer)
     return "the server and the guest's last `tagwire volume attach` were both lost, so writes that the guest "
-           "has not "
-           "flushed may be gone; restart the guest";
+           "has not flushed may be gone; restart the guest";
+  if (answer_.progress < guest.progress)
+    return "it is an older copy of the running guest's volume; give the address of the newest, or restart "
+           "the guest";
   if (answer_.may_have_lost_writes != 0 || (answer_.author != guest.writer && answer_.author != guest.author))
     return "it has changed since the running guest last had it; restart the guest";
+  return "";
+}
+
+std::string Client::objection_to_resuming() const {
+  if (answer_.identity != description_.identity && answer_.serial == description_.serial)
+    return "something else has written the volume; restart the guest and this command";
+  if (answer_.identity != description_.identity || answer_.size < description_.size ||
+      answer_.block_size != description_.block_size || (answer_.read_only != 0 && unflushed_))
+    return "the server has another volume now, or has made it read-only; serve it as before";
+  if (answer_.progress < past_.progress)
+    return "the server has an older copy of the volume now; serve the newest, or restart the guest and this "
+           "command";
   return "";
 }
 

@@ -66,14 +66,11 @@ State new_state(const Medium& medium, std::uint64_t label, bool read_only) {
 enum class Verdict : std::uint8_t { same, written, another };
 
 Verdict judge(const Medium& medium, std::uint64_t label, const State& state, const fs::path& state_path) {
-  const bool agrees =
-      medium.size() >= state.size && std::ranges::all_of(state.witnesses, [&](const Witness& each) {
-        return each.hash == 0 || medium.witness_at(each.offset).hash == each.hash;
-      });
+  const bool agrees = medium.size() >= state.size && !medium.contradicts(state);
   if (label != 0 && label == state.disk) {
     // Growing a file changes its time too.
     const bool touched =
-        state.modified != 0 && medium.modified() > state.modified && medium.size() == state.size;
+        state.modified != 0 && medium.size() == state.size && medium.is_touched_since(state.modified);
     return agrees && !touched ? Verdict::same : Verdict::written;
   }
   const bool may_have_moved = label == state.disk || label_of_file(state_path) != state.self;
@@ -140,12 +137,15 @@ Image Image::open(const Options& options, const Log& warn) {
     state = {.identity = next_identity(medium, state.identity),
              .serial = state.serial,
              .author = service::random_id()};
+  } else if (verdict == Verdict::same && medium.size() > state.size) {
+    warn(options.path + " has grown, so only a few sectors show whether something else has written it too");
   }
+  image.state_path = state_path;
   state.disk = label;
   state.size = medium.size();
+  // Witnesses must be on the disk, and not only in its cache.
+  if (options.read_only || fdatasync(medium.descriptor()) == 0) medium.sample(state);
   if (!options.read_only) {
-    // Witnesses must be on the disk, and not only in its cache.
-    if (fdatasync(medium.descriptor()) == 0) medium.sample(state);
     state.modified = medium.modified();
     write_state(image, state_path);
   }

@@ -29,6 +29,9 @@ constexpr off_t kRead = 0;
 constexpr off_t kWrite = 1;
 constexpr off_t kResize = 3;
 
+// This keeps the reading of witnesses below 1% of a busy server's time.
+constexpr auto kWitnessingPause = 2ms;
+
 bool claim(int file, off_t own, off_t against) {
   struct flock shared{.l_type = F_RDLCK, .l_start = own, .l_len = 1};
   struct flock other{.l_type = F_WRLCK, .l_start = against, .l_len = 1};
@@ -41,6 +44,10 @@ bool lock_as_qemu_does(int file, bool read_only) {
   const auto does = [file](off_t what) { return claim(file, kDoes + what, kForbids + what); };
   const auto forbids = [file](off_t what) { return claim(file, kForbids + what, kDoes + what); };
   return does(kRead) && (read_only || does(kWrite)) && forbids(kWrite) && forbids(kResize);
+}
+
+std::uint64_t nanoseconds_of(const timespec& time) {
+  return (time.tv_sec * std::uint64_t{1'000'000'000}) + time.tv_nsec;
 }
 
 std::uint64_t hash_of(const std::string& text) {
@@ -145,16 +152,39 @@ std::uint64_t Medium::label() const { return label_of_file(fmt::format("/proc/se
 std::uint64_t Medium::modified() const {
   struct stat now{};
   if (is_device() || fstat(file_.get(), &now) != 0) return 0;
-  return (now.st_mtim.tv_sec * std::uint64_t{1'000'000'000}) + now.st_mtim.tv_nsec;
+  return nanoseconds_of(now.st_mtim);
 }
 
-bool Medium::is_intact() const {
-  if (struct stat now{}; !is_device())
-    return fstat(file_.get(), &now) == 0 && now.st_size >= found_.st_size &&
-           (now.st_nlink > 0 || found_.st_nlink == 0);
-  std::uint64_t sequence = 0;
-  ioctl(file_.get(), BLKGETDISKSEQ, &sequence);
-  return sequence == sequence_;
+// A power cut can set both times back. `cp -p` sets back only the first.
+bool Medium::is_touched_since(std::uint64_t modified) const {
+  struct stat now{};
+  return fstat(file_.get(), &now) == 0 && nanoseconds_of(now.st_mtim) != modified &&
+         nanoseconds_of(now.st_ctim) >= modified;
+}
+
+// The time proves nothing by itself: the server's own writes change it, on NFS even later.
+bool Medium::is_intact(const State& state, service::Clock::time_point now) {
+  if (is_device()) {
+    std::uint64_t sequence = 0;
+    ioctl(file_.get(), BLKGETDISKSEQ, &sequence);
+    return sequence == sequence_;
+  }
+  struct stat file{};
+  if (fstat(file_.get(), &file) != 0 || file.st_size < found_.st_size ||
+      (file.st_nlink == 0 && found_.st_nlink > 0))
+    return false;
+  if (nanoseconds_of(file.st_ctim) == witnessed_ || now < next_witnessing_) return true;
+  witnessed_ = nanoseconds_of(file.st_ctim);
+  next_witnessing_ = now + kWitnessingPause;
+  return !contradicts(state);
+}
+
+// A sector that cannot be read says nothing.
+bool Medium::contradicts(const State& state) const {
+  return std::ranges::any_of(state.witnesses, [this](const Witness& known) {
+    const std::uint32_t found = known.hash != 0 ? witness_at(known.offset).hash : 0;
+    return found != 0 && found != known.hash;
+  });
 }
 
 Witness Medium::witness_at(std::uint64_t offset) const {

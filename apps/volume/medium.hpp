@@ -26,12 +26,16 @@ class Medium {
   [[nodiscard]] std::uint64_t label() const;
   // Of a file, in nanoseconds. 0 for a device.
   [[nodiscard]] std::uint64_t modified() const;
-  // False once it has been cut short, deleted or exchanged.
-  [[nodiscard]] bool is_intact() const;
+  // Whether something has set a file's time since it was that.
+  [[nodiscard]] bool is_touched_since(std::uint64_t modified) const;
+  // False once it has been cut short, deleted, exchanged or overwritten. It reads the witnesses only when the
+  // file's time has changed.
+  [[nodiscard]] bool is_intact(const State& state, service::Clock::time_point now);
 
   // These wait for the disk.
   [[nodiscard]] Witness witness_at(std::uint64_t offset) const;
   void sample(State& state) const;
+  [[nodiscard]] bool contradicts(const State& state) const;
   // Why its contents are no raw disk for a guest, with the cure, or nothing.
   [[nodiscard]] std::string foreign_contents() const;
   // A loop device that leads to it, or nothing. Locks don't show those.
@@ -50,7 +54,9 @@ class Medium {
   struct stat found_{};
   std::uint64_t size_ = 0;
   std::uint32_t block_size_ = 512;
-  std::uint64_t sequence_ = 0;  // Linux counts the changes of a device's medium
+  std::uint64_t sequence_ = 0;   // Linux counts the changes of a device's medium
+  std::uint64_t witnessed_ = 0;  // the file's time when its witnesses were last read
+  service::Clock::time_point next_witnessing_;
 };
 
 }  // namespace tagwire::volume

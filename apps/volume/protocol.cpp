@@ -17,7 +17,7 @@ std::string explain(Fault fault) {
     case Problem::busy: return "the server has too many clients; try again";
     case Problem::disk: return service::disk_failure(fault.error_number);
     case Problem::gone:
-      return "the served file or device has been cut short, deleted or exchanged; restore it, and serve it "
+      return "the served file or device has been cut short, deleted or overwritten; restore it, and serve it "
              "again";
     case Problem::timed_out:
       return "the time-out has passed; check the server and its disk, or raise --timeout";

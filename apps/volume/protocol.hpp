@@ -24,11 +24,12 @@ enum class Verb : std::uint8_t {
   flush,
   discard,
   write_zeroes,
-  ping,  // only asks whether the epoch still holds
+  ping,  // asks whether the epoch still holds, and gets a `Description` too
 };
 
 constexpr bool attaches(Verb verb) { return verb == Verb::attach || verb == Verb::resume; }
 constexpr bool greets(Verb verb) { return verb == Verb::describe || attaches(verb); }
+constexpr bool gets_description(Verb verb) { return greets(verb) || verb == Verb::ping; }
 constexpr bool changes_data(Verb verb) {
   return verb == Verb::write || verb == Verb::discard || verb == Verb::write_zeroes;
 }
@@ -37,8 +38,7 @@ struct Request {
   static constexpr std::uint8_t kDurable = 1;  // flush the volume after the change, and only then answer
   static constexpr std::uint8_t kUnmap = 2;    // `write_zeroes` may free the space
   static constexpr std::uint8_t kProbe = 4;    // `describe` finds out whether the writer answers
-  static constexpr std::uint8_t kPassing =
-      8;  // `attach` for a benchmark, which counts for nothing once it is gone
+  static constexpr std::uint8_t kPassing = 8;  // `attach` for a benchmark, which is forgotten when it ends
 
   std::uint16_t version = service::kVolume.version;
   Verb verb{};
@@ -56,6 +56,7 @@ static_assert(sizeof(Request) == 32 && offsetof(Request, target) == offsetof(ser
 using Serial = std::array<char, 20>;
 
 struct Description {
+  // Only a probe finds that it answers.
   enum class Writer : std::uint8_t { none, silent, answers };
 
   std::uint64_t identity = 0;
@@ -66,6 +67,7 @@ struct Description {
   std::uint64_t generation = 0;  // new whenever a writer comes, comes back or first writes
   std::uint64_t writer = 0;      // the ticket of the last attachment
   std::uint64_t author = 0;      // that of the last one that wrote
+  std::uint32_t progress = 0;    // rises as the volume is written, so an older copy has less
   std::uint32_t block_size = 0;
   std::uint8_t read_only = 0;
   std::uint8_t may_have_lost_writes = 0;  // of that writer's, which it has not repeated

@@ -37,6 +37,7 @@ Server::Server(Node& node, Endpoint& endpoint, Image image, Log log)
       may_have_lost_writes_(image_.state.dirty),
       writer_due_(image_.state.attached ? service::Clock::now() + kComebackTimeout
                                         : service::Clock::time_point()),
+      recorded_progress_(image_.state.progress),
       intake_(node, endpoint, service::kVolume, {kMaxClients, kMaxDepth, kJobs, kJobsPerClient},
               [this](Fault fault) { on_refusal(fault); }) {
   for (std::vector<Job*>* list : {&free_, &in_flush_, &for_next_flush_, &in_record_, &for_next_record_})
@@ -106,9 +107,9 @@ bool Server::may_start(const Request& request) const {
   return (request.flags & Request::kProbe) == 0 || now_ >= writer_due_;
 }
 
-// A write past a cut would hide it, and one to a deleted file would be lost with the server.
+// It is asked before each use of the disk, since a write past a cut would hide that cut.
 bool Server::is_intact() {
-  if (!std::exchange(checked_, true) && !gone_) gone_ = !image_.medium.is_intact();
+  if (!std::exchange(checked_, true) && !gone_) gone_ = !image_.medium.is_intact(image_.state, now_);
   return !gone_;
 }
 
@@ -133,7 +134,7 @@ void Server::start(Job& job) {
   if (const Problem problem = check(request); problem != Problem::none) return answer(job, {problem});
   if (request.verb == Verb::describe) return probe(job);
   if (attaches(request.verb)) return attach(job);
-  if (request.verb == Verb::ping) return answer(job);
+  if (request.verb == Verb::ping) return describe(job);
   if (request.verb == Verb::flush || request.verb == Verb::detach) return await_flush(job);
   if (changes_data(request.verb) && must_record_before(request)) return await_record(job);
   if (request.verb != Verb::write) return use_disk(job);
@@ -176,7 +177,7 @@ void Server::on_completion(const Completion& done) {
 }
 
 void Server::use_disk(Job& job) {
-  if (job.request.verb == Verb::read ? gone_ : !is_intact()) return answer(job, {Problem::gone});
+  if (!is_intact()) return answer(job, {Problem::gone});
   job.stage = Stage::disk;
   job.io = {.kind = disk_work_for(job.request),
             .file = image_.medium.descriptor(),
@@ -230,8 +231,7 @@ void Server::on_flushed() {
   candidate_in_flush_ = false;
   for (Job* job : in_flush_) {
     if (job == attaching_) {
-      epoch_ = service::random_id();
-      describe(*job, /*granted=*/true);
+      record_writer();
     } else if (fault) {
       answer(*job, fault);
     } else {
@@ -247,7 +247,7 @@ void Server::on_flushed() {
 void Server::adopt_witness() {
   if (candidate_.hash == 0) return;
   constexpr std::size_t kPlaces = State::kWitnesses - State::kSampled;
-  image_.state.witnesses[State::kSampled + (adoptions_++ % kPlaces)] = candidate_;
+  image_.state.witnesses[State::kSampled + (image_.state.progress++ % kPlaces)] = candidate_;
   next_adoption_ = std::max(next_adoption_, now_ - 16s) + 1s;
   record_wanted_ = true;
 }
@@ -262,6 +262,7 @@ void Server::start_record() {
   if (!record_text_.empty() || !std::exchange(record_wanted_, false)) return;
   in_record_.swap(for_next_record_);
   record_text_ = image_.state.text();
+  progress_in_record_ = image_.state.progress;
   record_ = {.kind = DiskIo::Kind::write,
              .file = image_.state_file.get(),
              .length = State::kLength,
@@ -272,11 +273,13 @@ void Server::start_record() {
 void Server::on_recorded() {
   record_text_.clear();
   record_failed_ = record_.error != 0;
+  if (!record_failed_) recorded_progress_ = progress_in_record_;
   for (Job* job : in_record_) {
     if (record_failed_) {
       answer(*job, Fault::from_errno(Problem::disk, record_.error));
     } else if (job == attaching_) {
-      await_flush(*job);
+      epoch_ = service::random_id();
+      describe(*job);
     } else {
       job->request.verb == Verb::detach ? answer(*job) : start(*job);
     }
@@ -296,8 +299,7 @@ void Server::probe(Job& job) {
 void Server::on_probed(Job& job, Status status) {
   if (job.request.offset != generation_) return probe(job);
   if (status == Status::daemon_lost || status == Status::cancelled) return release(job);
-  if (status != Status::no_target) writer_.reset();
-  describe(job);
+  describe(job, status == Status::no_target);
 }
 
 void Server::attach(Job& job) {
@@ -330,14 +332,17 @@ void Server::attach(Job& job) {
   }
 }
 
-// The flush that follows the record makes the last writer's data durable, which the new one cannot repeat.
+// The flush makes the last writer's data durable, which the new one cannot repeat.
 void Server::continue_attaching() {
   if (attaching_ == nullptr || attaching_->stage != Stage::draining) return;
   const auto may_change_disk = [](const Job& job) {
     return job.request.verb != Verb::read &&
            (job.stage == Stage::disk || job.stage == Stage::flushing || job.stage == Stage::recording);
   };
-  if (std::ranges::any_of(jobs_, may_change_disk)) return;
+  if (std::ranges::none_of(jobs_, may_change_disk)) await_flush(*attaching_);
+}
+
+void Server::record_writer() {
   State& state = image_.state;
   const Request& request = attaching_->request;
   // No guest from before may go on with a disk that has lost some of its writes.
@@ -356,18 +361,19 @@ void Server::detach(Job& job) {
   await_record(job);
 }
 
-void Server::describe(Job& job, bool granted) {
+void Server::describe(Job& job, bool writer_answers) {
   const State& state = image_.state;
   Description description{.identity = state.identity,
                           .size = image_.medium.size(),
-                          .epoch = granted ? epoch_ : state.identity,
+                          .epoch = &job == attaching_ ? epoch_ : state.identity,
                           .generation = generation_,
                           .writer = attaching_ != nullptr ? attaching_->request.ticket : state.writer,
                           .author = state.author,
+                          .progress = recorded_progress_,
                           .block_size = image_.medium.block_size(),
                           .read_only = !image_.state_file,
                           .may_have_lost_writes = may_have_lost_writes_,
-                          .writer_is = writer_                                   ? Writer::answers
+                          .writer_is = writer_answers                            ? Writer::answers
                                        : state.attached || attaching_ != nullptr ? Writer::silent
                                                                                  : Writer::none,
                           .serial = state.serial};
@@ -388,7 +394,7 @@ void Server::answer(Job& job, Fault fault) {
   if (fault) {
     intake_.refuse(job.client->peer, job.request.target, fault);
   } else {
-    if (job.request.verb >= Verb::read && job.request.verb != Verb::ping) count_success(job);
+    if (job.request.verb >= Verb::read) count_success(job);
     intake_.confirm(job.client->peer, job.request.target);
   }
   release(job);

@@ -84,8 +84,9 @@ class Server {
   void on_probed(Job& job, Status status);
   void attach(Job& job);
   void continue_attaching();
+  void record_writer();
   void detach(Job& job);
-  void describe(Job& job, bool granted = false);
+  void describe(Job& job, bool writer_answers = false);
 
   void send(Job& job, std::size_t length);
   void answer(Job& job, Fault fault = {});
@@ -106,7 +107,7 @@ class Server {
   Job* attaching_ = nullptr;
   bool may_have_lost_writes_;
   std::uint64_t generation_ = service::random_id();
-  std::optional<Peer> writer_;  // until it is found to be silent
+  std::optional<Peer> writer_;
   std::string writer_address_;
   // A writer from before this run has until then to come back.
   service::Clock::time_point writer_due_;
@@ -115,13 +116,14 @@ class Server {
 
   DiskIo record_;
   std::string record_text_;  // while it is being written
+  std::uint32_t progress_in_record_ = 0;
+  std::uint32_t recorded_progress_;
   bool record_wanted_ = false;
   bool record_failed_ = false;
   std::vector<Job*> in_record_;
   std::vector<Job*> for_next_record_;
   Witness candidate_;  // a write, which becomes a witness once it is flushed
   bool candidate_in_flush_ = false;
-  std::size_t adoptions_ = 0;
   service::Clock::time_point next_adoption_;
 
   DiskIo flush_;

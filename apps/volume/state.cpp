@@ -33,8 +33,8 @@ std::string State::text() const {
   std::string line = fmt::format("{} {:x}", kFormat, identity);
   for (const std::uint32_t part : std::bit_cast<std::array<std::uint32_t, 5>>(serial))
     line += fmt::format(" {:x}", part);
-  line += fmt::format(" {:x} {:x} {:x} {:x} {:x} {:x} {:d} {:d}", disk, self, size, modified, writer, author,
-                      attached, dirty);
+  line += fmt::format(" {:x} {:x} {:x} {:x} {:x} {:x} {:x} {:d} {:d}", disk, self, size, modified, writer,
+                      author, progress, attached, dirty);
   for (const Witness& witness : witnesses) line += fmt::format(" {:x} {:x}", witness.offset, witness.hash);
   return fmt::format("{:<{}}\n", line, kLength - 1);
 }
@@ -48,7 +48,7 @@ std::optional<State> State::parse(const std::string& text) {
   for (std::uint32_t& part : serial) words >> part;
   state.serial = std::bit_cast<Serial>(serial);
   words >> state.disk >> state.self >> state.size >> state.modified >> state.writer >> state.author >>
-      state.attached >> state.dirty;
+      state.progress >> state.attached >> state.dirty;
   for (Witness& witness : state.witnesses) words >> witness.offset >> witness.hash;
   return state.identity != 0 && state.text() == text ? std::optional(state) : std::nullopt;
 }

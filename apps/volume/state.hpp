@@ -37,6 +37,7 @@ struct State {
   std::uint64_t modified = 0;  // of a file that the server is not writing, and otherwise 0
   std::uint64_t writer = 0;    // the ticket of the last attachment
   std::uint64_t author = 0;    // that of the last one that wrote
+  std::uint32_t progress = 0;  // how many writes have become witnesses
   bool attached = false;       // the writer has not said that it is done
   bool dirty = false;          // it may have writes that are not flushed
   std::array<Witness, kWitnesses> witnesses{};

@@ -157,8 +157,10 @@ rte_vhost_inflight_info_split* VhostDevice::record() const {
 
 VhostDevice::Note VhostDevice::note() const {
   const rte_vhost_inflight_info_split* const kept = record();
-  return kept != nullptr ? Note{kept->desc[0].counter, kept->desc[1].counter, kept->desc[2].counter}
-                         : own_note_;
+  Note note = own_note_;
+  for (std::size_t index = 0; kept != nullptr && index < note.size(); ++index)
+    note[index] = kept->desc[index].counter;
+  return note;
 }
 
 // The last number is stored first, and the first last.

@@ -42,11 +42,12 @@ class VhostDevice {
   [[nodiscard]] bool front_end_waits() const { return mailbox_.has_job(); }
   void serve_front_end() { mailbox_.serve(); }
 
+  [[nodiscard]] bool has_front_end() const { return connection_ >= 0; }
   // Those that run. They stay the same until the next `serve_front_end`.
   [[nodiscard]] std::span<Virtqueue> queues() { return queues_; }
-  // Three numbers that the front end keeps for the guest until that resets the device, so that a back end
+  // Four numbers that the front end keeps for the guest until that resets the device, so that a back end
   // that has restarted finds them. They start as zeros. Use them only while a queue runs.
-  using Note = std::array<std::uint64_t, 3>;
+  using Note = std::array<std::uint64_t, 4>;
   [[nodiscard]] Note note() const;
   void set_note(const Note& note);
   // Those that the guest has accepted.

@@ -48,19 +48,14 @@ def test_a_new_attachment_fences_the_old_even_across_a_restart(volume):
 
 
 def test_no_write_of_a_busy_writer_lands_once_another_has_attached(volume):
-    def wipe():
-        succeeds("fallocate", "--punch-hole", "--length", SIZE, volume.path)
-
     with volume.serving():
         for _ in range(5):
-            wipe()
             with subprocess.Popen([TAGWIRE, "volume", "bench", "--connect", volume.address, "--pattern", "write",
                                    "--size", "1M", "--seconds", "60", "--destroy-data"], stderr=subprocess.PIPE,
                                   text=True) as old:
                 eventually(lambda: any(volume.bytes(SIZE - 512, 512)), "it writes")
                 with volume.guest("--force") as new:
-                    assert new.do(FLUSH) == OK
-                    wipe()
+                    assert new.zero(WRITE_ZEROES, 0, SIZE) == OK
                     assert "fenced" in old.communicate()[1]
                     assert volume.path.read_bytes() == bytes(SIZE)
 
@@ -300,6 +295,18 @@ def test_after_a_flush_has_failed_the_next_one_does_not_vouch_for_what_the_kerne
             os.remove("small/filler")
             assert guest.do(FLUSH) == OK
             assert volume.bytes(0, MIB) == b"x" * MIB
+
+
+@needs_root
+def test_a_guest_is_refused_if_the_flush_for_its_new_attachment_fails():
+    with small_disk("4m"):
+        volume = Volume("small/disk.img")
+        pathlib.Path("small/filler").write_bytes(bytes(4 * MIB))
+        with loop_device(volume.path) as device, volume.serving(path=device), volume.guest() as guest:
+            assert guest.do(WRITE, 0, b"x" * MIB) == OK
+            kill(guest.back_end)
+            with volume.attaching() as back_end:
+                assert not goes_on(guest, back_end)
 
 
 @pytest.mark.parametrize("sealed", [True, False])

@@ -5,7 +5,9 @@ import pathlib
 import random
 import shutil
 import signal
+import socket
 import subprocess
+import time
 
 import pytest
 from conftest import (TAGWIRE, assert_one_line, in_background, loop_device, mounted, report_of, require_root, run,
@@ -144,13 +146,108 @@ def test_a_healthy_client_hardly_notices_readers_that_are_killed_or_frozen(volum
         assert report_of(volume.bench("--json", "--timeout", 5))["errors"] == 0
 
 
-@pytest.mark.parametrize("harm", [lambda path: os.truncate(path, MIB), os.remove], ids=["cut", "deleted"])
-def test_a_file_that_is_cut_or_deleted_while_it_is_served_gives_errors(volume, harm):
+def cut_and_regrow(path):
+    os.truncate(path, MIB)
+    os.truncate(path, SIZE)
+
+
+def overwrite(path):
+    pathlib.Path(path).write_bytes(b"another disk ..." * (SIZE // 16))
+
+
+@pytest.mark.parametrize("harm", [lambda path: os.truncate(path, MIB), os.remove, cut_and_regrow, overwrite])
+def test_a_file_that_is_cut_deleted_or_overwritten_while_it_is_served_gives_errors(volume, harm):
     with volume.serving(), volume.guest("--timeout", 1) as guest:
         assert writes(guest, b"a", 2 * MIB)
+        volume.path.touch()
+        assert writes(guest, b"a", 3 * MIB)
+        # The server looks at most every 2 ms.
+        time.sleep(0.01)
         harm(volume.path)
-        assert guest.do(WRITE, 4 * MIB, b"b" * 512) == guest.do(READ, 2 * MIB, length=512) == IO_ERROR
+        assert guest.do(READ, 2 * MIB, length=512) == guest.do(WRITE, 4 * MIB, b"b" * 512) == IO_ERROR
         assert guest.do(FLUSH) == IO_ERROR and says(guest.back_end, "cut short, deleted")
+
+
+def copy_with_state(source, to):
+    for suffix in ("", ".tagwire"):
+        shutil.copyfile(f"{source}{suffix}", f"{to}{suffix}")
+
+
+def test_a_guest_that_has_written_its_moved_volume_is_refused_the_old_copy(volume, stack):
+    guest, moved = left_running(volume), Volume("moved.img")
+    copy_with_state(volume.path, moved.path)
+    with moved.serving(), moved.attaching() as back_end:
+        assert goes_on(guest, back_end) and writes(guest, b"b")
+        kill(back_end)
+    with volume.serving(), volume.attaching() as back_end:
+        assert not goes_on(guest, back_end)
+
+
+def test_a_backup_that_is_restored_under_a_running_guest_is_refused(volume, stack):
+    server = stack.enter_context(volume.serving())
+    guest = stack.enter_context(volume.guest())
+    assert writes(guest, b"a")
+    freeze(server)
+    copy_with_state(volume.path, "backup.img")
+    server.send_signal(signal.SIGCONT)
+    noted = guest.noted_progress()
+    assert writes(guest, b"b", MIB) and writes(guest, b"c", 2 * MIB)
+    eventually(lambda: writes(guest, b"d", 3 * MIB) and guest.noted_progress() > noted + 1, "the guest has a note")
+    kill(server)
+    with volume.serving(path="backup.img"):
+        head = guest.start(READ, MIB, length=512)
+        assert says(guest.back_end, "an older copy") and not guest.has_ended(head)
+        kill(guest.back_end)
+        with volume.attaching() as back_end:
+            assert not goes_on(guest, back_end)
+
+
+def test_a_writer_that_was_silent_once_is_not_taken_for_dead(volume, stack):
+    stack.enter_context(volume.serving())
+    guest = stack.enter_context(volume.guest())
+    freeze(guest.back_end)
+    with volume.attaching(at="second") as second:
+        guest.back_end.send_signal(signal.SIGCONT)
+        assert not goes_on(Guest("second"), second)
+    assert_one_line(volume.attach_once(), 1, "in use by")
+    assert writes(guest, b"a")
+
+
+def test_a_writer_whose_daemon_restarts_is_not_taken_for_dead(volume, stack, daemon):
+    stack.enter_context(volume.serving("--link", "udp"))
+    node = stack.enter_context(daemon())
+    guest = stack.enter_context(volume.guest("--link", node.link))
+    assert writes(guest, b"a")
+    node.stop()
+    with volume.attaching("--link", "udp", at="second") as second:
+        intruder = Guest("second")
+        intruder.connect()
+        assert not intruder.has_ended(intruder.start(READ, 0, length=512), 0.2)
+        node.__enter__()
+        assert second.wait() == 1
+    assert writes(guest, b"b")
+
+
+def test_a_paused_guest_at_the_wrong_port_fences_nobody(volume, stack):
+    stack.enter_context(volume.serving())
+    tenant = stack.enter_context(volume.guest(at="tenant"))
+    with volume.attaching("--force") as back_end, socket.socket(socket.AF_UNIX) as paused:
+        paused.connect("vhost")
+        assert says(back_end, "QEMU has connected")
+        # Without a guest, it would take the volume after 3 s.
+        end = time.monotonic() + 4
+        while time.monotonic() < end:
+            assert writes(tenant, b"t")
+
+
+def test_a_guest_that_starts_while_the_server_is_away_gets_errors_after_the_time_out(volume, stack):
+    server = stack.enter_context(volume.serving())
+    stack.enter_context(volume.attaching("--timeout", 1))
+    kill(server)
+    guest = stack.enter_context(Guest("vhost"))
+    assert guest.do(READ, 0, length=512) == IO_ERROR
+    with volume.serving():
+        eventually(lambda: writes(guest, b"a"), "the guest is served")
 
 
 def test_serial_numbers_differ_and_stay_with_their_disks():
@@ -196,10 +293,12 @@ def test_a_state_file_that_is_copied_beside_another_disk_is_refused(volume):
     assert_one_line(other.serve_once(), 1, "not the disk that")
 
 
-def test_a_disk_that_something_else_has_written_keeps_its_serial_number_but_not_its_running_guests(volume):
+@pytest.mark.parametrize("date", [None, (1, 1)], ids=["now", "as cp -p sets it"])
+def test_a_disk_that_something_else_has_written_keeps_its_serial_number_but_not_its_running_guests(volume, date):
     guest, serial = left_running(volume), volume.serial()
     with open(volume.path, "r+b") as file:
         os.pwrite(file.fileno(), b"fsck", 7 * MIB + 512)
+    os.utime(volume.path, date)
     with volume.serving(), volume.attaching() as back_end:
         assert not goes_on(guest, back_end)
     assert volume.serial() == serial

@@ -72,6 +72,10 @@ class Guest:
         self.tell(5, struct.pack("Q", 2) + b"".join(struct.pack("QQQQ", start, size, HOST + start, start)
                                                     for start, size in regions), [self.file] * 2)
 
+    def noted_progress(self):
+        """The back end keeps it in the record of open requests, as the counter of the fourth descriptor."""
+        return int.from_bytes(os.pread(self.record[1][0], 8, 16 + 3 * 16 + 8), "little")
+
     def used_index(self):
         return struct.unpack_from("H", self.memory, USED + 2)[0]
 

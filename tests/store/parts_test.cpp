@@ -79,5 +79,28 @@ TEST(ServiceIntake, ABufferThatCouldNotBePostedIsPostedLater) {
   EXPECT_EQ(batch, 42);
 }
 
+TEST(ServiceIntake, ClientsWhoseJobsNeverEndLeaveBuffersForTheOthers) {
+  Node node = Node::open({.link = "udp", .address = "127.0.0.1", .security = Security::none});
+  Endpoint endpoint = node.endpoint();
+  service::Intake<Request, Problem> intake(
+      node, endpoint, service::kStore, {.clients = 8, .depth = 16, .jobs = 32, .share = 16}, [](Fault) {});
+  std::vector<Endpoint> clients;
+  for (std::uint64_t number = 0; number < 8; ++number) {
+    Endpoint& client = clients.emplace_back(node.endpoint());
+    const Request request{.batch = number};
+    for (int count = 0; count < 16; ++count)
+      ASSERT_TRUE(client.send(Peer(endpoint.address()), service::kStore.tag, std::span(&request, 1),
+                              {.level = Level::reusable}));
+    for (int arrived = 0; arrived < 16;) {
+      Completion done;
+      ASSERT_EQ(endpoint.wait({&done, 1}, std::chrono::seconds(20)), 1);
+      arrived += intake.take(done) ? 1 : 0;
+    }
+    EXPECT_TRUE(intake.start_jobs([](const Request&) { return true; }, [](auto&, const Request&) {}))
+        << number;
+  }
+  endpoint.close();
+}
+
 }  // namespace
 }  // namespace tagwire::store
