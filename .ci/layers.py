@@ -5,7 +5,7 @@ import sys
 
 # A folder of one of these lists may include itself and those before it. A file belongs to the longest name that fits.
 ENGINE = [f"engine/{name}" for name in (
-    "include", "base", "os", "wire", "crypto", "transport", "ops", "protocol", "runtime", "ipc", "pollers", "monitor",
+    "include", "base", "wire", "crypto", "transport", "ops", "protocol", "runtime", "ipc", "pollers", "monitor",
     "daemon", "backends", "backends/inline", "backends/queued", "api")]
 PMD_GLUE = ["pmd_glue/ip", "pmd_glue",
             *(f"pmd_glue/{name}" for name in ("os", "net", "socket", "dpdk", "xdp", "drivers", "vhost"))]

@@ -46,7 +46,7 @@ inline bool append(base::WorkRequest& out, const void* data, std::size_t count, 
 
 inline base::Refusal translate_opening(const tw_work& in, Work& work) {
   if (in.access > UINT8_MAX) return {"the access is unknown; combine values of enum tw_access"};
-  work.low = static_cast<std::uint8_t>(in.access);
+  work.access_bits = static_cast<std::uint8_t>(in.access);
   if (in.verb != TW_EXPOSE) return {};
   if ((in.flags & TW_OWN_TAG) != 0 && (in.tag & rma::TargetTable::kPickedBit) != 0)
     return {"a target's own tag is too large; keep it below 2^63"};

@@ -63,7 +63,7 @@ struct Work {
   Verb verb{};
   std::uint8_t flags = 0;
   Level level{};
-  std::uint8_t low = 0;  // the bits of `access()`
+  std::uint8_t access_bits = 0;
   AtomicOp atomic_op{};
   NumberType number_type{};
   std::uint16_t payload = 0;  // its length in bytes
@@ -80,8 +80,10 @@ struct Work {
 
   [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
   [[nodiscard]] Peer peer() const { return Peer({ip, port}, identity); }
-  [[nodiscard]] Access access() const { return static_cast<Access>(low); }
-  [[nodiscard]] bool lets_peer_change() const { return (low & (TW_ACCESS_WRITE | TW_ACCESS_ATOMIC)) != 0; }
+  [[nodiscard]] Access access() const { return static_cast<Access>(access_bits); }
+  [[nodiscard]] bool lets_peer_change() const {
+    return (access_bits & (TW_ACCESS_WRITE | TW_ACCESS_ATOMIC)) != 0;
+  }
 };
 
 inline constexpr std::size_t kMaxPayload = kMaxSegments * sizeof(Range);

@@ -86,7 +86,7 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
   target.memory = memory;
   target.level = region ? Level::visible : work.level;
   target.reports = work.has(Work::kNotice);
-  target.needs_data = (work.low & TW_ACCESS_FINISH) == 0;
+  target.needs_data = (work.access_bits & TW_ACCESS_FINISH) == 0;
   target.flusher = work.flusher;
   target.outcome = base::to_c({.context = request.context,
                                .kind = region ? Kind::region : Kind::target,
@@ -94,7 +94,7 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
                                .tag = Tag{work.name}});
   refusal = channel == nullptr ? Status::ok : context_.join(*channel, channel->targets, target, work.peer());
 
-  const int rights = (work.low & static_cast<int>(Access::all)) | (durable ? rma::kDurable : 0) |
+  const int rights = (work.access_bits & static_cast<int>(Access::all)) | (durable ? rma::kDurable : 0) |
                      (persistent ? 0 : rma::kVolatile);
   const bool expires = !region && work.timeout != Duration::zero();
   table_of(target).arm(target, {.tag = work.name,

@@ -119,7 +119,8 @@ class Work {
   void arm(std::uint64_t lane) {
     if (!writes_) return post(server_, client_, {.verb = Verb::receive, .name = lane}, sink_);
     post(server_, client_,
-         {.verb = Verb::expose, .level = Level::visible, .low = TW_ACCESS_WRITE, .name = lane}, sink_);
+         {.verb = Verb::expose, .level = Level::visible, .access_bits = TW_ACCESS_WRITE, .name = lane},
+         sink_);
   }
   void start(std::uint64_t lane) {
     if (echoes_) post(client_, server_, {.verb = Verb::receive, .name = lane}, sink_);

@@ -20,7 +20,7 @@ Work plausible_work(Input& input) {
       .verb = choice < 22 ? static_cast<Verb>(1 + (choice / 2)) : kQuestions[choice - 22],
       .flags = static_cast<std::uint8_t>(input.byte() & input.byte()),
       .level = static_cast<Level>(input.number()),
-      .low = static_cast<std::uint8_t>(input.byte() % 16),
+      .access_bits = static_cast<std::uint8_t>(input.byte() % 16),
       .atomic_op = static_cast<AtomicOp>(input.byte() % 16),
       .number_type = static_cast<NumberType>(input.byte() % 16),
       .payload = static_cast<std::uint16_t>(input.byte() % 4 == 1 ? input.number() * 8 : 0),

@@ -3,7 +3,7 @@
 #include "apps/tool/perf/run.hpp"
 #include "engine/api/handles.hpp"
 #include "engine/backends/inline/inline_node.hpp"
-#include "engine/os/backoff.hpp"
+#include "pmd_glue/os/backoff.hpp"
 
 namespace tagwire::tool::perf {
 namespace {
@@ -98,7 +98,7 @@ class RawPort {
         const Time now = Clock::now();
         silent_since = std::min(silent_since, now);
         if (now - silent_since > patience) return false;
-        os::idle_for(backoff_.next(now));
+        pmd_glue::idle_for(backoff_.next(now));
       }
     }
     return true;
@@ -145,7 +145,7 @@ class RawPort {
   std::uint64_t number_;
   std::uint64_t data_frames_ = 0;
   std::size_t unflushed_ = 0;
-  os::Backoff backoff_{/*link_wakes=*/false};
+  pmd_glue::Backoff backoff_{/*link_wakes=*/false};
 };
 
 // Repeats `kind` until it is echoed, and returns the echo's value.
