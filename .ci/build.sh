@@ -74,3 +74,22 @@ compile_strictly() {
   echo "dev: the compiler gave the warnings above, and the tests treat warnings as errors" >&2
   exit 1
 }
+
+# build_commit COMMIT: builds what the benchmarks need of another commit, and prints its build folder.
+build_commit() {
+  local commit
+  if ! commit=$(git -C "$root" rev-parse --verify --quiet --short "$1^{commit}"); then
+    echo "dev: '$1' is no commit of this checkout; give one from git log" >&2
+    exit 2
+  fi
+  local tree=$root/build/commits/$commit
+  if [[ ! -d $tree ]]; then
+    mkdir -p "$tree.new"
+    git -C "$root" archive "$commit" | tar -x -C "$tree.new"
+    mv "$tree.new" "$tree"
+  fi
+  local root=$tree release=$tree/build/release
+  configure_tests
+  compile "${programs[@]}" tests/{probe,work_count,fabric_stream,micro_bench} || exit
+  echo "$release"
+}

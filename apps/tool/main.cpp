@@ -98,6 +98,9 @@ CLI::App* add_perf(CLI::App& app, PerfOptions& options) {
   perf->add_option("--size", options.size, "Bytes in each operation, such as 64, 4K or 1M")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
       ->type_name("BYTES");
+  perf->add_option("--spread", options.spread, "Walk through this much memory, in place of one buffer")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+      ->type_name("BYTES");
   perf->add_option("--depth", options.depth, "Operations under way at once")
       ->check(CLI::Range(1, 8192))
       ->type_name("N");

@@ -1,82 +1,112 @@
-"""Measures Tagwire beside its ceilings and its peers. It prints tables, and saves every run and the plots."""
+"""Measures Tagwire beside its ceilings and its peers, or beside another commit. It prints tables, and saves every run."""
 import argparse
+import contextlib
+import dataclasses
 import json
 import os
 import pathlib
+import re
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 from tests.bench import (clients, congestion, daemon, instructions, memif, memory, network, plots, storage, trees, veth,
                          volumes)
 from tests.bench.contenders import Pair
-from tests.bench.table import report
+from tests.bench.table import Comparison, report, report_gains
 from tests.namespaces import Network, Switch
 
-PARTS = ("storage", "volumes", "trees", "memif", "instructions", "veth", "daemon", "clients", "loss", "congestion",
-         "plots")
+WITHOUT_ROOT = ("memif", "instructions")
+AGAINST_A_COMMIT = (*WITHOUT_ROOT, "storage", "volumes", "trees", "veth", "daemon", "clients", "loss")
+PARTS = (*AGAINST_A_COMMIT, "growth", "congestion", "plots")
 
 
-def between_namespaces(build: pathlib.Path, parts: list[str], rounds: int, folder: pathlib.Path) -> dict[str, Any]:
-    results: dict[str, Any] = {}
-    with Network() as net:
-        server = net.add("server", "198.18.0.2")
-        direct = Pair(build, net.attach("client", "198.18.0.1", server, "eth0"), server)
-        alone = net.add("alone")
-        alone.bring_up("lo")
-        switch = Switch(net, 1 + congestion.SENDERS)
-        bridged = Pair(build, switch.hosts[1], switch.hosts[0])
-        if "storage" in parts:
-            results["storage"] = report("Storage reads and bulk data", storage.comparisons(direct, folder), rounds)
-        if "volumes" in parts:
-            results["volumes"] = report("Volumes", volumes.comparisons(direct, folder), rounds)
-        if "trees" in parts:
-            results["trees"] = report("A tree in the store", trees.comparisons(direct, folder), rounds)
-            results["growth"] = report("For each of 500,000 files", trees.growth(direct, folder), 1)
-        if "veth" in parts:
-            results["veth"] = report("On a veth pair", veth.comparisons(direct), rounds)
-        if "daemon" in parts:
-            results["daemon"] = report("The daemon and the store", daemon.comparisons(build, alone, folder), rounds)
-            results["memory"] = report("Memory", memory.comparisons(build, alone), 1)
-        if "clients" in parts:
-            results["clients"] = report("The daemon's clients", clients.comparisons(build, alone, folder), rounds)
-        if "plots" in parts:
-            results["sweeps"] = {**plots.by_size(direct, rounds), "goodput": plots.by_loss(bridged, switch, rounds)}
-        if "loss" in parts:
-            results["loss"] = report("Under loss", network.comparisons(bridged, switch), rounds)
-        if "congestion" in parts:
-            results["congestion"] = report("Congestion", congestion.comparisons(build, net, switch), rounds)
-            results["bottleneck"] = congestion.bottleneck(build, switch)
-            print(f"\nThrough a bottleneck: {results['bottleneck']}")
-    return results
+@dataclasses.dataclass
+class Run:
+    builds: list[pathlib.Path]  # this tree's, and perhaps another commit's
+    parts: list[str]
+    rounds: int
+    rows: str
+    folder: pathlib.Path
+    results: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def table(self, part: str, title: str, make: Callable[[pathlib.Path, pathlib.Path], list[Comparison]],
+              rounds: int = 0) -> None:
+        """`make` gets a build and an empty folder."""
+        if part not in self.parts:
+            return
+        own, *other = ([row for row in make(build, pathlib.Path(tempfile.mkdtemp(dir=self.folder)))
+                        if re.search(self.rows, row.name)] for build in self.builds)
+        rounds = rounds or self.rounds
+        self.results[title] = report_gains(title, own, other[0], rounds) if other else report(title, own, rounds)
+
+
+def between_namespaces(run: Run, net: Network) -> None:
+    server = net.add("server", "198.18.0.2")
+    client = net.attach("client", "198.18.0.1", server, "eth0")
+    alone = net.add("alone")
+    alone.bring_up("lo")
+    switch = Switch(net, 1 + congestion.SENDERS)
+
+    def direct(build: pathlib.Path) -> Pair:
+        # The peers and the ceilings walk through this much. Two commits need not, and an old one cannot.
+        return Pair(build, client, server, spread="--spread 4M" if len(run.builds) == 1 else "")
+
+    def bridged(build: pathlib.Path) -> Pair:
+        return Pair(build, switch.hosts[1], switch.hosts[0])
+
+    run.table("storage", "Storage reads and bulk data", lambda build, at: storage.comparisons(direct(build), at))
+    run.table("volumes", "Volumes", lambda build, at: volumes.comparisons(direct(build), at))
+    run.table("trees", "A tree in the store", lambda build, at: trees.comparisons(direct(build), at))
+    run.table("veth", "On a veth pair", lambda build, _: veth.comparisons(direct(build)))
+    run.table("daemon", "The daemon and the store", lambda build, at: daemon.comparisons(build, alone, at))
+    run.table("daemon", "Memory", lambda build, _: memory.comparisons(build, alone), rounds=1)
+    run.table("clients", "The daemon's clients", lambda build, at: clients.comparisons(build, alone, at))
+    own = run.builds[0]
+    if "plots" in run.parts:
+        run.results["sweeps"] = {**plots.by_size(direct(own), run.rounds),
+                                 "goodput": plots.by_loss(bridged(own), switch, run.rounds)}
+    run.table("loss", "Under loss", lambda build, _: network.comparisons(bridged(build), switch))
+    run.table("congestion", "Congestion", lambda build, _: congestion.comparisons(build, net, switch))
+    if "congestion" in run.parts:
+        run.results["bottleneck"] = congestion.bottleneck(own, switch)
+        print(f"\nThrough a bottleneck: {run.results['bottleneck']}")
+    # It is last, since its files keep the disk busy for long.
+    run.table("growth", "For each of 500,000 files", lambda build, at: trees.growth(direct(build), at), rounds=1)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("build", type=pathlib.Path, help=argparse.SUPPRESS)
+    parser.add_argument("--against", type=pathlib.Path, metavar="COMMIT", help="run its programs and ours in turn")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=PARTS)
+    parser.add_argument("--rows", default="", metavar="REGEX", help="only the rows whose names match")
     arguments = parser.parse_args()
-    build = arguments.build.resolve()
-    out = build.parent / "bench"
+    builds = [each.resolve() for each in (arguments.build, arguments.against) if each]
+    possible = AGAINST_A_COMMIT if arguments.against else PARTS
+    if not set(arguments.only or ()) <= set(possible):
+        parser.error(f"--against is for {', '.join(possible)}")
+    out = builds[0].parent / "bench"
     out.mkdir(exist_ok=True)
 
-    results: dict[str, Any] = {}
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        os.environ["XDG_CONFIG_HOME"] = folder
-        if "memif" in arguments.only:
-            results["memif"] = report("On memif", memif.comparisons(build), arguments.rounds)
-        if "instructions" in arguments.only:
-            results["instructions"] = instructions.report(build)
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp"))
+        os.environ["XDG_CONFIG_HOME"] = os.environ["XDG_STATE_HOME"] = folder
+        run = Run(builds, arguments.only or list(possible), arguments.rounds, arguments.rows, pathlib.Path(folder))
+        run.table("memif", "On memif", lambda build, _: memif.comparisons(build))
+        if "instructions" in run.parts:
+            run.results["instructions"] = instructions.report(*builds)
         if os.geteuid() == 0:
-            results.update(between_namespaces(build, arguments.only, arguments.rounds, pathlib.Path(folder)))
-        else:
+            between_namespaces(run, stack.enter_context(Network()))
+        elif set(run.parts) - set(WITHOUT_ROOT):
             print("\nThe other measurements need root, and are left out.")
-    (out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
-    if "sweeps" in results:
-        plots.draw(results["sweeps"], out / "performance.png")
-    print(f"\nEvery run is in {out}.")
-    return 0 if all(row["met"] for rows in results.values() if isinstance(rows, list) for row in rows) else 1
+        (out / "results.json").write_text(json.dumps(run.results, indent=1) + "\n")
+        if "sweeps" in run.results:
+            plots.draw(run.results["sweeps"], out / "performance.png")
+        print(f"\nEvery run is in {out}.", flush=True)
+    return 0 if all(row["met"] for rows in run.results.values() if isinstance(rows, list) for row in rows) else 1
 
 
 sys.exit(main())

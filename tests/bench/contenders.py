@@ -35,8 +35,8 @@ def retried(run: Callable[[], Result]) -> Result:
 class Pair:
     """A client and a server in their namespaces. A contender is one of PEERS, or a link for Tagwire's provider."""
 
-    def __init__(self, build: pathlib.Path, client: Namespace, server: Namespace) -> None:
-        self.build, self.client, self.server = build, client, server
+    def __init__(self, build: pathlib.Path, client: Namespace, server: Namespace, spread: str = "") -> None:
+        self.build, self.client, self.server, self.spread = build, client, server, spread
         self.on_client = [*client.enter, *pinned(0)]
         self.on_server = [*server.enter, *pinned(-1)]
 

@@ -20,11 +20,11 @@ def count(build: pathlib.Path, work: str) -> list[int]:
             // int(packets if work == "bulk-write" else operations) for side in ("client", "server")]
 
 
-def report(build: pathlib.Path) -> dict[str, list[int]]:
+def report(build: pathlib.Path, other: pathlib.Path | None = None) -> dict[str, list[int]]:
     counts = {work: count(build, work) for work in EXPECTED}
-    print("\n## Instructions\n\n| work | client | server | expected |\n|---|---|---|---|")
+    print(f"\n## Instructions\n\n| work | client | server | {'the other' if other else 'expected'} |\n|---|---|---|---|")
     for work, (client, server) in counts.items():
-        print(f"| {work} | {client} | {server} | {EXPECTED[work]} |")
+        print(f"| {work} | {client} | {server} | {tuple(count(other, work)) if other else EXPECTED[work]} |")
     return counts
 
 

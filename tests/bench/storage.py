@@ -24,7 +24,7 @@ def comparisons(pair: Pair, folder: pathlib.Path) -> list[Comparison]:
                     return scale * float(must(*pair.on_client, peer, kind, "get", pair.server.address, size, depth,
                                               SECONDS))
             return run
-        words = f"rpc-get --size {size} --depth {depth}"
+        words = f"rpc-get --size {size} --depth {depth} {pair.spread}"
         return Comparison(f"{name} reads at depth {depth}, udp", unit,
                           lambda: scale * float(pair.perf("udp", words)["ops_per_s"]),
                           {"TLS": over_tcp("tls")}, at_least=at_least, others={"plain TCP": over_tcp("plain")})
@@ -42,16 +42,17 @@ def comparisons(pair: Pair, folder: pathlib.Path) -> list[Comparison]:
         return lambda: float(pair.perf("udp", words)["bytes_per_s"]) / 1e9
 
     def core(mtu: int) -> Comparison:
-        return Comparison(f"1 MiB writes, memif, MTU {mtu}", "GB/s", memif(f"write --size 1M --mtu {mtu}"),
+        return Comparison(f"1 MiB writes, memif, MTU {mtu}", "GB/s",
+                          memif(f"write --size 1M --mtu {mtu} {pair.spread}"),
                           {"a core's limit": lambda: float(must(ceilings, "core", mtu - UDP_OVERHEAD)) / 1e9},
-                          at_least=0.85, others={"raw": memif(f"raw-send --size 1M --mtu {mtu}")})
+                          at_least=0.85)
 
     return [
         reads("4 KiB", 1, "k/s", 1.5),
         reads("4 KiB", 32, "k/s", 2.2),
         reads("1 MiB", 4, "GB/s", 2.2),
-        Comparison("1 MiB writes, udp", "GB/s", on_udp("write --size 1M"), {"the socket's limit": socket_limit},
-                   at_least=0.9, others={"raw": on_udp("raw-send --size 1M")}),
+        Comparison("1 MiB writes, udp", "GB/s", on_udp(f"write --size 1M {pair.spread}"),
+                   {"the socket's limit": socket_limit}, at_least=0.9),
         core(1500),
         core(9000),
         Comparison("4 KiB tagged reads, memif, MTU 9000", "GB/s", memif("tagged-read --size 4K --depth 64 --mtu 9000"),

@@ -56,3 +56,18 @@ def report(title: str, comparisons: list[Comparison], rounds: int) -> list[dict[
         results.append({"name": each.name, "unit": each.unit, "runs": subject, "baselines": baselines,
                         "value": value, "target": target, "met": met})
     return results
+
+
+def report_gains(title: str, ours: list[Comparison], theirs: list[Comparison], rounds: int) -> list[dict[str, Any]]:
+    """The same subjects from two builds. A gain above 1 is for the better, whatever the unit."""
+    print(f"\n## {title}\n\n| work | unit | this tree | the other | gain |\n|---|---|---|---|---|")
+    results = []
+    for own, other in zip(ours, theirs):
+        runs = interleaved({"own": own.subject, "other": other.subject}, rounds)
+        over, under = (runs["own"], runs["other"])[::1 if own.unit.endswith("/s") else -1]
+        gains = [top / bottom for top, bottom in zip(over, under)]
+        print(f"| {own.name} | {own.unit} | {summary(runs['own'])} | {summary(runs['other'])} | {summary(gains)} |",
+              flush=True)
+        results.append({"name": own.name, "unit": own.unit, "runs": runs["own"], "baselines": {"other": runs["other"]},
+                        "value": statistics.median(gains), "target": "", "met": True})
+    return results

@@ -2,6 +2,7 @@
 import json
 import os
 import pathlib
+import re
 import subprocess
 
 from tests.bench.contenders import Pair
@@ -21,13 +22,14 @@ def comparisons(pair: Pair, folder: pathlib.Path) -> list[Comparison]:
         for _ in range(FILE_SIZE >> 20):
             file.write(os.urandom(1 << 20))
     tool = [pair.build / "apps/tagwire", "volume"]
+    consent = re.findall("--destroy-data", must(*tool, "bench", "--help"))[:1]
 
     def on_volume(pattern: str, size: int, depth: int) -> float:
         must("sync", image)
         with started(*pair.on_server, *tool, "serve", image, "--link", "udp", "--listen", address, ready="listening"):
             return float(json.loads(must(*pair.on_client, *tool, "bench", "--link", "udp", "--connect", address,
                                          "--pattern", pattern, "--size", size, "--depth", depth, "--seconds", SECONDS,
-                                         "--json", "--destroy-data"))["ops_per_s"])
+                                         "--json", *consent))["ops_per_s"])
 
     def on_nbd(pattern: str, size: int, depth: int, flush_every: int = 0) -> float:
         must("sync", image)

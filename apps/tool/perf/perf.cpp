@@ -50,10 +50,13 @@ Plan plan_for(const PerfOptions& options) {
   const auto test = static_cast<Test>(found - perf::kTestNames.begin());
   if (options.classic && !perf::is_rpc(test))
     throw bad_usage("perf: --classic is for rpc-put and rpc-get; leave it out");
+  if (options.spread != 0 && (options.verify || perf::is_raw(test)))
+    throw bad_usage("perf: --spread is not for --verify or the raw tests; leave it out");
   Plan plan{
       .test = test,
       .depth = options.depth != 0 && !perf::is_raw(test) ? options.depth : default_depth(test, options.size),
       .size = test == Test::atomic ? sizeof(std::uint64_t) : options.size,
+      .spread = options.spread,
       .first_tag = (crypto::random_number(crypto::system_entropy) >> 3) | (1U << 16),
       .verify = options.verify ? 1U : 0U,
       .mtu = 9000,
@@ -63,10 +66,10 @@ Plan plan_for(const PerfOptions& options) {
       .idle_peers = options.idle_peers,
       .raw_key = crypto::random_secret(crypto::system_entropy).bytes};
   if (!plan.valid()) {
-    throw bad_usage(
-        fmt::format("perf: the test is too large; keep --size to 1 GiB, --depth to {}, and with --verify "
-                    "their product to 1 GiB",
-                    Plan::kMaxDepth));
+    throw bad_usage(fmt::format(
+        "perf: the test is too large; keep --size and --spread to 1 GiB, --depth to {}, and with --verify "
+        "their product to 1 GiB",
+        Plan::kMaxDepth));
   }
   // The client can get ahead of the server's targets, and only so many of its operations may wait for them.
   if ((test == Test::tagged_write || test == Test::tagged_read) && plan.depth > ops::Limits::kMaxWaiting)

@@ -15,6 +15,7 @@ struct PerfOptions {
   std::string level;
   std::string folder = "/var/tmp";
   std::uint64_t size = 64;
+  std::uint64_t spread = 0;
   std::uint32_t depth = 0;  // 0 to suit the test and the size
   double seconds = 2;
   std::uint64_t count = 0;  // if not 0, it replaces `seconds`

@@ -54,6 +54,7 @@ struct Plan {
   Test test{};
   std::uint32_t depth = 0;
   std::uint64_t size = 0;
+  std::uint64_t spread = 0;
   std::uint64_t first_tag = 0;  // random, so that nothing left from an earlier run can match
   std::uint32_t verify = 0;
   std::uint32_t mtu = 0;
@@ -66,12 +67,15 @@ struct Plan {
   [[nodiscard]] Level level() const { return static_cast<Level>(level_number); }
   [[nodiscard]] std::size_t lanes() const { return std::size_t{2} * depth; }
   [[nodiscard]] Tag tag_of(std::size_t lane) const { return Tag{first_tag + lane}; }
-  // Unverified data is never looked at, so all lanes share one buffer for each direction.
-  [[nodiscard]] std::uint64_t memory() const { return 2 * size * (verify != 0 ? lanes() : 1); }
+  // Each direction has this many. Unverified data is never looked at, so lanes may share them.
+  [[nodiscard]] std::uint64_t buffers() const {
+    return verify != 0 ? lanes() : std::max<std::uint64_t>(spread / std::max<std::uint64_t>(size, 1), 1);
+  }
+  [[nodiscard]] std::uint64_t memory() const { return 2 * size * buffers(); }
   [[nodiscard]] bool valid() const {
     return static_cast<std::size_t>(test) < kTestNames.size() && depth >= 1 && depth <= kMaxDepth &&
-           idle_targets <= kMaxIdleTargets && size <= kMaxSize && memory() <= kMaxMemory &&
-           first_tag < (std::uint64_t{1} << 62) && mtu >= 576 &&
+           idle_targets <= kMaxIdleTargets && size <= kMaxSize && spread <= kMaxSize &&
+           memory() <= kMaxMemory && first_tag < (std::uint64_t{1} << 62) && mtu >= 576 &&
            level_number <= static_cast<std::uint32_t>(Level::persistent);
   }
 };
@@ -103,12 +107,17 @@ class Lanes {
   Lanes(const Plan& plan, const Side& side) : plan_(plan), rounds_(plan.lanes()) {
     memory_ =
         plan.level() == Level::persistent ? map(side) : (shared_ = side.node.allocate(plan.memory())).bytes();
+    memory_ = memory_.first(plan.memory());
     std::ranges::fill(memory_, kFill);
   }
 
   [[nodiscard]] std::span<std::byte> all() const { return memory_; }
-  [[nodiscard]] std::uint64_t offset_of(std::size_t lane, bool outgoing) const {
-    return ((plan_.verify != 0 ? 2 * lane : 0) + (outgoing ? 1 : 0)) * plan_.size;
+  // Without `verify`, each call gives the next buffer of that direction.
+  [[nodiscard]] std::uint64_t offset_of(std::size_t lane, bool outgoing) {
+    const std::uint64_t half = memory_.size() / 2;
+    std::uint64_t& next = next_[outgoing ? 1 : 0];
+    next = plan_.verify != 0 ? lane * plan_.size : next + plan_.size < half ? next + plan_.size : 0;
+    return (outgoing ? half : 0) + next;
   }
   [[nodiscard]] std::uint64_t round(std::size_t lane) const { return rounds_[lane]; }
   void count_error() { ++errors_; }
@@ -163,6 +172,7 @@ class Lanes {
   std::optional<MappedFile> file_;
   std::span<std::byte> memory_;
   std::vector<std::uint64_t> rounds_;
+  std::array<std::uint64_t, 2> next_{};
   std::uint64_t errors_ = 0;
 };
 
