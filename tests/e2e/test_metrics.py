@@ -84,7 +84,7 @@ def test_promtool_passes_the_metrics_and_the_manual_names_exactly_those(daemon, 
 
     def names_in(*paths):
         return {re.sub("_(bucket|count|sum)$", "", each) for path in paths
-                for each in re.findall(r"(?<![/\w])tagwire_(?!volume_)[a-z_]+", path.read_text())}
+                for each in re.findall(r"(?<![/\w])tagwire_(?!volume_|store_)[a-z_]+", path.read_text())}
     served = set(re.findall(r"^# TYPE (\S+)", text, re.MULTILINE))
     assert names_in(SOURCE / "docs/metrics.md") == served
     assert names_in(PACKAGING / "alerts.yml", PACKAGING / "dashboard.json", *SOURCE.glob("docs/*.md")) <= served

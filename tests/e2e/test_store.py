@@ -180,7 +180,7 @@ def test_the_server_has_metrics_and_logs_who_removed_what(daemon, attached):
                    'bytes_total{operation="get"} 5', 'errors_total{reason="flush"} 0'):
         assert f"tagwire_store_{sample}\n" in text
     manual = (SOURCE / "docs/metrics.md").read_text()
-    assert [name for name in re.findall(r"TYPE (tagwire_store_\w+)", text) if f"`{name}`" not in manual] == []
+    assert set(re.findall(r"`(tagwire_store_\w+)`", manual)) == set(re.findall(r"TYPE (tagwire_store_\w+)", text))
 
 
 def test_many_small_objects_go_there_and_back(store):
