@@ -18,10 +18,10 @@ ALLOWED: dict[str, list[str]] = {
     "matching": [], "telemetry": ["pmd_glue/ip"], "rma": ["matching"],
     "engine/include": [],
     # The protocol does no I/O.
-    **{name: ENGINE[:2] + ENGINE[3:ENGINE.index(name)] + LOWER[:4] for name in ENGINE[3:8]},
+    **{name: ENGINE[:ENGINE.index(name)] + LOWER[:4] for name in ENGINE[2:7]},
     # What the daemon shares with its clients must not change with the engine.
     "engine/ipc": ["engine/include", "engine/base", "pmd_glue/os"],
-    "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include", *PMD_GLUE[:2], "pmd_glue/net"],
+    "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include", *PMD_GLUE[:4]],
     "apps/service": ["engine/include", "pmd_glue/os"], "apps/store": ["engine/include", "apps/service"],
     **{name: ["engine/include", "apps/service", "apps/store", "pmd_glue/os", "telemetry"]
         for name in APPS[2:4]},
@@ -42,6 +42,9 @@ def faults_in(path: pathlib.Path) -> list[str]:
         other = "engine/include" if included.startswith("tagwire/") else folder_of(included)
         if other not in ("", own, *ALLOWED[own]):
             faults.append(f"{path}: {own} may not include {included}")
+        # It takes a lock and heap memory, which a polling core must not.
+        if included == "engine/base/address_table.hpp" and own in ENGINE[2:7]:
+            faults.append(f"{path}: the protocol may not use the process's address table")
         if included.startswith("rte_") and own not in PMD_GLUE[-4:]:
             faults.append(f"{path}: only {', '.join(PMD_GLUE[-4:])} may include {included}")
     return faults

@@ -116,32 +116,39 @@ test_vm() {
   (($#)) || grep -q '"igb"' <(qemu-system-x86_64 -device help) || "$root/.ci/debian13" test vm -k igb
 }
 
+test_quick() {
+  configure_tests "${pytest_packages[@]}"
+  test_cpp
+  test_interop
+}
+
+# test_all [--without-quick]
 test_all() {
+  [[ $* == "" || $* == --without-quick ]] || usage 2
   # One run of apt for all the parts.
   configure_tests "${sanitizer_packages[@]}" "${pytest_packages[@]}" "${package_packages[@]}"
-  test_cpp
+  (($#)) || test_quick
   test_asan
   test_tsan
   test_instructions
   test_e2e
-  test_interop
   test_compat
 }
 
 # run_tests [PART [FILTER...]]
 run_tests() {
-  local part=${1:-all}
+  local part=${1:-quick}
   shift || true
   cd "$root" || exit
   case $part in
     unit | sim | storm | api | differential | threads | allocation | provider | store) test_suite "$part" "$@" ;;
-    asan | tsan | e2e | mpi | interop | compat | vm) "test_$part" "$@" ;;
+    all | asan | tsan | e2e | mpi | interop | compat | vm) "test_$part" "$@" ;;
     --vm) test_vm "$@" ;;
     sanitizers)
       test_asan "$@"
       test_tsan "$@"
       ;;
-    all | cpp | instructions)
+    quick | cpp | instructions)
       (($# == 0)) || usage 2
       "test_$part"
       ;;

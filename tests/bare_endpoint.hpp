@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/api/handles.hpp"
+#include "engine/backends/peer_names.hpp"
 #include "engine/protocol/engine.hpp"
 
 namespace tagwire {
@@ -22,16 +23,17 @@ class BareEndpoint : public Endpoint {
     Backend(const protocol::Setup& setup, Time now) : EndpointBackend({}), engine(setup, now) {}
 
     Operation post(base::WorkRequest& request) override { return engine.post(request, request.work.verb); }
-    Status query(const base::Work& question, base::Answer& answer) override {
+    Status query(const base::WorkRequest& question, base::Answer& answer) override {
       return engine.query(question, answer) ? Status::ok : Status::not_supported;
     }
     std::size_t poll(std::span<tw_completion> out, std::optional<Duration> /*timeout*/) override {
-      return engine.reap(out);
+      return names.reap(engine, out);
     }
     int descriptor() override { return -1; }
     bool prepare_wait() override { return !engine.has_completions(); }
 
     protocol::Engine engine;
+    backends::PeerNames names;
   };
 };
 

@@ -8,6 +8,7 @@
 
 #include <csignal>
 
+#include "engine/base/address_table.hpp"
 #include "engine/base/text.hpp"
 #include "engine/runtime/links.hpp"
 

@@ -104,6 +104,7 @@ int AddressVector::remove(fi_addr_t* indexes, std::size_t count, std::uint64_t f
   for (const fi_addr_t given : std::span(indexes, count)) {
     if (peer_at(given).address().port == 0) return -FI_EINVAL;
     const fi_addr_t index = given & mask_;
+    addresses_[index].release();
     const auto [first, last] = indexes_.equal_range(key_of(std::exchange(addresses_[index], {})));
     indexes_.erase(std::find_if(first, last, [index](const auto& each) { return each.second == index; }));
     free_.insert(index);

@@ -5,7 +5,7 @@
 #include <csignal>
 
 #include "apps/tool/nodes.hpp"
-#include "engine/base/host_table.hpp"
+#include "engine/base/address_table.hpp"
 #include "engine/base/text.hpp"
 
 namespace tagwire::tool {
@@ -29,8 +29,7 @@ struct Listener {
         node(open_node(reattaching(at(options, address)))),
         endpoint(node.endpoint({.port = address.port, .dead_timeout = dead_timeout})) {
     stop_on_signals();
-    if (const auto* pin = base::HostTable::of_process().pin_of(address.ip);
-        pin != nullptr && pin->key != node.info().public_key)
+    if (const base::Host host = base::host_of(address.ip); host.keyed() && host.key != node.info().public_key)
       throw Error(Error::Kind::configuration,
                   "--listen names a key that is not this node's; give its --node-key-file");
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "apps/tool/calls.hpp"
+#include "engine/base/address_table.hpp"
 #include "engine/daemon/ping_responder.hpp"
 #include "engine/runtime/address.hpp"
 #include "engine/wire/frames.hpp"

@@ -24,8 +24,11 @@ tw_status with_backend(const tw_endpoint* endpoint, Call call) {
 }
 
 // TW_NOT_FOUND, with the reason `if_not`, if the answer is no.
-tw_status ask(const tw_endpoint* endpoint, Work question, tw_peer peer, Answer& answer, const char* if_not) {
+tw_status ask(const tw_endpoint* endpoint, const Work& work, tw_peer peer, Answer& answer,
+              const char* if_not) {
   return with_backend(endpoint, [&](backends::EndpointBackend& backend) -> tw_status {
+    base::WorkRequest question;
+    question.work = work;
     if (const base::Refusal refusal = set_peer(peer, question)) return fail(refusal);
     if (const Status status = backend.query(question, answer); status != Status::ok)
       return fail(static_cast<tw_status>(status));
@@ -44,7 +47,14 @@ tw_status find_message(tw_endpoint* endpoint, const Work& question, tw_peer peer
   const tw_status status =
       ask(endpoint, question, peer, answer, "no waiting message matches; poll, and look again");
   if (status != TW_OK) return status;
-  const tw_completion found = answer.message.completion(0);
+  tw_completion found = answer.message.completion(0);
+  if (base::has_handle(found.peer.address)) {
+    base::AddressTable& table = base::AddressTable::of_process();
+    const std::uint32_t number =
+        table.hold(std::bit_cast<base::Host>(answer.sender), base::AddressTable::Holder::library);
+    table.release(number, base::AddressTable::Holder::library);
+    found.peer.address = TW_ADDRESS_IPV4(number, found.peer.address);
+  }
   write_struct(tw_message{message->size, found.has_immediate, found.peer, found.tag, found.length,
                           found.immediate, found.offset},
                message, message->size);
@@ -218,7 +228,7 @@ tw_status tw_endpoint_get_counters(tw_endpoint* endpoint, tw_counter** counters)
     Counters all;
     for (const auto& field : base::Stats::kFields) all[field.name] = 0;
     Answer answer{};
-    backend.query({.verb = Verb::counters}, answer);
+    backend.query({.work = {.verb = Verb::counters}}, answer);
     std::istringstream lines(answer.text.data());
     for (std::string name; lines >> name;) lines >> all[name];
     *counters = pack_counters(all);
@@ -229,7 +239,7 @@ tw_status tw_endpoint_get_counters(tw_endpoint* endpoint, tw_counter** counters)
 tw_status tw_endpoint_close(tw_endpoint* endpoint) {
   return with_backend(endpoint, [](backends::EndpointBackend& backend) {
     Answer answer;
-    backend.query({.verb = Verb::close}, answer);
+    backend.query({.work = {.verb = Verb::close}}, answer);
     return TW_OK;
   });
 }

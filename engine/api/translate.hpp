@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "engine/base/address_table.hpp"
 #include "engine/base/failure.hpp"
 #include "engine/base/work.hpp"
 #include "rma/target_table.hpp"
@@ -25,13 +26,19 @@ static_assert(fold_flags(TW_FENCE) == Work::kFence && fold_flags(TW_MORE) == Wor
               fold_flags(TW_UNTAGGED | TW_REGION) == Work::kNoTag &&
               fold_flags(TW_SINGLE_USE) == Work::kSingleUse && fold_flags(TW_OWN_TAG) == 0);
 
-inline base::Refusal set_peer(tw_peer peer, Work& work) {
-  if (peer.address > TW_ANY_ADDRESS) return {"the peer's address is unknown; get one from tw_address_parse"};
+[[gnu::noinline]] inline bool set_host(base::WorkRequest& out) {
+  const std::optional<base::Host> host = base::AddressTable::of_process().at(out.work.ip);
+  if (host) out.set_host(*host);
+  return host.has_value();
+}
+
+inline base::Refusal set_peer(tw_peer peer, base::WorkRequest& out) {
   const Address address = tw_detail::from_c(peer.address);
-  work.ip = address.ip;
-  work.port = address.port;
-  work.identity = peer.identity;
-  return {};
+  out.work.ip = address.ip;
+  out.work.port = address.port;
+  out.work.identity = peer.identity;
+  if (peer.address <= TW_ANY_ADDRESS && (base::is_ipv4(address.ip) || set_host(out))) return {};
+  return {"the peer's address is unknown; get one from tw_address_parse"};
 }
 
 // Appends `count` elements to the payload. False if they are missing, or more than `most`.
@@ -99,7 +106,7 @@ inline base::Refusal translate(const tw_work& in, Verb verb, base::WorkRequest& 
         "a field is set that this verb does not use, such as a tag without TW_OWN_TAG or an immediate "
         "without "
         "TW_IMMEDIATE; leave it at 0, or add its flag"};
-  if (const base::Refusal refusal = set_peer(in.peer, work)) return refusal;
+  if (const base::Refusal refusal = set_peer(in.peer, out)) return refusal;
   const std::uint32_t level = in.level != TW_LEVEL_DEFAULT ? in.level : std::uint32_t{traits.default_level};
   work.level = static_cast<Level>(std::max(level, 1U) - 1);
   work.flags = fold_flags(in.flags);

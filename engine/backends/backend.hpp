@@ -22,7 +22,7 @@ class EndpointBackend {
   // Starts an operation that has passed `ops::check`. It may change the request.
   virtual Operation post(WorkRequest& request) = 0;
   // Waits for the answer to a question, which for `close` comes once the endpoint has closed.
-  virtual Status query(const Work& question, Answer& answer) = 0;
+  virtual Status query(const WorkRequest& question, Answer& answer) = 0;
   // Without a timeout it looks once.
   virtual std::size_t poll(std::span<tw_completion> completions, std::optional<Duration> timeout) = 0;
   // The last three are the calls of the C API with the same names.

@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "engine/base/types.hpp"
+#include "engine/base/host.hpp"
 
 namespace tagwire::base {
 
@@ -35,9 +35,8 @@ struct alignas(64) Done {
   Status status;
   std::uint8_t effect;
   std::uint8_t access;
-  std::uint32_t ip;
-  std::uint32_t port;
   std::uint8_t has_immediate;
+  tw_address address;
   std::uint64_t identity;
   std::uint64_t tag;
   std::uint64_t length;
@@ -52,8 +51,7 @@ struct alignas(64) Done {
     effect = done.effect;
     access = done.access;
     has_immediate = done.has_immediate;
-    ip = tw_detail::from_c(done.peer.address).ip;
-    port = tw_detail::from_c(done.peer.address).port;
+    address = done.peer.address;
     identity = done.peer.identity;
     tag = done.tag;
     length = done.length;
@@ -67,7 +65,7 @@ struct alignas(64) Done {
             effect,
             access,
             has_immediate,
-            {TW_ADDRESS_IPV4(ip, port), identity},
+            {address, identity},
             tag,
             length,
             offset,
@@ -81,6 +79,7 @@ struct alignas(64) Done {
 struct Answer {
   bool yes;
   Done message;  // of `peek` and `claim`, with the message's handle as the `offset`
+  std::array<std::byte, sizeof(Host)> sender;  // its `Host`, if the message has a handle for it
   PublicKey public_key;
   std::uint64_t mtu;
   std::int64_t round_trip_ns;

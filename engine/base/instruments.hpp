@@ -23,7 +23,7 @@ struct PeerTraffic {
 
 // Traffic by IP address, for a fixed number of them. An address with no session makes way for a newcomer, and
 // those that find no place share the last, which has none.
-class PeerTable {
+class TrafficTable {
  public:
   static constexpr std::size_t kNamed = 64;
 
@@ -93,7 +93,7 @@ struct Instruments {
   Time needed_at;  // when a packet last came from a peer that is at work
   telemetry::Latencies round_trips;
   telemetry::Latencies operations;
-  PeerTable peers;
+  TrafficTable peers;
   RefusalTable refusals;
 };
 

@@ -8,7 +8,7 @@
 #include <tagwire/atomic.hpp>
 #include <tagwire/buffers.hpp>
 
-#include "engine/base/types.hpp"
+#include "engine/base/host.hpp"
 
 namespace tagwire::base {
 
@@ -41,14 +41,12 @@ enum class Verb : std::uint8_t {
   abandon,  // cancels everything, and closes
 };
 
-// Who makes the buffer of a target, a region or a read persistent.
-enum class Flusher : std::uint8_t {
-  engine,  // if the buffer lies in a file that the engine has mapped
-  owner,   // of lazy memory, as ops/lazy_memory.hpp describes
+// How the engine gets at an operation's buffers.
+enum class Reach : std::uint8_t {
+  direct,
+  backed,              // through its `ops::Backing`
+  backed_and_durable,  // which can also make them persistent
 };
-
-// Set in an address, it marks lazy memory, which only the engine's client can reach.
-inline constexpr std::uint64_t kLazy = std::uint64_t{1} << 63;
 
 struct Work {
   static constexpr std::uint8_t kFence = 1;
@@ -68,7 +66,7 @@ struct Work {
   NumberType number_type{};
   std::uint16_t payload = 0;  // its length in bytes
   std::uint16_t port = 0;
-  Flusher flusher{};
+  Reach reach{};
   std::uint32_t ip = 0;
   std::uint32_t slot = 0;  // on a ring, the client's number for the operation
   std::uint64_t identity = 0;
@@ -100,6 +98,11 @@ struct WorkRequest {
   // The daemon copies whole cells to it. It is left as it is beyond those.
   alignas(Range) std::array<std::byte, cells_for(kMaxPayload) * sizeof(Work)> room;
 
+  // Of a peer that is no plain IPv4 address. It is left unset for others.
+  std::array<std::byte, sizeof(Host)> host_bytes;
+
+  [[nodiscard]] Host host() const { return std::bit_cast<Host>(host_bytes); }
+  void set_host(const Host& host) { host_bytes = std::bit_cast<decltype(host_bytes)>(host); }
   [[nodiscard]] ConstBytes payload() const { return std::span(room).first(work.payload); }
   [[nodiscard]] std::span<Range> segments() {
     if (!work.has(Work::kList)) return {&work.buffer, 1};

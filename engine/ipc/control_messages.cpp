@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/host_table.hpp"
+#include "engine/base/address_table.hpp"
 
 namespace tagwire::ipc {
 namespace {
@@ -36,7 +36,7 @@ struct Writer {
   // A table's number means nothing to another process, so the address goes as text too.
   void host(std::uint32_t number) {
     json["ip"] = number;
-    if (base::HostTable::is_entry(number)) json["ipv6"] = base::ip_of(number).to_string();
+    if (!base::is_ipv4(number)) json["ipv6"] = base::ip_of(number).to_string();
   }
   [[nodiscard]] std::string text() const { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 

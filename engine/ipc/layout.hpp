@@ -5,7 +5,6 @@
 #include <tagwire/atomic.hpp>
 
 #include "engine/base/answer.hpp"
-#include "engine/base/host_table.hpp"
 #include "engine/base/work.hpp"
 #include "engine/ipc/ring.hpp"
 
@@ -48,6 +47,8 @@ struct Layout {
   Word completions_wanted;
   Word service_wanted;  // the copy log or an answer
 
+  Word no_barrier;  // the core cannot impose one after it has set its word, so the client needs its own
+
   Word backlog;   // completions wait for room
   Word answered;  // one more than the position of the last question
   Word stopping;  // the daemon has been told to stop
@@ -60,10 +61,9 @@ struct Layout {
   DoneRing done;
   Answer answer;
   alignas(64) std::array<std::byte, 16> first_record;
-  // The hosts that go with the cells at the same positions, as ring_hosts.hpp describes, and with the answer.
+  // The hosts that go beside the cells at the same positions, as base/host.hpp describes.
   alignas(64) std::array<base::Host, WorkRing::kCells> work_hosts;
   std::array<base::Host, DoneRing::kCells> done_hosts;
-  base::Host answer_host;
 };
 // A reminder of the version, for whoever changes one of these.
 static_assert(sizeof(Work) == 80 && sizeof(Done) == 64 && sizeof(BounceRequest) == 320);
@@ -73,7 +73,10 @@ inline constexpr Range kReadCache{kShortCopies.offset + kShortCopies.length, 4 <
 inline constexpr std::size_t kLogOffset = kReadCache.offset + kReadCache.length;
 
 // On a ring, a buffer's offset has the number of an area of shared memory in its high bits, and the place in
-// that area in its low ones. With `base::kLazy` it is an address in the client instead.
+// that area in its low ones. With `kLazy` it is an address in the client instead, which only the client can
+// reach.
+inline constexpr std::uint64_t kLazy = std::uint64_t{1} << 63;
+inline bool is_lazy(ConstBytes run) { return (reinterpret_cast<std::uintptr_t>(run.data()) & kLazy) != 0; }
 inline constexpr unsigned kAreaShift = 44;
 inline constexpr std::uint64_t kMaxAreas = 256;
 inline constexpr std::uint64_t kShortCopiesArea = kMaxAreas;  // the endpoint's own

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "engine/base/address_table.hpp"
 #include "engine/monitor/metrics.hpp"
 #include "engine/runtime/address.hpp"
 

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "engine/base/address_table.hpp"
 #include "engine/monitor/metrics.hpp"
 #include "engine/monitor/monitor.hpp"
 #include "engine/runtime/links.hpp"
@@ -195,13 +196,11 @@ void show_targets(const ViewContext& context, Table& table) {
   context.cores.on_endpoints([&](pollers::ServedEndpoint& served) {
     if (!context.caller.owner && !own.contains(served.attachment.port)) return;
     served.attachment.engine->for_each_target([&](const ops::Exposed& target) {
-      const Peer peer = tw_detail::from_c(target.outcome.peer);
-      const base::Host host = served.attachment.engine->hosts().at(peer.address().ip).value_or(base::Host{});
       gathered.add(
           {served.attachment.port,
            target.outcome.kind == TW_KIND_TARGET ? std::optional(target.tag()) : std::nullopt, target.state(),
            target.rights(), target.length(),
-           ops::is_any(peer) ? std::nullopt : std::optional(UdpAddress{host.ip, peer.address().port})});
+           target.channel != nullptr ? std::optional(target.channel->entry->dial.remote) : std::nullopt});
     });
   });
   for (const Row& row : gathered.rows) {

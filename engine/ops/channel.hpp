@@ -17,8 +17,10 @@ struct Sender;
 // The base of a record that ends when its channel does.
 struct ChannelMember : Hook<OfChannel> {
   Channel* channel = nullptr;
-  std::uint64_t pinned_identity = 0;  // if not 0, it fails should the channel reach anybody else
-  std::uint32_t host = 0;             // as the caller named it, which may be with a key
+  // The caller's name for the peer. The record fails should the channel reach another identity or key.
+  std::uint64_t pinned_identity = 0;
+  std::uint64_t pinned_key = 0;  // as in `transport::Remote::key_hash`
+  std::uint32_t host = 0;
 };
 using Members = List<ChannelMember, OfChannel>;
 
@@ -29,9 +31,9 @@ struct RequestWindow {
   List<Outbound, Outbound> waiting;  // for room
 };
 
-// A channel is made when an address is first used, binds to the first session with that address, and ends
+// A channel is made when a peer is first used, binds to the first session with it, and ends
 // with it. A later session gets a new channel.
-struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hook<Channel>, Hook<Paused> {
+struct Channel : transport::Attachment, Hook<Channel>, Hook<Paused> {
   explicit Channel(Reassembly::RunPool& pool) : runs(pool) {}
 
   [[nodiscard]] Peer peer() const { return Peer(address, identity); }
@@ -41,7 +43,8 @@ struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hoo
   }
 
   transport::Session* session = nullptr;  // null while connecting
-  Address address;
+  transport::PeerHandle entry;
+  Address address;  // its name
   std::uint64_t identity = 0;
   std::uint64_t serial = 0;                     // never reused
   std::uint64_t features = wire::kAllFeatures;  // the peer's, once it has said
@@ -60,7 +63,9 @@ struct Channel : transport::Attachment, base::Indexed<transport::ByAddress>, Hoo
   RequestWindow rma;
   std::uint32_t unfenced = 0;  // open requests that no fence holds
   List<Outbound, Outbound> fenced;
-  bool fetched_lazily = false;  // an ended request's data may still be on its way into lazy memory
+  bool fetched_backed = false;  // an ended request's data may still be on its way into backed memory
+  Mark fence_mark = 0;          // a fence waits for that
+  Mark settled = 0;
   SendCredit send_credit;
   Members requests;
   List<Hook<Unconfirmed>, Unconfirmed> unconfirmed;  // acknowledged sends behind a head that is not

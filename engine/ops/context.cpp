@@ -5,108 +5,91 @@ namespace tagwire::ops {
 
 Context::Context(const Limits& endpoint_limits, const crypto::Entropy& entropy,
                  const rma::PersistentMappings* mappings, transport::Transport& transport,
-                 base::Stats& endpoint_stats, base::Instruments& shared_instruments)
+                 transport::PeerTable& table, base::Stats& endpoint_stats,
+                 base::Instruments& shared_instruments)
     : limits(endpoint_limits),
       hash_seed(crypto::random_number(entropy)),
       stats(endpoint_stats),
       instruments(shared_instruments),
+      peers(table),
       completions(limits.operations),
       scratch(limits.scratch),
       frames(limits.frames()),
       flushes(mappings, limits.frames()),
       transport_(transport),
       runs_(limits.inbound),
-      by_address_(limits.peers, hash_seed),
-      // One for each session that the transport can hold, and one for each attempt.
-      channels_(4 * limits.peers) {}
+      channels_(limits.channels()) {}
 
-// An address that is not in the table stays as it is, and turns out to be unreachable.
-[[gnu::noinline]] Address Context::without_key(Address address) const {
-  const base::HostTable::Pin* const pin = transport_.hosts().pin_of(address.ip);
-  return {pin != nullptr ? pin->plain : address.ip, address.port};
+AddressPair Context::dial_of(const WorkRequest& request) {
+  const base::Host host =
+      base::is_ipv4(request.work.ip) ? base::Host{Ip::v4(request.work.ip)} : request.host();
+  return {{host.ip, request.work.port}, host.via};
 }
 
-std::uint64_t Context::key_hash_of(Address address) const {
-  const base::HostTable::Pin* const pin = transport_.hosts().pin_of(address.ip);
-  return pin != nullptr ? transport_.hash_of(pin->key) : 0;
+[[gnu::noinline]] transport::PeerHandle Context::hold_other(const WorkRequest& request) {
+  return peers.hold(dial_of(request));
 }
 
-Status Context::mismatch(const Channel& channel, std::uint32_t host, std::uint64_t identity) const {
-  if (base::HostTable::is_keyed(host)) {
-    const base::HostTable::Pin* const pin = transport_.hosts().pin_of(host);
-    if (pin == nullptr || pin->key != channel.session->remote().public_key) return Status::wrong_peer;
-  }
-  return identity == 0 || identity == channel.identity ? Status::ok : Status::peer_restarted;
+[[gnu::noinline]] std::uint64_t Context::hash_key(const WorkRequest& request) const {
+  return request.host().keyed() ? transport_.hash_of(request.host().key) : 0;
 }
 
-[[gnu::noinline]] Channel* Context::reach_other(Address address) {
-  address = plain(address);
-  if (Channel* const channel = find(address)) return channel;
-  return channels_.size() < limits.peers && transport_.connect(address) ? create(address) : nullptr;
+[[gnu::noinline]] Channel* Context::reach_other(const WorkRequest& request) {
+  const transport::PeerHandle peer = hold_other(request);
+  if (!peer) return nullptr;
+  if (peer->attachment != nullptr) return channel_of(*peer);
+  return channels_.size() < limits.peers && transport_.connect(*peer) ? create(*peer) : nullptr;
 }
 
-Channel* Context::create(Address address) {
+Channel* Context::create(transport::PeerEntry& peer) {
   Channel* channel = channels_.create(runs_);
   if (channel == nullptr) return nullptr;
-  channel->address = address;
+  peer.attachment = channel;
+  channel->entry = &peer;
+  channel->address = peer.name;
   channel->serial = ++last_serial_;
-  channel->outbox.read_ahead.start(memory_owner,
-                                   make_handle(Holder::read_ahead, channels_.handle_of(*channel)));
-  by_address_.insert(*channel, pack(address));
+  channel->outbox.backing = backing;
+  channel->outbox.ticket = make_handle(Holder::channel, channels_.handle_of(*channel));
   return channel;
 }
 
 void Context::destroy(Channel& channel) {
-  by_address_.erase(channel);
+  channel.entry->attachment = nullptr;
   channels_.destroy(channel);
 }
 
-Status Context::join(Channel& channel, Members& list, ChannelMember& member, const Peer& peer) {
+Status Context::join(Channel& channel, Members& list, ChannelMember& member, const WorkRequest& request) {
+  const Work& work = request.work;
   adopt(channel, list, member);
-  member.pinned_identity = peer.identity();
-  member.host = peer.address().ip;
-  if (member.host == channel.address.ip && (peer.identity() == 0 || peer.identity() == channel.identity))
-    return Status::ok;
-  return check_peer(channel, member);
+  member.pinned_identity = work.identity;
+  member.host = work.ip;
+  if (base::is_ipv4(work.ip) && (work.identity == 0 || work.identity == channel.identity)) return Status::ok;
+  return check_peer(channel, member, request);
 }
 
-[[gnu::noinline]] Status Context::check_peer(const Channel& channel, const ChannelMember& member) {
+[[gnu::noinline]] Status Context::check_peer(const Channel& channel, ChannelMember& member,
+                                             const WorkRequest& request) {
+  member.pinned_key = key_of(request);
   if (channel.session == nullptr) return Status::ok;
-  const Status status = mismatch(channel, member.host, member.pinned_identity);
+  const Status status = mismatch(*channel.session, member.pinned_key, member.pinned_identity);
   // The right host may have the address again. A handshake beside the session finds out, for the next try.
-  if (status == Status::wrong_peer) transport_.connect(channel.address);
+  if (status == Status::wrong_peer) transport_.connect(*channel.entry);
   return status;
 }
 
-void Context::flush(Flushing& flushing, const Memory& memory, Flusher flusher, const MemoryRequest& request) {
-  if (flusher == Flusher::engine) return flushes.add(flushing, request.ticket, memory, request.range);
-  if (request.range.length == 0) return;
-  if (memory_owner->request(request)) {
+void Context::flush(Flushing& flushing, const Memory& memory, const Backing::Job& job) {
+  if (!memory.backed()) return flushes.add(flushing, job.ticket, memory, job.range);
+  if (job.range.length == 0) return;
+  if (backing->start(job)) {
     ++flushing.left;
   } else {
     flushing.failed = true;
   }
 }
 
-[[gnu::noinline]] void Context::store(const Memory& memory, std::uint64_t offset, ConstBytes bytes) const {
-  memory.for_each_run(offset, bytes.size(), [&](Bytes run) {
-    if (is_lazy(run.data())) {
-      memory_owner->store(run, bytes.first(run.size()));
-    } else {
-      std::memcpy(run.data(), bytes.data(), run.size());
-    }
-    bytes = bytes.subspan(run.size());
-  });
-}
-
-void Context::sync(Channel& channel, Holder waiter) {
-  if (!memory_owner->sync(make_handle(waiter, channels_.handle_of(channel)))) starve(channel);
-}
-
 [[gnu::noinline]] void Context::hold_note(Channel& channel, wire::FrameType type, std::uint64_t id,
                                           std::uint64_t value) {
-  if (channel.ending) return;
-  channel.outbox.hold_note(type, id, value, frames) ? sync(channel, Holder::held_note) : starve(channel);
+  if (!channel.ending && !channel.outbox.hold_note(type, id, value, frames)) starve(channel);
 }
 
 void Context::note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value) {

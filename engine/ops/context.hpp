@@ -7,21 +7,27 @@
 #include "engine/ops/check.hpp"
 #include "engine/ops/completion_queue.hpp"
 #include "engine/ops/flushes.hpp"
-#include "engine/ops/lazy_memory.hpp"
 #include "engine/ops/reassembly.hpp"
 #include "engine/ops/throttle.hpp"
 #include "engine/transport/transport.hpp"
+#include "matching/pattern.hpp"
 
 namespace tagwire::ops {
 
 using transport::Verdict;
 
-// Every bound on an endpoint's memory. docs/api.md lists them.
+// Every bound on an endpoint's memory. docs/api.md lists those that users meet.
 struct Limits {
   static constexpr std::uint32_t kMaxRequests = 16384;  // sends from one peer, and as many RMA operations
   static constexpr std::uint32_t kMaxWaiting = 1024;    // operations from one peer that wait for a target
   static constexpr std::uint32_t kMaxEager = 64 << 10;  // a longer message sends only its header
 
+  // One for each session that the transport can hold, and one for each attempt.
+  [[nodiscard]] std::size_t channels() const { return 4 * peers; }
+  // For all that the budget pays for, the headers, and one for each receive.
+  [[nodiscard]] std::size_t messages() const {
+    return (unexpected_bytes / wire::kMessageCharge) + inbound + operations;
+  }
   [[nodiscard]] std::size_t frames() const { return 4 * inbound; }
   [[nodiscard]] std::size_t early_bytes() const { return 128 * inbound; }
 
@@ -43,10 +49,7 @@ enum class Holder : std::uint8_t {
   inbox,
   targets,
   accesses,
-  // These three name a channel that waits for the owner of lazy memory.
-  read_ahead,
-  held_note,
-  fence,
+  channel,
 };
 inline constexpr unsigned kHolderShift = base::Pool<int>::kHandleBits;
 constexpr std::uint64_t make_handle(Holder holder, std::uint64_t slot) {
@@ -62,45 +65,71 @@ inline bool within(const wire::Frame& frame, std::uint64_t length) {
   return frame.value <= length && frame.payload.size() <= length - frame.value;
 }
 
+inline Channel& channel_of(const transport::Session& session) {
+  return static_cast<Channel&>(*session.attachment);
+}
+// Null if the peer has none.
+inline Channel* channel_of(const transport::PeerEntry& peer) {
+  return static_cast<Channel*>(peer.attachment);
+}
+inline matching::Source source_of(const transport::PeerEntry* peer) {
+  return matching::Source{reinterpret_cast<std::uintptr_t>(peer)};
+}
+
+// Why the peer of this session is not the one that a caller has named, or `ok`. Either may be 0 for any.
+inline Status mismatch(const transport::Session& session, std::uint64_t key, std::uint64_t identity) {
+  if (key != 0 && key != session.remote().key_hash) return Status::wrong_peer;
+  return identity == 0 || identity == session.remote().identity ? Status::ok : Status::peer_restarted;
+}
+
 // What the parts of the operations layer share: the channels, the pools and the completion queue.
 class Context {
  public:
   Context(const Limits& endpoint_limits, const crypto::Entropy& entropy,
           const rma::PersistentMappings* mappings, transport::Transport& transport,
-          base::Stats& endpoint_stats, base::Instruments& shared_instruments);
+          transport::PeerTable& table, base::Stats& endpoint_stats, base::Instruments& shared_instruments);
 
   [[nodiscard]] Time now() const { return transport_.now(); }
-  [[nodiscard]] Channel* find(Address address) const { return by_address_.find(pack(address)); }
-  // Channels and the matcher know a peer by its address without a key.
-  [[nodiscard]] Address plain(Address address) const {
-    return base::HostTable::is_keyed(address.ip) ? without_key(address) : address;
-  }
-  // The hash of the key that an address asks for, or 0 if it asks for none.
-  [[nodiscard]] std::uint64_t key_hash_of(Address address) const;
-  // Why the peer of this session is not the one that a caller has named, or `ok`.
-  [[nodiscard]] Status mismatch(const Channel& channel, std::uint32_t host, std::uint64_t identity) const;
 
-  // The channel for an operation on `peer`, which starts connecting if it is new. Null if there is no room.
-  Channel* reach(const Peer& peer) {
-    Channel* channel = find(peer.address());
-    return channel != nullptr ? channel : reach_other(peer.address());
+  // These take the peer that a request names.
+  [[nodiscard]] transport::PeerEntry* find_peer(const WorkRequest& request) const {
+    return base::is_ipv4(request.work.ip) ? peers.find(request.work.peer().address())
+                                          : peers.find(dial_of(request));
+  }
+  // Null if there is no room.
+  transport::PeerHandle hold_peer(const WorkRequest& request) {
+    transport::PeerEntry* const known = peers.find(request.work.peer().address());
+    return known != nullptr ? known : hold_other(request);
+  }
+  // The hash of the key that it asks for, or 0 for any.
+  [[nodiscard]] std::uint64_t key_of(const WorkRequest& request) const {
+    return base::is_ipv4(request.work.ip) ? 0 : hash_key(request);
+  }
+  // Its channel, which starts connecting if it is new. Null if there is no room.
+  Channel* reach(const WorkRequest& request) {
+    const transport::PeerEntry* const known = peers.find(request.work.peer().address());
+    return known != nullptr && known->attachment != nullptr ? channel_of(*known) : reach_other(request);
   }
 
+  // For a completion whose peer may be one that the caller has not named.
+  [[gnu::always_inline]] void complete(tw_completion completion) {
+    if (base::has_handle(completion.peer.address)) [[unlikely]]
+      completion.peer.address = peers.introduce(completion.peer.address);
+    completions.push_c(completion);
+  }
   [[nodiscard]] bool has_room_unasked() const { return completions.reserved() < limits.unasked; }
 
-  [[nodiscard]] bool durable(const Memory& memory, Flusher flusher) const {
-    return flusher != Flusher::engine || flushes.durable(memory);
+  [[nodiscard]] bool durable(const Memory& memory) const {
+    return memory.backed() ? memory.reach() == Reach::backed_and_durable : flushes.durable(memory);
   }
-  // Writes to a caller's buffers, or has their owner do it.
+  // Writes to a caller's buffers.
   void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes) const {
-    if (memory.lazy()) [[unlikely]]
-      return store(memory, offset, bytes);
+    if (memory.backed()) [[unlikely]]
+      return backing->write(memory, offset, bytes);
     memory.scatter(offset, bytes);
   }
-  // Has the channel told when the owner of lazy memory has caught up.
-  void sync(Channel& channel, Holder waiter);
-  // Starts to make `request.range` of the memory persistent.
-  void flush(Flushing& flushing, const Memory& memory, Flusher flusher, const MemoryRequest& request);
+  // Starts to make `job.range` of the memory persistent.
+  void flush(Flushing& flushing, const Memory& memory, const Backing::Job& job);
 
   // Makes `member` end with the channel, and watches the peer for as long as it lasts.
   void adopt(Channel& channel, Members& list, ChannelMember& member) {
@@ -109,11 +138,12 @@ class Context {
     if (channel.session != nullptr) transport_.watch(*channel.session);
   }
 
-  // As `adopt`, for the caller's operation on `peer`. It must fail with the result, unless that is `ok`.
-  [[nodiscard]] Status join(Channel& channel, Members& list, ChannelMember& member, const Peer& peer);
+  // As `adopt`, for the caller's operation. It must fail with the result, unless that is `ok`.
+  [[nodiscard]] Status join(Channel& channel, Members& list, ChannelMember& member,
+                            const WorkRequest& request);
 
-  [[nodiscard]] bool reconnect(const Channel& channel) { return transport_.connect(channel.address); }
-  Channel* create(Address address);
+  [[nodiscard]] bool reconnect(const Channel& channel) { return transport_.connect(*channel.entry); }
+  Channel* create(transport::PeerEntry& peer);
   [[nodiscard]] Channel* channel_in(std::uint64_t slot) const { return channels_.find(slot); }
   void destroy(Channel& channel);
 
@@ -138,14 +168,12 @@ class Context {
   void result(Channel& channel, std::uint64_t id, wire::Code code) {
     note(channel, wire::FrameType::result, id, wire::Outcome{.code = code}.pack());
   }
-  // For a note that says that bytes are in place. If they went to lazy memory, it waits until they are.
-  void note_placed(Channel& channel, bool lazy, wire::FrameType type, std::uint64_t id, std::uint64_t value) {
-    if (lazy) [[unlikely]]
+  // For a note that says that bytes are in place in that memory. It waits until they are.
+  void note_placed(Channel& channel, const Memory& memory, wire::FrameType type, std::uint64_t id,
+                   std::uint64_t value = wire::Outcome{.code = wire::Code::ok}.pack()) {
+    if (memory.backed()) [[unlikely]]
       return hold_note(channel, type, id, value);
     note(channel, type, id, value);
-  }
-  void result_placed(Channel& channel, bool lazy, std::uint64_t id) {
-    note_placed(channel, lazy, wire::FrameType::result, id, wire::Outcome{.code = wire::Code::ok}.pack());
   }
 
   template <class Visit>
@@ -157,25 +185,26 @@ class Context {
   const std::uint64_t hash_seed;
   base::Stats& stats;
   base::Instruments& instruments;
+  transport::PeerTable& peers;
   CompletionQueue completions;
   ScratchPool scratch;
   FramePool frames;
   Flushes flushes;
-  MemoryOwner* memory_owner = nullptr;  // needed only for lazy memory
+  Backing* backing = nullptr;  // needed only for backed memory
   Throttle throttle;
   List<Channel, Channel> starved;
   Time due = kNever;
 
  private:
-  Channel* reach_other(Address address);
-  [[nodiscard]] Address without_key(Address address) const;
-  Status check_peer(const Channel& channel, const ChannelMember& member);
-  void store(const Memory& memory, std::uint64_t offset, ConstBytes bytes) const;
+  static AddressPair dial_of(const WorkRequest& request);
+  transport::PeerHandle hold_other(const WorkRequest& request);
+  [[nodiscard]] std::uint64_t hash_key(const WorkRequest& request) const;
+  Channel* reach_other(const WorkRequest& request);
+  Status check_peer(const Channel& channel, ChannelMember& member, const WorkRequest& request);
   void hold_note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value);
 
   transport::Transport& transport_;
   Reassembly::RunPool runs_;
-  base::CachedIndex<Channel, transport::ByAddress> by_address_;
   base::Pool<Channel> channels_;
   std::uint64_t last_serial_ = 0;
 };

@@ -66,13 +66,13 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
   const Work& work = request.work;
   const auto refuse = [&](Status status) { return refusal = status, nullptr; };
   if (!context_.completions.has_room()) return refuse(Status::try_again);
-  Channel* channel = is_any(work.peer()) ? nullptr : context_.reach(work.peer());
+  Channel* channel = is_any(work.peer()) ? nullptr : context_.reach(request);
   if (channel == nullptr && !is_any(work.peer())) return refuse(Status::overloaded);
   Memory memory;
   if (!memory.attach(request, context_.scratch)) return refuse(Status::try_again);
 
   const bool region = work.verb == Verb::open_region;
-  const bool durable = context_.durable(memory, work.flusher);
+  const bool durable = context_.durable(memory);
   const bool persistent = !region && work.level == Level::persistent;
   if (persistent &&
       (work.lets_peer_change() ? !durable
@@ -87,12 +87,11 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
   target.level = region ? Level::visible : work.level;
   target.reports = work.has(Work::kNotice);
   target.needs_data = (work.access_bits & TW_ACCESS_FINISH) == 0;
-  target.flusher = work.flusher;
   target.outcome = base::to_c({.context = request.context,
                                .kind = region ? Kind::region : Kind::target,
                                .peer = work.peer(),
                                .tag = Tag{work.name}});
-  refusal = channel == nullptr ? Status::ok : context_.join(*channel, channel->targets, target, work.peer());
+  refusal = channel == nullptr ? Status::ok : context_.join(*channel, channel->targets, target, request);
 
   const int rights = (work.access_bits & static_cast<int>(Access::all)) | (durable ? rma::kDurable : 0) |
                      (persistent ? 0 : rma::kVolatile);
@@ -142,7 +141,7 @@ void Exposures::complete(Exposed& target, Status status) {
   target.outcome.status = static_cast<tw_status>(status);
   if (target.outcome.kind == TW_KIND_TARGET) outcome_counter(context_.stats, status).add();
   if (status == Status::ok) target.outcome.effect = TW_EFFECT_COMPLETE;
-  context_.completions.push_c(target.outcome);
+  context_.complete(target.outcome);
   target.memory.release(context_.scratch);
   pool_.destroy(target);
 }

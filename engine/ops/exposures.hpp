@@ -16,8 +16,7 @@ struct Exposed : rma::Target, ChannelMember {
   Level level{};
   bool reports = false;
   bool needs_data = true;  // a `finish` that comes before any other operation declines it
-  Flusher flusher{};
-  tw_completion outcome;  // as far as it is known
+  tw_completion outcome;   // as far as it is known
 
   [[nodiscard]] bool standing() const { return state() == rma::TargetState::standing; }
   // Whether that operation gets a completion of its own.

@@ -33,7 +33,7 @@ class Flushes {
       : mappings_(mappings), pool_(capacity) {}
 
   [[nodiscard]] bool durable(const Memory& memory) const {
-    bool all = mappings_ != nullptr && !mappings_->empty() && !memory.lazy();
+    bool all = mappings_ != nullptr && !mappings_->empty();
     if (all)
       memory.for_each_run(0, memory.size(), [&](ConstBytes run) { all &= mappings_->find(run) != nullptr; });
     return all;

@@ -10,6 +10,7 @@ namespace tagwire::ops {
 // What the messages of one session share. It lasts as long as the session or any of them.
 struct Sender {
   Peer peer;
+  transport::PeerHandle entry;
   std::uint64_t key_hash = 0;
   Channel* channel = nullptr;  // null once the session has ended
   std::size_t users = 1;

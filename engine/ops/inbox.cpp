@@ -8,18 +8,23 @@ using wire::Code;
 
 constexpr std::size_t kBytesPerStep = 64;
 
-matching::Envelope envelope_of(const wire::Head& head, const Peer& from) {
-  return {head.has(wire::kUntagged) ? 0 : head.tag, matching::Source{pack(from.address())}};
+matching::Envelope envelope_of(const wire::Head& head, const Channel& from) {
+  return {head.has(wire::kUntagged) ? 0 : head.tag, source_of(from.entry.get())};
+}
+
+// Receives are directed at a peer and not at its session, so one can be posted before its sender has
+// connected.
+matching::Pattern pattern_of(const Work& work, const transport::PeerEntry* from) {
+  const bool tagged = !work.has(Work::kNoTag);
+  return {tagged ? work.name : 0, tagged ? work.offset : 0, source_of(from)};
 }
 
 }  // namespace
 
-// Receives are directed by address, so one can be posted before its sender has connected.
-inline matching::Pattern Inbox::pattern_of(const Work& work) const {
-  const bool tagged = !work.has(Work::kNoTag);
-  return {tagged ? work.name : 0, tagged ? work.offset : 0,
-          is_any(work.peer()) ? matching::Source::any
-                              : matching::Source{pack(context_.plain(work.peer().address()))}};
+std::optional<matching::Pattern> Inbox::search_of(const WorkRequest& request) const {
+  const bool any = is_any(request.work.peer());
+  const transport::PeerEntry* const from = any ? nullptr : context_.find_peer(request);
+  return any || from != nullptr ? std::optional(pattern_of(request.work, from)) : std::nullopt;
 }
 
 // Drops what does not fit.
@@ -34,11 +39,9 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
       by_id_(context.limits.inbound, context.hash_seed),
       arena_(context.limits.unexpected_bytes / Block::kSize),
       receives_(context),
-      // For all that the budget pays for, the headers, and one for each receive.
-      messages_((context.limits.unexpected_bytes / wire::kMessageCharge) + context.limits.inbound +
-                context.limits.operations),
+      messages_(context.limits.messages()),
       whole_((context.limits.unexpected_bytes / wire::kMessageCharge) + 1),
-      senders_(messages_.available() + (4 * context.limits.peers)),
+      senders_(messages_.available() + context.limits.channels()),
       tagged_(context.limits.operations, context.limits.inbound, context.hash_seed, context.throttle.steps),
       untagged_(context.limits.operations, context.limits.inbound, context.hash_seed,
                 context.throttle.steps) {}
@@ -48,10 +51,11 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
   if (receive == nullptr) return Status::try_again;
   const Operation operation = receives_.operation_of(*receive);
   if (matching::Unexpected* message =
-          matcher(receive->untagged).post(*receive, pattern_of(request.work), sent_by(receive->peer))) {
+          matcher(receive->untagged)
+              .post(*receive, pattern_of(request.work, receive->from.get()), sent_by(*receive))) {
     take(static_cast<Held&>(*message), *receive);
   } else {
-    pin(*receive);
+    pin(*receive, request);
   }
   return operation;
 }
@@ -63,9 +67,9 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
   whole->min_free = request.work.value;
   const Operation operation = receives_.operation_of(*whole);
 
-  const matching::Pattern pattern = pattern_of(request.work);
+  const matching::Pattern pattern = pattern_of(request.work, whole->from.get());
   matching::Matcher& queues = matcher(whole->untagged);
-  while (auto* message = static_cast<Held*>(queues.peek(pattern, sent_by(whole->peer)))) {
+  while (auto* message = static_cast<Held*>(queues.peek(pattern, sent_by(*whole)))) {
     Receive* part = receives_.carve(*whole, head_of(*message).length);
     if (part != nullptr) {
       queues.discard(*message);
@@ -76,25 +80,23 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
     return operation;
   }
   queues.wait(*whole, pattern);
-  pin(*whole);
+  pin(*whole, request);
   return operation;
 }
 
 // A receive that names one incarnation or one key ends with its session.
-void Inbox::pin(Receive& receive) {
-  if (is_any(receive.peer) ||
-      (receive.peer.identity() == 0 && !base::HostTable::is_keyed(receive.peer.address().ip)))
-    return;
-  Channel* channel = context_.reach(receive.peer);
+void Inbox::pin(Receive& receive, const WorkRequest& request) {
+  if ((receive.peer.identity() | receive.pinned_key) == 0 || !receive.from) return;
+  Channel* channel = context_.reach(request);
   if (channel == nullptr) {
     fail_receive(receive, Status::overloaded);
-  } else if (const Status status = context_.join(*channel, channel->receives, receive, receive.peer);
+  } else if (const Status status = context_.join(*channel, channel->receives, receive, request);
              status != Status::ok) {
     fail_receive(receive, status);
   }
 }
 
-Receive* Inbox::take_receive(const wire::Head& head, const Peer& from) {
+Receive* Inbox::take_receive(const wire::Head& head, const Channel& from) {
   matching::Matcher& queues = matcher(head.has(wire::kUntagged));
   while (auto* receive = static_cast<Receive*>(queues.receive_for(envelope_of(head, from)))) {
     if (!receive->many) {
@@ -111,27 +113,33 @@ Receive* Inbox::take_receive(const wire::Head& head, const Peer& from) {
   return nullptr;
 }
 
-void Inbox::prepare(const Work& work) {
-  matcher(work.has(Work::kNoTag)).prepare(pattern_of(work), Throttle::kStepsPerTurn);
+void Inbox::prepare(const WorkRequest& request) {
+  if (const auto pattern = search_of(request))
+    matcher(request.work.has(Work::kNoTag)).prepare(*pattern, Throttle::kStepsPerTurn);
 }
 
-bool Inbox::prepare(const wire::Head& head, const Peer& from) {
+bool Inbox::prepare(const wire::Head& head, const Channel& from) {
   return matcher(head.has(wire::kUntagged)).prepare_arrival(envelope_of(head, from), Throttle::kStepsPerTurn);
 }
 
-std::optional<Message> Inbox::peek(const Work& question) {
-  const bool claim = question.verb == Verb::claim;
-  const matching::Pattern pattern = pattern_of(question);
-  const auto wanted = sent_by(question.peer());
-  auto* message = static_cast<Held*>(claim ? tagged_.claim(pattern, wanted) : tagged_.peek(pattern, wanted));
-  if (message == nullptr) return std::nullopt;
+bool Inbox::peek(const WorkRequest& question, base::Answer& answer) {
+  const bool claim = question.work.verb == Verb::claim;
+  const auto pattern = search_of(question);
+  if (!pattern) return false;
+  const auto wanted = sent_by(question.work.identity, context_.key_of(question));
+  auto* message =
+      static_cast<Held*>(claim ? tagged_.claim(*pattern, wanted) : tagged_.peek(*pattern, wanted));
+  if (message == nullptr) return false;
   message->claimed = claim;
   const wire::Head head = head_of(*message);
-  return Message{.peer = message->sender->peer,
-                 .tag = Tag{head.tag},
-                 .length = head.length,
-                 .immediate = head.optional_immediate(),
-                 .handle = claim ? handle_of(*message) : 0};
+  const AddressPair& dial = message->sender->entry->dial;
+  answer.sender = std::bit_cast<decltype(answer.sender)>(base::Host{dial.remote.ip, dial.local});
+  answer.message.set(base::to_c({.peer = message->sender->peer,
+                                 .tag = Tag{head.tag},
+                                 .length = head.length,
+                                 .offset = claim ? handle_of(*message) : 0,
+                                 .immediate = head.optional_immediate()}));
+  return true;
 }
 
 wire::Head Inbox::head_of(const Held& held) {
@@ -180,13 +188,14 @@ Verdict Inbox::on_send(Channel& channel, const wire::Frame& frame) {
       (frame.length > Limits::kMaxEager || !CreditBudget::spend(channel.credit, charge_for(frame.length)))) {
     return Verdict::violation;
   }
-  Receive* receive = take_receive(frame, channel.peer());
+  Receive* receive = take_receive(frame, channel);
 
   const bool whole = eager && frame.payload.size() == frame.length;
   if (receive != nullptr && whole) {
     put(receive->memory, 0, frame.payload);
     budget_.release(&channel.credit, charge_for(frame.length));
-    if (frame.level() == Level::visible) context_.result_placed(channel, receive->memory.lazy(), frame.id);
+    if (frame.level() == Level::visible)
+      context_.note_placed(channel, receive->memory, wire::FrameType::result, frame.id);
     receives_.deliver(*receive, frame, channel.peer());
     return Verdict::accepted;
   }
@@ -213,7 +222,8 @@ Verdict Inbox::on_send(Channel& channel, const wire::Frame& frame) {
 
 Sender* Inbox::share_sender(Channel& channel) {
   if (channel.sender == nullptr)
-    channel.sender = senders_.create(Sender{channel.peer(), channel.session->remote().key_hash, &channel});
+    channel.sender =
+        senders_.create(Sender{channel.peer(), channel.entry, channel.session->remote().key_hash, &channel});
   ++channel.sender->users;
   return channel.sender;
 }
@@ -233,7 +243,7 @@ void Inbox::forget_sender(Channel& channel) {
 [[gnu::noinline]] void Inbox::hold_whole(Channel& channel, const wire::Frame& frame) {
   WholeMessage& message = *whole_.create(frame, arena_);
   message.sender = share_sender(channel);
-  matcher(frame.has(wire::kUntagged)).hold(message, envelope_of(frame, channel.peer()));
+  matcher(frame.has(wire::kUntagged)).hold(message, envelope_of(frame, channel));
 }
 
 // The message has left the matcher.
@@ -276,7 +286,7 @@ Incoming& Inbox::record(Channel& channel, const wire::Frame& frame) {
 
 [[gnu::noinline]] void Inbox::hold(Incoming& message) {
   const std::uint64_t length = message.head.length;
-  matcher(message.head.has(wire::kUntagged)).hold(message, envelope_of(message.head, message.sender->peer));
+  matcher(message.head.has(wire::kUntagged)).hold(message, envelope_of(message.head, *message.channel));
   if (message.flowing || length > Limits::kMaxEager ||
       !budget_.borrow(message.channel->credit, charge_for(length)))
     return;
@@ -356,10 +366,9 @@ void Inbox::settle(Incoming& message) {
 
 void Inbox::answer(Incoming& message, Code code) {
   if (!std::exchange(message.owes_result, false) || message.channel == nullptr) return;
-  const bool lazy =
-      code == Code::ok && message.head.level() == Level::visible && message.receive->memory.lazy();
-  context_.note_placed(*message.channel, lazy, wire::FrameType::result, message.head.id,
-                       wire::Outcome{.code = code}.pack());
+  if (code != Code::ok || message.head.level() != Level::visible)
+    return context_.result(*message.channel, message.head.id, code);
+  context_.note_placed(*message.channel, message.receive->memory, wire::FrameType::result, message.head.id);
 }
 
 [[gnu::cold, gnu::noinline]] void Inbox::on_cancel(Channel& channel, std::uint64_t id) {

@@ -34,13 +34,13 @@ class Inbox {
   Operation receive_many(const WorkRequest& request);
   Operation receive_claimed(const WorkRequest& request);
   // Does the slow part of the search for a receive or a question, as far as the throttle's steps go.
-  void prepare(const Work& work);
+  void prepare(const WorkRequest& request);
   // The same for an arriving send, which needs it only while `walks`. False if the steps have run out.
-  [[nodiscard]] bool prepare(const wire::Head& head, const Peer& from);
+  [[nodiscard]] bool prepare(const wire::Head& head, const Channel& from);
   [[nodiscard]] bool walks() const { return tagged_.walks(); }
   [[nodiscard]] bool holds_messages() const { return messages() > 0; }
   // Answers `peek` or `claim`.
-  std::optional<Message> peek(const Work& question);
+  bool peek(const WorkRequest& question, base::Answer& answer);
   bool discard(std::uint64_t handle);
 
   bool cancel(std::uint64_t slot);
@@ -72,20 +72,22 @@ class Inbox {
 
  private:
   // Held messages may be from another incarnation, or another key, at the address that a receive names.
-  [[nodiscard]] auto sent_by(const Peer& peer) const {
-    return [this, peer](const matching::Unexpected& held) {
+  [[nodiscard]] static auto sent_by(std::uint64_t identity, std::uint64_t key) {
+    return [=](const matching::Unexpected& held) {
       const Sender& sender = *static_cast<const Held&>(held).sender;
-      return (peer.identity() == 0 || sender.peer.identity() == peer.identity()) &&
-             (!base::HostTable::is_keyed(peer.address().ip) ||
-              sender.key_hash == context_.key_hash_of(peer.address()));
+      return (identity == 0 || sender.peer.identity() == identity) && (key == 0 || sender.key_hash == key);
     };
   }
-  [[nodiscard]] matching::Pattern pattern_of(const Work& work) const;
+  [[nodiscard]] static auto sent_by(const Receive& receive) {
+    return sent_by(receive.peer.identity(), receive.pinned_key);
+  }
+  // Nothing if it names a peer from which no message can be held.
+  [[nodiscard]] std::optional<matching::Pattern> search_of(const WorkRequest& request) const;
 
   matching::Matcher& matcher(bool untagged) { return untagged ? untagged_ : tagged_; }
   void put(const Memory& memory, std::uint64_t offset, ConstBytes bytes);
-  void pin(Receive& receive);
-  Receive* take_receive(const wire::Head& head, const Peer& from);
+  void pin(Receive& receive, const WorkRequest& request);
+  Receive* take_receive(const wire::Head& head, const Channel& from);
   [[nodiscard]] static wire::Head head_of(const Held& held);
   [[nodiscard]] std::uint64_t handle_of(Held& held) const;
   [[nodiscard]] Held* find_claimed(std::uint64_t handle) const;

@@ -49,7 +49,7 @@ Initiator::Initiator(Context& context)
   const bool notice = (head.extra & wire::kNotice) != 0;
   const bool has_arguments = head.type >= FrameType::atomic;
   if (!context_.completions.has_room(notice ? 2 : 1) || requests_.available() == 0) return Status::try_again;
-  Channel* channel = context_.reach(work.peer());
+  Channel* channel = context_.reach(posted);
   if (channel == nullptr) return Status::overloaded;
   if ((head.features() & ~channel->features) != 0) return Status::not_supported;
   RequestWindow& window = window_of(*channel, head.type);
@@ -58,8 +58,7 @@ Initiator::Initiator(Context& context)
   if (has_arguments) memory = Memory(base::bytes_of(base::segment_of(posted.room.data(), work.payload)));
   if (has_arguments ? !memory.copy(context_.scratch) : !memory.attach(posted, context_.scratch))
     return Status::try_again;
-  const Flusher flusher = verb == Verb::read ? work.flusher : Flusher::engine;
-  if (verb == Verb::read && work.level == Level::persistent && !context_.durable(memory, flusher)) {
+  if (verb == Verb::read && work.level == Level::persistent && !context_.durable(memory)) {
     memory.release(context_.scratch);
     return Status::not_supported;
   }
@@ -75,8 +74,10 @@ Initiator::Initiator(Context& context)
   request.source = &request.memory;
   request.end = verb == Verb::read ? 0 : memory.size();
   request.context = posted.context;
-  if (verb == Verb::atomic) request.fetched = base::bytes_of(work.buffer).data();
-  request.flusher = flusher;
+  if (verb == Verb::atomic) {
+    request.fetched = base::bytes_of(work.buffer).data();
+    request.fetched_reach = work.reach;
+  }
   request.owed = notice ? Owed::notice_and_completion : Owed::completion;
   request.flags = work.flags;
   request.kind = base::traits_of(verb).last_kind;
@@ -85,7 +86,7 @@ Initiator::Initiator(Context& context)
   held ? ++held_ : ++channel->unfenced;
   const Operation operation(make_handle(Holder::initiator, requests_.handle_of(request)));
 
-  if (const Status status = context_.join(*channel, channel->requests, request, work.peer());
+  if (const Status status = context_.join(*channel, channel->requests, request, posted);
       status != Status::ok) {
     fail(request, status);
     return operation;
@@ -102,7 +103,7 @@ Initiator::Initiator(Context& context)
 [[gnu::noinline]] void Initiator::complete_if_reusable(Request& request) {
   const wire::Head& head = request.head;
   if (head.level() == Level::reusable && request.owed != Owed::nothing && head.type != FrameType::read &&
-      !fetches(head) && !request.memory.lazy() && context_.scratch.size() < context_.limits.copies &&
+      !fetches(head) && !request.memory.backed() && context_.scratch.size() < context_.limits.copies &&
       (head.type >= FrameType::atomic || request.memory.copy(context_.scratch))) {
     complete(request, Status::ok, Effect::possible);
   }
@@ -122,18 +123,11 @@ Time Initiator::expire() {
   return timers_.next_deadline();
 }
 
-// Data that is still on its way into lazy memory holds a fence as an open request does.
+// Data that is still on its way into backed memory holds a fence as an open request does.
 [[gnu::noinline]] bool Initiator::fence_holds(Channel& channel) {
-  if (std::exchange(channel.fetched_lazily, false)) {
-    ++channel.unfenced;
-    context_.sync(channel, Holder::fence);
-  }
-  return channel.unfenced > 0;
-}
-
-void Initiator::on_stored(Channel& channel) {
-  --channel.unfenced;
-  lift_fences(channel);
+  if (std::exchange(channel.fetched_backed, false))
+    channel.fence_mark = context_.backing->settle(channel.outbox.ticket);
+  return channel.unfenced > 0 || channel.settled < channel.fence_mark;
 }
 
 Channel* Initiator::channel_of(std::uint64_t slot) const {
@@ -249,9 +243,9 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
   Request* request = find(channel, frame.id);
   if (request == nullptr) return Verdict::accepted;
   if (fetches(request->head) && request->head_written() && frame.payload.size() == extent_of(request->head)) {
-    const Memory fetched({request->fetched, frame.payload.size()});
+    const Memory fetched({request->fetched, frame.payload.size()}, request->fetched_reach);
     context_.put(fetched, 0, frame.payload);
-    channel.fetched_lazily |= fetched.lazy();
+    channel.fetched_backed |= fetched.backed();
     end(*request, Status::ok, Effect::complete);
     return Verdict::accepted;
   }
@@ -260,13 +254,13 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
   if (request->state == State::flushing) return Verdict::accepted;
 
   request->response_level = frame.level();
-  if (frame.level() == Level::persistent && !context_.durable(request->memory, request->flusher)) {
+  if (frame.level() == Level::persistent && !context_.durable(request->memory)) {
     end_read(*request, wire::Code::not_supported, Effect::none);
     return Verdict::accepted;
   }
   if (!request->arrived.add(frame.value, frame.payload.size(), channel.runs)) return Verdict::no_room;
   context_.put(request->memory, frame.value, frame.payload);
-  channel.fetched_lazily |= request->memory.lazy();
+  channel.fetched_backed |= request->memory.backed();
   if (request->arrived.prefix() < request->head.length) return Verdict::accepted;
   if (std::max(frame.level(), request->head.level()) != Level::persistent) {
     end_read(*request, wire::Code::ok, Effect::complete);
@@ -275,8 +269,8 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
   const std::uint64_t slot = requests_.handle_of(*request);
   request->state = State::flushing;
   request->flushing = {.left = 1};
-  context_.flush(request->flushing, request->memory, request->flusher,
-                 {MemoryRequest::Action::flush,
+  context_.flush(request->flushing, request->memory,
+                 {Backing::Job::Action::flush,
                   request->context,
                   {0, request->head.length},
                   make_handle(Holder::initiator, slot)});
@@ -295,7 +289,7 @@ void Initiator::on_flushed(std::uint64_t slot, bool succeeded) {
 
 void Initiator::end_read(Request& request, wire::Code code, Effect effect) {
   if (request.response_level >= Level::visible)
-    context_.note_placed(*request.channel, request.memory.lazy(), FrameType::done, request.head.id,
+    context_.note_placed(*request.channel, request.memory, FrameType::done, request.head.id,
                          wire::Outcome{.code = code}.pack());
   end(request, wire::status_of(code), effect);
 }

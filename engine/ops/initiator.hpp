@@ -31,8 +31,8 @@ class Initiator final : OutboundOwner {
   Verdict on_hold(Channel& channel, const wire::Frame& frame);
   Verdict on_visible(Channel& channel, const wire::Frame& frame);
   void on_flushed(std::uint64_t slot, bool succeeded);
-  // The owner of lazy memory has stored what the requests before a fence fetched.
-  void on_stored(Channel& channel);
+  // Launches the requests that no fence holds any more.
+  void lift_fences(Channel& channel);
   // Null if the request has ended.
   [[nodiscard]] Channel* channel_of(std::uint64_t slot) const;
   // Ends the requests that are past their deadline, and returns the next one.
@@ -87,7 +87,7 @@ class Initiator final : OutboundOwner {
     Owed owed;
     std::uint8_t flags;  // of its work
     Kind kind;           // of its last completion
-    Flusher flusher;
+    Reach fetched_reach;
     Level response_level{};  // from `visible` up, the peer waits to hear how a read ended
   };
   using State = Request::State;
@@ -99,7 +99,6 @@ class Initiator final : OutboundOwner {
   void complete_if_reusable(Request& request);
   void set_deadline(Request& request, Duration timeout);
   bool fence_holds(Channel& channel);
-  void lift_fences(Channel& channel);
   void launch(Request& request, RequestWindow& window);
   void launch_waiting(Channel& channel, RequestWindow& window);
   void on_start(Outbound& outbound) override;

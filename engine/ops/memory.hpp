@@ -9,7 +9,7 @@
 
 namespace tagwire::ops {
 
-using base::Flusher;
+using base::Reach;
 using base::Verb;
 using base::Work;
 using base::WorkRequest;
@@ -28,37 +28,38 @@ union Scratch {
 using ScratchPool = base::Pool<Scratch>;
 inline constexpr std::size_t kMaxScratch = 1 << 16;
 
-inline bool is_lazy(const std::byte* address) { return reinterpret_cast<std::intptr_t>(address) < 0; }
-
 // The caller's buffers of one operation, as one run of bytes. Callers keep within `size()`.
 class Memory {
  public:
   Memory() = default;
-  explicit Memory(Bytes bytes) : data_(bytes.data()), size_(bytes.size()) {}
+  explicit Memory(Bytes bytes, Reach reach = Reach::direct)
+      : data_(bytes.data()), size_(bytes.size()), reach_(reach) {}
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
-  // Whether any of it is lazy memory. If so, `copy`, `gather` and `scatter` must not be used.
-  [[nodiscard]] bool lazy() const { return is_lazy(data_); }
+  [[nodiscard]] Reach reach() const { return reach_; }
+  // If so, its addresses mean something only to the `Backing`, and `copy`, `gather` and `scatter` must not be
+  // used.
+  [[nodiscard]] bool backed() const { return reach_ != Reach::direct; }
 
   // Not for a list.
-  [[nodiscard]] Bytes contiguous() const { return {data_, size_}; }
+  [[nodiscard]] Memory part(std::uint64_t offset, std::uint64_t size) const {
+    return Memory({data_ + offset, size}, reach_);
+  }
 
   // Takes the buffers of a request that has been checked. False if there is no room for its list.
   [[nodiscard]] bool attach(const WorkRequest& request, ScratchPool& pool) {
     if (!request.work.has(Work::kList)) [[likely]] {
-      *this = Memory(base::bytes_of(request.work.buffer));
+      *this = Memory(base::bytes_of(request.work.buffer), request.work.reach);
       return true;
     }
     scratch_ = pool.create();
     if (scratch_ == nullptr) return false;
-    std::uint64_t marks = 0;
+    reach_ = request.work.reach;
     for (Scratch::Segment* out = scratch_->segments; const Range segment : request.segments()) {
       *out++ = {base::bytes_of(segment).data(), segment.length};
       size_ += segment.length;
-      if (segment.length > 0) marks |= segment.offset;
     }
-    data_ = base::bytes_of({marks & base::kLazy, 0}).data();
     return true;
   }
 
@@ -97,7 +98,7 @@ class Memory {
   template <class Copy>
   void visit(std::uint64_t offset, std::size_t size, Copy copy_run) const {
     if (size == 0) return;
-    if (reinterpret_cast<std::uintptr_t>(data_) << 1 != 0) return copy_run(data_ + offset, 0, size);
+    if (data_ != nullptr) return copy_run(data_ + offset, 0, size);
     std::size_t done = 0;
     for (const Scratch::Segment* segment = scratch_->segments; done < size; ++segment) {
       const std::uint64_t skipped = std::min(offset, segment->size);
@@ -108,9 +109,10 @@ class Memory {
     }
   }
 
-  std::byte* data_ = nullptr;  // for a list it is null, apart from the mark of lazy memory
+  std::byte* data_ = nullptr;  // for a list it is null
   std::uint64_t size_ = 0;
   Scratch* scratch_ = nullptr;
+  Reach reach_{};
 };
 
 }  // namespace tagwire::ops

@@ -6,8 +6,6 @@ namespace {
 
 using wire::FrameType;
 
-Channel& channel_of(const transport::Session& session) { return static_cast<Channel&>(*session.attachment); }
-
 // A peer that keeps sending requests without acknowledging their results is held back at this many.
 constexpr std::size_t kMaxNotes = std::size_t{4} * Limits::kMaxRequests;
 constexpr std::size_t kStepsPerReplay = 16;
@@ -30,9 +28,9 @@ template <class Wanted>
 
 Operations::Operations(const Limits& limits, const crypto::Entropy& entropy,
                        const rma::PersistentMappings* mappings, transport::Transport& transport,
-                       base::Stats& stats, base::Instruments& instruments)
+                       transport::PeerTable& peers, base::Stats& stats, base::Instruments& instruments)
     : transport_(transport),
-      context_(limits, entropy, mappings, transport, stats, instruments),
+      context_(limits, entropy, mappings, transport, peers, stats, instruments),
       budget_(limits.unexpected_bytes),
       early_(limits.early_bytes()),
       initiator_(context_),
@@ -43,30 +41,23 @@ Operations::~Operations() {
   context_.for_each_channel([this](Channel& channel) { channel.sequencer.clear(early_); });
 }
 
-void Operations::on_flushed(std::uint64_t ticket, bool succeeded) {
+void Operations::on_answer(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
   holder_of(ticket) == Holder::initiator ? initiator_.on_flushed(slot_of(ticket), succeeded)
-                                         : targets_.on_flushed(slot_of(ticket), succeeded);
+                                         : targets_.on_answer(slot_of(ticket), succeeded, fetched);
 }
 
-void Operations::on_memory_ready(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
-  const Holder holder = holder_of(ticket);
-  if (holder == Holder::initiator) return initiator_.on_flushed(slot_of(ticket), succeeded);
-  if (holder == Holder::accesses) return targets_.on_memory_ready(slot_of(ticket), succeeded, fetched);
+void Operations::on_settled(std::uint64_t ticket, Mark mark) {
   Channel* const channel = context_.channel_in(slot_of(ticket));
   if (channel == nullptr) return;
-  if (holder == Holder::fence) return initiator_.on_stored(*channel);
-  if (holder == Holder::read_ahead) {
-    channel->outbox.read_ahead.on_answer();
-    return context_.wake(*channel);
-  }
-  // After a time-out the answers no longer pair up with the notes.
-  if (listed<Channel>(*channel)) return;
-  channel->outbox.release_note(context_.frames);
-  transport_.wake(*channel->session, Session::Urge::can_wait);
+  channel->settled = mark;
+  if (channel->outbox.release_notes(mark, context_.frames))
+    transport_.wake(*channel->session, Session::Urge::can_wait);
+  if (!channel->fenced.empty()) initiator_.lift_fences(*channel);
+  if (channel->outbox.has_transfers()) context_.wake(*channel);
 }
 
 // The peer loses its session, as it would with an inline program that had stopped for this long.
-void Operations::on_memory_timeout(std::uint64_t ticket) {
+void Operations::on_timeout(std::uint64_t ticket) {
   const Holder holder = holder_of(ticket);
   Channel* const channel = holder == Holder::initiator  ? initiator_.channel_of(slot_of(ticket))
                            : holder == Holder::accesses ? targets_.channel_of(slot_of(ticket))
@@ -136,8 +127,8 @@ void Operations::drop_unconnected(Status status) {
 
 void Operations::on_established(Session& session) {
   const transport::Remote& remote = session.remote();
-  Channel* waiting = context_.find(remote.address());
-  Channel& channel = waiting != nullptr ? *waiting : *context_.create(remote.address());
+  Channel* waiting = channel_of(*remote.peer);
+  Channel& channel = waiting != nullptr ? *waiting : *context_.create(*remote.peer);
   session.attachment = &channel;
   channel.session = &session;
   channel.identity = remote.identity;
@@ -147,13 +138,13 @@ void Operations::on_established(Session& session) {
   budget_.open(channel.credit);
   session.watch();
   fail_members(channel, [&](const ChannelMember& member) {
-    return context_.mismatch(channel, member.host, member.pinned_identity);
+    return mismatch(session, member.pinned_key, member.pinned_identity);
   });
   initiator_.on_features(channel);
 }
 
-void Operations::on_connect_failed(Address address, Status status) {
-  Channel* channel = context_.find(address);
+void Operations::on_connect_failed(transport::PeerEntry& peer, Status status) {
+  Channel* channel = channel_of(peer);
   if (channel != nullptr && channel->session == nullptr) end(*channel, status);
 }
 
@@ -217,7 +208,7 @@ void Operations::look_ahead(Session& session, ConstBytes frames) {
   const Channel& channel = channel_of(session);
   const Exposures& exposures = targets_.exposures();
   if (const matching::PostedQueue& queue = inbox_.tagged(); queue.crowded())
-    prefetch(queue, matching::Source{pack(channel.address)}, frames,
+    prefetch(queue, source_of(channel.entry.get()), frames,
              [](const wire::Head& head) { return head.type == FrameType::send; });
   if (const matching::PostedQueue& queue = exposures.targets().armed(); queue.crowded())
     prefetch(queue, id_of(channel), frames,
@@ -231,7 +222,7 @@ void Operations::look_ahead(Session& session, ConstBytes frames) {
   switch (frame.type) {
     case FrameType::progress: return initiator_.on_progress(channel, frame);
     case FrameType::response:
-      if (context_.throttle.has(Throttle::Reason::owner_behind)) return Verdict::no_room;
+      if (context_.throttle.has(Throttle::Reason::backing_behind)) return Verdict::no_room;
       return initiator_.on_response(channel, frame);
     case FrameType::result: return initiator_.on_result(channel, frame);
     case FrameType::pull: return initiator_.on_pull(channel, frame);
@@ -254,7 +245,7 @@ Verdict Operations::sequence(Channel& channel, const wire::Frame& frame) {
 [[gnu::noinline]] std::optional<Verdict> Operations::hold_back(Channel& channel, const wire::Frame& frame) {
   if (frame.id < channel.sequencer.next()) {
     // This cannot be kept for later, since its sender would take the acknowledgement for its arrival.
-    if (context_.throttle.has(Throttle::Reason::owner_behind)) return Verdict::no_room;
+    if (context_.throttle.has(Throttle::Reason::backing_behind)) return Verdict::no_room;
   } else if (channel.sequencer.is_early(frame) || context_.throttle.paused() ||
              waits_to_match(channel, frame)) {
     return defer(channel, frame);
@@ -265,7 +256,7 @@ Verdict Operations::sequence(Channel& channel, const wire::Frame& frame) {
 // The matcher keeps its place in one walk, so the first of the paused channels has it to itself.
 [[gnu::noinline]] bool Operations::waits_to_match(const Channel& channel, const wire::Frame& frame) {
   if (frame.type != FrameType::send || frame.id != channel.sequencer.next()) return false;
-  return (!paused_.empty() && &paused_.front() != &channel) || !inbox_.prepare(frame, channel.peer());
+  return (!paused_.empty() && &paused_.front() != &channel) || !inbox_.prepare(frame, channel);
 }
 
 [[gnu::noinline]] Verdict Operations::defer(Channel& channel, const wire::Frame& frame) {
@@ -368,7 +359,7 @@ transport::Progress Operations::progress(Session& session) {
   Channel& channel = channel_of(session);
   const bool more = channel.outbox.fill(packet, window_open, context_.frames);
   // Only a lack of records leaves a packet empty while there is something to send.
-  if ((!more || !packet.empty()) && !channel.outbox.read_ahead.failed()) return more;
+  if (!more || !packet.empty()) return more;
   context_.starve(channel);
   return false;
 }

@@ -12,7 +12,8 @@ namespace tagwire::ops {
 class Operations final : public transport::SessionUser {
  public:
   Operations(const Limits& limits, const crypto::Entropy& entropy, const rma::PersistentMappings* mappings,
-             transport::Transport& transport, base::Stats& stats, base::Instruments& instruments);
+             transport::Transport& transport, transport::PeerTable& peers, base::Stats& stats,
+             base::Instruments& instruments);
   ~Operations();
 
   [[nodiscard]] Context& context() { return context_; }
@@ -23,9 +24,9 @@ class Operations final : public transport::SessionUser {
   [[nodiscard]] TargetService& targets() { return targets_; }
   [[nodiscard]] const TargetService& targets() const { return targets_; }
 
-  void on_flushed(std::uint64_t ticket, bool succeeded);
-  void on_memory_ready(std::uint64_t ticket, bool succeeded, ConstBytes fetched);
-  void on_memory_timeout(std::uint64_t ticket);
+  void on_answer(std::uint64_t ticket, bool succeeded, ConstBytes fetched);
+  void on_settled(std::uint64_t ticket, Mark mark);
+  void on_timeout(std::uint64_t ticket);
   // Call by `Context::due`.
   void run_timers();
   // Whether any open operation has a buffer that overlaps these bytes.
@@ -45,7 +46,7 @@ class Operations final : public transport::SessionUser {
   using Session = transport::Session;
 
   void on_established(Session& session) override;
-  void on_connect_failed(Address address, Status status) override;
+  void on_connect_failed(transport::PeerEntry& peer, Status status) override;
   void on_ended(Session& session, Status status) override;
   void look_ahead(Session& session, ConstBytes frames) override;
   Verdict on_frame(Session& session, const wire::Frame& frame) override;

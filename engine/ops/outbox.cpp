@@ -44,16 +44,15 @@ FrameType continuation_of(FrameType type) { return type == FrameType::response ?
 
 }  // namespace
 
-[[gnu::always_inline]] inline void Outbox::write_piece(PacketBuilder& packet, PendingFrame& frame,
-                                                       bool lazy) {
+[[gnu::always_inline]] inline void Outbox::write_piece(PacketBuilder& packet, PendingFrame& frame) {
   Outbound& outbound = *frame.outbound;
   const wire::Head& head = outbound.head;
   const std::uint8_t flags = frame.type == FrameType::response ? head.flags : 0;
   std::byte* payload = wire::is_head(frame.type) ? wire::write_head(packet.cursor, head, frame.size)
                                                  : wire::write_pair(packet.cursor, frame.type, flags, head.id,
                                                                     frame.value, frame.size);
-  if (lazy) {
-    read_ahead.gather(outbound.lazy_source(), frame.value, {payload, frame.size});
+  if (outbound.source->backed()) [[unlikely]] {
+    backing->read(outbound, frame.value, {payload, frame.size});
   } else {
     std::byte* place = payload;
     outbound.source->for_each_run(outbound.source_offset + frame.value, frame.size, [&](ConstBytes run) {
@@ -68,7 +67,6 @@ FrameType continuation_of(FrameType type) { return type == FrameType::response ?
 void Outbox::push(Outbound& outbound) {
   if (listed<Outbound>(outbound)) return;
   outbound.turn_end = outbound.sent + kFirstTurn;
-  if (outbound.source->lazy()) any_lazy_ = true;
   fresh_.push_back(outbound);
 }
 
@@ -92,24 +90,30 @@ bool Outbox::push_note(FrameType type, std::uint64_t id, std::uint64_t value, Fr
 bool Outbox::hold_note(FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool) {
   PendingFrame* note = make_note(type, id, value, pool);
   if (note == nullptr) return false;
+  // It has no packet yet, so that field is free.
+  note->packet = backing->settle(ticket);
   held_.push_back(*note);
   ++note_count_;
   return true;
 }
 
-void Outbox::release_note(FramePool& pool) {
-  PendingFrame& held = front_of(held_);
-  const auto [type, id, value] = std::tuple(held.type, held.id, held.value);
-  retire(held, pool);
-  // That has made room. Queued afresh, the note can share a frame with the one before it.
-  static_cast<void>(push_note(type, id, value, pool));
+bool Outbox::release_notes(Mark settled, FramePool& pool) {
+  bool any = false;
+  for (; !held_.empty() && held_.front().packet <= settled; any = true) {
+    PendingFrame& held = front_of(held_);
+    const auto [type, id, value] = std::tuple(held.type, held.id, held.value);
+    retire(held, pool);
+    // That has made room. Queued afresh, the note can share a frame with the one before it.
+    static_cast<void>(push_note(type, id, value, pool));
+  }
+  return any;
 }
 
 bool Outbox::fill(PacketBuilder& packet, bool window_open, FramePool& pool) {
   if (!write_notes(packet, pool)) return true;
   if (!window_open) return false;
   bool drained = lost_.empty() || write_lost(packet, pool);
-  if (lost_.empty()) drained = any_lazy_ ? write_new_lazily(packet, pool) : write_new(packet, pool, false);
+  if (lost_.empty()) drained = write_new(packet, pool);
   long_turn_ = !long_turn_;
   // Only the last packet of a burst asks, since one acknowledgement will do for all of them.
   if (prompt_ack_wanted_ && fresh_.empty()) {
@@ -134,7 +138,7 @@ bool Outbox::write_notes(PacketBuilder& packet, FramePool& pool) {
   return true;
 }
 
-// This and `write_new` return true when nothing is left that can go now. A piece that is still being loaded
+// This and `write_new` return true when nothing is left that can go now. A piece that is not readable yet
 // cannot.
 bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
   while (!lost_.empty()) {
@@ -143,12 +147,9 @@ bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
       retire(frame, pool);
       continue;
     }
-    if (Outbound& outbound = *frame.outbound; outbound.source->lazy() && frame.size > 0) {
-      // A pull may have shortened the transfer since.
-      LazySource source = outbound.lazy_source();
-      source.end = outbound.head.length;
-      if (read_ahead.available(source, frame.value, frame.size) == 0) return true;
-    }
+    if (frame.outbound->source->backed() && frame.size > 0 &&
+        backing->readable(*this, *frame.outbound, frame.value, frame.size) == 0)
+      return true;
     const auto size = fit(packet, *frame.outbound, frame.type, frame.size);
     if (!size) return false;
     if (*size < frame.size) {
@@ -166,66 +167,44 @@ bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
       lost_.insert(std::next(lost_.begin()), *rest);
     }
     lost_.pop_front();
-    write_piece(packet, frame, frame.outbound->source->lazy());
+    write_piece(packet, frame);
     packet.resends = packet.ack_now = true;
   }
   return true;
 }
 
-// How much of a lazy transfer's next bytes can go now.
-[[gnu::noinline]] std::uint64_t Outbox::loaded_length(Outbound& outbound) {
-  if (read_ahead.due()) prefetch();
-  const std::uint64_t length = read_ahead.available(outbound.lazy_source(), outbound.sent, 1);
-  if (length == 0 && read_ahead.due()) prefetch();
-  return std::min(length, outbound.end - outbound.sent);
-}
-
-void Outbox::prefetch() {
-  std::int64_t budget = read_ahead.begin_round();
-  // The front of the long ones goes first, or a stream of short transfers would leave it no share.
-  if (!long_.empty() && long_.front().source->lazy()) {
-    std::int64_t own = budget;
-    read_ahead.prefetch(long_.front().lazy_source(), long_.front().sent, own);
+Outbox::Next Outbox::start(Outbound& outbound) {
+  if (outbound.stage == Outbound::Stage::unsent) {
+    outbound.stage = Outbound::Stage::started;
+    outbound.owner->on_start(outbound);
   }
-  for (auto next = fresh_.begin(); next != fresh_.end() && budget > 0; ++next) {
-    // A long message sends its head alone, and its data only when the peer asks.
-    const bool head_alone =
-        next->head.type == FrameType::send && !next->head_written() && next->end > kFirstTurn;
-    const bool loads = next->source->lazy() && !head_alone;
-    read_ahead.prefetch(next->lazy_source(), loads ? next->sent : next->end, budget);
+  return {&outbound, outbound.end - outbound.sent};
+}
+
+// While the first of one queue is not readable, the other queue goes on.
+[[gnu::noinline]] Outbox::Next Outbox::find_readable(Outbound& first) {
+  Queue& other = !long_.empty() && &long_.front() == &first ? fresh_ : long_;
+  for (Outbound* const outbound : {&first, other.empty() ? nullptr : &other.front()}) {
+    if (outbound == nullptr) break;
+    const Next next = start(*outbound);
+    if (!outbound->source->backed() || next.length == 0) return next;
+    if (const std::uint64_t length = backing->readable(*this, *outbound, outbound->sent, 1))
+      return {outbound, std::min(next.length, length)};
   }
+  return {};
 }
 
-[[gnu::noinline, gnu::flatten]] bool Outbox::write_new_lazily(PacketBuilder& packet, FramePool& pool) {
-  const bool drained = write_new(packet, pool, true);
-  any_lazy_ = !fresh_.empty() || !long_.empty();
-  return drained;
-}
-
-[[gnu::always_inline]] inline bool Outbox::write_new(PacketBuilder& packet, FramePool& pool, bool any_lazy) {
-  const Queue* loading = nullptr;  // its first transfer waits for a load, so the other queue goes on
+bool Outbox::write_new(PacketBuilder& packet, FramePool& pool) {
   while (!fresh_.empty() || !long_.empty()) {
     if (pool.available() <= kFramesKeptForNotes || packet.room() < wire::kPairFrameSize) return false;
-    Queue* queue = fresh_.empty() || (long_turn_ && !long_.empty()) ? &long_ : &fresh_;
-    if (queue == loading) [[unlikely]] {
-      queue = queue == &long_ ? &fresh_ : &long_;
-      if (queue->empty()) return true;
+    Next next = start((fresh_.empty() || (long_turn_ && !long_.empty()) ? long_ : fresh_).front());
+    if (next.outbound->source->backed()) [[unlikely]] {
+      next = find_readable(*next.outbound);
+      if (next.outbound == nullptr) return true;
     }
-    Outbound& outbound = queue->front();
-    if (outbound.stage == Outbound::Stage::unsent) {
-      outbound.stage = Outbound::Stage::started;
-      outbound.owner->on_start(outbound);
-    }
-    std::uint64_t length = outbound.end - outbound.sent;
-    const bool lazy = any_lazy && outbound.source->lazy();
-    if (lazy && length > 0) {
-      length = loaded_length(outbound);
-      if (length == 0 && std::exchange(loading, queue) != nullptr) return true;
-      if (length == 0) continue;
-    }
-
+    Outbound& outbound = *next.outbound;
     const FrameType type = outbound.head_written() ? continuation_of(outbound.head.type) : outbound.head.type;
-    const auto size = fit(packet, outbound, type, length);
+    const auto size = fit(packet, outbound, type, next.length);
     if (!size) return false;
 
     PendingFrame& frame = *pool.create();
@@ -233,7 +212,7 @@ void Outbox::prefetch() {
     frame.type = type;
     frame.value = outbound.sent;
     frame.size = static_cast<std::uint32_t>(*size);
-    write_piece(packet, frame, lazy);
+    write_piece(packet, frame);
     outbound.stage = Outbound::Stage::sending;
     outbound.sent += *size;
     ++outbound.frames;

@@ -1,13 +1,12 @@
 // A channel's send queue, which decides what goes into the next packet.
 #pragma once
 
-#include "engine/ops/read_ahead.hpp"
+#include "engine/ops/backing.hpp"
 #include "engine/transport/packet_builder.hpp"
 
 namespace tagwire::ops {
 
 struct Channel;
-struct Outbound;
 
 class OutboundOwner {
  public:
@@ -42,9 +41,7 @@ struct Outbound : Hook<Outbound> {
   std::uint32_t frames = 0;    // in flight, or lost and not yet sent again; the record must outlive them
   Stage stage = Stage::unsent;
   bool wants_prompt_ack = false;
-  LoadedPieces loaded;  // if the source is lazy
-
-  [[nodiscard]] LazySource lazy_source() { return {*source, source_offset, end, loaded}; }
+  std::uint64_t bookmark = 0;  // for the source's `Backing`
 };
 
 // A frame in flight or waiting: a piece of an `Outbound`, or a *note*, which is a pair with no payload.
@@ -68,6 +65,8 @@ using FramePool = base::Pool<PendingFrame>;
 // a small operation never waits for a large one to end.
 class Outbox {
  public:
+  using Queue = List<Outbound, Outbound>;
+
   // Queues what is left of `outbound`, unless it is queued.
   void push(Outbound& outbound);
 
@@ -80,10 +79,16 @@ class Outbox {
   // False when the pool is empty. Outcomes of consecutive requests with one code share a note.
   [[nodiscard]] bool push_note(wire::FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool);
   [[nodiscard]] std::size_t notes() const { return note_count_; }
-  // Queues a note that does not go out before `release_note` says so. Notes are released oldest first.
+  // Queues a note that waits until the backing has done what it has been asked so far.
   [[nodiscard]] bool hold_note(wire::FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool);
-  void release_note(FramePool& pool);
+  // True if any note has waited for that mark.
+  bool release_notes(Mark settled, FramePool& pool);
   [[nodiscard]] bool holds_notes() const { return !held_.empty(); }
+
+  [[nodiscard]] bool has_transfers() const { return !fresh_.empty() || !long_.empty() || !lost_.empty(); }
+  // In the order in which they will be sent.
+  [[nodiscard]] Queue& new_transfers() { return fresh_; }
+  [[nodiscard]] Queue& long_transfers() { return long_; }
 
   // Returns whether anything is left that could go now.
   bool fill(transport::PacketBuilder& packet, bool window_open, FramePool& pool);
@@ -95,18 +100,22 @@ class Outbox {
   // Frees the waiting frames. Every `Outbound` must have been withdrawn, or queued from its start.
   void clear(FramePool& pool);
 
-  ReadAhead read_ahead;
+  Backing* backing = nullptr;
+  std::uint64_t ticket = 0;  // its channel's
 
  private:
-  using Queue = List<Outbound, Outbound>;
+  // A transfer, and how much of it can go now.
+  struct Next {
+    Outbound* outbound = nullptr;
+    std::uint64_t length = 0;
+  };
 
+  static Next start(Outbound& outbound);
+  Next find_readable(Outbound& first);
   bool write_notes(transport::PacketBuilder& packet, FramePool& pool);
   bool write_lost(transport::PacketBuilder& packet, FramePool& pool);
-  bool write_new(transport::PacketBuilder& packet, FramePool& pool, bool any_lazy);
-  bool write_new_lazily(transport::PacketBuilder& packet, FramePool& pool);
-  std::uint64_t loaded_length(Outbound& outbound);
-  void write_piece(transport::PacketBuilder& packet, PendingFrame& frame, bool lazy);
-  void prefetch();
+  bool write_new(transport::PacketBuilder& packet, FramePool& pool);
+  void write_piece(transport::PacketBuilder& packet, PendingFrame& frame);
   void retire(PendingFrame& frame, FramePool& pool);
   void void_copies(PendingFrame& frame);
 
@@ -116,7 +125,6 @@ class Outbox {
   Queue fresh_;
   Queue long_;
   std::uint32_t note_count_ = 0;  // waiting or in flight
-  bool any_lazy_ = false;         // a queue may hold a lazy source, so the slower loop is needed
   bool long_turn_ = false;
   bool prompt_ack_wanted_ = false;
 };

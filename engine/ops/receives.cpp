@@ -4,10 +4,15 @@
 namespace tagwire::ops {
 
 Receive* Receives::accept(const WorkRequest& request) {
+  const bool directed = !is_any(request.work.peer()) && request.work.verb != Verb::receive_claimed;
+  transport::PeerHandle from = directed ? context_.hold_peer(request) : nullptr;
   Memory memory;
-  if (!context_.completions.has_room() || !memory.attach(request, context_.scratch)) return nullptr;
+  if ((directed && !from) || !context_.completions.has_room() || !memory.attach(request, context_.scratch))
+    return nullptr;
   Receive& receive = create(memory, request.context);
   receive.peer = request.work.peer();
+  receive.from = std::move(from);
+  receive.pinned_key = context_.key_of(request);
   receive.untagged = request.work.has(Work::kNoTag);
   receive.tag = Tag{receive.untagged ? 0 : request.work.name};
   return &receive;
@@ -22,11 +27,12 @@ Receive& Receives::create(const Memory& memory, std::uint64_t context) {
 }
 
 Receive* Receives::carve(Receive& whole, std::uint64_t length) {
-  const Bytes free = whole.memory.contiguous().subspan(whole.offset);
-  if ((length > free.size() && whole.offset > 0) || !context_.has_room_unasked()) return nullptr;
-  Receive* part = &create(Memory(free.first(std::min(length, free.size()))), whole.context);
+  const std::uint64_t free = whole.memory.size() - whole.offset;
+  if ((length > free && whole.offset > 0) || !context_.has_room_unasked()) return nullptr;
+  Receive* part = &create(whole.memory.part(whole.offset, std::min(length, free)), whole.context);
   part->whole = &whole;
   part->peer = whole.peer;
+  part->pinned_key = whole.pinned_key;
   part->offset = whole.offset;
   whole.offset += part->memory.size();
   whole.parts.push_back(*part);
@@ -57,26 +63,26 @@ void Receives::release_if_done(Receive& whole) {
 void Receives::deliver(Receive& receive, const wire::Head& head, const Peer& from) {
   const bool fits = head.length <= receive.memory.size();
   context_.stats.bytes_received.add(fits ? head.length : receive.memory.size());
-  context_.completions.push({.context = receive.context,
-                             .kind = Kind::receive,
-                             .status = fits ? Status::ok : Status::truncated,
-                             .effect = fits ? Effect::complete : Effect::possible,
-                             .peer = receive.name_for(from),
-                             .tag = Tag{head.tag},
-                             .length = head.length,
-                             .offset = receive.offset,
-                             .immediate = head.optional_immediate()});
+  context_.complete(base::to_c({.context = receive.context,
+                                .kind = Kind::receive,
+                                .status = fits ? Status::ok : Status::truncated,
+                                .effect = fits ? Effect::complete : Effect::possible,
+                                .peer = receive.name_for(from),
+                                .tag = Tag{head.tag},
+                                .length = head.length,
+                                .offset = receive.offset,
+                                .immediate = head.optional_immediate()}));
   erase(receive);
 }
 
 void Receives::fail(Receive& receive, Status status, Effect effect) {
-  context_.completions.push({.context = receive.context,
-                             .kind = Kind::receive,
-                             .status = status,
-                             .effect = effect,
-                             .peer = receive.peer,
-                             .tag = receive.tag,
-                             .offset = receive.offset});
+  context_.complete(base::to_c({.context = receive.context,
+                                .kind = Kind::receive,
+                                .status = status,
+                                .effect = effect,
+                                .peer = receive.peer,
+                                .tag = receive.tag,
+                                .offset = receive.offset}));
   erase(receive);
 }
 

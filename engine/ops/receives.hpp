@@ -13,7 +13,7 @@ struct Incoming;
 struct Receive : matching::Posted, ChannelMember, Hook<Receive> {
   // A receive that has named a key reports its sender with that key.
   [[nodiscard]] Peer name_for(const Peer& sender) const {
-    return base::HostTable::is_keyed(peer.address().ip) ? Peer(peer.address(), sender.identity()) : sender;
+    return pinned_key != 0 ? Peer(peer.address(), sender.identity()) : sender;
   }
 
   Memory memory;
@@ -22,6 +22,7 @@ struct Receive : matching::Posted, ChannelMember, Hook<Receive> {
   std::uint64_t offset = 0;     // of a part; of `many`, how much is used
   std::uint64_t context = 0;
   Peer peer;
+  transport::PeerHandle from;  // null for any
   Tag tag{};
   bool untagged = false;
 

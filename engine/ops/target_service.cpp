@@ -7,7 +7,7 @@ namespace {
 
 using wire::Code;
 using wire::FrameType;
-using Action = MemoryRequest::Action;
+using Action = Backing::Job::Action;
 
 Range range_of(const wire::Head& request) { return {request.offset, extent_of(request)}; }
 
@@ -145,7 +145,7 @@ void TargetService::attach(Access& access, Exposed& target) {
       return request.length > 0 ? context_.note(*access.channel, FrameType::pull, request.id, request.length)
                                 : land(access);
     case FrameType::atomic:
-      if (target.memory.lazy()) return ask_owner_for_atomic(access);
+      if (target.memory.backed()) return start_backed_atomic(access);
       apply(op_of(request), type_of(request), access.payload(), target.memory, range_of(request));
       return land(access);
     case FrameType::commit: ++target.waiting_commits; return run_commits(target);
@@ -161,13 +161,13 @@ void TargetService::serve_read(Access& access) {
           heeded ? level_of(access.request, target) : Level::received);
 }
 
-void TargetService::ask_owner_for_atomic(Access& access) {
+void TargetService::start_backed_atomic(Access& access) {
   const std::uint64_t slot = accesses_.handle_of(access);
-  access.awaits_owner = true;
-  if (!context_.memory_owner->request({Action::atomic, access.target->outcome.context,
-                                       range_of(access.request), make_handle(Holder::accesses, slot),
-                                       op_of(access.request), type_of(access.request), access.payload()}))
-    on_memory_ready(slot, /*succeeded=*/false, {});
+  access.awaits_atomic = true;
+  if (!context_.backing->start({Action::atomic, access.target->outcome.context, range_of(access.request),
+                                make_handle(Holder::accesses, slot), op_of(access.request),
+                                type_of(access.request), access.payload()}))
+    on_answer(slot, /*succeeded=*/false);
 }
 
 Channel* TargetService::channel_of(std::uint64_t slot) const {
@@ -175,10 +175,10 @@ Channel* TargetService::channel_of(std::uint64_t slot) const {
   return access != nullptr && !access->withdrawn() ? access->channel : nullptr;
 }
 
-void TargetService::on_memory_ready(std::uint64_t slot, bool succeeded, ConstBytes fetched) {
+void TargetService::on_answer(std::uint64_t slot, bool succeeded, ConstBytes fetched) {
   Access* access = accesses_.find(slot);
   if (access == nullptr || access->withdrawn()) return;
-  if (!std::exchange(access->awaits_owner, false)) return on_flushed(slot, succeeded);
+  if (!std::exchange(access->awaits_atomic, false)) return on_flushed(*access, succeeded);
   if (!succeeded) {
     refuse(*access->channel, access->request, Code::overloaded);
     return abort(*access, Status::overloaded);
@@ -232,15 +232,14 @@ Verdict TargetService::place(Access& access, std::uint64_t offset, ConstBytes pa
 void TargetService::land(Access& access) {
   if (level_of(access.request, *access.target) != Level::persistent) return succeed(access);
   if ((access.request.extra & wire::kNotice) != 0)
-    context_.note_placed(*access.channel, access.target->memory.lazy(), FrameType::visible, access.request.id,
-                         0);
+    context_.note_placed(*access.channel, access.target->memory, FrameType::visible, access.request.id, 0);
   flush(access);
 }
 
 void TargetService::flush(Access& access) {
   const auto add = [&](Range range) {
     const Exposed& target = *access.target;
-    context_.flush(access.flushing, target.memory, target.flusher,
+    context_.flush(access.flushing, target.memory,
                    {Action::flush, target.outcome.context, range,
                     make_handle(Holder::accesses, accesses_.handle_of(access))});
   };
@@ -251,16 +250,15 @@ void TargetService::flush(Access& access) {
   } else {
     add(range_of(access.request));
   }
-  on_flushed(accesses_.handle_of(access), true);
+  on_flushed(access, true);
 }
 
-void TargetService::on_flushed(std::uint64_t slot, bool succeeded) {
-  Access* access = accesses_.find(slot);
-  if (access == nullptr || access->withdrawn() || !access->flushing.note(succeeded)) return;
-  (access->flushing.failed ? context_.stats.flushes_failed : context_.stats.flushes_done).add();
-  if (!access->flushing.failed) return succeed(*access);
-  context_.result(*access->channel, access->request.id, Code::flush_failed);
-  abort(*access, Status::flush_failed);
+void TargetService::on_flushed(Access& access, bool succeeded) {
+  if (!access.flushing.note(succeeded)) return;
+  (access.flushing.failed ? context_.stats.flushes_failed : context_.stats.flushes_done).add();
+  if (!access.flushing.failed) return succeed(access);
+  context_.result(*access.channel, access.request.id, Code::flush_failed);
+  abort(access, Status::flush_failed);
 }
 
 // Starts each commit that has no unfinished write of its own peer before it.
@@ -328,22 +326,22 @@ void TargetService::succeed(Channel& channel, const wire::Head& request, Exposed
     (request.type == FrameType::read ? context_.stats.bytes_sent : context_.stats.bytes_received)
         .add(request.length);
   if (request.type != FrameType::read && !fetches(request))
-    context_.result_placed(channel, target.memory.lazy(), request.id);
+    context_.note_placed(channel, target.memory, FrameType::result, request.id);
   if (!target.standing()) {
     if (request.type != FrameType::finish) target.outcome.length += extent_of(request);
     if (exposures_.release(target)) end(target, static_cast<Status>(target.outcome.status), Code::ok);
   } else if (target.notifies(request)) {
-    context_.completions.push(
-        {.context = target.outcome.context,
-         .kind = Kind::access,
-         .effect = Effect::complete,
-         .access = access_of(request),
-         .peer = Peer({target.host != 0 ? target.host : channel.address.ip, channel.address.port},
-                      channel.identity),
-         .tag = Tag{target.outcome.tag},
-         .length = extent_of(request),
-         .offset = request.offset,
-         .immediate = request.optional_immediate()});
+    context_.complete(
+        base::to_c({.context = target.outcome.context,
+                    .kind = Kind::access,
+                    .effect = Effect::complete,
+                    .access = access_of(request),
+                    .peer = Peer({target.host != 0 ? target.host : channel.address.ip, channel.address.port},
+                                 channel.identity),
+                    .tag = Tag{target.outcome.tag},
+                    .length = extent_of(request),
+                    .offset = request.offset,
+                    .immediate = request.optional_immediate()}));
   }
 }
 

@@ -24,10 +24,10 @@ class TargetService final : OutboundOwner {
   std::optional<Verdict> on_data(Channel& channel, const wire::Frame& frame);
   Verdict on_done(Channel& channel, const wire::Frame& frame);
   void on_cancel(Channel& channel, std::uint64_t id);
-  void on_flushed(std::uint64_t slot, bool succeeded);
+  // To a flush, or to an atomic with its old values.
+  void on_answer(std::uint64_t slot, bool succeeded, ConstBytes fetched = {});
   // Null if the operation has ended.
   [[nodiscard]] Channel* channel_of(std::uint64_t slot) const;
-  void on_memory_ready(std::uint64_t slot, bool succeeded, ConstBytes fetched);
 
   void expire();
   [[nodiscard]] Time next_deadline() const { return exposures_.targets().next_deadline(); }
@@ -44,8 +44,8 @@ class TargetService final : OutboundOwner {
     Arguments* arguments = nullptr;
     Memory fetched;
     Flushing flushing;
-    bool owes_report = false;   // room for that completion is reserved
-    bool awaits_owner = false;  // of lazy memory, for an atomic
+    bool owes_report = false;    // room for that completion is reserved
+    bool awaits_atomic = false;  // from the backing
 
     [[nodiscard]] Bytes payload() const {
       return arguments != nullptr ? Bytes(*arguments).first(request.length) : Bytes();
@@ -60,12 +60,13 @@ class TargetService final : OutboundOwner {
   void attach(Access& access, Exposed& target);
   void begin(Access& access);
   void serve_read(Access& access);
-  void ask_owner_for_atomic(Access& access);
+  void start_backed_atomic(Access& access);
   void land_write(Access& access);
   void respond(Access& access, const Memory& source, std::uint64_t offset, Level level);
   Verdict place(Access& access, std::uint64_t offset, ConstBytes payload);
   void land(Access& access);
   void flush(Access& access);
+  void on_flushed(Access& access, bool succeeded);
   void run_commits(Exposed& region);
   void on_start(Outbound& /*outbound*/) override {}
   void on_drained(Outbound& outbound) override;

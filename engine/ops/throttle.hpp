@@ -11,8 +11,8 @@ namespace tagwire::ops {
 class Throttle {
  public:
   enum class Reason : std::uint8_t {
-    owner_behind = 1,   // the owner of lazy memory has a full window of stores to do
-    memory_scarce = 2,  // the pools cannot grow
+    backing_behind = 1,  // it has a full window of writes to do
+    memory_scarce = 2,   // the pools cannot grow
     draining = 4,
   };
 

@@ -4,7 +4,7 @@
 namespace tagwire::pollers {
 namespace {
 
-static_assert(static_cast<int>(ipc::BounceOp::flush) == static_cast<int>(ops::MemoryRequest::Action::flush));
+static_assert(static_cast<int>(ipc::BounceOp::flush) == static_cast<int>(ops::Backing::Job::Action::flush));
 
 // Loads for one channel share a ticket up to this length.
 constexpr std::uint64_t kLoadsPerTicket = 64 << 10;
@@ -12,7 +12,7 @@ constexpr std::uint64_t kLoadsPerTicket = 64 << 10;
 constexpr std::size_t kChunksToWake = 8;
 
 std::uint64_t address_in_client(ConstBytes run) {
-  return reinterpret_cast<std::uintptr_t>(run.data()) & ~base::kLazy;
+  return reinterpret_cast<std::uintptr_t>(run.data()) & ~ipc::kLazy;
 }
 
 }  // namespace
@@ -21,21 +21,30 @@ BounceServer::BounceServer(protocol::Engine& engine, const ipc::QueueFile& file)
     : engine_(engine),
       log_(file),
       cache_(file.has_log() ? file.bytes(ipc::kReadCache).data() : nullptr),
+      read_ahead_(*this, engine.limits().channels()),
       tickets_(engine.limits().frames()) {
-  engine.set_memory_owner(*this);
+  engine.set_backing(*this);
 }
 
-void BounceServer::store(Bytes run, ConstBytes bytes) {
-  dropped_ |= stopped_;
-  if (stopped_) return;
-  log_.store(address_in_client(run), bytes);
-  copied_.add(bytes.size());
+// A list may have runs of shared memory too.
+void BounceServer::write(const ops::Memory& sink, std::uint64_t offset, ConstBytes bytes) {
+  sink.for_each_run(offset, bytes.size(), [&](Bytes run) {
+    if (!ipc::is_lazy(run)) {
+      std::memcpy(run.data(), bytes.data(), run.size());
+    } else if (stopped_) {
+      dropped_ = true;
+    } else {
+      log_.store(address_in_client(run), bytes.first(run.size()));
+      copied_.add(run.size());
+    }
+    bytes = bytes.subspan(run.size());
+  });
   check_window();
 }
 
 void BounceServer::check_window() {
   const bool behind = !stopped_ && log_.chunks() >= LogWriter::kWindowChunks;
-  if (std::exchange(behind_, behind) != behind) engine_.set_owner_behind(behind);
+  if (std::exchange(behind_, behind) != behind) engine_.set_backing_behind(behind);
 }
 
 std::optional<std::uint64_t> BounceServer::load(const ops::Memory& memory, Range range,
@@ -43,13 +52,17 @@ std::optional<std::uint64_t> BounceServer::load(const ops::Memory& memory, Range
   constexpr std::uint64_t kSize = ipc::kReadCache.length;
   const std::uint64_t to_wrap = kSize - (cache_end_ % kSize);
   const std::uint64_t position = cache_end_ + (range.length > to_wrap ? to_wrap : 0);
-  const std::uint64_t end = position + ipc::CopyRecord::padded(range.length);
+  const std::uint64_t end =
+      position + ((range.length + ReadAhead::kAlign - 1) / ReadAhead::kAlign * ReadAhead::kAlign);
   // The other half keeps what has been loaded until its channel has had a turn.
-  if (stopped_ || behind_ || end - loaded_end_ > kSize / 2 || tickets_.available() == 0) return std::nullopt;
+  if (stopped_ || behind_ || end - loaded_end_ > kSize / 2 || tickets_.available() == 0) {
+    settle(ticket);
+    return std::nullopt;
+  }
 
   std::uint64_t place = ipc::kReadCache.offset + (position % kSize);
   memory.for_each_run(range.offset, range.length, [&](ConstBytes run) {
-    if (ops::is_lazy(run.data())) {
+    if (ipc::is_lazy(run)) {
       log_.load(address_in_client(run), run.size(), place);
       copied_.add(run.size());
     }
@@ -62,7 +75,8 @@ std::optional<std::uint64_t> BounceServer::load(const ops::Memory& memory, Range
   } else {
     load_began_ = position;
   }
-  return sync(ticket) ? std::optional(position) : std::nullopt;
+  settle(ticket);
+  return position;
 }
 
 BounceServer::Ticket* BounceServer::add_ticket(std::uint64_t engines) {
@@ -73,32 +87,36 @@ BounceServer::Ticket* BounceServer::add_ticket(std::uint64_t engines) {
   return ticket;
 }
 
-bool BounceServer::sync(std::uint64_t ticket) {
-  if (dropped_) return true;
+// A mark is one more than a count of records.
+ops::Mark BounceServer::settle(std::uint64_t ticket) {
+  if (dropped_) return ops::kNoMark;
   Ticket* const added = add_ticket(ticket);
-  if (added == nullptr) return false;
+  if (added == nullptr) {
+    engine_.handle_timeout(ticket);
+    return ops::kNoMark;
+  }
   in_order_.push_back(*added);
   added->records = log_.written();
   added->cache_end = cache_end_;
   log_.catch_up();
   urgent_ |= log_.done() < added->records;
-  return true;
+  return added->records + 1;
 }
 
-bool BounceServer::request(const ops::MemoryRequest& request) {
+bool BounceServer::start(const Job& job) {
   if (stopped_) return true;
-  Ticket* const ticket = add_ticket(request.ticket);
+  Ticket* const ticket = add_ticket(job.ticket);
   if (ticket == nullptr) return false;
   ticket->awaits_reply = urgent_ = true;
-  ipc::BounceRequest out{.action = static_cast<ipc::BounceOp>(request.action),
-                         .op = request.op,
-                         .type = request.type,
-                         .slot = static_cast<std::uint32_t>(request.context),
-                         .position = static_cast<std::uint32_t>(request.context >> 32),
+  ipc::BounceRequest out{.action = static_cast<ipc::BounceOp>(job.action),
+                         .op = job.op,
+                         .type = job.type,
+                         .slot = static_cast<std::uint32_t>(job.context),
+                         .position = static_cast<std::uint32_t>(job.context >> 32),
                          .ticket = tickets_.handle_of(*ticket),
-                         .range = request.range,
+                         .range = job.range,
                          .arguments = {}};
-  std::ranges::copy(request.operands, out.arguments.begin());
+  std::ranges::copy(job.operands, out.arguments.begin());
   log_.request(out);
   check_window();
   return true;
@@ -123,15 +141,17 @@ void BounceServer::take_news() {
   for (std::size_t left = tickets_.size();
        left > 0 && !in_order_.empty() && in_order_.front().records <= log_.done(); --left) {
     const std::uint64_t ticket = in_order_.front().engines;
+    const ops::Mark mark = in_order_.front().records + 1;
     loaded_end_ = in_order_.front().cache_end;
     tickets_.destroy(in_order_.front());
     note_move();
-    engine_.handle_memory(ticket, /*succeeded=*/true, {});
+    read_ahead_.on_answer(ticket);
+    engine_.handle_settled(ticket, mark);
   }
   if (engine_.now() < deadline_) return;
   deadline_ = kNever;
   tickets_.for_each([this](Ticket& ticket) {
-    engine_.handle_memory_timeout(ticket.engines);
+    engine_.handle_timeout(ticket.engines);
     tickets_.destroy(ticket);
   });
 }
@@ -147,7 +167,7 @@ void BounceServer::on_reply(std::uint64_t ticket, bool succeeded, ConstBytes fet
   const std::uint64_t engines = found->engines;
   tickets_.destroy(*found);
   note_move();
-  engine_.handle_memory(engines, succeeded, fetched);
+  engine_.handle_answer(engines, succeeded, fetched);
 }
 
 void BounceServer::stop() {

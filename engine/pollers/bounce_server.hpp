@@ -2,13 +2,14 @@
 #pragma once
 
 #include "engine/pollers/log_writer.hpp"
+#include "engine/pollers/read_ahead.hpp"
 #include "engine/protocol/engine.hpp"
 
 namespace tagwire::pollers {
 
 // It passes the engine's loads, stores and requests to the client, and answers the engine's tickets as the
 // client gets through them. If the client does nothing for `peer_timeout`, all the tickets time out.
-class BounceServer final : ops::MemoryOwner {
+class BounceServer final : ops::Backing {
  public:
   BounceServer(protocol::Engine& engine, const ipc::QueueFile& file);
 
@@ -27,6 +28,18 @@ class BounceServer final : ops::MemoryOwner {
   bool give_output();
   [[nodiscard]] bool overflowed() const { return log_.overflowed(); }
 
+  // These three are the read cache. Positions in it count without end. The first starts to copy a range
+  // there, and returns its position. It answers the ticket when that has come, or else when there may be
+  // room.
+  std::optional<std::uint64_t> load(const ops::Memory& memory, Range range, std::uint64_t ticket);
+  [[nodiscard]] bool overwritten(std::uint64_t position) const {
+    return cache_end_ - position > ipc::kReadCache.length;
+  }
+  // Null if the bytes have not come yet.
+  [[nodiscard]] const std::byte* loaded(std::uint64_t position) const {
+    return position < loaded_end_ ? cache_ + (position % ipc::kReadCache.length) : nullptr;
+  }
+
   // For any thread.
   [[nodiscard]] std::uint64_t copied() const { return copied_.value(); }
 
@@ -38,16 +51,16 @@ class BounceServer final : ops::MemoryOwner {
     std::uint64_t cache_end = 0;  // and then the read cache is loaded up to here
   };
 
-  void store(Bytes run, ConstBytes bytes) override;
-  std::optional<std::uint64_t> load(const ops::Memory& memory, Range range, std::uint64_t ticket) override;
-  [[nodiscard]] bool overwritten(std::uint64_t position) const override {
-    return cache_end_ - position > ipc::kReadCache.length;
+  void write(const ops::Memory& sink, std::uint64_t offset, ConstBytes bytes) override;
+  std::uint64_t readable(ops::Outbox& outbox, ops::Outbound& transfer, std::uint64_t offset,
+                         std::uint64_t least) override {
+    return read_ahead_.readable(outbox, transfer, offset, least);
   }
-  [[nodiscard]] const std::byte* loaded(std::uint64_t position) const override {
-    return position < loaded_end_ ? cache_ + (position % ipc::kReadCache.length) : nullptr;
+  void read(const ops::Outbound& transfer, std::uint64_t offset, Bytes out) override {
+    read_ahead_.read(transfer, offset, out);
   }
-  bool sync(std::uint64_t ticket) override;
-  bool request(const ops::MemoryRequest& request) override;
+  ops::Mark settle(std::uint64_t ticket) override;
+  bool start(const Job& job) override;
 
   Ticket* add_ticket(std::uint64_t engines);
   void check_window();
@@ -56,7 +69,7 @@ class BounceServer final : ops::MemoryOwner {
   protocol::Engine& engine_;
   LogWriter log_;
   const std::byte* cache_;
-  // Positions in the read cache count without end.
+  ReadAhead read_ahead_;
   std::uint64_t cache_end_ = 0;
   std::uint64_t loaded_end_ = 0;
   std::uint64_t load_began_ = 0;  // of the loads that the last ticket waits for
@@ -68,7 +81,7 @@ class BounceServer final : ops::MemoryOwner {
   bool behind_ = false;
   bool urgent_ = false;
   bool stopped_ = false;
-  bool dropped_ = false;  // something will never be done, so no sync may be answered
+  bool dropped_ = false;  // something will never be done, so nothing may be called settled
   telemetry::Counter copied_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "engine/base/address_table.hpp"
 #include "engine/runtime/credentials.hpp"
 #include "engine/runtime/links.hpp"
 
@@ -30,11 +31,9 @@ PollerPool::Lease PollerPool::admit(const EndpointOptions& options, const Served
       options.core ? *cores_[*options.core] : **std::ranges::min_element(cores_, {}, &PollingCore::load);
   // All that takes time is done on this thread.
   auto served = runtime::translating_errors([&] {
-    return std::make_unique<ServedEndpoint>(core.shard().prepare({.options = options,
-                                                                  .credentials = credentials_,
-                                                                  .cannot_retry = true,
-                                                                  .own_hosts = client.memory != nullptr}),
-                                            client, options.max_operations, handles);
+    return std::make_unique<ServedEndpoint>(
+        core.shard().prepare({.options = options, .credentials = credentials_, .cannot_retry = true}), client,
+        options.max_operations, handles);
   });
   handles.address.ip = base::number_of({core.shard().link().address().ip});
   core.admit(*served);

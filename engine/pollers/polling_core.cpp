@@ -9,11 +9,6 @@
 namespace tagwire::pollers {
 namespace {
 
-// A client posts without a barrier, which would cost more than the post. So its work may become visible just
-// after it has found no wish for the bell. The first sleep after that wish is short, and the next look finds
-// it.
-constexpr Duration kFirstSleep = std::chrono::microseconds(50);
-
 constexpr std::size_t kFewEndpoints = 16;
 // How often a core that has many endpoints, and is not asleep, looks at their doorbells.
 constexpr Duration kBellPeriod = std::chrono::microseconds(50);
@@ -46,7 +41,7 @@ void PollingCore::admit(ServedEndpoint& served) {
     endpoints_.push_back(&served);
     shard_.attach(served.attachment);
     bells_wanted_ = false;
-    if (crowded_) return served.rest_on_bell(true);
+    if (crowded_) return served.rest_on_bell(&barriers_);
     if (endpoints_.size() > kFewEndpoints) set_crowded(true);
   });
 }
@@ -54,7 +49,7 @@ void PollingCore::admit(ServedEndpoint& served) {
 void PollingCore::set_crowded(bool crowded) {
   crowded_ = crowded;
   for (ServedEndpoint* each : endpoints_) {
-    each->rest_on_bell(crowded);
+    each->rest_on_bell(crowded ? &barriers_ : nullptr);
     shard_.wake(each->attachment);
   }
 }
@@ -100,6 +95,7 @@ void PollingCore::wake(std::uint16_t port) {
 
 bool PollingCore::answer_bells() {
   next_bells_ = shard_.turned_at() + kBellPeriod;
+  barriers_.impose_if_wanted();
   return bells_.collect([this](std::uint32_t port) { wake(static_cast<std::uint16_t>(port)); });
 }
 
@@ -118,10 +114,11 @@ bool PollingCore::turn() {
 }
 
 void PollingCore::rest() {
-  Duration pause = shard_.pause(kNever);
+  const Duration pause = shard_.pause(kNever);
   if (pause > pmd_glue::Backoff::kYield && !std::exchange(bells_wanted_, true)) {
-    for_each_polled([](ServedEndpoint& served) { served.ask_for_bell(); });
-    pause = std::min(pause, kFirstSleep);
+    for_each_polled([this](ServedEndpoint& served) { served.ask_for_bell(barriers_); });
+    // One more turn then finds what was posted without a ring.
+    return barriers_.impose_if_wanted();
   }
   if (!pmd_glue::idle_for(pause, bells_.descriptor(), shard_.link().descriptor())) return;
   answer_bells();

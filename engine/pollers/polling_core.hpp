@@ -52,6 +52,7 @@ class PollingCore {
   bool crowded_ = false;
   Time next_bells_;
   bool bells_wanted_ = false;  // every client has been asked to ring
+  Barriers barriers_;
   telemetry::Counter turns_;
   pmd_glue::WakeSet bells_;
 

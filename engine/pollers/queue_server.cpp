@@ -13,8 +13,6 @@ QueueServer::QueueServer(protocol::Engine& engine, const QueueFile& file, const 
       short_copies_(file.has_log() ? Window::of(file.bytes(kShortCopies)) : Window()),
       work_(layout_.work),
       done_(layout_.done),
-      work_hosts_(engine.hosts()),
-      done_hosts_(engine.hosts()),
       bounces_(engine, file),
       slots_(max_operations),
       handles_(static_cast<std::uint64_t*>(std::calloc(slots_, sizeof(std::uint64_t)))) {
@@ -65,11 +63,10 @@ bool QueueServer::take_work() {
     Work& work = request.work;
     work_.prefetch();
     work_.copy_next(&work);
-    if (translates(work.ip))
-      work.ip = work_hosts_.decode(work.ip, layout_.work_hosts[position % WorkRing::kCells]);
+    if (!base::is_ipv4(work.ip)) request.set_host(layout_.work_hosts[position % WorkRing::kCells]);
     // A receive may take a held message, and so add to the stores that the client has yet to do.
     const bool receives = work.verb >= Verb::receive && work.verb <= Verb::receive_claimed;
-    if ((receives && bounces_.behind()) || !engine_.has_time_for(work)) {
+    if ((receives && bounces_.behind()) || !engine_.has_time_for(request)) {
       work_.rewind(position);
       break;
     }
@@ -105,7 +102,7 @@ bool QueueServer::locate(Range& segment) const {
   const Work& work = request.work;
   if (const base::Refusal refusal = ops::check(request, work.verb)) return refusal.status;
   for (Range& segment : request.segments()) {
-    if (lazy_segments % 2 == 1) segment.offset |= base::kLazy;
+    if (lazy_segments % 2 == 1) segment.offset |= ipc::kLazy;
     lazy_segments /= 2;
   }
   return engine_.post(request, work.verb);
@@ -116,11 +113,11 @@ void QueueServer::perform(base::WorkRequest& request, std::uint32_t position) {
   if (work.verb == Verb::bounce_done)
     return bounces_.on_reply(work.name, work.has(Work::kHasValue), request.payload());
   if (work.slot >= slots_) return reject("an operation's number is out of range");
-  if (!base::is_operation(static_cast<std::uint32_t>(work.verb))) return answer(work, position);
+  if (!base::is_operation(static_cast<std::uint32_t>(work.verb))) return answer(request, position);
   std::uint64_t lazy_segments = 0;
   for (std::uint64_t bit = 1; Range & segment : request.segments()) {
-    if ((segment.offset & base::kLazy) != 0 && memory_ != nullptr) {
-      segment.offset &= ~base::kLazy;
+    if ((segment.offset & ipc::kLazy) != 0 && memory_ != nullptr) {
+      segment.offset &= ~ipc::kLazy;
       lazy_segments |= bit;
     } else if (!locate(segment)) {
       return reject("a buffer lies outside its shared memory");
@@ -129,6 +126,7 @@ void QueueServer::perform(base::WorkRequest& request, std::uint32_t position) {
   }
   // The client has just written a send's data, on another core.
   if (work.verb == Verb::send) __builtin_prefetch(base::bytes_of(work.buffer).data());
+  work.reach = lazy_segments == 0 ? base::Reach::direct : std::max(work.reach, base::Reach::backed);
   request.context = (std::uint64_t{position} << 32) | work.slot;
   const Operation operation =
       lazy_segments == 0 ? engine_.check_and_post(request) : post_lazy(request, lazy_segments);
@@ -146,13 +144,12 @@ void QueueServer::perform(base::WorkRequest& request, std::uint32_t position) {
   }
 }
 
-void QueueServer::answer(Work& question, std::uint32_t position) {
+void QueueServer::answer(base::WorkRequest& request, std::uint32_t position) {
+  Work& question = request.work;
   if (question_) return reject("it has asked a second question before the first was answered");
   question_ = {position, question.verb == Verb::close || question.verb == Verb::abandon};
   if (question.verb == Verb::cancel) question.name = handles_[question.slot];
-  if (!engine_.query(question, layout_.answer)) reject("it has posted work of no known kind");
-  if (const std::uint32_t ip = layout_.answer.message.ip; translates(ip))
-    layout_.answer_host = engine_.hosts().at(ip).value_or(base::Host{});
+  if (!engine_.query(request, layout_.answer)) reject("it has posted work of no known kind");
 }
 
 QueueServer::Given QueueServer::give_results() {
@@ -177,8 +174,9 @@ bool QueueServer::give_completions() {
     base::Host& beside = layout_.done_hosts[done_.position() % DoneRing::kCells];
     Done& out = done_.next();
     out.set(engine_.next_completion());
-    if (const std::uint32_t ip = tw_detail::from_c(engine_.next_completion().peer.address).ip; translates(ip))
-      out.ip = done_hosts_.encode(ip, beside);
+    if (const tw_address address = engine_.next_completion().peer.address; base::introduces(address))
+        [[unlikely]]
+      beside = engine_.take_introduction(address);
     if (retired_ &&
         (out.status == Status::cancelled || out.status == Status::revoked || out.status == Status::closed))
       out.status = Status::daemon_lost;

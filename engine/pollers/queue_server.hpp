@@ -1,7 +1,6 @@
 // The engine's side of one endpoint's rings.
 #pragma once
 
-#include "engine/ipc/ring_hosts.hpp"
 #include "engine/pollers/bounce_server.hpp"
 #include "engine/pollers/client_memory.hpp"
 
@@ -55,12 +54,8 @@ class QueueServer {
   void perform(base::WorkRequest& request, std::uint32_t position);
   [[nodiscard]] bool locate(Range& segment) const;
   Operation post_lazy(base::WorkRequest& request, std::uint64_t lazy_segments);
-  void answer(ipc::Work& question, std::uint32_t position);
+  void answer(base::WorkRequest& request, std::uint32_t position);
   bool give_completions();
-  // A client in this process shares the engine's host table.
-  [[nodiscard]] bool translates(std::uint32_t ip) const {
-    return base::HostTable::is_entry(ip) && memory_ != nullptr;
-  }
 
   protocol::Engine& engine_;
   ipc::Layout& layout_;
@@ -68,8 +63,6 @@ class QueueServer {
   ipc::Window short_copies_;  // empty if the client is this process
   ipc::Consumer<ipc::WorkRing> work_;
   ipc::Producer<ipc::DoneRing> done_;
-  ipc::RingHosts work_hosts_;
-  ipc::RingHosts done_hosts_;
   BounceServer bounces_;
   std::uint32_t slots_;
   struct Free {

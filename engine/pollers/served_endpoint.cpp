@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "engine/runtime/links.hpp"
+#include "pmd_glue/os/barrier.hpp"
 #include "pmd_glue/os/wake_set.hpp"
 
 namespace tagwire::pollers {
@@ -35,6 +36,17 @@ void ring_if(ipc::Word& wanted, const UniqueFd& bell) {
 
 }  // namespace
 
+bool Barriers::available() {
+  static const bool kWorks = pmd_glue::impose_barrier(pmd_glue::BarrierFrom::any_process);
+  return kWorks;
+}
+
+void Barriers::impose_if_wanted() {
+  if (imposed_ == wanted_) return;
+  pmd_glue::impose_barrier(pmd_glue::BarrierFrom::any_process);
+  imposed_ = wanted_;
+}
+
 ServedEndpoint::ServedEndpoint(runtime::Attachment attached, const Client& client,
                                std::uint32_t max_operations, ipc::Handles& handles)
     : attachment(std::move(attached)),
@@ -44,6 +56,7 @@ ServedEndpoint::ServedEndpoint(runtime::Attachment attached, const Client& clien
       completions_(make_one_way(handles.completions)),
       service_bell_(make_one_way(handles.service)),
       service(*attachment.engine, file_, memory_.get(), max_operations) {
+  file_.layout().no_barrier.value = Barriers::available() ? 0 : 1;
   attachment.caller = this;
   attachment.internal = client.internal;
   handles.doorbell = UniqueFd(fcntl(doorbell_.get(), F_DUPFD_CLOEXEC, 0));
@@ -59,14 +72,11 @@ bool ServedEndpoint::ring(QueueServer::Given given) {
   return given.completions || given.service;
 }
 
-// A client posts without a barrier, so its work may show just after it has found no wish for the bell. The
-// wish must therefore have stood since the last review.
 bool ServedEndpoint::may_rest() {
-  if (!rests_on_bell_) return true;
-  const bool idle = !service.has_work() && !service.waits_for_client();
-  const bool stood = std::exchange(asked_last_time_, idle) && file_.layout().core_asleep.value != 0;
-  if (idle) ask_for_bell();
-  return idle && stood;
+  if (rests_behind_ == nullptr) return true;
+  if (service.has_work() || service.waits_for_client()) return false;
+  ask_for_bell(*rests_behind_);
+  return rests_behind_->has_passed(barrier_);
 }
 
 void ServedEndpoint::tell_of_stop() {

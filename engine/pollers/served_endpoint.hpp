@@ -7,6 +7,21 @@
 
 namespace tagwire::pollers {
 
+// A client posts without a barrier, which would cost more than the post. So once a core has asked for bells,
+// it imposes one, and then looks at the rings again. One serves all its clients.
+class Barriers {
+ public:
+  static bool available();
+  // Returns the number of the one that will do.
+  std::uint64_t want() { return wanted_ = imposed_ + 1; }
+  void impose_if_wanted();
+  [[nodiscard]] bool has_passed(std::uint64_t number) const { return imposed_ >= number; }
+
+ private:
+  std::uint64_t wanted_ = 0;
+  std::uint64_t imposed_ = 0;
+};
+
 // The client gets nothing that the core reads from or could block on. The core only watches the doorbell, and
 // only sends on the other two.
 class ServedEndpoint final : public runtime::Caller {
@@ -40,9 +55,11 @@ class ServedEndpoint final : public runtime::Caller {
     if (attachment.engine->closed() && !closed_) closed_ = true;
     return any;
   }
-  void ask_for_bell() { file_.layout().core_asleep.value = 1; }
-  // Says whether the core looks at the rings only while the endpoint is awake.
-  void rest_on_bell(bool only_awake) { rests_on_bell_ = only_awake; }
+  void ask_for_bell(Barriers& barriers) {
+    if (file_.layout().core_asleep.value.exchange(1) == 0) barrier_ = barriers.want();
+  }
+  // With its barriers, if the core looks at the rings only while the endpoint is awake.
+  void rest_on_bell(Barriers* barriers) { rests_behind_ = barriers; }
   bool may_rest() override;
   void tell_of_stop();
   void abandon() {
@@ -63,8 +80,8 @@ class ServedEndpoint final : public runtime::Caller {
   pmd_glue::UniqueFd service_bell_;
   std::atomic<bool> closed_{false};
   std::atomic<const char*> fault_{nullptr};
-  bool rests_on_bell_ = false;
-  bool asked_last_time_ = false;
+  Barriers* rests_behind_ = nullptr;
+  std::uint64_t barrier_ = 0;  // after which the client sees the wish for the bell
 
  public:
   QueueServer service;

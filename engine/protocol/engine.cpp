@@ -44,11 +44,10 @@ ops::Limits checked_limits(const EndpointOptions& options, bool cannot_retry) {
           .peer_timeout = options.peer_timeout};
 }
 
-transport::Config transport_config(const Setup& setup, base::HostTable* own_hosts) {
+transport::Config transport_config(const Setup& setup) {
   return {.credentials = setup.credentials,
           .entropy = setup.entropy,
           .mtu_towards = setup.mtu_towards,
-          .hosts = own_hosts != nullptr ? own_hosts : &base::HostTable::of_process(),
           .port = setup.port,
           .max_peers = setup.options.max_peers,
           .peer_timeout = setup.options.peer_timeout,
@@ -69,12 +68,14 @@ transport::Config transport_config(const Setup& setup, base::HostTable* own_host
 }  // namespace
 
 Engine::Engine(const Setup& setup, Time now)
-    : own_hosts_(setup.own_hosts ? std::make_unique<base::HostTable>() : nullptr),
-      own_instruments_(setup.instruments == nullptr ? std::make_unique<base::Instruments>() : nullptr),
+    : Engine(setup, checked_limits(setup.options, setup.cannot_retry), now) {}
+
+Engine::Engine(const Setup& setup, const ops::Limits& limits, Time now)
+    : own_instruments_(setup.instruments == nullptr ? std::make_unique<base::Instruments>() : nullptr),
       instruments_(own_instruments_ ? *own_instruments_ : *setup.instruments),
-      operations_(checked_limits(setup.options, setup.cannot_retry), setup.entropy, setup.mappings,
-                  transport_, stats_, instruments_),
-      transport_(transport_config(setup, own_hosts_.get()), operations_, stats_, instruments_, now),
+      peers_(limits.channels() + limits.messages() + limits.operations, limits.peers, setup.entropy),
+      operations_(limits, setup.entropy, setup.mappings, transport_, peers_, stats_, instruments_),
+      transport_(transport_config(setup), operations_, peers_, stats_, instruments_, now),
       linger_(setup.options.linger) {}
 
 void Engine::run_due_timers() {
@@ -105,17 +106,18 @@ Time Engine::next_deadline() const {
   return ready ? transport_.now() : std::min(linger_deadline_, pause_deadline_);
 }
 
-void Engine::set_owner_behind(bool behind) {
-  operations_.context().throttle.set(ops::Throttle::Reason::owner_behind, behind);
+void Engine::set_backing_behind(bool behind) {
+  operations_.context().throttle.set(ops::Throttle::Reason::backing_behind, behind);
   operations_.context().wake_by(transport_.now());
 }
 
-[[gnu::noinline]] bool Engine::prepare(const base::Work& work) {
+[[gnu::noinline]] bool Engine::prepare(const base::WorkRequest& request) {
   using base::Verb;
+  const base::Work& work = request.work;
   ops::Context& context = operations_.context();
   const bool searches = work.verb == Verb::receive || work.verb == Verb::receive_many ||
                         work.verb == Verb::peek || work.verb == Verb::claim;
-  if (searches && !context.throttle.out_of_steps()) operations_.inbox().prepare(work);
+  if (searches && !context.throttle.out_of_steps()) operations_.inbox().prepare(request);
   if (context.throttle.out_of_steps()) context.wake_by(transport_.now());
   return !context.throttle.out_of_steps();
 }
@@ -157,29 +159,18 @@ bool Engine::add_completion(const Completion& completion) {
   return true;
 }
 
-bool Engine::query(const base::Work& question, base::Answer& answer) {
+bool Engine::query(const base::WorkRequest& question, base::Answer& answer) {
   using base::Verb;
   answer.yes = true;
-  switch (question.verb) {
+  switch (question.work.verb) {
     case Verb::sync: break;
-    case Verb::cancel: answer.yes = operations_.cancel(question.name); break;
-    case Verb::discard: answer.yes = operations_.inbox().discard(question.name); break;
+    case Verb::cancel: answer.yes = operations_.cancel(question.work.name); break;
+    case Verb::discard: answer.yes = operations_.inbox().discard(question.work.name); break;
     case Verb::peek:
-    case Verb::claim: {
-      const auto found =
-          ops::is_one_or_any(question.peer()) ? operations_.inbox().peek(question) : std::nullopt;
-      answer.yes = found.has_value();
-      if (!found) break;
-      answer.message.set(base::to_c({.peer = found->peer,
-                                     .tag = found->tag,
-                                     .length = found->length,
-                                     .offset = found->handle,
-                                     .immediate = found->immediate}));
-      break;
-    }
+    case Verb::claim: answer.yes = operations_.inbox().peek(question, answer); break;
     case Verb::public_key:
     case Verb::path: {
-      const transport::Session* session = session_with(question.peer());
+      const transport::Session* session = session_with(question);
       answer.yes = session != nullptr;
       if (session == nullptr) break;
       const Path path = session->path().describe();
@@ -207,16 +198,18 @@ bool Engine::query(const base::Work& question, base::Answer& answer) {
   return true;
 }
 
-const transport::Session* Engine::session_with(const Peer& peer) const {
+const transport::Session* Engine::session_with(const base::WorkRequest& question) const {
   const ops::Context& context = operations_.context();
-  const ops::Channel* channel = context.find(context.plain(peer.address()));
-  const bool found = channel != nullptr && channel->session != nullptr &&
-                     context.mismatch(*channel, peer.address().ip, peer.identity()) == Status::ok;
-  return found ? channel->session : nullptr;
+  const transport::PeerEntry* const peer = context.find_peer(question);
+  const bool found =
+      peer != nullptr && peer->session != nullptr &&
+      ops::mismatch(*peer->session, context.key_of(question), question.work.identity) == Status::ok;
+  return found ? peer->session : nullptr;
 }
 
-bool Engine::is_lone(const Peer& peer) const {
-  const ops::Channel* channel = operations_.context().find(operations_.context().plain(peer.address()));
+bool Engine::is_lone(const base::WorkRequest& request) const {
+  const transport::PeerEntry* const peer = operations_.context().find_peer(request);
+  const ops::Channel* const channel = peer != nullptr ? ops::channel_of(*peer) : nullptr;
   return channel != nullptr && channel->sends.open + channel->rma.open == 1;
 }
 

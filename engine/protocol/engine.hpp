@@ -22,14 +22,11 @@ struct Setup {
   // The caller keeps within `max_operations` itself, and cannot be told to try again. A client on a ring is
   // one.
   bool cannot_retry = false;
-  // The caller is another process, whose addresses must not share a table with anybody else's.
-  bool own_hosts = false;
 };
 
 // The protocol of one endpoint, with no I/O. It takes packets, work and the time, and gives packets,
 // completions and its next deadline, so the same code runs on a link and in the simulator.
-// After construction only its host table takes a lock or memory from the heap, and that only for handshakes.
-// Its pools grow when they reach a new peak.
+// After construction it takes no lock and no memory from the heap. Its pools grow when they reach a new peak.
 //
 // One turn of its caller: `set_time`, `handle_packet` for each arrival, `run_timers`, `poll_transmit` until
 // it gives nothing, `reap`. Arrivals go before timers, so that a late turn finds its acknowledgements
@@ -67,17 +64,18 @@ class Engine {
   // Ranges to make persistent. The caller answers each, in any order and whenever it is done.
   [[nodiscard]] bool wants_flush() const { return !operations_.context().flushes.empty(); }
   ops::Flush poll_flush() { return operations_.context().flushes.pop(); }
-  void handle_flushed(std::uint64_t ticket, bool succeeded) { operations_.on_flushed(ticket, succeeded); }
-
-  // Lazy memory, as ops/lazy_memory.hpp describes. Wrong answers harm only this endpoint.
-  void set_memory_owner(ops::MemoryOwner& owner) { operations_.context().memory_owner = &owner; }
-  void handle_memory(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
-    operations_.on_memory_ready(ticket, succeeded, fetched);
+  void handle_answer(std::uint64_t ticket, bool succeeded, ConstBytes fetched = {}) {
+    operations_.on_answer(ticket, succeeded, fetched);
   }
-  void handle_memory_timeout(std::uint64_t ticket) { operations_.on_memory_timeout(ticket); }
-  // While the owner is behind, the engine stores only what it has accepted already: its held messages, and
+
+  // Set it before the first operation. Its wrong answers harm only this endpoint.
+  void set_backing(ops::Backing& backing) { operations_.context().backing = &backing; }
+  void handle_settled(std::uint64_t ticket, ops::Mark mark) { operations_.on_settled(ticket, mark); }
+  // The ticket will not be answered, so its channel ends.
+  void handle_timeout(std::uint64_t ticket) { operations_.on_timeout(ticket); }
+  // While the backing is behind, the engine writes only what it has accepted already: its held messages, and
   // the early frames of one request.
-  void set_owner_behind(bool behind);
+  void set_backing_behind(bool behind);
   // Whether an open operation has a buffer in these bytes. It looks at every operation.
   [[nodiscard]] bool uses(ConstBytes bytes) { return operations_.uses(bytes); }
 
@@ -89,6 +87,8 @@ class Engine {
     return operations_.context().completions.front();
   }
   void drop_completion() { operations_.context().completions.drop_front(); }
+  // For each completion that introduces a peer, once.
+  base::Host take_introduction(tw_address address) { return peers_.take_introduction(address); }
   // Reports a refusal to a caller that is no longer there to be told. False if there is no room.
   bool add_completion(const Completion& completion);
 
@@ -109,9 +109,9 @@ class Engine {
   }
   // For a caller that shares its thread with other endpoints. False if this work would take too long now, and
   // must be offered again in a later turn. Each offer gets further.
-  [[nodiscard]] bool has_time_for(const base::Work& work) {
+  [[nodiscard]] bool has_time_for(const base::WorkRequest& request) {
     return (!operations_.inbox().holds_messages() && !operations_.context().throttle.out_of_steps()) ||
-           prepare(work);
+           prepare(request);
   }
   // Checks a request that nobody has checked yet, and starts it.
   [[gnu::flatten]] Operation check_and_post(const base::WorkRequest& request) {
@@ -121,10 +121,10 @@ class Engine {
     });
   }
   // Answers a question. False if there is no such question.
-  bool query(const base::Work& question, base::Answer& answer);
+  bool query(const base::WorkRequest& question, base::Answer& answer);
 
-  // Whether one operation on `peer` is all there is, so that holding it back could gain nothing.
-  [[nodiscard]] bool is_lone(const Peer& peer) const;
+  // Whether one operation on its peer is all there is, so that holding it back could gain nothing.
+  [[nodiscard]] bool is_lone(const base::WorkRequest& request) const;
 
   // Sessions with peers that these no longer admit end. The identity must stay as it is.
   void set_credentials(const transport::Credentials& credentials) { transport_.set_credentials(credentials); }
@@ -142,7 +142,6 @@ class Engine {
   [[nodiscard]] bool closed() const { return state_ == State::closing && !transport_.has_sessions(); }
 
   [[nodiscard]] const ops::Limits& limits() const { return operations_.context().limits; }
-  [[nodiscard]] base::HostTable& hosts() const { return transport_.hosts(); }
   [[nodiscard]] const base::Stats& stats() const { return stats_; }
   // Adds the sizes of this endpoint's queues to `depths`.
   void measure(base::Depths& depths);
@@ -159,16 +158,18 @@ class Engine {
  private:
   enum class State : std::uint8_t { open, lingering, closing };
 
+  Engine(const Setup& setup, const ops::Limits& limits, Time now);
+
   void run_due_timers();
   [[nodiscard]] Time closing_deadline() const;
-  bool prepare(const base::Work& work);
-  [[nodiscard]] const transport::Session* session_with(const Peer& peer) const;
+  bool prepare(const base::WorkRequest& request);
+  [[nodiscard]] const transport::Session* session_with(const base::WorkRequest& question) const;
   [[nodiscard]] bool open() const { return state_ == State::open; }
 
   base::Stats stats_;
-  std::unique_ptr<base::HostTable> own_hosts_;
   std::unique_ptr<base::Instruments> own_instruments_;
   base::Instruments& instruments_;
+  transport::PeerTable peers_;
   // Each refers to the other, and neither uses it while it is constructed.
   ops::Operations operations_;
   transport::Transport transport_;

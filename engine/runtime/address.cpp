@@ -10,8 +10,8 @@
 #include <fmt/format.h>
 #include <sodium.h>
 
+#include "engine/base/address_table.hpp"
 #include "engine/base/failure.hpp"
-#include "engine/base/host_table.hpp"
 #include "pmd_glue/os/unique_fd.hpp"
 
 namespace tagwire::runtime {
@@ -19,6 +19,7 @@ namespace {
 
 using pmd_glue::SocketAddress;
 
+constexpr auto kProgram = base::AddressTable::Holder::program;
 constexpr std::string_view kKeyPrefix = "tagwire-public-key-1:";
 
 // It leaves out what is before an @, which may be a secret key that was pasted by mistake.
@@ -73,11 +74,11 @@ Address parse_address(std::string_view text) {
                                         kKeyPrefix));
   }
   host.ip = resolve(text, std::string(parts.host));
-  return {base::number_of(host), port};
+  return {base::number_of(host, kProgram), port};
 }
 
 std::optional<base::Host> host_of(tw_address address) {
-  return address <= TW_ANY_ADDRESS ? base::HostTable::of_process().at(tw_detail::from_c(address).ip)
+  return address <= TW_ANY_ADDRESS ? base::AddressTable::of_process().at(tw_detail::from_c(address).ip)
                                    : std::nullopt;
 }
 
@@ -118,6 +119,16 @@ tw_status tw_address_parse(const char* text, tw_address* address) {
   });
 }
 
+tw_status tw_address_release(tw_address address) {
+  using namespace tagwire;
+  if (address <= TW_ANY_ADDRESS &&
+      base::AddressTable::of_process().release(tw_detail::from_c(address).ip, runtime::kProgram))
+    return TW_OK;
+  return base::fail(
+      TW_INVALID_ARGUMENT,
+      "the program does not hold this address; release it once for each time that it was parsed");
+}
+
 tw_status tw_address_format(tw_address address, char* out, size_t size) {
   using namespace tagwire;
   if (out == nullptr) return base::fail_on_null();
@@ -142,7 +153,7 @@ tw_status tw_address_from_socket(const struct sockaddr* socket_address, size_t s
     if (!read)
       return base::fail(TW_INVALID_ARGUMENT,
                         "that is no socket address; give a sockaddr_in or a sockaddr_in6");
-    *address = TW_ADDRESS_IPV4(base::number_of({read->ip}), read->port);
+    *address = TW_ADDRESS_IPV4(base::number_of({read->ip}, runtime::kProgram), read->port);
     return TW_OK;
   });
 }

@@ -3,6 +3,7 @@
 
 #include <tagwire/tagwire.hpp>
 
+#include "engine/base/address_table.hpp"
 #include "engine/transport/config.hpp"
 #include "pmd_glue/link.hpp"
 

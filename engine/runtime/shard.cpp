@@ -49,7 +49,7 @@ void Shard::detach(Attachment& attachment) {
   link_->forget(*attachment.binding);
   totals_.stats.add(attachment.engine->stats());
   attachment.engine->for_each_session(
-      [](const transport::Session& session) { base::PeerTable::leave(session.traffic()); });
+      [](const transport::Session& session) { base::TrafficTable::leave(session.traffic()); });
   endpoints_.remove(attachment);
 }
 
@@ -78,7 +78,7 @@ bool Shard::exchange_flushes() {
     const auto owner = std::ranges::find(endpoints_.awake(), job.owner, &Attachment::serial);
     if (owner == endpoints_.awake().end()) return;
     --(*owner)->flushes;
-    (*owner)->engine->handle_flushed(job.ticket, job.succeeded);
+    (*owner)->engine->handle_answer(job.ticket, job.succeeded);
   });
   for (Attachment* each : endpoints_.awake()) {
     while (each->engine->wants_flush() && flusher_->room() > 0) {

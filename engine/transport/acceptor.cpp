@@ -43,7 +43,8 @@ void Acceptor::on_initiate(const AddressPair& from, const wire::Header& header, 
     context_.shared.instruments.refusals.note(from.remote.ip, Status::wrong_key);
     return context_.reject(from, wire::Rejection::wrong_key, header);
   }
-  HalfOpen* const handshake = context_.sessions.has_room_for(from) ? pool_.create(*opened) : nullptr;
+  HalfOpen* const handshake =
+      context_.sessions.has_room_beside(context_.sessions.find(from)) ? pool_.create(*opened) : nullptr;
   if (handshake == nullptr) {
     stats.dropped_no_room.add();
     return context_.reject(from, wire::Rejection::busy, header);

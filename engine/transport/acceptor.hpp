@@ -6,6 +6,8 @@
 
 namespace tagwire::transport {
 
+struct ByAddress;
+
 // An `initiate` with the right cluster key joins a queue. The key exchange, which is the dear part, is done
 // for one of them in each turn, so other packets never wait behind a storm. A handshake that has begun keeps
 // its place for long enough to finish. When the table is full, it is the newcomers that are told to wait.

@@ -7,7 +7,6 @@
 
 #include <boost/container/static_vector.hpp>
 
-#include "engine/base/host_table.hpp"
 #include "engine/crypto/packet_key.hpp"
 #include "engine/transport/allow_list.hpp"
 #include "engine/wire/frames.hpp"
@@ -48,7 +47,6 @@ struct Config {
   Credentials credentials;
   crypto::Entropy entropy;
   MtuSource mtu_towards;
-  base::HostTable* hosts = &base::HostTable::of_process();
   std::uint16_t port = 0;  // the endpoint's own
   std::uint32_t max_peers = 0;
   Duration peer_timeout{};

@@ -8,7 +8,8 @@ namespace tagwire::transport {
 
 // It holds the round trip at a target a little above the base delay, as Swift does. Once in each round trip,
 // the window moves in proportion to the distance from that target, and towards the mean rate of the
-// receiver's senders. ECN marks and losses cut it. docs/transport.md explains the whole, with its sources.
+// receiver's senders. ECN marks and losses cut it. It follows Swift (Kumar and others, SIGCOMM 2020), and
+// measures the empty path as BBR does.
 class Congestion {
  public:
   Congestion(std::size_t datagram, std::size_t max_window) : datagram_(datagram), max_window_(max_window) {}

@@ -17,31 +17,24 @@ constexpr Duration kLongestPause = std::chrono::milliseconds(625);
 
 Connector::Connector(HandshakeContext& context)
     : context_(context),
-      by_address_(context.config.max_peers, crypto::random_number(context.config.entropy)),
       by_id_(context.config.max_peers, crypto::random_number(context.config.entropy)),
       attempts_(context.config.max_peers) {}
 
-bool Connector::connect(Address address) {
-  if (by_address_.find(pack(address)) != nullptr) return true;
+bool Connector::connect(PeerEntry& peer) {
+  if (peer.attempt != nullptr) return true;
   Attempt* attempt = attempts_.create();
   if (attempt == nullptr) return false;
-  attempt->address = address;
-  attempt->host = {*context_.config.hosts, address.ip};
-  const base::Host host = context_.config.hosts->at(address.ip).value_or(base::Host{});
+  attempt->peer = &peer;
+  peer.attempt = attempt;
+  attempt->ends = peer.dial;
   // From any other address than its session's, the peer would not know that it has one.
-  const Session* const current = context_.sessions.find(address);
-  attempt->ends = {{host.ip, address.port}, current != nullptr ? current->path().ends().local : host.via};
+  if (peer.session != nullptr) attempt->ends.local = peer.session->path().ends().local;
   attempt->retry = kFirstRetry;
   attempt->started = attempt->heard_at = context_.shared.now;
-  const bool possible = host.ip && !host.ip.is_multicast();
+  const bool possible = peer.dial.remote.ip && !peer.dial.remote.ip.is_multicast();
   attempt->deadline = after(context_.shared.now, possible ? context_.config.peer_timeout : Duration());
-  by_address_.insert(*attempt, pack(address));
   timers_.wake_by(*attempt, context_.shared.now);
   return true;
-}
-
-void Connector::abandon(Address address) {
-  if (Attempt* attempt = by_address_.find(pack(address))) end(*attempt);
 }
 
 void Connector::abandon_all() {
@@ -55,12 +48,7 @@ void Connector::on_new_credentials() {
   });
 }
 
-const Session* Connector::candidate_for(Address address) const {
-  const Attempt* attempt = by_address_.find(pack(address));
-  return attempt != nullptr ? attempt->candidate : nullptr;
-}
-
-Connector::Attempt* Connector::find(const AddressPair& from, const wire::Header& header) const {
+Attempt* Connector::find(const AddressPair& from, const wire::Header& header) const {
   return by_id_.find(static_cast<std::uint64_t>(header.session), HandshakeContext::scope_of(from));
 }
 
@@ -114,7 +102,7 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
   const auto payload = noise.read_second(body);
   const AddressPair ends{attempt->ends.remote, from.local};
   auto remote = payload ? context_.read_remote(ends, noise, *payload) : std::nullopt;
-  const Session* current = context_.sessions.find(attempt->address);
+  const Session* current = attempt->peer->session;
   SmallPacket confirm(attempt->ends,
                       {wire::PacketType::confirm, 0, remote ? remote->parameters.session : header.session, 0},
                       crypto::Noise::kThirdOverhead + wire::Parameters::kSize);
@@ -136,7 +124,7 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
   }
 
   const crypto::Noise::Secrets secrets = noise.split();
-  remote->host = attempt->host;
+  remote->peer = attempt->peer;
   Agreement agreement{*remote,
                       attempt->id,
                       cluster_key_for(*attempt),
@@ -241,10 +229,10 @@ void Connector::run_timers() {
       repeat(*attempt);
       continue;
     }
-    const Address address = attempt->address;
+    const PeerHandle peer = attempt->peer;
     const Status failure = attempt->failure;
     end(*attempt);
-    context_.shared.user.on_connect_failed(address, failure);
+    context_.shared.user.on_connect_failed(*peer, failure);
   }
 }
 
@@ -257,7 +245,7 @@ void Connector::drop_candidate(Attempt& attempt) {
 
 void Connector::end(Attempt& attempt) {
   drop_candidate(attempt);
-  by_address_.erase(attempt);
+  attempt.peer->attempt = nullptr;
   by_id_.erase(attempt);
   attempts_.destroy(attempt);
 }

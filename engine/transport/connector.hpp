@@ -1,26 +1,48 @@
-// The initiator's side of handshakes, with at most one attempt for each address.
+// The initiator's side of handshakes, with at most one attempt for each peer.
 #pragma once
 
 #include "engine/transport/handshake.hpp"
 
 namespace tagwire::transport {
 
+struct Attempt : base::Timed, base::Indexed<ById> {
+  PeerHandle peer;
+  AddressPair ends;
+  wire::SessionId id{};
+  std::optional<crypto::Noise> noise;
+  Session* candidate = nullptr;
+  SmallPacket last_packet;
+  std::uint64_t cookie = 0;
+  std::size_t keys_refused = 0;
+  Duration retry{};
+  SourcePortPicker ports;
+  Time started;
+  Time initiated;  // its latest `initiate`
+  Time heard_at;   // or when it started
+  Time deadline = kNever;
+  Status failure = Status::unreachable;  // the best explanation so far
+};
+
 // An attempt repeats its last packet until it is answered: `initiate` by `respond`, and `confirm` by the
-// responder's first data packet. Only that packet replaces a session that the address already has.
+// responder's first data packet. Only that packet replaces a session that the peer already has.
 class Connector {
  public:
   explicit Connector(HandshakeContext& context);
 
   // Starts at the next `run_timers`, unless an attempt is under way. False when there are too many.
-  bool connect(Address address);
-  void abandon(Address address);
+  bool connect(PeerEntry& peer);
+  void abandon(const PeerEntry& peer) {
+    if (peer.attempt != nullptr) end(*peer.attempt);
+  }
   void abandon_all();
   // Handshakes begin again under the new credentials. One that has sent `confirm` goes on, because the peer
   // may have work in that session already.
   void on_new_credentials();
 
   // The session of an attempt that has sent `confirm`, which the peer may complete at any moment. Or null.
-  [[nodiscard]] const Session* candidate_for(Address address) const;
+  [[nodiscard]] static const Session* candidate_for(const PeerEntry& peer) {
+    return peer.attempt != nullptr ? peer.attempt->candidate : nullptr;
+  }
 
   // Returns a session that is complete already, which happens when the endpoint has reached itself.
   Session* on_respond(const AddressPair& from, const wire::Header& header, Bytes body);
@@ -33,25 +55,6 @@ class Connector {
   [[nodiscard]] Time next_deadline() const { return context_.crowded() ? kNever : timers_.next_deadline(); }
 
  private:
-  struct Attempt : base::Timed, base::Indexed<ByAddress>, base::Indexed<ById> {
-    Address address;
-    base::HeldHost host;
-    AddressPair ends;
-    wire::SessionId id{};
-    std::optional<crypto::Noise> noise;
-    Session* candidate = nullptr;
-    SmallPacket last_packet;
-    std::uint64_t cookie = 0;
-    std::size_t keys_refused = 0;
-    Duration retry{};
-    SourcePortPicker ports;
-    Time started;
-    Time initiated;  // its latest `initiate`
-    Time heard_at;   // or when it started
-    Time deadline = kNever;
-    Status failure = Status::unreachable;  // the best explanation so far
-  };
-
   [[nodiscard]] Attempt* find(const AddressPair& from, const wire::Header& header) const;
   [[nodiscard]] const crypto::Secret& cluster_key_for(const Attempt& attempt) const;
   void expect(Attempt& attempt, wire::SessionId id);
@@ -66,7 +69,6 @@ class Connector {
   void end(Attempt& attempt);
 
   HandshakeContext& context_;
-  base::Index<Attempt, ByAddress> by_address_;
   base::Index<Attempt, ById> by_id_;  // the one that its answer will have
   base::Timers<Attempt> timers_;
   base::Pool<Attempt> attempts_;

@@ -50,7 +50,7 @@ class HandshakeContext {
   [[nodiscard]] std::array<std::byte, wire::Parameters::kSize> parameters(wire::SessionId id,
                                                                           const AddressPair& ends,
                                                                           const Session* current) const;
-  // The result has no name yet.
+  // The result has no peer yet.
   [[nodiscard]] std::optional<Remote> read_remote(const AddressPair& ends, const crypto::Noise& noise,
                                                   ConstBytes payload) const;
   [[nodiscard]] bool is_self(const Remote& remote) const;

@@ -36,7 +36,8 @@ bool Membership::holds(const Credentials& own) const {
   });
 }
 
-std::byte* Membership::write_proofs(std::byte* out, const Credentials& own) const {
+std::byte* Membership::write_proofs(std::byte* out, const Credentials& own) {
+  asked_ = false;
   out = wire::write_frame_header(out, wire::FrameType::key_proof, 0, own.cluster_keys.size() * kProofSize);
   for (const Secret& key : own.cluster_keys) {
     const Secret proof = proof_of(key, send_label_);

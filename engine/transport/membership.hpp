@@ -17,12 +17,15 @@ class Membership {
   // Whether one of these keys is the one that the peer has last proved.
   [[nodiscard]] bool holds(const Credentials& own) const;
 
+  void on_query() { asked_ = true; }
+  [[nodiscard]] bool owes_proofs() const { return asked_; }
   // Writes a `key_proof` frame, and returns where the next frame goes.
-  std::byte* write_proofs(std::byte* out, const Credentials& own) const;
+  std::byte* write_proofs(std::byte* out, const Credentials& own);
   // Takes the body of one. False if it proves none of these keys.
   bool read_proofs(ConstBytes body, const Credentials& own);
 
  private:
+  bool asked_ = false;
   crypto::Secret send_label_;
   crypto::Secret receive_label_;
   crypto::Secret proved_;  // the peer's proof of the key that admits it, so that the key itself is not kept

@@ -1,4 +1,4 @@
-// Changes a path's ports and addresses, and keeps the challenge and the answer of its validation.
+// Applies a path's acknowledgements and timers, changes its ports and addresses, and validates a new address.
 #include "engine/transport/path.hpp"
 
 namespace tagwire::transport {
@@ -7,6 +7,30 @@ tagwire::Path Path::describe() const {
   return {.mtu = static_cast<std::uint32_t>(mtu.datagram() + ends_.remote.ip.udp_overhead()),
           .round_trip = round_trip.smoothed(),
           .window = congestion.window()};
+}
+
+bool Path::on_ack(const wire::Ack& ack, Time now, Duration unseen, SentPackets::Settled& settled) {
+  if (!sent.on_ack(round_trip, congestion, ack, now, unseen, settled)) return false;
+  if (!settled.acked.empty() || sent.idle()) probes.reset();
+  // The first ping finds the path's delay before this session, and others that start with it, fill a queue.
+  if (const auto took = mtu.round_trip(ack, now)) congestion.on_ping(*took);
+  settled.mtu_fell = mtu.on_ack(ack, settled.largest_acked, now);
+  congestion.set_datagram(mtu.datagram());
+  return true;
+}
+
+void Path::abandon(FrameList& frames) {
+  held_back_ = false;
+  sent.take_all(frames);
+}
+
+bool Path::on_timer(Time now, SentPackets::Settled& settled) {
+  const bool acks = received.ack_deadline() <= now;
+  const bool paces = pacing_deadline() <= now;
+  if (acks) received.stop_ack_timer();
+  if (paces) held_back_ = false;
+  sent.detect_losses(round_trip, congestion, now, settled);
+  return acks || paces;
 }
 
 void Path::reroute(bool any_source) {
@@ -21,7 +45,13 @@ void Path::leave_from(const Ip& local) {
 
 void Path::move_to(const AddressPair& ends, std::size_t datagram) {
   // A new port alone is a NAT's doing, and the way is the same.
-  if (ends.remote.ip != ends_.remote.ip) *this = Path(ends, datagram, congestion.max_window());
+  if (ends.remote.ip != ends_.remote.ip) {
+    mtu = PathMtu(datagram, ends.remote.ip.udp_overhead());
+    round_trip = {};
+    congestion = Congestion(datagram, congestion.max_window());
+  }
+  sent.on_move();
+  probes.reset();
   ends_.remote = ends.remote;
   leave_from(ends.local);
 }

@@ -1,25 +1,57 @@
 // A path: one way through the network to a peer, with all that has been learned about it.
 #pragma once
 
-#include "engine/transport/congestion.hpp"
 #include "engine/transport/path_mtu.hpp"
-#include "engine/transport/round_trip.hpp"
+#include "engine/transport/probe_timer.hpp"
+#include "engine/transport/sent_packets.hpp"
 #include "engine/transport/source_port_picker.hpp"
+#include "telemetry/counter.hpp"
 
 namespace tagwire::transport {
 
-// As quinn's `PathData`. Packet numbers, keys and frames belong to the session, and outlive its path.
+// It has the packet numbers of both directions, what is in flight, and the controller. Its timers:
+//   ack      an acknowledgement that found no ride goes out alone
+//   loss     a packet that later ones overtook is declared lost
+//   pacing   congestion control lets the next packet go
+//   probe    nothing came back in time: send again, and double the wait
 class Path {
  public:
   // With a local address in `ends`, packets leave from it. The route chooses otherwise.
-  Path(const AddressPair& ends, std::size_t datagram, std::size_t max_window)
+  Path(const AddressPair& ends, std::size_t datagram, std::size_t max_window, std::uint64_t random, Time now)
       : mtu(datagram, ends.remote.ip.udp_overhead()),
         congestion(datagram, max_window),
+        probes(random, now),
         ends_(ends),
         local_(ends.local) {}
 
   [[nodiscard]] const AddressPair& ends() const { return ends_; }
   [[nodiscard]] tagwire::Path describe() const;
+
+  // Whether the window and the pacer let data go now.
+  bool try_window(Time now, telemetry::Counter& stalls) {
+    if (sent.opens_at(congestion) <= now) return held_back_ = false, true;
+    if (!std::exchange(held_back_, true)) stalls.add();
+    return false;
+  }
+  // Whether they did not at the last try.
+  [[nodiscard]] bool held_back() const { return held_back_; }
+  // As `SentPackets::on_ack`.
+  bool on_ack(const wire::Ack& ack, Time now, Duration unseen, SentPackets::Settled& settled);
+  // Gives up all that is in flight.
+  void abandon(FrameList& frames);
+
+  // These leave out the probes, which depend on the session's state.
+  [[nodiscard]] Time deadline() const {
+    return std::min({received.ack_deadline(), pacing_deadline(), sent.loss_deadline(round_trip)});
+  }
+  // True if there is something to send.
+  bool on_timer(Time now, SentPackets::Settled& settled);
+  // Whether a timer that is due then will do, which is quicker to tell than the deadlines. No probe of a
+  // packet that goes out now is due before its answer is overdue.
+  [[nodiscard]] bool timer_suffices(Time due, Time now) const {
+    return due <= std::min(received.ack_deadline(), now + round_trip.bound() + ProbeTimer::kSlack) &&
+           !sent.overtaken() && due <= pacing_deadline();
+  }
 
   // Nothing is getting through, so it tries another source port. With `any_source`, for a peer that can
   // follow it, some tries also let the route choose the source address.
@@ -33,8 +65,15 @@ class Path {
   PathMtu mtu;
   RoundTrip round_trip;
   Congestion congestion;
+  SentPackets sent;
+  ProbeTimer probes;
+  ReceivedPackets received;
+  bool owes_advice = false;  // with the next acknowledgement
 
  private:
+  [[nodiscard]] Time pacing_deadline() const { return held_back_ ? sent.opens_at(congestion) : kNever; }
+
+  bool held_back_ = false;
   AddressPair ends_;
   Ip local_;
 };

@@ -51,6 +51,8 @@ void ReceivedPackets::erase(std::size_t index) {
 }
 
 std::byte* ReceivedPackets::write_ack(std::byte* out, Time now) {
+  owes_ack_ = false;
+  stop_ack_timer();
   std::size_t lowest = count_ - 1;
   for (std::size_t index = count_; index-- > 0;) {
     if (reports_left_[index] == 0) continue;

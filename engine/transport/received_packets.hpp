@@ -30,9 +30,16 @@ class ReceivedPackets {
 
   void count_congestion_mark() { ++congested_; }
 
+  [[nodiscard]] bool owes_ack() const { return owes_ack_; }
+  void owe_ack() { owes_ack_ = true; }
+  // An acknowledgement that has found no ride by its deadline goes out alone.
+  [[nodiscard]] Time ack_deadline() const { return ack_deadline_; }
+  void start_ack_timer(Time now) { ack_deadline_ = std::min(ack_deadline_, now + kMaxAckDelay); }
+  void stop_ack_timer() { ack_deadline_ = kNever; }
+
   // The next acknowledgement lists every range that is kept.
   void report_all() { reports_left_.fill(1); }
-  // Writes an `ack` frame. At least one packet must have been recorded.
+  // Writes an `ack` frame, which is then no longer owed. At least one packet must have been recorded.
   std::byte* write_ack(std::byte* out, Time now);
 
  private:
@@ -46,6 +53,8 @@ class ReceivedPackets {
   std::uint64_t next_ = 0;
   std::uint64_t floor_ = 0;
   Time top_arrived_;
+  Time ack_deadline_ = kNever;
+  bool owes_ack_ = false;
   std::uint32_t congested_ = 0;
   std::uint32_t count_ = 0;
   std::array<std::uint8_t, wire::Ack::kMaxRanges + 1> reports_left_{};

@@ -12,7 +12,7 @@ constexpr std::uint8_t kMaxReordering = 7;
 
 }  // namespace
 
-bool SentPackets::on_sent(Path& path, FrameList& frames, std::size_t bytes, Time now) {
+bool SentPackets::on_sent(Congestion& congestion, FrameList& frames, std::size_t bytes, Time now) {
   for (SentFrame& frame : frames) {
     frame.packet = next_number_ - 1;
     frame.sent_at = now;
@@ -21,15 +21,16 @@ bool SentPackets::on_sent(Path& path, FrameList& frames, std::size_t bytes, Time
   frames.front().packet_bytes = static_cast<std::uint32_t>(bytes);
   frames_.splice(frames_.end(), frames);
   in_flight_ += bytes;
-  path.congestion.on_sent(bytes, in_flight_, now);
+  congestion.on_sent(bytes, in_flight_, now);
 
   since_ack_request_ += bytes;
-  if (opens_at(path) <= now && since_ack_request_ < path.congestion.window() / 4) return false;
+  if (opens_at(congestion) <= now && since_ack_request_ < congestion.window() / 4) return false;
   since_ack_request_ = 0;
   return true;
 }
 
-bool SentPackets::on_ack(Path& path, const wire::Ack& ack, Time now, Duration unseen, Settled& settled) {
+bool SentPackets::on_ack(RoundTrip& round_trip, Congestion& congestion, const wire::Ack& ack, Time now,
+                         Duration unseen, Settled& settled) {
   const std::uint64_t highest = ack.ranges.back().last;
   if (!was_sent(highest)) return false;
   acked_below_ = std::max(acked_below_, highest + 1);
@@ -55,27 +56,27 @@ bool SentPackets::on_ack(Path& path, const wire::Ack& ack, Time now, Duration un
   const bool tells = newest != nullptr && newest->packet >= path_start_;
   if (tells && newest->packet == highest) {
     const Duration whole = now - newest->sent_at;
-    path.round_trip.sample(whole);
+    round_trip.sample(whole);
     settled.timed = true;
     const auto time = [&](const SentFrame& frame) {
-      path.congestion.on_delay(frame.packet_bytes, frame.sent_at, now - frame.sent_at,
-                               std::max(now - frame.sent_at - ack.delay - unseen, Duration::zero()));
+      congestion.on_delay(frame.packet_bytes, frame.sent_at, now - frame.sent_at,
+                          std::max(now - frame.sent_at - ack.delay - unseen, Duration::zero()));
     };
     // The oldest shows how long the peer's NIC holds packets back.
     if (const SentFrame& oldest = settled.acked.front(); &oldest != newest && oldest.packet >= path_start_)
       time(oldest);
     time(*newest);
   }
-  detect_losses(path, now, settled);
+  detect_losses(round_trip, congestion, now, settled);
   if (!tells) return true;
 
   // The count wraps, and an acknowledgement that was overtaken has a lower one.
   const auto marks =
       static_cast<std::uint32_t>(std::max(static_cast<std::int32_t>(ack.congested - marks_), 0));
   marks_ += marks;
-  path.congestion.on_acked(settled.acked_packets, bytes, marks);
+  congestion.on_acked(settled.acked_packets, bytes, marks);
   if (newest->packet >= round_start_) {
-    path.congestion.end_round(now);
+    congestion.end_round(now);
     round_start_ = next_number_;
   }
   return true;
@@ -90,19 +91,20 @@ void SentPackets::review_last_loss(const wire::Ack& ack) {
   }
 }
 
-Time SentPackets::loss_deadline(const Path& path) const {
+Time SentPackets::loss_deadline(const RoundTrip& round_trip) const {
   if (!overtaken()) return kNever;
-  const Duration round_trip = std::max(path.round_trip.latest(), path.round_trip.smoothed());
-  return frames_.front().sent_at + std::max(kMinLossDelay, round_trip * (9 + reordering_) / 8);
+  const Duration longer = std::max(round_trip.latest(), round_trip.smoothed());
+  return frames_.front().sent_at + std::max(kMinLossDelay, longer * (9 + reordering_) / 8);
 }
 
-void SentPackets::detect_losses(Path& path, Time now, Settled& settled) {
+void SentPackets::detect_losses(const RoundTrip& round_trip, Congestion& congestion, Time now,
+                                Settled& settled) {
   while (overtaken() && (frames_.front().packet + (kReorderPackets << reordering_) < acked_below_ ||
-                         loss_deadline(path) <= now)) {
+                         loss_deadline(round_trip) <= now)) {
     const FrameRange frames = oldest();
     const SentFrame& first = frames.front();
     if (first.packet >= path_start_) {
-      path.congestion.on_lost(first.sent_at);
+      congestion.on_lost(first.sent_at);
       settled.largest_lost = std::max<std::size_t>(settled.largest_lost, first.packet_bytes);
     }
     last_lost_ = first.packet;

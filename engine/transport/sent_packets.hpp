@@ -1,10 +1,11 @@
-// Tracks a session's packets in flight, and detects their loss.
+// Tracks a path's packets in flight, and detects their loss.
 #pragma once
 
 #include <ranges>
 
 #include "engine/crypto/packet_key.hpp"
-#include "engine/transport/path.hpp"
+#include "engine/transport/congestion.hpp"
+#include "engine/transport/round_trip.hpp"
 #include "engine/wire/frames.hpp"
 
 namespace tagwire::transport {
@@ -24,7 +25,7 @@ using FrameRange = std::ranges::subrange<FrameList::iterator>;
 // acknowledgement of that probe settles the rest. The oldest stays on record, in case it was only late (RFC
 // 9002).
 //
-// It tells the path what each packet has shown of it.
+// It tells the path's round trip and controller what each packet has shown.
 class SentPackets {
  public:
   struct Settled {
@@ -35,18 +36,19 @@ class SentPackets {
     std::size_t largest_acked = 0;  // in bytes
     std::size_t largest_lost = 0;
     bool timed = false;  // the round trip has a new sample
+    bool mtu_fell = false;
   };
 
   [[nodiscard]] bool idle() const { return frames_.empty(); }
   // When more may be sent, unless that takes an acknowledgement.
-  [[nodiscard]] Time opens_at(const Path& path) const {
-    return in_flight_ < path.congestion.window() ? path.congestion.next_send() : kNever;
+  [[nodiscard]] Time opens_at(const Congestion& congestion) const {
+    return in_flight_ < congestion.window() ? congestion.next_send() : kNever;
   }
   [[nodiscard]] bool overtaken() const { return !idle() && frames_.front().packet < acked_below_; }
   [[nodiscard]] bool any_acked() const { return acked_below_ > 0; }
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return number < next_number_; }
-  // What becomes of the packets now in flight says nothing about the new path.
-  void on_new_path() { path_start_ = round_start_ = next_number_; }
+  // What becomes of the packets now in flight says nothing about the way to a new address.
+  void on_move() { path_start_ = round_start_ = next_number_; }
 
   // After `per_epoch` numbers it skips to the next epoch, which changes the key.
   std::uint64_t take_number(std::uint64_t per_epoch) {
@@ -56,14 +58,15 @@ class SentPackets {
   }
 
   // Takes the frames of the packet numbered last. True if the window needs it acknowledged promptly.
-  bool on_sent(Path& path, FrameList& frames, std::size_t bytes, Time now);
+  bool on_sent(Congestion& congestion, FrameList& frames, std::size_t bytes, Time now);
 
   // It may have waited on this host for up to `unseen`. False, with nothing changed, if it acknowledges a
   // packet that was never sent.
-  bool on_ack(Path& path, const wire::Ack& ack, Time now, Duration unseen, Settled& settled);
+  bool on_ack(RoundTrip& round_trip, Congestion& congestion, const wire::Ack& ack, Time now, Duration unseen,
+              Settled& settled);
 
-  void detect_losses(Path& path, Time now, Settled& settled);
-  [[nodiscard]] Time loss_deadline(const Path& path) const;
+  void detect_losses(const RoundTrip& round_trip, Congestion& congestion, Time now, Settled& settled);
+  [[nodiscard]] Time loss_deadline(const RoundTrip& round_trip) const;
 
   // The frames of the oldest packet, of which the first has its size. There must be one.
   [[nodiscard]] FrameRange oldest();

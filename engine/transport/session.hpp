@@ -6,22 +6,22 @@
 #include "engine/base/stats.hpp"
 #include "engine/base/timers.hpp"
 #include "engine/transport/advisor.hpp"
-#include "engine/transport/config.hpp"
+#include "engine/transport/liveness.hpp"
 #include "engine/transport/membership.hpp"
 #include "engine/transport/packet_builder.hpp"
-#include "engine/transport/received_packets.hpp"
+#include "engine/transport/path.hpp"
+#include "engine/transport/peer_table.hpp"
 
 namespace tagwire::transport {
 
-class Session;
+struct ById;
+struct ByNewAddress;
+struct Ready;
 
 // The other side of a session, as the handshake proved it.
 struct Remote {
-  // Its name on this endpoint, which stays the same when it moves.
-  [[nodiscard]] Address address() const { return {host.number(), ends.remote.port}; }
-
+  PeerHandle peer;
   AddressPair ends;  // of the handshake
-  base::HeldHost host;
   PublicKey public_key{};
   std::uint64_t key_hash = 0;  // as `SessionContext::hash_of` gives it
   std::uint64_t identity = 0;  // a keyed hash of the public key and incarnation, never 0
@@ -51,14 +51,11 @@ struct Progress {
   std::uint64_t credit_limit = 0;
 };
 
-// What the layer above keeps with a session.
-struct Attachment {};
-
 // The layer above the transport: it gives frames their meaning.
 class SessionUser {
  public:
   virtual void on_established(Session& session) = 0;
-  virtual void on_connect_failed(Address address, Status status) = 0;
+  virtual void on_connect_failed(PeerEntry& peer, Status status) = 0;
   // Every frame in flight has been handed back as lost by now. `ok` means that one side found the session
   // idle, so what the peer has not acted on may go on in a new one.
   virtual void on_ended(Session& session, Status status) = 0;
@@ -95,27 +92,22 @@ struct SessionContext {
 
   const Config& config;
   SessionUser& user;
+  PeerTable& peers;
   base::Stats& stats;
   base::Instruments& instruments;
-  Duration dead_timeout;
   std::uint64_t packets_per_key;
   crypto::KeyChain::Pool keys;
   crypto::Secret salt;
   Advisor advisor;
+  base::Index<Session, ByNewAddress> moved;  // by the address that their paths lead to now
   Time now;
   Duration unseen{};  // how long the packets now coming in may have waited on this host
 };
-
-struct ById;
-struct ByAddress;
-struct ByNewAddress;
-struct Ready;
 
 // A session has no queue or timer of its own: `Transport` asks it what it wants to send and when it needs
 // waking.
 class Session : public base::Timed,
                 public base::Indexed<ById>,
-                public base::Indexed<ByAddress>,
                 public base::Indexed<ByNewAddress>,
                 public Hook<Ready> {
  public:
@@ -138,16 +130,12 @@ class Session : public base::Timed,
   [[nodiscard]] const Remote& remote() const { return remote_; }
   [[nodiscard]] wire::SessionId id() const { return id_; }
 
-  [[nodiscard]] bool was_sent(std::uint64_t number) const { return sent_.was_sent(number); }
+  [[nodiscard]] bool was_sent(std::uint64_t number) const { return path_.sent.was_sent(number); }
   [[nodiscard]] Urge urge() const { return urge_; }
   [[nodiscard]] Time deadline() const;
-  // Whether the timer that is set will do, which is quicker to tell than `deadline`. No probe of a packet
-  // that goes out now is due before its answer is overdue, and the other timers that it leaves out are far
-  // longer.
+  // Whether the timer that is set will do. The session's own timers are far longer than its path's.
   [[nodiscard]] bool timer_suffices() const {
-    return Timed::is_linked() &&
-           due <= std::min(ack_deadline_, context_.now + path_.round_trip.bound() + kProbeSlack) &&
-           !sent_.overtaken() && due <= pacing_deadline();
+    return Timed::is_linked() && path_.timer_suffices(due, context_.now);
   }
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] base::PeerTraffic& traffic() const { return traffic_; }
@@ -159,7 +147,7 @@ class Session : public base::Timed,
   Outgoing write_packet(Bytes buffer);
 
   void on_timer();
-  void on_bounce() { bounced_at_ = context_.now; }
+  void on_bounce() { liveness_.on_bounce(context_.now); }
 
   // Ends or doubts a session whose peer the credentials no longer admit.
   void check_admission();
@@ -168,10 +156,10 @@ class Session : public base::Timed,
   void raise_urge(Urge urge) { urge_ = std::max(urge_, urge); }
   // Sends the user's progress, which otherwise goes only with the acknowledgement of a new packet.
   void report_progress() {
-    if (!received_.empty()) schedule_ack(/*promptly=*/true);
+    if (!path_.received.empty()) schedule_ack(/*promptly=*/true);
   }
   // From now on the peer must answer, for as long as there is work. True if that moves the deadline.
-  bool watch();
+  bool watch() { return liveness_.watch(context_.now); }
 
   // Both end the user's work with `status`. `close` then tells the peer, and `finish` does not.
   void close(Status status, wire::Code reason);
@@ -179,11 +167,17 @@ class Session : public base::Timed,
 
   Attachment* attachment = nullptr;
   Urge queued_as = Urge::none;  // the table's note of which queue holds the session
-  bool just_moved = false;      // until the table has the new address
 
  private:
-  // A probe too early costs one packet, and one too late costs its wait on every tail loss.
-  static constexpr Duration kProbeSlack = std::chrono::microseconds(40);
+  // What a session that is closing tells its peer.
+  struct Farewell {
+    Progress progress;
+    wire::Code reason{};
+    std::uint8_t tries_left = 0;
+  };
+
+  // Whether both sides have that extension.
+  [[nodiscard]] bool agreed(std::uint64_t feature) const { return (features_ & feature) != 0; }
 
   Verdict read_frames(const AddressPair& from, ConstBytes frames, bool& elicits_ack);
   Verdict read_ack(const wire::Frame& frame);
@@ -197,7 +191,7 @@ class Session : public base::Timed,
   Outgoing write_mtu_probe(Bytes buffer);
   Outgoing seal(Bytes packet, std::uint64_t number, std::uint8_t flags, crypto::Insert insert = {});
   [[nodiscard]] std::size_t datagram_for(const AddressPair& ends) const;
-  void write_frames(PacketBuilder& packet);
+  void write_frames(PacketBuilder& packet, bool probing);
   void ask_for_advice(PacketBuilder& packet);
   void write_ack(PacketBuilder& packet);
   void write_key_query(PacketBuilder& packet, bool probing);
@@ -207,12 +201,6 @@ class Session : public base::Timed,
   void ping(bool unanswered);
   void check_silence();
   void change_route();
-  [[nodiscard]] Time pacing_deadline() const { return held_back_ ? sent_.opens_at(path_) : kNever; }
-  // How long the peer may be silent.
-  [[nodiscard]] Duration patience() const {
-    return bounced_at_ >= silent_since_ ? context_.dead_timeout : context_.config.peer_timeout;
-  }
-  [[nodiscard]] Duration probe_timeout() const;
   [[nodiscard]] Time probe_deadline() const;
   [[nodiscard]] Time silence_deadline() const;
 
@@ -221,37 +209,16 @@ class Session : public base::Timed,
   wire::SessionId id_;
   State state_;
   Urge urge_ = Urge::none;
-  bool heard_ = false;           // a data packet has arrived
-  bool ack_owed_ = false;        // one has, since the last acknowledgement, that calls for one
-  bool ping_owed_ = false;       // the next packet is a probe
-  bool unanswered_ = false;      // and asks the peer to change its route
-  bool asked_promptly_ = false;  // for the acknowledgement of the last frames
-  bool held_back_ = false;       // the window was closed at the last try
-  bool watched_ = false;
-  bool advice_owed_ = false;
-  bool proof_owed_ = false;
-  bool migrates_;  // both sides have that extension
-  bool advises_;   // and that one
-  bool proves_;    // and that one
-  bool apart_;
-  std::uint8_t probes_ = 0;  // in a row without an answer
-  std::uint8_t closes_left_ = 0;
-  wire::Code close_reason_{};
-  Time ack_deadline_ = kNever;
-  Time last_elicited_;  // when a packet that calls for an acknowledgement last went out
-  Time silent_since_;
-  Time bounced_at_;
-  Time stalled_since_ = kNever;  // since when frames have been out, and none was acknowledged
-  Progress last_progress_;
+  std::uint64_t features_;
+  Liveness liveness_;
   Remote remote_;
   Path path_;
-  SentPackets sent_;
   PathValidator validator_;
-  ReceivedPackets received_;
   crypto::KeyChain send_key_;
   crypto::KeyChain receive_key_;
   Membership membership_;
   Time doubted_since_;
+  Farewell farewell_;
 };
 
 }  // namespace tagwire::transport

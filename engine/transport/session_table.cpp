@@ -6,18 +6,16 @@ namespace tagwire::transport {
 SessionTable::SessionTable(const Config& config, SessionContext& context)
     : context_(context),
       by_id_(config.max_peers, crypto::random_number(config.entropy)),
-      by_address_(config.max_peers, crypto::random_number(config.entropy)),
-      moved_(config.max_peers, crypto::random_number(config.entropy)),
       pool_(capacity_for(config)) {}
 
 Session* SessionTable::find(const AddressPair& ends) const {
-  Session* const first = find({ends.remote.ip}, ends.remote.port);
+  Session* const first = find_dialled({ends.remote});
   if (first != nullptr && first->remote().ends.local == ends.local) return first;
-  return find({ends.remote.ip, ends.local}, ends.remote.port);
+  return find_dialled(ends);
 }
 
 Session* SessionTable::create(const Agreement& agreement, Session::State state) {
-  if (!agreement.remote.host || !has_room_for(agreement.remote.address()) ||
+  if (!agreement.remote.peer || !has_room_beside(agreement.remote.peer->session) ||
       find(agreement.local_id) != nullptr)
     return nullptr;
   Session* session = pool_.create(context_, agreement, state);
@@ -32,10 +30,10 @@ void SessionTable::establish(Session& session) {
     old->finish(old->remote().identity == remote.identity ? Status::peer_lost : Status::peer_restarted);
     update(*old);
   };
-  replace(find(remote.address()));
+  replace(remote.peer->session);
   replace(find(remote.ends));
   session.open();
-  by_address_.insert(session, pack(remote.address()));
+  remote.peer->session = &session;
   ++open_;
   context_.stats.sessions_opened.add();
   context_.user.on_established(session);
@@ -43,25 +41,21 @@ void SessionTable::establish(Session& session) {
 
 void SessionTable::update(Session& session) {
   if (!session.established()) {
-    if (by_address_.erase(session)) --open_;
-    moved_.erase(session);
+    if (PeerEntry& peer = *session.remote().peer; peer.session == &session) {
+      peer.session = nullptr;
+      --open_;
+    }
+    context_.moved.erase(session);
     if (session.state() == Session::State::finished) {
       by_id_.erase(session);
       dequeue(session);
-      base::PeerTable::leave(session.traffic());
+      base::TrafficTable::leave(session.traffic());
       return pool_.destroy(session);
     }
   }
   // A timer that fires late takes this thread to have been away, so none is set in the past.
   if (!session.timer_suffices()) timers_.wake_by(session, std::max(session.deadline(), context_.now));
   enqueue(session);
-}
-
-[[gnu::cold, gnu::noinline]] void SessionTable::on_moved(Session& session) {
-  const UdpAddress& to = session.path().ends().remote;
-  session.just_moved = false;
-  moved_.erase(session);
-  moved_.insert(session, to.ip.hash(), to.port);
 }
 
 void SessionTable::enqueue(Session& session) {

@@ -19,36 +19,36 @@ class SessionTable {
   [[nodiscard]] Session* find(wire::SessionId id) const {
     return by_id_.find(static_cast<std::uint64_t>(id));
   }
-  // The open session under this name. There is at most one.
-  [[nodiscard]] Session* find(Address address) const { return by_address_.find(pack(address)); }
   // The open session whose handshake went between these addresses.
   [[nodiscard]] Session* find(const AddressPair& ends) const;
   // An open session whose peer has moved to this address.
-  [[nodiscard]] Session* find_moved(const UdpAddress& to) const { return moved_.find(to.ip.hash(), to.port); }
+  [[nodiscard]] Session* find_moved(const UdpAddress& to) const {
+    return context_.moved.find(to.ip.hash(), to.port);
+  }
   // The one that a peer has, if it starts a handshake between these addresses.
   [[nodiscard]] Session* find_current(const AddressPair& ends) const {
     Session* const session = find(ends);
     return session != nullptr ? session : find_moved(ends.remote);
   }
-  // The one under the name that this host has, whichever local address it came to.
-  [[nodiscard]] Session* find(const base::Host& host, std::uint16_t port) const {
-    return find(Address{context_.config.hosts->find(host), port});
+  // The open session of the peer that is dialled so.
+  [[nodiscard]] Session* find_dialled(const AddressPair& dial) const {
+    const PeerEntry* const peer = context_.peers.find(dial);
+    return peer != nullptr ? peer->session : nullptr;
   }
-  template <class AddressOrEnds>
-  [[nodiscard]] bool has_room_for(const AddressOrEnds& peer) const {
-    return open_ < context_.config.max_peers || find(peer) != nullptr;
+  // For one that would replace `current`, which may be null.
+  [[nodiscard]] bool has_room_beside(const Session* current) const {
+    return open_ < context_.config.max_peers || current != nullptr;
   }
 
   // Null when the table is full.
   Session* create(const Agreement& agreement, Session::State state);
 
-  // Makes `session` the one for its name and its addresses, ends any that was, and tells the user.
+  // Makes `session` the one for its peer and its addresses, ends any that was, and tells the user.
   void establish(Session& session);
 
   // Call after anything that changes a session: it queues it, sets its timer, or frees it when finished.
   void update(Session& session);
   void enqueue(Session& session);
-  void on_moved(Session& session);
 
   [[nodiscard]] bool any_ready(Session::Urge at_least) const {
     return !urgent_.empty() || (at_least == Session::Urge::can_wait && !patient_.empty());
@@ -74,8 +74,6 @@ class SessionTable {
   SessionContext& context_;
   std::size_t open_ = 0;
   base::CachedIndex<Session, ById> by_id_;
-  base::Index<Session, ByAddress> by_address_;
-  base::Index<Session, ByNewAddress> moved_;
   List<Session, Ready> urgent_;
   List<Session, Ready> patient_;
   std::size_t urgent_count_ = 0;

@@ -3,26 +3,27 @@
 
 namespace tagwire::transport {
 
-Transport::Transport(Config config, SessionUser& user, base::Stats& stats, base::Instruments& instruments,
-                     Time now)
+Transport::Transport(Config config, SessionUser& user, PeerTable& peers, base::Stats& stats,
+                     base::Instruments& instruments, Time now)
     : config_(std::move(config)),
       context_{config_,
                user,
+               peers,
                stats,
                instruments,
-               config_.dead_timeout,
                config_.packets_per_key,
                crypto::KeyChain::Pool(2 * SessionTable::capacity_for(config_)),
                crypto::random_secret(config_.entropy),
                Advisor(config_),
+               {config_.max_peers, crypto::random_number(config_.entropy)},
                now},
       sessions_(config_, context_),
       handshakes_(config_, sessions_, context_),
       connector_(handshakes_),
       acceptor_(handshakes_) {}
 
-bool Transport::connect(Address address) {
-  const bool started = connector_.connect(address);
+bool Transport::connect(PeerEntry& peer) {
+  const bool started = connector_.connect(peer);
   review_handshakes();
   return started;
 }
@@ -77,7 +78,6 @@ void Transport::handle_packet(const AddressPair& from, Bytes packet, bool conges
   if (!session->authenticate(header, packet)) return;
   if (session->state() == Session::State::candidate) establish(*session);
   session->receive(from, header, packet, congestion_mark);
-  if (session->just_moved) sessions_.on_moved(*session);
   sessions_.update(*session);
 }
 
@@ -85,10 +85,10 @@ void Transport::handle_packet(const AddressPair& from, Bytes packet, bool conges
                                                             const wire::Header& header, Bytes body) {
   auto agreement = acceptor_.on_confirm(from, header, body);
   if (!agreement) return;
-  name(agreement->remote);
+  agreement->remote.peer = peer_for(agreement->remote);
+  if (!agreement->remote.peer) return context_.stats.dropped_no_room.add();
   // Both sides have confirmed. Each comes to the same verdict, and the loser takes the winner's.
-  if (connector_.candidate_for(agreement->remote.address()) != nullptr &&
-      handshakes_.outranks(agreement->remote))
+  if (Connector::candidate_for(*agreement->remote.peer) != nullptr && handshakes_.outranks(agreement->remote))
     return;
 
   Session* session = sessions_.create(*agreement, Session::State::open);
@@ -97,23 +97,22 @@ void Transport::handle_packet(const AddressPair& from, Bytes packet, bool conges
   sessions_.update(*session);
 }
 
-// A peer is named by its address. One that has dialled two addresses of this host takes them for two peers,
-// and needs a session with each. So its second gets another name.
-void Transport::name(Remote& remote) const {
-  const auto& [address, local] = remote.ends;
-  const Address plain{hosts().find({address.ip}), address.port};
-  const Session* first = sessions_.find(plain);
-  if (first == nullptr) first = connector_.candidate_for(plain);
-  const bool second =
-      first != nullptr && first->remote().identity == remote.identity && first->remote().ends.local != local;
-  remote.host = {hosts(), base::Host{address.ip, second ? local : Ip()}};
+// A host that has dialled two addresses of ours takes them for two peers, and needs a session with each. So
+// for its second session it is another peer here too.
+PeerHandle Transport::peer_for(const Remote& remote) {
+  PeerHandle plain = context_.peers.hold({remote.ends.remote});
+  if (!plain) return nullptr;
+  const Session* const first = plain->session != nullptr ? plain->session : Connector::candidate_for(*plain);
+  const bool second = first != nullptr && first->remote().identity == remote.identity &&
+                      first->remote().ends.local != remote.ends.local;
+  return second ? context_.peers.hold(remote.ends) : plain;
 }
 
 // The session that has sent a data packet with this header, or null.
 Session* Transport::sender_of(const AddressPair& to, const wire::Header& header) const {
   // Either side's address may have changed since the handshake.
-  for (Session* session : {sessions_.find(to), sessions_.find({to.remote.ip}, to.remote.port),
-                           sessions_.find_moved(to.remote)}) {
+  for (Session* session :
+       {sessions_.find(to), sessions_.find_dialled({to.remote}), sessions_.find_moved(to.remote)}) {
     if (session != nullptr && header.session == session->remote().parameters.session &&
         session->was_sent(header.number))
       return session;
@@ -140,12 +139,12 @@ Session* Transport::sender_of(const AddressPair& to, const wire::Header& header)
   if (session == nullptr || static_cast<wire::Rejection>(header.flags) != wire::Rejection::unknown_session)
     return context_.stats.dropped_unknown_session.add();
   // The peer may have restarted. The session goes on until a handshake proves it.
-  connector_.connect(session->remote().address());
+  connector_.connect(*session->remote().peer);
 }
 
 [[gnu::cold, gnu::noinline]] void Transport::establish(Session& session) {
   sessions_.establish(session);
-  connector_.abandon(session.remote().address());
+  connector_.abandon(*session.remote().peer);
   acceptor_.forget(session.remote().ends);
   review_handshakes();
   // The credentials may have changed since this side sent `confirm`.

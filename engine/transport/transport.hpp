@@ -9,7 +9,8 @@ namespace tagwire::transport {
 // It does no I/O and reads no clock.
 class Transport {
  public:
-  Transport(Config config, SessionUser& user, base::Stats& stats, base::Instruments& instruments, Time now);
+  Transport(Config config, SessionUser& user, PeerTable& peers, base::Stats& stats,
+            base::Instruments& instruments, Time now);
 
   [[nodiscard]] Time now() const { return context_.now; }
   void set_time(Time now, Duration unseen = {}) {
@@ -18,8 +19,7 @@ class Transport {
   }
 
   // The user hears `on_established` or `on_connect_failed`. False when too many are under way.
-  bool connect(Address address);
-  [[nodiscard]] base::HostTable& hosts() const { return *config_.hosts; }
+  bool connect(PeerEntry& peer);
   // As in `Remote::key_hash`.
   [[nodiscard]] std::uint64_t hash_of(const PublicKey& key) const { return context_.hash_of(key); }
 
@@ -68,7 +68,7 @@ class Transport {
   void handle_confirm(const AddressPair& from, const wire::Header& header, Bytes body);
   void handle_reject(const AddressPair& from, const wire::Header& header);
   void handle_handshake(const AddressPair& from, wire::Header header, Bytes body);
-  void name(Remote& remote) const;
+  PeerHandle peer_for(const Remote& remote);
   [[nodiscard]] Session* sender_of(const AddressPair& to, const wire::Header& header) const;
   void establish(Session& session);
   Outgoing pop_handshake_packet(Bytes buffer);

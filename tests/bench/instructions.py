@@ -7,7 +7,7 @@ import tempfile
 from tests.namespaces import must
 
 # For the client and the server, for each operation, or for each packet of `bulk-write`. With GCC 12 and IPsec-mb 1.3.
-EXPECTED = {"pingpong": (3940, 3940), "send": (1010, 890), "write": (1110, 1140), "bulk-write": (3700, 3710)}
+EXPECTED = {"pingpong": (3940, 3940), "send": (1010, 860), "write": (1110, 1130), "bulk-write": (3700, 3700)}
 SLACK = 1.1
 
 

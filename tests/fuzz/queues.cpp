@@ -16,23 +16,23 @@ Work plausible_work(Input& input) {
   constexpr std::array kQuestions{Verb::cancel,  Verb::peek, Verb::claim,
                                   Verb::discard, Verb::path, Verb::counters};
   const std::uint8_t choice = input.byte() % 28;
-  return {
-      .verb = choice < 22 ? static_cast<Verb>(1 + (choice / 2)) : kQuestions[choice - 22],
-      .flags = static_cast<std::uint8_t>(input.byte() & input.byte()),
-      .level = static_cast<Level>(input.number()),
-      .access_bits = static_cast<std::uint8_t>(input.byte() % 16),
-      .atomic_op = static_cast<AtomicOp>(input.byte() % 16),
-      .number_type = static_cast<NumberType>(input.byte() % 16),
-      .payload = static_cast<std::uint16_t>(input.byte() % 4 == 1 ? input.number() * 8 : 0),
-      .port = kSelf.port,
-      .flusher = static_cast<base::Flusher>(input.byte() % 3),
-      .ip = input.byte() % 4 != 1 ? kSelf.ip : 0xe0000000 | ((input.byte() % 2U) << 16) | (input.byte() % 2U),
-      .slot = input.byte() % kSlots,
-      .name = input.byte() % 2U,
-      .offset = input.number(),
-      .value = input.number(),
-      .buffer = {input.number() | (input.byte() % 3 == 0 ? base::kLazy : 0), input.number()},
-      .timeout = Duration(input.byte() % 8 == 7 ? input.number() * 1000 : 0)};
+  return {.verb = choice < 22 ? static_cast<Verb>(1 + (choice / 2)) : kQuestions[choice - 22],
+          .flags = static_cast<std::uint8_t>(input.byte() & input.byte()),
+          .level = static_cast<Level>(input.number()),
+          .access_bits = static_cast<std::uint8_t>(input.byte() % 16),
+          .atomic_op = static_cast<AtomicOp>(input.byte() % 16),
+          .number_type = static_cast<NumberType>(input.byte() % 16),
+          .payload = static_cast<std::uint16_t>(input.byte() % 4 == 1 ? input.number() * 8 : 0),
+          .port = kSelf.port,
+          .reach = static_cast<base::Reach>(input.byte() % 3),
+          .ip = input.byte() % 4 != 1 ? kSelf.ip
+                                      : base::kFirstEntry | ((input.byte() % 4U) << 26) | (input.byte() % 2U),
+          .slot = input.byte() % kSlots,
+          .name = input.byte() % 2U,
+          .offset = input.number(),
+          .value = input.number(),
+          .buffer = {input.number() | (input.byte() % 3 == 0 ? ipc::kLazy : 0), input.number()},
+          .timeout = Duration(input.byte() % 8 == 7 ? input.number() * 1000 : 0)};
 }
 
 }  // namespace
@@ -45,8 +45,7 @@ void run(Input& input) {
        .credentials = {.identity = crypto::KeyPair::from({})},
        .entropy = [&](Bytes out) { std::ranges::generate(out, [&] { return std::byte{++count}; }); },
        .mtu_towards = [](const AddressPair& /*ends*/) { return 1500U; },
-       .cannot_retry = true,
-       .own_hosts = true},
+       .cannot_retry = true},
       now);
   pollers::ClientMemory memory;
   memory.add(std::shared_ptr<std::byte>(new std::byte[10'000](), std::default_delete<std::byte[]>()), 10'000,
@@ -63,7 +62,7 @@ void run(Input& input) {
   const auto post = [&](const Work& cell) {
     // Any host, with a key or without.
     base::Host& host = layout->work_hosts[work.position() % WorkRing::kCells];
-    if (base::HostTable::is_entry(cell.ip)) {
+    if (!base::is_ipv4(cell.ip)) {
       host = {.ip = Ip({0xfd, input.byte()}), .key = {static_cast<std::uint8_t>(input.byte() % 2)}};
       if (input.byte() % 2 == 1) host.key = crypto::KeyPair::from({}).public_key;
     }

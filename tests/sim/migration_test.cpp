@@ -204,6 +204,22 @@ TEST_F(Moves, OneClientHasASessionWithEachOfAServersAddresses) {
   EXPECT_EQ(server->stats().sessions_opened.value(), 2U);
 }
 
+TEST_F(Moves, EachCompletionNamesItsOwnSenderThoughTheirHandlesPassFromOneToTheNext) {
+  Host& hub = sim.add_host({.ipv6 = true});
+  std::vector<Address> senders;
+  for (int count = 0; count < 6; ++count) {
+    Host& sender = sim.add_host({.ipv6 = true});
+    senders.insert(senders.end(), 2, sender.address);
+    ASSERT_TRUE(sender->send(hub.peer(), kTag, {}) && sender->send(hub.peer(), kTag, {}));
+    expect_ok(sender, 2);
+    sender->close();
+    sim.run_for(10ms);
+    EXPECT_EQ(hub->peek(kTag).value().peer.address(), sender.address);
+    ASSERT_TRUE(hub->receive(kTag, {}) && hub->receive(kTag, {}));
+  }
+  for (const Address sender : senders) EXPECT_EQ(next(hub).peer.address(), sender);
+}
+
 TEST_F(Moves, AHandshakeLeavesAPathThatIsDeadForItsPortInEitherDirection) {
   for (const bool outward : {true, false}) {
     Host& newcomer = sim.add_host();

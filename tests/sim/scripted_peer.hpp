@@ -20,7 +20,7 @@ class ScriptedPeer : transport::SessionUser {
   void send(const Data& frames) {
     for (int tries = 0; session_ == nullptr; ++tries) {
       if (tries == 1000) throw std::runtime_error("the victim takes no connection");
-      peer_.connect(kVictim);
+      peer_.connect(*peers_.hold({{Ip::v4(kVictim.ip), kVictim.port}}));
       pass(10ms);
     }
     script_ = frames;
@@ -52,7 +52,7 @@ class ScriptedPeer : transport::SessionUser {
   using Session = transport::Session;
 
   void on_established(Session& established) override { session_ = &established; }
-  void on_connect_failed(Address /*address*/, Status /*status*/) override {}
+  void on_connect_failed(transport::PeerEntry& /*peer*/, Status /*status*/) override {}
   void on_ended(Session& /*session*/, Status /*status*/) override { session_ = nullptr; }
   void look_ahead(Session& /*session*/, ConstBytes /*frames*/) override {}
   transport::Verdict on_frame(Session& /*session*/, const wire::Frame& /*frame*/) override {
@@ -78,6 +78,7 @@ class ScriptedPeer : transport::SessionUser {
   transport::Credentials credentials_{.identity = crypto::KeyPair::from(crypto::random_secret(entropy_))};
   base::Stats stats_;
   base::Instruments instruments_;
+  transport::PeerTable peers_{16, 16, entropy_};
   transport::Transport peer_{{.credentials = credentials_,
                               .entropy = entropy_,
                               .mtu_towards = kMtu,
@@ -87,6 +88,7 @@ class ScriptedPeer : transport::SessionUser {
                               .max_eager = 1000,
                               .features = wire::kAllFeatures},
                              *this,
+                             peers_,
                              stats_,
                              instruments_,
                              now_};

@@ -209,7 +209,7 @@ void Simulator::flush(Host& host) const {
     std::vector<rma::Range> ranges;
     rma::flush_together(host.flushing_, ranges);
     for (const rma::FlushJob& job : std::exchange(host.flushing_, {}))
-      host.endpoint_->engine.handle_flushed(job.ticket, job.succeeded);
+      host.endpoint_->engine.handle_answer(job.ticket, job.succeeded);
     host.flushed_at_ = kNever;
   }
   if (host.flushed_at_ != kNever) return;

@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "engine/base/address_table.hpp"
 #include "tests/bare_endpoint.hpp"
 #include "tests/seeds.hpp"
 #include "tests/sim/forgetful_mapping.hpp"

@@ -1,13 +1,15 @@
 // Tests IP addresses and prefixes, the host table, and addresses as users write them.
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
-#include "engine/ipc/ring_hosts.hpp"
+#include "engine/base/address_table.hpp"
 
 namespace tagwire {
 namespace {
 
+using base::AddressTable;
 using base::Host;
-using base::HostTable;
+using Holder = AddressTable::Holder;
 using pmd_glue::Prefix;
 
 Host host_number(std::uint8_t number) { return {Ip({0xfd, number})}; }
@@ -59,44 +61,34 @@ TEST(Address, AnErrorNeverShowsASecretKeyThatWasPastedInItsPlace) {
   EXPECT_EQ(std::string(tw_last_error()).find("ffff"), std::string::npos);
 }
 
-TEST(HostTable, AFullOneReusesTheEntryUnusedForLongestAndItsOldNumberFindsNothing) {
-  HostTable table(3);
-  const std::array numbers{table.hold(host_number(0)), table.hold(host_number(1)),
-                           table.hold(host_number(2))};
-  EXPECT_EQ(table.hold(host_number(3)), 0U) << "all are held";
-  EXPECT_EQ(table.hold(Host{Ip::v4(7)}), 7U);
-  for (const std::size_t index : {1U, 0U}) table.release(numbers[index]);
+TEST(AddressTable, AFullOneReusesTheEntryUnusedForLongestAndItsOldNumberFindsNothing) {
+  AddressTable table(3);
+  const auto hold = [&](const Host& host) { return table.hold(host, Holder::program); };
+  const std::array numbers{hold(host_number(0)), hold(host_number(1)), hold(host_number(2))};
+  EXPECT_EQ(hold(host_number(3)), 0U) << "all are held";
+  EXPECT_EQ(hold(Host{Ip::v4(7)}), 7U);
+  for (const std::size_t index : {1U, 0U}) table.release(numbers[index], Holder::program);
   EXPECT_EQ(table.at(numbers[1]), host_number(1));
-  const std::uint32_t newcomer = table.hold(host_number(3));
-  EXPECT_EQ(table.at(newcomer), host_number(3));
+  EXPECT_EQ(table.at(hold(host_number(3))), host_number(3));
   EXPECT_EQ(table.at(numbers[1]), std::nullopt);
-  EXPECT_EQ(table.hold(numbers[1]) + table.find(host_number(1)), 0U);
-  EXPECT_EQ(table.hold(host_number(0)), numbers[0]);
+  EXPECT_EQ(hold(host_number(0)), numbers[0]);
 }
 
-TEST(HostTable, AnEntryWithAKeyKeepsTheOneWithout) {
-  HostTable table(2);
-  const std::uint32_t keyed = table.hold(Host{.ip = host_number(0).ip, .key = {1}});
-  ASSERT_NE(table.pin_of(keyed), nullptr);
-  EXPECT_EQ(table.pin_of(keyed)->plain, table.find(host_number(0)));
-  EXPECT_EQ(table.hold(host_number(1)), 0U);
-  table.release(keyed);
-  EXPECT_NE(table.hold(host_number(1)), 0U);
-  EXPECT_NE(table.hold(host_number(2)), 0U);
+TEST(AddressTable, AProgramCannotReleaseWhatAnEndpointHolds) {
+  AddressTable table(1);
+  const std::uint32_t number = table.hold(host_number(0), Holder::library);
+  EXPECT_EQ(table.hold(host_number(0), Holder::program), number);
+  EXPECT_TRUE(table.release(number, Holder::program));
+  EXPECT_FALSE(table.release(number, Holder::program));
+  EXPECT_EQ(table.hold(host_number(1), Holder::program), 0U);
 }
 
-TEST(RingHosts, EveryHostArrivesThoughThereAreMoreThanSlots) {
-  HostTable ours;
-  HostTable theirs;
-  ipc::RingHosts producer(ours);
-  ipc::RingHosts consumer(theirs);
-  for (std::uint32_t step = 0; step < 30000; ++step) {
-    const std::uint32_t which = step / 2 * 7 % 6000;
-    const Host host{Ip({0xfd, static_cast<std::uint8_t>(which), static_cast<std::uint8_t>(which >> 8)})};
-    Host beside;
-    const std::uint32_t in_cell = producer.encode(ours.hold(host), beside);
-    ASSERT_EQ(theirs.at(consumer.decode(in_cell, beside)), host);
-    ASSERT_TRUE(step % 2 == 0 || beside == Host{}) << "a repeat sends only the slot";
+TEST(AddressTable, AProgramThatReleasesItsAddressesCanParseMoreThanItHasRoomFor) {
+  for (std::uint32_t count = 0; count < AddressTable::kCapacity + 100; ++count) {
+    const std::string text = fmt::format("[fd77::{:x}:{:x}]:1", 1 + (count >> 16), count % 65536);
+    const Address address = Address::parse(text);
+    ASSERT_EQ(address.to_string(), text);
+    address.release();
   }
 }
 

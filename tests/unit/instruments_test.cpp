@@ -10,18 +10,18 @@
 namespace tagwire {
 namespace {
 
-TEST(PeerTable, NamesABoundedNumberAndGivesAnUnusedPlaceToANewcomer) {
-  base::PeerTable book;
+TEST(TrafficTable, NamesABoundedNumberAndGivesAnUnusedPlaceToANewcomer) {
+  base::TrafficTable book;
   for (std::uint32_t ip = 1; ip <= 1000; ++ip) ++book.enter(Ip::v4(ip)).packets_sent;
   std::map<std::uint32_t, std::uint64_t> packets;
   book.for_each([&](const base::PeerTraffic& peer) { packets[peer.ip.to_v4()] = peer.packets_sent; });
-  EXPECT_EQ(packets.size(), base::PeerTable::kNamed + 1);
-  EXPECT_EQ(packets[0], 1000 - base::PeerTable::kNamed);
+  EXPECT_EQ(packets.size(), base::TrafficTable::kNamed + 1);
+  EXPECT_EQ(packets[0], 1000 - base::TrafficTable::kNamed);
 
   base::PeerTraffic& seventh = book.enter(Ip::v4(7));
-  base::PeerTable::leave(seventh);
+  base::TrafficTable::leave(seventh);
   EXPECT_EQ(book.enter(Ip::v4(2000)).ip, Ip()) << "it still has a session";
-  base::PeerTable::leave(seventh);
+  base::TrafficTable::leave(seventh);
   EXPECT_EQ(&book.enter(Ip::v4(2001)), &seventh);
   EXPECT_EQ(seventh.packets_sent, 0U);
 }

@@ -6,6 +6,7 @@
 #include "apps/tool/diagnose/inspection.hpp"
 #include "apps/tool/diagnose/pcapng.hpp"
 #include "engine/api/handles.hpp"
+#include "engine/base/address_table.hpp"
 #include "engine/base/text.hpp"
 #include "pmd_glue/net/frame.hpp"
 

@@ -6,6 +6,7 @@
 #include "apps/tool/diagnose/findings.hpp"
 #include "apps/tool/diagnose/inspection.hpp"
 #include "engine/backends/queued/control_client.hpp"
+#include "engine/base/address_table.hpp"
 #include "engine/base/text.hpp"
 
 namespace tagwire::tool {

@@ -2,6 +2,7 @@
 #include "apps/tool/diagnose/findings.hpp"
 #include "apps/tool/diagnose/inspection.hpp"
 #include "apps/tool/probes.hpp"
+#include "engine/base/address_table.hpp"
 #include "engine/runtime/key_file.hpp"
 #include "pmd_glue/net/kernel_network.hpp"
 

@@ -3,6 +3,7 @@
 #include "apps/tool/perf/run.hpp"
 #include "engine/api/handles.hpp"
 #include "engine/backends/inline/inline_node.hpp"
+#include "engine/base/address_table.hpp"
 #include "pmd_glue/os/backoff.hpp"
 
 namespace tagwire::tool::perf {

@@ -1,6 +1,7 @@
 // Posts, polls and waits by calling the engine directly, while the progress thread is kept out.
 #include "engine/backends/inline/inline_endpoint.hpp"
 
+#include "engine/base/address_table.hpp"
 #include "engine/runtime/links.hpp"
 #include "pmd_glue/os/wake_set.hpp"
 
@@ -39,16 +40,16 @@ Operation InlineEndpoint::post(WorkRequest& request) {
   const Operation operation = engine().post(request, work.verb);
   // A lone operation goes out at once. With others under way it waits for the next poll, to share a packet.
   if (operation && base::traits_of(work.verb).role == base::VerbTraits::Role::initiates &&
-      engine().is_lone(work.peer()))
+      engine().is_lone(request))
     shard_.transmit_now(attachment_);
   return operation;
 }
 
-Status InlineEndpoint::query(const Work& question, Answer& answer) {
+Status InlineEndpoint::query(const WorkRequest& question, Answer& answer) {
   // Any thread may read the counters, so the progress thread need not stop for that.
   std::optional<Entry> entry;
-  if (question.verb != Verb::counters) entry.emplace(*this);
-  if (question.verb == Verb::close) {
+  if (question.work.verb != Verb::counters) entry.emplace(*this);
+  if (question.work.verb == Verb::close) {
     close_engine();
     node_.signal_completions();
   }
@@ -107,7 +108,7 @@ std::size_t InlineEndpoint::poll(std::span<tw_completion> completions, std::opti
     } else {
       shard_.turn(/*linger=*/false);
     }
-    count = engine().reap(completions);
+    count = names_.reap(engine(), completions);
     node_.signal_completions();
     node_.progress_thread().note_turn();
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/backends/inline/inline_node.hpp"
+#include "engine/backends/peer_names.hpp"
 
 namespace tagwire::backends {
 
@@ -11,7 +12,7 @@ class InlineEndpoint final : public EndpointBackend {
   ~InlineEndpoint() override;
 
   Operation post(WorkRequest& request) override;
-  Status query(const Work& question, Answer& answer) override;
+  Status query(const WorkRequest& question, Answer& answer) override;
   std::size_t poll(std::span<tw_completion> completions, std::optional<Duration> timeout) override;
   void flush() override;
   int descriptor() override;
@@ -28,6 +29,7 @@ class InlineEndpoint final : public EndpointBackend {
   InlineNode& node_;
   runtime::Shard& shard_;
   runtime::Attachment attachment_;
+  PeerNames names_;
   InlineNode::Signal signal_;
   bool waits_by_request_ = false;
 };

@@ -1,13 +1,12 @@
 // Detects that the program has stopped polling, takes the node over, and hands it back at the next call.
 #include "engine/backends/inline/progress_thread.hpp"
 
-#include <linux/membarrier.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
 
 #include "engine/runtime/links.hpp"
 #include "engine/runtime/threads.hpp"
 #include "pmd_glue/os/backoff.hpp"
+#include "pmd_glue/os/barrier.hpp"
 
 namespace tagwire::backends {
 namespace {
@@ -17,14 +16,12 @@ namespace {
 constexpr Duration kFirstLook = std::chrono::milliseconds(1);
 constexpr Duration kRarestLook = std::chrono::milliseconds(16);
 
-bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
-
 }  // namespace
 
 ProgressThread::ProgressThread(Turn turn, int descriptor)
     : turn_(std::move(turn)),
       descriptor_(descriptor),
-      has_membarrier_(membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)),
+      has_membarrier_(pmd_glue::accept_barriers(pmd_glue::BarrierFrom::this_process)),
       bell_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
   if (!bell_) throw runtime::no_descriptor();
   thread_ = runtime::start_quiet_thread("tagwire", [this] { run(); });
@@ -63,7 +60,7 @@ bool ProgressThread::await_absence() {
 bool ProgressThread::take_over() {
   const std::scoped_lock lock(node_mutex_);
   active_ = true;
-  const bool ordered = !has_membarrier_ || membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+  const bool ordered = !has_membarrier_ || pmd_glue::impose_barrier(pmd_glue::BarrierFrom::this_process);
   if (!ordered || in_call_) active_ = false;
   return active_;
 }

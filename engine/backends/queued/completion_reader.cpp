@@ -13,11 +13,9 @@ std::size_t CompletionReader::reap(std::span<tw_completion> out) {
     const ipc::Done& done = queues_.done.next();
     Entry& entry = *pending_.entries().at(done.slot);
     completion = done.completion(entry.context);
-    if (queues_.translates(done.ip)) {
-      const base::Host& beside =
-          queues_.layout().done_hosts[(queues_.done.position() - 1) % ipc::DoneRing::kCells];
-      completion.peer.address = TW_ADDRESS_IPV4(hosts_.decode(done.ip, beside), done.port);
-    }
+    names_.translate(completion.peer.address, [this](tw_address) {
+      return queues_.layout().done_hosts[(queues_.done.position() - 1) % ipc::DoneRing::kCells];
+    });
     if (done.kind == entry.kind) close(entry);
   }
   queues_.done.release();

@@ -1,6 +1,7 @@
 // Delivers the completions of a queued endpoint to the program.
 #pragma once
 
+#include "engine/backends/peer_names.hpp"
 #include "engine/backends/queued/bounce/bounce_pool.hpp"
 #include "engine/backends/queued/bounce/bounce_worker.hpp"
 
@@ -29,7 +30,7 @@ class CompletionReader {
   PendingOps& pending_;
   BounceWorker& bounces_;
   BouncePool* copies_;
-  ipc::RingHosts hosts_{base::HostTable::of_process()};
+  PeerNames names_;
   std::size_t next_lost_ = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "engine/backends/queued/reattacher.hpp"
+#include "engine/base/address_table.hpp"
 #include "engine/runtime/credentials.hpp"
 #include "engine/runtime/key_file.hpp"
 #include "engine/runtime/links.hpp"
@@ -100,7 +101,7 @@ std::string DaemonNode::command(const std::string& line) {
 }
 
 std::uint64_t DaemonNode::ring_offset(ConstBytes buffer) {
-  return AreaView(&areas_).find(base::segment_of(buffer.data(), buffer.size())).value_or(base::kLazy);
+  return AreaView(&areas_).find(base::segment_of(buffer.data(), buffer.size())).value_or(ipc::kLazy);
 }
 
 std::unique_ptr<QueueEndpoint> DaemonNode::open_through(const std::shared_ptr<ControlClient>& control,

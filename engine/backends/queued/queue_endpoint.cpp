@@ -14,7 +14,7 @@ constexpr Duration kPatience = std::chrono::seconds(1);
 QueueEndpoint::QueueEndpoint(QueueNode& node, QueueNode::Lease lease)
     : EndpointBackend(lease.handles.address),
       watch_(std::move(lease.watch)),
-      queues_(lease.handles, watch_.get()),
+      queues_(lease.handles, watch_.get(), node.accepts_barriers),
       pending_(lease.handles.max_operations),
       copies_(lease.areas != nullptr ? std::make_unique<BouncePool>(queues_.file()) : nullptr),
       bounces_(queues_, pending_, node),
@@ -26,7 +26,7 @@ QueueEndpoint::QueueEndpoint(QueueNode& node, QueueNode::Lease lease)
 QueueEndpoint::~QueueEndpoint() {
   helper_.reset();
   if (!queues_.lost()) queues_.layout().presence.value = ipc::Layout::leaving;
-  queues_.ask({.verb = Verb::abandon}, [] { return Duration::max(); });
+  queues_.ask({.work = {.verb = Verb::abandon}}, [] { return Duration::max(); });
   engine_.reset();
   pending_.entries().for_each([this](Entry& entry) { pending_.close(entry); });
 }
@@ -37,7 +37,7 @@ Operation QueueEndpoint::post(WorkRequest& request) {
   Status status =
       route == Route::short_copy || (route == Route::direct && request.work.level != Level::persistent)
           ? Status::ok
-          : choose_flusher(request, route);
+          : choose_reach(request, route);
   const auto guard = enter();
   if (status == Status::ok) status = make_room(request);
   if (status == Status::ok) return submitter_.post(request, route, copy);
@@ -47,7 +47,8 @@ Operation QueueEndpoint::post(WorkRequest& request) {
 
 Status QueueEndpoint::make_room(const WorkRequest& request) {
   const Work& work = request.work;
-  if (closed_ || queues_.lost()) return closed_ ? Status::closed : Status::daemon_lost;
+  if (phase_ == Phase::closed) return Status::closed;
+  if (queues_.lost()) return Status::daemon_lost;
   if (base::Pages::scarce()) return Status::overloaded;
   if (pending_.has_room(WorkSubmitter::completions_of(work), work.payload > 0) &&
       (queues_.has_room(work.payload) || queues_.make_room(work.payload, kPatience, serving())))
@@ -57,7 +58,7 @@ Status QueueEndpoint::make_room(const WorkRequest& request) {
 
 // Says whether this side can flush a target, a region or a read, and starts the helper if the engine may have
 // to come back to this side. Any read may turn out to be `persistent`, if its target asks for that.
-Status QueueEndpoint::choose_flusher(WorkRequest& request, Route route) {
+Status QueueEndpoint::choose_reach(WorkRequest& request, Route route) {
   Work& work = request.work;
   const bool reads = work.verb == Verb::read;
   const bool opens = base::traits_of(work.verb).data == base::VerbTraits::Data::open;
@@ -66,7 +67,7 @@ Status QueueEndpoint::choose_flusher(WorkRequest& request, Route route) {
   if (needs_flush && !flushable) return Status::not_supported;
   if (route == Route::direct) return Status::ok;
   if (!start_helper(flushable)) return Status::overloaded;
-  if (flushable) work.flusher = base::Flusher::owner;
+  if (flushable) work.reach = base::Reach::backed_and_durable;
   return Status::ok;
 }
 
@@ -103,22 +104,18 @@ Duration QueueEndpoint::turn_for_caller() {
   return bounces_.run() == Backoff::kSpin ? Backoff::kSpin : pause;
 }
 
-Status QueueEndpoint::query(const Work& question, Answer& answer) {
+Status QueueEndpoint::query(const WorkRequest& question, Answer& answer) {
   const auto guard = enter();
-  if (question.verb == Verb::cancel) {
-    answer.yes = cancel(question.name);
+  if (question.work.verb == Verb::cancel) {
+    answer.yes = cancel(question.work.name);
     return answer.yes || !queues_.lost() ? Status::ok : Status::daemon_lost;
   }
-  closed_ |= question.verb == Verb::close;
+  if (question.work.verb == Verb::close) phase_ = Phase::closed;
   const Answer* given = queues_.ask(question, serving());
   if (given == nullptr) return Status::daemon_lost;
   // The caller is not away, so its helper is not serving the log.
   bounces_.run();
-  std::memcpy(&answer, given, question.verb == Verb::counters ? sizeof answer : offsetof(Answer, text));
-  if ((question.verb == Verb::peek || question.verb == Verb::claim) && answer.yes &&
-      queues_.translates(answer.message.ip))
-    answer.message.ip =
-        base::HeldHost(base::HostTable::of_process(), base::Host(queues_.layout().answer_host)).number();
+  std::memcpy(&answer, given, question.work.verb == Verb::counters ? sizeof answer : offsetof(Answer, text));
   return Status::ok;
 }
 
@@ -126,7 +123,7 @@ bool QueueEndpoint::cancel(std::uint64_t handle) {
   Entry* const entry = pending_.entries().find(handle);
   if (entry == nullptr) return false;
   const std::uint32_t slot = pending_.entries().index_of(*entry);
-  const Answer* answer = queues_.ask({.verb = Verb::cancel, .slot = slot}, serving());
+  const Answer* answer = queues_.ask({.work = {.verb = Verb::cancel, .slot = slot}}, serving());
   if (answer == nullptr || !answer->yes) return false;
   // The log may hold accesses from before the cancel.
   bounces_.serve_log();
@@ -138,30 +135,34 @@ void QueueEndpoint::ready_descriptor() {
   queues_.completions.ask();
   // The caller may have been woken by the hang-up.
   queues_.look(queues_.now(), pending_.any_initiated());
-  finished_ = queues_.lost() && pending_.empty();
-  if (finished_) queues_.mute(queues_.completions);
+  if (queues_.lost() && pending_.empty()) queues_.mute(queues_.completions);
 }
 
 std::size_t QueueEndpoint::reap(std::span<tw_completion> completions) {
   const bool backlogged = queues_.backlogged();
   if (const std::size_t count = reader_.reap(completions); count > 0) return count;
-  if (backlogged && !completions.empty()) queues_.ask({.verb = Verb::sync}, serving());
+  if (backlogged && !completions.empty()) queues_.ask({.work = {.verb = Verb::sync}}, serving());
   queues_.look_for_loss(queues_.now(), pending_.any_initiated());
-  if (watched_) {
+  if (waits_ == Waits::on_descriptor) {
     ready_descriptor();
-    if (completions.empty() && reader_.ready()) queues_.ask({.verb = Verb::sync}, serving());
+    if (completions.empty() && reader_.ready()) queues_.ask({.work = {.verb = Verb::sync}}, serving());
   }
   return reader_.reap(completions);
+}
+
+std::optional<tw_status> QueueEndpoint::news() const {
+  if (successor_bell_ < 0 || phase_ >= Phase::told_of_loss) return std::nullopt;
+  if (phase_ == Phase::open && queues_.layout().stopping.value != 0) return TW_DAEMON_STOPPING;
+  if (queues_.lost() && pending_.empty()) return TW_DAEMON_LOST;
+  return std::nullopt;
 }
 
 void QueueEndpoint::wait(Duration timeout) {
   const Time deadline = after(queues_.now(), std::max(timeout, Duration::zero()));
   queues_.wait_until(
-      [this] { return reader_.ready() || (wakes_for_news_ && stop_is_news()); }, serving(), deadline,
-      pending_.any_initiated() ? QueuePair::Wait::for_completions : QueuePair::Wait::for_arrivals);
-  // With nothing under way, a lost daemon leaves nothing to wait for but the time.
-  while (queues_.lost() && !wakes_for_news_ && !reader_.ready() && queues_.now() < deadline)
-    pmd_glue::idle_for(deadline - queues_.now());
+      [this] { return reader_.ready() || news(); }, serving(), deadline,
+      pending_.any_initiated() ? QueuePair::Wait::for_completions : QueuePair::Wait::for_arrivals,
+      awaits_successor() ? successor_bell_ : -1);
 }
 
 std::size_t QueueEndpoint::poll(std::span<tw_completion> completions, std::optional<Duration> timeout) {
@@ -174,26 +175,27 @@ std::size_t QueueEndpoint::poll(std::span<tw_completion> completions, std::optio
     }
     if (timeout && !reader_.ready()) wait(*timeout);
     count = reap(completions);
-    finished_ = queues_.lost() && pending_.empty();
   }
-  if (count == 0 && watched_ && pending_.any_needs_helper()) helper_->call();
+  if (count == 0 && waits_ == Waits::on_descriptor && pending_.any_needs_helper()) helper_->call();
   return count;
 }
 
 int QueueEndpoint::descriptor() {
   const auto guard = enter();
   // The last poll may have come before this call, and asked for no bell.
-  if (!waits_by_request_ && !std::exchange(watched_, true)) reap({});
+  if (waits_ == Waits::in_calls) {
+    waits_ = Waits::on_descriptor;
+    reap({});
+  }
   return queues_.completions.descriptor();
 }
 
 bool QueueEndpoint::prepare_wait() {
-  waits_by_request_ = true;
-  watched_ = false;
+  waits_ = Waits::by_request;
   {
     const auto guard = enter();
     ready_descriptor();
-    if (reader_.ready()) return false;
+    if (reader_.ready() || news()) return false;
   }
   if (pending_.any_needs_helper()) helper_->call();
   return true;

@@ -14,27 +14,38 @@ class QueueEndpoint final : public EndpointBackend {
   ~QueueEndpoint() override;
 
   Operation post(WorkRequest& request) override;
-  Status query(const Work& question, Answer& answer) override;
+  Status query(const WorkRequest& question, Answer& answer) override;
   std::size_t poll(std::span<tw_completion> completions, std::optional<Duration> timeout) override;
   int descriptor() override;
   bool prepare_wait() override;
 
-  // For a caller that outlives the daemon. With true, a wait also ends when either of the next two is.
-  void wake_for_news(bool wakes) { wakes_for_news_ = wakes; }
-  // The daemon is lost, and every completion has been polled.
-  [[nodiscard]] bool finished() const { return finished_; }
-  [[nodiscard]] bool stop_is_news() const { return !stop_noted_ && queues_.layout().stopping.value != 0; }
-  void note_stop() { stop_noted_ = true; }
+  // From now on a wait ends when there is news of the daemon. After its loss, one ends when `bell` is
+  // readable.
+  void report_news(int bell) { successor_bell_ = bell; }
+  // The daemon's stop, and then its loss, once every completion has been polled.
+  [[nodiscard]] std::optional<tw_status> news() const;
+  void take_news(tw_status news) {
+    phase_ = news == TW_DAEMON_LOST ? Phase::told_of_loss : Phase::told_of_stop;
+  }
+  [[nodiscard]] bool awaits_successor() const { return phase_ == Phase::told_of_loss; }
+  [[nodiscard]] bool waits_by_request() const { return waits_ == Waits::by_request; }
 
  private:
   using Route = WorkSubmitter::Route;
+  enum class Phase : std::uint8_t { open, told_of_stop, told_of_loss, closed };
+  // Where the program sleeps.
+  enum class Waits : std::uint8_t {
+    in_calls,
+    on_descriptor,  // after any poll that finds nothing
+    by_request,     // on the descriptor, after `prepare_wait`
+  };
 
   ProgressThread::CallGuard enter() { return ProgressThread::CallGuard(helper_.get()); }
   auto serving() {
     return [this] { return bounces_.run(); };
   }
   Status make_room(const WorkRequest& request);
-  Status choose_flusher(WorkRequest& request, Route route);
+  Status choose_reach(WorkRequest& request, Route route);
   bool durable(const WorkRequest& request);
   bool start_helper(bool flushing);
   Duration turn_for_caller();
@@ -51,12 +62,9 @@ class QueueEndpoint final : public EndpointBackend {
   WorkSubmitter submitter_;
   CompletionReader reader_;
   std::shared_ptr<void> engine_;
-  bool wakes_for_news_ = false;
-  bool stop_noted_ = false;
-  bool finished_ = false;
-  bool closed_ = false;
-  bool waits_by_request_ = false;
-  bool watched_ = false;  // the caller has asked for the descriptor
+  Phase phase_{};
+  Waits waits_{};
+  int successor_bell_ = -1;
   pmd_glue::Backoff helper_backoff_{/*link_wakes=*/true};
   // Serves the copy log while the caller is away. It is last, so that it ends first.
   std::unique_ptr<ProgressThread> helper_;

@@ -3,6 +3,7 @@
 
 #include "engine/backends/backend.hpp"
 #include "engine/backends/queued/shared_areas.hpp"
+#include "pmd_glue/os/barrier.hpp"
 
 namespace tagwire::backends {
 
@@ -16,6 +17,9 @@ class QueueNode : public NodeBackend {
     const SharedAreas* areas = nullptr;  // these two are null if the engine is in this process
     std::shared_ptr<DaemonWatch> watch{};
   };
+
+  // Whether polling cores can impose barriers on this process. It is asked before the node starts a thread.
+  const bool accepts_barriers = pmd_glue::accept_barriers(pmd_glue::BarrierFrom::any_process);
 
   void add_mapping(std::shared_ptr<rma::PersistentMapping> mapping) override;
   void remove_mapping(const rma::PersistentMapping& mapping) override;

@@ -11,23 +11,23 @@ using namespace std::chrono_literals;
 
 constexpr Duration kLookPeriod = 10ms;
 constexpr Duration kProbePeriod = 1s;
-// Between clearing the word and ringing, the core may lose its CPU.
-constexpr Duration kRingTime = 10ms;
 
 }  // namespace
 
 void QueuePair::Bell::ask() {
-  if (asked_ && wanted_.load(std::memory_order_relaxed) == 0) settle();
+  if (state_ == State::asked && wanted_.load(std::memory_order_relaxed) == 0) settle();
   if (owed_ > 0) drain();
-  if (!std::exchange(asked_, true)) wanted_ = 1;
+  if (state_ != State::quiet) return;
+  state_ = State::asked;
+  wanted_ = 1;
 }
 
+// A ring that is still on its way wakes the next sleep early, and is read then.
 void QueuePair::Bell::settle() {
-  asked_ = false;
-  if (wanted_.exchange(0) != 0 || muted_) return;
+  state_ = State::quiet;
+  if (wanted_.exchange(0) != 0) return;
   ++owed_;
   drain();
-  if (owed_ > 0 && pmd_glue::idle_for(kRingTime, socket_.get())) drain();
 }
 
 void QueuePair::Bell::drain() {
@@ -37,13 +37,14 @@ void QueuePair::Bell::drain() {
 }
 
 void QueuePair::Bell::mute(int quiet) {
-  if (!muted_) muted_ = dup3(quiet, socket_.get(), O_CLOEXEC) >= 0;
+  if (state_ != State::muted && dup3(quiet, socket_.get(), O_CLOEXEC) >= 0) state_ = State::muted;
 }
 
-QueuePair::QueuePair(ipc::Handles& handles, DaemonWatch* watch)
+QueuePair::QueuePair(ipc::Handles& handles, DaemonWatch* watch, bool accepts_barriers)
     : file_(std::move(handles.queues)),
       layout_(&file_.layout()),
       watch_(watch),
+      needs_barrier_(!accepts_barriers || layout_->no_barrier.value != 0),
       doorbell_(std::move(handles.doorbell)),
       work_(layout_->work),
       done(layout_->done),
@@ -53,25 +54,27 @@ QueuePair::QueuePair(ipc::Handles& handles, DaemonWatch* watch)
 bool QueuePair::has_stopped(Time now, bool expecting) {
   // If this process was stopped too, as in a paused machine, that time does not count.
   const Duration since = std::min<Duration>(now - (next_look_ - kLookPeriod), kProbePeriod);
-  const bool moved = std::exchange(taken_, work_.taken()) != work_.taken();
+  const bool was_drained = taken_ == posted_;
+  const std::uint32_t taken = work_.taken();
+  const bool moved = std::exchange(taken_, taken) != taken;
   if (moved && watch_->silent()) watch_->set_silent(false);
-  unread_for_ = moved || was_drained_ ? Duration() : unread_for_ + since;
-  was_drained_ = work_.drained();
-  if (expecting && was_drained_ && now >= next_probe_) {
+  unread_for_ = moved || was_drained ? Duration() : unread_for_ + since;
+  posted_ = position();
+  if (expecting && taken_ == posted_ && now >= next_probe_) {
     next_probe_ = now + kProbePeriod;
     post_nothing();
   }
-  return !was_drained_ && unread_for_ >= watch_->patience();
+  return taken_ != posted_ && unread_for_ >= watch_->patience();
 }
 
 void QueuePair::look(Time now, bool expecting) {
-  if (lost_) return;
+  if (lost()) return;
   pollfd entry{completions.descriptor(), POLLRDHUP, 0};
   const bool hung_up = poll(&entry, 1, 0) > 0;
-  given_up_ = !hung_up && watch_ != nullptr && has_stopped(now, expecting);
+  const bool stopped = !hung_up && watch_ != nullptr && has_stopped(now, expecting);
   next_look_ = now + kLookPeriod;
-  if (!hung_up && !given_up_) return;
-  if (given_up_) {
+  if (!hung_up && !stopped) return;
+  if (stopped) {
     watch_->set_silent(true);
     ++watch_->given_up;
     layout_->presence.value = ipc::Layout::given_up;
@@ -82,20 +85,22 @@ void QueuePair::look(Time now, bool expecting) {
   // In this order, since a completion rests on the records before it.
   last_completion_ = done.position() + done.waiting();
   last_record_ = log_tail();
-  lost_ = true;
+  connection_ = stopped ? Connection::given_up : Connection::hung_up;
   // In the doorbell's place, since there may be no other.
   doorbell_.reset();
   quiet_ = pmd_glue::make_bell();
   mute(service);
 }
 
-void QueuePair::sleep(Duration pause, bool for_completions) {
+// True if `bell` is readable.
+bool QueuePair::sleep(Duration pause, bool for_completions, int bell) {
   const auto events = static_cast<short>(for_completions ? POLLIN | POLLRDHUP : POLLRDHUP);
-  std::array<pollfd, 2> descriptors{
-      {{service.descriptor(), POLLIN, 0}, {completions.descriptor(), events, 0}}};
+  std::array<pollfd, 3> descriptors{
+      {{bell, POLLIN, 0}, {completions.descriptor(), events, 0}, {service.descriptor(), POLLIN, 0}}};
   const timespec timeout{pause / 1s, (pause % 1s).count()};
-  ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
+  ppoll(descriptors.data(), lost() ? 1 : descriptors.size(), &timeout, nullptr);
   if ((descriptors[1].revents & ~POLLIN) != 0) look(now(), /*expecting=*/false);
+  return descriptors[0].revents != 0;
 }
 
 void QueuePair::add_payload(ConstBytes payload) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "engine/backends/queued/daemon_watch.hpp"
-#include "engine/ipc/ring_hosts.hpp"
 #include "engine/ipc/shared_memory.hpp"
 #include "pmd_glue/os/backoff.hpp"
 #include "pmd_glue/os/fast_clock.hpp"
@@ -26,36 +25,37 @@ class QueuePair {
     // The descriptor is readable only for what comes after this, so look once more.
     void ask();
     void withdraw() {
-      if (asked_) settle();
+      if (state_ == State::asked) settle();
     }
     void mute(int quiet);
 
    private:
+    enum class State : std::uint8_t { quiet, asked, muted };
+
     void settle();
     void drain();
 
     std::atomic<std::uint32_t>& wanted_;
     pmd_glue::UniqueFd socket_;
     ssize_t owed_ = 0;  // rings that the core has begun, and that have not been read
-    bool asked_ = false;
-    bool muted_ = false;
+    State state_{};
   };
 
   // It takes the descriptors and the mapping. `watch` is null if the core is in this process, and is then
   // waited for without limit.
-  QueuePair(ipc::Handles& handles, DaemonWatch* watch);
+  QueuePair(ipc::Handles& handles, DaemonWatch* watch, bool accepts_barriers);
 
   [[nodiscard]] const ipc::QueueFile& file() const { return file_; }
   [[nodiscard]] ipc::Layout& layout() const { return *layout_; }
 
   // Nothing more will come from the core. What had come by then can still be read.
-  [[nodiscard]] bool lost() const { return lost_; }
-  [[nodiscard]] bool given_up() const { return given_up_; }
+  [[nodiscard]] bool lost() const { return connection_ != Connection::up; }
+  [[nodiscard]] bool given_up() const { return connection_ == Connection::given_up; }
   [[nodiscard]] std::uint32_t completions_waiting() const {
-    return lost_ ? last_completion_ - done.position() : done.waiting();
+    return lost() ? last_completion_ - done.position() : done.waiting();
   }
   [[nodiscard]] std::uint64_t log_tail() const {
-    return lost_ ? last_record_ : layout_->log_tail.value.load();
+    return lost() ? last_record_ : layout_->log_tail.value.load();
   }
   // Finds out whether it is lost, unless it has looked lately. `expecting` says whether the core owes
   // anything.
@@ -76,27 +76,26 @@ class QueuePair {
     wait_until([&] { return has_room(payload); },
                [&] { return std::min<Duration>(meanwhile(), std::chrono::microseconds(100)); },
                after(now(), patience), Wait::for_service);
-    return !lost_ && has_room(payload);
+    return !lost() && has_room(payload);
   }
   [[nodiscard]] std::uint32_t position() const { return work_.position(); }
   // Whether the core has yet to take the work at this position.
   [[nodiscard]] bool holds(std::uint32_t position) const {
     return position - work_.taken() < ipc::WorkRing::kCells;
   }
+  // For the next cell, which must have room.
+  void offer_host(const base::WorkRequest& request) {
+    if (!base::is_ipv4(request.work.ip))
+      layout_->work_hosts[position() % ipc::WorkRing::kCells] = request.host();
+  }
   // There must be room.
   void post(const ipc::Work& work, ConstBytes payload = {}) {
     work_.prefetch();
     ipc::Work& cell = work_.next() = work;
     cell.payload = static_cast<std::uint16_t>(payload.size());
-    if (translates(work.ip))
-      cell.ip = work_hosts_.encode(work.ip, layout_->work_hosts[(position() - 1) % ipc::WorkRing::kCells]);
     if (!payload.empty()) add_payload(payload);
     work_.publish();
     wake_core();
-  }
-  // Whether this host goes by another number on the rings. A polling core of this process shares its table.
-  [[nodiscard]] bool translates(std::uint32_t ip) const {
-    return base::HostTable::is_entry(ip) && file_.has_log();
   }
   // Shows the core that this process runs. It does nothing if the ring is full.
   void post_nothing() {
@@ -104,19 +103,22 @@ class QueuePair {
   }
   void wake_core() {
     auto& asleep = layout_->core_asleep.value;
-    if (asleep.load(std::memory_order_relaxed) != 0 && asleep.exchange(0) != 0) pmd_glue::ring(doorbell_);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if ((needs_barrier_ || asleep.load(std::memory_order_relaxed) != 0) && asleep.exchange(0) != 0)
+      pmd_glue::ring(doorbell_);
   }
 
   // Posts a question and waits. Null if the core is lost.
   template <class Meanwhile>
-  const ipc::Answer* ask(const ipc::Work& question, Meanwhile meanwhile) {
+  const ipc::Answer* ask(const base::WorkRequest& question, Meanwhile meanwhile) {
     if (!make_room(0, Duration::max(), meanwhile)) return nullptr;
     const std::uint32_t expected = position() + 1;
-    post(question);
+    offer_host(question);
+    post(question.work);
     const auto answered = [&] { return layout_->answered.value == expected; };
     wait_until(answered, meanwhile, kNever, Wait::for_service);
     // An answer that came too late may rest on records of the log that will never be read.
-    return answered() && !given_up_ ? &layout_->answer : nullptr;
+    return answered() && !given_up() ? &layout_->answer : nullptr;
   }
 
   enum class Wait : std::uint8_t {
@@ -124,12 +126,14 @@ class QueuePair {
     for_completions,  // of operations that end by themselves
     for_arrivals,     // completions that may never come
   };
-  // Spins, yields and sleeps until `ready`, the deadline or the core's loss.
+  // The one way to wait. It spins, yields and sleeps until `ready`, the deadline, or until `bell` is
+  // readable. A
+  // wait for service also ends when the core is lost.
   template <class Ready, class Meanwhile>
-  void wait_until(Ready ready, Meanwhile meanwhile, Time deadline, Wait wait) {
+  void wait_until(Ready ready, Meanwhile meanwhile, Time deadline, Wait wait, int bell = -1) {
     const bool for_completions = wait != Wait::for_service;
     pmd_glue::Backoff backoff(/*link_wakes=*/true);
-    while (!ready() && !lost_) {
+    while (!ready() && (for_completions || !lost())) {
       const Duration allowed = meanwhile();
       const Time time = now();
       if (time >= deadline) return;
@@ -141,9 +145,11 @@ class QueuePair {
       }
       service.ask();
       if (for_completions) completions.ask();
-      if (!ready() && meanwhile() != pmd_glue::Backoff::kSpin) sleep(pause, for_completions);
+      const bool rung =
+          !ready() && meanwhile() != pmd_glue::Backoff::kSpin && sleep(pause, for_completions, bell);
       service.withdraw();
       if (for_completions) completions.withdraw();
+      if (rung) return;
       look_for_loss(now(), wait != Wait::for_arrivals);
     }
   }
@@ -151,25 +157,26 @@ class QueuePair {
   [[nodiscard]] bool backlogged() const { return layout_->backlog.value != 0; }
 
  private:
+  enum class Connection : std::uint8_t { up, hung_up, given_up };
+
   bool has_stopped(Time now, bool expecting);
   void add_payload(ConstBytes payload);
-  void sleep(Duration pause, bool for_completions);
+  bool sleep(Duration pause, bool for_completions, int bell);
 
   ipc::QueueFile file_;
   ipc::Layout* layout_;
   DaemonWatch* watch_;
+  const bool needs_barrier_;
   pmd_glue::UniqueFd doorbell_;
   pmd_glue::UniqueFd quiet_;
   ipc::Producer<ipc::WorkRing> work_;
-  ipc::RingHosts work_hosts_{base::HostTable::of_process()};
   pmd_glue::FastClock clock_;
   Time next_look_;
   Time next_probe_;
   Duration unread_for_{};    // how long the core has been seen to take no work
   std::uint32_t taken_ = 0;  // these two are from the last look
-  bool was_drained_ = true;
-  bool lost_ = false;
-  bool given_up_ = false;
+  std::uint32_t posted_ = 0;
+  std::atomic<Connection> connection_{};
   std::uint32_t last_completion_ = 0;  // these two are set at the loss
   std::uint64_t last_record_ = 0;
 

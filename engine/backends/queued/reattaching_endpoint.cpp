@@ -15,7 +15,7 @@ ReattachingEndpoint::ReattachingEndpoint(Reattacher& reattacher, const EndpointO
       current_(std::move(first)) {
   if (!seat_.bell) throw runtime::no_descriptor();
   seat_.options.port = address.port;
-  current_->wake_for_news(true);
+  current_->report_news(seat_.bell.get());
   reattacher_.add(seat_);
 }
 
@@ -25,58 +25,48 @@ Operation ReattachingEndpoint::post(WorkRequest& request) {
   return posted ? Operation(stamp(posted.handle())) : posted;
 }
 
-Status ReattachingEndpoint::query(const Work& question, Answer& answer) {
-  Work own = question;
-  if (own.verb == Verb::cancel || own.verb == Verb::discard) own.name = stamp(own.name);
-  if (own.verb == Verb::close && !std::exchange(closed_, true)) {
-    reattacher_.remove(seat_);
-    current_->wake_for_news(false);
-  }
+Status ReattachingEndpoint::query(const WorkRequest& question, Answer& answer) {
+  WorkRequest own = question;
+  const Verb verb = own.work.verb;
+  if (verb == Verb::cancel || verb == Verb::discard) own.work.name = stamp(own.work.name);
+  if (verb == Verb::close) reattacher_.remove(seat_);
   const Status status = current_->query(own, answer);
-  if (own.verb == Verb::claim && status == Status::ok && answer.yes)
+  if (verb == Verb::claim && status == Status::ok && answer.yes)
     answer.message.offset = stamp(answer.message.offset);
   return status;
 }
 
 // The status of the completion that is due, if one is.
 std::optional<tw_status> ReattachingEndpoint::take_news() {
-  if (closed_) return std::nullopt;
-  if (current_->stop_is_news()) {
-    current_->note_stop();
-    return TW_DAEMON_STOPPING;
-  }
-  if (!current_->finished()) return std::nullopt;
-  if (!std::exchange(told_of_loss_, true)) {
+  if (const std::optional<tw_status> news = current_->news()) {
+    current_->take_news(*news);
     // If the daemon lives and has only dropped this endpoint, this makes the node start afresh.
-    control_->hang_up();
-    current_->note_stop();
-    return TW_DAEMON_LOST;
+    if (news == TW_DAEMON_LOST) control_->hang_up();
+    return news;
   }
-  std::unique_ptr<QueueEndpoint> fresh = reattacher_.take_fresh(seat_, control_);
+  std::unique_ptr<QueueEndpoint> fresh =
+      current_->awaits_successor() ? reattacher_.take_fresh(seat_, control_) : nullptr;
   if (!fresh) return std::nullopt;
+  if (current_->waits_by_request()) fresh->prepare_wait();
   current_ = std::move(fresh);
-  current_->wake_for_news(true);
+  current_->report_news(seat_.bell.get());
   ++epoch_;
-  told_of_loss_ = false;
-  if (waits_by_request_) current_->prepare_wait();
   if (ready_) watch(current_->descriptor());
   return TW_OK;
 }
 
 std::size_t ReattachingEndpoint::poll(std::span<tw_completion> completions, std::optional<Duration> timeout) {
-  if (completions.empty() || closed_) return current_->poll(completions, timeout);
+  if (completions.empty()) return current_->poll(completions, timeout);
   const Time deadline = timeout ? after(Time::clock::now(), std::max(*timeout, Duration::zero())) : Time();
   std::optional<tw_status> news = take_news();
-  if (!news) {
+  while (!news) {
     if (const std::size_t count = current_->poll(completions, timeout); count > 0) return count;
     news = take_news();
+    if (timeout) timeout = deadline - Time::clock::now();
+    if (!news && timeout.value_or(Duration::zero()) <= Duration::zero()) return 0;
   }
-  for (Time now; !news && timeout && told_of_loss_ && (now = Time::clock::now()) < deadline;
-       news = take_news()) {
-    if (pmd_glue::idle_for(deadline - now, seat_.bell.get())) std::this_thread::yield();
-  }
-  if (news) completions[0] = {.status = *news, .kind = TW_KIND_DAEMON};
-  return news ? 1 : 0;
+  completions[0] = {.status = *news, .kind = TW_KIND_DAEMON};
+  return 1;
 }
 
 void ReattachingEndpoint::watch(int descriptor) {
@@ -90,12 +80,6 @@ int ReattachingEndpoint::descriptor() {
   watch(seat_.bell.get());
   watch(current_->descriptor());
   return ready_.get();
-}
-
-bool ReattachingEndpoint::prepare_wait() {
-  waits_by_request_ = true;
-  if (!current_->prepare_wait()) return false;
-  return closed_ || told_of_loss_ || !(current_->stop_is_news() || current_->finished());
 }
 
 }  // namespace tagwire::backends

@@ -14,10 +14,10 @@ class ReattachingEndpoint final : public EndpointBackend {
   ~ReattachingEndpoint() override { reattacher_.remove(seat_); }
 
   Operation post(WorkRequest& request) override;
-  Status query(const Work& question, Answer& answer) override;
+  Status query(const WorkRequest& question, Answer& answer) override;
   std::size_t poll(std::span<tw_completion> completions, std::optional<Duration> timeout) override;
   int descriptor() override;
-  bool prepare_wait() override;
+  bool prepare_wait() override { return current_->prepare_wait(); }
 
  private:
   // Each daemon numbers operations and claimed messages from the start, so an id has the daemon's count in
@@ -32,9 +32,6 @@ class ReattachingEndpoint final : public EndpointBackend {
   std::unique_ptr<QueueEndpoint> current_;
   pmd_glue::UniqueFd ready_;  // an epoll set, once the caller has asked for the descriptor
   std::uint64_t epoch_ = 0;
-  bool told_of_loss_ = false;
-  bool waits_by_request_ = false;
-  bool closed_ = false;
 };
 
 }  // namespace tagwire::backends

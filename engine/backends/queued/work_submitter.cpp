@@ -41,7 +41,7 @@ WorkSubmitter::Route WorkSubmitter::route_ordinary(base::WorkRequest& request, s
 void WorkSubmitter::prepare_lazy(Entry& entry, const base::WorkRequest& request) {
   const base::Work& work = request.work;
   const Data data = base::traits_of(work.verb).data;
-  const bool flushable = work.flusher == base::Flusher::owner;
+  const bool flushable = work.reach == base::Reach::backed_and_durable;
   if (data == Data::open || flushable) pending_.keep_buffers(entry, request);
   // A short destination can wait for the poll that takes its completion.
   const bool brief = data == Data::sink && !work.has(base::Work::kList) && work.buffer.length <= kShort;

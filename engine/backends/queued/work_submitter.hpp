@@ -43,6 +43,7 @@ class WorkSubmitter {
     if (route == Route::lazy) prepare_lazy(entry, request);
     for (Range& segment : request.segments()) segment.offset = ring_offset(segment, copy);
     work.slot = pending_.entries().index_of(entry);
+    queues_.offer_host(request);
     queues_.post(work, request.payload());
     return Operation(pending_.entries().handle_of(entry));
   }
@@ -58,7 +59,7 @@ class WorkSubmitter {
   std::uint64_t ring_offset(Range segment, ConstBytes copy) {
     if (!copy.empty() && ipc::Window::of(copy).reaches(segment))
       return (ipc::kShortCopiesArea << ipc::kAreaShift) + (segment.offset - copies_->window().base);
-    return areas_.find(segment).value_or(segment.offset | base::kLazy);
+    return areas_.find(segment).value_or(segment.offset | ipc::kLazy);
   }
 
   QueuePair& queues_;

@@ -25,6 +25,8 @@ struct Address {
 
   // Reads `[KEY@]HOST[:PORT]`, and may block to resolve a name. Throws `Error`.
   static Address parse(std::string_view text);
+  // Gives back the entry that one `parse` holds. This is optional.
+  void release() const;
   [[nodiscard]] std::string to_string() const;
   auto operator<=>(const Address&) const = default;
 };
@@ -270,6 +272,8 @@ inline Address Address::parse(std::string_view text) {
   tw_detail::throw_unless_ok(tw_address_parse(std::string(text).c_str(), &address));
   return tw_detail::from_c(address);
 }
+
+inline void Address::release() const { tw_address_release(tw_detail::to_c(*this)); }
 
 inline std::string Address::to_string() const {
   std::array<char, TW_ADDRESS_TEXT_SIZE> text{};

@@ -109,6 +109,9 @@ typedef uint64_t tw_address;
 /* Reads [KEY@]HOST[:PORT], such as "fd00::2" or "[fd00::2]:14791". With a KEY, as `tagwire keygen --public`
  * prints it, operations fail unless the peer proves that key. It may block to resolve a name. */
 TW_API tw_status tw_address_parse(const char* text, tw_address* address);
+/* Gives back the entry that one call of tw_address_parse or tw_address_from_socket holds. This is optional.
+ * Operations that are under way go on. */
+TW_API tw_status tw_address_release(tw_address address);
 /* Writes [KEY@]IP:PORT and a final zero. TW_ADDRESS_TEXT_SIZE bytes are always enough. */
 TW_API tw_status tw_address_format(tw_address address, char* out, size_t size);
 /* These two convert from and to a sockaddr_in or a sockaddr_in6, which has no key. */
