@@ -89,7 +89,7 @@ build_commit() {
     mv "$tree.new" "$tree"
   fi
   local root=$tree release=$tree/build/release
-  configure_tests
+  configure_tests "${bench_packages[@]}"
   compile "${programs[@]}" tests/{probe,work_count,fabric_stream,micro_bench} || exit
   echo "$release"
 }

@@ -11,7 +11,7 @@
 
 namespace tagwire::api {
 
-// The size that each struct had in the first release of the C API, which is the least that a caller may give.
+// The size that each struct had when it was introduced, which is the least that a caller may give.
 struct SizeRule {
   std::size_t least = 0;
   const char* refusal = nullptr;

@@ -41,7 +41,7 @@ class SendCredit {
 // free, promised to one peer, or held by a message, so a send that has credit always finds room.
 //
 // A peer starts with a small window, which doubles each time it uses it up. Promises and held messages
-// of one peer never exceed what is still free, so a flood takes at most half, and leaves the others room.
+// of one peer never exceed what is still free, so a flood leaves the others room.
 class CreditBudget {
  public:
   struct Account {

@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Of one core.
+// Of one core. With more than 8 queues, or 4 above MTU 1700, each has less than a peer's usual window.
 constexpr std::size_t kReceiveBytes = 16 << 20;
 constexpr std::size_t kMostSlots = 1024;
 constexpr std::uint32_t kTransmitSlots = 512;

@@ -241,6 +241,9 @@ def metrics() -> Iterator[str]:
     with (volume := Server(TOOL, "volume", "disk.img")).serving():
         yield f"/healthz of a volume: {http_get(volume.metrics, '/healthz').strip()}"
         yield from (each for each in _families(http_get(volume.metrics, "/metrics")) if "_volume_" in each)
+    with started(TOOL, "store", "serve", "measured", "--link", "udp", "--listen", free_address(), "--metrics", address,
+                 ready="listening"):
+        yield from (each for each in _families(http_get(address, "/metrics")) if "_store_" in each)
 
 
 class _Counter(ctypes.Structure):

@@ -58,6 +58,7 @@ def test_one_sided_operations_work(cluster):
     if re.search(r"Open MPI\) 4", succeeds("mpirun", "--version")):
         options = "--mca pml cm --mca osc pt2pt --mca btl self"
     else:
+        # With `pml cm` alone, it never starts the part that carries one-sided operations.
         options = "--mca pml ^ucx --mca osc rdma --mca btl self,ofi"
     assert succeeds(*mpirun(cluster, ["udp"] * 2, "window", options=options)).count("passed") == 4
 

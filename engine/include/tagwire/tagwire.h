@@ -243,7 +243,7 @@ typedef struct tw_endpoint_options {
   /* Takes the place of `peer_timeout_ns` once the peer's host has said, by ICMP, that the port is closed or
    * the host is gone. So a long peer timeout can wait for a stopped process, and not for a dead one. */
   int64_t dead_timeout_ns;
-  int64_t max_window; /* the most bytes in flight to one peer; 32 MiB */
+  int64_t max_window; /* the most bytes in flight to one peer, from 64 KiB to 256 MiB; 32 MiB */
 } tw_endpoint_options;
 
 /* `options` may be null. */
@@ -262,7 +262,7 @@ TW_API tw_status tw_endpoint_get_counters(tw_endpoint* endpoint, tw_counter** co
 typedef struct tw_path {
   uint32_t size;
   uint32_t mtu; /* the smaller of the two routes', or less if the path drops large packets */
-  int64_t round_trip_ns;
+  int64_t round_trip_ns; /* 1 ms until it has been measured */
   uint64_t window; /* bytes that may be in flight */
 } tw_path;
 
@@ -406,7 +406,8 @@ typedef struct tw_operation {
 TW_API tw_status tw_post(tw_endpoint* endpoint, const tw_work* work, tw_operation* operation);
 
 /* Cancels an operation, or revokes a target or region. After TW_OK its buffer is never touched again.
- * TW_NOT_FOUND means that it is too late. Either way its own completion reports the outcome. */
+ * TW_NOT_FOUND means that it is too late, as it may be for a receive that has matched a message of up to
+ * 64 KiB. Either way its own completion reports the outcome. */
 TW_API tw_status tw_cancel(tw_endpoint* endpoint, uint64_t id);
 
 /* Sends at once what is waiting for the next poll in order to share a packet. */
