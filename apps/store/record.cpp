@@ -67,8 +67,9 @@ bool read_records(std::span<const std::byte> chunk, const RecordSink& sink) {
         std::size_t{header.name_length} + header.about_length + header.data_length > chunk.size())
       return false;
     Record record{header.verb, header.flags, text_of(take(header.name_length))};
-    if (header.about_length > 0 && (!decode(text_of(take(header.about_length)), record.about.emplace()) ||
-                                    record.about->replaced.size() > History::kMostSent))
+    if (header.about_length > 0 &&
+        (!decode(text_of(take(header.about_length)), record.about.emplace(Record::About{})) ||
+         record.about->replaced.size() > History::kMostSent))
       return false;
     record.fault = Fault::from_code(header.fault);
     record.piece = {header.hole, take(header.data_length)};

@@ -116,7 +116,7 @@ Image Image::open(const Options& options, const Log& warn) {
     throw medium.failure(
         fmt::format("this is not the disk that {} belongs to; {}", state_path.string(), kAnotherDisk));
   // A guest may write anything to its own disk.
-  if (verdict != Verdict::same && !(is_format_1 && known->writer != 0) && !options.force) {
+  if (verdict != Verdict::same && (!is_format_1 || known->writer == 0) && !options.force) {
     if (const std::string foreign = medium.foreign_contents(); !foreign.empty())
       throw medium.failure(foreign + ", or add --force", Error::Kind::configuration);
   }

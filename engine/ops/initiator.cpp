@@ -124,7 +124,7 @@ Time Initiator::expire() {
 }
 
 // Data that is still on its way into backed memory holds a fence as an open request does.
-[[gnu::noinline]] bool Initiator::fence_holds(Channel& channel) {
+[[gnu::noinline]] bool Initiator::fence_holds(Channel& channel) const {
   if (std::exchange(channel.fetched_backed, false))
     channel.fence_mark = context_.backing->settle(channel.outbox.ticket);
   return channel.unfenced > 0 || channel.settled < channel.fence_mark;

@@ -98,7 +98,7 @@ class Initiator final : OutboundOwner {
   void report(const Request& request, Kind kind, Status status, Effect effect);
   void complete_if_reusable(Request& request);
   void set_deadline(Request& request, Duration timeout);
-  bool fence_holds(Channel& channel);
+  bool fence_holds(Channel& channel) const;
   void launch(Request& request, RequestWindow& window);
   void launch_waiting(Channel& channel, RequestWindow& window);
   void on_start(Outbound& outbound) override;

@@ -44,7 +44,7 @@ FrameType continuation_of(FrameType type) { return type == FrameType::response ?
 
 }  // namespace
 
-[[gnu::always_inline]] inline void Outbox::write_piece(PacketBuilder& packet, PendingFrame& frame) {
+[[gnu::always_inline]] inline void Outbox::write_piece(PacketBuilder& packet, PendingFrame& frame) const {
   Outbound& outbound = *frame.outbound;
   const wire::Head& head = outbound.head;
   const std::uint8_t flags = frame.type == FrameType::response ? head.flags : 0;

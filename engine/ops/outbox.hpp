@@ -115,7 +115,7 @@ class Outbox {
   bool write_notes(transport::PacketBuilder& packet, FramePool& pool);
   bool write_lost(transport::PacketBuilder& packet, FramePool& pool);
   bool write_new(transport::PacketBuilder& packet, FramePool& pool);
-  void write_piece(transport::PacketBuilder& packet, PendingFrame& frame);
+  void write_piece(transport::PacketBuilder& packet, PendingFrame& frame) const;
   void retire(PendingFrame& frame, FramePool& pool);
   void void_copies(PendingFrame& frame);
 

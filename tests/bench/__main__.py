@@ -1,4 +1,4 @@
-"""Measures Tagwire beside its ceilings and its peers, or beside another commit. It prints tables, and saves every run."""
+"""Measures Tagwire beside its ceilings and peers, or beside another commit. It prints tables, and saves every run."""
 import argparse
 import contextlib
 import dataclasses

@@ -22,7 +22,7 @@ def count(build: pathlib.Path, work: str) -> list[int]:
 
 def report(build: pathlib.Path, other: pathlib.Path | None = None) -> dict[str, list[int]]:
     counts = {work: count(build, work) for work in EXPECTED}
-    print(f"\n## Instructions\n\n| work | client | server | {'the other' if other else 'expected'} |\n|---|---|---|---|")
+    print(f"\n## Instructions\n\n| work | client | server | {'other' if other else 'expected'} |\n|---|---|---|---|")
     for work, (client, server) in counts.items():
         print(f"| {work} | {client} | {server} | {tuple(count(other, work)) if other else EXPECTED[work]} |")
     return counts

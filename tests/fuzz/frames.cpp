@@ -50,7 +50,7 @@ class Victim {
       post(choice, input);
     } else if (choice == 11) {
       if (peer_.victim.engine.wants_flush())
-        peer_.victim.engine.handle_flushed(peer_.victim.engine.poll_flush().ticket, input.byte() < 200);
+        peer_.victim.engine.handle_answer(peer_.victim.engine.poll_flush().ticket, input.byte() < 200);
     } else if (choice == 6) {
       peer_.victim.cancel(operations_.empty() ? Operation() : operations_[input.byte() % operations_.size()]);
     } else if (choice == 7) {

@@ -96,7 +96,8 @@ void Site::serve(const std::shared_ptr<Folder>& folder, const std::function<void
 }
 
 void Site::on_call(const Folder* folder) {
-  if (folder == folder_.get() && calls_to_live_ >= 0 && calls_to_live_-- == 0) kill();
+  if (folder != folder_.get() || calls_to_live_ < 0) return;
+  if (calls_to_live_-- == 0) kill();
 }
 
 LocalMirror::LocalMirror(Site& site, std::size_t index, Hooks hooks)

@@ -183,7 +183,7 @@ std::vector<std::string> FactWriter::end() {
     mode = for_another_group(mode);
   }
   if (!facts_.acl.empty() &&
-      !(has_group && lsetxattr(path, kAcl, facts_.acl.data(), facts_.acl.size(), 0) == 0)) {
+      (!has_group || lsetxattr(path, kAcl, facts_.acl.data(), facts_.acl.size(), 0) != 0)) {
     unset.emplace_back("ACL");
     mode &= ~077;
   }

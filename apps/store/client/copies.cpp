@@ -109,11 +109,14 @@ std::int64_t Copies::removed_at() const {
 }
 
 std::vector<Copies::Side> Copies::sides() const {
-  auto all = all_versions();
-  std::erase_if(all, [this](const Version* version) { return replaced_.covers(*version); });
-  std::ranges::stable_sort(all, std::greater(), [](const Version* version) {
+  const auto rank = [](const Version* version) {
     return std::tuple(!is_stray(version), version->has_checksum(), version->time);
-  });
+  };
+  std::vector<const Version*> all;
+  for (const Version* version : all_versions()) {
+    if (!replaced_.covers(*version))
+      all.insert(std::ranges::upper_bound(all, rank(version), std::greater(), rank), version);
+  }
   std::vector<Side> sides;
   for (const Version* version : all) {
     const auto side =

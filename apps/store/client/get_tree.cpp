@@ -23,7 +23,7 @@ class TreeGet : public Destination {
       if (version == nullptr) continue;
       if (version->facts.is_folder()) {
         if (is_foreign_top(name) ||
-            attempt(name, [&, &name = name] { restorer_.begin_folder(path_for(name), version->facts); }))
+            attempt(name, [&] { restorer_.begin_folder(path_for(name), version->facts); }))
           folders.push_back({name, &copies});
       } else if (copies.conflict() == Copies::Conflict::shape && !catalog_.below(name).empty()) {
         observer_.error(name, nullptr,
@@ -33,7 +33,8 @@ class TreeGet : public Destination {
       }
     }
     // Each folder's files come together.
-    std::ranges::stable_sort(files, {}, [](const Named& file) { return parent_of(file.name); });
+    std::ranges::sort(files, {},
+                      [](const Named& file) { return std::pair(parent_of(file.name), file.name); });
     link_all(restore_first_names(files));
 
     for (const Named& folder : std::views::reverse(folders)) {

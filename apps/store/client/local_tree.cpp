@@ -53,11 +53,11 @@ LocalTree::LocalTree(const std::string& folder, const std::string& prefix, const
     if (is_excluded(name)) continue;
     if (!valid_name(name)) {
       observer.error(name, nullptr, explain({Problem::bad_name}));
-    } else if (fstatat(item->parent, item->leaf.c_str(), &found, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) !=
-               0) {
-      unreadable(name, errno);
-    } else if (!S_ISDIR(found.st_mode) || (found.st_dev != top && stops_at(item->parent, item->leaf, name)) ||
-               is_a_mirror(item->parent, item->leaf, name) || walk.enter(*item)) {
+    } else if (fstatat(item->parent, item->leaf.c_str(), &found, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) ==
+                   0 &&
+               (!S_ISDIR(found.st_mode) ||
+                (found.st_dev != top && stops_at(item->parent, item->leaf, name)) ||
+                is_a_mirror(item->parent, item->leaf, name) || walk.enter(*item))) {
       add(name, found);
     } else {
       unreadable(name, errno);
@@ -148,8 +148,8 @@ bool LocalTree::lacks(std::string_view name) {
       }))
     return false;
   struct stat found{};
-  return !(seek(name) &&
-           fstatat(cursor_.parent(), cursor_.leaf(), &found, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0) &&
+  return (!seek(name) ||
+          fstatat(cursor_.parent(), cursor_.leaf(), &found, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) != 0) &&
          (errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
 }
 

@@ -181,9 +181,7 @@ void repair(const Catalog& catalog, std::span<Finding> findings, Observer& obser
   std::set<std::string_view> left_alone;
   for (const auto& [name, copies] : catalog.names()) {
     const std::vector<Copies::Side> sides = copies.sides();
-    const auto is_readable = [&, &copies = copies](const Copies::Side& side) {
-      return has_good_copy(catalog, copies, side);
-    };
+    const auto is_readable = [&](const Copies::Side& side) { return has_good_copy(catalog, copies, side); };
     if (copies.conflict() == Copies::Conflict::shape || copies.conflict() == Copies::Conflict::removal) {
       left_alone.insert(name);
     } else if (!std::ranges::all_of(sides, is_readable)) {

@@ -43,7 +43,8 @@ void remove_attributes(int folder) {
   std::string names(std::max<ssize_t>(flistxattr(folder, nullptr, 0), 0), '\0');
   if (names.empty() || flistxattr(folder, names.data(), names.size()) < 0) return;
   for (std::string_view rest = names; !rest.empty(); rest.remove_prefix(rest.find('\0') + 1)) {
-    if (rest.starts_with("system.posix_acl_") || rest.starts_with("user.")) fremovexattr(folder, rest.data());
+    if (rest.starts_with("system.posix_acl_") || rest.starts_with("user."))
+      fremovexattr(folder, std::string(rest.substr(0, rest.find('\0'))).c_str());
   }
 }
 

@@ -166,16 +166,16 @@ void Commit::record_once(std::span<Change* const> changes) {
       apply(*change, found->second);
     });
   }
+  // What is in a folder is removed before the folder, and is put after it.
+  std::vector<Move> removals;
   std::vector<Move> moves;
   for (auto& [name, outcome] : outcomes) {
     if (outcome.changes.empty()) continue;
-    if (std::optional<Move> move = plan(std::string(name), outcome)) moves.push_back(std::move(*move));
+    if (std::optional<Move> move = plan(std::string(name), outcome))
+      (outcome.after.copies.empty() ? removals : moves).push_back(std::move(*move));
     folder_.index().write(name, outcome.after);
   }
-  // What is in a folder is removed before the folder, and is put after it.
-  std::ranges::reverse(moves.begin(), std::ranges::stable_partition(moves, [&](const Move& move) {
-                                        return outcomes.at(move.name).after.copies.empty();
-                                      }).begin());
+  moves.insert(moves.begin(), removals.rbegin(), removals.rend());
   const std::int64_t number = folder_.next_count();
   folder_.commit(number, moves);
   journal_.push_back(number);
@@ -264,8 +264,8 @@ void Commit::apply(Change& change, Outcome& outcome) {
     folder_.prepare(change.name, outcome.before, facts.is_folder());
     if (std::ranges::none_of(next.copies,
                              [&](const Copy& other) { return other.version.id == copy.version.id; }))
-      next.copies.push_back(std::move(copy));
-    std::ranges::stable_sort(next.copies, std::greater(), &Copy::arrived);
+      next.copies.insert(std::ranges::upper_bound(next.copies, copy.arrived, std::greater(), &Copy::arrived),
+                         std::move(copy));
   }
   change.removed = next.copies.empty() && !outcome.after.copies.empty();
   if (!next.copies.empty()) next.removed = 0;

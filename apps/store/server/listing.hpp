@@ -39,7 +39,7 @@ class Listing {
   // Does a little work, which may not have found a name. Call it with the folder's lock. Throws `Closed` too.
   std::optional<std::string> step() {
     if (!first_.empty()) {
-      const std::string name = std::move(first_.back());
+      std::string name = std::move(first_.back());
       first_.pop_back();
       return name;
     }

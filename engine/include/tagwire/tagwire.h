@@ -261,9 +261,9 @@ TW_API tw_status tw_endpoint_get_counters(tw_endpoint* endpoint, tw_counter** co
 /* What the engine has measured on the way to a peer. */
 typedef struct tw_path {
   uint32_t size;
-  uint32_t mtu; /* the smaller of the two routes', or less if the path drops large packets */
+  uint32_t mtu;          /* the smaller of the two routes', or less if the path drops large packets */
   int64_t round_trip_ns; /* 1 ms until it has been measured */
-  uint64_t window; /* bytes that may be in flight */
+  uint64_t window;       /* bytes that may be in flight */
 } tw_path;
 
 /* The path to a peer, and the key that it has proved. Both return TW_NOT_FOUND while there is no session. */
