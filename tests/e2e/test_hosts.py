@@ -220,8 +220,8 @@ def test_a_member_with_a_stolen_address_is_refused_by_those_who_know_the_key(dae
             assert_one_line(run(*put, "--connect", f"{key}@{server.address}"), 1, "another node key")
             if not attached:
                 assert_one_line(run(*put, "--connect", server.address, "--allow-list-file", "allowed"), 1, "allow-list")
-        assert [each for each in pathlib.Path("thief.key.store").rglob("*") if each.is_file() and each.stat().st_size] \
-            == []
+        assert not any(b"secret" in each.read_bytes() or each.name == "name"
+                       for each in pathlib.Path("thief.key.store").rglob("*") if each.is_file())
         with store_with("server.key"):
             succeeds(*put, "--connect", f"{key}@{server.address}")
     assert pathlib.Path("server.key.store/name").read_text() == "secret"

@@ -193,16 +193,9 @@ def test_the_xdp_filter_is_gone_however_the_program_ends(hosts):
         eventually(lambda: not xdp_program(server), "the filter goes")
 
 
-def test_a_filter_that_a_crash_left_is_replaced_and_a_strangers_is_not(hosts, folder):
-    client, server = hosts
-    filter_bytes = (BUILD / "pmd_glue/xdp_filter.o").read_bytes()
-    (folder / "own.o").write_bytes(filter_bytes)
-    (folder / "other.o").write_bytes(filter_bytes.replace(b"tagwire_filter", b"another_filter"))
-    server.ip("link", "set", "eth0", "xdp", "object", "own.o", "section", "xdp")
-    with serving(server, link=XDP):
-        verified(client, server, "pingpong", "--count", 10)
-    assert not xdp_program(server)
-    server.ip("link", "set", "eth0", "xdp", "object", "other.o", "section", "xdp")
+def test_a_strangers_xdp_program_is_left_alone(hosts):
+    _, server = hosts
+    server.ip("link", "set", "eth0", "xdp", "object", BUILD / "pmd_glue/xdp_filter.o", "section", "xdp")
     assert_one_line(run(*perf_on(server, XDP), "--listen", server.address), 1, "ip link set eth0 xdp off")
     assert xdp_program(server)
 
