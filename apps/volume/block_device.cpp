@@ -166,11 +166,14 @@ void BlockDevice::keep_note() {
     vhost_.set_note(std::bit_cast<pmd_glue::VhostDevice::Note>(noted_));
 }
 
-// True once for each time-out that passes during a claim. The requests that wait then fail.
+// Whether requests have waited for a claim for the whole time-out.
 bool BlockDevice::is_overdue() {
-  if (guest_ != Guest::claiming || service::Clock::now() < admit_by_) return false;
-  admit_by_ = service::Clock::now() + client_.timeout();
-  return true;
+  if (guest_ != Guest::claiming) return false;
+  const auto now = service::Clock::now();
+  const bool any_request = ask_for_kicks(false);
+  const bool overdue = any_request && now >= admit_by_;
+  if (overdue || !any_request) admit_by_ = now + client_.timeout();
+  return overdue;
 }
 
 // The queues take turns. Requests that are refused take no command, so the count is bounded here too.

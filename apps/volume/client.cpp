@@ -30,7 +30,7 @@ Client::Client(Node& node, const Options& options, Log log)
   for (std::vector<Slot*>* list : {&free_, &waiting_, &sent_}) list->reserve(slots_.size());
   results_.reserve(kDepth);
   for (Slot& slot : slots_) free_.push_back(&slot);
-  const auto give_up = start_ + options.timeout;
+  const auto give_up = now_ + options.timeout;
   const auto must_stop = [&] {
     return now_ > give_up || (description_.size == 0 && caller_.cause() != service::Caller::Cause::restart);
   };

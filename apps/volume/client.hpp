@@ -147,7 +147,7 @@ class Client {
   Description answer_;
   State state_ = State::greeting;
   service::Clock::time_point now_ = service::Clock::now();
-  service::Clock::time_point start_ = now_;
+  service::Clock::time_point writer_silent_since_ = service::Clock::time_point::max();
   service::Clock::time_point next_expiry_check_;
 
   std::optional<ReplayLog> unflushed_;  // only a writer has one

@@ -46,6 +46,9 @@ void Client::on_description(Verb verb) {
     caller_.interrupt(objection);
     return caller_.back_off();
   }
+  writer_silent_since_ = answer_.writer_is == Description::Writer::silent
+                             ? std::min(writer_silent_since_, now_)
+                             : service::Clock::time_point::max();
   const bool granted = answer_.epoch != answer_.identity;
   if (granted && verb == Verb::attach) {
     // The flush that comes with an attachment may have failed.
@@ -72,7 +75,7 @@ void Client::decide_on_claim() {
   if (refusal_.empty() && !is_writer() && answer_.writer != next_ticket_) {
     refusal_ = objection_to_taking();
     if (options_.role == Role::writer && answer_.writer_is == Description::Writer::silent &&
-        answer_.writer != claim_->writer && now_ < start_ + kSilence)
+        answer_.writer != claim_->writer && now_ - writer_silent_since_ < kSilence)
       return caller_.interrupt("");
   }
   if (refusal_.empty()) return greet(Verb::attach);

@@ -144,7 +144,7 @@ Image Image::open(const Options& options, const Log& warn) {
   state.disk = label;
   state.size = medium.size();
   // Witnesses must be on the disk, and not only in its cache.
-  if (options.read_only || fdatasync(medium.descriptor()) == 0) medium.sample(state);
+  if (options.read_only || fsync(medium.descriptor()) == 0) medium.sample(state);
   if (!options.read_only) {
     state.modified = medium.modified();
     write_state(image, state_path);
@@ -154,7 +154,7 @@ Image Image::open(const Options& options, const Log& warn) {
 }
 
 bool Image::close() {
-  if (fdatasync(medium.descriptor()) != 0) return false;
+  if (fsync(medium.descriptor()) != 0) return false;
   medium.sample(state);
   state.dirty = false;
   state.modified = medium.modified();

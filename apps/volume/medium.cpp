@@ -101,7 +101,7 @@ void Medium::require(bool holds, std::string_view step, std::string_view cure) c
   if (!holds) throw failure(fmt::format("cannot {} ({}); {}", step, service::error_text(), cure));
 }
 
-Medium::Medium(std::string path, bool read_only) : path_(std::move(path)) {
+Medium::Medium(std::string path, bool read_only) : path_(std::move(path)), read_only_(read_only) {
   open_locked(read_only);
   const int file = file_.get();
   require(fstat(file, &found_) == 0, "examine it", "check its disk");
@@ -155,7 +155,7 @@ std::uint64_t Medium::modified() const {
   return nanoseconds_of(now.st_mtim);
 }
 
-// A power cut can set both times back. `cp -p` sets back only the first.
+// A power cut can set back both the mtime and the ctime. `cp -p` sets back only the mtime.
 bool Medium::is_touched_since(std::uint64_t modified) const {
   struct stat now{};
   return fstat(file_.get(), &now) == 0 && nanoseconds_of(now.st_mtim) != modified &&
@@ -170,8 +170,9 @@ bool Medium::is_intact(const State& state, service::Clock::time_point now) {
     return sequence == sequence_;
   }
   struct stat file{};
-  if (fstat(file_.get(), &file) != 0 || file.st_size < found_.st_size ||
-      (file.st_nlink == 0 && found_.st_nlink > 0))
+  if (fstat(file_.get(), &file) != 0) return true;
+  // Writes to a deleted file would be lost with the server. Reads of one are still right.
+  if (file.st_size < found_.st_size || (!read_only_ && file.st_nlink == 0 && found_.st_nlink > 0))
     return false;
   if (nanoseconds_of(file.st_ctim) == witnessed_ || now < next_witnessing_) return true;
   witnessed_ = nanoseconds_of(file.st_ctim);

@@ -50,6 +50,7 @@ class Medium {
   void open_locked(bool read_only);
 
   std::string path_;
+  bool read_only_;
   pmd_glue::UniqueFd file_;
   struct stat found_{};
   std::uint64_t size_ = 0;

@@ -1,4 +1,4 @@
-// The process's table of the hosts that do not fit in an `Address`. Only the program's own threads use it.
+// The process's table of the hosts that do not fit in an `Address`. No polling core uses it.
 #pragma once
 
 #include <atomic>

@@ -47,7 +47,7 @@ struct Layout {
   Word completions_wanted;
   Word service_wanted;  // the copy log or an answer
 
-  Word no_barrier;  // the core cannot impose one after it has set its word, so the client needs its own
+  Word no_barrier;  // the core cannot impose barriers, so the client needs one to read `core_asleep`
 
   Word backlog;   // completions wait for room
   Word answered;  // one more than the position of the last question

@@ -43,7 +43,8 @@ class Backing {
   // From the range that was last found readable.
   virtual void read(const Outbound& transfer, std::uint64_t offset, Bytes out) = 0;
 
-  // Answers once it has done all that was asked so far, and returns the mark for that.
+  // Answers once it has done all that was asked so far, and returns the mark for that. If it never will, that
+  // is `kNoMark`, and it may have called `handle_timeout` already.
   virtual Mark settle(std::uint64_t ticket) = 0;
   // False if there is no room for it.
   virtual bool start(const Job& job) = 0;

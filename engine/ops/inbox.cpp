@@ -19,6 +19,9 @@ matching::Pattern pattern_of(const Work& work, const transport::PeerEntry* from)
   return {tagged ? work.name : 0, tagged ? work.offset : 0, source_of(from)};
 }
 
+// A held message holds its peer's entry. Searching all the same could take long, as `prepare` has not helped.
+bool may_find_any(const Receive& receive) { return !receive.from || receive.from->holds > 1; }
+
 }  // namespace
 
 std::optional<matching::Pattern> Inbox::search_of(const WorkRequest& request) const {
@@ -50,13 +53,15 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
   Receive* receive = receives_.accept(request);
   if (receive == nullptr) return Status::try_again;
   const Operation operation = receives_.operation_of(*receive);
-  if (matching::Unexpected* message =
-          matcher(receive->untagged)
-              .post(*receive, pattern_of(request.work, receive->from.get()), sent_by(*receive))) {
+  const matching::Pattern pattern = pattern_of(request.work, receive->from.get());
+  matching::Matcher& queues = matcher(receive->untagged);
+  if (!may_find_any(*receive)) [[unlikely]] {
+    queues.wait(*receive, pattern);
+  } else if (matching::Unexpected* message = queues.post(*receive, pattern, sent_by(*receive))) {
     take(static_cast<Held&>(*message), *receive);
-  } else {
-    pin(*receive, request);
+    return operation;
   }
+  pin(*receive, request);
   return operation;
 }
 
@@ -69,7 +74,8 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
 
   const matching::Pattern pattern = pattern_of(request.work, whole->from.get());
   matching::Matcher& queues = matcher(whole->untagged);
-  while (auto* message = static_cast<Held*>(queues.peek(pattern, sent_by(*whole)))) {
+  while (auto* message =
+             may_find_any(*whole) ? static_cast<Held*>(queues.peek(pattern, sent_by(*whole))) : nullptr) {
     Receive* part = receives_.carve(*whole, head_of(*message).length);
     if (part != nullptr) {
       queues.discard(*message);

@@ -90,7 +90,7 @@ bool Outbox::push_note(FrameType type, std::uint64_t id, std::uint64_t value, Fr
 bool Outbox::hold_note(FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool) {
   PendingFrame* note = make_note(type, id, value, pool);
   if (note == nullptr) return false;
-  // It has no packet yet, so that field is free.
+  // While it is held, this field has the mark that it waits for.
   note->packet = backing->settle(ticket);
   held_.push_back(*note);
   ++note_count_;

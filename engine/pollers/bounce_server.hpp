@@ -28,9 +28,8 @@ class BounceServer final : ops::Backing {
   bool give_output();
   [[nodiscard]] bool overflowed() const { return log_.overflowed(); }
 
-  // These three are the read cache. Positions in it count without end. The first starts to copy a range
-  // there, and returns its position. It answers the ticket when that has come, or else when there may be
-  // room.
+  // Starts to copy a range to the read cache, and returns its position there. Positions count without end.
+  // It answers the ticket when the bytes have come, or else when there may be room.
   std::optional<std::uint64_t> load(const ops::Memory& memory, Range range, std::uint64_t ticket);
   [[nodiscard]] bool overwritten(std::uint64_t position) const {
     return cache_end_ - position > ipc::kReadCache.length;

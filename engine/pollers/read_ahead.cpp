@@ -9,7 +9,7 @@ namespace {
 // A transfer that fits in a packet must fit in a piece.
 constexpr std::uint64_t kSmallestPiece = wire::kMaxDatagram;
 constexpr std::uint64_t kLargestPiece = 256 << 10;
-// One more is looked for, which may be that of a retransmit.
+// Of one transfer. `find` looks at one more piece, which may be a retransmit's.
 constexpr int kPiecesAhead = 3;
 // What a short transfer counts as, which bounds the length of a round.
 constexpr std::int64_t kLeastCost = 2048;

@@ -58,7 +58,7 @@ class ServedEndpoint final : public runtime::Caller {
   void ask_for_bell(Barriers& barriers) {
     if (file_.layout().core_asleep.value.exchange(1) == 0) barrier_ = barriers.want();
   }
-  // With its barriers, if the core looks at the rings only while the endpoint is awake.
+  // Pass null if the core polls the rings in every turn, and not only while the endpoint is awake.
   void rest_on_bell(Barriers* barriers) { rests_behind_ = barriers; }
   bool may_rest() override;
   void tell_of_stop();

@@ -1,4 +1,4 @@
-// An endpoint's peers: one entry for each that has a session, a handshake, a receive or a held message.
+// An endpoint's peers: one entry for each that anything refers to, such as a session or a receive.
 #pragma once
 
 #include <boost/smart_ptr/intrusive_ptr.hpp>

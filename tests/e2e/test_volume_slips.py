@@ -168,6 +168,13 @@ def test_a_file_that_is_cut_deleted_or_overwritten_while_it_is_served_gives_erro
         assert guest.do(FLUSH) == IO_ERROR and says(guest.back_end, "cut short, deleted")
 
 
+def test_a_read_only_file_that_is_replaced_is_still_served_as_it_was(volume):
+    with volume.serving("--read-only"), volume.guest() as guest:
+        overwrite("new.img")
+        os.rename("new.img", volume.path)
+        assert guest.read(0, 512) == bytes(512)
+
+
 def copy_with_state(source, to):
     for suffix in ("", ".tagwire"):
         shutil.copyfile(f"{source}{suffix}", f"{to}{suffix}")

@@ -417,5 +417,17 @@ TEST_F(Cancel, ClosingTakesBoundedTimeWhenThePeerIsGone) {
   EXPECT_EQ(client.completions.size(), 2U);
 }
 
+TEST_F(Messages, AReceiveFromAnUnknownPeerDoesNotWalkTheHeldMessages) {
+  Host& roomy = sim.add_host({.endpoint = {}});
+  Host& flooder = sim.add_host({.endpoint = {}});
+  for (std::size_t count = 0; count < 2 * ops::Throttle::kStepsPerTurn; ++count) {
+    ASSERT_TRUE(flooder->send(roomy.peer(), Tag{count}, {}));
+    if (count % 1000 == 0) sim.run_for(1ms);
+  }
+  sim.run_for(10ms);
+  ASSERT_TRUE(roomy->receive(kTag, {}, {.peer = client.peer(), .ignore = 0xff00}));
+  EXPECT_TRUE(roomy->engine.has_time_for({.work = {.verb = base::Verb::send}}));
+}
+
 }  // namespace
 }  // namespace tagwire::sim

@@ -30,10 +30,12 @@ void QueuePair::Bell::settle() {
   drain();
 }
 
+// A ring that has not been counted is for the present wish, and must stay.
 void QueuePair::Bell::drain() {
   std::array<char, 64> rings;
-  const ssize_t count = recv(socket_.get(), rings.data(), rings.size(), MSG_DONTWAIT);
-  if (count >= 0 || errno != EAGAIN) owed_ = count > 0 ? std::max<ssize_t>(owed_ - count, 0) : 0;
+  const ssize_t count =
+      recv(socket_.get(), rings.data(), std::min<std::size_t>(owed_, rings.size()), MSG_DONTWAIT);
+  if (count >= 0 || errno != EAGAIN) owed_ = count > 0 ? owed_ - count : 0;
 }
 
 void QueuePair::Bell::mute(int quiet) {

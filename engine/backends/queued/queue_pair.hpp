@@ -126,9 +126,8 @@ class QueuePair {
     for_completions,  // of operations that end by themselves
     for_arrivals,     // completions that may never come
   };
-  // The one way to wait. It spins, yields and sleeps until `ready`, the deadline, or until `bell` is
-  // readable. A
-  // wait for service also ends when the core is lost.
+  // It spins, yields and sleeps until `ready`, the deadline, or until `bell` is readable.
+  // A wait for service also ends when the core is lost.
   template <class Ready, class Meanwhile>
   void wait_until(Ready ready, Meanwhile meanwhile, Time deadline, Wait wait, int bell = -1) {
     const bool for_completions = wait != Wait::for_service;
