@@ -53,7 +53,9 @@ void RecordWriter::add(const Record& record) {
   for (const std::string_view part :
        {text_of(std::as_bytes(std::span(&header, 1))), record.name, std::string_view(about)})
     size_ += part.copy(reinterpret_cast<char*>(chunk_.data() + size_), part.size());
-  if (chunk_.data() + size_ != data.data()) std::ranges::copy(data, chunk_.data() + size_);
+  // The two may overlap.
+  if (!data.empty() && chunk_.data() + size_ != data.data())
+    std::memmove(chunk_.data() + size_, data.data(), data.size());
   size_ += data.size();
 }
 

@@ -164,20 +164,26 @@ bool Medium::is_touched_since(std::uint64_t modified) const {
 
 // The time proves nothing by itself: the server's own writes change it, on NFS even later.
 bool Medium::is_intact(const State& state, service::Clock::time_point now) {
+  const bool witnesses = is_due(now);
   if (is_device()) {
     std::uint64_t sequence = 0;
     ioctl(file_.get(), BLKGETDISKSEQ, &sequence);
     return sequence == sequence_;
   }
-  struct stat file{};
-  if (fstat(file_.get(), &file) != 0) return true;
+  if (witnesses) next_witnessing_ = now + kWitnessingPause;
+  // Asking for a time makes the next write store a new one, and on NFS it flushes.
+
+  struct statx file{};
+  if (statx(file_.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+            STATX_SIZE | STATX_NLINK | (witnesses ? STATX_CTIME : 0), &file) != 0)
+    return true;
   // Writes to a deleted file would be lost with the server. Reads of one are still right.
-  if (file.st_size < found_.st_size || (!read_only_ && file.st_nlink == 0 && found_.st_nlink > 0))
+  if (std::cmp_less(file.stx_size, found_.st_size) ||
+      (!read_only_ && file.stx_nlink == 0 && found_.st_nlink > 0))
     return false;
-  if (nanoseconds_of(file.st_ctim) == witnessed_ || now < next_witnessing_) return true;
-  witnessed_ = nanoseconds_of(file.st_ctim);
-  next_witnessing_ = now + kWitnessingPause;
-  return !contradicts(state);
+  if (!witnesses) return true;
+  const std::uint64_t changed = nanoseconds_of({file.stx_ctime.tv_sec, file.stx_ctime.tv_nsec});
+  return std::exchange(witnessed_, changed) == changed || !contradicts(state);
 }
 
 // A sector that cannot be read says nothing.

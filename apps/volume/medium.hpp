@@ -31,6 +31,8 @@ class Medium {
   // False once it has been cut short, deleted, exchanged or overwritten. It reads the witnesses only when the
   // file's time has changed.
   [[nodiscard]] bool is_intact(const State& state, service::Clock::time_point now);
+  // Whether it would look at that time.
+  [[nodiscard]] bool is_due(service::Clock::time_point now) const { return now >= next_witnessing_; }
 
   // These wait for the disk.
   [[nodiscard]] Witness witness_at(std::uint64_t offset) const;

@@ -37,7 +37,7 @@ Server::Server(Node& node, Endpoint& endpoint, Image image, Log log)
       may_have_lost_writes_(image_.state.dirty),
       writer_due_(image_.state.attached ? service::Clock::now() + kComebackTimeout
                                         : service::Clock::time_point()),
-      recorded_progress_(image_.state.progress),
+
       intake_(node, endpoint, service::kVolume, {kMaxClients, kMaxDepth, kJobs, kJobsPerClient},
               [this](Fault fault) { on_refusal(fault); }) {
   for (std::vector<Job*>* list : {&free_, &in_flush_, &for_next_flush_, &in_record_, &for_next_record_})
@@ -103,11 +103,11 @@ bool Server::start_jobs() {
 
 bool Server::may_start(const Request& request) const {
   if (attaches(request.verb)) return attaching_ == nullptr;
-  if (changes_data(request.verb)) return in_record_.empty() && for_next_record_.empty();
+
   return (request.flags & Request::kProbe) == 0 || now_ >= writer_due_;
 }
 
-// It is asked before each use of the disk, since a write past a cut would hide that cut.
+// It is asked before each change, since a write past a cut would hide that cut.
 bool Server::is_intact() {
   if (!std::exchange(checked_, true) && !gone_) gone_ = !image_.medium.is_intact(image_.state, now_);
   return !gone_;
@@ -148,16 +148,13 @@ void Server::start(Job& job) {
 bool Server::must_record_before(const Request& change) {
   State& state = image_.state;
   if (candidate_.is_changed_by(change)) candidate_ = {};
-  bool outdated = std::exchange(record_failed_, false) || !state.dirty || state.modified != 0 ||
-                  state.author != state.writer;
   for (Witness& witness : state.witnesses) {
-    outdated |= witness.is_changed_by(change);
     if (witness.is_changed_by(change)) witness = {};
   }
   if (std::exchange(state.author, state.writer) != state.writer) generation_ = service::random_id();
   state.dirty = true;
   state.modified = 0;
-  return outdated;
+  return record_failed_ || recorded_.forbids(change) || recording_.forbids(change);
 }
 
 void Server::on_completion(const Completion& done) {
@@ -177,7 +174,9 @@ void Server::on_completion(const Completion& done) {
 }
 
 void Server::use_disk(Job& job) {
-  if (!is_intact()) return answer(job, {Problem::gone});
+  // A read past a cut fails by itself, so reads need no look in each turn.
+  if (job.request.verb == Verb::read && !image_.medium.is_due(now_) ? gone_ : !is_intact())
+    return answer(job, {Problem::gone});
   job.stage = Stage::disk;
   job.io = {.kind = disk_work_for(job.request),
             .file = image_.medium.descriptor(),
@@ -248,7 +247,7 @@ void Server::adopt_witness() {
   if (candidate_.hash == 0) return;
   constexpr std::size_t kPlaces = State::kWitnesses - State::kSampled;
   image_.state.witnesses[State::kSampled + (image_.state.progress++ % kPlaces)] = candidate_;
-  next_adoption_ = std::max(next_adoption_, now_ - 16s) + 1s;
+  next_adoption_ = std::max(next_adoption_, now_ - 3s) + 1s;
   record_wanted_ = true;
 }
 
@@ -262,7 +261,7 @@ void Server::start_record() {
   if (!record_text_.empty() || !std::exchange(record_wanted_, false)) return;
   in_record_.swap(for_next_record_);
   record_text_ = image_.state.text();
-  progress_in_record_ = image_.state.progress;
+  recording_ = image_.state;
   record_ = {.kind = DiskIo::Kind::write,
              .file = image_.state_file.get(),
              .length = State::kLength,
@@ -273,7 +272,7 @@ void Server::start_record() {
 void Server::on_recorded() {
   record_text_.clear();
   record_failed_ = record_.error != 0;
-  if (!record_failed_) recorded_progress_ = progress_in_record_;
+  if (!record_failed_) recorded_ = recording_;
   for (Job* job : in_record_) {
     if (record_failed_) {
       answer(*job, Fault::from_errno(Problem::disk, record_.error));
@@ -369,7 +368,7 @@ void Server::describe(Job& job, bool writer_answers) {
                           .generation = generation_,
                           .writer = attaching_ != nullptr ? attaching_->request.ticket : state.writer,
                           .author = state.author,
-                          .progress = recorded_progress_,
+                          .progress = recorded_.progress,
                           .block_size = image_.medium.block_size(),
                           .read_only = !image_.state_file,
                           .may_have_lost_writes = may_have_lost_writes_,

@@ -116,8 +116,9 @@ class Server {
 
   DiskIo record_;
   std::string record_text_;  // while it is being written
-  std::uint32_t progress_in_record_ = 0;
-  std::uint32_t recorded_progress_;
+                             // The state file has one of these two, unless a record has failed.
+  State recorded_ = image_.state;
+  State recording_ = image_.state;
   bool record_wanted_ = false;
   bool record_failed_ = false;
   std::vector<Job*> in_record_;

@@ -1,6 +1,7 @@
 // A volume's state file: which disk it is, who may write it, and who has.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "apps/volume/protocol.hpp"
@@ -45,6 +46,11 @@ struct State {
   // Nothing if the text is no state file.
   static std::optional<State> parse(const std::string& text);
   [[nodiscard]] std::string text() const;
+  // Whether it claims anything that this change would make untrue.
+  [[nodiscard]] bool forbids(const Request& change) const {
+    return !dirty || modified != 0 || author != writer ||
+           std::ranges::any_of(witnesses, [&](const Witness& each) { return each.is_changed_by(change); });
+  }
 };
 
 }  // namespace tagwire::volume
