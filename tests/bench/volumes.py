@@ -26,6 +26,8 @@ def comparisons(pair: Pair, folder: pathlib.Path) -> list[Comparison]:
 
     def on_volume(pattern: str, size: int, depth: int) -> float:
         must("sync", image)
+        # NBD may have written the file, which the server would report.
+        image.with_suffix(".img.tagwire").unlink(missing_ok=True)
         with started(*pair.on_server, *tool, "serve", image, "--link", "udp", "--listen", address, ready="listening"):
             return float(json.loads(must(*pair.on_client, *tool, "bench", "--link", "udp", "--connect", address,
                                          "--pattern", pattern, "--size", size, "--depth", depth, "--seconds", SECONDS,
