@@ -17,6 +17,7 @@ protocol = static_library(
   'transport/acceptor.cpp',
   'transport/allow_list.cpp',
   'transport/base_delay.cpp',
+  'transport/bulk.cpp',
   'transport/congestion.cpp',
   'transport/connector.cpp',
   'transport/handshake.cpp',

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "pmd_glue/ip/ip.hpp"
+#include "pmd_glue/ip/burst.hpp"
 #include "pmd_glue/port_control.hpp"
 
 namespace tagwire::pmd_glue {
@@ -23,15 +23,22 @@ inline constexpr std::uint32_t kMaxXdpMtu = 3498;
 inline constexpr std::size_t kMaxCores = 64;
 inline constexpr int kAnyCpu = -1;
 
-struct Datagram {
+// How a datagram has come.
+struct Origin {
+  bool operator==(const Origin&) const = default;
+
   AddressPair ends;
   std::uint16_t port = 0;  // the local one
   bool congestion_mark = false;
   bool bounced = false;  // it is the start of one of ours, which ICMP says has found nobody at `ends.remote`
-  std::span<std::byte> payload;
 };
 
-// How a datagram is to leave.
+// Datagrams that have come in a row, and in the same way.
+struct Arrival : Origin {
+  Datagrams datagrams;
+};
+
+// How a burst is to leave.
 struct Sending {
   std::uint8_t spare = 0;  // 1 to `Link::kSparePorts` for another source port, which hears no answer
   bool apart = false;      // its receiver cannot take segments that the kernel has joined
@@ -150,16 +157,17 @@ class Link {
   // The longest that the core may sleep now. For 0, it must `receive` once more and ask again.
   virtual Duration doze() { return Duration::max(); }
 
-  // A burst of datagrams, for any port. They may be changed in place until the next call.
-  virtual std::span<Datagram> receive() = 0;
+  // What has come, for any port. The datagrams may be changed in place until the next call.
+  virtual std::span<const Arrival> receive() = 0;
   // Whether that call may have left some waiting.
   [[nodiscard]] bool backlogged() const { return backlog; }
   // Whether it did work for another core.
   [[nodiscard]] bool helped() const { return help; }
 
-  // Room for the largest datagram, or nothing while the link is behind. It stays the same until `commit`.
-  virtual std::span<std::byte> reserve() = 0;
-  virtual void commit(std::uint16_t from_port, const AddressPair& to, std::size_t size, Sending how) = 0;
+  // An empty burst, with room for one datagram of any size at least. Null while the link is behind.
+  virtual Burst* reserve() = 0;
+  // Takes what that burst holds, which must be something.
+  virtual void commit(std::uint16_t from_port, const AddressPair& to, Sending how) = 0;
   virtual void flush() = 0;
 
   [[nodiscard]] virtual const LinkCounters& counters() const = 0;

@@ -10,7 +10,7 @@
 
 #include <tagwire/operation.hpp>
 
-#include "pmd_glue/ip/ip.hpp"
+#include "pmd_glue/ip/burst.hpp"
 
 namespace tagwire {
 
@@ -28,6 +28,9 @@ using ConstBytes = std::span<const std::byte>;
 using pmd_glue::AddressPair;
 using pmd_glue::Ip;
 using pmd_glue::UdpAddress;
+
+using pmd_glue::Burst;
+using pmd_glue::Datagrams;
 
 // An address as a hash key. It is 0 only for the empty address.
 inline std::uint64_t pack(Address address) { return (std::uint64_t{address.ip} << 16) | address.port; }

@@ -31,30 +31,32 @@ __m128i nonce_for(std::uint64_t counter) {
   return _mm_slli_si128(_mm_cvtsi64_si128(static_cast<std::int64_t>(__builtin_bswap64(counter))), 4);
 }
 
-void run(aes_gcm_enc_dec_t cipher, const std::byte* key, std::uint64_t counter, ConstBytes associated,
-         Bytes text, unsigned char* tag) {
-  gcm_context_data context;
-  const __m128i nonce = nonce_for(counter);
-  cipher(reinterpret_cast<const gcm_key_data*>(key), &context, raw(text), raw(text), text.size(),
-         reinterpret_cast<const std::uint8_t*>(&nonce), raw(associated), associated.size(), tag,
-         Gcm::kTagSize);
-}
-
 }  // namespace
 
 std::uint32_t crc32(ConstBytes bytes) { return manager().crc32_ethernet_fcs(bytes.data(), bytes.size()); }
 
 void Gcm::require_support() { manager(); }
 
-Gcm::Gcm(const Secret& key, KeySize size) : size_(size) {
+Gcm::Gcm(const Secret& key, KeySize size)
+    : encrypt_(size == KeySize::bits128 ? manager().gcm128_enc : manager().gcm256_enc),
+      decrypt_(size == KeySize::bits128 ? manager().gcm128_dec : manager().gcm256_dec) {
   static_assert(sizeof(gcm_key_data) <= sizeof expanded_ && alignof(gcm_key_data) <= 64);
   const auto expand = size == KeySize::bits128 ? manager().gcm128_pre : manager().gcm256_pre;
   expand(key.bytes.data(), reinterpret_cast<gcm_key_data*>(expanded_.data()));
 }
 
-void Gcm::seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const {
-  run(size_ == KeySize::bits128 ? manager().gcm128_enc : manager().gcm256_enc, expanded_.data(), counter,
-      associated, text_and_tag.first(text_and_tag.size() - kTagSize), raw(text_and_tag.last(kTagSize)));
+void Gcm::run(Cipher cipher, std::uint64_t counter, ConstBytes associated, ConstBytes text, std::byte* out,
+              std::byte* tag) const {
+  gcm_context_data context;
+  const __m128i nonce = nonce_for(counter);
+  cipher(reinterpret_cast<const gcm_key_data*>(expanded_.data()), &context,
+         reinterpret_cast<std::uint8_t*>(out), raw(text), text.size(),
+         reinterpret_cast<const std::uint8_t*>(&nonce), raw(associated), associated.size(),
+         reinterpret_cast<std::uint8_t*>(tag), kTagSize);
+}
+
+void Gcm::seal(std::uint64_t counter, ConstBytes associated, ConstBytes text, std::byte* out) const {
+  run(encrypt_, counter, associated, text, out, out + text.size());
 }
 
 void Gcm::seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag, const Insert& insert) const {
@@ -81,12 +83,12 @@ void Gcm::seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag,
   calls.gcm128_enc_finalize(key, &context, raw(text_and_tag.last(kTagSize)), kTagSize);
 }
 
-bool Gcm::open(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const {
+bool Gcm::open(std::uint64_t counter, ConstBytes associated, ConstBytes text_and_tag, std::byte* out) const {
   if (text_and_tag.size() < kTagSize) return false;
-  std::array<unsigned char, kTagSize> computed{};
-  run(size_ == KeySize::bits128 ? manager().gcm128_dec : manager().gcm256_dec, expanded_.data(), counter,
-      associated, text_and_tag.first(text_and_tag.size() - kTagSize), computed.data());
-  return crypto_verify_16(computed.data(), raw(text_and_tag.last(kTagSize))) == 0;
+  std::array<std::byte, kTagSize> computed{};
+  run(decrypt_, counter, associated, text_and_tag.first(text_and_tag.size() - kTagSize), out,
+      computed.data());
+  return crypto_verify_16(raw(ConstBytes(computed)), raw(text_and_tag.last(kTagSize))) == 0;
 }
 
 }  // namespace tagwire::crypto

@@ -6,6 +6,9 @@
 
 #include "engine/crypto/secret.hpp"
 
+struct gcm_key_data;
+struct gcm_context_data;
+
 namespace tagwire::crypto {
 
 // A part of a text that is still in its owner's memory. The cipher reads it from there, which saves a copy.
@@ -24,8 +27,8 @@ struct Insert {
   ConstBytes source{};
 };
 
-// Holds one expanded key. The nonce is Noise's: four zero bytes, then the counter in big-endian order. Both
-// directions work in place, on a text that is followed by its 16-byte tag.
+// Holds one expanded key. The nonce is Noise's: four zero bytes, then the counter in big-endian order. An
+// encrypted text is followed by its 16-byte tag.
 class Gcm {
  public:
   static constexpr std::size_t kTagSize = 16;
@@ -40,17 +43,33 @@ class Gcm {
   Gcm& operator=(const Gcm&) = delete;
   ~Gcm() { wipe(expanded_.data(), expanded_.size()); }
 
-  void seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const;
+  // In this and in `open`, `out` may be where the text is.
+  void seal(std::uint64_t counter, ConstBytes associated, ConstBytes text, std::byte* out) const;
+  void seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const {
+    seal(counter, associated, text_and_tag.first(text_and_tag.size() - kTagSize), text_and_tag.data());
+  }
   // For a 128-bit key.
   void seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag, const Insert& insert) const;
 
   // On false the text is garbage, and must not be used.
-  [[nodiscard]] bool open(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const;
+  [[nodiscard]] bool open(std::uint64_t counter, ConstBytes associated, ConstBytes text_and_tag,
+                          std::byte* out) const;
+  [[nodiscard]] bool open(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag) const {
+    return open(counter, associated, text_and_tag, text_and_tag.data());
+  }
 
  private:
-  // IPsec-mb's `gcm_key_data`, whose header is too heavy to include everywhere.  Version 1.3 takes 1 KiB.
-  alignas(64) std::array<std::byte, 1280> expanded_;
-  KeySize size_;
+  // These are IPsec-mb's types, whose header is too heavy to include everywhere.
+  using Cipher = void (*)(const gcm_key_data*, gcm_context_data*, std::uint8_t*, const std::uint8_t*,
+                          std::uint64_t, const std::uint8_t*, const std::uint8_t*, std::uint64_t,
+                          std::uint8_t*, std::uint64_t);
+
+  void run(Cipher cipher, std::uint64_t counter, ConstBytes associated, ConstBytes text, std::byte* out,
+           std::byte* tag) const;
+
+  alignas(64) std::array<std::byte, 1280> expanded_;  // a `gcm_key_data`, which is 1 KiB in version 1.3
+  Cipher encrypt_;
+  Cipher decrypt_;
 };
 
 // Ethernet's and zlib's CRC-32, from the same library.

@@ -22,10 +22,13 @@ void PacketKey::write_checksum(Bytes packet) {
   std::ranges::copy(checksum_of(packet), packet.last(wire::kAuthTagSize).begin());
 }
 
-bool PacketKey::checksum_holds(ConstBytes packet) {
-  return packet.size() >= wire::kHeaderSize + wire::kAuthTagSize &&
-         std::memcmp(checksum_of(packet).data(), packet.last(wire::kAuthTagSize).data(),
-                     wire::kAuthTagSize) == 0;
+bool PacketKey::check(ConstBytes packet, std::size_t clear, std::byte* out) {
+  if (packet.size() < clear + wire::kAuthTagSize ||
+      std::memcmp(checksum_of(packet).data(), packet.last(wire::kAuthTagSize).data(), wire::kAuthTagSize) !=
+          0)
+    return false;
+  if (out != &packet[clear]) std::memcpy(out, &packet[clear], packet.size() - clear - wire::kAuthTagSize);
+  return true;
 }
 
 KeyChain::KeyChain(const Secret& traffic_secret, Security security, Pool& pool)
@@ -46,13 +49,14 @@ void KeyChain::rest() {
   key_ = pool_.create(current_key_, security_);
 }
 
-[[gnu::cold, gnu::noinline]] bool KeyChain::open_with_other_key(std::uint64_t number, Bytes packet) {
+[[gnu::cold, gnu::noinline]] bool KeyChain::open_with_other_key(std::uint64_t number, ConstBytes packet,
+                                                                std::size_t clear, std::byte* out) {
   const std::uint64_t epoch = number >> kEpochShift;
   if (epoch + 1 < epoch_ || epoch > epoch_ + kMaxEpochsAhead) return false;
   Secret key = epoch < epoch_ ? previous_key_ : current_key_;
   Secret secret = next_secret_;
   for (std::uint64_t step = epoch_; step < epoch; ++step) hkdf(secret, {}, {&key, &secret});
-  if (!PacketKey(key, security_).open(number, packet)) return false;
+  if (!PacketKey(key, security_).open(number, packet, clear, out)) return false;
   if (epoch >= epoch_) move_to(epoch);
   return true;
 }

@@ -30,15 +30,25 @@ class PacketKey {
     insert ? gcm_.seal(number, header, rest, insert) : gcm_.seal(number, header, rest);
   }
 
-  // Decrypts in place. `packet` is at least a header long.
+  // `packet` has its first `clear` bytes, which stay as they are, and room for the text and the tag.
+  void seal(std::uint64_t number, Bytes packet, std::size_t clear, ConstBytes text) const {
+    if (security_ == Security::gcm) return gcm_.seal(number, packet.first(clear), text, &packet[clear]);
+    std::memcpy(&packet[clear], text.data(), text.size());
+    write_checksum(packet);
+  }
+
+  // Decrypts what follows the first `clear` bytes, which the packet must have. `out` may be that very place.
+  [[nodiscard]] bool open(std::uint64_t number, ConstBytes packet, std::size_t clear, std::byte* out) const {
+    if (security_ == Security::none) return check(packet, clear, out);
+    return gcm_.open(number, packet.first(clear), packet.subspan(clear), out);
+  }
   [[nodiscard]] bool open(std::uint64_t number, Bytes packet) const {
-    if (security_ == Security::none) return checksum_holds(packet);
-    return gcm_.open(number, packet.first(wire::kHeaderSize), packet.subspan(wire::kHeaderSize));
+    return open(number, packet, wire::kHeaderSize, packet.data() + wire::kHeaderSize);
   }
 
  private:
   static void write_checksum(Bytes packet);
-  static bool checksum_holds(ConstBytes packet);
+  static bool check(ConstBytes packet, std::size_t clear, std::byte* out);
 
   Gcm gcm_;
   Security security_;
@@ -63,15 +73,20 @@ class KeyChain {
 
   void rest();
 
-  // Numbers must not go down.
-  void seal(std::uint64_t number, Bytes packet, const Insert& insert = {}) {
+  // The key to seal with. Numbers must not go down.
+  const PacketKey& key_for(std::uint64_t number) {
     if (!ready_for(number)) move_to(number >> kEpochShift);
-    key_->seal(number, packet, insert);
+    return *key_;
   }
 
-  // Takes the epoch before the current one, and a few after it. Only an authentic packet moves the chain.
+  // As `PacketKey::open`. It takes the epoch before the current one, and a few after it. Only an authentic
+  // packet moves the chain.
+  [[nodiscard]] bool open(std::uint64_t number, ConstBytes packet, std::size_t clear, std::byte* out) {
+    return ready_for(number) ? key_->open(number, packet, clear, out)
+                             : open_with_other_key(number, packet, clear, out);
+  }
   [[nodiscard]] bool open(std::uint64_t number, Bytes packet) {
-    return ready_for(number) ? key_->open(number, packet) : open_with_other_key(number, packet);
+    return open(number, packet, wire::kHeaderSize, packet.data() + wire::kHeaderSize);
   }
 
  private:
@@ -79,7 +94,7 @@ class KeyChain {
     return key_ != nullptr && number >> kEpochShift == epoch_;
   }
   void move_to(std::uint64_t epoch);
-  bool open_with_other_key(std::uint64_t number, Bytes packet);
+  bool open_with_other_key(std::uint64_t number, ConstBytes packet, std::size_t clear, std::byte* out);
 
   PacketKey* key_ = nullptr;
   std::uint64_t epoch_ = 0;

@@ -40,8 +40,9 @@ class Backing {
   // the outbox's ticket is answered when it is worth asking again.
   virtual std::uint64_t readable(Outbox& outbox, Outbound& transfer, std::uint64_t offset,
                                  std::uint64_t least) = 0;
-  // From the range that was last found readable.
-  virtual void read(const Outbound& transfer, std::uint64_t offset, Bytes out) = 0;
+  // Where the engine can read a run of the source, until its next call. The run is at that offset of the
+  // transfer, within the range that was last found readable.
+  virtual ConstBytes view(ConstBytes run, std::uint64_t offset) = 0;
 
   // Answers once it has done all that was asked so far, and returns the mark for that. If it never will, that
   // is `kNoMark`, and it may have called `handle_timeout` already.

@@ -89,6 +89,14 @@ class Memory {
           [&](std::byte* at, std::size_t done, std::size_t size) { std::memcpy(at, &in[done], size); });
   }
 
+  // The start of a range that is not empty, as far as it lies in one buffer.
+  [[nodiscard]] Bytes first_run(std::uint64_t offset, std::uint64_t size) const {
+    if (data_ != nullptr) return {data_ + offset, size};
+    const Scratch::Segment* segment = scratch_->segments;
+    for (; offset >= segment->size; ++segment) offset -= segment->size;
+    return {segment->data + offset, std::min(size, segment->size - offset)};
+  }
+
   template <class Use>
   void for_each_run(std::uint64_t offset, std::uint64_t size, Use use) const {
     visit(offset, size, [&](std::byte* at, std::size_t /*done*/, std::size_t run) { use(Bytes(at, run)); });

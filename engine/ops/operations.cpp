@@ -18,8 +18,13 @@ template <class Wanted>
                                 ConstBytes frames, Wanted wanted) {
   std::array<std::uint64_t, matching::KeyedQueues::kMaxPrefetch> tags;
   std::size_t count = 0;
+  const auto add = [&](const wire::Head& head) {
+    if (wanted(head)) tags[count++] = head.tag;
+    return count < tags.size();
+  };
   for (wire::Frame frame; count < tags.size() && wire::read_frame(frames, frame);) {
-    if (wire::is_head(frame.type) && wanted(frame)) tags[count++] = frame.tag;
+    if (wire::is_head(frame.type)) add(frame);
+    if (wire::is_row(frame.type)) wire::for_each_in_row(frame, wire::head_in(frame.type), add);
   }
   queue.prefetch(std::span(tags).first(count), source);
 }
@@ -229,8 +234,25 @@ void Operations::look_ahead(Session& session, ConstBytes frames) {
     case FrameType::hold: return initiator_.on_hold(channel, frame);
     case FrameType::visible: return initiator_.on_visible(channel, frame);
     case FrameType::done: return targets_.on_done(channel, frame);
+    case FrameType::send_row:
+    case FrameType::write_row:
+    case FrameType::read_row:
+      return session.agreed(wire::kRows) ? on_row(channel, frame) : Verdict::violation;
     default: return sequence(channel, frame);
   }
+}
+
+[[gnu::noinline, gnu::flatten]] Verdict Operations::on_row(Channel& channel, const wire::Frame& row) {
+  Verdict worst = Verdict::accepted;
+  const auto take = [&](const wire::Frame& head) {
+    const Verdict verdict = sequence(channel, head);
+    if (verdict != Verdict::accepted) worst = verdict;
+    return verdict != Verdict::violation;
+  };
+  const bool sound = row.type == FrameType::send_row
+                         ? wire::for_each_in_row(row, FrameType::send, take)
+                         : wire::for_each_in_row(row, wire::head_in(row.type), take);
+  return sound ? worst : Verdict::violation;
 }
 
 Verdict Operations::sequence(Channel& channel, const wire::Frame& frame) {
@@ -346,8 +368,12 @@ void Operations::on_lost(Session& session, transport::FrameList& frames) {
   channel_of(session).outbox.on_lost(frames, context_.frames);
 }
 
-void Operations::on_overdue(Session& session, transport::FrameRange frames) {
+void Operations::on_overdue(Session& session, transport::FrameList& frames) {
   channel_of(session).outbox.on_overdue(frames, context_.frames);
+}
+
+transport::SentFrame& Operations::split(transport::SentFrame& run, std::size_t payload) {
+  return context_.frames.split(static_cast<PendingFrame&>(run), payload);
 }
 
 transport::Progress Operations::progress(Session& session) {
@@ -359,7 +385,7 @@ transport::Progress Operations::progress(Session& session) {
   Channel& channel = channel_of(session);
   const bool more = channel.outbox.fill(packet, window_open, context_.frames);
   // Only a lack of records leaves a packet empty while there is something to send.
-  if (!more || !packet.empty()) return more;
+  if (!more || !packet.empty() || !packet.run.empty()) return more;
   context_.starve(channel);
   return false;
 }

@@ -52,12 +52,14 @@ class Operations final : public transport::SessionUser {
   Verdict on_frame(Session& session, const wire::Frame& frame) override;
   void on_acked(Session& session, transport::FrameList& frames) override;
   void on_lost(Session& session, transport::FrameList& frames) override;
-  void on_overdue(Session& session, transport::FrameRange frames) override;
+  void on_overdue(Session& session, transport::FrameList& frames) override;
+  transport::SentFrame& split(transport::SentFrame& run, std::size_t payload) override;
   transport::Progress progress(Session& session) override;
   bool fill(Session& session, transport::PacketBuilder& packet, bool window_open) override;
   [[nodiscard]] bool has_work(const Session& session) const override;
   void on_quiet(Session& session) override;
 
+  Verdict on_row(Channel& channel, const wire::Frame& row);
   Verdict sequence(Channel& channel, const wire::Frame& frame);
   std::optional<Verdict> hold_back(Channel& channel, const wire::Frame& frame);
   bool waits_to_match(const Channel& channel, const wire::Frame& frame);

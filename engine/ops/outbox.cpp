@@ -7,12 +7,16 @@ namespace {
 using transport::PacketBuilder;
 using wire::FrameType;
 
-constexpr std::uint64_t kFirstTurn = 64 << 10;
-constexpr std::uint64_t kLaterTurns = 4 << 20;
+constexpr std::uint64_t kLongestShort = 64 << 10;
+// Long payloads take turns of this length.
+constexpr std::uint64_t kTurn = 4 << 20;
 // A piece shorter than this is not worth its header, so it starts the next packet.
 constexpr std::size_t kSmallestPiece = 64;
+// The most records that a row or a run takes.
+constexpr std::size_t kLongestRow = 128;
+static_assert(kLongestRow >= Burst::kMaxDatagrams);
 // Free frames below which payload waits, so that notes still find some.
-constexpr std::size_t kFramesKeptForNotes = 256;
+constexpr std::size_t kFramesKeptForNotes = 256 + kLongestRow;
 
 PendingFrame& front_of(transport::FrameList& list) { return static_cast<PendingFrame&>(list.front()); }
 
@@ -32,8 +36,8 @@ std::optional<std::size_t> fit(const PacketBuilder& packet, const Outbound& outb
 }
 
 PendingFrame* make_note(FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool) {
-  PendingFrame* note = pool.create();
-  if (note == nullptr) return nullptr;
+  if (pool.available() == 0) return nullptr;
+  PendingFrame* const note = &pool.create();
   note->type = type;
   note->id = id;
   note->value = value;
@@ -42,32 +46,78 @@ PendingFrame* make_note(FrameType type, std::uint64_t id, std::uint64_t value, F
 
 FrameType continuation_of(FrameType type) { return type == FrameType::response ? type : FrameType::data; }
 
+std::byte* write_piece_header(std::byte* out, const PendingFrame& frame) {
+  const wire::Head& head = frame.outbound->head;
+  if (wire::is_head(frame.type)) return wire::write_head(out, head, frame.size);
+  return wire::write_pair(out, frame.type, frame.type == FrameType::response ? head.flags : 0, head.id,
+                          frame.value, frame.size);
+}
+
+void start(Outbound& outbound) {
+  if (outbound.stage != Outbound::Stage::unsent) return;
+  outbound.stage = Outbound::Stage::started;
+  outbound.owner->on_start(outbound);
+}
+
+// Leaves a piece its first `size` bytes, and gives the others to `rest`.
+void cut(PendingFrame& frame, std::size_t size, PendingFrame& rest) {
+  rest.outbound = frame.outbound;
+  rest.type = continuation_of(frame.type);
+  rest.value = frame.value + size;
+  rest.size = frame.size - static_cast<std::uint32_t>(size);
+  frame.size = static_cast<std::uint32_t>(size);
+  ++frame.outbound->frames;
+}
+
 }  // namespace
 
-[[gnu::always_inline]] inline void Outbox::write_piece(PacketBuilder& packet, PendingFrame& frame) const {
-  Outbound& outbound = *frame.outbound;
-  const wire::Head& head = outbound.head;
-  const std::uint8_t flags = frame.type == FrameType::response ? head.flags : 0;
-  std::byte* payload = wire::is_head(frame.type) ? wire::write_head(packet.cursor, head, frame.size)
-                                                 : wire::write_pair(packet.cursor, frame.type, flags, head.id,
-                                                                    frame.value, frame.size);
-  if (outbound.source->backed()) [[unlikely]] {
-    backing->read(outbound, frame.value, {payload, frame.size});
-  } else {
-    std::byte* place = payload;
-    outbound.source->for_each_run(outbound.source_offset + frame.value, frame.size, [&](ConstBytes run) {
-      packet.copy(run, std::exchange(place, place + run.size()));
-    });
+PendingFrame& FramePool::split(PendingFrame& run, std::size_t payload) {
+  --set_aside_;
+  PendingFrame& rest = create();
+  cut(run, payload, rest);
+  return rest;
+}
+
+[[gnu::noinline]] void FramePool::split_row(transport::FrameList& frames, PendingFrame& row) {
+  const auto behind = std::next(frames.iterator_to(row));
+  for (Outbound* outbound = row.outbound; row.later_heads > 0; --row.later_heads) {
+    --set_aside_;
+    PendingFrame& frame = create();
+    frame.packet = row.packet;
+    frame.sent_at = row.sent_at;
+    frame.outbound = outbound = outbound->next_in_row;
+    frame.type = row.type;
+    frame.size = static_cast<std::uint32_t>(outbound->head.carries_data() ? outbound->head.length : 0);
+    frames.insert(behind, frame);
   }
-  packet.cursor = payload + frame.size;
+}
+
+// The bytes from `offset` on that lie in one place. Those of a backing must have been found readable.
+ConstBytes Outbox::view(const Outbound& outbound, std::uint64_t offset, std::uint64_t size) const {
+  const ConstBytes bytes = outbound.source->first_run(outbound.source_offset + offset, size);
+  return outbound.source->backed() ? backing->view(bytes, offset) : bytes;
+}
+
+[[gnu::always_inline]] inline void Outbox::write_piece(PacketBuilder& packet, PendingFrame& frame) const {
+  const Outbound& outbound = *frame.outbound;
+  packet.cursor = write_piece_header(packet.cursor, frame);
+  for (std::size_t done = 0; done < frame.size;) {
+    const ConstBytes bytes = view(outbound, frame.value + done, frame.size - done);
+    packet.append(bytes, /*lasts=*/!outbound.source->backed());
+    done += bytes.size();
+  }
   packet.has_data = true;
   packet.reliable.push_back(frame);
 }
 
 void Outbox::push(Outbound& outbound) {
-  if (listed<Outbound>(outbound)) return;
-  outbound.turn_end = outbound.sent + kFirstTurn;
-  fresh_.push_back(outbound);
+  if (!listed<Outbound>(outbound)) queues_[kHeads].push_back(outbound);
+}
+
+void Outbox::queue_payload(Outbound& outbound) {
+  unlist<Outbound>(outbound);
+  outbound.turn_end = outbound.sent + kTurn;
+  queues_[outbound.end > kLongestShort ? kLong : kShort].push_back(outbound);
 }
 
 bool Outbox::push_note(FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool) {
@@ -114,9 +164,8 @@ bool Outbox::fill(PacketBuilder& packet, bool window_open, FramePool& pool) {
   if (!window_open) return false;
   bool drained = lost_.empty() || write_lost(packet, pool);
   if (lost_.empty()) drained = write_new(packet, pool);
-  long_turn_ = !long_turn_;
   // Only the last packet of a burst asks, since one acknowledgement will do for all of them.
-  if (prompt_ack_wanted_ && fresh_.empty()) {
+  if (prompt_ack_wanted_ && queues_[kHeads].empty() && queues_[kShort].empty()) {
     packet.ack_now = true;
     prompt_ack_wanted_ = false;
   }
@@ -154,17 +203,12 @@ bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
     if (!size) return false;
     if (*size < frame.size) {
       // Better whole in the next packet, if it fits in one.
-      PendingFrame* rest = packet.empty() ? pool.create() : nullptr;
-      if (rest == nullptr) return false;
+      if (!packet.empty() || pool.available() == 0) return false;
       // Neither half can stand in for a whole copy.
       if (frame.copy != nullptr) void_copies(frame);
-      rest->outbound = frame.outbound;
-      rest->type = continuation_of(frame.type);
-      rest->value = frame.value + *size;
-      rest->size = frame.size - static_cast<std::uint32_t>(*size);
-      frame.size = static_cast<std::uint32_t>(*size);
-      ++frame.outbound->frames;
-      lost_.insert(std::next(lost_.begin()), *rest);
+      PendingFrame& rest = pool.create();
+      cut(frame, *size, rest);
+      lost_.insert(std::next(lost_.begin()), rest);
     }
     lost_.pop_front();
     write_piece(packet, frame);
@@ -173,59 +217,148 @@ bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
   return true;
 }
 
-Outbox::Next Outbox::start(Outbound& outbound) {
-  if (outbound.stage == Outbound::Stage::unsent) {
-    outbound.stage = Outbound::Stage::started;
-    outbound.owner->on_start(outbound);
-  }
-  return {&outbound, outbound.end - outbound.sent};
+// Whether nothing else waits. The transfer must be the first of its queue.
+bool Outbox::is_alone(const Outbound& outbound) const {
+  return std::ranges::all_of(queues_,
+                             [&](const Queue& queue) { return queue.empty() || &queue.back() == &outbound; });
 }
 
-// While the first of one queue is not readable, the other queue goes on.
-[[gnu::noinline]] Outbox::Next Outbox::find_readable(Outbound& first) {
-  Queue& other = !long_.empty() && &long_.front() == &first ? fresh_ : long_;
-  for (Outbound* const outbound : {&first, other.empty() ? nullptr : &other.front()}) {
-    if (outbound == nullptr) break;
-    const Next next = start(*outbound);
-    if (!outbound->source->backed() || next.length == 0) return next;
-    if (const std::uint64_t length = backing->readable(*this, *outbound, outbound->sent, 1))
-      return {outbound, std::min(next.length, length)};
+// The one that has had least, or `kQueues` for none. `left_out` has a bit for each.
+std::size_t Outbox::pick_queue(unsigned left_out) const {
+  std::size_t best = kQueues;
+  for (std::size_t index = 0; index < kQueues; ++index) {
+    if (!queues_[index].empty() && (left_out & (1U << index)) == 0 &&
+        (best == kQueues || leads_[index] < leads_[best]))
+      best = index;
   }
-  return {};
+  return best;
 }
 
 bool Outbox::write_new(PacketBuilder& packet, FramePool& pool) {
-  while (!fresh_.empty() || !long_.empty()) {
-    if (pool.available() <= kFramesKeptForNotes || packet.room() < wire::kPairFrameSize) return false;
-    Next next = start((fresh_.empty() || (long_turn_ && !long_.empty()) ? long_ : fresh_).front());
-    if (next.outbound->source->backed()) [[unlikely]] {
-      next = find_readable(*next.outbound);
-      if (next.outbound == nullptr) return true;
-    }
-    Outbound& outbound = *next.outbound;
-    const FrameType type = outbound.head_written() ? continuation_of(outbound.head.type) : outbound.head.type;
-    const auto size = fit(packet, outbound, type, next.length);
-    if (!size) return false;
-
-    PendingFrame& frame = *pool.create();
-    frame.outbound = &outbound;
-    frame.type = type;
-    frame.value = outbound.sent;
-    frame.size = static_cast<std::uint32_t>(*size);
-    write_piece(packet, frame);
-    outbound.stage = Outbound::Stage::sending;
-    outbound.sent += *size;
-    ++outbound.frames;
-
-    if (outbound.sent == outbound.end) {
-      unlist<Outbound>(outbound);
-      prompt_ack_wanted_ |= outbound.wants_prompt_ack;
-    } else if (outbound.sent >= outbound.turn_end) {
-      unlist<Outbound>(outbound);
-      outbound.turn_end = outbound.sent + kLaterTurns;
-      long_.push_back(outbound);
-    }
+  for (unsigned unreadable = 0; has_new();) {
+    if (!packet.run.empty()) return false;
+    const bool contested = has_payloads();
+    const std::size_t index = contested || unreadable != 0 ? pick_queue(unreadable) : kHeads;
+    if (index == kQueues) break;
+    const std::size_t room = packet.room();
+    const Step step = write_next(packet, index, pool);
+    if (step == Step::packet_full) return false;
+    if (step == Step::unreadable) unreadable |= 1U << index;
+    if (!contested) continue;
+    const std::uint32_t least = leads_[index];
+    for (std::uint32_t& lead : leads_) lead -= std::min(lead, least);
+    leads_[index] = static_cast<std::uint32_t>(room - packet.room() + packet.run.size());
   }
+  return true;
+}
+
+Outbox::Step Outbox::write_next(PacketBuilder& packet, std::size_t queue, FramePool& pool) {
+  Outbound& outbound = queues_[queue].front();
+  if (pool.available() <= kFramesKeptForNotes || packet.room() < wire::kPairFrameSize)
+    return Step::packet_full;
+  start(outbound);
+  if (queue == kHeads && packet.takes_rows && &queues_[kHeads].back() != &outbound && write_row(packet, pool))
+    return Step::went_on;
+  const FrameType type = outbound.head_written() ? continuation_of(outbound.head.type) : outbound.head.type;
+  const bool head = wire::is_head(type);
+  std::uint64_t length = outbound.end - outbound.sent;
+  // The heads behind it must not wait for a payload that needs several packets.
+  if (queue == kHeads && length > packet.capacity() - wire::head_size(outbound.head.flags) &&
+      !is_alone(outbound)) {
+    if (!head) return queue_payload(outbound), Step::went_on;
+    length = 0;
+  }
+  if (outbound.source->backed() && length > 0) [[unlikely]] {
+    length = std::min(length, backing->readable(*this, outbound, outbound.sent, 1));
+    if (length == 0) return Step::unreadable;
+  }
+
+  if (head || !write_run(packet, outbound, length, pool)) {
+    const auto size = fit(packet, outbound, type, length);
+    if (!size) return Step::packet_full;
+    write_piece(packet, add_piece(outbound, type, *size, pool));
+  }
+  if (outbound.sent == outbound.end) {
+    unlist<Outbound>(outbound);
+    prompt_ack_wanted_ |= outbound.wants_prompt_ack;
+  } else if (queue == kHeads || outbound.sent >= outbound.turn_end) {
+    queue_payload(outbound);
+  }
+  return Step::went_on;
+}
+
+PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t size, FramePool& pool) {
+  PendingFrame& frame = pool.create();
+  frame.outbound = &outbound;
+  frame.type = type;
+  frame.value = outbound.sent;
+  frame.size = static_cast<std::uint32_t>(size);
+  outbound.stage = Outbound::Stage::sending;
+  outbound.sent += size;
+  ++outbound.frames;
+  return frame;
+}
+
+// Takes the first heads that are alike and fit with all their payload. False if there is none.
+[[gnu::noinline, gnu::flatten]] bool Outbox::write_row(PacketBuilder& packet, FramePool& pool) {
+  Queue& heads = queues_[kHeads];
+  Outbound& first = heads.front();
+  const FrameType type = first.head.type;
+  if (type > FrameType::read || std::next(heads.begin())->head.type != type) return false;
+  const std::uint8_t flags = first.head.flags_for(first.end);
+  const std::size_t fixed = wire::size_in_row(flags);
+  std::byte* out = packet.cursor + wire::kRowHeaderSize;
+  std::uint64_t id = first.head.id;
+  Outbound* unused = nullptr;
+  Outbound** link = &unused;
+  bool wants_prompt_ack = false;
+  for (const std::uint64_t last_id = id + kLongestRow; id != last_id && !heads.empty(); ++id) {
+    Outbound& each = heads.front();
+    const std::uint64_t size = each.end;
+    if (size + fixed > static_cast<std::size_t>(packet.end - out) || each.source->backed()) break;
+    start(each);
+    if (each.head_written() || each.head.type != type || each.head.flags_for(size) != flags ||
+        each.head.id != id || each.end != size)
+      break;
+    heads.pop_front();
+    each.stage = Outbound::Stage::sending;
+    each.sent = size;
+    ++each.frames;
+    wants_prompt_ack |= each.wants_prompt_ack;
+    *std::exchange(link, &each.next_in_row) = &each;
+    out = wire::write_in_row(out, each.head, flags, size);
+    each.source->gather(0, {out, size});
+    out += size;
+  }
+  if (id == first.head.id) return false;
+
+  wire::write_row_header(std::exchange(packet.cursor, out), type, flags, first.head.id, out);
+  PendingFrame& row = pool.create();
+  row.outbound = &first;
+  row.type = type;
+  row.size = static_cast<std::uint32_t>(first.end);
+  row.later_heads = static_cast<std::uint16_t>(id - first.head.id - 1);
+  pool.set_aside(row.later_heads);
+  packet.has_data = true;
+  packet.reliable.push_back(row);
+  prompt_ack_wanted_ |= wants_prompt_ack;
+  return true;
+}
+
+bool Outbox::write_run(PacketBuilder& packet, Outbound& outbound, std::uint64_t length, FramePool& pool) {
+  const std::size_t stride = packet.stride();
+  if (packet.run_packets == 0 || !packet.empty() || outbound.end < stride) return false;
+  ConstBytes run = view(outbound, outbound.sent, std::min(length, packet.run_packets * stride));
+  // A short packet is worth it only if nothing could fill it.
+  if (outbound.sent + run.size() < outbound.end || !is_alone(outbound))
+    run = run.first(run.size() / stride * stride);
+  if (run.empty()) return false;
+
+  PendingFrame& frame = add_piece(outbound, continuation_of(outbound.head.type), run.size(), pool);
+  pool.set_aside((run.size() - 1) / stride);
+  write_piece_header(packet.cursor, frame);
+  packet.run = run;
+  packet.reliable.push_back(frame);
   return true;
 }
 
@@ -233,11 +366,12 @@ void Outbox::retire(PendingFrame& frame, FramePool& pool) {
   if (frame.copy != nullptr) [[unlikely]]
     void_copies(frame);
   Outbound* outbound = frame.outbound;
+  const std::size_t later_heads = frame.later_heads;
   pool.destroy(frame);
-  if (outbound == nullptr) {
-    --note_count_;
-  } else if (--outbound->frames == 0 && !listed<Outbound>(*outbound)) {
-    outbound->owner->on_drained(*outbound);
+  if (outbound == nullptr) --note_count_;
+  for (std::size_t left = later_heads; outbound != nullptr; --left) {
+    Outbound& each = *std::exchange(outbound, left > 0 ? outbound->next_in_row : nullptr);
+    if (--each.frames == 0 && !listed<Outbound>(each)) each.owner->on_drained(each);
   }
 }
 
@@ -259,6 +393,7 @@ void Outbox::on_acked(transport::FrameList& frames, FramePool& pool) {
 void Outbox::on_lost(transport::FrameList& frames, FramePool& pool) {
   while (!frames.empty()) {
     PendingFrame& frame = front_of(frames);
+    if (frame.later_heads > 0) pool.split_row(frames, frame);
     const bool needed = frame.type != FrameType::padding && frame.copy == nullptr;
     // A copy goes on in its place.
     if (PendingFrame* const next = std::exchange(frame.copy, nullptr)) {
@@ -271,10 +406,11 @@ void Outbox::on_lost(transport::FrameList& frames, FramePool& pool) {
   }
 }
 
-void Outbox::on_overdue(transport::FrameRange frames, FramePool& pool) {
+void Outbox::on_overdue(transport::FrameList& frames, FramePool& pool) {
   for (transport::SentFrame& sent : frames) {
     auto& frame = static_cast<PendingFrame&>(sent);
     if (frame.type == FrameType::padding) continue;
+    if (frame.later_heads > 0) pool.split_row(frames, frame);
     PendingFrame* const copy =
         pool.available() > kFramesKeptForNotes ? make_note(frame.type, frame.id, frame.value, pool) : nullptr;
     if (copy == nullptr) return;

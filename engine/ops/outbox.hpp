@@ -33,11 +33,12 @@ struct Outbound : Hook<Outbound> {
 
   wire::Head head;
   OutboundOwner* owner = nullptr;
+  Outbound* next_in_row;  // while its head is in flight in one
   const Memory* source = nullptr;
   std::uint64_t source_offset = 0;
   std::uint64_t sent = 0;
   std::uint64_t end = 0;
-  std::uint64_t turn_end = 0;  // where it lets others go first
+  std::uint64_t turn_end = 0;  // where a long one lets the others go first
   std::uint32_t frames = 0;    // in flight, or lost and not yet sent again; the record must outlive them
   Stage stage = Stage::unsent;
   bool wants_prompt_ack = false;
@@ -54,15 +55,42 @@ struct PendingFrame : transport::SentFrame {
   std::uint64_t id = 0;
   std::uint64_t value = 0;  // of a piece: its offset
   std::uint32_t size = 0;
+  std::uint16_t later_heads = 0;  // of a row, which has only its first head in the other fields
   wire::FrameType type{};
 };
-using FramePool = base::Pool<PendingFrame>;
+
+// A run or a row holds one record. It has one more set aside for each further packet or head, so that it can
+// always be split.
+class FramePool {
+ public:
+  explicit FramePool(std::size_t capacity) : pool_(capacity) {}
+
+  [[nodiscard]] std::size_t size() const { return pool_.size(); }
+  [[nodiscard]] std::size_t available() const { return pool_.available() - set_aside_; }
+
+  // There must be one available.
+  PendingFrame& create() { return *pool_.create(); }
+  void set_aside(std::size_t count) { set_aside_ += count; }
+  // As `transport::RunSplitter::split`.
+  PendingFrame& split(PendingFrame& run, std::size_t payload);
+  // Gives each later head of a row its own record, behind the row in that list.
+  void split_row(transport::FrameList& frames, PendingFrame& row);
+  void destroy(PendingFrame& frame) {
+    set_aside_ -= std::size_t{frame.later_packets} + frame.later_heads;
+    pool_.destroy(frame);
+  }
+
+ private:
+  base::Pool<PendingFrame> pool_;
+  std::size_t set_aside_ = 0;
+};
 
 // What one channel has to send, and in which order: notes, then lost pieces, then new ones.
 //
-// New transfers start in the order they were queued, which is the order of their ids. After its first
-// 64 KiB a transfer joins the long ones, which take turns with each other and alternate with new ones. So
-// a small operation never waits for a large one to end.
+// Heads go in the order in which they were queued, which is that of their ids. A payload that does not fit in
+// its head's packet goes on in one of two further queues, by its length. The three queues get equal shares of
+// the bytes, and one that has been empty goes first. So a small operation waits for no payload but those of
+// other small ones.
 class Outbox {
  public:
   using Queue = List<Outbound, Outbound>;
@@ -85,17 +113,16 @@ class Outbox {
   bool release_notes(Mark settled, FramePool& pool);
   [[nodiscard]] bool holds_notes() const { return !held_.empty(); }
 
-  [[nodiscard]] bool has_transfers() const { return !fresh_.empty() || !long_.empty() || !lost_.empty(); }
-  // In the order in which they will be sent.
-  [[nodiscard]] Queue& new_transfers() { return fresh_; }
-  [[nodiscard]] Queue& long_transfers() { return long_; }
+  [[nodiscard]] bool has_transfers() const { return has_new() || !lost_.empty(); }
+  // Each has its transfers in the order in which they will be sent.
+  [[nodiscard]] std::span<Queue> queues() { return queues_; }
 
   // Returns whether anything is left that could go now.
   bool fill(transport::PacketBuilder& packet, bool window_open, FramePool& pool);
 
   void on_acked(transport::FrameList& frames, FramePool& pool);
   void on_lost(transport::FrameList& frames, FramePool& pool);
-  void on_overdue(transport::FrameRange frames, FramePool& pool);
+  void on_overdue(transport::FrameList& frames, FramePool& pool);
 
   // Frees the waiting frames. Every `Outbound` must have been withdrawn, or queued from its start.
   void clear(FramePool& pool);
@@ -104,14 +131,24 @@ class Outbox {
   std::uint64_t ticket = 0;  // its channel's
 
  private:
-  // A transfer, and how much of it can go now.
-  struct Next {
-    Outbound* outbound = nullptr;
-    std::uint64_t length = 0;
-  };
+  static constexpr std::size_t kHeads = 0;
+  static constexpr std::size_t kShort = 1;
+  static constexpr std::size_t kLong = 2;
+  static constexpr std::size_t kQueues = 3;
 
-  static Next start(Outbound& outbound);
-  Next find_readable(Outbound& first);
+  // What writing for one transfer has come to.
+  enum class Step : std::uint8_t { went_on, packet_full, unreadable };
+
+  [[nodiscard]] bool has_payloads() const { return !queues_[kShort].empty() || !queues_[kLong].empty(); }
+  [[nodiscard]] bool has_new() const { return !queues_[kHeads].empty() || has_payloads(); }
+  [[nodiscard]] bool is_alone(const Outbound& outbound) const;
+  void queue_payload(Outbound& outbound);
+  [[nodiscard]] std::size_t pick_queue(unsigned left_out) const;
+  Step write_next(transport::PacketBuilder& packet, std::size_t queue, FramePool& pool);
+  [[nodiscard]] ConstBytes view(const Outbound& outbound, std::uint64_t offset, std::uint64_t size) const;
+  bool write_row(transport::PacketBuilder& packet, FramePool& pool);
+  bool write_run(transport::PacketBuilder& packet, Outbound& outbound, std::uint64_t length, FramePool& pool);
+  PendingFrame& add_piece(Outbound& outbound, wire::FrameType type, std::size_t size, FramePool& pool);
   bool write_notes(transport::PacketBuilder& packet, FramePool& pool);
   bool write_lost(transport::PacketBuilder& packet, FramePool& pool);
   bool write_new(transport::PacketBuilder& packet, FramePool& pool);
@@ -122,10 +159,9 @@ class Outbox {
   transport::FrameList notes_;
   transport::FrameList held_;
   transport::FrameList lost_;
-  Queue fresh_;
-  Queue long_;
-  std::uint32_t note_count_ = 0;  // waiting or in flight
-  bool long_turn_ = false;
+  std::array<Queue, kQueues> queues_;
+  std::array<std::uint32_t, kQueues> leads_{};  // the bytes that each has had beyond its share
+  std::uint32_t note_count_ = 0;                // waiting or in flight
   bool prompt_ack_wanted_ = false;
 };
 

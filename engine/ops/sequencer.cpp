@@ -9,10 +9,16 @@ std::size_t footprint(std::size_t size) { return BlockChain::blocks_for(size) * 
 }  // namespace
 
 [[gnu::noinline]] bool Sequencer::keep(const wire::Frame& frame, EarlyStore& store) {
-  const std::size_t size = frame.encoded.size();
+  std::array<std::byte, wire::kLongestHead> room;
+  const ConstBytes header(room.data(), wire::is_head(frame.type)
+                                           ? wire::write_head(room.data(), frame, frame.payload.size())
+                                           : wire::write_pair(room.data(), frame.type, frame.flags, frame.id,
+                                                              frame.value, frame.payload.size()));
+  const std::size_t size = header.size() + frame.payload.size();
   BlockChain bytes;
   if (held_bytes_ + footprint(size) > store.share || !bytes.allocate(size, store.blocks)) return false;
-  bytes.write(0, frame.encoded);
+  bytes.write(0, header);
+  bytes.write(header.size(), frame.payload);
 
   // There are as many records as blocks, and each frame has a block.
   EarlyFrame& early = *store.frames.create();
@@ -31,7 +37,7 @@ std::size_t footprint(std::size_t size) { return BlockChain::blocks_for(size) * 
   if (first.id > next_ || (first.id == next_ && !first.opens)) return false;
   first.bytes.visit(0, first.size,
                     [&](std::size_t at, Bytes run) { std::ranges::copy(run, &store.replay[at]); });
-  ConstBytes encoded(store.replay.data(), first.size);
+  ConstBytes encoded(store.replay.get(), first.size);
   erase_first(store);
   return wire::read_frame(encoded, frame);
 }

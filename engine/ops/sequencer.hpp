@@ -29,7 +29,8 @@ struct EarlyStore {
   base::Pool<EarlyFrame> frames;
   BlockPool blocks;
   std::size_t share;  // the most that one channel may hold
-  std::array<std::byte, wire::kMaxDatagram> replay{};
+  std::unique_ptr<std::byte[]> replay =
+      std::make_unique_for_overwrite<std::byte[]>(wire::kLongestHead + wire::kLongestPayload);
 };
 
 // Each id opens exactly once, so a retransmitted request can never match a second receive or claim a second

@@ -55,9 +55,7 @@ class BounceServer final : ops::Backing {
                          std::uint64_t least) override {
     return read_ahead_.readable(outbox, transfer, offset, least);
   }
-  void read(const ops::Outbound& transfer, std::uint64_t offset, Bytes out) override {
-    read_ahead_.read(transfer, offset, out);
-  }
+  ConstBytes view(ConstBytes run, std::uint64_t offset) override { return read_ahead_.view(run, offset); }
   ops::Mark settle(std::uint64_t ticket) override;
   bool start(const Job& job) override;
 

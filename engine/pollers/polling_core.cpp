@@ -102,13 +102,13 @@ bool PollingCore::answer_bells() {
 bool PollingCore::turn() {
   bool active = crowded_ && shard_.turned_at() >= next_bells_ && answer_bells();
   for_each_polled([&](ServedEndpoint& served) { active |= served.take_work(shard_); });
-  const auto datagrams = shard_.begin_turn(/*linger=*/false);
+  const auto arrivals = shard_.begin_turn(/*linger=*/false);
   // A program may give out a tag by any way at all, as soon as `expose` has returned.
-  if (!datagrams.empty()) {
-    for (const pmd_glue::Datagram& datagram : crowded_ ? datagrams : datagrams.first(0)) wake(datagram.port);
+  if (!arrivals.empty()) {
+    for (const pmd_glue::Arrival& arrival : crowded_ ? arrivals : arrivals.first(0)) wake(arrival.port);
     for_each_polled([&](ServedEndpoint& served) { served.take_work(shard_); });
   }
-  active |= shard_.end_turn(datagrams);
+  active |= shard_.end_turn(arrivals);
   for_each_polled([&](ServedEndpoint& served) { active |= served.give_results(); });
   return active;
 }

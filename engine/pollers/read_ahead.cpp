@@ -70,27 +70,21 @@ std::uint64_t ReadAhead::readable(ops::Outbox& outbox, ops::Outbound& transfer, 
   return found_ != nullptr && server_.loaded(found_->position) != nullptr ? found_->end - offset : 0;
 }
 
-void ReadAhead::read(const ops::Outbound& transfer, std::uint64_t offset, Bytes out) {
-  if (out.empty()) return;
-  const std::byte* const cached = server_.loaded(found_->position) + (offset - found_->offset);
-  std::size_t done = 0;
-  transfer.source->for_each_run(transfer.source_offset + offset, out.size(), [&](ConstBytes run) {
-    std::memcpy(&out[done], ipc::is_lazy(run) ? cached + done : run.data(), run.size());
-    done += run.size();
-  });
-  reader_->until_due -= transfer.end < kLeastCost ? kLeastCost : static_cast<std::int64_t>(out.size());
+ConstBytes ReadAhead::view(ConstBytes run, std::uint64_t offset) {
+  reader_->until_due -= found_->end < kLeastCost ? kLeastCost : static_cast<std::int64_t>(run.size());
+  if (!ipc::is_lazy(run)) return run;
+  return {server_.loaded(found_->position) + (offset - found_->offset), run.size()};
 }
 
 void ReadAhead::load_round(ops::Outbox& outbox) {
   const std::uint64_t size = std::min(reader_->piece_size + (reader_->piece_size / 16), kLargestPiece);
   reader_->piece_size = size;
   reader_->until_due = static_cast<std::int64_t>(size / 2);
-  std::int64_t budget = kPiecesAhead * static_cast<std::int64_t>(size);
-  // It has a budget of its own, or a stream of short transfers would leave it no share.
-  if (std::int64_t own = budget; !outbox.long_transfers().empty())
-    load_ahead(outbox.long_transfers().front(), own);
-  for (auto next = outbox.new_transfers().begin(); next != outbox.new_transfers().end() && budget > 0; ++next)
-    load_ahead(*next, budget);
+  // Each queue has a budget of its own, or a stream of short transfers would leave the long ones no share.
+  for (ops::Outbox::Queue& queue : outbox.queues()) {
+    std::int64_t budget = kPiecesAhead * static_cast<std::int64_t>(size);
+    for (auto next = queue.begin(); next != queue.end() && budget > 0; ++next) load_ahead(*next, budget);
+  }
 }
 
 void ReadAhead::load_ahead(ops::Outbound& transfer, std::int64_t& budget) {

@@ -21,7 +21,7 @@ class ReadAhead {
   // These two are those of `ops::Backing`.
   std::uint64_t readable(ops::Outbox& outbox, ops::Outbound& transfer, std::uint64_t offset,
                          std::uint64_t least);
-  void read(const ops::Outbound& transfer, std::uint64_t offset, Bytes out);
+  ConstBytes view(ConstBytes run, std::uint64_t offset);
   void on_answer(std::uint64_t ticket);
 
  private:

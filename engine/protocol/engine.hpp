@@ -28,7 +28,7 @@ struct Setup {
 // completions and its next deadline, so the same code runs on a link and in the simulator.
 // After construction it takes no lock and no memory from the heap. Its pools grow when they reach a new peak.
 //
-// One turn of its caller: `set_time`, `handle_packet` for each arrival, `run_timers`, `poll_transmit` until
+// One turn of its caller: `set_time`, `handle_packets` for each arrival, `run_timers`, `poll_transmit` until
 // it gives nothing, `reap`. Arrivals go before timers, so that a late turn finds its acknowledgements
 // before it finds them overdue.
 class Engine {
@@ -45,8 +45,8 @@ class Engine {
     if (operations_.targets().next_deadline() <= now) operations_.targets().expire();
   }
   [[nodiscard]] Time now() const { return transport_.now(); }
-  void handle_packet(const AddressPair& from, Bytes packet, bool congestion_mark = false) {
-    transport_.handle_packet(from, packet, congestion_mark);
+  void handle_packets(const AddressPair& from, Datagrams packets, bool congestion_mark = false) {
+    transport_.handle_packets(from, packets, congestion_mark);
   }
   // ICMP has said that nobody is there for a packet which began with `quoted`.
   void handle_bounce(const AddressPair& to, ConstBytes quoted) { transport_.handle_bounce(to, quoted); }
@@ -57,8 +57,8 @@ class Engine {
 
   [[nodiscard]] bool wants_to_transmit(Urge at_least) const { return transport_.wants_to_transmit(at_least); }
   // With `Urge::now`, acknowledgements and results go only where they can ride on something else.
-  transport::Outgoing poll_transmit(Bytes buffer, Urge at_least = Urge::can_wait) {
-    return transport_.poll_transmit(buffer, at_least);
+  transport::Outgoing poll_transmit(Burst& burst, Urge at_least = Urge::can_wait) {
+    return transport_.poll_transmit(burst, at_least);
   }
 
   // Ranges to make persistent. The caller answers each, in any order and whenever it is done.

@@ -106,19 +106,19 @@ bool Shard::transmit_all() {
   return sent;
 }
 
-std::span<pmd_glue::Datagram> Shard::begin_turn(bool linger) {
+Shard::Arrivals Shard::begin_turn(bool linger) {
   mailbox_.serve();
   const bool sent = transmit_all();
-  auto datagrams = link_->receive();
-  for (int polls = linger && !sent && !link_->looks_cost() ? kLingerPolls : 0; polls > 0 && datagrams.empty();
+  auto arrivals = link_->receive();
+  for (int polls = linger && !sent && !link_->looks_cost() ? kLingerPolls : 0; polls > 0 && arrivals.empty();
        --polls) {
-    datagrams = link_->receive();
+    arrivals = link_->receive();
   }
   sent_ = sent;
-  return datagrams;
+  return arrivals;
 }
 
-bool Shard::end_turn(std::span<pmd_glue::Datagram> datagrams) {
+bool Shard::end_turn(Arrivals arrivals) {
   bool sent = sent_;
   const Time time = now();
   (was_active_ ? totals_.busy : totals_.idle) += time - std::exchange(turned_at_, time);
@@ -127,7 +127,7 @@ bool Shard::end_turn(std::span<pmd_glue::Datagram> datagrams) {
   const Duration unseen = time - drained_at_ + held_;
   for (Attachment* each : endpoints_.awake()) each->engine->set_time(time, unseen);
   if (!link_->backlogged()) drained_at_ = time;
-  deliver(datagrams, time, unseen);
+  deliver(arrivals, time, unseen);
   const bool flushed = flusher_ && exchange_flushes();
 
   for (Attachment* each : endpoints_.awake()) {
@@ -136,51 +136,55 @@ bool Shard::end_turn(std::span<pmd_glue::Datagram> datagrams) {
     sent |= transmit(*each, each->engine->has_completions() ? Urge::now : Urge::can_wait);
   }
   if (sent) link_->flush();
-  const bool active = sent || flushed || !datagrams.empty() || link_->helped();
+  const bool active = sent || flushed || !arrivals.empty() || link_->helped();
   if (active) backoff_.reset();
   return was_active_ = active;
 }
 
-void Shard::deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration unseen) {
-  for (const pmd_glue::Datagram& datagram : datagrams) {
-    Attachment* const found = endpoints_.find(datagram.port);
+void Shard::deliver(Arrivals arrivals, Time time, Duration unseen) {
+  for (const pmd_glue::Arrival& arrival : arrivals) {
+    Attachment* const found = endpoints_.find(arrival.port);
     if (found == nullptr) continue;
     if (endpoints_.wake(*found)) found->engine->set_time(time, unseen);
-    if (loss_ != 0 || capture_ != nullptr || datagram.bounced) {
-      deliver_slowly(*found->engine, datagram);
+    if (loss_ != 0 || capture_ != nullptr || arrival.bounced) {
+      for (const Bytes packet : arrival.datagrams) deliver_slowly(*found->engine, arrival, packet);
     } else {
-      found->engine->handle_packet(datagram.ends, datagram.payload, datagram.congestion_mark);
+      found->engine->handle_packets(arrival.ends, arrival.datagrams, arrival.congestion_mark);
     }
   }
 }
 
-[[gnu::cold]] void Shard::deliver_slowly(protocol::Engine& engine, const pmd_glue::Datagram& datagram) {
-  if (datagram.bounced) return engine.handle_bounce(datagram.ends, datagram.payload);
+[[gnu::cold]] void Shard::deliver_slowly(protocol::Engine& engine, const pmd_glue::Origin& origin,
+                                         Bytes packet) {
+  if (origin.bounced) return engine.handle_bounce(origin.ends, packet);
   if (dice_() <= loss_) {
     ++totals_.injected_losses;
     return;
   }
-  if (capture_ != nullptr) capture_->stage(datagram.payload);
-  engine.handle_packet(datagram.ends, datagram.payload, datagram.congestion_mark);
-  if (capture_ != nullptr) capture_->note(now(), datagram.port, datagram.ends, /*outgoing=*/false);
+  if (capture_ != nullptr) capture_->stage(packet);
+  engine.handle_packets(origin.ends, {&packet, 1}, origin.congestion_mark);
+  if (capture_ != nullptr) capture_->note(now(), origin.port, origin.ends, /*outgoing=*/false);
 }
 
 bool Shard::transmit(Attachment& attachment, Urge at_least) {
   std::size_t count = 0;
-  // A long transfer leaves time for arrivals and completions.
-  for (std::size_t bytes = 0, last = 0; count < link_->burst() && bytes + last <= kBurstBytes &&
-                                        attachment.engine->wants_to_transmit(at_least);
-       ++count) {
-    const Bytes buffer = link_->reserve();
-    const auto packet =
-        buffer.empty() ? transport::Outgoing{} : attachment.engine->poll_transmit(buffer, at_least);
-    if (!packet) break;
-    bytes += last = packet.size;
+  // One burst's worth leaves time for arrivals and completions, and the peer can start on it while the next
+  // is encrypted.
+  for (std::size_t bytes = 0, last = 0; count < link_->burst() && bytes + last <= Burst::kMaxBytes &&
+                                        attachment.engine->wants_to_transmit(at_least);) {
+    Burst* const burst = link_->reserve();
+    if (burst == nullptr) break;
+    burst->limit(capture_ != nullptr ? 1 : link_->burst() - count);
+    const transport::Outgoing outgoing = attachment.engine->poll_transmit(*burst, at_least);
+    if (!outgoing) break;
+    count += burst->size();
+    bytes += burst->bytes();
+    last = burst->datagrams().back().size();
     if (capture_ != nullptr) [[unlikely]] {
-      capture_->stage(buffer.first(packet.size));
-      capture_->note(now(), attachment.port, *packet.to, /*outgoing=*/true);
+      capture_->stage(burst->datagrams().front());
+      capture_->note(now(), attachment.port, *outgoing.to, /*outgoing=*/true);
     }
-    link_->commit(attachment.port, *packet.to, packet.size, {packet.source_port, packet.apart});
+    link_->commit(attachment.port, *outgoing.to, {outgoing.source_port, outgoing.apart});
   }
   if (count == 0) return false;
   held_ -= held_ / 8;

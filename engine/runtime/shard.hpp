@@ -29,8 +29,7 @@ struct Snapshot {
 // It is for one thread at a time, and shares nothing with other shards.
 class Shard {
  public:
-  // The peer can start on one burst while the next is encrypted. This much is one run of UDP segments.
-  static constexpr std::size_t kBurstBytes = 65535 - pmd_glue::kIpv6UdpOverhead;
+  using Arrivals = std::span<const pmd_glue::Arrival>;
 
   explicit Shard(std::unique_ptr<pmd_glue::Link> link) : link_(std::move(link)), backoff_(link_->wakes()) {}
 
@@ -57,8 +56,8 @@ class Shard {
   // to do keeps looking at the link for a microsecond or so, which is the quickest way to see a packet.
   bool turn(bool linger) { return end_turn(begin_turn(linger)); }
   // The two halves of a turn. Between them the caller can do whatever must go before the packets.
-  std::span<pmd_glue::Datagram> begin_turn(bool linger);
-  bool end_turn(std::span<pmd_glue::Datagram> datagrams);
+  Arrivals begin_turn(bool linger);
+  bool end_turn(Arrivals arrivals);
   [[nodiscard]] bool turned_lately() { return now() - turned_at_ < std::chrono::microseconds(400); }
   // The start of a turn: it sends what has been posted, and the acknowledgements that waited for that.
   bool transmit_all();
@@ -83,8 +82,8 @@ class Shard {
   void set_capture(Capture* capture);
 
  private:
-  void deliver(std::span<pmd_glue::Datagram> datagrams, Time time, Duration unseen);
-  void deliver_slowly(protocol::Engine& engine, const pmd_glue::Datagram& datagram);
+  void deliver(Arrivals arrivals, Time time, Duration unseen);
+  void deliver_slowly(protocol::Engine& engine, const pmd_glue::Origin& origin, Bytes packet);
   bool transmit(Attachment& attachment, protocol::Engine::Urge at_least);
   bool exchange_flushes();
 

@@ -71,13 +71,12 @@ struct Config {
   std::uint64_t packets_per_key = ~std::uint64_t{0};
 };
 
-// A packet that was written to the caller's buffer, or none. It is returned in registers.
+// Where the packets go that were added to the caller's burst, if any were. It is returned in registers.
 struct Outgoing {
   const AddressPair* to = nullptr;  // valid until the next call of the transport
-  std::uint32_t size = 0;
-  std::uint8_t source_port = 0;  // 0 for the endpoint's own, or which of the link's spare ones
-  bool apart = false;            // the peer cannot take it joined to others
-  explicit operator bool() const { return size > 0; }
+  std::uint8_t source_port = 0;     // 0 for the endpoint's own, or which of the link's spare ones
+  bool apart = false;               // the peer cannot take them joined
+  explicit operator bool() const { return to != nullptr; }
 };
 
 }  // namespace tagwire::transport

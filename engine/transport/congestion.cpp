@@ -42,6 +42,13 @@ Duration duration_of(double ns) { return Duration(static_cast<Duration::rep>(ns)
 
 }  // namespace
 
+std::size_t Congestion::unpaced(Time now) const {
+  if (spacing_ > 0 && (small() || base_.draining(now))) return 0;
+  if (spacing_ == 0 || least_spacing_ == 0) return window_;
+  const double due = ns(std::min(now - next_send_, kBurst)) / least_spacing_;
+  return static_cast<std::size_t>(std::min(due, static_cast<double>(window_)));
+}
+
 void Congestion::pace(std::size_t bytes, Time now) {
   const auto size = static_cast<double>(bytes);
   last_sent_ = now;

@@ -17,6 +17,8 @@ class Congestion {
   [[nodiscard]] std::size_t window() const { return window_; }
   [[nodiscard]] std::size_t max_window() const { return max_window_; }
   [[nodiscard]] Time next_send() const { return next_send_; }
+  // How many bytes the pacer lets go at once, beyond one packet.
+  [[nodiscard]] std::size_t unpaced(Time now) const;
   void set_datagram(std::size_t datagram) { datagram_ = datagram; }
 
   void on_sent(std::size_t bytes, std::size_t in_flight, Time now) {

@@ -89,10 +89,10 @@ void HandshakeContext::send(const SmallPacket& packet, std::uint8_t source_port)
   send({to, {wire::PacketType::reject, static_cast<std::uint8_t>(reason), cause.session, cause.number}, 0});
 }
 
-Outgoing HandshakeContext::pop_packet(Bytes buffer) {
+Outgoing HandshakeContext::pop_packet(Burst& burst) {
   const SmallPacket& packet = queue_[sent_++ % kQueueSize];
-  std::copy_n(packet.bytes.begin(), packet.size, buffer.begin());
-  return {&packet.to, static_cast<std::uint32_t>(packet.size), packet.source_port, /*apart=*/true};
+  std::copy_n(packet.bytes.begin(), packet.size, burst.add(packet.size).begin());
+  return {&packet.to, packet.source_port, /*apart=*/true};
 }
 
 }  // namespace tagwire::transport

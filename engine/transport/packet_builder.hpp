@@ -12,15 +12,18 @@ struct PacketBuilder {
   [[nodiscard]] std::size_t room() const { return static_cast<std::size_t>(end - cursor); }
   [[nodiscard]] std::size_t capacity() const { return static_cast<std::size_t>(end - start); }
   [[nodiscard]] bool empty() const { return cursor == start; }
+  // The payload of a full bulk packet.
+  [[nodiscard]] std::size_t stride() const { return capacity() - wire::kPairFrameSize; }
 
-  // Gives the bytes at `place`. The source must last until the packet is sealed.
-  void copy(ConstBytes source, std::byte* place) {
-    if (source.size() < crypto::Insert::kShortest) {
-      std::memcpy(place, source.data(), source.size());
+  // If the source `lasts` until the packet is sealed, the cipher may read it from there.
+  void append(ConstBytes source, bool lasts) {
+    if (source.size() < crypto::Insert::kShortest || !lasts) {
+      std::memcpy(cursor, source.data(), source.size());
     } else {
       insert.settle();
-      insert = {place, source};
+      insert = {cursor, source};
     }
+    cursor += source.size();
   }
 
   // Packets whose contents differ a little then have the same size.
@@ -37,7 +40,12 @@ struct PacketBuilder {
   std::byte* cursor;
   std::byte* end;
   crypto::Insert insert;
+  // In place of frames, it may be given a *run*: a piece of payload for up to this many bulk packets, of
+  // which only the last may be short. It then has the header of a frame for the piece, and one record.
+  std::size_t run_packets = 0;
+  ConstBytes run;
   FrameList reliable;
+  bool takes_rows = false;
   bool resends = false;
   bool has_data = false;  // a head or payload
   bool ack_now = false;   // a completion waits for this packet's acknowledgement

@@ -17,9 +17,11 @@ namespace tagwire::transport {
 class Path {
  public:
   // With a local address in `ends`, packets leave from it. The route chooses otherwise.
-  Path(const AddressPair& ends, std::size_t datagram, std::size_t max_window, std::uint64_t random, Time now)
+  Path(const AddressPair& ends, std::size_t datagram, std::size_t max_window, std::uint64_t random,
+       RunSplitter& splitter, Time now)
       : mtu(datagram, ends.remote.ip.udp_overhead()),
         congestion(datagram, max_window),
+        sent(splitter),
         probes(random, now),
         ends_(ends),
         local_(ends.local) {}

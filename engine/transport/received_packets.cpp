@@ -12,26 +12,26 @@ bool ReceivedPackets::seen_below_top(std::uint64_t number) const {
              [number](wire::PacketRange range) { return range.first <= number && number <= range.last; });
 }
 
-[[gnu::noinline]] bool ReceivedPackets::record_apart(std::uint64_t number, Time now) {
-  const bool in_order = number == next_;
-  if (number >= next_) {
-    next_ = number + 1;
+[[gnu::noinline]] bool ReceivedPackets::record_apart(wire::PacketRange packets, Time now) {
+  const bool in_order = packets.first == next_;
+  if (packets.last >= next_) {
+    next_ = packets.last + 1;
     top_arrived_ = now;
   }
 
   std::size_t at = count_++;
-  for (; at > 0 && ranges_[at - 1].first > number; --at) {
+  for (; at > 0 && ranges_[at - 1].first > packets.last; --at) {
     ranges_[at] = ranges_[at - 1];
     reports_left_[at] = reports_left_[at - 1];
   }
-  ranges_[at] = {number, number};
+  ranges_[at] = packets;
   reports_left_[at] = kReports;
 
-  if (at + 1 < count_ && ranges_[at + 1].first == number + 1) {
+  if (at + 1 < count_ && ranges_[at + 1].first == packets.last + 1) {
     ranges_[at].last = ranges_[at + 1].last;
     erase(at + 1);
   }
-  if (at > 0 && ranges_[at - 1].last + 1 == number) {
+  if (at > 0 && ranges_[at - 1].last + 1 == packets.first) {
     ranges_[at].first = ranges_[at - 1].first;
     erase(at - 1);
   }

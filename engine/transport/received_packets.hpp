@@ -18,17 +18,17 @@ class ReceivedPackets {
   [[nodiscard]] bool is_newest(std::uint64_t number) const { return number >= next_; }
   [[nodiscard]] bool seen(std::uint64_t number) const { return number < next_ && seen_below_top(number); }
 
-  // Returns false if the packet did not directly follow the highest one so far.
-  bool record(std::uint64_t number, Time now) {
-    if (number != next_ || count_ == 0) return record_apart(number, now);
-    ranges_[count_ - 1].last = number;
+  // Returns false if the packets did not directly follow the highest one so far.
+  bool record(wire::PacketRange packets, Time now) {
+    if (packets.first != next_ || count_ == 0) return record_apart(packets, now);
+    ranges_[count_ - 1].last = packets.last;
     reports_left_[count_ - 1] = kReports;
-    next_ = number + 1;
+    next_ = packets.last + 1;
     top_arrived_ = now;
     return true;
   }
 
-  void count_congestion_mark() { ++congested_; }
+  void count_congestion_marks(std::size_t count) { congested_ += static_cast<std::uint32_t>(count); }
 
   [[nodiscard]] bool owes_ack() const { return owes_ack_; }
   void owe_ack() { owes_ack_ = true; }
@@ -47,7 +47,7 @@ class ReceivedPackets {
   static constexpr std::uint8_t kReports = 4;
 
   [[nodiscard]] bool seen_below_top(std::uint64_t number) const;
-  bool record_apart(std::uint64_t number, Time now);
+  bool record_apart(wire::PacketRange packets, Time now);
   void erase(std::size_t index);
 
   std::uint64_t next_ = 0;

@@ -12,14 +12,57 @@ constexpr std::uint8_t kMaxReordering = 7;
 
 }  // namespace
 
+std::size_t SentPackets::longest_run(const Congestion& congestion, std::size_t size, std::size_t room,
+                                     std::uint64_t per_epoch, Time now) const {
+  const std::size_t until_ack =
+      (congestion.window() / 4) - std::min(congestion.window() / 4, since_ack_request_);
+  // The packet that reaches one of these limits may pass it.
+  const std::size_t wanted = std::min({congestion.window() - in_flight_, until_ack, congestion.unpaced(now)});
+  const std::uint64_t numbers = std::min(per_epoch, kWithinEpoch + 1);
+  return std::min(std::min(std::max<std::size_t>(wanted, 1) + size - 1, room) / size,
+                  numbers - std::min(numbers - 1, next_number_ & kWithinEpoch));
+}
+
 bool SentPackets::on_sent(Congestion& congestion, FrameList& frames, std::size_t bytes, Time now) {
   for (SentFrame& frame : frames) {
     frame.packet = next_number_ - 1;
     frame.sent_at = now;
     frame.packet_bytes = 0;
   }
-  frames.front().packet_bytes = static_cast<std::uint32_t>(bytes);
+  frames.front().packet_bytes = static_cast<std::uint16_t>(bytes);
   frames_.splice(frames_.end(), frames);
+  return count_sent(congestion, bytes, now);
+}
+
+bool SentPackets::on_run_sent(Congestion& congestion, SentFrame& run, std::size_t packets,
+                              std::size_t first_bytes, std::size_t bytes, Time now) {
+  run.packet = next_number_ - 1;
+  run.sent_at = now;
+  run.packet_bytes = static_cast<std::uint16_t>(first_bytes);
+  run.later_packets = static_cast<std::uint16_t>(packets - 1);
+  run.later_bytes = static_cast<std::uint32_t>(bytes - first_bytes);
+  next_number_ += run.later_packets;
+  unlist<SentFrame>(run);
+  frames_.push_back(run);
+  return count_sent(congestion, bytes, now);
+}
+
+// The packets from the number `at` on get a record of their own.
+[[gnu::noinline]] void SentPackets::split(SentFrame& run, std::uint64_t at) {
+  const std::size_t kept = at - run.packet;
+  const std::size_t moved_bytes = run.bytes() - (kept * run.packet_bytes);
+  SentFrame& rest = splitter_.split(run, kept * (run.packet_bytes - wire::kBulkOverhead));
+  rest.packet = at;
+  rest.sent_at = run.sent_at;
+  rest.packet_bytes = static_cast<std::uint16_t>(std::min<std::size_t>(run.packet_bytes, moved_bytes));
+  rest.later_packets = static_cast<std::uint16_t>(run.later_packets - kept);
+  rest.later_bytes = static_cast<std::uint32_t>(moved_bytes - rest.packet_bytes);
+  run.later_packets = static_cast<std::uint16_t>(kept - 1);
+  run.later_bytes -= static_cast<std::uint32_t>(moved_bytes);
+  frames_.insert(std::next(frames_.iterator_to(run)), rest);
+}
+
+bool SentPackets::count_sent(Congestion& congestion, std::size_t bytes, Time now) {
   in_flight_ += bytes;
   congestion.on_sent(bytes, in_flight_, now);
 
@@ -40,13 +83,16 @@ bool SentPackets::on_ack(RoundTrip& round_trip, Congestion& congestion, const wi
   const SentFrame* newest = nullptr;
   auto cursor = frames_.begin();
   for (const wire::PacketRange range : ack.ranges) {
-    while (cursor != frames_.end() && cursor->packet < range.first) ++cursor;
+    for (; cursor != frames_.end() && cursor->packet < range.first; ++cursor) {
+      if (cursor->last_packet() >= range.first) split(*cursor, range.first);
+    }
     const auto first = cursor;
     for (; cursor != frames_.end() && cursor->packet <= range.last; ++cursor) {
       if (cursor->packet_bytes == 0) continue;
+      if (cursor->last_packet() > range.last) split(*cursor, range.last + 1);
       newest = &*cursor;
-      bytes += newest->packet_bytes;
-      ++settled.acked_packets;
+      bytes += newest->bytes();
+      settled.acked_packets += 1U + newest->later_packets;
       settled.largest_acked = std::max<std::size_t>(settled.largest_acked, newest->packet_bytes);
     }
     settled.acked.splice(settled.acked.end(), frames_, first, cursor);
@@ -54,7 +100,7 @@ bool SentPackets::on_ack(RoundTrip& round_trip, Congestion& congestion, const wi
   in_flight_ -= bytes;
 
   const bool tells = newest != nullptr && newest->packet >= path_start_;
-  if (tells && newest->packet == highest) {
+  if (tells && newest->last_packet() == highest) {
     const Duration whole = now - newest->sent_at;
     round_trip.sample(whole);
     settled.timed = true;
@@ -101,23 +147,24 @@ void SentPackets::detect_losses(const RoundTrip& round_trip, Congestion& congest
                                 Settled& settled) {
   while (overtaken() && (frames_.front().packet + (kReorderPackets << reordering_) < acked_below_ ||
                          loss_deadline(round_trip) <= now)) {
-    const FrameRange frames = oldest();
-    const SentFrame& first = frames.front();
+    const SentFrame& first = frames_.front();
+    take_oldest(settled.lost);
     if (first.packet >= path_start_) {
       congestion.on_lost(first.sent_at);
       settled.largest_lost = std::max<std::size_t>(settled.largest_lost, first.packet_bytes);
     }
     last_lost_ = first.packet;
     in_flight_ -= first.packet_bytes;
-    settled.lost.splice(settled.lost.end(), frames_, frames.begin(), frames.end());
     ++settled.lost_packets;
   }
 }
 
-FrameRange SentPackets::oldest() {
+void SentPackets::take_oldest(FrameList& frames) {
   const std::uint64_t packet = frames_.front().packet;
-  return {frames_.begin(),
-          std::ranges::find_if(frames_, [=](const SentFrame& frame) { return frame.packet != packet; })};
+  if (frames_.front().later_packets > 0) split(frames_.front(), packet + 1);
+  frames.splice(
+      frames.end(), frames_, frames_.begin(),
+      std::ranges::find_if(frames_, [=](const SentFrame& frame) { return frame.packet != packet; }));
 }
 
 void SentPackets::take_all(FrameList& frames) {

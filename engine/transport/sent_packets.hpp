@@ -1,8 +1,6 @@
 // Tracks a path's packets in flight, and detects their loss.
 #pragma once
 
-#include <ranges>
-
 #include "engine/crypto/packet_key.hpp"
 #include "engine/transport/congestion.hpp"
 #include "engine/transport/round_trip.hpp"
@@ -10,14 +8,29 @@
 
 namespace tagwire::transport {
 
-// The base of a frame that must arrive. The transport hands it back as acknowledged or as lost.
+// The base of a frame that must arrive, or of a run of bulk packets. The transport hands it back as
+// acknowledged or as lost.
 struct SentFrame : Hook<SentFrame> {
+  [[nodiscard]] std::uint64_t last_packet() const { return packet + later_packets; }
+  [[nodiscard]] std::size_t bytes() const { return std::size_t{packet_bytes} + later_bytes; }
+
   std::uint64_t packet = 0;
   Time sent_at;
-  std::uint32_t packet_bytes = 0;  // on one frame of each packet, and 0 on the others
+  std::uint16_t packet_bytes = 0;   // on one frame of each packet, and 0 on the others
+  std::uint16_t later_packets = 0;  // of a run; all but its last are as long as its first
+  std::uint32_t later_bytes = 0;
 };
 using FrameList = List<SentFrame, SentFrame>;
-using FrameRange = std::ranges::subrange<FrameList::iterator>;
+
+// A run has one record for as long as its packets fare alike.
+class RunSplitter {
+ public:
+  // Leaves the run this much of its payload, and returns a new record for the rest. It cannot fail.
+  virtual SentFrame& split(SentFrame& run, std::size_t payload) = 0;
+
+ protected:
+  ~RunSplitter() = default;
+};
 
 // A packet is lost when one sent three or more after it has been acknowledged, or a later one has and
 // 9/8 of a round trip has passed. Both bounds widen on a path that turns out to reorder. The last packets
@@ -39,6 +52,8 @@ class SentPackets {
     bool mtu_fell = false;
   };
 
+  explicit SentPackets(RunSplitter& splitter) : splitter_(splitter) {}
+
   [[nodiscard]] bool idle() const { return frames_.empty(); }
   // When more may be sent, unless that takes an acknowledgement.
   [[nodiscard]] Time opens_at(const Congestion& congestion) const {
@@ -50,15 +65,22 @@ class SentPackets {
   // What becomes of the packets now in flight says nothing about the way to a new address.
   void on_move() { path_start_ = round_start_ = next_number_; }
 
-  // After `per_epoch` numbers it skips to the next epoch, which changes the key.
+  // The number of the next packet. After `per_epoch` numbers it skips to the next epoch, which changes the
+  // key.
   std::uint64_t take_number(std::uint64_t per_epoch) {
-    constexpr std::uint64_t kWithinEpoch = (std::uint64_t{1} << crypto::KeyChain::kEpochShift) - 1;
     if ((next_number_ & kWithinEpoch) >= per_epoch) next_number_ = (next_number_ | kWithinEpoch) + 1;
     return next_number_++;
   }
+  // How many packets of this size may go as one run, if one may go. A run has one key, and ends where an
+  // acknowledgement is wanted.
+  [[nodiscard]] std::size_t longest_run(const Congestion& congestion, std::size_t size, std::size_t room,
+                                        std::uint64_t per_epoch, Time now) const;
 
   // Takes the frames of the packet numbered last. True if the window needs it acknowledged promptly.
   bool on_sent(Congestion& congestion, FrameList& frames, std::size_t bytes, Time now);
+  // The same for a run that starts with that packet, which has `first_bytes`. It takes the further numbers.
+  bool on_run_sent(Congestion& congestion, SentFrame& run, std::size_t packets, std::size_t first_bytes,
+                   std::size_t bytes, Time now);
 
   // It may have waited on this host for up to `unseen`. False, with nothing changed, if it acknowledges a
   // packet that was never sent.
@@ -68,15 +90,20 @@ class SentPackets {
   void detect_losses(const RoundTrip& round_trip, Congestion& congestion, Time now, Settled& settled);
   [[nodiscard]] Time loss_deadline(const RoundTrip& round_trip) const;
 
-  // The frames of the oldest packet, of which the first has its size. There must be one.
-  [[nodiscard]] FrameRange oldest();
+  // Appends the frames of the oldest packet, of which the first has its size. There must be one.
+  void take_oldest(FrameList& frames);
+  void put_back(FrameList& oldest) { frames_.splice(frames_.begin(), oldest); }
   void take_all(FrameList& frames);
 
  private:
   static constexpr std::uint64_t kNoPacket = ~std::uint64_t{0};
+  static constexpr std::uint64_t kWithinEpoch = (std::uint64_t{1} << crypto::KeyChain::kEpochShift) - 1;
 
+  bool count_sent(Congestion& congestion, std::size_t bytes, Time now);
+  void split(SentFrame& run, std::uint64_t at);
   void review_last_loss(const wire::Ack& ack);
 
+  RunSplitter& splitter_;
   FrameList frames_;  // by packet number
   std::size_t in_flight_ = 0;
   std::size_t since_ack_request_ = 0;

@@ -28,7 +28,7 @@ Session::Session(SessionContext& context, const Agreement& agreement, State stat
       liveness_(context.config, context.now),
       remote_(agreement.remote),
       path_({remote_.ends.remote, agreement.source}, datagram_for(remote_.ends), context.config.max_window,
-            static_cast<std::uint64_t>(id_), context.now),
+            static_cast<std::uint64_t>(id_), context.user, context.now),
       send_key_(agreement.send_secret, context.config.credentials.security, context.keys),
       receive_key_(agreement.receive_secret, context.config.credentials.security, context.keys),
       membership_(agreement.cluster_key, agreement.send_secret, agreement.receive_secret) {
@@ -41,46 +41,62 @@ std::size_t Session::datagram_for(const AddressPair& ends) const {
   return std::min(context_.config.datagram_for(ends), remote_.parameters.max_datagram);
 }
 
-bool Session::authenticate(const wire::Header& header, Bytes packet) {
-  if (!receive_key_.open(header.number, packet)) {
+Opened Session::authenticate(const wire::Header& header, Datagrams packets) {
+  const Bytes packet = packets.front();
+  Opened opened;
+  if ((header.flags & wire::kBulk) != 0 && agreed(wire::kBulkPackets)) {
+    opened = context_.opener.open(receive_key_, path_.received, header, packets);
+  } else if (receive_key_.open(header.number, packet)) {
+    opened = {1, packet.size(), header.flags, wire::frames_of(packet)};
+  }
+  if (opened.packets == 0) {
     context_.stats.dropped_unauthentic.add();
-    return false;
+    return {};
   }
   if (path_.received.seen(header.number) || header.number == ~std::uint64_t{0}) {
     context_.stats.dropped_replayed.add();
-    return false;
+    return {};
   }
-  return true;
+  if (context_.instruments.watcher != nullptr) reveal(packet, opened.frames);
+  return opened;
 }
 
-void Session::receive(const AddressPair& from, const wire::Header& header, ConstBytes packet,
+// A watcher's packets come one at a time, so these are all the packet's own frames.
+[[gnu::cold, gnu::noinline]] void Session::reveal(Bytes packet, ConstBytes frames) const {
+  const Bytes place = wire::room_for_frames(packet);
+  std::memmove(place.data(), frames.data(), place.size());
+  context_.instruments.watcher->reveal(packet);
+}
+
+void Session::receive(const AddressPair& from, std::uint64_t number, const Opened& opened,
                       bool congestion_mark) {
-  ++traffic_.packets_received;
-  traffic_.bytes_received += packet.size();
-  if (context_.instruments.watcher != nullptr) context_.instruments.watcher->reveal(packet);
-  if (header.number >= kSettled) context_.instruments.needed_at = context_.now;
+  traffic_.packets_received += opened.packets;
+  traffic_.bytes_received += opened.bytes;
+  if (number >= kSettled) context_.instruments.needed_at = context_.now;
   if (liveness_.on_packet(context_.now)) raise_urge(Urge::now);
 
   bool elicits_ack = false;
-  const Verdict verdict = read_frames(from, wire::frames_of(packet), elicits_ack);
+  const Verdict verdict = read_frames(from, opened, elicits_ack);
+  const wire::PacketRange numbers{number, number + opened.packets - 1};
   if (from.remote != path_.ends().remote) [[unlikely]]
-    on_other_address(from, header);
+    on_other_address(from, numbers.last, opened.flags);
   switch (verdict) {
     case Verdict::accepted: break;
-    case Verdict::no_room: return context_.stats.dropped_no_room.add();
+    case Verdict::no_room: return context_.stats.dropped_no_room.add(opened.packets);
     case Verdict::violation:
       context_.stats.protocol_errors.add();
       return close(Status::protocol_error, wire::Code::protocol_error);
   }
 
-  const bool in_order = path_.received.record(header.number, context_.now - context_.unseen);
+  const bool in_order = path_.received.record(numbers, context_.now - context_.unseen);
   if (!elicits_ack) return;
-  if (congestion_mark) path_.received.count_congestion_mark();
-  if ((header.flags & wire::kUnanswered) != 0 && context_.unseen < kBadRoute / 2) change_route();
-  schedule_ack((header.flags & wire::kAckNow) != 0 || !in_order || congestion_mark);
+  if (congestion_mark) path_.received.count_congestion_marks(opened.packets);
+  if ((opened.flags & wire::kUnanswered) != 0 && context_.unseen < kBadRoute / 2) change_route();
+  schedule_ack((opened.flags & wire::kAckNow) != 0 || !in_order || congestion_mark);
 }
 
-Verdict Session::read_frames(const AddressPair& from, ConstBytes frames, bool& elicits_ack) {
+Verdict Session::read_frames(const AddressPair& from, const Opened& opened, bool& elicits_ack) {
+  ConstBytes frames = opened.frames;
   wire::Frame frame;
   bool has_data = false;
   bool all_taken = true;
@@ -109,7 +125,7 @@ Verdict Session::read_frames(const AddressPair& from, ConstBytes frames, bool& e
     all_taken &= verdict == Verdict::accepted;
   }
   if (!all_taken) return Verdict::no_room;
-  if (has_data) context_.stats.data_packets_received.add();
+  if (has_data) context_.stats.data_packets_received.add(opened.packets);
   return Verdict::accepted;
 }
 
@@ -161,9 +177,10 @@ Verdict Session::read_frames(const AddressPair& from, ConstBytes frames, bool& e
 }
 
 // A packet that was overtaken may be from where the peer was before.
-[[gnu::noinline]] void Session::on_other_address(const AddressPair& from, const wire::Header& header) {
-  if (!agreed(wire::kMigration) || (header.flags & wire::kFromSparePort) != 0 ||
-      !path_.received.is_newest(header.number) || !established() || !validator_.may_challenge(context_.now))
+[[gnu::noinline]] void Session::on_other_address(const AddressPair& from, std::uint64_t number,
+                                                 std::uint8_t flags) {
+  if (!agreed(wire::kMigration) || (flags & wire::kFromSparePort) != 0 || !path_.received.is_newest(number) ||
+      !established() || !validator_.may_challenge(context_.now))
     return;
   if (!context_.config.credentials.allows(remote_.public_key, from.remote.ip))
     return context_.instruments.refusals.note(from.remote.ip, Status::not_allowed);
@@ -174,8 +191,10 @@ Verdict Session::read_frames(const AddressPair& from, ConstBytes frames, bool& e
 
 [[gnu::cold, gnu::noinline]] void Session::read_validation(const AddressPair& from,
                                                            const wire::Frame& frame) {
-  if (!agreed(wire::kMigration) || !established() || frame.encoded.size() < wire::kPairFrameSize) return;
-  const std::byte* body = &frame.encoded[wire::kFrameHeaderSize];
+  if (!agreed(wire::kMigration) || !established() ||
+      frame.payload.size() < wire::kPairFrameSize - wire::kFrameHeaderSize)
+    return;
+  const std::byte* body = frame.payload.data();
   const auto token = wire::take<std::uint64_t>(body);
   // A challenge comes from where we sent to. From elsewhere, it is a third host's, which passes it on to
   // put itself between us.
@@ -242,17 +261,33 @@ void Session::schedule_ack(bool promptly) {
   promptly ? raise_urge(Urge::can_wait) : path_.received.start_ack_timer(context_.now);
 }
 
-Outgoing Session::write_packet(Bytes buffer) {
-  if (validator_.has_message()) return write_validation(buffer);
-  if (path_.mtu.wants_probe() && liveness_.heard() && state_ == State::open) return write_mtu_probe(buffer);
-  urge_ = Urge::none;
-  PacketBuilder packet(wire::room_for_frames(buffer.first(path_.mtu.datagram())));
-  const Owed owed = std::exchange(path_.probes.owed, Owed::nothing);
-  write_frames(packet, owed != Owed::nothing);
-  if (path_.sent.idle() && packet.reliable.empty() && urge_ == Urge::none) liveness_.on_nothing_in_flight();
-  if (packet.empty()) return {};
+Outgoing Session::write_packets(Burst& burst) {
+  Outgoing outgoing{&path_.ends(), path_.ports.port(), agreed(wire::kSendApart)};
+  if (validator_.has_message()) {
+    outgoing.to = &write_validation(burst);
+    outgoing.source_port = 0;
+  } else if (path_.mtu.wants_probe() && liveness_.heard() && state_ == State::open) {
+    write_mtu_probe(burst);
+  } else {
+    do {
+      write_packet(burst);
+    } while (urge_ == Urge::now && burst.fits(path_.mtu.datagram()));
+  }
+  traffic_.packets_sent += burst.size();
+  traffic_.bytes_sent += burst.bytes();
+  return burst.size() > 0 ? outgoing : Outgoing{};
+}
 
-  const std::size_t size = static_cast<std::size_t>(packet.cursor - buffer.data()) + wire::kAuthTagSize;
+void Session::write_packet(Burst& burst) {
+  urge_ = Urge::none;
+  PacketBuilder packet(wire::room_for_frames({burst.next(), path_.mtu.datagram()}));
+  const Owed owed = std::exchange(path_.probes.owed, Owed::nothing);
+  write_frames(packet, burst, owed != Owed::nothing);
+  if (!packet.run.empty()) return write_run(burst, packet);
+  if (path_.sent.idle() && packet.reliable.empty() && urge_ == Urge::none) liveness_.on_nothing_in_flight();
+  if (packet.empty()) return;
+
+  const std::size_t size = static_cast<std::size_t>(packet.cursor - burst.next()) + wire::kAuthTagSize;
   const std::uint64_t number = path_.sent.take_number(context_.packets_per_key);
   if (!packet.reliable.empty()) {
     packet.ack_now |= path_.sent.on_sent(path_.congestion, packet.reliable, size, context_.now);
@@ -262,27 +297,40 @@ Outgoing Session::write_packet(Bytes buffer) {
   if (packet.has_data) context_.stats.data_packets_sent.add();
   if (packet.resends) context_.stats.packets_resent.add();
 
-  return seal(buffer.first(size), number,
-              (packet.ack_now ? wire::kAckNow : 0) | (owed == Owed::unanswered_probe ? wire::kUnanswered : 0),
-              packet.insert);
+  const std::uint8_t flags =
+      (packet.ack_now ? wire::kAckNow : 0) | (owed == Owed::unanswered_probe ? wire::kUnanswered : 0);
+  seal(burst.add(size), header_for(number, flags), packet.insert);
+}
+
+void Session::write_run(Burst& burst, PacketBuilder& packet) {
+  const std::size_t payload = packet.run.size();
+  const std::size_t count = (payload + packet.stride() - 1) / packet.stride();
+  const std::uint64_t number = path_.sent.take_number(context_.packets_per_key);
+  packet.ack_now |= path_.sent.on_run_sent(path_.congestion, packet.reliable.front(), count,
+                                           std::min(payload, packet.stride()) + wire::kBulkOverhead,
+                                           payload + (count * wire::kBulkOverhead), context_.now);
+  path_.probes.on_frames_sent(context_.now, packet.ack_now);
+  liveness_.on_frames_sent(context_.now);
+  context_.stats.data_packets_sent.add(count);
+  seal_run(send_key_.key_for(number), header_for(number, packet.ack_now ? wire::kAckNow : 0), packet, burst,
+           context_.instruments.watcher);
 }
 
 // It leaves from the endpoint's own port, since the peer is to tell where this side can be reached.
-[[gnu::cold, gnu::noinline]] Outgoing Session::write_validation(Bytes buffer) {
+[[gnu::cold, gnu::noinline]] const AddressPair& Session::write_validation(Burst& burst) {
   const PathValidator::Message& message = validator_.pop_message();
-  const Bytes packet = buffer.first(wire::kHeaderSize + wire::kPairFrameSize + wire::kAuthTagSize);
+  const Bytes packet = burst.add(wire::kHeaderSize + wire::kPairFrameSize + wire::kAuthTagSize);
   wire::write_pair(wire::room_for_frames(packet).data(), message.type, 0, message.token, 0);
-  const SourcePortPicker usual = std::exchange(path_.ports, {});
-  Outgoing sealed = seal(packet, path_.sent.take_number(context_.packets_per_key), 0);
-  path_.ports = usual;
-  sealed.to = &message.to;
+  wire::Header header = header_for(path_.sent.take_number(context_.packets_per_key), 0);
+  header.flags = 0;
+  seal(packet, header);
   urge_ = Urge::now;
-  return sealed;
+  return message.to;
 }
 
-[[gnu::cold, gnu::noinline]] Outgoing Session::write_mtu_probe(Bytes buffer) {
+[[gnu::cold, gnu::noinline]] void Session::write_mtu_probe(Burst& burst) {
   constexpr std::size_t kShortest = wire::kHeaderSize + (2 * wire::kFrameHeaderSize) + wire::kAuthTagSize;
-  const Bytes packet = buffer.first(std::max(path_.mtu.probe_size(), kShortest));
+  const Bytes packet = burst.add(std::max(path_.mtu.probe_size(), kShortest));
   std::byte* out = wire::write_frame_header(wire::room_for_frames(packet).data(), FrameType::ping, 0, 0);
   out = wire::write_frame_header(out, FrameType::padding, 0, packet.size() - kShortest);
   std::fill_n(out, packet.size() - kShortest, std::byte{0});
@@ -290,24 +338,24 @@ Outgoing Session::write_packet(Bytes buffer) {
   const std::uint64_t number = path_.sent.take_number(context_.packets_per_key);
   path_.mtu.on_probe_sent(number, context_.now);
   urge_ = Urge::now;
-  return seal(packet, number, wire::kAckNow);
+  seal(packet, header_for(number, wire::kAckNow));
 }
 
-Outgoing Session::seal(Bytes packet, std::uint64_t number, std::uint8_t flags, crypto::Insert insert) {
-  const std::uint8_t port = path_.ports.port();
-  if (port != 0 && agreed(wire::kMigration)) flags |= wire::kFromSparePort;
-  wire::write_header(packet.data(), {wire::PacketType::data, flags, remote_.parameters.session, number});
-  ++traffic_.packets_sent;
-  traffic_.bytes_sent += packet.size();
+wire::Header Session::header_for(std::uint64_t number, std::uint8_t flags) const {
+  if (path_.ports.port() != 0 && agreed(wire::kMigration)) flags |= wire::kFromSparePort;
+  return {wire::PacketType::data, flags, remote_.parameters.session, number};
+}
+
+void Session::seal(Bytes packet, const wire::Header& header, crypto::Insert insert) {
+  wire::write_header(packet.data(), header);
   if (context_.instruments.watcher != nullptr) {
     insert.settle();
     context_.instruments.watcher->reveal(packet);
   }
-  send_key_.seal(number, packet, insert);
-  return {&path_.ends(), static_cast<std::uint32_t>(packet.size()), port, agreed(wire::kSendApart)};
+  send_key_.key_for(header.number).seal(header.number, packet, insert);
 }
 
-void Session::write_frames(PacketBuilder& packet, bool probing) {
+void Session::write_frames(PacketBuilder& packet, const Burst& burst, bool probing) {
   if (state_ != State::open) [[unlikely]] {
     if (state_ == State::doubted) write_key_query(packet, probing);
     if (state_ == State::closing && probing) write_close(packet);
@@ -324,6 +372,12 @@ void Session::write_frames(PacketBuilder& packet, bool probing) {
   if (probing ? path_.probes.count() > 1 && !path_.sent.idle()
               : path_.congestion.wants_advice() && window_open)
     ask_for_advice(packet);
+  packet.takes_rows = agreed(wire::kRows);
+  if (packet.empty() && window_open && !probing && agreed(wire::kBulkPackets)) {
+    const std::size_t size = path_.mtu.datagram();
+    packet.run_packets = path_.sent.longest_run(path_.congestion, size, burst.room(size),
+                                                context_.packets_per_key, context_.now);
+  }
   if (liveness_.heard() && context_.user.fill(*this, packet, probing || window_open)) {
     urge_ = Urge::now;
     if (context_.config.joins && !agreed(wire::kSendApart) && packet.has_data) packet.pad();
@@ -413,9 +467,11 @@ void Session::probe() {
   // A probe that the peer timeout hurried may be sooner than any answer can be, so it is only a ping.
   if (state_ == State::open && !path_.sent.idle() &&
       context_.now - probes.last_asked() >= probes.timeout(path_.round_trip)) {
-    const FrameRange oldest = path_.sent.oldest();
+    FrameList oldest;
+    path_.sent.take_oldest(oldest);
     path_.mtu.on_missed(oldest.front().packet_bytes);
     context_.user.on_overdue(*this, oldest);
+    path_.sent.put_back(oldest);
   }
   probes.back_off();
   ping(probes.count() > 2 && after(liveness_.unanswered_since(), kBadRoute) <= context_.now);

@@ -6,6 +6,7 @@
 #include "engine/base/stats.hpp"
 #include "engine/base/timers.hpp"
 #include "engine/transport/advisor.hpp"
+#include "engine/transport/bulk.hpp"
 #include "engine/transport/liveness.hpp"
 #include "engine/transport/membership.hpp"
 #include "engine/transport/packet_builder.hpp"
@@ -52,7 +53,7 @@ struct Progress {
 };
 
 // The layer above the transport: it gives frames their meaning.
-class SessionUser {
+class SessionUser : public RunSplitter {
  public:
   virtual void on_established(Session& session) = 0;
   virtual void on_connect_failed(PeerEntry& peer, Status status) = 0;
@@ -66,7 +67,7 @@ class SessionUser {
   virtual void on_acked(Session& session, FrameList& frames) = 0;
   virtual void on_lost(Session& session, FrameList& frames) = 0;
   // These stay in flight, and the user queues a copy of each. Whichever is acknowledged first counts.
-  virtual void on_overdue(Session& session, FrameRange frames) = 0;
+  virtual void on_overdue(Session& session, FrameList& frames) = 0;
 
   virtual Progress progress(Session& session) = 0;
   // Adds what is queued: heads and payload only if `window_open`. Returns whether any is left that could go.
@@ -101,6 +102,7 @@ struct SessionContext {
   Advisor advisor;
   base::Index<Session, ByNewAddress> moved;  // by the address that their paths lead to now
   Time now;
+  RunOpener opener{};
   Duration unseen{};  // how long the packets now coming in may have waited on this host
 };
 
@@ -129,6 +131,8 @@ class Session : public base::Timed,
   [[nodiscard]] bool established() const { return state_ == State::open || state_ == State::doubted; }
   [[nodiscard]] const Remote& remote() const { return remote_; }
   [[nodiscard]] wire::SessionId id() const { return id_; }
+  // Whether both sides have that extension.
+  [[nodiscard]] bool agreed(std::uint64_t feature) const { return (features_ & feature) != 0; }
 
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return path_.sent.was_sent(number); }
   [[nodiscard]] Urge urge() const { return urge_; }
@@ -140,11 +144,13 @@ class Session : public base::Timed,
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] base::PeerTraffic& traffic() const { return traffic_; }
 
-  // Checks and decrypts a data packet in place. A packet that fails is counted and changes nothing.
-  [[nodiscard]] bool authenticate(const wire::Header& header, Bytes packet);
-  void receive(const AddressPair& from, const wire::Header& header, ConstBytes packet, bool congestion_mark);
+  // Checks and decrypts the first packet, which has that header, and those that continue its run. If the
+  // first fails, it is counted and changes nothing.
+  [[nodiscard]] Opened authenticate(const wire::Header& header, Datagrams packets);
+  void receive(const AddressPair& from, std::uint64_t number, const Opened& opened, bool congestion_mark);
 
-  Outgoing write_packet(Bytes buffer);
+  // Adds packets to an empty burst, for as long as it has some to send and they fit.
+  Outgoing write_packets(Burst& burst);
 
   void on_timer();
   void on_bounce() { liveness_.on_bounce(context_.now); }
@@ -176,22 +182,23 @@ class Session : public base::Timed,
     std::uint8_t tries_left = 0;
   };
 
-  // Whether both sides have that extension.
-  [[nodiscard]] bool agreed(std::uint64_t feature) const { return (features_ & feature) != 0; }
-
-  Verdict read_frames(const AddressPair& from, ConstBytes frames, bool& elicits_ack);
+  void reveal(Bytes packet, ConstBytes frames) const;
+  Verdict read_frames(const AddressPair& from, const Opened& opened, bool& elicits_ack);
   Verdict read_ack(const wire::Frame& frame);
   bool read_optional(const AddressPair& from, const wire::Frame& frame);
   void read_key_proof(const wire::Frame& frame);
   void read_close(const wire::Frame& frame);
   void hand_back(SentPackets::Settled& settled);
-  void on_other_address(const AddressPair& from, const wire::Header& header);
+  void on_other_address(const AddressPair& from, std::uint64_t number, std::uint8_t flags);
   void read_validation(const AddressPair& from, const wire::Frame& frame);
-  Outgoing write_validation(Bytes buffer);
-  Outgoing write_mtu_probe(Bytes buffer);
-  Outgoing seal(Bytes packet, std::uint64_t number, std::uint8_t flags, crypto::Insert insert = {});
+  const AddressPair& write_validation(Burst& burst);
+  void write_mtu_probe(Burst& burst);
+  void write_packet(Burst& burst);
+  void write_run(Burst& burst, PacketBuilder& packet);
+  [[nodiscard]] wire::Header header_for(std::uint64_t number, std::uint8_t flags) const;
+  void seal(Bytes packet, const wire::Header& header, crypto::Insert insert = {});
   [[nodiscard]] std::size_t datagram_for(const AddressPair& ends) const;
-  void write_frames(PacketBuilder& packet, bool probing);
+  void write_frames(PacketBuilder& packet, const Burst& burst, bool probing);
   void ask_for_advice(PacketBuilder& packet);
   void write_ack(PacketBuilder& packet);
   void write_key_query(PacketBuilder& packet, bool probing);

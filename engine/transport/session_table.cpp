@@ -65,9 +65,7 @@ void SessionTable::enqueue(Session& session) {
   if (session.urge() == Session::Urge::can_wait) patient_.push_back(session);
   if (session.urge() != Session::Urge::now) return;
   ++urgent_count_;
-  const bool keeps_turn =
-      &session == last_sender_ && (packets_in_row_ + 1) * urgent_count_ <= kPacketsInRound;
-  keeps_turn ? urgent_.push_front(session) : urgent_.push_back(session);
+  urgent_.push_back(session);
 }
 
 void SessionTable::dequeue(Session& session) {
@@ -81,7 +79,6 @@ Session* SessionTable::pop_ready(Session::Urge at_least) {
   if (queue.empty()) return nullptr;
   Session& session = queue.front();
   dequeue(session);
-  packets_in_row_ = std::exchange(last_sender_, &session) == &session ? packets_in_row_ + 1 : 1;
   return &session;
 }
 

@@ -55,6 +55,11 @@ class SessionTable {
   }
   // The next session in turn that wants to send at least this much, or null.
   Session* pop_ready(Session::Urge at_least);
+  // How many packets that one may send in a row.
+  [[nodiscard]] std::size_t share() const {
+    return urgent_count_ == 0 ? kPacketsInRound
+                              : std::max<std::size_t>(kPacketsInRound / (urgent_count_ + 1), 1);
+  }
 
   void run_timers();
   [[nodiscard]] Time next_deadline() const { return timers_.next_deadline(); }
@@ -77,8 +82,6 @@ class SessionTable {
   List<Session, Ready> urgent_;
   List<Session, Ready> patient_;
   std::size_t urgent_count_ = 0;
-  const Session* last_sender_ = nullptr;  // only to compare with
-  std::size_t packets_in_row_ = 0;
   base::Timers<Session> timers_;
   base::Pool<Session> pool_;
 };

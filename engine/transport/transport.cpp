@@ -33,15 +33,29 @@ void Transport::review_handshakes() {
   handshakes_due_ = std::min(connector_.next_deadline(), acceptor_.next_deadline());
 }
 
-void Transport::handle_packet(const AddressPair& from, Bytes packet, bool congestion_mark) {
-  context_.stats.packets_received.add();
-  context_.stats.packet_bytes_received.add(packet.size());
+[[gnu::flatten]] void Transport::handle_packets(const AddressPair& from, Datagrams packets,
+                                                bool congestion_mark) {
+  std::size_t bytes = 0;
+  for (const Bytes packet : packets) bytes += packet.size();
+  context_.stats.packets_received.add(packets.size());
+  context_.stats.packet_bytes_received.add(bytes);
+  while (!packets.empty()) packets = packets.subspan(handle_first(from, packets, congestion_mark));
+}
+
+std::size_t Transport::handle_first(const AddressPair& from, Datagrams packets, bool congestion_mark) {
+  const Bytes packet = packets.front();
   const auto header = wire::read_header(packet);
-  if (!header || packet.size() > wire::kMaxDatagram) return context_.stats.dropped_malformed.add();
-  if (header->type == wire::PacketType::data) return handle_data(from, *header, packet, congestion_mark);
-  if (!accepting_) return context_.stats.dropped_unknown_session.add();
-  handle_handshake(from, *header, packet.subspan(wire::kHeaderSize));
-  review_handshakes();
+  if (!header || packet.size() > wire::kMaxDatagram) {
+    context_.stats.dropped_malformed.add();
+  } else if (header->type == wire::PacketType::data) {
+    return handle_data(from, *header, packets, congestion_mark);
+  } else if (accepting_) {
+    handle_handshake(from, *header, packet.subspan(wire::kHeaderSize));
+    review_handshakes();
+  } else {
+    context_.stats.dropped_unknown_session.add();
+  }
+  return 1;
 }
 
 [[gnu::noinline]] void Transport::handle_handshake(const AddressPair& from, wire::Header header, Bytes body) {
@@ -68,17 +82,20 @@ void Transport::handle_packet(const AddressPair& from, Bytes packet, bool conges
   }
 }
 
-[[gnu::flatten]] void Transport::handle_data(const AddressPair& from, const wire::Header& header,
-                                             Bytes packet, bool congestion_mark) {
+std::size_t Transport::handle_data(const AddressPair& from, const wire::Header& header, Datagrams packets,
+                                   bool congestion_mark) {
   Session* session = sessions_.find(header.session);
   if (session == nullptr) {
     context_.stats.dropped_unknown_session.add();
-    return handshakes_.reject(from, wire::Rejection::unknown_session, header);
+    handshakes_.reject(from, wire::Rejection::unknown_session, header);
+    return 1;
   }
-  if (!session->authenticate(header, packet)) return;
+  const Opened opened = session->authenticate(header, packets);
+  if (opened.packets == 0) return 1;
   if (session->state() == Session::State::candidate) establish(*session);
-  session->receive(from, header, packet, congestion_mark);
+  session->receive(from, header.number, opened, congestion_mark);
   sessions_.update(*session);
+  return opened.packets;
 }
 
 [[gnu::cold, gnu::noinline]] void Transport::handle_confirm(const AddressPair& from,
@@ -151,27 +168,26 @@ Session* Transport::sender_of(const AddressPair& to, const wire::Header& header)
   session.check_admission();
 }
 
-[[gnu::noinline]] Outgoing Transport::pop_handshake_packet(Bytes buffer) {
-  const Outgoing packet = handshakes_.pop_packet(buffer);
+[[gnu::noinline]] Outgoing Transport::pop_handshake_packet(Burst& burst) {
+  const Outgoing outgoing = handshakes_.pop_packet(burst);
   review_handshakes();
-  return packet;
+  return outgoing;
 }
 
-[[gnu::flatten]] Outgoing Transport::poll_transmit(Bytes buffer, Session::Urge at_least) {
-  const auto count = [this](Outgoing packet) {
-    context_.stats.packets_sent.add();
-    context_.stats.packet_bytes_sent.add(packet.size);
-    return packet;
-  };
-  if (handshakes_.has_packets()) return count(pop_handshake_packet(buffer));
-  while (Session* session = sessions_.pop_ready(at_least)) {
-    Outgoing packet = session->write_packet(buffer);
-    if (session->state() == Session::State::finished && packet) [[unlikely]]
-      packet.to = &(last_words_to_ = *packet.to);
+[[gnu::flatten]] Outgoing Transport::poll_transmit(Burst& burst, Session::Urge at_least) {
+  Outgoing outgoing = handshakes_.has_packets() ? pop_handshake_packet(burst) : Outgoing{};
+  while (!outgoing) {
+    Session* const session = sessions_.pop_ready(at_least);
+    if (session == nullptr) return {};
+    burst.limit(sessions_.share());
+    outgoing = session->write_packets(burst);
+    if (session->state() == Session::State::finished && outgoing) [[unlikely]]
+      outgoing.to = &(last_words_to_ = *outgoing.to);
     sessions_.update(*session);
-    if (packet) return count(packet);
   }
-  return {};
+  context_.stats.packets_sent.add(burst.size());
+  context_.stats.packet_bytes_sent.add(burst.bytes());
+  return outgoing;
 }
 
 void Transport::run_timers() {

@@ -47,8 +47,8 @@ class Transport {
   [[nodiscard]] bool has_sessions() const { return sessions_.size() > 0; }
   [[nodiscard]] SessionTable& sessions() { return sessions_; }
 
-  // `packet` is decrypted in place.
-  void handle_packet(const AddressPair& from, Bytes packet, bool congestion_mark);
+  // It may change the packets.
+  void handle_packets(const AddressPair& from, Datagrams packets, bool congestion_mark);
 
   // ICMP is not authenticated, so this only shortens the wait for a peer that is silent anyway.
   void handle_bounce(const AddressPair& to, ConstBytes quoted);
@@ -57,21 +57,24 @@ class Transport {
     return handshakes_.has_packets() || sessions_.any_ready(at_least);
   }
 
-  // Writes one packet to `buffer`, which must hold the largest datagram.
-  Outgoing poll_transmit(Bytes buffer, Session::Urge at_least);
+  // Adds packets for one peer to an empty burst, which must have room for the largest datagram.
+  Outgoing poll_transmit(Burst& burst, Session::Urge at_least);
 
   void run_timers();
   [[nodiscard]] Time next_deadline() const { return std::min(sessions_.next_deadline(), handshakes_due_); }
 
  private:
-  void handle_data(const AddressPair& from, const wire::Header& header, Bytes packet, bool congestion_mark);
+  // These two return how many packets they have dealt with.
+  std::size_t handle_first(const AddressPair& from, Datagrams packets, bool congestion_mark);
+  std::size_t handle_data(const AddressPair& from, const wire::Header& header, Datagrams packets,
+                          bool congestion_mark);
   void handle_confirm(const AddressPair& from, const wire::Header& header, Bytes body);
   void handle_reject(const AddressPair& from, const wire::Header& header);
   void handle_handshake(const AddressPair& from, wire::Header header, Bytes body);
   PeerHandle peer_for(const Remote& remote);
   [[nodiscard]] Session* sender_of(const AddressPair& to, const wire::Header& header) const;
   void establish(Session& session);
-  Outgoing pop_handshake_packet(Bytes buffer);
+  Outgoing pop_handshake_packet(Burst& burst);
   void review_handshakes();
 
   Config config_;

@@ -9,23 +9,47 @@ namespace {
 
 constexpr std::uint64_t kMax32 = std::numeric_limits<std::uint32_t>::max();
 
+// From the tag on. The frame has its payload already.
+bool read_fields(const std::byte* in, Frame& frame) {
+  frame.tag = take<std::uint64_t>(in);
+  frame.offset = frame.immediate = frame.extra = 0;
+  frame.length = frame.payload.size();
+  if (frame.has(kHasOffset | kHasLength | kHasImmediate | kHasExtra)) {
+    if (frame.has(kHasOffset)) frame.offset = take<std::uint64_t>(in);
+    if (frame.has(kHasLength)) frame.length = take<std::uint64_t>(in);
+    if (frame.has(kHasImmediate)) frame.immediate = take<std::uint64_t>(in);
+    if (frame.has(kHasExtra)) frame.extra = take<std::uint64_t>(in);
+  }
+  if (frame.type >= FrameType::atomic)
+    return frame.payload.size() == frame.length && frame.length <= kMaxArguments;
+  return frame.payload.size() <= (frame.carries_data() ? frame.length : 0);
+}
+
+std::byte* write_fields(std::byte* out, const Head& head, std::uint8_t flags) {
+  put<std::uint64_t>(out, head.tag);
+  if ((flags & (kHasOffset | kHasLength | kHasImmediate | kHasExtra)) == 0) return out;
+  if ((flags & kHasOffset) != 0) put<std::uint64_t>(out, head.offset);
+  if ((flags & kHasLength) != 0) put<std::uint64_t>(out, head.length);
+  if ((flags & kHasImmediate) != 0) put<std::uint64_t>(out, head.immediate);
+  if ((flags & kHasExtra) != 0) put<std::uint64_t>(out, head.extra);
+  return out;
+}
+
 bool read_head(ConstBytes body, Frame& frame) {
   const std::size_t fixed = head_size(frame.flags) - kFrameHeaderSize;
   if (body.size() < fixed) return false;
   const std::byte* in = body.data();
   frame.payload = body.subspan(fixed);
   frame.id = take<std::uint64_t>(in);
-  frame.tag = take<std::uint64_t>(in);
-  frame.offset = frame.has(kHasOffset) ? take<std::uint64_t>(in) : 0;
-  frame.length = frame.has(kHasLength) ? take<std::uint64_t>(in) : frame.payload.size();
-  frame.immediate = frame.has(kHasImmediate) ? take<std::uint64_t>(in) : 0;
-  frame.extra = frame.has(kHasExtra) ? take<std::uint64_t>(in) : 0;
+  return read_fields(in, frame);
+}
 
-  if (frame.type >= FrameType::atomic)
-    return frame.payload.size() == frame.length && frame.length <= kMaxArguments;
-  const bool carries_data =
-      frame.type == FrameType::write || (frame.type == FrameType::send && !frame.has(kHeaderOnly));
-  return frame.payload.size() <= (carries_data ? frame.length : 0);
+bool read_row(ConstBytes body, Frame& frame) {
+  if (body.size() < sizeof frame.id) return false;
+  const std::byte* in = body.data();
+  frame.id = take<std::uint64_t>(in);
+  frame.payload = body.subspan(sizeof frame.id);
+  return true;
 }
 
 bool read_pair(ConstBytes body, Frame& frame) {
@@ -68,9 +92,8 @@ bool read_frame(ConstBytes& input, Frame& frame) {
 
   frame.type = static_cast<FrameType>(word & 0xff);
   frame.flags = static_cast<std::uint8_t>(word >> 8);
-  frame.encoded = input.first(size);
+  const ConstBytes body = input.subspan(kFrameHeaderSize, size - kFrameHeaderSize);
   input = input.subspan(size);
-  const ConstBytes body = frame.encoded.subspan(kFrameHeaderSize);
 
   if (is_head(frame.type)) return read_head(body, frame);
   switch (frame.type) {
@@ -85,6 +108,9 @@ bool read_frame(ConstBytes& input, Frame& frame) {
     case FrameType::done:
     case FrameType::result:
       return read_pair(body, frame) && Outcome::unpack(frame.value).count <= Outcome::kMaxCount;
+    case FrameType::send_row:
+    case FrameType::write_row:
+    case FrameType::read_row: return read_row(body, frame);
     case FrameType::padding:
     case FrameType::ping:
     case FrameType::ack: frame.payload = body; return true;
@@ -92,16 +118,33 @@ bool read_frame(ConstBytes& input, Frame& frame) {
   }
 }
 
+bool read_in_row(ConstBytes& heads, Frame& frame) {
+  const std::size_t fixed = size_in_row(frame.flags);
+  if (heads.size() < fixed) return false;
+  const std::byte* in = heads.data();
+  const std::size_t payload = take<std::uint16_t>(in);
+  if (payload > heads.size() - fixed) return false;
+  frame.payload = {heads.data() + fixed, payload};
+  heads = heads.subspan(fixed + payload);
+  return read_fields(in, frame);
+}
+
 std::byte* write_head(std::byte* out, const Head& head, std::size_t payload) {
-  const auto flags = static_cast<std::uint8_t>(head.flags | (payload == head.length ? 0 : kHasLength));
+  const std::uint8_t flags = head.flags_for(payload);
   out = write_frame_header(out, head.type, flags, head_size(flags) - kFrameHeaderSize + payload);
   put<std::uint64_t>(out, head.id);
-  put<std::uint64_t>(out, head.tag);
-  if ((flags & kHasOffset) != 0) put<std::uint64_t>(out, head.offset);
-  if ((flags & kHasLength) != 0) put<std::uint64_t>(out, head.length);
-  if ((flags & kHasImmediate) != 0) put<std::uint64_t>(out, head.immediate);
-  if ((flags & kHasExtra) != 0) put<std::uint64_t>(out, head.extra);
-  return out;
+  return write_fields(out, head, flags);
+}
+
+std::byte* write_in_row(std::byte* out, const Head& head, std::uint8_t flags, std::size_t payload) {
+  put<std::uint16_t>(out, static_cast<std::uint16_t>(payload));
+  return write_fields(out, head, flags);
+}
+
+void write_row_header(std::byte* out, FrameType head, std::uint8_t flags, std::uint64_t id,
+                      const std::byte* end) {
+  out = write_frame_header(out, row_of(head), flags, static_cast<std::size_t>(end - out) - kFrameHeaderSize);
+  put<std::uint64_t>(out, id);
 }
 
 std::byte* write_report(std::byte* out, std::uint64_t rate) {

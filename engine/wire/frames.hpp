@@ -22,6 +22,11 @@ enum class FrameType : std::uint8_t {
   atomic = 0x14,
   commit = 0x15,
 
+  // Rows of those heads, in a compact form.
+  send_row = 0x18,
+  write_row = 0x19,
+  read_row = 0x1a,
+
   // From the initiator of a request.
   data = 0x20,
   cancel = 0x21,
@@ -49,6 +54,11 @@ enum class FrameType : std::uint8_t {
 inline constexpr std::uint8_t kFirstOptionalFrame = 0x80;
 
 constexpr bool is_head(FrameType type) { return type >= FrameType::send && type <= FrameType::commit; }
+constexpr bool is_row(FrameType type) { return type >= FrameType::send_row && type <= FrameType::read_row; }
+constexpr FrameType row_of(FrameType head) { return static_cast<FrameType>(static_cast<int>(head) + 8); }
+constexpr FrameType head_in(FrameType row) { return static_cast<FrameType>(static_cast<int>(row) - 8); }
+// Whether it carries a piece of a payload, and nothing else.
+constexpr bool is_piece(FrameType type) { return type == FrameType::data || type == FrameType::response; }
 
 // A head's flags. A response has the level only.
 inline constexpr std::uint8_t kLevelMask = 0x03;
@@ -79,8 +89,10 @@ inline constexpr std::uint64_t kMigration = 0x08;
 inline constexpr std::uint64_t kComparisons = 0x20;
 inline constexpr std::uint64_t kAdvice = 0x40;
 inline constexpr std::uint64_t kKeyProofs = 0x80;
-inline constexpr std::uint64_t kAllFeatures =
-    kRegions | kAtomics | kPersistence | kMigration | kComparisons | kAdvice | kKeyProofs;
+inline constexpr std::uint64_t kBulkPackets = 0x100;
+inline constexpr std::uint64_t kRows = 0x200;
+inline constexpr std::uint64_t kAllFeatures = kRegions | kAtomics | kPersistence | kMigration | kComparisons |
+                                              kAdvice | kKeyProofs | kBulkPackets | kRows;
 // This bit is a request, which needs no bit from the other side: send no segments that are joined.
 inline constexpr std::uint64_t kSendApart = 0x10;
 
@@ -113,6 +125,9 @@ inline constexpr std::uint64_t kMessageCharge = 512;
 
 inline constexpr std::size_t kFrameHeaderSize = 4;
 inline constexpr std::size_t kPairFrameSize = kFrameHeaderSize + 16;
+inline constexpr std::size_t kLongestHead = kPairFrameSize + 32;
+// A receiver joins the pieces of consecutive bulk packets into one frame, with up to this much payload.
+inline constexpr std::size_t kLongestPayload = 32 << 10;
 
 struct Head {
   FrameType type{};
@@ -133,18 +148,25 @@ struct Head {
            (level() == Level::persistent ? kPersistence : 0);
   }
   [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+  [[nodiscard]] bool carries_data() const {
+    return type != FrameType::read && type != FrameType::finish &&
+           (type != FrameType::send || !has(kHeaderOnly));
+  }
+  // The flags of a frame that has this much of the payload.
+  [[nodiscard]] std::uint8_t flags_for(std::size_t payload) const {
+    return static_cast<std::uint8_t>(flags | (payload == length ? 0 : kHasLength));
+  }
   [[nodiscard]] Level level() const { return static_cast<Level>(flags & kLevelMask); }
   [[nodiscard]] std::optional<std::uint64_t> optional_immediate() const {
     return has(kHasImmediate) ? std::optional(immediate) : std::nullopt;
   }
 };
 
-// A parsed frame. All but heads, acks, pings and padding are *pairs*: two numbers, read into `id` and
+// A parsed frame. All but heads, rows, acks, pings and padding are *pairs*: two numbers, read into `id` and
 // `value`, and then a payload.
 struct Frame : Head {
   std::uint64_t value = 0;
   ConstBytes payload;
-  ConstBytes encoded;
 };
 
 // The value of `result` and `done`: one code for `count` consecutive requests.
@@ -188,8 +210,33 @@ inline constexpr auto kHeadSizes = [] {
 // The bytes that a head with these flags takes before its payload.
 constexpr std::size_t head_size(std::uint8_t flags) { return kHeadSizes[flags]; }
 
-// Adds `kHasLength` if the payload is not the whole.
 std::byte* write_head(std::byte* out, const Head& head, std::size_t payload);
+
+// A row has its heads' flags and the first one's id. Each head then has the size of its payload in place of
+// a frame's header and an id.
+inline constexpr std::size_t kRowHeaderSize = kFrameHeaderSize + 8;
+constexpr std::size_t size_in_row(std::uint8_t flags) { return head_size(flags) - kRowHeaderSize + 2; }
+std::byte* write_in_row(std::byte* out, const Head& head, std::uint8_t flags, std::size_t payload);
+void write_row_header(std::byte* out, FrameType head, std::uint8_t flags, std::uint64_t id,
+                      const std::byte* end);
+
+// Parses the head that `heads` starts with, and steps over it. The frame must have its type and flags
+// already.
+bool read_in_row(ConstBytes& heads, Frame& frame);
+
+// Calls `visit` with each head of a row, until that returns false. False if it did, or a head is malformed.
+// `type` is that of the heads, and is passed apart so that it can be a constant.
+template <class Visit>
+[[gnu::always_inline]] inline bool for_each_in_row(const Frame& row, FrameType type, Visit visit) {
+  Frame head;
+  head.flags = row.flags;
+  head.id = row.id;
+  for (ConstBytes heads = row.payload; !heads.empty(); ++head.id) {
+    head.type = type;
+    if (!read_in_row(heads, head) || !visit(head)) return false;
+  }
+  return true;
+}
 
 // What a receiver tells a sender for its congestion control.
 struct Advice {

@@ -43,6 +43,12 @@ inline constexpr std::uint8_t kNoSecurity = 0x80;
 inline constexpr std::uint8_t kAckNow = 0x01;
 inline constexpr std::uint8_t kUnanswered = 0x02;
 inline constexpr std::uint8_t kFromSparePort = 0x04;
+inline constexpr std::uint8_t kBulk = 0x08;
+
+// A bulk packet has the header of its one frame as associated data too, so the cipher can read the payload
+// straight from its owner's memory.
+inline constexpr std::size_t kBulkHeaderSize = kHeaderSize + 20;
+inline constexpr std::size_t kBulkOverhead = kBulkHeaderSize + kAuthTagSize;
 
 // A reject packet's flags. It is not authenticated, so it is only ever a hint.
 enum class Rejection : std::uint8_t {

@@ -5,6 +5,7 @@
 #include <rte_ethdev.h>
 #include <rte_ip.h>
 
+#include "pmd_glue/arrivals.hpp"
 #include "pmd_glue/dpdk/device.hpp"
 #include "pmd_glue/dpdk/eal.hpp"
 #include "pmd_glue/dpdk/queue_alarm.hpp"
@@ -36,6 +37,12 @@ bool checksum_failed(const rte_mbuf& frame) {
          (frame.ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_BAD;
 }
 
+// Whether two frames start with the same bytes, and the port has said the same of both.
+bool alike(rte_mbuf* first, rte_mbuf* second, std::size_t bytes) {
+  return first->data_len == second->data_len && first->ol_flags == second->ol_flags &&
+         first->vlan_tci == second->vlan_tci && std::memcmp(data_of(first), data_of(second), bytes) == 0;
+}
+
 class DpdkLink final : public Link {
  public:
   DpdkLink(std::shared_ptr<Device> device, const std::string& link, std::size_t core, std::uint8_t dscp);
@@ -43,7 +50,7 @@ class DpdkLink final : public Link {
     transmitter_.flush();
     leave_port();
     device_->seats[core_].seen = Device::Seat::kEmpty;
-    rte_pktmbuf_free(reserved_);
+    rte_pktmbuf_free_bulk(reserved_.data() + used_, static_cast<unsigned>(kBurst - used_));
     free_all(arrived_);
     free_all(local_);
   }
@@ -69,9 +76,9 @@ class DpdkLink final : public Link {
   [[nodiscard]] int descriptor() const override { return alarm_.descriptor(); }
   Duration doze() override;
 
-  std::span<Datagram> receive() override;
-  std::span<std::byte> reserve() override;
-  void commit(std::uint16_t from_port, const AddressPair& ends, std::size_t size, Sending how) override;
+  std::span<const Arrival> receive() override;
+  Burst* reserve() override;
+  void commit(std::uint16_t from_port, const AddressPair& ends, Sending how) override;
   void flush() override {
     transmitter_.flush();
     if (host_) host_->flush();
@@ -85,12 +92,10 @@ class DpdkLink final : public Link {
   }
 
  private:
-  [[nodiscard]] std::span<std::byte> reserved_payload() const {
-    return {data_of(reserved_) + self_.ethernet_size() + kIpv4UdpOverhead, driver_.mtu - kIpv4UdpOverhead};
-  }
   void follow_phase();
   void leave_port();
   std::size_t gather();
+  std::span<std::byte> sort(rte_mbuf*& frame, bool direct);
   void tend();
   void hand_over(rte_mbuf* frame, std::size_t core);
   void on_lookup(rte_mbuf* frame, const Lookup& lookup);
@@ -113,10 +118,12 @@ class DpdkLink final : public Link {
   Resolver resolver_;
   std::unique_ptr<HostPath> host_;  // null if the kernel does not share the address
   QueueAlarm alarm_;
-  rte_mbuf* reserved_ = nullptr;
+  std::array<rte_mbuf*, kBurst> reserved_{};  // the burst's buffers
+  std::size_t used_ = kBurst;                 // this many of the first have gone out, and are to be replaced
+  Burst burst_;
   Frames<3> arrived_;  // from the port, from other cores, and from this one
   Frames<1> local_;
-  std::array<Datagram, 3 * kBurst> datagrams_;
+  Arrivals<3 * kBurst> arrivals_;
   unsigned empty_polls_ = 0;
   Duration allowed_sleep_{};  // not 0 once the alarm is set
 };
@@ -216,14 +223,14 @@ std::size_t DpdkLink::gather() {
   return direct;
 }
 
-std::span<Datagram> DpdkLink::receive() {
+std::span<const Arrival> DpdkLink::receive() {
   eal::register_thread();
   if (device_->phase() != phase_) [[unlikely]]
     follow_phase();
   if (host_ && host_->wants_look()) {
-    if (const std::span<Datagram> datagrams = host_->receive(); !datagrams.empty()) {
+    if (const std::span<const Arrival> arrivals = host_->receive(); !arrivals.empty()) {
       allowed_sleep_ = {};
-      return datagrams;
+      return arrivals;
     }
   }
   const std::size_t direct = gather();
@@ -235,37 +242,52 @@ std::span<Datagram> DpdkLink::receive() {
   allowed_sleep_ = {};
   alarm_.unset();
 
-  std::size_t count = 0;
-  Lookup lookup;
-  for (std::size_t index = 0; index < arrived_.size(); ++index) {
-    rte_mbuf* const frame = arrived_[index];
-    const auto vlan = static_cast<std::uint16_t>(
-        (frame->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ? frame->vlan_tci & 0xfff : 0);
-    // Of a frame that took several buffers this is the first, whose lengths then don't add up.
-    const FrameKind kind = checksum_failed(*frame) ? FrameKind::malformed
-                                                   : parse_frame({data_of(frame), frame->data_len}, vlan,
-                                                                 self_, datagrams_[count], lookup);
-    switch (kind) {
-      case FrameKind::datagram:
-        if (const std::size_t owner = device_->steering.core_of(datagrams_[count].port); owner == core_) {
-          ++count;
-        } else if (owner == Steering::kNobody) {
-          ++counters_.foreign;
-        } else {
-          counters_.handed_off += index < direct ? 1 : 0;
-          hand_over(std::exchange(arrived_[index], nullptr), owner);
-        }
-        break;
-      case FrameKind::lookup:
-        index < direct ? on_lookup(frame, lookup) : resolver_.learn(lookup.sender);
-        break;
-      case FrameKind::echo: answer_ping(frame, datagrams_[count]); break;
-      case FrameKind::foreign: ++counters_.foreign; break;
-      case FrameKind::fragment: ++counters_.fragmented; break;
-      case FrameKind::malformed: ++counters_.malformed; break;
-    }
+  arrivals_.clear();
+  for (rte_mbuf* frame : arrived_) rte_prefetch0(data_of(frame));
+  for (std::size_t index = 0; index < arrived_.size();) {
+    rte_mbuf*& first = arrived_[index];
+    const std::span<std::byte> datagram = sort(first, index < direct);
+    ++index;
+    if (datagram.empty()) continue;
+    // The frames of a run have the same headers, so only the first is parsed.
+    const auto headers = static_cast<std::size_t>(datagram.data() - data_of(first));
+    for (; index < arrived_.size() && alike(first, arrived_[index], headers); ++index)
+      arrivals_.add_alike({data_of(arrived_[index]) + headers, datagram.size()});
   }
-  return std::span(datagrams_).first(count);
+  return arrivals_.all();
+}
+
+// Deals with one frame, and returns its datagram if that is for this core.
+std::span<std::byte> DpdkLink::sort(rte_mbuf*& frame, bool direct) {
+  const auto vlan = static_cast<std::uint16_t>(
+      (frame->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 ? frame->vlan_tci & 0xfff : 0);
+  Datagram datagram;
+  Lookup lookup;
+  // Of a frame that took several buffers this is the first, whose lengths then don't add up.
+  switch (checksum_failed(*frame)
+              ? FrameKind::malformed
+              : parse_frame({data_of(frame), frame->data_len}, vlan, self_, datagram, lookup)) {
+    case FrameKind::datagram: {
+      const std::size_t owner = device_->steering.core_of(datagram.port);
+      if (owner == core_) {
+        arrivals_.add(datagram, datagram.payload);
+        return datagram.payload;
+      }
+      if (owner == Steering::kNobody) {
+        ++counters_.foreign;
+      } else {
+        counters_.handed_off += direct ? 1 : 0;
+        hand_over(std::exchange(frame, nullptr), owner);
+      }
+      break;
+    }
+    case FrameKind::lookup: direct ? on_lookup(frame, lookup) : resolver_.learn(lookup.sender); break;
+    case FrameKind::echo: answer_ping(frame, datagram); break;
+    case FrameKind::foreign: ++counters_.foreign; break;
+    case FrameKind::fragment: ++counters_.fragmented; break;
+    case FrameKind::malformed: ++counters_.malformed; break;
+  }
+  return {};
 }
 
 void DpdkLink::hand_over(rte_mbuf* frame, std::size_t core) {
@@ -284,41 +306,59 @@ void DpdkLink::on_lookup(rte_mbuf* frame, const Lookup& lookup) {
   }
 }
 
-std::span<std::byte> DpdkLink::reserve() {
+Burst* DpdkLink::reserve() {
   if (transmitter_.full()) flush();
-  if (transmitter_.full() || local_.size() == kBurst) return {};
-  if (reserved_ == nullptr) reserved_ = rte_pktmbuf_alloc(pool_);
-  if (reserved_ == nullptr) return {};
-  return reserved_payload();
+  const std::size_t waiting = std::max(transmitter_.size(), local_.size());
+  if (waiting >= kBurst ||
+      (used_ > 0 && rte_pktmbuf_alloc_bulk(pool_, reserved_.data(), static_cast<unsigned>(used_)) != 0))
+    return nullptr;
+  for (; used_ > 0; --used_)
+    burst_.set_place(used_ - 1, data_of(reserved_[used_ - 1]) + self_.ethernet_size() + kIpv4UdpOverhead);
+  return &burst_.lend_places(kBurst - waiting);
 }
 
-void DpdkLink::commit(std::uint16_t from_port, const AddressPair& ends, std::size_t size, Sending how) {
+void DpdkLink::commit(std::uint16_t from_port, const AddressPair& ends, Sending how) {
   const UdpAddress& to = ends.remote;
   const bool v4 = to.ip.is_v4();
   const Ip& own = self_.for_peer(to.ip);
   const bool local = to.ip == own && (!host_ || device_->steering.core_of(to.port) != Steering::kNobody);
   if (!own || (!local && host_ && host_->leads_to(to.ip))) [[unlikely]] {
-    if (!own || !host_->send(from_port, to, reserved_payload().first(size))) ++counters_.unsent;
+    for (const std::span<std::byte> datagram : burst_.datagrams())
+      counters_.unsent += own && host_->send(from_port, to, datagram) ? 0 : 1;
     return;
   }
 
-  rte_mbuf* frame = std::exchange(reserved_, nullptr);
-  // IPv6's longer header starts in the buffer's headroom.
-  if (!v4) frame->data_off -= std::uint16_t{kIpv6UdpOverhead - kIpv4UdpOverhead};
   const Ip hop = routes_.next_hop(to.ip);
   const auto [mac, stale] = local ? Neighbours::Found{&self_.mac} : resolver_.find(hop);
   if (how.spare != 0)
     from_port = static_cast<std::uint16_t>(kFirstFreePort + ((from_port + (how.spare * 1823U)) % kFreePorts));
-  write_udp_headers(data_of(frame), self_, from_port, mac != nullptr ? *mac : kBroadcastMac, to, size);
-  set_size(frame, self_.ethernet_size() + to.ip.udp_overhead() + size);
   // A bond chooses its member by this.
-  frame->hash.usr = static_cast<std::uint32_t>(
+  const auto hash = static_cast<std::uint32_t>(
       ((to.ip.hash() + from_port + (std::uint64_t{to.port} << 16)) * 0x9e3779b97f4a7c15) >> 32);
-  if (local) return local_.push_back(frame);
-  if (checksum_flags_ != 0 || !v4) finish_checksums(frame, v4);
-  if (mac == nullptr) return resolver_.resolve(hop, frame);
-  transmitter_.enqueue(frame);
-  if (stale) resolver_.ask(hop);
+  const std::size_t headers = self_.ethernet_size() + to.ip.udp_overhead();
+  const std::span frames = std::span(reserved_).first(used_ = burst_.size());
+  for (std::size_t index = 0; index < frames.size(); ++index) {
+    rte_mbuf* const frame = frames[index];
+    const std::size_t size = burst_.datagrams()[index].size();
+    // IPv6's longer header starts in the buffer's headroom.
+    if (!v4) frame->data_off -= std::uint16_t{kIpv6UdpOverhead - kIpv4UdpOverhead};
+    set_size(frame, headers + size);
+    frame->hash.usr = hash;
+    if (index > 0 && frames[index - 1]->data_len == frame->data_len) {
+      std::memcpy(data_of(frame), data_of(frames[index - 1]), headers);
+    } else {
+      write_udp_headers(data_of(frame), self_, from_port, mac != nullptr ? *mac : kBroadcastMac, to, size);
+    }
+  }
+  for (rte_mbuf* const frame : frames) {
+    if (local) {
+      local_.push_back(frame);
+      continue;
+    }
+    if (checksum_flags_ != 0 || !v4) finish_checksums(frame, v4);
+    mac != nullptr ? transmitter_.enqueue(frame) : resolver_.resolve(hop, frame);
+  }
+  if (mac != nullptr && stale) resolver_.ask(hop);
 }
 
 void DpdkLink::finish_checksums(rte_mbuf* frame, bool v4) const {

@@ -29,7 +29,8 @@ class Transmitter {
   }
 
   // There is room for as many again, which is for address lookups and what they release.
-  [[nodiscard]] bool full() const { return outgoing_.size() >= Link::kBurst; }
+  [[nodiscard]] bool full() const { return size() >= Link::kBurst; }
+  [[nodiscard]] std::size_t size() const { return outgoing_.size(); }
 
   void enqueue(rte_mbuf* frame) {
     if (!driver_.carrier() || outgoing_.size() == outgoing_.capacity()) return drop(frame);

@@ -178,10 +178,8 @@ FrameKind parse_udp(std::span<std::byte> segment, const Ip& from, const Ip& to, 
   if (segment.size() < sizeof(udphdr)) return FrameKind::malformed;
   const auto udp = load<udphdr>(segment);
   if (ntohs(udp.len) != segment.size() || udp.source == 0 || !from) return FrameKind::malformed;
-  datagram = {.ends = {{from, ntohs(udp.source)}, to},
-              .port = ntohs(udp.dest),
-              .congestion_mark = marked,
-              .payload = segment.subspan(sizeof udp)};
+  datagram = {{.ends = {{from, ntohs(udp.source)}, to}, .port = ntohs(udp.dest), .congestion_mark = marked},
+              segment.subspan(sizeof udp)};
   return FrameKind::datagram;
 }
 
@@ -203,7 +201,7 @@ FrameKind parse_ipv4(std::span<std::byte> packet, const Self& self, Datagram& da
   if (ip.protocol == IPPROTO_UDP)
     return parse_udp(segment, from, self.v4, IPTOS_ECN(ip.tos) == IPTOS_ECN_CE, datagram);
   if (segment.size() < sizeof(icmphdr) || !checksum_holds(segment)) return FrameKind::malformed;
-  datagram = {.ends = {.remote = {from}}, .payload = segment};
+  datagram = {{.ends = {.remote = {from}}}, segment};
   return load<icmphdr>(segment).type == ICMP_ECHO ? FrameKind::echo : FrameKind::foreign;
 }
 
@@ -232,7 +230,7 @@ FrameKind parse_ipv4(std::span<std::byte> packet, const Self& self, Datagram& da
   const std::uint8_t type = load<icmp6_hdr>(segment).icmp6_type;
   if (type == ND_NEIGHBOR_SOLICIT || type == ND_NEIGHBOR_ADVERT)
     return parse_discovery(ip, segment, self, lookup);
-  datagram = {.ends = {.remote = {from}}, .payload = segment};
+  datagram = {{.ends = {.remote = {from}}}, segment};
   return type == ICMP6_ECHO_REQUEST && direct ? FrameKind::echo : FrameKind::foreign;
 }
 

@@ -50,6 +50,10 @@ struct Lookup {
   bool v4 = true;
 };
 
+struct Datagram : Origin {
+  std::span<std::byte> payload;
+};
+
 enum class FrameKind : std::uint8_t {
   datagram,
   lookup,

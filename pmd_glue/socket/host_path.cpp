@@ -60,10 +60,10 @@ bool HostPath::search(const Ip& ip) {
 
 bool HostPath::send(std::uint16_t from_port, const UdpAddress& to, std::span<const std::byte> payload) {
   Link& link = to.ip.is_v4() ? *links_.front() : *links_.back();
-  const std::span<std::byte> room = link.reserve();
-  if (room.empty()) return false;
-  std::ranges::copy(payload, room.begin());
-  link.commit(from_port, {to}, payload.size(), {});
+  Burst* const burst = link.reserve();
+  if (burst == nullptr) return false;
+  std::ranges::copy(payload, burst->add(payload.size()).begin());
+  link.commit(from_port, {to}, {});
   unflushed_ = true;
   eager_looks_ = kEagerLooks;
   look_next_time();
@@ -75,14 +75,14 @@ void HostPath::flush_all() {
   unflushed_ = false;
 }
 
-std::span<Datagram> HostPath::receive() {
-  std::span<Datagram> datagrams;
-  for (std::size_t left = links_.size(); left > 0 && datagrams.empty(); --left)
-    datagrams = links_[++next_ % links_.size()]->receive();
-  eager_looks_ = datagrams.empty() ? std::max(eager_looks_ - 1, 0) : kEagerLooks;
+std::span<const Arrival> HostPath::receive() {
+  std::span<const Arrival> arrivals;
+  for (std::size_t left = links_.size(); left > 0 && arrivals.empty(); --left)
+    arrivals = links_[++next_ % links_.size()]->receive();
+  eager_looks_ = arrivals.empty() ? std::max(eager_looks_ - 1, 0) : kEagerLooks;
   // The port gets every other poll, however busy this path is.
   polls_left_ = eager_looks_ > 0 ? 2 : kPollsPerLook;
-  return datagrams;
+  return arrivals;
 }
 
 }  // namespace tagwire::pmd_glue

@@ -30,7 +30,7 @@ class HostPath {
   // A look is a system call, so it is rare unless this path has been used lately.
   bool wants_look() { return --polls_left_ <= 0; }
   void look_next_time() { polls_left_ = 0; }
-  std::span<Datagram> receive();
+  std::span<const Arrival> receive();
 
  private:
   bool search(const Ip& ip);

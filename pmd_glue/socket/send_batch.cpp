@@ -14,28 +14,33 @@ constexpr std::uint32_t kRunsApart = 1 << 16;
 
 }  // namespace
 
-std::span<std::byte> SendBatch::reserve() {
-  const auto full = [this] { return runs_.size() == runs_.capacity() || used_ + largest_ > kBytes; };
+Burst* SendBatch::reserve() {
+  const auto full = [this] { return runs_.size() >= Link::kBurst || used_ + Burst::kMaxBytes > kBytes; };
   if (full()) flush();
-  return full() ? std::span<std::byte>() : std::span(&bytes_[used_], largest_);
+  return full() ? nullptr : &burst_.lend({&bytes_[used_], Burst::kMaxBytes}, Burst::kMaxDatagrams);
 }
 
-void SendBatch::commit(int socket, const AddressPair& to, std::size_t size, bool apart) {
-  // Two datagrams of different sizes stay apart: they may be probes, of which only the first is too large.
+void SendBatch::commit(int socket, const AddressPair& to, bool apart) {
   Run* last = runs_.empty() ? nullptr : &runs_.back();
-  if (last != nullptr && last->socket == socket && last->to == to && last->offset + last->size == used_ &&
-      last->size == last->count * last->segment &&
-      (size == last->segment || (size < last->segment && last->count > 1)) && last->size + size <= kMaxRun &&
-      last->count < kMaxSegments) {
-    last->size += size;
-    ++last->count;
-  } else {
-    std::uint32_t& left = apart_for(to.remote.ip);
-    runs_.push_back(
-        {to, socket, apart || left > 0 ? Run::Form::apart : Run::Form::joined, used_, size, size, 1});
-    left -= left > 0 ? 1 : 0;
+  if (last != nullptr && (last->socket != socket || last->to != to || last->offset + last->size != used_))
+    last = nullptr;
+  for (const std::span<std::byte> datagram : burst_.datagrams()) {
+    const std::size_t size = datagram.size();
+    // Two datagrams of different sizes stay apart: they may be probes, of which only the first is too large.
+    if (last != nullptr && last->size == last->count * last->segment &&
+        (size == last->segment || (size < last->segment && last->count > 1)) &&
+        last->size + size <= Burst::kMaxBytes && last->count < Burst::kMaxDatagrams) {
+      last->size += size;
+      ++last->count;
+    } else {
+      std::uint32_t& left = apart_for(to.remote.ip);
+      runs_.push_back(
+          {to, socket, apart || left > 0 ? Run::Form::apart : Run::Form::joined, used_, size, size, 1});
+      last = &runs_.back();
+      left -= left > 0 ? 1 : 0;
+    }
+    used_ += size;
   }
-  used_ += size;
 }
 
 void SendBatch::forget(int socket) {
@@ -60,8 +65,8 @@ msghdr SendBatch::header_for(const Run& run, std::size_t first, std::size_t coun
 }
 
 void SendBatch::flush() {
-  std::array<Envelope, kMaxSegments> envelopes;
-  std::array<mmsghdr, kMaxSegments> messages;
+  std::array<Envelope, Burst::kMaxDatagrams> envelopes;
+  std::array<mmsghdr, Burst::kMaxDatagrams> messages;
   for (bool retried = false; !runs_.empty();) {
     const int socket = runs_.front().socket;
     unsigned count = 0;

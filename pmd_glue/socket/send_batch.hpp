@@ -14,18 +14,16 @@ namespace tagwire::pmd_glue {
 // down as one run (GSO), and each system call takes several runs.
 class SendBatch {
  public:
-  static constexpr std::size_t kMaxRun = 65535 - kIpv6UdpOverhead;
-  static constexpr std::size_t kMaxSegments = 64;
-
-  // `family` is that of the sockets. A datagram has up to `largest` bytes.
-  SendBatch(int family, std::size_t largest, LinkCounters& counters)
-      : family_(family), largest_(largest), counters_(counters) {}
+  // `family` is that of the sockets.
+  SendBatch(int family, LinkCounters& counters) : family_(family), counters_(counters) {}
 
   // These three are as in `Link`.
-  std::span<std::byte> reserve();
-  void commit(int socket, const AddressPair& to, std::size_t size, bool apart);
+  Burst* reserve();
+  void commit(int socket, const AddressPair& to, bool apart);
   void flush();
 
+  // Counts the reserved burst as not sent.
+  void drop() { counters_.unsent += burst_.size(); }
   void forget(int socket);
   // True, once, after a send on that socket has failed.
   bool take_failure(int socket) { return failed_ == socket && std::exchange(failed_, -1) >= 0; }
@@ -56,12 +54,12 @@ class SendBatch {
   void consume(std::size_t count);
 
   int family_;
-  std::size_t largest_;
   LinkCounters& counters_;
   std::unique_ptr<std::byte[]> bytes_ = std::make_unique_for_overwrite<std::byte[]>(kBytes);
   std::size_t used_ = 0;
   int failed_ = -1;
-  boost::container::static_vector<Run, Link::kBurst> runs_;
+  boost::container::static_vector<Run, Link::kBurst + Burst::kMaxDatagrams> runs_;
+  Burst burst_;
   // By a hash of the destination: how many more runs go apart, because its route could not segment one.
   std::array<std::uint32_t, 64> apart_for_{};
 };

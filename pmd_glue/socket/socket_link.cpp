@@ -15,6 +15,7 @@
 #include <boost/container/flat_map.hpp>
 #include <fmt/format.h>
 
+#include "pmd_glue/arrivals.hpp"
 #include "pmd_glue/os/unique_fd.hpp"
 #include "pmd_glue/socket/send_batch.hpp"
 
@@ -63,15 +64,12 @@ class SocketLink final : public Link {
   void forget(const Binding& binding) override;
   std::uint32_t mtu_towards(const AddressPair& ends) override;
 
-  std::span<Datagram> receive() override;
-  std::span<std::byte> reserve() override { return outgoing_.reserve(); }
-  void commit(std::uint16_t from_port, const AddressPair& to, std::size_t size, Sending how) override {
-    if (family_ == AF_INET && !to.remote.ip.is_v4()) {
-      ++counters_.unsent;
-      return;
-    }
+  std::span<const Arrival> receive() override;
+  Burst* reserve() override { return outgoing_.reserve(); }
+  void commit(std::uint16_t from_port, const AddressPair& to, Sending how) override {
+    if (family_ == AF_INET && !to.remote.ip.is_v4()) return outgoing_.drop();
     // A socket with one address needs no telling.
-    outgoing_.commit(socket_for(from_port, how.spare), home_->bound ? AddressPair{to.remote} : to, size,
+    outgoing_.commit(socket_for(from_port, how.spare), home_->bound ? AddressPair{to.remote} : to,
                      how.apart || !joins());
   }
   void flush() override { outgoing_.flush(); }
@@ -105,7 +103,7 @@ class SocketLink final : public Link {
   unsigned batch_ = kReceiveBatch;
   std::unique_ptr<std::byte[]> incoming_ =
       std::make_unique_for_overwrite<std::byte[]>(kReceiveBatch * kLargestRun);
-  boost::container::static_vector<Datagram, kReceiveBatch * 2 * SendBatch::kMaxSegments> datagrams_;
+  Arrivals<kBurst, kReceiveBatch * 2 * Burst::kMaxDatagrams> arrivals_;
   LinkCounters counters_;
   SendBatch outgoing_;
 };
@@ -115,12 +113,12 @@ SocketLink::SocketLink(std::shared_ptr<const SocketHome> home, std::uint8_t dscp
       family_(family_for(home_->bound)),
       dscp_(dscp),
       local_only_(local_only),
-      outgoing_(family_, home_->largest_mtu - kIpv4UdpOverhead, counters_) {
+      outgoing_(family_, counters_) {
   if (!ready_ || !router_)
     throw LinkError(LinkError::Kind::system, home_->link,
                     errno == EAFNOSUPPORT ? "this kernel has no IPv6; give an IPv4 address"
                                           : "cannot make a descriptor; raise the limit on open files");
-  traits.burst = SendBatch::kMaxSegments;
+  traits.burst = Burst::kMaxDatagrams;
   // A kernel that does not know the option would send a run as one datagram.
   traits.joins = set_option(router_, IPPROTO_UDP, UDP_SEGMENT, 0);
 }
@@ -261,10 +259,9 @@ void SocketLink::read(const Socket& socket) {
       if (entry->cmsg_type != (entry->cmsg_level == IPPROTO_IP ? IP_RECVERR : IPV6_RECVERR)) continue;
       const auto error = control_value<sock_extended_err>(*entry).ee_errno;
       if (error == ECONNREFUSED || error == EHOSTUNREACH)
-        datagrams_.push_back({.ends = {envelope.address.address(), home_->bound},
-                              .port = socket.port,
-                              .bounced = true,
-                              .payload = {&incoming_[count * kQuoted], static_cast<std::size_t>(size)}});
+        arrivals_.add(
+            {.ends = {envelope.address.address(), home_->bound}, .port = socket.port, .bounced = true},
+            {&incoming_[count * kQuoted], static_cast<std::size_t>(size)});
     }
   }
 }
@@ -275,7 +272,7 @@ void SocketLink::read_ready() {
   if (unread_.empty())
     unread_ = std::span(events_).first(
         std::max(epoll_wait(ready_.get(), events_.data(), static_cast<int>(events_.size()), 0), 0));
-  for (; !unread_.empty() && datagrams_.empty(); unread_ = unread_.subspan(1)) {
+  for (; !unread_.empty() && arrivals_.empty(); unread_ = unread_.subspan(1)) {
     const auto found = sockets_.find(static_cast<std::uint16_t>(unread_.front().data.u32));
     if (found == sockets_.end()) continue;
     (unread_.front().events & EPOLLERR) != 0 ? read_bounces(*found->second) : read(*found->second);
@@ -283,24 +280,24 @@ void SocketLink::read_ready() {
   backlog |= !unread_.empty();
 }
 
-std::span<Datagram> SocketLink::receive() {
-  datagrams_.clear();
+std::span<const Arrival> SocketLink::receive() {
+  arrivals_.clear();
   if (sockets_.size() > kFewSockets) {
     read_ready();
   } else {
-    for (std::size_t left = sockets_.size(); left > 0 && datagrams_.empty(); --left) {
+    for (std::size_t left = sockets_.size(); left > 0 && arrivals_.empty(); --left) {
       read(*sockets_.nth(++next_socket_ % sockets_.size())->second);
-      backlog |= !datagrams_.empty() && left > 1;
+      backlog |= !arrivals_.empty() && left > 1;
     }
   }
-  counters_.received += datagrams_.size();
-  return {datagrams_.data(), datagrams_.size()};
+  counters_.received += arrivals_.datagrams();
+  return arrivals_.all();
 }
 
 void SocketLink::split(std::uint16_t port, mmsghdr& message) {
   msghdr& header = message.msg_hdr;
-  Datagram datagram{.ends = {static_cast<const SocketAddress*>(header.msg_name)->address(), home_->bound},
-                    .port = port};
+  Origin origin{.ends = {static_cast<const SocketAddress*>(header.msg_name)->address(), home_->bound},
+                .port = port};
   std::size_t segment = message.msg_len;
   for (cmsghdr* entry = CMSG_FIRSTHDR(&header); entry != nullptr; entry = CMSG_NXTHDR(&header, entry)) {
     const auto is = [&](int level, int type) {
@@ -309,20 +306,20 @@ void SocketLink::split(std::uint16_t port, mmsghdr& message) {
     if (is(IPPROTO_UDP, UDP_GRO)) {
       segment = std::max(control_value<int>(*entry), 1);
     } else if (is(IPPROTO_IP, IP_TOS) || is(IPPROTO_IPV6, IPV6_TCLASS)) {
-      datagram.congestion_mark = IPTOS_ECN(control_value<std::uint8_t>(*entry)) == IPTOS_ECN_CE;
+      origin.congestion_mark = IPTOS_ECN(control_value<std::uint8_t>(*entry)) == IPTOS_ECN_CE;
     } else if (is(IPPROTO_IP, IP_PKTINFO)) {
-      datagram.ends.local = Ip::v4(ntohl(control_value<in_pktinfo>(*entry).ipi_spec_dst.s_addr));
+      origin.ends.local = Ip::v4(ntohl(control_value<in_pktinfo>(*entry).ipi_spec_dst.s_addr));
     } else if (is(IPPROTO_IPV6, IPV6_PKTINFO)) {
       const auto arrival = control_value<in6_pktinfo>(*entry);
-      datagram.ends.local = Ip(std::bit_cast<Ip::Octets>(arrival.ipi6_addr)).with_scope(arrival.ipi6_ifindex);
+      origin.ends.local = Ip(std::bit_cast<Ip::Octets>(arrival.ipi6_addr)).with_scope(arrival.ipi6_ifindex);
     }
   }
 
   std::span rest(static_cast<std::byte*>(header.msg_iov->iov_base), message.msg_len);
-  while (!rest.empty() && datagram.ends.remote.port != 0 && datagrams_.size() < datagrams_.capacity()) {
-    datagram.payload = rest.first(std::min(segment, rest.size()));
-    datagrams_.push_back(datagram);
-    rest = rest.subspan(datagram.payload.size());
+  for (bool first = true; !rest.empty() && origin.ends.remote.port != 0 && !arrivals_.full(); first = false) {
+    const std::span datagram = rest.first(std::min(segment, rest.size()));
+    first ? arrivals_.add(origin, datagram) : arrivals_.add_alike(datagram);
+    rest = rest.subspan(datagram.size());
   }
   if (!rest.empty() || message.msg_len == 0) ++counters_.malformed;
 }

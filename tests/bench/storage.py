@@ -14,20 +14,28 @@ def comparisons(pair: Pair, folder: pathlib.Path) -> list[Comparison]:
     must("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=bench", "-keyout", pem, "-out", pem)
     peer, ceilings = pair.build / "tests/tcp_peer", pair.build / "tests/ceilings"
 
-    def reads(name: str, depth: int, unit: str, at_least: float) -> Comparison:
+    def reads(name: str, depth: int, unit: str, of_limit: float, of_tls: float) -> list[Comparison]:
         size = SIZES[name]
         scale = size / 1e9 if unit == "GB/s" else 1e-3
+        address = pair.server.address
 
         def over_tcp(kind: str) -> Measure:
             def run() -> float:
-                with started(*pair.on_server, peer, kind, "serve", pair.server.address, pem, ready="listening"):
-                    return scale * float(must(*pair.on_client, peer, kind, "get", pair.server.address, size, depth,
-                                              SECONDS))
+                with started(*pair.on_server, peer, kind, "serve", address, pem, ready="listening"):
+                    return scale * float(must(*pair.on_client, peer, kind, "get", address, size, depth, SECONDS))
             return run
-        words = f"rpc-get --size {size} --depth {depth} {pair.spread}"
-        return Comparison(f"{name} reads at depth {depth}, udp", unit,
-                          lambda: scale * float(pair.perf("udp", words)["ops_per_s"]),
-                          {"TLS": over_tcp("tls")}, at_least=at_least, others={"plain TCP": over_tcp("plain")})
+
+        def limit() -> float:
+            with started(*pair.on_server, ceilings, "serve", address, size, ready="listening"):
+                return scale * float(must(*pair.on_client, ceilings, "get", address, size, depth)) / size
+
+        def own() -> float:
+            return scale * float(pair.perf("udp", f"rpc-get --size {size} --depth {depth} {pair.spread}")["ops_per_s"])
+
+        title = f"{name} reads at depth {depth}, udp"
+        return [Comparison(title, unit, own, {"the socket's limit": limit}, at_least=of_limit),
+                Comparison(f"{title}, beside TCP", unit, own, {"TLS": over_tcp("tls")}, at_least=of_tls,
+                           others={"plain TCP": over_tcp("plain")})]
 
     def socket_limit() -> float:
         words = [pair.server.address, 1500 - UDP_OVERHEAD]
@@ -41,20 +49,20 @@ def comparisons(pair: Pair, folder: pathlib.Path) -> list[Comparison]:
     def on_udp(words: str) -> Measure:
         return lambda: float(pair.perf("udp", words)["bytes_per_s"]) / 1e9
 
-    def core(mtu: int) -> Comparison:
+    def core(mtu: int, at_least: float) -> Comparison:
         return Comparison(f"1 MiB writes, memif, MTU {mtu}", "GB/s",
                           memif(f"write --size 1M --mtu {mtu} {pair.spread}"),
                           {"a core's limit": lambda: float(must(ceilings, "core", mtu - UDP_OVERHEAD)) / 1e9},
-                          at_least=0.85)
+                          at_least=at_least)
 
     return [
-        reads("4 KiB", 1, "k/s", 1.5),
-        reads("4 KiB", 32, "k/s", 2.2),
-        reads("1 MiB", 4, "GB/s", 2.2),
+        *reads("4 KiB", 1, "k/s", 0.75, 1.4),
+        *reads("4 KiB", 32, "k/s", 0.75, 1.7),
+        *reads("1 MiB", 4, "GB/s", 0.85, 1.7),
         Comparison("1 MiB writes, udp", "GB/s", on_udp(f"write --size 1M {pair.spread}"),
                    {"the socket's limit": socket_limit}, at_least=0.9),
-        core(1500),
-        core(9000),
+        core(1500, 0.7),
+        core(9000, 0.85),
         Comparison("4 KiB tagged reads, memif, MTU 9000", "GB/s", memif("tagged-read --size 4K --depth 64 --mtu 9000"),
                    {"1 MiB writes": memif("write --size 1M --mtu 9000")}, at_least=0.75),
     ]

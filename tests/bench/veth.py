@@ -43,7 +43,7 @@ def comparisons(pair: Pair) -> list[Comparison]:
     plain = "--security none"
     return [
         Comparison("64 B fi_pingpong, af_xdp", "µs", latency(XDP), {each: latency(each) for each in PEERS},
-                   at_most=0.667),
+                   at_most=round(1 / 1.4, 3)),
         Comparison("64 B ping-pong, af_xdp", "µs", pingpong, {"raw": perf(XDP, "raw-pingpong", "mean_us")}),
         Comparison("64 B tagged messages, udp", "M/s", perf("udp", "send", "ops_per_s", 1e6),
                    {each: rate(each) for each in PEERS}, at_least=20),

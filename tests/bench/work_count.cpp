@@ -15,16 +15,10 @@ namespace {
 
 using namespace std::chrono_literals;
 using base::Verb;
-using Urge = protocol::Engine::Urge;
 
-constexpr std::size_t kDatagram = 1472;
+constexpr std::size_t kBurst = 32;
 
 [[noreturn, gnu::noinline]] void fail(tw_status status) { throw std::runtime_error(tw_status_text(status)); }
-
-struct Packet {
-  std::array<std::byte, kDatagram> bytes;
-  std::size_t size;
-};
 
 struct Station {
   explicit Station(std::uint16_t port)
@@ -48,26 +42,21 @@ struct Station {
   template <class React>
   void turn(Station& other, Time now, React react) {
     engine.set_time(now);
-    for (Packet& packet : std::span(inbox).first(std::exchange(arrived, 0)))
-      engine.handle_packet(other.ends, std::span(packet.bytes).first(packet.size));
+    if (inbox.size() > 0) engine.handle_packets(other.ends, inbox.datagrams());
     engine.run_timers();
     for (const tw_completion& done : std::span(batch).first(engine.reap(batch))) {
       if (done.status != TW_OK) fail(done.status);
       react(done);
     }
-    for (; other.arrived < other.inbox.size() && engine.wants_to_transmit(Urge::can_wait); ++packets) {
-      Packet& packet = other.inbox[other.arrived];
-      packet.size = engine.poll_transmit(packet.bytes).size;
-      if (packet.size == 0) break;
-      ++other.arrived;
-    }
+    engine.poll_transmit(other.inbox.lend(other.room, kBurst));
+    packets += other.inbox.size();
   }
 
   Address address;
   AddressPair ends;
   protocol::Engine engine;
-  std::vector<Packet> inbox{32};
-  std::size_t arrived = 0;
+  std::vector<std::byte> room{Burst::kMaxBytes};
+  Burst inbox;
   std::vector<tw_completion> batch{256};
   std::uint64_t packets = 0;
 };

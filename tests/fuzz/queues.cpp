@@ -108,10 +108,11 @@ void run(Input& input) {
     engine.set_time(now += std::chrono::microseconds(200));
     if (service.has_work() || service.waits_for_client()) service.take_work();
     engine.run_timers();
-    std::array<std::byte, 1472> packet;
-    for (int left = 20; left > 0; --left) {
-      const auto sent = engine.poll_transmit(packet);
-      if (sent) engine.handle_packet(AddressPair(*sent.to), std::span(packet).first(sent.size));
+    std::array<std::byte, 6000> room;
+    Burst burst;
+    for (int left = 10; left > 0; --left) {
+      if (const auto sent = engine.poll_transmit(burst.lend(room, 4)))
+        engine.handle_packets(AddressPair(*sent.to), burst.datagrams());
     }
     if (service.has_results()) service.give_results();
   }

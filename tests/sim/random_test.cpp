@@ -51,6 +51,10 @@ class Workload {
       options.endpoint.unexpected_bytes = std::size_t{1} << (12 + sim_.below(12));
       if (stormy_) options.endpoint.idle_timeout = 1ms * (1 << sim_.below(16));
       options.joins = hosts_.size() % 2 == 0;
+      // Long runs, which a slow loop then takes whole, and now and then a peer of the base profile's packets.
+      options.burst = 1 + sim_.below(Burst::kMaxDatagrams);
+      options.noise.batch = sim_.chance(0.5) ? 0us : 1us * static_cast<int>(sim_.below(20));
+      if (sim_.chance(0.1)) options.features &= ~(wire::kBulkPackets | wire::kRows);
       hosts_.push_back(&sim_.add_host(options));
       hosts_.back()->on_completion = [this](const Completion& done) { on_completion(done); };
     }

@@ -1,6 +1,8 @@
 // A peer that has the cluster key, and sends a real engine whatever frames a test chooses.
 #pragma once
 
+#include <deque>
+
 #include "tests/patterns.hpp"
 #include "tests/sim/simulator.hpp"
 
@@ -16,14 +18,16 @@ class ScriptedPeer : transport::SessionUser {
 
   ScriptedPeer() { mappings_.add(disk); }
 
-  // Sends one packet, connecting first if the last one ended the session.
-  void send(const Data& frames) {
+  // Sends one packet, connecting first if the last one ended the session. With a `run`, `frames` is the start
+  // of a frame's header, and bulk packets go out for it, as far as the window allows.
+  void send(const Data& frames, const Data& run = {}) {
     for (int tries = 0; session_ == nullptr; ++tries) {
       if (tries == 1000) throw std::runtime_error("the victim takes no connection");
       peer_.connect(*peers_.hold({{Ip::v4(kVictim.ip), kVictim.port}}));
       pass(10ms);
     }
     script_ = frames;
+    run_ = run;
     peer_.wake(*session_, Session::Urge::now);
     pass({});
   }
@@ -32,13 +36,14 @@ class ScriptedPeer : transport::SessionUser {
     victim.engine.set_time(now_ += time);
     peer_.set_time(now_);
     peer_.run_timers();
-    std::array<std::byte, kDatagram> buffer{};
+    std::array<std::byte, std::size_t{4} * kDatagram> room{};
+    Burst burst;
     for (int round = 0; round < 4; ++round) {
-      while (const auto sent = peer_.poll_transmit(buffer, Session::Urge::can_wait))
-        victim.engine.handle_packet({{Ip::v4(kPeer.ip), source_port}}, std::span(buffer).first(sent.size));
+      while (peer_.poll_transmit(burst.lend(room, 4), Session::Urge::can_wait))
+        victim.engine.handle_packets({{Ip::v4(kPeer.ip), source_port}}, burst.datagrams());
       victim.engine.run_timers();
-      while (const auto sent = victim.engine.poll_transmit(buffer))
-        peer_.handle_packet({{Ip::v4(kVictim.ip), kVictim.port}}, std::span(buffer).first(sent.size), false);
+      while (victim.engine.poll_transmit(burst.lend(room, 4)))
+        peer_.handle_packets({{Ip::v4(kVictim.ip), kVictim.port}}, burst.datagrams(), false);
     }
   }
 
@@ -60,12 +65,20 @@ class ScriptedPeer : transport::SessionUser {
   }
   void on_acked(Session& /*session*/, transport::FrameList& /*frames*/) override {}
   void on_lost(Session& /*session*/, transport::FrameList& /*frames*/) override {}
-  void on_overdue(Session& /*session*/, transport::FrameRange /*frames*/) override {}
+  void on_overdue(Session& /*session*/, transport::FrameList& /*frames*/) override {}
+  transport::SentFrame& split(transport::SentFrame& /*run*/, std::size_t /*payload*/) override {
+    return records_.emplace_back();
+  }
   transport::Progress progress(Session& /*session*/) override { return {0, 1 << 20}; }
   [[nodiscard]] bool has_work(const Session& /*session*/) const override { return false; }
   void on_quiet(Session& /*session*/) override {}
   bool fill(Session& /*session*/, transport::PacketBuilder& packet, bool /*window_open*/) override {
     if (script_.size() > packet.room()) return true;
+    if (!script_.empty() && !run_.empty()) {
+      if (packet.run_packets == 0) return !packet.empty();
+      packet.run = ConstBytes(run_).first(std::min(run_.size(), packet.run_packets * packet.stride()));
+      packet.reliable.push_back(records_.emplace_back());
+    }
     packet.cursor = std::ranges::copy(std::exchange(script_, {}), packet.cursor).out;
     return false;
   }
@@ -76,6 +89,7 @@ class ScriptedPeer : transport::SessionUser {
     std::ranges::generate(out, [this] { return static_cast<std::byte>(random_()); });
   };
   transport::Credentials credentials_{.identity = crypto::KeyPair::from(crypto::random_secret(entropy_))};
+  std::deque<transport::SentFrame> records_;
   base::Stats stats_;
   base::Instruments instruments_;
   transport::PeerTable peers_{16, 16, entropy_};
@@ -94,6 +108,7 @@ class ScriptedPeer : transport::SessionUser {
                              now_};
   Session* session_ = nullptr;
   Data script_;
+  Data run_;
   rma::PersistentMappings mappings_;
 
  public:

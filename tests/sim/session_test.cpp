@@ -94,7 +94,7 @@ TEST_F(Sessions, TruncatedAlteredAndReplayedPacketsAreCountedAndChangeNothing) {
   const Packet write = held.front();
   const auto expect_dropped = [&](Packet packet) {
     const std::uint64_t before = drops(client);
-    client->engine.handle_packet({packet.from}, packet.bytes);
+    client->engine.handle_packets({packet.from}, std::array{Bytes(packet.bytes)});
     EXPECT_EQ(drops(client), before + 1);
   };
   for (std::size_t at = 0; at < write.bytes.size(); ++at) {
@@ -316,7 +316,7 @@ TEST_F(Sessions, ADeadPeerIsLostOnTimeThoughTheWindowIsFull) {
 TEST(Turns, PacketsToOnePeerGoInRowsThatShrinkAsMorePeersWait) {
   for (const auto& [peers, least, most] : {std::tuple(2, 8.0, 44.0), std::tuple(60, 1.0, 2.0)}) {
     Simulator sim(1);
-    Host& sender = sim.add_host();
+    Host& sender = sim.add_host({.burst = 44});
     const Data data(60'000);
     std::vector<Host*> receivers;
     for (int count = 0; count < peers; ++count) {

@@ -186,8 +186,16 @@ void Simulator::turn(Host& host) {
   if (host.frozen) return;
   protocol::Engine& engine = host.endpoint_->engine;
   engine.set_time(now_, host.arrived_.empty() ? Duration() : now_ - host.waiting_since_);
-  for (Packet& packet : host.arrived_)
-    engine.handle_packet({packet.from, packet.to.ip}, packet.bytes, packet.marked);
+  std::vector<Bytes> alike;
+  for (auto packet = host.arrived_.begin(); packet != host.arrived_.end(); ++packet) {
+    alike.emplace_back(packet->bytes);
+    const auto next = std::next(packet);
+    if (next != host.arrived_.end() && next->from == packet->from && next->to == packet->to &&
+        next->marked == packet->marked)
+      continue;
+    engine.handle_packets({packet->from, packet->to.ip}, alike, packet->marked);
+    alike.clear();
+  }
   host.arrived_.clear();
   flush(host);
   engine.run_timers();
@@ -222,31 +230,37 @@ void Simulator::flush(Host& host) const {
 }
 
 void Simulator::transmit(Host& host) {
-  std::array<std::byte, wire::kMaxDatagram> buffer;
-  while (host.uplink_free_ <= now_ + kTransmitAhead + host.options_.noise.batch) {
-    const auto sent =
-        host->engine.poll_transmit(std::span(buffer).first(host.options_.mtu - pmd_glue::kIpv4UdpOverhead));
+  const Time horizon = now_ + kTransmitAhead + host.options_.noise.batch;
+  const Duration each =
+      time_on_wire(host.options_.mtu, std::max(host.bits_per_second, conditions.bits_per_second));
+  Burst burst;
+  while (host.uplink_free_ <= horizon) {
+    const auto in_time = static_cast<std::size_t>((horizon - std::max(host.uplink_free_, now_)) / each) + 1;
+    const auto sent = host->engine.poll_transmit(burst.lend(room_, std::max(in_time, host.options_.burst)));
     if (!sent) return;
-    if (host.ips_.empty()) continue;
-    const UdpAddress from{
-        std::ranges::count(host.ips_, sent.to->local) > 0 ? sent.to->local : host.ips_.front(),
-        static_cast<std::uint16_t>(kDefaultPort + sent.source_port)};
-    Packet packet{
-        from, sent.to->remote, {buffer.begin(), buffer.begin() + static_cast<std::ptrdiff_t>(sent.size)}};
-    const double rate = host.bits_per_second > 0 ? host.bits_per_second : conditions.bits_per_second;
-    const Duration on_wire = time_on_wire(packet.bytes.size(), std::max(rate, conditions.bits_per_second));
-    host.uplink_free_ = std::max(host.uplink_free_, now_) + on_wire;
-    if (filter && !filter(packet)) continue;
-    if (translate) translate(packet);
-    // Without some jitter, one sender at line rate takes every slot that frees in a full queue.
-    Time at_switch =
-        host.uplink_free_ + host.distance - Duration(below(std::min<Duration>(on_wire, 500ns).count()));
-    if (rate < conditions.bits_per_second)
-      at_switch = host.slow_link_free_ =
-          std::max(host.slow_link_free_, at_switch) + time_on_wire(packet.bytes.size(), rate);
-    if (chance(conditions.duplication)) to_switch_.emplace(at_switch, packet);
-    to_switch_.emplace(at_switch, std::move(packet));
+    const AddressPair to = *sent.to;
+    for (const Bytes bytes : host.ips_.empty() ? Datagrams() : burst.datagrams())
+      send(host, {&to, sent.source_port}, bytes);
   }
+}
+
+void Simulator::send(Host& host, const transport::Outgoing& how, ConstBytes bytes) {
+  const UdpAddress from{std::ranges::count(host.ips_, how.to->local) > 0 ? how.to->local : host.ips_.front(),
+                        static_cast<std::uint16_t>(kDefaultPort + how.source_port)};
+  Packet packet{from, how.to->remote, {bytes.begin(), bytes.end()}};
+  const double rate = host.bits_per_second > 0 ? host.bits_per_second : conditions.bits_per_second;
+  const Duration on_wire = time_on_wire(packet.bytes.size(), std::max(rate, conditions.bits_per_second));
+  host.uplink_free_ = std::max(host.uplink_free_, now_) + on_wire;
+  if (filter && !filter(packet)) return;
+  if (translate) translate(packet);
+  // Without some jitter, one sender at line rate takes every slot that frees in a full queue.
+  Time at_switch =
+      host.uplink_free_ + host.distance - Duration(below(std::min<Duration>(on_wire, 500ns).count()));
+  if (rate < conditions.bits_per_second)
+    at_switch = host.slow_link_free_ =
+        std::max(host.slow_link_free_, at_switch) + time_on_wire(packet.bytes.size(), rate);
+  if (chance(conditions.duplication)) to_switch_.emplace(at_switch, packet);
+  to_switch_.emplace(at_switch, std::move(packet));
 }
 
 double Simulator::queued_bytes(const Host& host) const {

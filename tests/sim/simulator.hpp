@@ -62,6 +62,7 @@ struct HostOptions {
   Noise noise{};
   std::size_t ring_packets = 1024;
   bool joins = false;
+  std::size_t burst = 1;  // packets that it may send at once, even if its link has no time for so many
 };
 
 class Simulator;
@@ -176,6 +177,7 @@ class Simulator {
   void turn(Host& host);
   void flush(Host& host) const;
   void transmit(Host& host);
+  void send(Host& host, const transport::Outgoing& how, ConstBytes bytes);
   void carry(Packet packet);
   Time moderate(Host& host, Time arrival);
   [[nodiscard]] double queued_bytes(const Host& host) const;
@@ -191,6 +193,7 @@ class Simulator {
   std::set<std::pair<Time, std::size_t>> agenda_;  // by index
   std::vector<Host*> touched_;                     // by the test, or frozen when their turn came
   std::uint64_t queue_drops_ = 0;
+  std::vector<std::byte> room_ = std::vector<std::byte>(Burst::kMaxBytes);
 };
 
 }  // namespace tagwire::sim

@@ -54,7 +54,7 @@ TEST(Noise, AgreesWithAnIndependentImplementation) {
 
   Data packet(wire::kHeaderSize + 4 + wire::kAuthTagSize);
   KeyChain::Pool keys(1);
-  KeyChain(initiator.split().initiator, Security::gcm, keys).seal(258, packet);
+  KeyChain(initiator.split().initiator, Security::gcm, keys).key_for(258).seal(258, packet);
   EXPECT_EQ(hex(std::span(packet).subspan(wire::kHeaderSize)), "8daecee57b230bab7526c595112e870385567880");
   copy = packet;
   EXPECT_FALSE(KeyChain(responder.split().responder, Security::gcm, keys).open(258, copy))

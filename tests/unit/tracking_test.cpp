@@ -19,7 +19,7 @@ RC_GTEST_PROP(ReceivedPackets, NeverTakesAReplayAndAcknowledgesOnlyWhatCame,
     if (taken.size() < wire::Ack::kMaxRanges || taken.contains(number))
       RC_ASSERT(received.seen(number) == taken.contains(number));
     if (received.seen(number)) continue;
-    received.record(number, {});
+    received.record({number, number}, {});
     taken.insert(number);
 
     std::array<std::byte, wire::Ack::size_for(wire::Ack::kMaxRanges)> bytes{};

@@ -62,17 +62,15 @@ class RawPort {
   }
 
   void send(RawKind kind, std::uint64_t value, ConstBytes payload = {}) {
-    Bytes buffer = link_.reserve();
-    for (; buffer.empty(); buffer = link_.reserve()) std::this_thread::yield();
-    wire::write_header(buffer.data(), {wire::PacketType::data, static_cast<std::uint8_t>(kind),
+    Burst* burst = link_.reserve();
+    for (; burst == nullptr; burst = link_.reserve()) std::this_thread::yield();
+    const Bytes packet = burst->add(wire::kHeaderSize + payload.size() + wire::kAuthTagSize);
+    wire::write_header(packet.data(), {wire::PacketType::data, static_cast<std::uint8_t>(kind),
                                        wire::SessionId{value}, number_});
-    transport::PacketBuilder packet(wire::room_for_frames(buffer));
-    if (!payload.empty()) packet.copy(payload, packet.cursor);
-    const std::size_t size = wire::kHeaderSize + payload.size() + wire::kAuthTagSize;
-    key_.seal(number_++, buffer.first(size), packet.insert);
-    link_.commit(port_, remote, size, {});
-    unflushed_ += size;
-    if (unflushed_ + size > runtime::Shard::kBurstBytes) flush();
+    key_.seal(number_++, packet, wire::kHeaderSize, payload.empty() ? packet.first(0) : payload);
+    link_.commit(port_, remote, {});
+    unflushed_ += packet.size();
+    if (unflushed_ + packet.size() > Burst::kMaxBytes) flush();
   }
 
   template <class BeforeEach>
@@ -118,20 +116,23 @@ class RawPort {
   template <class OnFrame>
   bool receive(Bytes message, OnFrame on_frame) {
     bool any = false;
-    const auto datagrams = engine_turns ? shard_.begin_turn(/*linger=*/false) : link_.receive();
-    for (const pmd_glue::Datagram& datagram : datagrams) {
-      const auto header = datagram.port == port_ ? wire::read_header(datagram.payload) : std::nullopt;
-      if (!header || !key_.open(header->number, datagram.payload)) continue;
-      const ConstBytes payload = wire::frames_of(datagram.payload);
-      const RawFrame frame{static_cast<RawKind>(header->flags), static_cast<std::uint64_t>(header->session),
-                           header->number, payload};
-      if (!payload.empty() && frame.value < message.size() && payload.size() <= message.size() - frame.value)
-        std::ranges::copy(payload, &message[frame.value]);
-      any = true;
-      remote = datagram.ends;
-      on_frame(frame);
+    const auto arrivals = engine_turns ? shard_.begin_turn(/*linger=*/false) : link_.receive();
+    for (const pmd_glue::Arrival& arrival : arrivals) {
+      for (const Bytes packet : arrival.port == port_ ? arrival.datagrams : Datagrams()) {
+        const auto header = wire::read_header(packet);
+        if (!header || !key_.open(header->number, packet)) continue;
+        const ConstBytes payload = wire::frames_of(packet);
+        const RawFrame frame{static_cast<RawKind>(header->flags), static_cast<std::uint64_t>(header->session),
+                             header->number, payload};
+        if (!payload.empty() && frame.value < message.size() &&
+            payload.size() <= message.size() - frame.value)
+          std::memcpy(&message[frame.value], payload.data(), payload.size());
+        any = true;
+        remote = arrival.ends;
+        on_frame(frame);
+      }
     }
-    if (engine_turns) shard_.end_turn(datagrams);
+    if (engine_turns) shard_.end_turn(arrivals);
     return any;
   }
 
