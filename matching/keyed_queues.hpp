@@ -14,19 +14,19 @@
 namespace tagwire::matching {
 
 struct Key {
-  std::uint64_t tag = 0;
-  std::uint64_t source = 0;
+  std::uint64_t tag;
+  std::uint64_t source;
   bool operator==(const Key&) const = default;
 };
 
 // Embedded in whatever is queued. `next` and `prev` form a ring of the entries that share a key.
 struct QueueLink {
-  Key key;
-  QueueLink* next_key = nullptr;
-  QueueLink** chained_at =
-      nullptr;  // what points to it in its bucket's chain, while it is the oldest of its key
   QueueLink* next = nullptr;
-  QueueLink* prev = nullptr;
+  // These are set only while it is queued.
+  QueueLink* prev;
+  Key key;
+  QueueLink* next_key;
+  QueueLink** chained_at;  // what points to it in its bucket's chain, while it is the oldest of its key
 
   [[nodiscard]] bool queued() const { return next != nullptr; }
 

@@ -46,7 +46,7 @@ class Pool {
     Slot* slot = free_;
     if (slot != nullptr) {
       free_ = slot->next_free;
-      ++slot->generation;
+      slot->age();
     } else if (slot = touch_slot(); slot == nullptr) {
       return nullptr;
     }
@@ -64,25 +64,24 @@ class Pool {
     Slot* slot = slot_of(object);
     object.~T();
     ASAN_POISON_MEMORY_REGION(slot->storage, sizeof(T));
-    ++slot->generation;
+    slot->age();
     slot->next_free = std::exchange(free_, slot);
     --size_;
   }
 
   // A number that finds this object, and never the next one in its slot. It is not 0.
-  [[nodiscard]] std::uint64_t handle_of(T& object) const {
-    const Slot* slot = slot_of(object);
-    return (std::uint64_t{slot->index} << 32) | slot->generation;
-  }
+  [[nodiscard]] std::uint64_t handle_of(T& object) const { return slot_of(object)->handle; }
 
   [[nodiscard]] T* find(std::uint64_t handle) const {
     const std::uint64_t index = handle >> 32;
-    if (index >= touched_ || slot_at(index).generation != static_cast<std::uint32_t>(handle)) return nullptr;
+    if (index >= touched_ || slot_at(index).handle != handle) return nullptr;
     return object_in(slot_at(index));
   }
 
   // For a holder that has no room for a whole handle, and knows that the object lives.
-  [[nodiscard]] std::uint32_t index_of(T& object) const { return slot_of(object)->index; }
+  [[nodiscard]] std::uint32_t index_of(T& object) const {
+    return static_cast<std::uint32_t>(handle_of(object) >> 32);
+  }
   [[nodiscard]] T* at(std::size_t index) const {
     return index < touched_ ? object_in(slot_at(index)) : nullptr;
   }
@@ -100,8 +99,11 @@ class Pool {
   struct Slot {
     alignas(T) std::byte storage[sizeof(T)];
     Slot* next_free;
-    std::uint32_t generation;  // odd while the slot holds an object
-    std::uint32_t index;       // its own, which saves a division
+    // Its index, and below that a generation, which is odd while it holds an object. It is written whole,
+    // since reading it right after a store to one half would stall.
+    std::uint64_t handle;
+
+    void age() { handle = (handle >> 32 << 32) | static_cast<std::uint32_t>(handle + 1); }
   };
 
   static constexpr std::size_t kPerBlock =
@@ -122,14 +124,13 @@ class Pool {
       blocks_[touched_ / kPerBlock] = reinterpret_cast<Slot*>(block);
     }
     Slot& slot = slot_at(touched_);
-    slot.index = static_cast<std::uint32_t>(touched_++);
-    slot.generation = 1;
+    slot.handle = (std::uint64_t{touched_++} << 32) | 1;
     return &slot;
   }
 
   static Slot* slot_of(T& object) { return reinterpret_cast<Slot*>(&object); }
   static T* object_in(Slot& slot) {
-    return slot.generation % 2 == 1 ? std::launder(reinterpret_cast<T*>(slot.storage)) : nullptr;
+    return slot.handle % 2 == 1 ? std::launder(reinterpret_cast<T*>(slot.storage)) : nullptr;
   }
 
   std::unique_ptr<Slot*[]> blocks_;

@@ -19,10 +19,11 @@ struct Latencies {
     return std::uint64_t{1} << (kLowestBit + bucket);
   }
 
-  void record(std::chrono::nanoseconds time) {
+  void record(std::chrono::nanoseconds time, std::uint64_t count = 1) {
     const auto nanoseconds = static_cast<std::uint64_t>(time.count());
-    ++buckets[std::min<std::size_t>(std::bit_width(nanoseconds | (bound_ns(0) - 1)) - kLowestBit, kBounds)];
-    sum_ns += nanoseconds;
+    buckets[std::min<std::size_t>(std::bit_width(nanoseconds | (bound_ns(0) - 1)) - kLowestBit, kBounds)] +=
+        count;
+    sum_ns += nanoseconds * count;
   }
 
   std::uint64_t sum_ns = 0;

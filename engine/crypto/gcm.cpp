@@ -6,7 +6,6 @@
 // IPsec-mb aligns its structures only when this is defined.
 #define LINUX
 #include <intel-ipsec-mb.h>
-#include <sodium.h>
 
 namespace tagwire::crypto {
 namespace {
@@ -85,10 +84,12 @@ void Gcm::seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag,
 
 bool Gcm::open(std::uint64_t counter, ConstBytes associated, ConstBytes text_and_tag, std::byte* out) const {
   if (text_and_tag.size() < kTagSize) return false;
-  std::array<std::byte, kTagSize> computed{};
+  __m128i computed;
   run(decrypt_, counter, associated, text_and_tag.first(text_and_tag.size() - kTagSize), out,
-      computed.data());
-  return crypto_verify_16(raw(ConstBytes(computed)), raw(text_and_tag.last(kTagSize))) == 0;
+      reinterpret_cast<std::byte*>(&computed));
+  // One instruction compares all the bytes, so the time says nothing about which differ.
+  const __m128i given = _mm_loadu_si128(reinterpret_cast<const __m128i*>(text_and_tag.last(kTagSize).data()));
+  return _mm_movemask_epi8(_mm_cmpeq_epi8(computed, given)) == 0xffff;
 }
 
 }  // namespace tagwire::crypto

@@ -92,7 +92,7 @@ Inbox::Inbox(Context& context, CreditBudget& budget)
 
 // A receive that names one incarnation or one key ends with its session.
 void Inbox::pin(Receive& receive, const WorkRequest& request) {
-  if ((receive.peer.identity() | receive.pinned_key) == 0 || !receive.from) return;
+  if ((request.work.identity | receive.pinned_key) == 0 || !receive.from) return;
   Channel* channel = context_.reach(request);
   if (channel == nullptr) {
     fail_receive(receive, Status::overloaded);

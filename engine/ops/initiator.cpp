@@ -26,6 +26,42 @@ Effect effect_of(Status status) {
 
 }  // namespace
 
+// Ends requests of one channel with success. They are counted together, and make room for others together.
+class Initiator::Successes {
+ public:
+  explicit Successes(Initiator& initiator) : initiator_(initiator) {}
+  Successes(const Successes&) = delete;
+  Successes& operator=(const Successes&) = delete;
+  ~Successes() {
+    if (channel_ == nullptr) return;
+    time();
+    initiator_.context_.stats.bytes_sent.add(sent_);
+    initiator_.fill_room(*channel_);
+  }
+
+  void add(Request& request) {
+    if (channel_ != nullptr && request.began != began_) time();
+    channel_ = request.channel;
+    began_ = request.began;
+    ++count_;
+    if (request.head.type <= FrameType::write) sent_ += request.head.length;
+    initiator_.complete(request, Status::ok, Effect::complete);
+    initiator_.erase(request);
+  }
+
+ private:
+  void time() {
+    initiator_.context_.instruments.operations.record(initiator_.context_.now() - began_,
+                                                      std::exchange(count_, 0));
+  }
+
+  Initiator& initiator_;
+  Channel* channel_ = nullptr;
+  Time began_;
+  std::uint64_t count_ = 0;  // of those that began then
+  std::uint64_t sent_ = 0;
+};
+
 Initiator::Initiator(Context& context)
     : context_(context),
       awaiting_(context.limits.operations, context.hash_seed),
@@ -65,6 +101,7 @@ Initiator::Initiator(Context& context)
 
   context_.completions.reserve();
   if (notice) context_.completions.reserve();
+  last_was_lone_ = (channel->sends.open | channel->rma.open) == 0;
   ++window.open;
   Request& request = *requests_.create();
   // Field by field, since a copy of the whole would stall on the stores that have just made it.
@@ -218,13 +255,17 @@ void Initiator::on_start(Outbound& outbound) {
 }
 
 [[gnu::flatten]] void Initiator::on_drained(Outbound& outbound) {
-  auto& request = static_cast<Request&>(outbound);
-  if (request.withdrawn()) return requests_.destroy(request);
-  if (request.state != State::awaiting_ack) return;
-  // Behind a lost head the peer only holds the message, and would drop it if this side died now.
-  if (request.head.id >= request.channel->delivered_below)
-    return request.channel->unconfirmed.push_back(request);
-  end(request, Status::ok, Effect::complete);
+  Successes successes(*this);
+  for (Outbound* next = &outbound; next != nullptr;) {
+    auto& request = static_cast<Request&>(*std::exchange(next, next->next_in_row));
+    if (request.withdrawn()) {
+      requests_.destroy(request);
+    } else if (request.state == State::awaiting_ack) {
+      // Behind a lost head the peer only holds the message, and would drop it if this side died now.
+      request.head.id >= request.channel->delivered_below ? request.channel->unconfirmed.push_back(request)
+                                                          : successes.add(request);
+    }
+  }
 }
 
 Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
@@ -314,6 +355,7 @@ void Initiator::on_features(Channel& channel) {
 Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
   const auto outcome = wire::Outcome::unpack(frame.value);
   const Status status = wire::status_of(outcome.code);
+  Successes successes(*this);
   for (std::uint32_t index = 0; index < outcome.count; ++index) {
     Request* request = find(channel, frame.id + index);
     if (request == nullptr) continue;
@@ -322,7 +364,7 @@ Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
         (request->head.type == FrameType::read || fetches(request->head) || !request->head_written())) {
       return Verdict::violation;
     }
-    end(*request, status, effect_of(status));
+    status == Status::ok ? successes.add(*request) : end(*request, status, effect_of(status));
   }
   return Verdict::accepted;
 }
@@ -413,6 +455,12 @@ void Initiator::end(Request& request, Status status, Effect effect) {
   count(request, status);
   complete(request, status, effect);
   Channel& channel = *request.channel;
+  erase(request);
+  fill_room(channel);
+}
+
+void Initiator::erase(Request& request) {
+  Channel& channel = *request.channel;
   RequestWindow& window = window_of(channel, request.head.type);
   --window.open;
   if (request.state >= State::queued) --window.launched;
@@ -425,7 +473,12 @@ void Initiator::end(Request& request, Status status, Effect effect) {
   request.arrived.release(channel.runs);
   if (request.deadline != nullptr) deadlines_.destroy(*request.deadline);
   if (request.frames == 0) requests_.destroy(request);
-  if (!window.waiting.empty()) launch_waiting(channel, window);
+}
+
+void Initiator::fill_room(Channel& channel) {
+  for (RequestWindow* window : {&channel.sends, &channel.rma}) {
+    if (!window->waiting.empty()) launch_waiting(channel, *window);
+  }
   if (!channel.fenced.empty()) lift_fences(channel);
 }
 

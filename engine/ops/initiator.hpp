@@ -22,6 +22,7 @@ class Initiator final : OutboundOwner {
   // Cancels all that have not completed. Copies of `reusable` data go on.
   void cancel_all();
   [[nodiscard]] bool busy() const { return requests_.size() > 0; }
+  [[nodiscard]] bool last_was_lone() const { return last_was_lone_; }
   [[nodiscard]] bool fence_holds_any() const { return held_ > 0; }
 
   Verdict on_progress(Channel& channel, const wire::Frame& frame);
@@ -57,6 +58,7 @@ class Initiator final : OutboundOwner {
 
  private:
   struct Request;
+  class Successes;
   struct Deadline : base::Timed {
     Request* request;
   };
@@ -107,6 +109,8 @@ class Initiator final : OutboundOwner {
   void complete(Request& request, Status status, Effect effect);
   void count(const Request& request, Status status);
   void end(Request& request, Status status, Effect effect);
+  void erase(Request& request);
+  void fill_room(Channel& channel);
   [[nodiscard]] Request* find(const Channel& channel, std::uint64_t id) const {
     return awaiting_.find(id, channel.serial);
   }
@@ -118,6 +122,7 @@ class Initiator final : OutboundOwner {
   base::Pool<Deadline> deadlines_;
   std::uint32_t held_ = 0;  // requests behind a fence
   bool cancelling_all_ = false;
+  bool last_was_lone_ = false;
 };
 
 }  // namespace tagwire::ops

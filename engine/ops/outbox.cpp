@@ -369,10 +369,14 @@ void Outbox::retire(PendingFrame& frame, FramePool& pool) {
   const std::size_t later_heads = frame.later_heads;
   pool.destroy(frame);
   if (outbound == nullptr) --note_count_;
+  Outbound* drained = nullptr;
+  Outbound** link = &drained;
   for (std::size_t left = later_heads; outbound != nullptr; --left) {
     Outbound& each = *std::exchange(outbound, left > 0 ? outbound->next_in_row : nullptr);
-    if (--each.frames == 0 && !listed<Outbound>(each)) each.owner->on_drained(each);
+    if (--each.frames == 0 && !listed<Outbound>(each)) *std::exchange(link, &each.next_in_row) = &each;
   }
+  *link = nullptr;
+  if (drained != nullptr) drained->owner->on_drained(*drained);
 }
 
 // They are counted as notes from here on, so that their transfer can end without them.

@@ -12,7 +12,8 @@ class OutboundOwner {
  public:
   // The first frame is about to be written. The owner may still change `head` and `end`.
   virtual void on_start(Outbound& outbound) = 0;
-  // No frame refers to it any more, and it has nothing left to send or was withdrawn.
+  // No frame refers to it any more, and it has nothing left to send or was withdrawn. The same holds for
+  // those that `next_in_row` leads to, which have been sent together.
   virtual void on_drained(Outbound& outbound) = 0;
 
  protected:
@@ -33,7 +34,7 @@ struct Outbound : Hook<Outbound> {
 
   wire::Head head;
   OutboundOwner* owner = nullptr;
-  Outbound* next_in_row;  // while its head is in flight in one
+  Outbound* next_in_row;  // set only for a head in a row, and for `on_drained`
   const Memory* source = nullptr;
   std::uint64_t source_offset = 0;
   std::uint64_t sent = 0;

@@ -10,7 +10,8 @@ Receive* Receives::accept(const WorkRequest& request) {
   if ((directed && !from) || !context_.completions.has_room() || !memory.attach(request, context_.scratch))
     return nullptr;
   Receive& receive = create(memory, request.context);
-  receive.peer = request.work.peer();
+  // Built in its place, since a copy would stall on the stores that have just made it.
+  new (&receive.peer) Peer({request.work.ip, request.work.port}, request.work.identity);
   receive.from = std::move(from);
   receive.pinned_key = context_.key_of(request);
   receive.untagged = request.work.has(Work::kNoTag);

@@ -170,6 +170,7 @@ bool Engine::query(const base::WorkRequest& question, base::Answer& answer) {
     case Verb::claim: answer.yes = operations_.inbox().peek(question, answer); break;
     case Verb::public_key:
     case Verb::path: {
+      catch_up();
       const transport::Session* session = session_with(question);
       answer.yes = session != nullptr;
       if (session == nullptr) break;
@@ -205,12 +206,6 @@ const transport::Session* Engine::session_with(const base::WorkRequest& question
       peer != nullptr && peer->session != nullptr &&
       ops::mismatch(*peer->session, context.key_of(question), question.work.identity) == Status::ok;
   return found ? peer->session : nullptr;
-}
-
-bool Engine::is_lone(const base::WorkRequest& request) const {
-  const transport::PeerEntry* const peer = operations_.context().find_peer(request);
-  const ops::Channel* const channel = peer != nullptr ? ops::channel_of(*peer) : nullptr;
-  return channel != nullptr && channel->sends.open + channel->rma.open == 1;
 }
 
 }  // namespace tagwire::protocol

@@ -61,6 +61,9 @@ class Engine {
     return transport_.poll_transmit(burst, at_least);
   }
 
+  // Does the bookkeeping that has waited for those packets to leave. It is never needed for progress.
+  void catch_up() { transport_.catch_up(); }
+
   // Ranges to make persistent. The caller answers each, in any order and whenever it is done.
   [[nodiscard]] bool wants_flush() const { return !operations_.context().flushes.empty(); }
   ops::Flush poll_flush() { return operations_.context().flushes.pop(); }
@@ -123,8 +126,8 @@ class Engine {
   // Answers a question. False if there is no such question.
   bool query(const base::WorkRequest& question, base::Answer& answer);
 
-  // Whether one operation on its peer is all there is, so that holding it back could gain nothing.
-  [[nodiscard]] bool is_lone(const base::WorkRequest& request) const;
+  // Whether the last request was its peer's only one, so that holding it back could gain nothing.
+  [[nodiscard]] bool last_was_lone() const { return operations_.initiator().last_was_lone(); }
 
   // Sessions with peers that these no longer admit end. The identity must stay as it is.
   void set_credentials(const transport::Credentials& credentials) { transport_.set_credentials(credentials); }

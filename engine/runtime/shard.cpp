@@ -103,6 +103,7 @@ bool Shard::transmit_all() {
     sent |= transmit(each, Urge::can_wait);
   }
   link_->flush();
+  for (Attachment* each : awake) each->engine->catch_up();
   return sent;
 }
 

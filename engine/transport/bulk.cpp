@@ -88,16 +88,23 @@ struct BulkHeader {
   expected.set_payload(joined);
   // With anything but one piece in it, the packet is left for its frames to be judged as they are.
   const bool piece = expected.frame == head.frame && wire::is_piece(static_cast<wire::FrameType>(head.frame));
-  for (std::size_t size = joined; piece && count < packets.size(); ++count, joined += size) {
+  // Behind the newest packet so far, none can be a replay.
+  const std::size_t stride = piece && received.is_newest(first.number) ? joined : 0;
+  const std::size_t most = stride > 0 ? std::min(packets.size(), wire::kLongestPayload / stride) : 1;
+  for (; count < most; ++count) {
     const ConstBytes packet = packets[count];
-    if (packet.size() < wire::kBulkOverhead || packet.size() > leader.size()) break;
-    expected.step_over(size);
-    expected.set_payload(size = packet.size() - wire::kBulkOverhead);
+    const std::size_t size = packet.size() - wire::kBulkOverhead;
+    expected.step_over(stride);
+    if (size != stride) [[unlikely]] {
+      if (size > stride) break;
+      expected.set_payload(size);
+    }
     const BulkHeader found = BulkHeader::read(packet.data());
-    if (!found.matches(expected) || joined + size > wire::kLongestPayload || received.seen(found.number) ||
+    if (joined != count * stride || !found.matches(expected) ||
         !keys.open(found.number, packet, wire::kBulkHeaderSize, payload + joined))
       break;
     starts |= found.start;
+    joined += size;
   }
 
   BulkHeader whole = head;

@@ -9,14 +9,12 @@ tagwire::Path Path::describe() const {
           .window = congestion.window()};
 }
 
-bool Path::on_ack(const wire::Ack& ack, Time now, Duration unseen, SentPackets::Settled& settled) {
-  if (!sent.on_ack(round_trip, congestion, ack, now, unseen, settled)) return false;
+void Path::on_ack(const wire::Ack& ack, Time now, SentPackets::Settled& settled) {
   if (!settled.acked.empty() || sent.idle()) probes.reset();
   // The first ping finds the path's delay before this session, and others that start with it, fill a queue.
   if (const auto took = mtu.round_trip(ack, now)) congestion.on_ping(*took);
   settled.mtu_fell = mtu.on_ack(ack, settled.largest_acked, now);
   congestion.set_datagram(mtu.datagram());
-  return true;
 }
 
 void Path::abandon(FrameList& frames) {

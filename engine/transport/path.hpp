@@ -37,8 +37,8 @@ class Path {
   }
   // Whether they did not at the last try.
   [[nodiscard]] bool held_back() const { return held_back_; }
-  // As `SentPackets::on_ack`.
-  bool on_ack(const wire::Ack& ack, Time now, Duration unseen, SentPackets::Settled& settled);
+  // Call when `sent` has had it.
+  void on_ack(const wire::Ack& ack, Time now, SentPackets::Settled& settled);
   // Gives up all that is in flight.
   void abandon(FrameList& frames);
 

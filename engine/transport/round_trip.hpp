@@ -24,6 +24,7 @@ class RoundTrip {
   // Before the first sample: a peer that was this slow in its handshake is not to be pressed with probes.
   void expect(Duration elapsed) { smoothed_ = std::max(kGuess, std::min(elapsed, kSlowestGuess)); }
 
+  [[nodiscard]] bool measured() const { return measured_; }
   [[nodiscard]] Duration latest() const { return latest_; }
   [[nodiscard]] Duration smoothed() const { return smoothed_; }
 

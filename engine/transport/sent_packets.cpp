@@ -72,8 +72,7 @@ bool SentPackets::count_sent(Congestion& congestion, std::size_t bytes, Time now
   return true;
 }
 
-bool SentPackets::on_ack(RoundTrip& round_trip, Congestion& congestion, const wire::Ack& ack, Time now,
-                         Duration unseen, Settled& settled) {
+bool SentPackets::on_ack(const wire::Ack& ack, Time now, Duration unseen, Settled& settled, Lesson& lesson) {
   const std::uint64_t highest = ack.ranges.back().last;
   if (!was_sent(highest)) return false;
   acked_below_ = std::max(acked_below_, highest + 1);
@@ -99,33 +98,41 @@ bool SentPackets::on_ack(RoundTrip& round_trip, Congestion& congestion, const wi
   }
   in_flight_ -= bytes;
 
-  const bool tells = newest != nullptr && newest->packet >= path_start_;
-  if (tells && newest->last_packet() == highest) {
-    const Duration whole = now - newest->sent_at;
-    round_trip.sample(whole);
-    settled.timed = true;
-    const auto time = [&](const SentFrame& frame) {
-      congestion.on_delay(frame.packet_bytes, frame.sent_at, now - frame.sent_at,
-                          std::max(now - frame.sent_at - ack.delay - unseen, Duration::zero()));
-    };
+  lesson.now = now;
+  lesson.packets = lesson.oldest.bytes = lesson.newest.bytes = 0;
+  if (newest == nullptr || newest->packet < path_start_) return true;
+  if (newest->last_packet() == highest) {
+    lesson.held = ack.delay + unseen;
+    lesson.newest = {newest->sent_at, newest->packet_bytes};
     // The oldest shows how long the peer's NIC holds packets back.
     if (const SentFrame& oldest = settled.acked.front(); &oldest != newest && oldest.packet >= path_start_)
-      time(oldest);
-    time(*newest);
+      lesson.oldest = {oldest.sent_at, oldest.packet_bytes};
   }
-  detect_losses(round_trip, congestion, now, settled);
-  if (!tells) return true;
-
+  lesson.packets = settled.acked_packets;
+  lesson.bytes = bytes;
   // The count wraps, and an acknowledgement that was overtaken has a lower one.
-  const auto marks =
-      static_cast<std::uint32_t>(std::max(static_cast<std::int32_t>(ack.congested - marks_), 0));
-  marks_ += marks;
-  congestion.on_acked(settled.acked_packets, bytes, marks);
-  if (newest->packet >= round_start_) {
-    congestion.end_round(now);
-    round_start_ = next_number_;
-  }
+  lesson.marks = static_cast<std::uint32_t>(std::max(static_cast<std::int32_t>(ack.congested - marks_), 0));
+  marks_ += lesson.marks;
+  lesson.ends_round = newest->packet >= round_start_;
+  if (lesson.ends_round) round_start_ = next_number_;
   return true;
+}
+
+void SentPackets::learn(RoundTrip& round_trip, Congestion& congestion, const Lesson& lesson,
+                        Settled& settled) {
+  const auto time = [&](const Lesson::Sample& sample) {
+    const Duration whole = lesson.now - sample.sent_at;
+    congestion.on_delay(sample.bytes, sample.sent_at, whole, std::max(whole - lesson.held, Duration::zero()));
+  };
+  if (lesson.oldest.bytes > 0) time(lesson.oldest);
+  if (lesson.newest.bytes > 0) {
+    round_trip.sample(lesson.now - lesson.newest.sent_at);
+    time(lesson.newest);
+  }
+  detect_losses(round_trip, congestion, lesson.now, settled);
+  if (lesson.packets == 0) return;
+  congestion.on_acked(lesson.packets, lesson.bytes, lesson.marks);
+  if (lesson.ends_round) congestion.end_round(lesson.now);
 }
 
 void SentPackets::review_last_loss(const wire::Ack& ack) {

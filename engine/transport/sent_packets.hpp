@@ -48,8 +48,24 @@ class SentPackets {
     std::size_t lost_packets = 0;
     std::size_t largest_acked = 0;  // in bytes
     std::size_t largest_lost = 0;
-    bool timed = false;  // the round trip has a new sample
     bool mtu_fell = false;
+  };
+
+  // What an acknowledgement has shown of the path.
+  struct Lesson {
+    struct Sample {
+      Time sent_at;
+      std::size_t bytes;  // 0 for none
+    };
+
+    Time now;
+    Duration held;  // in the two hosts, at most
+    Sample oldest;
+    Sample newest;
+    std::size_t packets;  // 0 if it shows nothing
+    std::size_t bytes;
+    std::uint32_t marks;
+    bool ends_round;
   };
 
   explicit SentPackets(RunSplitter& splitter) : splitter_(splitter) {}
@@ -84,8 +100,9 @@ class SentPackets {
 
   // It may have waited on this host for up to `unseen`. False, with nothing changed, if it acknowledges a
   // packet that was never sent.
-  bool on_ack(RoundTrip& round_trip, Congestion& congestion, const wire::Ack& ack, Time now, Duration unseen,
-              Settled& settled);
+  bool on_ack(const wire::Ack& ack, Time now, Duration unseen, Settled& settled, Lesson& lesson);
+  // The rest of that work. It may wait if nothing is left in flight, and then finds no loss.
+  void learn(RoundTrip& round_trip, Congestion& congestion, const Lesson& lesson, Settled& settled);
 
   void detect_losses(const RoundTrip& round_trip, Congestion& congestion, Time now, Settled& settled);
   [[nodiscard]] Time loss_deadline(const RoundTrip& round_trip) const;

@@ -204,6 +204,7 @@ Verdict Session::read_frames(const AddressPair& from, const Opened& opened, bool
     raise_urge(Urge::now);
   } else if (frame.type == FrameType::answer && validator_.on_answer(from, token) &&
              context_.config.credentials.allows(remote_.public_key, from.remote.ip)) {
+    context_.catch_up();
     path_.move_to(from, datagram_for(from));
     context_.moved.erase(*this);
     context_.moved.insert(*this, from.remote.ip.hash(), from.remote.port);
@@ -217,11 +218,16 @@ Verdict Session::read_ack(const wire::Frame& frame) {
   std::array<wire::PacketRange, wire::Ack::kMaxRanges> ranges;
   const auto ack = wire::read_ack(frame.payload, ranges);
   SentPackets::Settled settled;
-  if (!ack || !path_.on_ack(*ack, context_.now, context_.unseen, settled)) return Verdict::violation;
-  if (settled.timed) {
-    context_.instruments.round_trips.record(path_.round_trip.latest());
-    traffic_.round_trip = path_.round_trip.smoothed();
+  context_.catch_up();
+  if (!ack || !path_.sent.on_ack(*ack, context_.now, context_.unseen, settled, context_.lesson))
+    return Verdict::violation;
+  // Where requests and replies alternate, the reply should not wait for this.
+  if (settled.acked_packets == 1 && path_.sent.idle() && !path_.held_back() && path_.round_trip.measured()) {
+    context_.learner = this;
+  } else {
+    learn(settled);
   }
+  path_.on_ack(*ack, context_.now, settled);
   if (!settled.acked.empty())
     path_.sent.idle() && settled.lost.empty() ? liveness_.on_nothing_in_flight()
                                               : liveness_.on_frames_acked(context_.now);
@@ -229,6 +235,13 @@ Verdict Session::read_ack(const wire::Frame& frame) {
   if ((path_.held_back() || path_.mtu.wants_probe()) && state_ == State::open) raise_urge(Urge::now);
   hand_back(settled);
   return Verdict::accepted;
+}
+
+[[gnu::noinline, gnu::flatten]] void Session::learn(SentPackets::Settled& settled) {
+  path_.sent.learn(path_.round_trip, path_.congestion, context_.lesson, settled);
+  if (context_.lesson.newest.bytes == 0) return;
+  context_.instruments.round_trips.record(path_.round_trip.latest());
+  traffic_.round_trip = path_.round_trip.smoothed();
 }
 
 void Session::hand_back(SentPackets::Settled& settled) {
@@ -269,9 +282,10 @@ Outgoing Session::write_packets(Burst& burst) {
   } else if (path_.mtu.wants_probe() && liveness_.heard() && state_ == State::open) {
     write_mtu_probe(burst);
   } else {
-    do {
+    for (;; context_.catch_up()) {
       write_packet(burst);
-    } while (urge_ == Urge::now && burst.fits(path_.mtu.datagram()));
+      if (urge_ != Urge::now || !burst.fits(path_.mtu.datagram())) break;
+    }
   }
   traffic_.packets_sent += burst.size();
   traffic_.bytes_sent += burst.bytes();
@@ -447,6 +461,7 @@ Time Session::silence_deadline() const {
 }
 
 void Session::on_timer() {
+  context_.catch_up();
   const Time now = context_.now;
   liveness_.excuse(now - due, now);
   if (liveness_.stall_deadline() <= now) return finish(Status::peer_lost);

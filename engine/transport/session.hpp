@@ -91,6 +91,9 @@ struct SessionContext {
     return crypto::short_hash(salt, std::as_bytes(std::span(&value, 1))) | 1;
   }
 
+  // Finishes the work on the last acknowledgement, if that has waited for a reply to go out first.
+  void catch_up();
+
   const Config& config;
   SessionUser& user;
   PeerTable& peers;
@@ -103,7 +106,9 @@ struct SessionContext {
   base::Index<Session, ByNewAddress> moved;  // by the address that their paths lead to now
   Time now;
   RunOpener opener{};
-  Duration unseen{};  // how long the packets now coming in may have waited on this host
+  SentPackets::Lesson lesson{};  // of the last acknowledgement
+  Session* learner = nullptr;    // that has yet to learn it
+  Duration unseen{};             // how long the packets now coming in may have waited on this host
 };
 
 // A session has no queue or timer of its own: `Transport` asks it what it wants to send and when it needs
@@ -125,6 +130,11 @@ class Session : public base::Timed,
   enum class Urge : std::uint8_t { none, can_wait, now };
 
   Session(SessionContext& context, const Agreement& agreement, State state);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() {
+    if (context_.learner == this) context_.learner = nullptr;
+  }
 
   [[nodiscard]] State state() const { return state_; }
   // Whether it has a user.
@@ -152,6 +162,8 @@ class Session : public base::Timed,
   // Adds packets to an empty burst, for as long as it has some to send and they fit.
   Outgoing write_packets(Burst& burst);
 
+  // Applies the context's lesson.
+  void learn(SentPackets::Settled& settled);
   void on_timer();
   void on_bounce() { liveness_.on_bounce(context_.now); }
 
@@ -227,5 +239,11 @@ class Session : public base::Timed,
   Time doubted_since_;
   Farewell farewell_;
 };
+
+inline void SessionContext::catch_up() {
+  if (learner == nullptr) return;
+  SentPackets::Settled nothing;
+  std::exchange(learner, nullptr)->learn(nothing);
+}
 
 }  // namespace tagwire::transport

@@ -60,6 +60,7 @@ class Transport {
   // Adds packets for one peer to an empty burst, which must have room for the largest datagram.
   Outgoing poll_transmit(Burst& burst, Session::Urge at_least);
 
+  void catch_up() { context_.catch_up(); }
   void run_timers();
   [[nodiscard]] Time next_deadline() const { return std::min(sessions_.next_deadline(), handshakes_due_); }
 

@@ -64,13 +64,28 @@ msghdr SendBatch::header_for(const Run& run, std::size_t first, std::size_t coun
   return header;
 }
 
+// False if the line's queue is full.
+bool SendBatch::send_on_line() {
+  while (!runs_.empty()) {
+    const Run& run = runs_.front();
+    if ((run.form != Run::Form::joined && run.count > 1) || !line_.serves(run.socket, run.to)) break;
+    if (!line_.send({&bytes_[run.offset], run.size}, run.segment)) return errno != EAGAIN;
+    counters_.sent += run.count;
+    consume(run.count);
+  }
+  return true;
+}
+
 void SendBatch::flush() {
+  if (!send_on_line()) return;
   std::array<Envelope, Burst::kMaxDatagrams> envelopes;
   std::array<mmsghdr, Burst::kMaxDatagrams> messages;
-  for (bool retried = false; !runs_.empty();) {
+  for (bool retried = false, first_run = true; !runs_.empty();) {
     const int socket = runs_.front().socket;
     unsigned count = 0;
     for (auto run = runs_.begin(); run != runs_.end() && run->socket == socket; ++run) {
+      // The others' runs count against the line.
+      if (!std::exchange(first_run, false)) line_.serves(socket, run->to);
       const std::size_t step = run->form == Run::Form::joined ? run->count : 1;
       for (std::size_t first = 0; first < run->count && count < messages.size(); first += step, ++count)
         messages[count].msg_hdr = header_for(*run, first, step, envelopes[count]);

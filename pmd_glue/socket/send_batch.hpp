@@ -7,6 +7,7 @@
 
 #include "pmd_glue/link.hpp"
 #include "pmd_glue/socket/envelope.hpp"
+#include "pmd_glue/socket/line.hpp"
 
 namespace tagwire::pmd_glue {
 
@@ -15,7 +16,8 @@ namespace tagwire::pmd_glue {
 class SendBatch {
  public:
   // `family` is that of the sockets.
-  SendBatch(int family, LinkCounters& counters) : family_(family), counters_(counters) {}
+  SendBatch(int family, Line& line, LinkCounters& counters)
+      : family_(family), line_(line), counters_(counters) {}
 
   // These three are as in `Link`.
   Burst* reserve();
@@ -49,11 +51,13 @@ class SendBatch {
 
   std::uint32_t& apart_for(const Ip& ip) { return apart_for_[ip.hash() >> 58]; }
   msghdr header_for(const Run& run, std::size_t first, std::size_t count, Envelope& envelope);
+  bool send_on_line();
   void on_sent(std::size_t messages);
   void on_failure(int error);
   void consume(std::size_t count);
 
   int family_;
+  Line& line_;
   LinkCounters& counters_;
   std::unique_ptr<std::byte[]> bytes_ = std::make_unique_for_overwrite<std::byte[]>(kBytes);
   std::size_t used_ = 0;

@@ -2,11 +2,10 @@
 #include "pmd_glue/socket/socket_link.hpp"
 
 #include <linux/errqueue.h>
-#include <linux/filter.h>
-#include <net/if_arp.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <sys/epoll.h>
+#include <x86intrin.h>
 
 #include <algorithm>
 #include <system_error>
@@ -16,7 +15,6 @@
 #include <fmt/format.h>
 
 #include "pmd_glue/arrivals.hpp"
-#include "pmd_glue/os/unique_fd.hpp"
 #include "pmd_glue/socket/send_batch.hpp"
 
 namespace tagwire::pmd_glue {
@@ -29,28 +27,9 @@ constexpr std::size_t kLongRun = 16 << 10;
 constexpr std::size_t kLongRunBatch = 2;
 // With more sockets than this, it asks the kernel which are ready, and does not try each.
 constexpr std::size_t kFewSockets = 2;
-// The room for several senders, with the kernel's overhead. It gives less to a program without CAP_NET_ADMIN.
-constexpr int kSocketBuffer = 4 << 20;
-
-bool set_option(const UniqueFd& fd, int level, int name, int value) {
-  return setsockopt(fd.get(), level, name, &value, sizeof value) == 0;
-}
-
-// An IPv6 socket serves both families, on a kernel that has IPv6.
-int family_for(const Ip& bound) {
-  if (bound) return bound.is_v4() ? AF_INET : AF_INET6;
-  return UniqueFd(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0)) || errno != EAFNOSUPPORT ? AF_INET6
-                                                                                           : AF_INET;
-}
-
-void hear_only_loopback(const UniqueFd& fd) {
-  std::array<sock_filter, 4> steps{
-      {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, static_cast<unsigned>(SKF_AD_OFF + SKF_AD_HATYPE)),
-       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ARPHRD_LOOPBACK, 0, 1), BPF_STMT(BPF_RET | BPF_K, ~0U),
-       BPF_STMT(BPF_RET | BPF_K, 0)}};
-  const sock_fprog program{.len = steps.size(), .filter = steps.data()};
-  setsockopt(fd.get(), SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
-}
+// Beside a line, sockets that have had nothing in this many looks get one only about every 20 microseconds.
+constexpr int kQuietLooks = 64;
+constexpr std::uint64_t kCyclesBetweenLooks = 1 << 16;
 
 class SocketLink final : public Link {
  public:
@@ -64,10 +43,16 @@ class SocketLink final : public Link {
   void forget(const Binding& binding) override;
   std::uint32_t mtu_towards(const AddressPair& ends) override;
 
+  Duration doze() override {
+    line_.watch();
+    return Duration::max();
+  }
+
   std::span<const Arrival> receive() override;
   Burst* reserve() override { return outgoing_.reserve(); }
   void commit(std::uint16_t from_port, const AddressPair& to, Sending how) override {
     if (family_ == AF_INET && !to.remote.ip.is_v4()) return outgoing_.drop();
+    if (how.spare != 0) line_.give_up_on(to.remote);
     // A socket with one address needs no telling.
     outgoing_.commit(socket_for(from_port, how.spare), home_->bound ? AddressPair{to.remote} : to,
                      how.apart || !joins());
@@ -81,39 +66,42 @@ class SocketLink final : public Link {
     UniqueFd fd;
   };
 
-  [[nodiscard]] UniqueFd new_socket() const;
   [[nodiscard]] UniqueFd open_socket(std::uint16_t port) const;
   int socket_for(std::uint16_t port, std::uint8_t spare);
+  int read(const UniqueFd& fd, const Origin& at);
   void read(const Socket& socket);
+  void read_line();
+  void read_sockets();
   void read_bounces(const Socket& socket);
   void read_ready();
-  void split(std::uint16_t port, mmsghdr& message);
+  void split(Origin origin, mmsghdr& message);
 
-  std::shared_ptr<const SocketHome> home_;
-  int family_;
-  std::uint8_t dscp_;
-  bool local_only_;
+  SocketMaker maker_;
+  const SocketHome* home_ = maker_.home.get();
+  int family_ = maker_.family();
   UniqueFd ready_{epoll_create1(EPOLL_CLOEXEC)};
-  UniqueFd router_ = new_socket();  // it sends nothing, and is connected to a peer to learn that route's MTU
+  // It sends nothing, and is connected to a peer to learn that route's MTU.
+  UniqueFd router_ = maker_.make(family_);
   boost::container::flat_map<std::uint16_t, const Socket*> sockets_;  // by port
   std::array<epoll_event, 64> events_;
   std::span<const epoll_event> unread_;  // of those
   std::array<UniqueFd, kSparePorts> spares_;
   std::size_t next_socket_ = 0;
   unsigned batch_ = kReceiveBatch;
+  bool flowing_ = false;  // the last look found something
   std::unique_ptr<std::byte[]> incoming_ =
       std::make_unique_for_overwrite<std::byte[]>(kReceiveBatch * kLargestRun);
   Arrivals<kBurst, kReceiveBatch * 2 * Burst::kMaxDatagrams> arrivals_;
   LinkCounters counters_;
-  SendBatch outgoing_;
+  Line line_{maker_, ready_.get()};
+  int eager_looks_ = kQuietLooks;
+  std::uint64_t looked_at_ = 0;  // by the cycle counter
+  bool sockets_were_last_ = false;
+  SendBatch outgoing_{family_, line_, counters_};
 };
 
 SocketLink::SocketLink(std::shared_ptr<const SocketHome> home, std::uint8_t dscp, bool local_only)
-    : home_(std::move(home)),
-      family_(family_for(home_->bound)),
-      dscp_(dscp),
-      local_only_(local_only),
-      outgoing_(family_, counters_) {
+    : maker_{std::move(home), dscp, local_only} {
   if (!ready_ || !router_)
     throw LinkError(LinkError::Kind::system, home_->link,
                     errno == EAFNOSUPPORT ? "this kernel has no IPv6; give an IPv4 address"
@@ -123,34 +111,11 @@ SocketLink::SocketLink(std::shared_ptr<const SocketHome> home, std::uint8_t dscp
   traits.joins = set_option(router_, IPPROTO_UDP, UDP_SEGMENT, 0);
 }
 
-UniqueFd SocketLink::new_socket() const {
-  UniqueFd fd(socket(family_, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (fd && family_ == AF_INET6) set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (fd && home_->interface != 0 && !set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, home_->interface))
-    return {};
-  return fd;
-}
-
 // Not open if the port cannot be had.
 UniqueFd SocketLink::open_socket(std::uint16_t port) const {
-  UniqueFd fd = new_socket();
+  UniqueFd fd = maker_.make_sender(family_);
   const SocketAddress address = SocketAddress::of({home_->bound ? home_->bound : Ip(), port}, family_);
-  if (fd && local_only_) {
-    hear_only_loopback(fd);
-    // The DPDK link keeps its address even while the kernel does not have it ready.
-    set_option(fd, IPPROTO_IP, IP_FREEBIND, 1);
-  }
   if (!fd || ::bind(fd.get(), &address.any, address.size()) != 0) return {};
-  const int traffic_class = (dscp_ << 2) | IPTOS_ECN_ECT0;
-  set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
-  set_option(fd, IPPROTO_IP, IP_TOS, traffic_class);
-  if (family_ == AF_INET6) {
-    set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
-    set_option(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
-    set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, traffic_class);
-  }
-  if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, kSocketBuffer))
-    set_option(fd, SOL_SOCKET, SO_SNDBUF, kSocketBuffer);
   return fd;
 }
 
@@ -184,17 +149,12 @@ std::unique_ptr<Binding> SocketLink::bind(std::uint16_t port, bool hear_bounces)
         LinkError::Kind::system, home_->link,
         fmt::format("cannot take UDP port {} ({}); {}", port, std::generic_category().message(errno), cure));
   }
-  set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
+  maker_.make_receiver(fd, family_);
   if (hear_bounces) set_option(fd, IPPROTO_IP, IP_RECVERR, 1);
   if (hear_bounces && family_ == AF_INET6) set_option(fd, IPPROTO_IPV6, IPV6_RECVERR, 1);
-  if (family_ == AF_INET6) set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
   if (!home_->bound)
     family_ == AF_INET6 ? set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1)
                         : set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
-  // With this, the kernel would join what a NIC receives before a packet socket has seen it.
-  set_option(fd, IPPROTO_UDP, UDP_GRO, local_only_ ? 0 : 1);
-  if (!set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, kSocketBuffer))
-    set_option(fd, SOL_SOCKET, SO_RCVBUF, kSocketBuffer);
   auto bound = std::make_unique<Socket>();
   bound->port = address.address().port;
   int buffer = 0;
@@ -213,6 +173,7 @@ void SocketLink::listen(const Binding& binding) {
 void SocketLink::forget(const Binding& binding) {
   const auto& socket = static_cast<const Socket&>(binding);
   outgoing_.forget(socket.fd.get());
+  line_.forget(socket.fd.get());
   epoll_ctl(ready_.get(), EPOLL_CTL_DEL, socket.fd.get(), nullptr);
   sockets_.erase(socket.port);
 }
@@ -232,18 +193,41 @@ std::uint32_t SocketLink::mtu_towards(const AddressPair& ends) {
   return known ? std::min(mtu, home_->largest_mtu) : home_->largest_mtu;
 }
 
-void SocketLink::read(const Socket& socket) {
-  if (outgoing_.take_failure(socket.fd.get())) return read_bounces(socket);
+// `at` has the socket's own address. Returns the error number, or 0 if there was something or nothing to
+// read.
+int SocketLink::read(const UniqueFd& fd, const Origin& at) {
   std::array<Envelope, kReceiveBatch> envelopes;
   std::array<mmsghdr, kReceiveBatch> messages;
   for (std::size_t index = 0; index < batch_; ++index)
     messages[index].msg_hdr = envelopes[index].header({&incoming_[index * kLargestRun], kLargestRun});
-  const int count = recvmmsg(socket.fd.get(), messages.data(), batch_, 0, nullptr);
-  if (count < 0 && errno != EAGAIN) return read_bounces(socket);
-  for (mmsghdr& message : std::span(messages).first(std::max(count, 0))) split(socket.port, message);
-  backlog = std::cmp_equal(count, batch_);
+  int count = 0;
+  if (batch_ > 1) {
+    count = recvmmsg(fd.get(), messages.data(), batch_, 0, nullptr);
+  } else {
+    const ssize_t size = recvmsg(fd.get(), &messages[0].msg_hdr, 0);
+    messages[0].msg_len = static_cast<unsigned>(size);
+    count = size < 0 ? -1 : 1;
+  }
+  if (count < 0 && errno != EAGAIN) return errno;
+  for (mmsghdr& message : std::span(messages).first(std::max(count, 0))) split(at, message);
+  backlog |= std::cmp_equal(count, batch_);
   // What ends a silence mostly comes alone, and a look for more would only delay it.
-  batch_ = count <= 0 ? 1 : (messages[0].msg_len >= kLongRun ? kLongRunBatch : kReceiveBatch);
+  const bool silent = count <= 0 || (count == 1 && batch_ > 1) || !flowing_;
+  flowing_ = count > 0;
+  batch_ = silent ? 1 : (messages[0].msg_len >= kLongRun ? kLongRunBatch : kReceiveBatch);
+  return 0;
+}
+
+void SocketLink::read(const Socket& socket) {
+  if (outgoing_.take_failure(socket.fd.get()) ||
+      read(socket.fd, {.ends = {.local = home_->bound}, .port = socket.port}) != 0)
+    read_bounces(socket);
+}
+
+void SocketLink::read_line() {
+  if (read(line_.descriptor(), {.ends = {.local = line_.local()}, .port = line_.port()}) != 0)
+    return line_.give_up();
+  line_.on_look(!arrivals_.empty());
 }
 
 // The kernel says that it has some by failing the socket's next call, once for each.
@@ -268,7 +252,6 @@ void SocketLink::read(const Socket& socket) {
 
 // The kernel reports the ready sockets in turn, so none is starved.
 void SocketLink::read_ready() {
-  backlog = false;
   if (unread_.empty())
     unread_ = std::span(events_).first(
         std::max(epoll_wait(ready_.get(), events_.data(), static_cast<int>(events_.size()), 0), 0));
@@ -280,24 +263,38 @@ void SocketLink::read_ready() {
   backlog |= !unread_.empty();
 }
 
+void SocketLink::read_sockets() {
+  if (sockets_.size() > kFewSockets) return read_ready();
+  for (std::size_t left = sockets_.size(); left > 0 && arrivals_.empty(); --left) {
+    read(*sockets_.nth(++next_socket_ % sockets_.size())->second);
+    backlog |= !arrivals_.empty() && left > 1;
+  }
+}
+
 std::span<const Arrival> SocketLink::receive() {
   arrivals_.clear();
-  if (sockets_.size() > kFewSockets) {
-    read_ready();
+  backlog = false;
+  if (!line_.descriptor()) {
+    read_sockets();
+    eager_looks_ = kQuietLooks;
   } else {
-    for (std::size_t left = sockets_.size(); left > 0 && arrivals_.empty(); --left) {
-      read(*sockets_.nth(++next_socket_ % sockets_.size())->second);
-      backlog |= !arrivals_.empty() && left > 1;
+    const bool due = eager_looks_ > 0 || __rdtsc() - looked_at_ >= kCyclesBetweenLooks;
+    // While both have something, they take turns.
+    if (due && !std::exchange(sockets_were_last_, false)) {
+      read_sockets();
+      looked_at_ = __rdtsc();
+      backlog |= sockets_were_last_ = !arrivals_.empty();
+      eager_looks_ = arrivals_.empty() ? std::max(eager_looks_ - 1, 0) : kQuietLooks;
     }
+    if (arrivals_.empty()) read_line();
   }
   counters_.received += arrivals_.datagrams();
   return arrivals_.all();
 }
 
-void SocketLink::split(std::uint16_t port, mmsghdr& message) {
+void SocketLink::split(Origin origin, mmsghdr& message) {
   msghdr& header = message.msg_hdr;
-  Origin origin{.ends = {static_cast<const SocketAddress*>(header.msg_name)->address(), home_->bound},
-                .port = port};
+  origin.ends.remote = static_cast<const SocketAddress*>(header.msg_name)->address();
   std::size_t segment = message.msg_len;
   for (cmsghdr* entry = CMSG_FIRSTHDR(&header); entry != nullptr; entry = CMSG_NXTHDR(&header, entry)) {
     const auto is = [&](int level, int type) {

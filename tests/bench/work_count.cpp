@@ -50,6 +50,7 @@ struct Station {
     }
     engine.poll_transmit(other.inbox.lend(other.room, kBurst));
     packets += other.inbox.size();
+    engine.catch_up();
   }
 
   Address address;

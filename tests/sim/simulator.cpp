@@ -207,6 +207,7 @@ void Simulator::turn(Host& host) {
     }
   }
   transmit(host);
+  engine.catch_up();
   const Noise& noise = host.options_.noise;
   host.next_turn_ =
       now_ + noise.batch + (noise.jitter > 0ns && chance(0.01) ? Duration(below(noise.jitter.count())) : 0ns);

@@ -24,7 +24,8 @@ Connections::Connections(Node& node, const Options& options, service::Log warn)
       fails_over_(options.one_is_enough && !options.timeout),
       warn_(std::move(warn)),
       endpoint_(node.endpoint({.max_operations = 4096, .max_peers = 256})) {
-  for (const Address server : options.servers) connections_.emplace_back(*this, connections_.size(), server);
+  for (const Address server : options.servers)
+    connections_.emplace_back(*this, node, connections_.size(), server);
   greet(options);
 }
 
@@ -78,7 +79,7 @@ void Connections::turn() {
   }
 }
 
-Connection::Connection(Connections& all, std::size_t index, Address address)
+Connection::Connection(Connections& all, Node& node, std::size_t index, Address address)
     : Mirror(address.to_string(), index),
       all_(all),
       caller_(
@@ -86,7 +87,8 @@ Connection::Connection(Connections& all, std::size_t index, Address address)
           [this](const std::string& reason) {
             if (!failed()) all_.warn_(fmt::format("waiting for {}, because {}", name(), reason));
           },
-          static_cast<std::uint32_t>(index)) {}
+          static_cast<std::uint32_t>(index)),
+      buffers_(node.allocate(kWindow * kChunk)) {}
 
 // Requests of the last batch that are still open are for answers that nobody needs.
 void Connection::begin_batch() {
@@ -101,7 +103,7 @@ void Connection::begin_batch() {
 
 std::span<std::byte> Connection::buffer() {
   await(next_.number % kWindow);
-  return buffers_[next_.number % kWindow];
+  return buffer_of(next_.number % kWindow);
 }
 
 void Connection::send(std::size_t length, bool last) {
@@ -119,7 +121,7 @@ std::optional<Mirror::Chunk> Connection::receive() {
   await(slot);
   if (failed()) return std::nullopt;
   const Caller::Answer& answer = slots_[slot].answer;
-  return Chunk{std::span(buffers_[slot]).first(answer.length), answer.immediate != 0};
+  return Chunk{buffer_of(slot).first(answer.length), answer.immediate != 0};
 }
 
 void Connection::request(Request::Verb verb, std::size_t length) {
@@ -173,7 +175,7 @@ void Connection::advance() {
     slot.request.run = next_.run;
     slot.request.goes_on = next_.goes_on;
     if (caller_.call(
-            index, slot.request, std::span(buffers_[index]).first(slot.request.length),
+            index, slot.request, buffer_of(index).first(slot.request.length),
             slot.request.verb == Request::Verb::receive ? Access::write : Access::read | Access::finish))
       slot.state = Slot::State::sent;
   }

@@ -12,7 +12,7 @@ class Connections;
 
 class Connection : public Mirror {
  public:
-  Connection(Connections& all, std::size_t index, Address address);
+  Connection(Connections& all, Node& node, std::size_t index, Address address);
 
   // All zeros if the server has not answered.
   [[nodiscard]] const Greeting& greeting() const { return greeting_; }
@@ -24,7 +24,6 @@ class Connection : public Mirror {
 
  private:
   friend class Connections;
-  using Buffer = std::array<std::byte, kChunk>;
   static constexpr std::size_t kGreetingSlot = kWindow;
 
   struct Slot {
@@ -33,6 +32,9 @@ class Connection : public Mirror {
     service::Caller::Answer answer;
   };
 
+  [[nodiscard]] std::span<std::byte> buffer_of(std::size_t slot) const {
+    return buffers_.bytes().subspan(slot * kChunk, kChunk);
+  }
   void request(Request::Verb verb, std::size_t length);
   void await(std::size_t slot);
   void advance();
@@ -49,7 +51,7 @@ class Connection : public Mirror {
   std::uint32_t unread_ = 0;  // of its requests, those for answers that the owner has not taken yet
   bool answers_flow_ = false;
   std::array<Slot, kWindow> slots_;
-  std::unique_ptr<Buffer[]> buffers_ = std::make_unique_for_overwrite<Buffer[]>(kWindow);
+  SharedBuffer buffers_;
 };
 
 class Connections {

@@ -27,10 +27,11 @@ Server::Server(Node& node, Endpoint& endpoint, Folder& folder, service::Log log,
       folder_(folder),
       log_(std::move(log)),
       who_is_(std::move(who_is)),
+      pool_(node.allocate(kJobs * kChunk)),
       intake_(node, endpoint, service::kStore, {kMaxTransfers, 2 * kWindow, kJobs, kWindow},
               [this](Fault fault) { on_fault(fault); }) {
   for (std::size_t index = kJobs; index-- > 0;) {
-    jobs_[index].buffer = &pool_[index];
+    jobs_[index].buffer = pool_.bytes().subspan(index * kChunk, kChunk);
     free_.push_back(&jobs_[index]);
   }
 }
@@ -76,7 +77,7 @@ bool Server::turn(void (*on_news)(const Completion&)) {
 void Server::start(Job& job) {
   const Request& request = job.request;
   if (request.verb == Request::Verb::greet) {
-    std::memcpy(job.buffer->data(), &folder_.greeting(), sizeof(Greeting));
+    std::memcpy(job.buffer.data(), &folder_.greeting(), sizeof(Greeting));
     job.answer = {sizeof(Greeting)};
     return send(job);
   }
@@ -224,7 +225,7 @@ void Server::on_fault(Fault fault) {
 
 void Server::send(Job& job) {
   job.stage = Stage::sending;
-  if (!endpoint_.write(job.client->peer, job.request.target, std::span(*job.buffer).first(job.answer.length),
+  if (!endpoint_.write(job.client->peer, job.request.target, job.buffer.first(job.answer.length),
                        {.immediate = job.answer.more ? 1 : 0, .context = context_of(job)}))
     release(job);
 }

@@ -35,7 +35,6 @@ class Server {
   static constexpr std::size_t kMaxTransfers = 512;
 
   using Intake = service::Intake<Request, Problem>;
-  using Buffer = std::array<std::byte, kChunk>;
   struct Transfer;
 
   // What a job waits for.
@@ -53,10 +52,10 @@ class Server {
     Intake::Client* client = nullptr;
     Request request;
     Transfer* transfer = nullptr;
-    Buffer* buffer = nullptr;
+    std::span<std::byte> buffer;
     Batch::Answer answer;
 
-    [[nodiscard]] std::span<std::byte> bytes() const { return std::span(*buffer).first(request.length); }
+    [[nodiscard]] std::span<std::byte> bytes() const { return buffer.first(request.length); }
   };
 
   // A batch, and its requests.
@@ -96,7 +95,7 @@ class Server {
   service::Log log_;
   WhoIs who_is_;
   // Untouched until they are used, and the last to be freed is the next.
-  std::unique_ptr<Buffer[]> pool_ = std::make_unique_for_overwrite<Buffer[]>(kJobs);
+  SharedBuffer pool_;
   std::vector<Job> jobs_{kJobs};
   std::vector<Job*> free_;
   std::map<std::uint64_t, Transfer> transfers_;  // by the batch's number

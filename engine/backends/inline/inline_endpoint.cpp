@@ -40,7 +40,7 @@ Operation InlineEndpoint::post(WorkRequest& request) {
   const Operation operation = engine().post(request, work.verb);
   // A lone operation goes out at once. With others under way it waits for the next poll, to share a packet.
   if (operation && base::traits_of(work.verb).role == base::VerbTraits::Role::initiates &&
-      engine().is_lone(request))
+      engine().last_was_lone())
     shard_.transmit_now(attachment_);
   return operation;
 }

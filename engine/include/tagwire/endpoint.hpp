@@ -362,7 +362,16 @@ class Endpoint {
          &count, timeout...);
     for (std::size_t index = count; index-- > 0;) {
       tw_completion done;
-      std::memcpy(&done, reinterpret_cast<const std::byte*>(out.data()) + (index * sizeof done), sizeof done);
+      const auto* const from = reinterpret_cast<const char*>(out.data()) + (index * sizeof done);
+      // Field by field, since a copy of the whole would go through memory, and stall.
+      const auto load = [&](auto&... fields) {
+        (std::memcpy(&fields, from + (reinterpret_cast<char*>(&fields) - reinterpret_cast<char*>(&done)),
+                     sizeof fields),
+         ...);
+      };
+      load(done.context, done.status, done.kind, done.effect, done.access, done.has_immediate,
+           done.peer.address, done.peer.identity, done.tag, done.length, done.offset, done.immediate,
+           done.code);
       // An assignment would build it elsewhere first, and stall on reading that back.
       new (&out[index]) Completion(tw_detail::from_c(done));
     }
