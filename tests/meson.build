@@ -33,6 +33,7 @@ suites = {
     'sim/receive_many_test.cpp',
     'sim/region_test.cpp',
     'sim/reload_test.cpp',
+    'sim/run_test.cpp',
     'sim/security_test.cpp',
     'sim/session_test.cpp',
     'sim/target_test.cpp',

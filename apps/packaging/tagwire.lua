@@ -16,6 +16,7 @@ local frame_types = {
 }
 for first, names in pairs({
   [0x10] = { "send", "write", "read", "finish", "atomic", "commit" },
+  [0x18] = { "send_row", "write_row", "read_row" },
   [0x20] = { "data", "cancel", "done" },
   [0x30] = { "response", "result", "pull", "hold", "visible" },
   [0x80] = { "challenge", "answer", "report", "advice", "key_query", "key_proof" },
@@ -39,6 +40,7 @@ local f = {
   length = ProtoField.uint64("tagwire.length", "Length"),
   immediate = ProtoField.uint64("tagwire.immediate", "Immediate", base.HEX),
   extra = ProtoField.uint64("tagwire.extra", "Extra", base.HEX),
+  size = ProtoField.uint16("tagwire.size", "Payload size"),
   count = ProtoField.uint32("tagwire.count", "Count"),
   code = ProtoField.uint32("tagwire.code", "Code", base.DEC, codes),
   next_id = ProtoField.uint64("tagwire.next_id", "Next request"),
@@ -56,7 +58,7 @@ local f = {
 }
 tagwire.fields = f
 
-local sizes = { count = 4, code = 4, delay = 4, marks = 4 }
+local sizes = { count = 4, code = 4, delay = 4, marks = 4, size = 2 }
 local layouts = {
   ack = { "highest", "delay", "marks" },
   close = { "code" },
@@ -76,13 +78,48 @@ local layouts = {
 }
 
 ---@param flags integer
+---@param first string the field before the tag
 ---@return string[]
-local function head_layout(flags)
-  local layout = { "id", "tag" }
+local function head_layout(flags, first)
+  local layout = { first, "tag" }
   for _, optional in ipairs({ { 0x04, "offset" }, { 0x08, "length" }, { 0x10, "immediate" }, { 0x80, "extra" } }) do
     if math.floor(flags / optional[1]) % 2 == 1 then table.insert(layout, optional[2]) end
   end
   return layout
+end
+
+---@param frame any
+---@param at integer
+---@param layout string[]
+---@param item any
+---@return integer|nil end, or nil if the frame is too short
+---@return string summary
+local function dissect_fields(frame, at, layout, item)
+  local summary = ""
+  for _, field in ipairs(layout) do
+    local size = sizes[field] or 8
+    if at + size > frame:len() then return nil, summary .. " (too short)" end
+    item:add_le(f[field], frame(at, size))
+    if field == "tag" then summary = summary .. " tag=0x" .. frame(at, size):le_uint64():tohex() end
+    if field == "code" then summary = summary .. " " .. (codes[frame(at, size):le_uint()] or "failure") end
+    at = at + size
+  end
+  return at, summary
+end
+
+---@param row any
+---@param item any
+---@return string summary
+local function dissect_row(row, item)
+  local at, count = dissect_fields(row, 4, { "id" }, item), 0
+  while at and at < row:len() do
+    local head = item:add(f.frame, row(at), row(0, 1):uint() - 8)
+    local payload = dissect_fields(row, at, head_layout(row(1, 1):uint(), "size"), head)
+    local size = payload and math.min(row(at, 2):le_uint(), row:len() - payload) or 0
+    if size > 0 then head:add(f.payload, row(payload, size)) end
+    at, count = payload and payload + size, count + 1
+  end
+  return at and " of " .. count or " (too short)"
 end
 
 ---@param frame any a range of one whole frame
@@ -91,23 +128,16 @@ end
 local function dissect_frame(frame, tree)
   local number, flags = frame(0, 1):uint(), frame(1, 1):uint()
   local name = frame_types[number] or "unknown"
-  local is_head = number >= 0x10 and number <= 0x15
+  local is_head, is_row = number >= 0x10 and number <= 0x15, number >= 0x18 and number <= 0x1a
   local item = tree:add(f.frame, frame, number)
   item:add(f.frame_flags, frame(1, 1))
-  if is_head or name == "response" then item:add(f.level, frame(1, 1)) end
-  local at, summary = 4, name
-  for _, field in ipairs(is_head and head_layout(flags) or layouts[name] or {}) do
-    local size = sizes[field] or 8
-    if at + size > frame:len() then return summary .. " (too short)" end
-    item:add_le(f[field], frame(at, size))
-    if field == "tag" then summary = summary .. " tag=0x" .. frame(at, size):le_uint64():tohex() end
-    if field == "code" then summary = summary .. " " .. (codes[frame(at, size):le_uint()] or "failure") end
-    at = at + size
-  end
-  if at < frame:len() and (is_head or name == "data" or name == "response" or name == "ack") then
+  if is_head or is_row or name == "response" then item:add(f.level, frame(1, 1)) end
+  if is_row then return name .. dissect_row(frame, item) end
+  local at, summary = dissect_fields(frame, 4, is_head and head_layout(flags, "id") or layouts[name] or {}, item)
+  if at and at < frame:len() and (is_head or name == "data" or name == "response" or name == "ack") then
     item:add(name == "ack" and f.ranges or f.payload, frame(at))
   end
-  return summary
+  return name .. summary
 end
 
 ---@param buffer any
@@ -135,6 +165,9 @@ local function dissect(buffer, info, root)
     end
   elseif kind == "reject" then
     summaries = { rejections[buffer(1, 1):uint()] }
+  elseif kind == "data" and size >= 52 and math.floor(buffer(1, 1):uint() / 0x08) % 2 == 1 then
+    summaries = { "bulk " .. dissect_frame(buffer(16, 20), tree) }
+    tree:add(f.encrypted, buffer(36))
   elseif size > 16 then
     tree:add(f.encrypted, buffer(16))
   end
@@ -148,5 +181,5 @@ DissectorTable.get("udp.port"):add(14791, tagwire)
 -- Endpoints take any port, so a header that looks right will do.
 tagwire:register_heuristic("udp", function(buffer, info, root)
   if buffer:len() < 16 or buffer(14, 2):uint() ~= 0 or buffer(2, 6):le_uint64() == UInt64(0) then return false end
-  return buffer(1, 1):uint() % 128 <= 8 and dissect(buffer, info, root) > 0
+  return buffer(1, 1):uint() % 128 < 16 and dissect(buffer, info, root) > 0
 end)

@@ -35,6 +35,11 @@ std::optional<std::size_t> fit(const PacketBuilder& packet, const Outbound& outb
   return packet.room() - split_header;
 }
 
+// A longer payload needs several packets.
+std::size_t room_beside_head(const PacketBuilder& packet, const Outbound& outbound) {
+  return packet.capacity() - wire::head_size(outbound.head.flags);
+}
+
 PendingFrame* make_note(FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool) {
   if (pool.available() == 0) return nullptr;
   PendingFrame* const note = &pool.create();
@@ -80,6 +85,8 @@ PendingFrame& FramePool::split(PendingFrame& run, std::size_t payload) {
 
 [[gnu::noinline]] void FramePool::split_row(transport::FrameList& frames, PendingFrame& row) {
   const auto behind = std::next(frames.iterator_to(row));
+  // Its heads have all their payload, or none.
+  const bool whole = row.size == row.outbound->head.length;
   for (Outbound* outbound = row.outbound; row.later_heads > 0; --row.later_heads) {
     --set_aside_;
     PendingFrame& frame = create();
@@ -87,7 +94,7 @@ PendingFrame& FramePool::split(PendingFrame& run, std::size_t payload) {
     frame.sent_at = row.sent_at;
     frame.outbound = outbound = outbound->next_in_row;
     frame.type = row.type;
-    frame.size = static_cast<std::uint32_t>(outbound->head.carries_data() ? outbound->head.length : 0);
+    frame.size = static_cast<std::uint32_t>(whole ? outbound->head.length : 0);
     frames.insert(behind, frame);
   }
 }
@@ -223,33 +230,30 @@ bool Outbox::is_alone(const Outbound& outbound) const {
                              [&](const Queue& queue) { return queue.empty() || &queue.back() == &outbound; });
 }
 
-// The one that has had least, or `kQueues` for none. `left_out` has a bit for each.
-std::size_t Outbox::pick_queue(unsigned left_out) const {
+// Of some queues, with a bit for each, the one that has had least.
+std::size_t Outbox::pick_queue(unsigned candidates) const {
   std::size_t best = kQueues;
   for (std::size_t index = 0; index < kQueues; ++index) {
-    if (!queues_[index].empty() && (left_out & (1U << index)) == 0 &&
-        (best == kQueues || leads_[index] < leads_[best]))
-      best = index;
+    if ((candidates & (1U << index)) != 0 && (best == kQueues || leads_[index] < leads_[best])) best = index;
   }
   return best;
 }
 
 bool Outbox::write_new(PacketBuilder& packet, FramePool& pool) {
-  for (unsigned unreadable = 0; has_new();) {
-    if (!packet.run.empty()) return false;
-    const bool contested = has_payloads();
-    const std::size_t index = contested || unreadable != 0 ? pick_queue(unreadable) : kHeads;
-    if (index == kQueues) break;
+  for (unsigned readable = ~0U;;) {
+    const unsigned candidates = waiting() & readable;
+    if (candidates == 0 || !packet.run.empty()) return candidates == 0;
+    const bool contested = (candidates & (candidates - 1)) != 0;
+    const std::size_t index = contested ? pick_queue(candidates) : std::countr_zero(candidates);
     const std::size_t room = packet.room();
     const Step step = write_next(packet, index, pool);
     if (step == Step::packet_full) return false;
-    if (step == Step::unreadable) unreadable |= 1U << index;
+    if (step == Step::unreadable) readable &= ~(1U << index);
     if (!contested) continue;
     const std::uint32_t least = leads_[index];
     for (std::uint32_t& lead : leads_) lead -= std::min(lead, least);
     leads_[index] = static_cast<std::uint32_t>(room - packet.room() + packet.run.size());
   }
-  return true;
 }
 
 Outbox::Step Outbox::write_next(PacketBuilder& packet, std::size_t queue, FramePool& pool) {
@@ -257,16 +261,16 @@ Outbox::Step Outbox::write_next(PacketBuilder& packet, std::size_t queue, FrameP
   if (pool.available() <= kFramesKeptForNotes || packet.room() < wire::kPairFrameSize)
     return Step::packet_full;
   start(outbound);
-  if (queue == kHeads && packet.takes_rows && &queues_[kHeads].back() != &outbound && write_row(packet, pool))
-    return Step::went_on;
   const FrameType type = outbound.head_written() ? continuation_of(outbound.head.type) : outbound.head.type;
   const bool head = wire::is_head(type);
   std::uint64_t length = outbound.end - outbound.sent;
   // The heads behind it must not wait for a payload that needs several packets.
-  if (queue == kHeads && length > packet.capacity() - wire::head_size(outbound.head.flags) &&
-      !is_alone(outbound)) {
-    if (!head) return queue_payload(outbound), Step::went_on;
-    length = 0;
+  if (queue == kHeads && !is_alone(outbound)) {
+    if (head && packet.takes_rows && write_row(packet, pool)) return Step::went_on;
+    if (length > room_beside_head(packet, outbound)) {
+      if (!head) return queue_payload(outbound), Step::went_on;
+      length = 0;
+    }
   }
   if (outbound.source->backed() && length > 0) [[unlikely]] {
     length = std::min(length, backing->readable(*this, outbound, outbound.sent, 1));
@@ -299,13 +303,16 @@ PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t 
   return frame;
 }
 
-// Takes the first heads that are alike and fit with all their payload. False if there is none.
+// Takes the first heads, as far as they are alike and fit. False if there is none.
 [[gnu::noinline, gnu::flatten]] bool Outbox::write_row(PacketBuilder& packet, FramePool& pool) {
   Queue& heads = queues_[kHeads];
   Outbound& first = heads.front();
   const FrameType type = first.head.type;
-  if (type > FrameType::read || std::next(heads.begin())->head.type != type) return false;
-  const std::uint8_t flags = first.head.flags_for(first.end);
+  if (type > FrameType::read || &heads.back() == &first || std::next(heads.begin())->head.type != type)
+    return false;
+  const std::size_t longest = room_beside_head(packet, first);
+  const std::size_t first_size = first.end <= longest ? first.end : 0;
+  const std::uint8_t flags = first.head.flags_for(first_size);
   const std::size_t fixed = wire::size_in_row(flags);
   std::byte* out = packet.cursor + wire::kRowHeaderSize;
   std::uint64_t id = first.head.id;
@@ -314,17 +321,21 @@ PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t 
   bool wants_prompt_ack = false;
   for (const std::uint64_t last_id = id + kLongestRow; id != last_id && !heads.empty(); ++id) {
     Outbound& each = heads.front();
-    const std::uint64_t size = each.end;
-    if (size + fixed > static_cast<std::size_t>(packet.end - out) || each.source->backed()) break;
     start(each);
+    const std::uint64_t size = each.end <= longest ? each.end : 0;
     if (each.head_written() || each.head.type != type || each.head.flags_for(size) != flags ||
-        each.head.id != id || each.end != size)
+        each.head.id != id || static_cast<std::ptrdiff_t>(size + fixed) > packet.end - out ||
+        (size > 0 && each.source->backed()))
       break;
-    heads.pop_front();
     each.stage = Outbound::Stage::sending;
     each.sent = size;
     ++each.frames;
-    wants_prompt_ack |= each.wants_prompt_ack;
+    if (size == each.end) {
+      heads.pop_front();
+      wants_prompt_ack |= each.wants_prompt_ack;
+    } else {
+      queue_payload(each);
+    }
     *std::exchange(link, &each.next_in_row) = &each;
     out = wire::write_in_row(out, each.head, flags, size);
     each.source->gather(0, {out, size});
@@ -336,7 +347,7 @@ PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t 
   PendingFrame& row = pool.create();
   row.outbound = &first;
   row.type = type;
-  row.size = static_cast<std::uint32_t>(first.end);
+  row.size = static_cast<std::uint32_t>(first_size);
   row.later_heads = static_cast<std::uint16_t>(id - first.head.id - 1);
   pool.set_aside(row.later_heads);
   packet.has_data = true;

@@ -66,7 +66,7 @@ class FramePool {
  public:
   explicit FramePool(std::size_t capacity) : pool_(capacity) {}
 
-  [[nodiscard]] std::size_t size() const { return pool_.size(); }
+  [[nodiscard]] std::size_t size() const { return pool_.size() + set_aside_; }
   [[nodiscard]] std::size_t available() const { return pool_.available() - set_aside_; }
 
   // There must be one available.
@@ -114,7 +114,7 @@ class Outbox {
   bool release_notes(Mark settled, FramePool& pool);
   [[nodiscard]] bool holds_notes() const { return !held_.empty(); }
 
-  [[nodiscard]] bool has_transfers() const { return has_new() || !lost_.empty(); }
+  [[nodiscard]] bool has_transfers() const { return waiting() != 0 || !lost_.empty(); }
   // Each has its transfers in the order in which they will be sent.
   [[nodiscard]] std::span<Queue> queues() { return queues_; }
 
@@ -140,11 +140,14 @@ class Outbox {
   // What writing for one transfer has come to.
   enum class Step : std::uint8_t { went_on, packet_full, unreadable };
 
-  [[nodiscard]] bool has_payloads() const { return !queues_[kShort].empty() || !queues_[kLong].empty(); }
-  [[nodiscard]] bool has_new() const { return !queues_[kHeads].empty() || has_payloads(); }
+  // A bit for each queue that has a transfer.
+  [[nodiscard]] unsigned waiting() const {
+    return (queues_[kHeads].empty() ? 0 : 1U << kHeads) | (queues_[kShort].empty() ? 0 : 1U << kShort) |
+           (queues_[kLong].empty() ? 0 : 1U << kLong);
+  }
   [[nodiscard]] bool is_alone(const Outbound& outbound) const;
   void queue_payload(Outbound& outbound);
-  [[nodiscard]] std::size_t pick_queue(unsigned left_out) const;
+  [[nodiscard]] std::size_t pick_queue(unsigned candidates) const;
   Step write_next(transport::PacketBuilder& packet, std::size_t queue, FramePool& pool);
   [[nodiscard]] ConstBytes view(const Outbound& outbound, std::uint64_t offset, std::uint64_t size) const;
   bool write_row(transport::PacketBuilder& packet, FramePool& pool);

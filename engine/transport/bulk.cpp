@@ -72,13 +72,13 @@ struct BulkHeader {
   }
 }
 
-[[gnu::noinline, gnu::flatten]] Opened RunOpener::open(crypto::KeyChain& keys,
-                                                       const ReceivedPackets& received,
-                                                       const wire::Header& first, Datagrams packets) {
+[[gnu::noinline, gnu::flatten]] bool RunOpener::open(crypto::KeyChain& keys, const ReceivedPackets& received,
+                                                     const wire::Header& first, Datagrams packets,
+                                                     Opened& opened) {
   std::byte* const payload = &room_->bytes[64];
   const ConstBytes leader = packets.front();
   if (leader.size() < wire::kBulkOverhead || !keys.open(first.number, leader, wire::kBulkHeaderSize, payload))
-    return {};
+    return false;
   const BulkHeader head = BulkHeader::read(leader.data());
   std::size_t joined = leader.size() - wire::kBulkOverhead;
   std::size_t count = 1;
@@ -110,10 +110,11 @@ struct BulkHeader {
   BulkHeader whole = head;
   if (piece) whole.set_payload(joined);
   whole.write(payload - wire::kBulkHeaderSize);
-  return {count,
-          joined + (count * wire::kBulkOverhead),
-          static_cast<std::uint8_t>(starts >> 8),
-          {payload - wire::kPairFrameSize, wire::kPairFrameSize + joined}};
+  opened = {count,
+            joined + (count * wire::kBulkOverhead),
+            static_cast<std::uint8_t>(starts >> 8),
+            {payload - wire::kPairFrameSize, wire::kPairFrameSize + joined}};
+  return true;
 }
 
 }  // namespace tagwire::transport

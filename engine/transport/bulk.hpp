@@ -24,10 +24,10 @@ struct Opened {
 // looked up, placed and acknowledged once.
 class RunOpener {
  public:
-  // `first` is the header of the first packet. No packet is opened if that one is not authentic. The frame is
+  // `first` is the header of the first packet. False if that one is not authentic. The frame is
   // valid until the next call.
-  Opened open(crypto::KeyChain& keys, const ReceivedPackets& received, const wire::Header& first,
-              Datagrams packets);
+  bool open(crypto::KeyChain& keys, const ReceivedPackets& received, const wire::Header& first,
+            Datagrams packets, Opened& opened);
 
  private:
   struct Room {

@@ -41,24 +41,21 @@ std::size_t Session::datagram_for(const AddressPair& ends) const {
   return std::min(context_.config.datagram_for(ends), remote_.parameters.max_datagram);
 }
 
-Opened Session::authenticate(const wire::Header& header, Datagrams packets) {
+bool Session::authenticate(const wire::Header& header, Datagrams packets, Opened& opened) {
   const Bytes packet = packets.front();
-  Opened opened;
-  if ((header.flags & wire::kBulk) != 0 && agreed(wire::kBulkPackets)) {
-    opened = context_.opener.open(receive_key_, path_.received, header, packets);
-  } else if (receive_key_.open(header.number, packet)) {
-    opened = {1, packet.size(), header.flags, wire::frames_of(packet)};
-  }
-  if (opened.packets == 0) {
+  const bool bulk = (header.flags & wire::kBulk) != 0 && agreed(wire::kBulkPackets);
+  if (!(bulk ? context_.opener.open(receive_key_, path_.received, header, packets, opened)
+             : receive_key_.open(header.number, packet))) {
     context_.stats.dropped_unauthentic.add();
-    return {};
+    return false;
   }
   if (path_.received.seen(header.number) || header.number == ~std::uint64_t{0}) {
     context_.stats.dropped_replayed.add();
-    return {};
+    return false;
   }
+  if (!bulk) opened = {1, packet.size(), header.flags, wire::frames_of(packet)};
   if (context_.instruments.watcher != nullptr) reveal(packet, opened.frames);
-  return opened;
+  return true;
 }
 
 // A watcher's packets come one at a time, so these are all the packet's own frames.
@@ -214,7 +211,7 @@ Verdict Session::read_frames(const AddressPair& from, const Opened& opened, bool
   }
 }
 
-Verdict Session::read_ack(const wire::Frame& frame) {
+[[gnu::noinline, gnu::flatten]] Verdict Session::read_ack(const wire::Frame& frame) {
   std::array<wire::PacketRange, wire::Ack::kMaxRanges> ranges;
   const auto ack = wire::read_ack(frame.payload, ranges);
   SentPackets::Settled settled;

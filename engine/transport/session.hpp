@@ -156,7 +156,7 @@ class Session : public base::Timed,
 
   // Checks and decrypts the first packet, which has that header, and those that continue its run. If the
   // first fails, it is counted and changes nothing.
-  [[nodiscard]] Opened authenticate(const wire::Header& header, Datagrams packets);
+  [[nodiscard]] bool authenticate(const wire::Header& header, Datagrams packets, Opened& opened);
   void receive(const AddressPair& from, std::uint64_t number, const Opened& opened, bool congestion_mark);
 
   // Adds packets to an empty burst, for as long as it has some to send and they fit.

@@ -90,8 +90,8 @@ std::size_t Transport::handle_data(const AddressPair& from, const wire::Header& 
     handshakes_.reject(from, wire::Rejection::unknown_session, header);
     return 1;
   }
-  const Opened opened = session->authenticate(header, packets);
-  if (opened.packets == 0) return 1;
+  Opened opened;
+  if (!session->authenticate(header, packets, opened)) return 1;
   if (session->state() == Session::State::candidate) establish(*session);
   session->receive(from, header.number, opened, congestion_mark);
   sessions_.update(*session);

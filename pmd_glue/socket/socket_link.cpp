@@ -27,7 +27,8 @@ constexpr std::size_t kLongRun = 16 << 10;
 constexpr std::size_t kLongRunBatch = 2;
 // With more sockets than this, it asks the kernel which are ready, and does not try each.
 constexpr std::size_t kFewSockets = 2;
-// Beside a line, sockets that have had nothing in this many looks get one only about every 20 microseconds.
+// Beside a line, sockets that have had nothing in this many looks get one only about every 20 microseconds,
+// or every 160 while the line keeps the core busy.
 constexpr int kQuietLooks = 64;
 constexpr std::uint64_t kCyclesBetweenLooks = 1 << 16;
 
@@ -88,7 +89,6 @@ class SocketLink final : public Link {
   std::array<UniqueFd, kSparePorts> spares_;
   std::size_t next_socket_ = 0;
   unsigned batch_ = kReceiveBatch;
-  bool flowing_ = false;  // the last look found something
   std::unique_ptr<std::byte[]> incoming_ =
       std::make_unique_for_overwrite<std::byte[]>(kReceiveBatch * kLargestRun);
   Arrivals<kBurst, kReceiveBatch * 2 * Burst::kMaxDatagrams> arrivals_;
@@ -212,9 +212,7 @@ int SocketLink::read(const UniqueFd& fd, const Origin& at) {
   for (mmsghdr& message : std::span(messages).first(std::max(count, 0))) split(at, message);
   backlog |= std::cmp_equal(count, batch_);
   // What ends a silence mostly comes alone, and a look for more would only delay it.
-  const bool silent = count <= 0 || (count == 1 && batch_ > 1) || !flowing_;
-  flowing_ = count > 0;
-  batch_ = silent ? 1 : (messages[0].msg_len >= kLongRun ? kLongRunBatch : kReceiveBatch);
+  batch_ = count <= 0 ? 1 : (messages[0].msg_len >= kLongRun ? kLongRunBatch : kReceiveBatch);
   return 0;
 }
 
@@ -272,13 +270,14 @@ void SocketLink::read_sockets() {
 }
 
 std::span<const Arrival> SocketLink::receive() {
+  const std::uint64_t pause = arrivals_.empty() ? kCyclesBetweenLooks : 8 * kCyclesBetweenLooks;
   arrivals_.clear();
   backlog = false;
   if (!line_.descriptor()) {
     read_sockets();
     eager_looks_ = kQuietLooks;
   } else {
-    const bool due = eager_looks_ > 0 || __rdtsc() - looked_at_ >= kCyclesBetweenLooks;
+    const bool due = eager_looks_ > 0 || __rdtsc() - looked_at_ >= pause;
     // While both have something, they take turns.
     if (due && !std::exchange(sockets_were_last_, false)) {
       read_sockets();

@@ -1,9 +1,12 @@
 """The kernel socket link, and the security options, on loopback."""
 import pathlib
 import socket
+import subprocess
 
 import pytest
 from conftest import TAGWIRE, assert_one_line, perf_on, report_of, run, started
+
+from tests.daemons import eventually
 
 
 @pytest.fixture
@@ -48,6 +51,21 @@ def test_an_allow_list_admits_a_node_by_its_key(address):
         assert report_of(perf(address, "send", "--node-key-file", "friend.key"))["ops"] == 50
         assert_one_line(perf(address, "send"), 1, "allow-list")
     assert_one_line(perf(address, "send", "--allow-list-file", "friend.key"), 2, "line 1")
+
+
+@pytest.mark.parametrize("listen", ["127.0.0.1", "0.0.0.0"])
+def test_a_busy_peer_gets_a_connected_socket_and_keeps_nobody_out(address, listen):
+    port = int(address.split(":")[1])
+    words = [TAGWIRE, "perf", "rpc-get", "--connect", address, "--seconds", "3", "--verify", "--json"]
+    with serving(f"{listen}:{port}"), subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as busy:
+        eventually(lambda: run("ss", "-Hun", "state", "established", f"sport = :{port}").stdout, "it is connected")
+        assert run(TAGWIRE, "ping", address, "--count", 3).returncode == 0
+        for option in socket.SO_REUSEADDR, socket.SO_REUSEPORT:
+            with socket.socket(type=socket.SOCK_DGRAM) as thief, pytest.raises(OSError, match="in use"):
+                thief.setsockopt(socket.SOL_SOCKET, option, 1)
+                thief.bind(("127.0.0.1", port))
+        assert '"errors":0' in busy.communicate()[0] and busy.returncode == 0
+        assert report_of(perf(address, "tagged-write", "--size", "1M"))["errors"] == 0
 
 
 def test_it_talks_to_a_dpdk_node_in_both_roles(hosts):

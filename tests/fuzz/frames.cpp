@@ -9,6 +9,15 @@ namespace {
 using sim::ScriptedPeer;
 using wire::FrameType;
 
+Data row_of(const wire::Head& head, std::size_t payload, int count) {
+  const std::uint8_t flags = head.flags_for(payload);
+  Data row(wire::kRowHeaderSize + (count * (wire::size_in_row(flags) + payload)));
+  std::byte* end = &row[wire::kRowHeaderSize];
+  for (; count > 0; --count) end = wire::write_in_row(end, head, flags, payload) + payload;
+  wire::write_row_header(row.data(), head.type, flags, head.id, end);
+  return row;
+}
+
 // `key` is that of the victim's region.
 Data next_frame(Input& input, Key key) {
   constexpr std::array kPairs{FrameType::data,   FrameType::cancel, FrameType::done,    FrameType::response,
@@ -35,6 +44,8 @@ Data next_frame(Input& input, Key key) {
     head.extra = (input.byte() % 8U) | ((input.byte() % 16U) << 8) | (input.number() << 16);
     if (head.type >= FrameType::atomic) head.length = payload;
     if (head.keyed()) head.tag = static_cast<std::uint64_t>(key);
+    if (head.type <= FrameType::read && input.byte() < 100)
+      return row_of(head, payload, 1 + (input.byte() % 3));
     end = wire::write_head(frame.data(), head, payload);
     if (payload > 8) end[8] = std::byte{input.byte()};
   }
@@ -59,6 +70,13 @@ class Victim {
       peer_.pass(Duration(std::int64_t{1} << (input.byte() % 38)));
     } else if (choice == 12) {
       peer_.source_port = ScriptedPeer::kPeer.port + (input.byte() % 3);
+    } else if (choice == 13 || choice == 14) {
+      // Any frame's start can be the clear part of bulk packets.
+      Data header = next_frame(input, key_);
+      header.resize(wire::kPairFrameSize);
+      if (choice == 14)
+        header[0] = static_cast<std::byte>(input.byte() < 128 ? FrameType::data : FrameType::response);
+      peer_.send(header, Data(1 + (input.number() % 5000)));
     } else {
       Data frames = next_frame(input, key_);
       if (choice % 2 == 0) std::ranges::copy(next_frame(input, key_), std::back_inserter(frames));

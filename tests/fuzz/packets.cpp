@@ -11,7 +11,9 @@ void run(Input& input) {
   const sim::HostOptions options{
       .endpoint = {.max_operations = 8, .max_peers = 4, .unexpected_bytes = 1 << 16},
       .second_key = static_cast<std::uint8_t>(input.byte() % 2 * 2),
-      .packets_per_key = 50};
+      .packets_per_key = 50,
+      .noise = {.batch = std::chrono::microseconds(5)},
+      .burst = 8};
   sim::Host& client = sim.add_host(options);
   sim::Host& server = sim.add_host(options);
   std::vector<sim::Packet> seen;
@@ -35,7 +37,7 @@ void run(Input& input) {
     return (choices & 32) == 0;
   };
 
-  const Data data = pattern(5000);
+  const Data data = pattern(12000);
   Data got(data.size());
   require(server->receive(Tag{}, got) && client->send(server.peer(), Tag{}, data), "work is accepted");
   require(sim.run_until([&] { return !client.completions.empty(); }), "a send ends");

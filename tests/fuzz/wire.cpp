@@ -35,8 +35,13 @@ void run(Input& input) {
   ConstBytes rest = bytes;
   for (wire::Frame frame; wire::read_frame(rest, frame); frame = {}) {
     require(frame.payload.empty() || frame.payload.end() == rest.begin(), "a payload ends with its frame");
-    if (wire::is_head(frame.type))
-      require(frame.payload.size() <= frame.length, "a payload fits its request");
+    const auto check = [&](const wire::Frame& head) {
+      require(head.payload.size() <= head.length, "a payload fits its request");
+      require(std::to_address(head.payload.end()) <= rest.data(), "a head lies within its frame");
+      return true;
+    };
+    if (wire::is_head(frame.type)) check(frame);
+    if (wire::is_row(frame.type)) wire::for_each_in_row(frame, wire::head_in(frame.type), check);
   }
 }
 

@@ -21,6 +21,14 @@ Data head_frame(const wire::Head& head, std::size_t payload = 0) {
   return frame;
 }
 
+// A row of one send, which claims `claimed` bytes of payload and has none.
+Data short_row(std::size_t claimed) {
+  Data row(wire::kRowHeaderSize + wire::size_in_row(0));
+  const std::byte* const end = wire::write_in_row(&row[wire::kRowHeaderSize], {}, 0, claimed);
+  wire::write_row_header(row.data(), FrameType::send, 0, 1, end);
+  return row;
+}
+
 Data operator+(Data first, const Data& second) {
   std::ranges::copy(second, std::back_inserter(first));
   return first;
@@ -39,7 +47,8 @@ TEST_F(BadPeer, ImpossibleFramesEndTheSessionAndStayInsideTheBuffer) {
         read + pair_frame(FrameType::data, 0, 0, 8), write + pair_frame(FrameType::progress, 5, 0),
         write + pair_frame(FrameType::cancel, 1, 1 << 30), write + pair_frame(FrameType::ack, 1 << 30, 0, 4),
         write + head_frame({.type = FrameType::send, .id = 1, .length = 1 << 20}),
-        write + pair_frame(static_cast<FrameType>(0x7f), 0, 0), write + Data(3)}) {
+        write + pair_frame(static_cast<FrameType>(0x7f), 0, 0), write + Data(3), write + short_row(1),
+        write + pair_frame(FrameType::read_row, 1, 0)}) {
     Data memory(300);
     ASSERT_TRUE(victim.expose(std::span(memory).subspan(100, 100),
                               {.peer = kAnyPeer, .access = Access::read_write, .tag = Tag{1}}));
@@ -48,6 +57,16 @@ TEST_F(BadPeer, ImpossibleFramesEndTheSessionAndStayInsideTheBuffer) {
     EXPECT_EQ(reap().at(0).status, Status::protocol_error);
     EXPECT_TRUE(same(memory, Data(300)));
   }
+}
+
+TEST_F(BadPeer, ARunThatPassesItsTransfersEndPlacesNothing) {
+  Data memory(9000);
+  ASSERT_TRUE(victim.expose(std::span(memory).first(3000),
+                            {.peer = kAnyPeer, .access = Access::write, .tag = Tag{1}}));
+  send(head_frame({.type = FrameType::write, .tag = 1, .length = 3000}));
+  send(pair_frame(FrameType::data, 0, 0), pattern(3001));
+  EXPECT_EQ(reap().at(0).status, Status::protocol_error);
+  EXPECT_TRUE(same(memory, Data(9000)));
 }
 
 TEST_F(BadPeer, AnUnknownOptionalFrameIsSkipped) {

@@ -76,6 +76,12 @@ class Workload {
     sim_.run_for(stormy_ ? 60s : 30s);
     for (const Job& job : jobs_) check(job);
     if (stormy_) expect_recovery();
+    sim_.run_for(stormy_ ? 60s : 0s);
+    for (Host* host : hosts_) {
+      base::Depths depths;
+      (*host)->engine.measure(depths);
+      EXPECT_EQ(depths.frames, 0U) << "records of frames were not given back";
+    }
     for (Host* host : hosts_) EXPECT_EQ((*host)->stats().protocol_errors.value(), 0U);
   }
 

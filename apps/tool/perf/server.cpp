@@ -93,7 +93,7 @@ class Responder {
                                          .tag = tag,
                                          .context = lane}));
     };
-    const auto receive = [&](Buffers buffer) {
+    const auto receive = [&](const Buffers& buffer) {
       post(lane, endpoint_.receive(tag, buffer, {.peer = client_, .context = lane}));
     };
     switch (plan_.test) {
