@@ -66,7 +66,7 @@ State new_state(const Medium& medium, std::uint64_t label, bool read_only) {
 enum class Verdict : std::uint8_t { same, written, another };
 
 Verdict judge(const Medium& medium, std::uint64_t label, const State& state, const fs::path& state_path) {
-  const bool agrees = medium.size() >= state.size && !medium.contradicts(state);
+  const bool agrees = medium.size() >= state.size && medium.confirms(state);
   if (label != 0 && label == state.disk) {
     // Growing a file changes its time too.
     const bool touched =

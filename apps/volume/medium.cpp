@@ -172,7 +172,6 @@ bool Medium::is_intact(const State& state, service::Clock::time_point now) {
   }
   if (witnesses) next_witnessing_ = now + kWitnessingPause;
   // Asking for a time makes the next write store a new one, and on NFS it flushes.
-
   struct statx file{};
   if (statx(file_.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
             STATX_SIZE | STATX_NLINK | (witnesses ? STATX_CTIME : 0), &file) != 0)
@@ -186,7 +185,12 @@ bool Medium::is_intact(const State& state, service::Clock::time_point now) {
   return std::exchange(witnessed_, changed) == changed || !contradicts(state);
 }
 
-// A sector that cannot be read says nothing.
+bool Medium::confirms(const State& state) const {
+  return std::ranges::all_of(state.witnesses, [this](const Witness& known) {
+    return known.hash == 0 || witness_at(known.offset).hash == known.hash;
+  });
+}
+
 bool Medium::contradicts(const State& state) const {
   return std::ranges::any_of(state.witnesses, [this](const Witness& known) {
     const std::uint32_t found = known.hash != 0 ? witness_at(known.offset).hash : 0;

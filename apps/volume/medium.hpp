@@ -37,6 +37,8 @@ class Medium {
   // These wait for the disk.
   [[nodiscard]] Witness witness_at(std::uint64_t offset) const;
   void sample(State& state) const;
+  // A witness that cannot be read does neither of these.
+  [[nodiscard]] bool confirms(const State& state) const;
   [[nodiscard]] bool contradicts(const State& state) const;
   // Why its contents are no raw disk for a guest, with the cure, or nothing.
   [[nodiscard]] std::string foreign_contents() const;

@@ -58,7 +58,8 @@ void Gcm::seal(std::uint64_t counter, ConstBytes associated, ConstBytes text, st
   run(encrypt_, counter, associated, text, out, out + text.size());
 }
 
-void Gcm::seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag, const Insert& insert) const {
+[[gnu::noinline]] void Gcm::seal(std::uint64_t counter, ConstBytes associated, Bytes text_and_tag,
+                                 const Insert& insert) const {
   constexpr std::size_t kBlock = 16;
   const IMB_MGR& calls = manager();
   const auto* const key = reinterpret_cast<const gcm_key_data*>(expanded_.data());

@@ -18,11 +18,16 @@ std::array<std::byte, wire::kAuthTagSize> checksum_of(ConstBytes packet) {
 
 }  // namespace
 
-void PacketKey::write_checksum(Bytes packet) {
+[[gnu::noinline]] void PacketKey::write_checksum(Bytes packet) {
   std::ranges::copy(checksum_of(packet), packet.last(wire::kAuthTagSize).begin());
 }
 
-bool PacketKey::check(ConstBytes packet, std::size_t clear, std::byte* out) {
+[[gnu::noinline]] void PacketKey::copy_and_sum(Bytes packet, std::size_t clear, ConstBytes text) {
+  std::memcpy(&packet[clear], text.data(), text.size());
+  write_checksum(packet);
+}
+
+[[gnu::noinline]] bool PacketKey::check(ConstBytes packet, std::size_t clear, std::byte* out) {
   if (packet.size() < clear + wire::kAuthTagSize ||
       std::memcmp(checksum_of(packet).data(), packet.last(wire::kAuthTagSize).data(), wire::kAuthTagSize) !=
           0)

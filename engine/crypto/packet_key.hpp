@@ -33,8 +33,7 @@ class PacketKey {
   // `packet` has its first `clear` bytes, which stay as they are, and room for the text and the tag.
   void seal(std::uint64_t number, Bytes packet, std::size_t clear, ConstBytes text) const {
     if (security_ == Security::gcm) return gcm_.seal(number, packet.first(clear), text, &packet[clear]);
-    std::memcpy(&packet[clear], text.data(), text.size());
-    write_checksum(packet);
+    copy_and_sum(packet, clear, text);
   }
 
   // Decrypts what follows the first `clear` bytes, which the packet must have. `out` may be that very place.
@@ -48,6 +47,7 @@ class PacketKey {
 
  private:
   static void write_checksum(Bytes packet);
+  static void copy_and_sum(Bytes packet, std::size_t clear, ConstBytes text);
   static bool check(ConstBytes packet, std::size_t clear, std::byte* out);
 
   Gcm gcm_;

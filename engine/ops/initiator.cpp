@@ -352,7 +352,7 @@ void Initiator::on_features(Channel& channel) {
   for (RequestWindow* window : {&channel.sends, &channel.rma}) launch_waiting(channel, *window);
 }
 
-Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
+[[gnu::noinline, gnu::flatten]] Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
   const auto outcome = wire::Outcome::unpack(frame.value);
   const Status status = wire::status_of(outcome.code);
   Successes successes(*this);
@@ -369,7 +369,7 @@ Verdict Initiator::on_result(Channel& channel, const wire::Frame& frame) {
   return Verdict::accepted;
 }
 
-Verdict Initiator::on_pull(Channel& channel, const wire::Frame& frame) {
+[[gnu::noinline]] Verdict Initiator::on_pull(Channel& channel, const wire::Frame& frame) {
   Request* request = find(channel, frame.id);
   if (request == nullptr || request->state == State::pulled) return Verdict::accepted;
   if (request->head.type > FrameType::write || !request->head_written() ||

@@ -8,6 +8,8 @@ using transport::PacketBuilder;
 using wire::FrameType;
 
 constexpr std::uint64_t kLongestShort = 64 << 10;
+// A head holds a record at the peer until its payload has come, so only this many go ahead of short payloads.
+constexpr std::uint32_t kMostAhead = 64;
 // Long payloads take turns of this length.
 constexpr std::uint64_t kTurn = 4 << 20;
 // A piece shorter than this is not worth its header, so it starts the next packet.
@@ -41,8 +43,8 @@ std::size_t room_beside_head(const PacketBuilder& packet, const Outbound& outbou
 }
 
 PendingFrame* make_note(FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool) {
-  if (pool.available() == 0) return nullptr;
-  PendingFrame* const note = &pool.create();
+  PendingFrame* const note = pool.create();
+  if (note == nullptr) return nullptr;
   note->type = type;
   note->id = id;
   note->value = value;
@@ -78,7 +80,7 @@ void cut(PendingFrame& frame, std::size_t size, PendingFrame& rest) {
 
 PendingFrame& FramePool::split(PendingFrame& run, std::size_t payload) {
   --set_aside_;
-  PendingFrame& rest = create();
+  PendingFrame& rest = *create();
   cut(run, payload, rest);
   return rest;
 }
@@ -89,7 +91,7 @@ PendingFrame& FramePool::split(PendingFrame& run, std::size_t payload) {
   const bool whole = row.size == row.outbound->head.length;
   for (Outbound* outbound = row.outbound; row.later_heads > 0; --row.later_heads) {
     --set_aside_;
-    PendingFrame& frame = create();
+    PendingFrame& frame = *create();
     frame.packet = row.packet;
     frame.sent_at = row.sent_at;
     frame.outbound = outbound = outbound->next_in_row;
@@ -124,7 +126,14 @@ void Outbox::push(Outbound& outbound) {
 void Outbox::queue_payload(Outbound& outbound) {
   unlist<Outbound>(outbound);
   outbound.turn_end = outbound.sent + kTurn;
-  queues_[outbound.end > kLongestShort ? kLong : kShort].push_back(outbound);
+  if (outbound.end > kLongestShort) return queues_[kLong].push_back(outbound);
+  short_count_ = queues_[kShort].empty() ? 1 : short_count_ + 1;
+  queues_[kShort].push_back(outbound);
+}
+
+bool Outbox::is_too_far_ahead(const PacketBuilder& packet, const Outbound& outbound) const {
+  return short_count_ >= kMostAhead && !queues_[kShort].empty() &&
+         outbound.end > room_beside_head(packet, outbound);
 }
 
 bool Outbox::push_note(FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool) {
@@ -196,7 +205,7 @@ bool Outbox::write_notes(PacketBuilder& packet, FramePool& pool) {
 
 // This and `write_new` return true when nothing is left that can go now. A piece that is not readable yet
 // cannot.
-bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
+[[gnu::noinline]] bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
   while (!lost_.empty()) {
     PendingFrame& frame = front_of(lost_);
     if (frame.type == FrameType::padding || frame.outbound->withdrawn()) {
@@ -210,12 +219,12 @@ bool Outbox::write_lost(PacketBuilder& packet, FramePool& pool) {
     if (!size) return false;
     if (*size < frame.size) {
       // Better whole in the next packet, if it fits in one.
-      if (!packet.empty() || pool.available() == 0) return false;
+      PendingFrame* const rest = packet.empty() ? pool.create() : nullptr;
+      if (rest == nullptr) return false;
       // Neither half can stand in for a whole copy.
       if (frame.copy != nullptr) void_copies(frame);
-      PendingFrame& rest = pool.create();
-      cut(frame, *size, rest);
-      lost_.insert(std::next(lost_.begin()), rest);
+      cut(frame, *size, *rest);
+      lost_.insert(std::next(lost_.begin()), *rest);
     }
     lost_.pop_front();
     write_piece(packet, frame);
@@ -241,7 +250,9 @@ std::size_t Outbox::pick_queue(unsigned candidates) const {
 
 bool Outbox::write_new(PacketBuilder& packet, FramePool& pool) {
   for (unsigned readable = ~0U;;) {
-    const unsigned candidates = waiting() & readable;
+    unsigned candidates = waiting() & readable;
+    if ((candidates & (1U << kHeads)) != 0 && is_too_far_ahead(packet, queues_[kHeads].front()))
+      candidates ^= 1U << kHeads;
     if (candidates == 0 || !packet.run.empty()) return candidates == 0;
     const bool contested = (candidates & (candidates - 1)) != 0;
     const std::size_t index = contested ? pick_queue(candidates) : std::countr_zero(candidates);
@@ -263,14 +274,16 @@ Outbox::Step Outbox::write_next(PacketBuilder& packet, std::size_t queue, FrameP
   start(outbound);
   const FrameType type = outbound.head_written() ? continuation_of(outbound.head.type) : outbound.head.type;
   const bool head = wire::is_head(type);
+  if (head && &queues_[kHeads].back() != &outbound && packet.takes_rows && write_row(packet, pool))
+    return Step::went_on;
   std::uint64_t length = outbound.end - outbound.sent;
   // The heads behind it must not wait for a payload that needs several packets.
-  if (queue == kHeads && !is_alone(outbound)) {
-    if (head && packet.takes_rows && write_row(packet, pool)) return Step::went_on;
-    if (length > room_beside_head(packet, outbound)) {
-      if (!head) return queue_payload(outbound), Step::went_on;
-      length = 0;
+  if (queue == kHeads && length > room_beside_head(packet, outbound) && !is_alone(outbound)) {
+    if (!head) {
+      queue_payload(outbound);
+      return Step::went_on;
     }
+    length = 0;
   }
   if (outbound.source->backed() && length > 0) [[unlikely]] {
     length = std::min(length, backing->readable(*this, outbound, outbound.sent, 1));
@@ -285,6 +298,7 @@ Outbox::Step Outbox::write_next(PacketBuilder& packet, std::size_t queue, FrameP
   if (outbound.sent == outbound.end) {
     unlist<Outbound>(outbound);
     prompt_ack_wanted_ |= outbound.wants_prompt_ack;
+    if (queue == kShort) --short_count_;
   } else if (queue == kHeads || outbound.sent >= outbound.turn_end) {
     queue_payload(outbound);
   }
@@ -292,7 +306,7 @@ Outbox::Step Outbox::write_next(PacketBuilder& packet, std::size_t queue, FrameP
 }
 
 PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t size, FramePool& pool) {
-  PendingFrame& frame = pool.create();
+  PendingFrame& frame = *pool.create();
   frame.outbound = &outbound;
   frame.type = type;
   frame.value = outbound.sent;
@@ -308,8 +322,7 @@ PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t 
   Queue& heads = queues_[kHeads];
   Outbound& first = heads.front();
   const FrameType type = first.head.type;
-  if (type > FrameType::read || &heads.back() == &first || std::next(heads.begin())->head.type != type)
-    return false;
+  if (type > FrameType::read || std::next(heads.begin())->head.type != type) return false;
   const std::size_t longest = room_beside_head(packet, first);
   const std::size_t first_size = first.end <= longest ? first.end : 0;
   const std::uint8_t flags = first.head.flags_for(first_size);
@@ -321,6 +334,7 @@ PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t 
   bool wants_prompt_ack = false;
   for (const std::uint64_t last_id = id + kLongestRow; id != last_id && !heads.empty(); ++id) {
     Outbound& each = heads.front();
+    if (is_too_far_ahead(packet, each)) break;
     start(each);
     const std::uint64_t size = each.end <= longest ? each.end : 0;
     if (each.head_written() || each.head.type != type || each.head.flags_for(size) != flags ||
@@ -344,7 +358,7 @@ PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t 
   if (id == first.head.id) return false;
 
   wire::write_row_header(std::exchange(packet.cursor, out), type, flags, first.head.id, out);
-  PendingFrame& row = pool.create();
+  PendingFrame& row = *pool.create();
   row.outbound = &first;
   row.type = type;
   row.size = static_cast<std::uint32_t>(first_size);

@@ -69,8 +69,8 @@ class FramePool {
   [[nodiscard]] std::size_t size() const { return pool_.size() + set_aside_; }
   [[nodiscard]] std::size_t available() const { return pool_.available() - set_aside_; }
 
-  // There must be one available.
-  PendingFrame& create() { return *pool_.create(); }
+  // Null if none is available.
+  PendingFrame* create() { return available() > 0 ? pool_.create() : nullptr; }
   void set_aside(std::size_t count) { set_aside_ += count; }
   // As `transport::RunSplitter::split`.
   PendingFrame& split(PendingFrame& run, std::size_t payload);
@@ -91,7 +91,7 @@ class FramePool {
 // Heads go in the order in which they were queued, which is that of their ids. A payload that does not fit in
 // its head's packet goes on in one of two further queues, by its length. The three queues get equal shares of
 // the bytes, and one that has been empty goes first. So a small operation waits for no payload but those of
-// other small ones.
+// other small ones, unless many are queued before it.
 class Outbox {
  public:
   using Queue = List<Outbound, Outbound>;
@@ -145,6 +145,7 @@ class Outbox {
     return (queues_[kHeads].empty() ? 0 : 1U << kHeads) | (queues_[kShort].empty() ? 0 : 1U << kShort) |
            (queues_[kLong].empty() ? 0 : 1U << kLong);
   }
+  [[nodiscard]] bool is_too_far_ahead(const transport::PacketBuilder& packet, const Outbound& outbound) const;
   [[nodiscard]] bool is_alone(const Outbound& outbound) const;
   void queue_payload(Outbound& outbound);
   [[nodiscard]] std::size_t pick_queue(unsigned candidates) const;
@@ -165,6 +166,7 @@ class Outbox {
   transport::FrameList lost_;
   std::array<Queue, kQueues> queues_;
   std::array<std::uint32_t, kQueues> leads_{};  // the bytes that each has had beyond its share
+  std::uint32_t short_count_ = 0;               // in that queue, with those withdrawn since it was last empty
   std::uint32_t note_count_ = 0;                // waiting or in flight
   bool prompt_ack_wanted_ = false;
 };

@@ -47,9 +47,8 @@ struct BulkHeader {
 
 }  // namespace
 
-[[gnu::noinline, gnu::flatten]] void seal_run(const crypto::PacketKey& key, wire::Header header,
-                                              const PacketBuilder& packet, Burst& burst,
-                                              base::Watcher* watcher) {
+void seal_run(const crypto::PacketKey& key, wire::Header header, const PacketBuilder& packet, Burst& burst,
+              base::Watcher* watcher) {
   const std::uint64_t ack_now = (header.flags & wire::kAckNow) != 0 ? BulkHeader::kAckNow : 0;
   header.flags = (header.flags | wire::kBulk) & ~wire::kAckNow;
   wire::write_header(burst.next(), header);

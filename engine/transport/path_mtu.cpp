@@ -60,7 +60,7 @@ void PathMtu::begin_round() {
   }
 }
 
-[[gnu::cold, gnu::noinline]] bool PathMtu::search(const wire::Ack& ack, std::size_t largest, Time now) {
+[[gnu::noinline]] bool PathMtu::search(const wire::Ack& ack, std::size_t largest, Time now) {
   if (rounds_left_ == 0) {
     start();
     return false;

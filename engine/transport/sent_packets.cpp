@@ -14,10 +14,9 @@ constexpr std::uint8_t kMaxReordering = 7;
 
 std::size_t SentPackets::longest_run(const Congestion& congestion, std::size_t size, std::size_t room,
                                      std::uint64_t per_epoch, Time now) const {
-  const std::size_t until_ack =
-      (congestion.window() / 4) - std::min(congestion.window() / 4, since_ack_request_);
   // The packet that reaches one of these limits may pass it.
-  const std::size_t wanted = std::min({congestion.window() - in_flight_, until_ack, congestion.unpaced(now)});
+  const std::size_t wanted =
+      std::min({congestion.window() - in_flight_, congestion.window() / 4, congestion.unpaced(now)});
   const std::uint64_t numbers = std::min(per_epoch, kWithinEpoch + 1);
   return std::min(std::min(std::max<std::size_t>(wanted, 1) + size - 1, room) / size,
                   numbers - std::min(numbers - 1, next_number_ & kWithinEpoch));
@@ -31,7 +30,7 @@ bool SentPackets::on_sent(Congestion& congestion, FrameList& frames, std::size_t
   }
   frames.front().packet_bytes = static_cast<std::uint16_t>(bytes);
   frames_.splice(frames_.end(), frames);
-  return count_sent(congestion, bytes, now);
+  return count_sent(congestion, bytes, 0, now);
 }
 
 bool SentPackets::on_run_sent(Congestion& congestion, SentFrame& run, std::size_t packets,
@@ -44,7 +43,7 @@ bool SentPackets::on_run_sent(Congestion& congestion, SentFrame& run, std::size_
   next_number_ += run.later_packets;
   unlist<SentFrame>(run);
   frames_.push_back(run);
-  return count_sent(congestion, bytes, now);
+  return count_sent(congestion, bytes, run.later_bytes, now);
 }
 
 // The packets from the number `at` on get a record of their own.
@@ -62,12 +61,14 @@ bool SentPackets::on_run_sent(Congestion& congestion, SentFrame& run, std::size_
   frames_.insert(std::next(frames_.iterator_to(run)), rest);
 }
 
-bool SentPackets::count_sent(Congestion& congestion, std::size_t bytes, Time now) {
+// An acknowledgement is wanted for each quarter of the window. Only the end of a run can ask, so it asks up
+// to `early` bytes sooner.
+bool SentPackets::count_sent(Congestion& congestion, std::size_t bytes, std::size_t early, Time now) {
   in_flight_ += bytes;
   congestion.on_sent(bytes, in_flight_, now);
 
   since_ack_request_ += bytes;
-  if (opens_at(congestion) <= now && since_ack_request_ < congestion.window() / 4) return false;
+  if (opens_at(congestion) <= now && since_ack_request_ + early < congestion.window() / 4) return false;
   since_ack_request_ = 0;
   return true;
 }

@@ -87,8 +87,8 @@ class SentPackets {
     if ((next_number_ & kWithinEpoch) >= per_epoch) next_number_ = (next_number_ | kWithinEpoch) + 1;
     return next_number_++;
   }
-  // How many packets of this size may go as one run, if one may go. A run has one key, and ends where an
-  // acknowledgement is wanted.
+  // How many packets of this size may go as one run, if one may go. A run has one key, and takes at most a
+  // quarter of the window.
   [[nodiscard]] std::size_t longest_run(const Congestion& congestion, std::size_t size, std::size_t room,
                                         std::uint64_t per_epoch, Time now) const;
 
@@ -116,7 +116,7 @@ class SentPackets {
   static constexpr std::uint64_t kNoPacket = ~std::uint64_t{0};
   static constexpr std::uint64_t kWithinEpoch = (std::uint64_t{1} << crypto::KeyChain::kEpochShift) - 1;
 
-  bool count_sent(Congestion& congestion, std::size_t bytes, Time now);
+  bool count_sent(Congestion& congestion, std::size_t bytes, std::size_t early, Time now);
   void split(SentFrame& run, std::uint64_t at);
   void review_last_loss(const wire::Ack& ack);
 

@@ -313,7 +313,7 @@ void Session::write_packet(Burst& burst) {
   seal(burst.add(size), header_for(number, flags), packet.insert);
 }
 
-void Session::write_run(Burst& burst, PacketBuilder& packet) {
+[[gnu::noinline, gnu::flatten]] void Session::write_run(Burst& burst, PacketBuilder& packet) {
   const std::size_t payload = packet.run.size();
   const std::size_t count = (payload + packet.stride() - 1) / packet.stride();
   const std::uint64_t number = path_.sent.take_number(context_.packets_per_key);
@@ -332,9 +332,8 @@ void Session::write_run(Burst& burst, PacketBuilder& packet) {
   const PathValidator::Message& message = validator_.pop_message();
   const Bytes packet = burst.add(wire::kHeaderSize + wire::kPairFrameSize + wire::kAuthTagSize);
   wire::write_pair(wire::room_for_frames(packet).data(), message.type, 0, message.token, 0);
-  wire::Header header = header_for(path_.sent.take_number(context_.packets_per_key), 0);
-  header.flags = 0;
-  seal(packet, header);
+  seal(packet, {wire::PacketType::data, 0, remote_.parameters.session,
+                path_.sent.take_number(context_.packets_per_key)});
   urge_ = Urge::now;
   return message.to;
 }

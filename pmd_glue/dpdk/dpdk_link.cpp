@@ -82,6 +82,8 @@ class DpdkLink final : public Link {
   void flush() override {
     transmitter_.flush();
     if (host_) host_->flush();
+    // Here it delays no packet.
+    if (used_ > 0) replace_buffers();
   }
 
   [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
@@ -92,6 +94,7 @@ class DpdkLink final : public Link {
   }
 
  private:
+  void replace_buffers();
   void follow_phase();
   void leave_port();
   std::size_t gather();
@@ -306,15 +309,17 @@ void DpdkLink::on_lookup(rte_mbuf* frame, const Lookup& lookup) {
   }
 }
 
-Burst* DpdkLink::reserve() {
-  if (transmitter_.full()) flush();
-  const std::size_t waiting = std::max(transmitter_.size(), local_.size());
-  if (waiting >= kBurst ||
-      (used_ > 0 && rte_pktmbuf_alloc_bulk(pool_, reserved_.data(), static_cast<unsigned>(used_)) != 0))
-    return nullptr;
+void DpdkLink::replace_buffers() {
+  if (rte_pktmbuf_alloc_bulk(pool_, reserved_.data(), static_cast<unsigned>(used_)) != 0) return;
   for (; used_ > 0; --used_)
     burst_.set_place(used_ - 1, data_of(reserved_[used_ - 1]) + self_.ethernet_size() + kIpv4UdpOverhead);
-  return &burst_.lend_places(kBurst - waiting);
+}
+
+Burst* DpdkLink::reserve() {
+  if (transmitter_.full()) flush();
+  if (used_ > 0) replace_buffers();
+  const std::size_t waiting = std::max(transmitter_.size(), local_.size());
+  return waiting < kBurst && used_ == 0 ? &burst_.lend_places(kBurst - waiting) : nullptr;
 }
 
 void DpdkLink::commit(std::uint16_t from_port, const AddressPair& ends, Sending how) {

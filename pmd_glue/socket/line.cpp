@@ -63,6 +63,7 @@ bool Line::vote(int socket, const AddressPair& to) {
   share(0);
   if (!bound || !connect_to(fd, to_.remote)) return false;
   fd_ = std::move(fd);
+  not_in_child_.emplace(fd_.get());
   own_ = own;
   segment_ = 0;
   state_ = State::open;
@@ -106,10 +107,10 @@ void Line::watch() {
 
 void Line::unwatch() { epoll_ctl(sleepers_, EPOLL_CTL_DEL, fd_.get(), nullptr); }
 
-// A forked child may still have the socket, which must then take nobody's datagrams.
 void Line::close() {
   give_up();
   if (std::exchange(looks_watched_, 0) > 0) unwatch();
+  not_in_child_.reset();
   fd_.reset();
   state_ = State::closed;
 }

@@ -1,8 +1,10 @@
 // A connected socket for the peer that gets most of a link's traffic.
 #pragma once
 
+#include <optional>
 #include <span>
 
+#include "pmd_glue/os/forks.hpp"
 #include "pmd_glue/socket/udp_socket.hpp"
 
 namespace tagwire::pmd_glue {
@@ -61,6 +63,8 @@ class Line {
   AddressPair to_;
   int lead_ = 0;
   UniqueFd fd_;
+  // A copy that outlived the line would go on taking the peer's datagrams.
+  std::optional<ClosedInChild> not_in_child_;
   UdpAddress own_;
   std::size_t segment_ = 0;
   int looks_watched_ = 0;  // how many more, with no sleep, until it leaves the epoll set

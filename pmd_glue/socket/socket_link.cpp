@@ -69,10 +69,11 @@ class SocketLink final : public Link {
 
   [[nodiscard]] UniqueFd open_socket(std::uint16_t port) const;
   int socket_for(std::uint16_t port, std::uint8_t spare);
-  int read(const UniqueFd& fd, const Origin& at);
+  int read(const UniqueFd& fd, const Origin& at, unsigned& batch);
   void read(const Socket& socket);
   void read_line();
   void read_sockets();
+  void read_beside_line();
   void read_bounces(const Socket& socket);
   void read_ready();
   void split(Origin origin, mmsghdr& message);
@@ -88,7 +89,8 @@ class SocketLink final : public Link {
   std::span<const epoll_event> unread_;  // of those
   std::array<UniqueFd, kSparePorts> spares_;
   std::size_t next_socket_ = 0;
-  unsigned batch_ = kReceiveBatch;
+  unsigned batch_ = kReceiveBatch;  // how many messages to ask the sockets for
+  unsigned line_batch_ = 1;
   std::unique_ptr<std::byte[]> incoming_ =
       std::make_unique_for_overwrite<std::byte[]>(kReceiveBatch * kLargestRun);
   Arrivals<kBurst, kReceiveBatch * 2 * Burst::kMaxDatagrams> arrivals_;
@@ -195,14 +197,14 @@ std::uint32_t SocketLink::mtu_towards(const AddressPair& ends) {
 
 // `at` has the socket's own address. Returns the error number, or 0 if there was something or nothing to
 // read.
-int SocketLink::read(const UniqueFd& fd, const Origin& at) {
+int SocketLink::read(const UniqueFd& fd, const Origin& at, unsigned& batch) {
   std::array<Envelope, kReceiveBatch> envelopes;
   std::array<mmsghdr, kReceiveBatch> messages;
-  for (std::size_t index = 0; index < batch_; ++index)
+  for (std::size_t index = 0; index < batch; ++index)
     messages[index].msg_hdr = envelopes[index].header({&incoming_[index * kLargestRun], kLargestRun});
   int count = 0;
-  if (batch_ > 1) {
-    count = recvmmsg(fd.get(), messages.data(), batch_, 0, nullptr);
+  if (batch > 1) {
+    count = recvmmsg(fd.get(), messages.data(), batch, 0, nullptr);
   } else {
     const ssize_t size = recvmsg(fd.get(), &messages[0].msg_hdr, 0);
     messages[0].msg_len = static_cast<unsigned>(size);
@@ -210,20 +212,20 @@ int SocketLink::read(const UniqueFd& fd, const Origin& at) {
   }
   if (count < 0 && errno != EAGAIN) return errno;
   for (mmsghdr& message : std::span(messages).first(std::max(count, 0))) split(at, message);
-  backlog |= std::cmp_equal(count, batch_);
+  backlog |= std::cmp_equal(count, batch);
   // What ends a silence mostly comes alone, and a look for more would only delay it.
-  batch_ = count <= 0 ? 1 : (messages[0].msg_len >= kLongRun ? kLongRunBatch : kReceiveBatch);
+  batch = count <= 0 ? 1 : (messages[0].msg_len >= kLongRun ? kLongRunBatch : kReceiveBatch);
   return 0;
 }
 
 void SocketLink::read(const Socket& socket) {
   if (outgoing_.take_failure(socket.fd.get()) ||
-      read(socket.fd, {.ends = {.local = home_->bound}, .port = socket.port}) != 0)
+      read(socket.fd, {.ends = {.local = home_->bound}, .port = socket.port}, batch_) != 0)
     read_bounces(socket);
 }
 
 void SocketLink::read_line() {
-  if (read(line_.descriptor(), {.ends = {.local = line_.local()}, .port = line_.port()}) != 0)
+  if (read(line_.descriptor(), {.ends = {.local = line_.local()}, .port = line_.port()}, line_batch_) != 0)
     return line_.give_up();
   line_.on_look(!arrivals_.empty());
 }
@@ -269,6 +271,13 @@ void SocketLink::read_sockets() {
   }
 }
 
+void SocketLink::read_beside_line() {
+  read_sockets();
+  looked_at_ = __rdtsc();
+  sockets_were_last_ = !arrivals_.empty();
+  eager_looks_ = arrivals_.empty() ? std::max(eager_looks_ - 1, 0) : kQuietLooks;
+}
+
 std::span<const Arrival> SocketLink::receive() {
   const std::uint64_t pause = arrivals_.empty() ? kCyclesBetweenLooks : 8 * kCyclesBetweenLooks;
   arrivals_.clear();
@@ -279,13 +288,12 @@ std::span<const Arrival> SocketLink::receive() {
   } else {
     const bool due = eager_looks_ > 0 || __rdtsc() - looked_at_ >= pause;
     // While both have something, they take turns.
-    if (due && !std::exchange(sockets_were_last_, false)) {
-      read_sockets();
-      looked_at_ = __rdtsc();
-      backlog |= sockets_were_last_ = !arrivals_.empty();
-      eager_looks_ = arrivals_.empty() ? std::max(eager_looks_ - 1, 0) : kQuietLooks;
-    }
-    if (arrivals_.empty()) read_line();
+    const bool line_first = std::exchange(sockets_were_last_, false) || !due;
+    if (line_first) read_line();
+    if (due && arrivals_.empty()) read_beside_line();
+    if (!line_first && arrivals_.empty()) read_line();
+    // The one that had its turn may have kept the other from a look.
+    backlog |= due && line_first != sockets_were_last_ && !arrivals_.empty();
   }
   counters_.received += arrivals_.datagrams();
   return arrivals_.all();

@@ -1,34 +1,51 @@
 """Instructions of the protocol engine, by callgrind. They hold still where a clock does not, so CI guards them."""
 import pathlib
-import re
 import sys
 import tempfile
 
 from tests.namespaces import must
 
-# For the client and the server, for each operation, or for each packet of `bulk-write`. With GCC 12 and IPsec-mb 1.3.
+# For the client and the server, with GCC 12. They are for each operation, and leave out the cipher. Those of
+# `bulk-write` are for each packet, and leave out the copy too.
 EXPECTED = {"pingpong": (3940, 3940), "send": (1010, 860), "write": (1110, 1130), "bulk-write": (3700, 3700)}
+TARGETS = {"pingpong": 1800, "send": 450, "bulk-write": 150}
 SLACK = 1.1
 
 
-def count(build: pathlib.Path, work: str) -> list[int]:
-    with tempfile.NamedTemporaryFile() as profile:
+def count(build: pathlib.Path, work: str, side: str) -> int:
+    with tempfile.NamedTemporaryFile("r") as profile:
         operations, packets = must("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile.name}",
+                                   f"--toggle-collect=*::{side}_turn()", "--compress-strings=no",
                                    build / "tests/work_count", work, 300).split()
-        table = must("callgrind_annotate", "--inclusive=yes", "--auto=no", "--threshold=100", profile.name)
-    return [max(int(each.replace(",", "")) for each in re.findall(rf"(?m)^ *([\d,]+) .*::{side}_turn", table))
-            // int(packets if work == "bulk-write" else operations) for side in ("client", "server")]
+        lines = profile.read().splitlines()
+    names = {"ob": "", "fn": ""}
+    total = 0
+    for before, line in zip(["", *lines], lines):
+        key, _, value = line.partition("=")
+        if key in names:
+            names[key] = value
+        # The line after `calls=` has the cost of that call.
+        elif line[:1] in tuple("0123456789+-*") and not before.startswith("calls="):
+            left_out = "IPSec_MB" in names["ob"] or (work == "bulk-write" and "memcpy" in names["fn"])
+            total += 0 if left_out else int([*line.split(), 0][1])
+    return total // int(packets if work == "bulk-write" else operations)
 
 
-def report(build: pathlib.Path, other: pathlib.Path | None = None) -> dict[str, list[int]]:
-    counts = {work: count(build, work) for work in EXPECTED}
-    print(f"\n## Instructions\n\n| work | client | server | {'other' if other else 'expected'} |\n|---|---|---|---|")
+def both_sides(build: pathlib.Path, work: str) -> tuple[int, int]:
+    return count(build, work, "client"), count(build, work, "server")
+
+
+def report(build: pathlib.Path, other: pathlib.Path | None = None) -> dict[str, tuple[int, int]]:
+    counts = {work: both_sides(build, work) for work in EXPECTED}
+    print(f"\n## Instructions\n\n| work | client | server | {'other' if other else 'expected'} | target |\n"
+          "|---|---|---|---|---|")
     for work, (client, server) in counts.items():
-        print(f"| {work} | {client} | {server} | {tuple(count(other, work)) if other else EXPECTED[work]} |")
+        target = f"≤ {TARGETS[work]}{' **missed**' * (max(client, server) > TARGETS[work])}" if work in TARGETS else ""
+        print(f"| {work} | {client} | {server} | {both_sides(other, work) if other else EXPECTED[work]} | {target} |")
     return counts
 
 
 if __name__ == "__main__":
-    if any(found > SLACK * expected for work, both in report(pathlib.Path(sys.argv[1])).items()
-           for found, expected in zip(both, EXPECTED[work])):
-        sys.exit(f"more than {SLACK} times what is expected; find out why with callgrind_annotate")
+    if not all(expected / 2 < found <= SLACK * expected for work, both in report(pathlib.Path(sys.argv[1])).items()
+               for found, expected in zip(both, EXPECTED[work])):
+        sys.exit(f"not between half and {SLACK} times what is expected; find out why with callgrind_annotate")

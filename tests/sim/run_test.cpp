@@ -155,6 +155,16 @@ TEST_P(Overtaking, ASmallSendBehindManyWritesTakesAboutARoundTrip) {
 
 INSTANTIATE_TEST_SUITE_P(Sizes, Overtaking, testing::Values(4 << 10, 64 << 10, 1 << 20));
 
+TEST_F(Rows, HeadsDoNotRunSoFarAheadThatThePeerHasNoRoomForThem) {
+  constexpr int kWrites = 1000;
+  Host& small = sim.add_host({.endpoint = {.max_operations = 128}});
+  Data data(4096);
+  ASSERT_TRUE(
+      small->open_region(data, {.peer = kAnyPeer, .access = Access::write, .key = Key{1}, .report = true}));
+  for (int count = 0; count < kWrites; ++count) ASSERT_TRUE(client->write(small.peer(), Key{1}, data));
+  expect_ok(client, kWrites);
+}
+
 TEST_F(Rows, ShortAndLongTransfersShareAPathEvenly) {
   connect();
   const Data data(kTenMegabytes);
