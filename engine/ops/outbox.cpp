@@ -328,6 +328,8 @@ PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t 
   const std::uint8_t flags = first.head.flags_for(first_size);
   const std::size_t fixed = wire::size_in_row(flags);
   std::byte* out = packet.cursor + wire::kRowHeaderSize;
+  // Less than this could not be padded.
+  const std::byte* const end = packet.end - wire::kFrameHeaderSize;
   std::uint64_t id = first.head.id;
   Outbound* unused = nullptr;
   Outbound** link = &unused;
@@ -338,7 +340,7 @@ PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t 
     start(each);
     const std::uint64_t size = each.end <= longest ? each.end : 0;
     if (each.head_written() || each.head.type != type || each.head.flags_for(size) != flags ||
-        each.head.id != id || static_cast<std::ptrdiff_t>(size + fixed) > packet.end - out ||
+        each.head.id != id || static_cast<std::ptrdiff_t>(size + fixed) > end - out ||
         (size > 0 && each.source->backed()))
       break;
     each.stage = Outbound::Stage::sending;

@@ -47,10 +47,9 @@ struct BulkHeader {
 
 }  // namespace
 
-void seal_run(const crypto::PacketKey& key, wire::Header header, const PacketBuilder& packet, Burst& burst,
-              base::Watcher* watcher) {
-  const std::uint64_t ack_now = (header.flags & wire::kAckNow) != 0 ? BulkHeader::kAckNow : 0;
-  header.flags = (header.flags | wire::kBulk) & ~wire::kAckNow;
+void seal_run(const crypto::PacketKey& key, wire::Header header, SentPackets::Asking asking,
+              const PacketBuilder& packet, Burst& burst, base::Watcher* watcher) {
+  const std::uint64_t asks = header.number + asking.within - 1;
   wire::write_header(burst.next(), header);
   BulkHeader next = BulkHeader::read(burst.next());
   std::size_t size = packet.stride();
@@ -58,10 +57,11 @@ void seal_run(const crypto::PacketKey& key, wire::Header header, const PacketBui
   for (ConstBytes left = packet.run; !left.empty(); left = left.subspan(size)) {
     if (left.size() <= size) {
       next.set_payload(size = left.size());
-      next.start |= ack_now;
+      next.start |= asking.last ? BulkHeader::kAckNow : 0;
     }
     const Bytes out = burst.add(wire::kBulkOverhead + size);
     next.write(out.data());
+    if (next.number == asks) out[1] |= std::byte{wire::kAckNow};
     if (watcher != nullptr) [[unlikely]] {
       std::memcpy(&out[wire::kBulkHeaderSize], left.data(), size);
       watcher->reveal(out);

@@ -7,10 +7,9 @@
 
 namespace tagwire::transport {
 
-// Adds the packets of `packet.run` to the burst, from `header.number` on. Only the last has `kAckNow`.
-// `watcher` may be null.
-void seal_run(const crypto::PacketKey& key, wire::Header header, const PacketBuilder& packet, Burst& burst,
-              base::Watcher* watcher);
+// Adds the packets of `packet.run` to the burst, from `header.number` on. `watcher` may be null.
+void seal_run(const crypto::PacketKey& key, wire::Header header, SentPackets::Asking asking,
+              const PacketBuilder& packet, Burst& burst, base::Watcher* watcher);
 
 // The authentic packets at the start of an arrival that can be handled as one.
 struct Opened {

@@ -30,11 +30,13 @@ bool SentPackets::on_sent(Congestion& congestion, FrameList& frames, std::size_t
   }
   frames.front().packet_bytes = static_cast<std::uint16_t>(bytes);
   frames_.splice(frames_.end(), frames);
-  return count_sent(congestion, bytes, 0, now);
+  if (count_sent(congestion, bytes, now) && since_ack_request_ < congestion.window() / 4) return false;
+  since_ack_request_ = 0;
+  return true;
 }
 
-bool SentPackets::on_run_sent(Congestion& congestion, SentFrame& run, std::size_t packets,
-                              std::size_t first_bytes, std::size_t bytes, Time now) {
+SentPackets::Asking SentPackets::on_run_sent(Congestion& congestion, SentFrame& run, std::size_t packets,
+                                             std::size_t first_bytes, std::size_t bytes, Time now) {
   run.packet = next_number_ - 1;
   run.sent_at = now;
   run.packet_bytes = static_cast<std::uint16_t>(first_bytes);
@@ -43,7 +45,16 @@ bool SentPackets::on_run_sent(Congestion& congestion, SentFrame& run, std::size_
   next_number_ += run.later_packets;
   unlist<SentFrame>(run);
   frames_.push_back(run);
-  return count_sent(congestion, bytes, run.later_bytes, now);
+
+  const std::size_t quarter = congestion.window() / 4;
+  const std::size_t until_quarter = quarter - std::min(quarter - 1, since_ack_request_);
+  Asking asking{.last = !count_sent(congestion, bytes, now)};
+  if (until_quarter <= bytes) {
+    asking.within = (until_quarter + first_bytes - 1) / first_bytes;
+    since_ack_request_ = bytes - std::min(bytes, asking.within * first_bytes);
+  }
+  if (asking.last) since_ack_request_ = 0;
+  return asking;
 }
 
 // The packets from the number `at` on get a record of their own.
@@ -61,16 +72,12 @@ bool SentPackets::on_run_sent(Congestion& congestion, SentFrame& run, std::size_
   frames_.insert(std::next(frames_.iterator_to(run)), rest);
 }
 
-// An acknowledgement is wanted for each quarter of the window. Only the end of a run can ask, so it asks up
-// to `early` bytes sooner.
-bool SentPackets::count_sent(Congestion& congestion, std::size_t bytes, std::size_t early, Time now) {
+// Returns whether more may go now.
+bool SentPackets::count_sent(Congestion& congestion, std::size_t bytes, Time now) {
   in_flight_ += bytes;
-  congestion.on_sent(bytes, in_flight_, now);
-
   since_ack_request_ += bytes;
-  if (opens_at(congestion) <= now && since_ack_request_ + early < congestion.window() / 4) return false;
-  since_ack_request_ = 0;
-  return true;
+  congestion.on_sent(bytes, in_flight_, now);
+  return opens_at(congestion) <= now;
 }
 
 bool SentPackets::on_ack(const wire::Ack& ack, Time now, Duration unseen, Settled& settled, Lesson& lesson) {

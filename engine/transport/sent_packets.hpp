@@ -51,6 +51,12 @@ class SentPackets {
     bool mtu_fell = false;
   };
 
+  // The packets of a run that ask for a prompt acknowledgement.
+  struct Asking {
+    std::size_t within = 0;  // counted from 1, or 0 for none
+    bool last = false;
+  };
+
   // What an acknowledgement has shown of the path.
   struct Lesson {
     struct Sample {
@@ -95,8 +101,8 @@ class SentPackets {
   // Takes the frames of the packet numbered last. True if the window needs it acknowledged promptly.
   bool on_sent(Congestion& congestion, FrameList& frames, std::size_t bytes, Time now);
   // The same for a run that starts with that packet, which has `first_bytes`. It takes the further numbers.
-  bool on_run_sent(Congestion& congestion, SentFrame& run, std::size_t packets, std::size_t first_bytes,
-                   std::size_t bytes, Time now);
+  Asking on_run_sent(Congestion& congestion, SentFrame& run, std::size_t packets, std::size_t first_bytes,
+                     std::size_t bytes, Time now);
 
   // It may have waited on this host for up to `unseen`. False, with nothing changed, if it acknowledges a
   // packet that was never sent.
@@ -116,7 +122,7 @@ class SentPackets {
   static constexpr std::uint64_t kNoPacket = ~std::uint64_t{0};
   static constexpr std::uint64_t kWithinEpoch = (std::uint64_t{1} << crypto::KeyChain::kEpochShift) - 1;
 
-  bool count_sent(Congestion& congestion, std::size_t bytes, std::size_t early, Time now);
+  bool count_sent(Congestion& congestion, std::size_t bytes, Time now);
   void split(SentFrame& run, std::uint64_t at);
   void review_last_loss(const wire::Ack& ack);
 

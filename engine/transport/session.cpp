@@ -317,13 +317,15 @@ void Session::write_packet(Burst& burst) {
   const std::size_t payload = packet.run.size();
   const std::size_t count = (payload + packet.stride() - 1) / packet.stride();
   const std::uint64_t number = path_.sent.take_number(context_.packets_per_key);
-  packet.ack_now |= path_.sent.on_run_sent(path_.congestion, packet.reliable.front(), count,
-                                           std::min(payload, packet.stride()) + wire::kBulkOverhead,
-                                           payload + (count * wire::kBulkOverhead), context_.now);
-  path_.probes.on_frames_sent(context_.now, packet.ack_now);
+  SentPackets::Asking asking =
+      path_.sent.on_run_sent(path_.congestion, packet.reliable.front(), count,
+                             std::min(payload, packet.stride()) + wire::kBulkOverhead,
+                             payload + (count * wire::kBulkOverhead), context_.now);
+  asking.last |= packet.ack_now || asking.within == count;
+  path_.probes.on_frames_sent(context_.now, asking.last);
   liveness_.on_frames_sent(context_.now);
   context_.stats.data_packets_sent.add(count);
-  seal_run(send_key_.key_for(number), header_for(number, packet.ack_now ? wire::kAckNow : 0), packet, burst,
+  seal_run(send_key_.key_for(number), header_for(number, wire::kBulk), asking, packet, burst,
            context_.instruments.watcher);
 }
 

@@ -7,7 +7,7 @@ from tests.namespaces import must
 
 # For the client and the server, with GCC 12. They are for each operation, and leave out the cipher. Those of
 # `bulk-write` are for each packet, and leave out the copy too.
-EXPECTED = {"pingpong": (3940, 3940), "send": (1010, 860), "write": (1110, 1130), "bulk-write": (3700, 3700)}
+EXPECTED = {"pingpong": (3310, 3310), "send": (715, 650), "write": (820, 890), "bulk-write": (146, 141)}
 TARGETS = {"pingpong": 1800, "send": 450, "bulk-write": 150}
 SLACK = 1.1
 

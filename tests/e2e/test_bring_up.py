@@ -298,14 +298,15 @@ def test_tshark_decodes_a_captured_tagged_read(daemon, hosts, folder, decrypt):
 @pytest.mark.parametrize("decrypt", [False, True])
 def test_tshark_decodes_rows_and_bulk_packets(daemon, hosts, folder, decrypt):
     client, server = hosts
+    address = f"{server.address}:2000"
     folder.chmod(0o755)
     with daemon(host=server, link=PACKET) as node, \
-            started(TAGWIRE, "perf", "--link", node.link, "--listen", ":2000", ready="listening"), \
+            started(TAGWIRE, "perf", "--link", node.link, "--listen", address, ready="listening"), \
             in_background(TAGWIRE, "capture", "--link", node.link, "--snap", 1500,
                           *["--decrypt"] * decrypt) as capture:
         assert "capturing" in capture.stderr.readline()
         for test, size in ("send", 64), ("tagged-write", 10000), ("tagged-read", 10000):
-            succeeds(*client.enter, TAGWIRE, "perf", test, "--link", "udp", "--connect", f"{server.address}:2000",
+            succeeds(*client.enter, TAGWIRE, "perf", test, "--link", "udp", "--connect", address,
                      "--size", size, "--count", 8, "--depth", 8, "--verify")
         capture.terminate()
         assert capture.wait(20) == 0
@@ -313,7 +314,7 @@ def test_tshark_decodes_rows_and_bulk_packets(daemon, hosts, folder, decrypt):
     assert (b"tagwire!" in (folder / "tagwire.pcapng").read_bytes()) == decrypt
     assert (["64"] in [sizes.split(",")[:1] for sizes, in tshark("tagwire.size", where="tagwire.size")]) == decrypt
     for piece in "data", "response":
-        pieces = tshark("tagwire.offset", "tagwire.payload", where=f"tagwire.flags & 8 && tagwire.frame == {piece}")
+        pieces = tshark("tagwire.offset", "tagwire.payload", where=f'tagwire.flags & 8 && tagwire.frame == "{piece}"')
         assert len(pieces) >= 8 * 5 and all(offset and bool(payload) == decrypt for offset, payload in pieces)
     assert bool(tshark("frame.number", where="tagwire.tag == 7")) == decrypt, "though --snap has cut it short"
 

@@ -160,7 +160,7 @@ TEST_F(Rows, HeadsDoNotRunSoFarAheadThatThePeerHasNoRoomForThem) {
   Host& small = sim.add_host({.endpoint = {.max_operations = 128}});
   Data data(4096);
   ASSERT_TRUE(
-      small->open_region(data, {.peer = kAnyPeer, .access = Access::write, .key = Key{1}, .report = true}));
+      small->open_region(data, {.peer = kAnyPeer, .access = Access::write, .report = true, .key = Key{1}}));
   for (int count = 0; count < kWrites; ++count) ASSERT_TRUE(client->write(small.peer(), Key{1}, data));
   expect_ok(client, kWrites);
 }
