@@ -293,6 +293,7 @@ def test_tshark_decodes_a_captured_tagged_read(daemon, hosts, folder, decrypt):
     assert reads[:1] == [["0x0000000000000abc", "10"]] * decrypt
     responses = tshark("tagwire.payload", where="tagwire.frame == response")
     assert responses[:1] == [[b"the secret".hex()]] * decrypt
+    assert bool(tshark("frame.number", where="tagwire.tag == 7")) == decrypt, "though --snap has cut it short"
 
 
 @pytest.mark.parametrize("decrypt", [False, True])
@@ -316,7 +317,6 @@ def test_tshark_decodes_rows_and_bulk_packets(daemon, hosts, folder, decrypt):
     for piece in "data", "response":
         pieces = tshark("tagwire.offset", "tagwire.payload", where=f'tagwire.flags & 8 && tagwire.frame == "{piece}"')
         assert len(pieces) >= 8 * 5 and all(offset and bool(payload) == decrypt for offset, payload in pieces)
-    assert bool(tshark("frame.number", where="tagwire.tag == 7")) == decrypt, "though --snap has cut it short"
 
 
 def test_a_capture_keeps_to_its_limit_and_top_to_the_traffic(daemon, hosts, folder):
