@@ -38,6 +38,9 @@ def test_each_of_two_puts_hears_that_its_own_blocks_were_not_written():
     with mounted("memory", "-t", "tmpfs", "-o", "size=80m", "none"), \
             file_system("memory/image", 64, "mkfs.ext4", "-q", "-b", 4096, "-E", "nodiscard"), \
             store.serving() as server:
+        # Blocks that ext4 sets aside for small files would not be trimmed, and a put could get them.
+        device = pathlib.Path(succeeds("findmnt", "-no", "SOURCE", "disk").strip()).name
+        pathlib.Path(f"/sys/fs/ext4/{device}/mb_stream_req").write_text("0")
         for version in range(4):
             write({f"{tree}/{index}": data_of(100_000, version) for tree in "ab" for index in range(8)})
             freeze(server)
@@ -48,7 +51,8 @@ def test_each_of_two_puts_hears_that_its_own_blocks_were_not_written():
             assert results == [(True, 1) if version > 0 else (False, 0)] * 2
             if version == 0:
                 succeeds("fallocate", "-l", "64M", "memory/image")
-                succeeds("fallocate", "--keep-size", "-l", "4M", "disk/store/.tagwire/index-wal")
+                with open("disk/store/.tagwire/index-wal", "ab") as log:
+                    log.write(bytes(4 << 20))
                 succeeds("sync", "-f", "disk")
                 succeeds("fstrim", "disk")
                 fill("memory/filler")
