@@ -9,6 +9,7 @@
 
 namespace tagwire::ops {
 
+struct Channel;
 struct OfChannel;
 struct Unconfirmed;
 struct Paused;

@@ -51,8 +51,6 @@ PendingFrame* make_note(FrameType type, std::uint64_t id, std::uint64_t value, F
   return note;
 }
 
-FrameType continuation_of(FrameType type) { return type == FrameType::response ? type : FrameType::data; }
-
 std::byte* write_piece_header(std::byte* out, const PendingFrame& frame) {
   const wire::Head& head = frame.outbound->head;
   if (wire::is_head(frame.type)) return wire::write_head(out, head, frame.size);
@@ -66,40 +64,7 @@ void start(Outbound& outbound) {
   outbound.owner->on_start(outbound);
 }
 
-// Leaves a piece its first `size` bytes, and gives the others to `rest`.
-void cut(PendingFrame& frame, std::size_t size, PendingFrame& rest) {
-  rest.outbound = frame.outbound;
-  rest.type = continuation_of(frame.type);
-  rest.value = frame.value + size;
-  rest.size = frame.size - static_cast<std::uint32_t>(size);
-  frame.size = static_cast<std::uint32_t>(size);
-  ++frame.outbound->frames;
-}
-
 }  // namespace
-
-PendingFrame& FramePool::split(PendingFrame& run, std::size_t payload) {
-  --set_aside_;
-  PendingFrame& rest = *create();
-  cut(run, payload, rest);
-  return rest;
-}
-
-[[gnu::noinline]] void FramePool::split_row(transport::FrameList& frames, PendingFrame& row) {
-  const auto behind = std::next(frames.iterator_to(row));
-  // Its heads have all their payload, or none.
-  const bool whole = row.size == row.outbound->head.length;
-  for (Outbound* outbound = row.outbound; row.later_heads > 0; --row.later_heads) {
-    --set_aside_;
-    PendingFrame& frame = *create();
-    frame.packet = row.packet;
-    frame.sent_at = row.sent_at;
-    frame.outbound = outbound = outbound->next_in_row;
-    frame.type = row.type;
-    frame.size = static_cast<std::uint32_t>(whole ? outbound->head.length : 0);
-    frames.insert(behind, frame);
-  }
-}
 
 // The bytes from `offset` on that lie in one place. Those of a backing must have been found readable.
 ConstBytes Outbox::view(const Outbound& outbound, std::uint64_t offset, std::uint64_t size) const {
@@ -223,7 +188,7 @@ bool Outbox::write_notes(PacketBuilder& packet, FramePool& pool) {
       if (rest == nullptr) return false;
       // Neither half can stand in for a whole copy.
       if (frame.copy != nullptr) void_copies(frame);
-      cut(frame, *size, *rest);
+      frame.cut(*size, *rest);
       lost_.insert(std::next(lost_.begin()), *rest);
     }
     lost_.pop_front();

@@ -27,7 +27,7 @@ def count(build: pathlib.Path, work: str, side: str) -> int:
         # The line after `calls=` has the cost of that call.
         elif line[:1] in tuple("0123456789+-*") and not before.startswith("calls="):
             left_out = "IPSec_MB" in names["ob"] or (work == "bulk-write" and "memcpy" in names["fn"])
-            total += 0 if left_out else int([*line.split(), 0][1])
+            total += 0 if left_out else int([*line.split(), "0"][1])
     return total // int(packets if work == "bulk-write" else operations)
 
 
