@@ -6,8 +6,9 @@
 
 #include "engine/crypto/secret.hpp"
 
-struct gcm_key_data;
-struct gcm_context_data;
+// These are IPsec-mb's, whose header is too heavy to include everywhere.
+struct gcm_key_data;      // NOLINT(readability-identifier-naming)
+struct gcm_context_data;  // NOLINT(readability-identifier-naming)
 
 namespace tagwire::crypto {
 
@@ -59,7 +60,6 @@ class Gcm {
   }
 
  private:
-  // These are IPsec-mb's types, whose header is too heavy to include everywhere.
   using Cipher = void (*)(const gcm_key_data*, gcm_context_data*, std::uint8_t*, const std::uint8_t*,
                           std::uint64_t, const std::uint8_t*, const std::uint8_t*, std::uint64_t,
                           std::uint8_t*, std::uint64_t);

@@ -72,7 +72,8 @@ bool Line::vote(int socket, const AddressPair& to) {
 
 bool Line::send(std::span<const std::byte> run, std::size_t segment) {
   const bool suits = run.size() > segment ? segment_ == segment : segment_ == 0 || run.size() <= segment_;
-  if ((suits || set_option(fd_, IPPROTO_UDP, UDP_SEGMENT, static_cast<int>(segment_ = segment))) &&
+  if (!suits) segment_ = segment;
+  if ((suits || set_option(fd_, IPPROTO_UDP, UDP_SEGMENT, static_cast<int>(segment))) &&
       ::send(fd_.get(), run.data(), run.size(), 0) >= 0)
     return true;
   if (errno != EAGAIN) give_up();
@@ -96,7 +97,8 @@ void Line::forget(int socket) {
 
 void Line::on_look(bool found_any) {
   if (state_ == State::draining && !found_any) return close();
-  if (found_any && looks_watched_ > 0 && --looks_watched_ == 0) unwatch();
+  if (!found_any || looks_watched_ == 0) return;
+  if (--looks_watched_ == 0) unwatch();
 }
 
 void Line::watch() {

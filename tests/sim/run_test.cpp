@@ -90,8 +90,8 @@ TEST_F(Runs, AChangeToAnyByteInsideARunDropsThatPacketAndPlacesNoneOfIt) {
     const std::byte* field = &held[5].bytes[wire::kBulkHeaderSize - 8];
     const auto offset = wire::take<std::uint64_t>(field);
     held[5].bytes[at] ^= std::byte{0x10};
-    std::vector<Bytes> packets;
-    for (Packet& packet : held) packets.emplace_back(packet.bytes);
+    std::vector<Bytes> packets(held.size());
+    std::ranges::transform(held, packets.begin(), &Packet::bytes);
     const std::uint64_t before = drops();
     receiver->engine.handle_packets({held[0].from, held[0].to.ip}, packets);
     EXPECT_EQ(drops(), before + 1) << at;
