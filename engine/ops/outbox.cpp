@@ -31,7 +31,10 @@ std::optional<std::size_t> fit(const PacketBuilder& packet, const Outbound& outb
   const std::size_t split_header =
       head ? wire::head_size(outbound.head.flags | wire::kHasLength) : wire::kPairFrameSize;
   const std::size_t header = head && whole ? wire::head_size(outbound.head.flags) : split_header;
-  if (header <= packet.room() && size <= packet.room() - header) return size;
+  // Behind other frames it leaves room for padding, so that a burst's packets can have one size.
+  const std::size_t spare =
+      whole && !packet.empty() && header + size != packet.room() ? wire::kFrameHeaderSize : 0;
+  if (header + spare <= packet.room() && size <= packet.room() - header - spare) return size;
   if (whole && size <= packet.capacity() - header) return std::nullopt;
   if (packet.room() < split_header + kSmallestPiece) return std::nullopt;
   return packet.room() - split_header;
@@ -293,7 +296,7 @@ PendingFrame& Outbox::add_piece(Outbound& outbound, FrameType type, std::size_t 
   const std::uint8_t flags = first.head.flags_for(first_size);
   const std::size_t fixed = wire::size_in_row(flags);
   std::byte* out = packet.cursor + wire::kRowHeaderSize;
-  // Less than this could not be padded.
+  // As in `fit`, it leaves room for padding.
   const std::byte* const end = packet.end - wire::kFrameHeaderSize;
   std::uint64_t id = first.head.id;
   Outbound* unused = nullptr;
