@@ -32,6 +32,7 @@ class Line {
   // That socket is about to close.
   void forget(int socket);
 
+  [[nodiscard]] bool is_open() const { return state_ == State::open; }
   // While it has one, datagrams come there, for that port and local address.
   [[nodiscard]] const UniqueFd& descriptor() const { return fd_; }
   [[nodiscard]] std::uint16_t port() const { return own_.port; }

@@ -31,6 +31,8 @@ constexpr std::size_t kFewSockets = 2;
 // or every 160 while the line keeps the core busy.
 constexpr int kQuietLooks = 64;
 constexpr std::uint64_t kCyclesBetweenLooks = 1 << 16;
+// Enough to empty a full socket.
+constexpr int kLooksBeforeLine = 512;
 
 class SocketLink final : public Link {
  public:
@@ -74,6 +76,7 @@ class SocketLink final : public Link {
   void read_line();
   void read_sockets();
   void read_beside_line();
+  void read_in_turn(bool busy);
   void read_bounces(const Socket& socket);
   void read_ready();
   void split(Origin origin, mmsghdr& message);
@@ -96,6 +99,7 @@ class SocketLink final : public Link {
   Arrivals<kBurst, kReceiveBatch * 2 * Burst::kMaxDatagrams> arrivals_;
   LinkCounters counters_;
   Line line_{maker_, ready_.get()};
+  int looks_before_line_ = kLooksBeforeLine;
   int eager_looks_ = kQuietLooks;
   std::uint64_t looked_at_ = 0;  // by the cycle counter
   bool sockets_were_last_ = false;
@@ -278,22 +282,34 @@ void SocketLink::read_beside_line() {
   eager_looks_ = arrivals_.empty() ? std::max(eager_looks_ - 1, 0) : kQuietLooks;
 }
 
+void SocketLink::read_in_turn(bool busy) {
+  const bool due = eager_looks_ > 0 || __rdtsc() - looked_at_ >= (busy ? 8 : 1) * kCyclesBetweenLooks;
+  const bool line_first = std::exchange(sockets_were_last_, false) || !due;
+  if (line_first) read_line();
+  if (due && arrivals_.empty()) read_beside_line();
+  if (!line_first && arrivals_.empty()) read_line();
+  // The one that had its turn may have kept the other from a look.
+  backlog |= due && line_first != sockets_were_last_ && !arrivals_.empty();
+}
+
+// When the line opens or closes, the socket that had its peer's datagrams is emptied first. That keeps them
+// in order.
 std::span<const Arrival> SocketLink::receive() {
-  const std::uint64_t pause = arrivals_.empty() ? kCyclesBetweenLooks : 8 * kCyclesBetweenLooks;
+  const bool busy = !arrivals_.empty();
   arrivals_.clear();
   backlog = false;
-  if (!line_.descriptor()) {
-    read_sockets();
-    eager_looks_ = kQuietLooks;
+  if (!line_.is_open()) {
+    if (line_.descriptor()) read_line();
+    backlog |= !arrivals_.empty();
+    if (arrivals_.empty()) read_sockets();
+    looks_before_line_ = kLooksBeforeLine;
   } else {
-    const bool due = eager_looks_ > 0 || __rdtsc() - looked_at_ >= pause;
-    // While both have something, they take turns.
-    const bool line_first = std::exchange(sockets_were_last_, false) || !due;
-    if (line_first) read_line();
-    if (due && arrivals_.empty()) read_beside_line();
-    if (!line_first && arrivals_.empty()) read_line();
-    // The one that had its turn may have kept the other from a look.
-    backlog |= due && line_first != sockets_were_last_ && !arrivals_.empty();
+    if (looks_before_line_ > 0) {
+      read_beside_line();
+      looks_before_line_ = arrivals_.empty() ? 0 : looks_before_line_ - 1;
+      backlog |= !arrivals_.empty();
+    }
+    if (arrivals_.empty()) read_in_turn(busy);
   }
   counters_.received += arrivals_.datagrams();
   return arrivals_.all();
