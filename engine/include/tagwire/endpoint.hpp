@@ -79,16 +79,16 @@ class Endpoint {
   }
 
   // Untagged messages match untagged receives only.
-  Operation send(const Peer& peer, const ConstBuffers& data, const SendOptions& options = {}) {
+  Operation send(const Peer& peer, ConstBuffers data, const SendOptions& options = {}) {
     return post(send_work(peer, Tag{}, TW_UNTAGGED, options), data);
   }
-  Operation send(const Peer& peer, Tag tag, const ConstBuffers& data, const SendOptions& options = {}) {
+  Operation send(const Peer& peer, Tag tag, ConstBuffers data, const SendOptions& options = {}) {
     return post(send_work(peer, tag, 0, options), data);
   }
-  Operation receive(const Buffers& buffer, const ReceiveOptions& options = {}) {
+  Operation receive(Buffers buffer, const ReceiveOptions& options = {}) {
     return post(receive_work(Tag{}, TW_UNTAGGED, options), buffer);
   }
-  Operation receive(Tag tag, const Buffers& buffer, const ReceiveOptions& options = {}) {
+  Operation receive(Tag tag, Buffers buffer, const ReceiveOptions& options = {}) {
     return post(receive_work(tag, 0, options), buffer);
   }
 
@@ -107,7 +107,7 @@ class Endpoint {
   [[nodiscard]] std::optional<Message> claim(Tag tag, const ReceiveOptions& options = {}) {
     return find_message(tw_claim, tag, options);
   }
-  Operation receive(const Message& claimed, const Buffers& buffer, std::uint64_t context = 0) {
+  Operation receive(const Message& claimed, Buffers buffer, std::uint64_t context = 0) {
     tw_work work = work_for(TW_RECEIVE_CLAIMED, claimed.peer, Tag{}, 0, context);
     work.message = claimed.handle;
     return post(work, buffer);
@@ -115,7 +115,7 @@ class Endpoint {
   bool discard(const Message& claimed) { return tw_discard(native_handle(), claimed.handle) == TW_OK; }
 
   // Opens a buffer to one operation. Constant memory cannot be opened for writes or atomics.
-  Target expose(const Buffers& buffer, const TargetOptions& options) {
+  Target expose(Buffers buffer, const TargetOptions& options) {
     return open<Target>(target_work(options), buffer);
   }
   template <class Range>
@@ -125,7 +125,7 @@ class Endpoint {
   }
 
   // Opens a buffer until it is revoked, under a key that cannot be guessed.
-  Region open_region(const Buffers& buffer, const RegionOptions& options = {}) {
+  Region open_region(Buffers buffer, const RegionOptions& options = {}) {
     return open<Region>(region_work(options), buffer);
   }
   template <class Bytes>
@@ -135,16 +135,16 @@ class Endpoint {
   }
 
   // These use the peer's target with this tag, or its region with this key.
-  Operation write(const Peer& peer, Tag tag, const ConstBuffers& data, const RmaOptions& options = {}) {
+  Operation write(const Peer& peer, Tag tag, ConstBuffers data, const RmaOptions& options = {}) {
     return post(rma_work(TW_WRITE, peer, tag, options), data);
   }
-  Operation write(const Peer& peer, Key key, const ConstBuffers& data, const RmaOptions& options = {}) {
+  Operation write(const Peer& peer, Key key, ConstBuffers data, const RmaOptions& options = {}) {
     return post(rma_work(TW_WRITE, peer, key, options), data);
   }
-  Operation read(const Peer& peer, Tag tag, const Buffers& buffer, const RmaOptions& options = {}) {
+  Operation read(const Peer& peer, Tag tag, Buffers buffer, const RmaOptions& options = {}) {
     return post(rma_work(TW_READ, peer, tag, options), buffer);
   }
-  Operation read(const Peer& peer, Key key, const Buffers& buffer, const RmaOptions& options = {}) {
+  Operation read(const Peer& peer, Key key, Buffers buffer, const RmaOptions& options = {}) {
     return post(rma_work(TW_READ, peer, key, options), buffer);
   }
   Operation atomic(const Peer& peer, Tag tag, const Atomic& atomic, const RmaOptions& options = {}) {
