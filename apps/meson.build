@@ -78,6 +78,7 @@ bring_up = static_library(
   'tool/nodes.cpp',
   'tool/diagnose/capture.cpp',
   'tool/diagnose/check.cpp',
+  'tool/diagnose/check_links.cpp',
   'tool/diagnose/check_machine.cpp',
   'tool/diagnose/check_peer.cpp',
   'tool/diagnose/check_start.cpp',

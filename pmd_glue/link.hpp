@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "pmd_glue/ip/burst.hpp"
+#include "pmd_glue/ip/own_links.hpp"
 #include "pmd_glue/port_control.hpp"
 
 namespace tagwire::pmd_glue {
@@ -42,9 +43,13 @@ struct Arrival : Origin {
 struct Sending {
   std::uint8_t spare = 0;  // 1 to `Link::kSparePorts` for another source port, which hears no answer
   bool apart = false;      // its receiver cannot take segments that the kernel has joined
+  bool beside = false;     // a spare port is no sign that the usual way to that peer has failed
 };
 
 struct LinkOptions {
+  // Those of each link, for a node with several. Their addresses and gateways are joined by a plus too.
+  [[nodiscard]] std::vector<LinkOptions> each() const;
+
   std::string link;
   std::string address;    // IP[/PREFIX], or empty for the link's own
   std::uint32_t mtu = 0;  // 0 for the link's own
@@ -71,17 +76,21 @@ struct LinkStatus {
   bool interrupts = false;    // an arrival wakes a core that sleeps
   std::string steering{};     // none, kernel, rte_flow or software
   std::string steering_reason{};
-  std::string interface{};          // the kernel's, if the port shares one
+  std::string interface {};         // the kernel's, if the port shares one
   std::uint32_t interface_mtu = 0;  // 0 while it is gone
   std::uint64_t reopenings = 0;     // of its port, each after a fault
   std::string last_fault{};
-  std::string broken{};  // why it is unlikely to work again until it is opened anew, if that is so
+  std::string duplicate{};  // its address and the MAC address of another host that has it too, if one does
+  bool probing = false;     // it is too early to tell that
+  std::string broken{};     // why it is unlikely to work again until it is opened anew, if that is so
 };
 
 // The address that a link's endpoints announce, with the MTU of its interface.
 struct LinkAddress {
   Ip ip;
   std::uint32_t mtu = 0;
+  Prefix v4{};  // its address and network in each family, as far as it has them
+  Prefix v6{};
 };
 
 // What ARP or neighbour discovery has found on the way to an address.
@@ -106,7 +115,13 @@ struct Binding {
 // `what()` names the link, the cause and the cure.
 class LinkError : public std::runtime_error {
  public:
-  enum class Kind : std::uint8_t { configuration, system };
+  enum class Kind : std::uint8_t {
+    configuration,
+    system,
+    // These two may pass, once the interface has come up. The second counts as a mistake of configuration.
+    down,
+    no_address,
+  };
   LinkError(Kind error_kind, const std::string& link, const std::string& problem)
       : std::runtime_error(link + ": " + problem), kind(error_kind), problem_at(link.size() + 2) {}
   Kind kind;
@@ -119,7 +134,14 @@ class Link {
  public:
   using Duration = std::chrono::nanoseconds;
   static constexpr std::size_t kBurst = 32;
-  static constexpr std::size_t kSparePorts = 8;
+  static constexpr std::size_t kSparePorts = 24;
+
+  // One of a node's links.
+  struct Member {
+    std::string name;
+    Link* link = nullptr;   // null until it has opened
+    std::string problem{};  // why it has not
+  };
 
   static bool is_udp(std::string_view link) { return link == "udp" || link.starts_with("udp:"); }
   // Finds what is wrong with the options as they are written, and opens nothing.
@@ -128,11 +150,13 @@ class Link {
   static std::vector<std::unique_ptr<Link>> open(const LinkOptions& options);
   virtual ~Link() = default;
 
-  // These four are for any thread, so that a core need not wait for the kernel or a NIC's firmware.
+  // These five are for any thread, so that a core need not wait for the kernel or a NIC's firmware.
   [[nodiscard]] virtual LinkAddress address() const = 0;
   [[nodiscard]] virtual LinkStatus status() const = 0;
   // Null unless the link is DPDK's.
   [[nodiscard]] virtual PortControl* control() const { return nullptr; }
+  // `name` is its own, as it was opened.
+  [[nodiscard]] virtual std::vector<Member> members(const std::string& name) { return {{name, this}}; }
   // Takes a UDP port, or a free one for 0. Only a link with the kernel's address can hear bounces.
   virtual std::unique_ptr<Binding> bind(std::uint16_t port, bool hear_bounces) = 0;
 
@@ -166,11 +190,19 @@ class Link {
 
   // An empty burst, with room for one datagram of any size at least. Null while the link is behind.
   virtual Burst* reserve() = 0;
+  // The same for each of a node's links. It is empty while all are behind.
+  virtual Bursts reserve_each() {
+    reserved_ = reserve();
+    return {&reserved_, reserved_ != nullptr ? 1U : 0U};
+  }
   // Takes what that burst holds, which must be something.
   virtual void commit(std::uint16_t from_port, const AddressPair& to, Sending how) = 0;
   virtual void flush() = 0;
 
-  [[nodiscard]] virtual const LinkCounters& counters() const = 0;
+  [[nodiscard]] virtual LinkCounters counters() const = 0;
+  [[nodiscard]] virtual LinkCounters counters_of(std::size_t /*member*/) const { return counters(); }
+  // It stays where it is, and changes in `receive`.
+  [[nodiscard]] const OwnLinks& own_links() const { return known_links; }
   // It may be slow.
   virtual Neighbour neighbour(const Ip& ip) = 0;
 
@@ -184,6 +216,10 @@ class Link {
   } traits;
   bool backlog = false;
   bool help = false;
+  OwnLinks known_links;
+
+ private:
+  Burst* reserved_ = nullptr;
 };
 
 }  // namespace tagwire::pmd_glue

@@ -20,6 +20,7 @@ suites = {
   ],
   'sim': [
     'sim/bad_peer_test.cpp',
+    'sim/beside_tcp_test.cpp',
     'sim/congestion_test.cpp',
     'sim/fence_test.cpp',
     'sim/idle_test.cpp',
@@ -27,6 +28,7 @@ suites = {
     'sim/known_keys_test.cpp',
     'sim/message_test.cpp',
     'sim/migration_test.cpp',
+    'sim/multipath_test.cpp',
     'sim/path_test.cpp',
     'sim/persistence_test.cpp',
     'sim/random_test.cpp',

@@ -68,6 +68,10 @@ class Namespace:
         self.bring_up("docker0", "172.17.0.1")
         self.await_carrier("docker0")
 
+    def limit(self, interface: str, megabits: int, queue_bytes: int) -> None:
+        self.run("tc", "qdisc", "replace", "dev", interface, "root", "tbf", "rate", f"{megabits}mbit", "burst", 16000,
+                 "limit", queue_bytes)
+
     def sent(self, interface: str = "eth0") -> dict[str, int]:
         return dict(json.loads(self.ip("-s", "-j", "link", "show", interface))[0]["stats64"]["tx"])
 
@@ -121,11 +125,60 @@ class Switch:
         self.drop(f"numgen random mod 100 < {percent}")
 
     def limit(self, port: int, megabits: int, queue_bytes: int) -> None:
-        self.inside.run("tc", "qdisc", "replace", "dev", f"port{port}", "root", "tbf", "rate",
-                        f"{megabits}mbit",
-                        "burst", 16000, "limit", queue_bytes)
+        self.inside.limit(f"port{port}", megabits, queue_bytes)
 
     def queue_counts(self, port: int) -> tuple[int, int, int]:
         """The bytes and packets that a limited port has sent, and the packets that it has dropped."""
         queue = json.loads(self.inside.run("tc", "-s", "-j", "qdisc", "show", "dev", f"port{port}"))[0]
         return queue["bytes"], queue["packets"], queue["drops"]
+
+
+class Rails:
+    """A client and a server with two NICs each. Each rail is a network of its own, with a switch of its own."""
+
+    def __init__(self, network: Network, name: str = "") -> None:
+        self.inside = network.add(f"{name}rails")
+        self.client, self.server = self.hosts = [network.add(f"{name}{role}", f"198.18.0.{number}")
+                                                 for number, role in enumerate(("near", "far"), 1)]
+        for rail in range(2):
+            self.inside.ip("link", "add", f"bridge{rail}", "type", "bridge")
+            self.inside.bring_up(f"bridge{rail}")
+            for number, host in enumerate(self.hosts, 1):
+                port = f"port{rail}{number}"
+                connect(host, self.inside, names=(f"eth{rail}", port), addresses=(f"198.18.{rail}.{number}", ""))
+                self.inside.ip("link", "set", port, "master", f"bridge{rail}")
+                host.ip("link", "set", f"eth{rail}", "gso_max_segs", 1)
+                host.bring_up("lo")
+
+    def silence(self, rail: int, silent: bool = True) -> None:
+        """The hosts keep their carriers."""
+        self.inside.ip("link", "set", f"bridge{rail}", "down" if silent else "up")
+
+    def limit(self, rail: int, megabits: int) -> None:
+        for number in (1, 2):
+            self.inside.limit(f"port{rail}{number}", megabits, megabits * 625)
+
+
+class EqualLinks:
+    """A client and a server behind two routers, which spread flows over four links by a hash of their ports."""
+
+    def __init__(self, network: Network, megabits: int) -> None:
+        self.hosts = [network.add(f"end{side}", f"198.18.{side}.1") for side in range(2)]
+        self.routers = [network.add(f"router{side}") for side in range(2)]
+        for link in range(4):
+            connect(self.routers[0], self.routers[1], names=(f"link{link}",) * 2,
+                    addresses=(f"198.19.{link}.1", f"198.19.{link}.2"))
+        for side, (host, router) in enumerate(zip(self.hosts, self.routers)):
+            connect(host, router, addresses=(host.address, f"198.18.{side}.2"))
+            host.ip("link", "set", "eth0", "gso_max_segs", 1)
+            host.ip("route", "add", "default", "via", f"198.18.{side}.2")
+            router.run("sysctl", "net.ipv4.ip_forward=1", "net.ipv4.fib_multipath_hash_policy=1")
+            router.ip("route", "add", "default",
+                      *(word for link in range(4) for word in ("nexthop", "via", f"198.19.{link}.{2 - side}")))
+            for link in range(4):
+                router.limit(f"link{link}", megabits, megabits * 625)
+
+    def lose(self, percent: int) -> None:
+        """On one of the links, towards the server."""
+        self.routers[1].run("nft", "flush ruleset; table netdev faults { chain lossy { type filter hook ingress device "
+                            f"link0 priority 0; meta protocol ip numgen random mod 100 < {percent} drop; }}; }}")

@@ -13,6 +13,7 @@
 #include "engine/ipc/control_socket.hpp"
 #include "engine/runtime/key_file.hpp"
 #include "engine/runtime/links.hpp"
+#include "pmd_glue/link_names.hpp"
 
 namespace tagwire::tagwired {
 namespace {
@@ -30,6 +31,17 @@ std::string text_of(const toml::node& value) {
   if (text.empty() || text.find('\0') != std::string::npos)
     throw mistake("it is empty, or holds a zero byte; leave the key out for its default");
   return text;
+}
+
+// A list has one entry for each link.
+std::string joined_text_of(const toml::node& value) {
+  const toml::array* list = value.as_array();
+  if (list == nullptr) return text_of(value);
+  std::vector<std::string> all;
+  for (const toml::node& each : *list)
+    all.push_back(each.value_or(std::string("?")).empty() ? "" : text_of(each));
+  if (all.empty()) throw mistake("the list is empty; leave the key out for its default");
+  return fmt::format("{}", fmt::join(all, "+"));
 }
 
 std::int64_t number_of(const toml::node& value, std::int64_t lowest, std::int64_t highest) {
@@ -64,8 +76,8 @@ struct Key {
 std::vector<Key> keys_of(Config& config, const fs::path& folder) {
   NodeOptions& node = config.host.node;
   daemon::Quotas& quotas = config.host.quotas;
-  const auto text = [](std::string& field) {
-    return [&field](const toml::node& value) { field = text_of(value); };
+  const auto per_link = [](std::string& field) {
+    return [&field](const toml::node& value) { field = joined_text_of(value); };
   };
   const auto flag = [](bool& field) {
     return [&field](const toml::node& value) {
@@ -88,12 +100,13 @@ std::vector<Key> keys_of(Config& config, const fs::path& folder) {
   return {
       {"link",
        [&](const toml::node& value) {
-         node.link = text_of(value);
-         require_one_of(node.link.substr(0, node.link.find(':')),
-                        {"pci", "af_xdp", "af_packet", "memif", "vdev", "udp"});
+         node.link = joined_text_of(value);
+         for (const std::string& link : pmd_glue::split_links(node.link))
+           require_one_of(link.substr(0, link.find(':')),
+                          {"pci", "af_xdp", "af_packet", "memif", "vdev", "udp"});
        }},
-      {"address", text(node.address)},
-      {"gateway", text(node.gateway)},
+      {"address", per_link(node.address)},
+      {"gateway", per_link(node.gateway)},
       {"vlan", number(node.vlan, 1, 4094)},
       {"dscp", number(node.dscp, 0, 63)},
       {"mtu", number(node.mtu, pmd_glue::kMinMtu, pmd_glue::kMaxMtu)},

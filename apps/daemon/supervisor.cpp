@@ -146,15 +146,31 @@ class Supervisor {
     say(spdlog::level::err, error.what());
   }
 
+  void report_changes(const pmd_glue::Link::Member& member, bool one_of_several,
+                      pmd_glue::LinkStatus& before) {
+    const auto now = member.link != nullptr ? member.link->status()
+                                            : pmd_glue::LinkStatus{.up = false, .broken = member.problem};
+    const std::string start = one_of_several ? member.name + ": " : "";
+    if (now.reopenings != before.reopenings)
+      say(spdlog::level::warn, start + "opened the port again: " + now.last_fault);
+    if (now.up != before.up)
+      say(now.up ? spdlog::level::info : spdlog::level::warn,
+          start + (now.up ? "the link is up" : "the link is down"));
+    if (one_of_several && !now.broken.empty() && now.broken != before.broken)
+      say(spdlog::level::warn, start + now.broken);
+    if (!now.duplicate.empty() && now.duplicate != before.duplicate)
+      say(spdlog::level::err, start + now.duplicate + "; give one of them another address");
+    before = now;
+  }
+
   void report_changes() {
-    const pmd_glue::LinkStatus status = server_.cores().shards().front()->link().status();
-    if (stops_ == 0 && broken_.empty()) broken_ = status.broken;
-    if (std::exchange(reopenings_, status.reopenings) != status.reopenings)
-      say(spdlog::level::warn, "opened the port again: " + status.last_fault);
+    pmd_glue::Link& link = server_.cores().shards().front()->link();
+    if (stops_ == 0 && broken_.empty()) broken_ = link.status().broken;
     const NodeInfo info = server_.cores().info();
-    if (std::exchange(up_, info.up) != info.up)
-      say(info.up ? spdlog::level::info : spdlog::level::warn,
-          info.up ? "the link is up" : "the link is down");
+    const std::vector<pmd_glue::Link::Member> members = link.members(info.link);
+    links_.resize(members.size());
+    for (std::size_t index = 0; index < members.size(); ++index)
+      report_changes(members[index], members.size() > 1, links_[index]);
     // A port that is being opened again has no rules for the moment.
     if (!info.up && !steering_.empty()) return;
     const std::string steering = fmt::format("steering is {}: {}", info.steering, info.steering_reason);
@@ -200,8 +216,7 @@ class Supervisor {
   std::uint64_t refused_ = 0;  // these two are as last reported
   monitor::RefusedSources sources_;
 
-  bool up_ = true;
-  std::uint64_t reopenings_ = 0;
+  std::vector<pmd_glue::LinkStatus> links_;
   std::string steering_;
   std::string broken_;  // why the link will not come back
 };

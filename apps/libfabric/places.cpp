@@ -7,6 +7,7 @@
 
 #include "apps/libfabric/fid.hpp"
 #include "pmd_glue/default_link.hpp"
+#include "pmd_glue/link_names.hpp"
 #include "pmd_glue/net/own_addresses.hpp"
 
 namespace tagwire::fabric {
@@ -19,7 +20,11 @@ std::string parameter(const char* name) {
   return fi_param_get_str(&provider(), name, &value) == 0 && value != nullptr ? value : "";
 }
 
-Ip configured_ip() { return pmd_glue::Prefix::parse(parameter("address")).value_or(pmd_glue::Prefix()).ip(); }
+Ip configured_ip() {
+  return pmd_glue::Prefix::parse(pmd_glue::split_links(parameter("address")).front())
+      .value_or(pmd_glue::Prefix())
+      .ip();
+}
 
 // Reads a number from 1 to `most`. Throws `Error`.
 int number_in(std::string_view text, int most, const std::string& complaint) {
@@ -60,10 +65,7 @@ std::vector<Place> best_of(std::vector<OwnAddress> all, const Wishes& wishes) {
   return places;
 }
 
-}  // namespace
-
-std::vector<Place> find_places(const Wishes& wishes) {
-  const std::string link = pmd_glue::default_link();
+std::vector<Place> places_on(const std::string& link, const Wishes& wishes) {
   const std::string kind = link.substr(0, link.find(':'));
   const std::string argument = link.substr(std::min(kind.size() + 1, link.size()));
   const pmd_glue::KernelNetwork kernel;
@@ -96,9 +98,25 @@ std::vector<Place> find_places(const Wishes& wishes) {
   return best_of(own_addresses(kernel, *choice), narrowed);
 }
 
+}  // namespace
+
+// A node with several links goes by the address of the first that has a carrier.
+std::vector<Place> find_places(const Wishes& wishes) {
+  const std::vector<std::string> links = pmd_glue::split_links(pmd_glue::default_link());
+  if (links.size() == 1) return places_on(links.front(), wishes);
+  const std::vector<OwnAddress> all = own_addresses(pmd_glue::KernelNetwork());
+  for (const std::string& link : links) {
+    std::vector<Place> places = places_on(link, wishes);
+    const auto own = places.empty() ? all.end() : std::ranges::find(all, places.front().ip, &OwnAddress::ip);
+    if (!places.empty() && (own == all.end() || own->carrier)) return places;
+  }
+  return places_on(links.front(), wishes);
+}
+
 NodeOptions options_for(const Ip& ip) {
   NodeOptions options{.address = parameter("address"), .gateway = parameter("gateway")};
-  if (options.address.empty() && ip) options.address = ip.to_string();
+  if (options.address.empty() && ip && pmd_glue::split_links(pmd_glue::default_link()).size() == 1)
+    options.address = ip.to_string();
   int mtu = 0;
   if (fi_param_get_int(&provider(), "mtu", &mtu) == 0) options.mtu = static_cast<std::uint32_t>(mtu);
   return options;

@@ -14,6 +14,13 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "The link has no carrier."}
+      - alert: TagwireRedundancyLost
+        expr: >-
+          (tagwire_member_link_up == 0 and ignoring (link) tagwire_link_up == 1)
+          or sum without (state) (tagwire_paths{state="down"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "One of several links has no carrier, or a path on it is silent."}
       - alert: TagwireFlushFailed
         expr: >-
           sum without (core) (increase(tagwire_flushes_total{outcome="failed"}[5m])) > 0

@@ -19,7 +19,7 @@ for first, names in pairs({
   [0x18] = { "send_row", "write_row", "read_row" },
   [0x20] = { "data", "cancel", "done" },
   [0x30] = { "response", "result", "pull", "hold", "visible" },
-  [0x80] = { "challenge", "answer", "report", "advice", "key_query", "key_proof" },
+  [0x80] = { "challenge", "answer", "report", "advice", "key_query", "key_proof", "addresses", "check", "echo" },
 }) do
   for index, name in ipairs(names) do frame_types[first + index - 1] = name end
 end
@@ -30,6 +30,7 @@ local f = {
   reason = ProtoField.uint8("tagwire.reason", "Reason", base.DEC, rejections),
   session = ProtoField.uint64("tagwire.session", "Session", base.HEX),
   number = ProtoField.uint64("tagwire.number", "Packet number"),
+  path = ProtoField.uint8("tagwire.path", "Path", base.DEC, nil, 0xe0),
   encrypted = ProtoField.bytes("tagwire.encrypted", "Encrypted"),
   frame = ProtoField.uint8("tagwire.frame", "Frame", base.HEX, frame_types),
   frame_flags = ProtoField.uint8("tagwire.frame_flags", "Flags", base.HEX),
@@ -46,6 +47,8 @@ local f = {
   next_id = ProtoField.uint64("tagwire.next_id", "Next request"),
   credit = ProtoField.uint64("tagwire.credit", "Credit"),
   token = ProtoField.uint64("tagwire.token", "Token", base.HEX),
+  version = ProtoField.uint32("tagwire.version", "Version"),
+  address = ProtoField.ipv6("tagwire.address", "Address"),
   rate = ProtoField.uint64("tagwire.rate", "Bytes per second"),
   clock = ProtoField.uint64("tagwire.clock", "Clock in ns"),
   mean_rate = ProtoField.uint64("tagwire.mean_rate", "Mean bytes per second"),
@@ -58,7 +61,7 @@ local f = {
 }
 tagwire.fields = f
 
-local sizes = { count = 4, code = 4, delay = 4, marks = 4, size = 2 }
+local sizes = { count = 4, code = 4, delay = 4, marks = 4, size = 2, version = 4 }
 local layouts = {
   ack = { "highest", "delay", "marks" },
   close = { "code" },
@@ -73,6 +76,9 @@ local layouts = {
   visible = { "id" },
   challenge = { "token" },
   answer = { "token" },
+  addresses = { "version" },
+  check = { "token" },
+  echo = { "token" },
   report = { "rate" },
   advice = { "clock", "mean_rate", "room" },
 }
@@ -137,6 +143,10 @@ local function dissect_frame(frame, tree)
   if at and at < frame:len() and (is_head or name == "data" or name == "response" or name == "ack") then
     item:add(name == "ack" and f.ranges or f.payload, frame(at))
   end
+  while at and name == "addresses" and at + 16 <= frame:len() do
+    item:add(f.address, frame(at, 16))
+    at = at + 16
+  end
   return name .. summary
 end
 
@@ -154,6 +164,7 @@ local function dissect(buffer, info, root)
   tree:add(kind == "reject" and f.reason or f.flags, buffer(1, 1))
   tree:add_le(f.session, buffer(2, 6))
   tree:add_le(f.number, buffer(8, 8))
+  if kind == "data" then tree:add(f.path, buffer(15, 1)) end
   local summaries = {}
   -- A tag that ends in 12 zero bytes is no cipher's.
   if kind == "data" and size >= 32 and buffer:raw(size - 12, 12) == string.rep("\0", 12) then
@@ -180,6 +191,7 @@ DissectorTable.get("udp.port"):add(14791, tagwire)
 
 -- Endpoints take any port, so a header that looks right will do.
 tagwire:register_heuristic("udp", function(buffer, info, root)
-  if buffer:len() < 16 or buffer(14, 2):uint() ~= 0 or buffer(2, 6):le_uint64() == UInt64(0) then return false end
+  if buffer:len() < 16 or buffer(14, 2):le_uint() % 0x2000 ~= 0 then return false end
+  if buffer(2, 6):le_uint64() == UInt64(0) then return false end
   return buffer(1, 1):uint() % 128 < 16 and dissect(buffer, info, root) > 0
 end)

@@ -7,6 +7,7 @@
 #include "apps/tool/nodes.hpp"
 #include "engine/base/address_table.hpp"
 #include "engine/base/text.hpp"
+#include "pmd_glue/link_names.hpp"
 
 namespace tagwire::tool {
 
@@ -43,7 +44,9 @@ struct Listener {
   }
 
   static NodeOptions at(NodeOptions options, Address address) {
-    if (const Ip ip = base::ip_of(address.ip); ip && options.address.empty())
+    // A node with several links listens on all of them.
+    if (const Ip ip = base::ip_of(address.ip);
+        ip && options.address.empty() && pmd_glue::split_links(chosen_link(options)).size() == 1)
       options.address = ip.to_string();
     return options;
   }

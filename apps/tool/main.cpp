@@ -47,7 +47,8 @@ CLI::Option* add_seconds(CLI::App& command, const std::string& name, double& val
 void add_link(CLI::App& command, NodeOptions& node) {
   command
       .add_option("--link", node.link,
-                  "daemon[:SOCKET], udp, pci:BDF, af_xdp:IFACE, af_packet:IFACE, memif:PATH or vdev:STRING")
+                  "daemon[:SOCKET], udp, pci:BDF, af_xdp:IFACE, af_packet:IFACE, memif:PATH or vdev:STRING. "
+                  "Join several with +")
       ->type_name("LINK");
   command.add_option("--address", node.address, "This node's address; by default the link's own")
       ->type_name("IP[/PREFIX]");

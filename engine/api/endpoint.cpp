@@ -5,6 +5,7 @@
 #include "engine/api/handles.hpp"
 #include "engine/api/structs.hpp"
 #include "engine/api/translate.hpp"
+#include "engine/base/aliases.hpp"
 #include "engine/base/stats.hpp"
 #include "engine/ops/check.hpp"
 
@@ -83,6 +84,15 @@ base::Refusal describe_work(tw_endpoint& endpoint, const tw_work& work, Verb ver
   return fail(static_cast<tw_status>(status), stale ? kNotClaimed : nullptr);
 }
 
+[[gnu::cold, gnu::noinline]] void tell_aliases(backends::EndpointBackend& backend) {
+  for (Answer answer; backend.aliases_told < base::Aliases::count(); ++backend.aliases_told) {
+    base::WorkRequest question;
+    question.work = {.verb = Verb::alias, .ip = base::kFirstEntry};
+    question.set_host(base::Aliases::of_process().at(backend.aliases_told));
+    backend.query(question, answer);
+  }
+}
+
 [[gnu::flatten]] tw_status post(tw_endpoint* endpoint, const tw_work& work, tw_operation* operation) {
   return with_backend(endpoint, [&](backends::EndpointBackend& backend) -> tw_status {
     if (!base::is_operation(work.verb))
@@ -92,6 +102,7 @@ base::Refusal describe_work(tw_endpoint& endpoint, const tw_work& work, Verb ver
       return describe_work(*endpoint, work, verb, request);
     });
     if (refusal) return fail(refusal);
+    if (backend.aliases_told != base::Aliases::count()) tell_aliases(backend);
     const Operation posted = backend.post(request);
     if (!posted) return fail_to_post(posted.status(), work.verb);
     if (operation != nullptr) *operation = {posted.handle(), request.work.name};

@@ -31,6 +31,7 @@ class EndpointBackend {
   virtual bool prepare_wait() = 0;
 
   const Address address;
+  std::size_t aliases_told = 0;  // to its engine
 };
 
 class NodeBackend {

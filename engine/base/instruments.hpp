@@ -5,6 +5,7 @@
 #include <array>
 
 #include "engine/base/types.hpp"
+#include "pmd_glue/ip/own_links.hpp"
 #include "telemetry/counter.hpp"
 #include "telemetry/latencies.hpp"
 
@@ -106,6 +107,9 @@ struct Depths {
   std::uint64_t unexpected_bytes = 0;
   std::uint64_t targets = 0;
   std::uint64_t sessions = 0;
+  // By link. They count only sessions that have further paths.
+  std::array<std::uint64_t, pmd_glue::kMaxLinks> paths_up{};
+  std::array<std::uint64_t, pmd_glue::kMaxLinks> paths_down{};
   // Of the endpoint that is nearest to each limit.
   double operations_share = 0;
   double unexpected_share = 0;

@@ -29,6 +29,7 @@ struct Stats {
   Counter mtu_fallbacks;
   Counter route_changes;
   Counter migrations;
+  Counter path_failures;
   Counter dropped_malformed;
   Counter dropped_unauthentic;
   Counter dropped_replayed;
@@ -51,7 +52,7 @@ struct Stats {
 
   struct Field {
     const char* name;
-    Counter Stats::* counter;
+    Counter Stats::*counter;
   };
   static constexpr auto kFields = std::to_array<Field>({
       {"packets_sent", &Stats::packets_sent},
@@ -72,6 +73,7 @@ struct Stats {
       {"mtu_fallbacks", &Stats::mtu_fallbacks},
       {"route_changes", &Stats::route_changes},
       {"migrations", &Stats::migrations},
+      {"path_failures", &Stats::path_failures},
       {"dropped_malformed", &Stats::dropped_malformed},
       {"dropped_unauthentic", &Stats::dropped_unauthentic},
       {"dropped_replayed", &Stats::dropped_replayed},

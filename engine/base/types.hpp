@@ -30,6 +30,7 @@ using pmd_glue::Ip;
 using pmd_glue::UdpAddress;
 
 using pmd_glue::Burst;
+using pmd_glue::Bursts;
 using pmd_glue::Datagrams;
 
 // An address as a hash key. It is 0 only for the empty address.

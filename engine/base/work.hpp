@@ -39,6 +39,7 @@ enum class Verb : std::uint8_t {
   counters,
   close,
   abandon,  // cancels everything, and closes
+  alias,    // its host is an entry of `Aliases`
 };
 
 // How the engine gets at an operation's buffers.

@@ -56,7 +56,7 @@ void KeyChain::rest() {
 
 [[gnu::cold, gnu::noinline]] bool KeyChain::open_with_other_key(std::uint64_t number, ConstBytes packet,
                                                                 std::size_t clear, std::byte* out) {
-  const std::uint64_t epoch = number >> kEpochShift;
+  const std::uint64_t epoch = epoch_of(number);
   if (epoch + 1 < epoch_ || epoch > epoch_ + kMaxEpochsAhead) return false;
   Secret key = epoch < epoch_ ? previous_key_ : current_key_;
   Secret secret = next_secret_;

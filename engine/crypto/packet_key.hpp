@@ -54,13 +54,17 @@ class PacketKey {
   Security security_;
 };
 
-// The keys of one direction of a session. The top bits of a packet's number are its *epoch*, and each
+// The keys of one direction of a session. The high bits of a packet's number are its *epoch*, and each
 // epoch has a key of its own, derived one way from the one before. So both sides change keys with no
 // message and no pause, and old keys cannot be had from a later state.
 class KeyChain {
  public:
   // 2^24 jumbo packets are 150 GB, well inside what one AES-GCM key may protect.
   static constexpr unsigned kEpochShift = 24;
+
+  static constexpr std::uint64_t epoch_of(std::uint64_t number) {
+    return number % (std::uint64_t{1} << wire::kPathShift) >> kEpochShift;
+  }
 
   // Expanded keys are larger than all the rest of a session, so a chain has one only while it is in use.
   using Pool = base::Pool<PacketKey>;
@@ -72,10 +76,11 @@ class KeyChain {
   ~KeyChain() { rest(); }
 
   void rest();
+  [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
 
-  // The key to seal with. Numbers must not go down.
+  // The key to seal with. Epochs must not go down.
   const PacketKey& key_for(std::uint64_t number) {
-    if (!ready_for(number)) move_to(number >> kEpochShift);
+    if (!ready_for(number)) move_to(epoch_of(number));
     return *key_;
   }
 
@@ -91,7 +96,7 @@ class KeyChain {
 
  private:
   [[nodiscard]] bool ready_for(std::uint64_t number) const {
-    return key_ != nullptr && number >> kEpochShift == epoch_;
+    return key_ != nullptr && epoch_of(number) == epoch_;
   }
   void move_to(std::uint64_t epoch);
   bool open_with_other_key(std::uint64_t number, ConstBytes packet, std::size_t clear, std::byte* out);

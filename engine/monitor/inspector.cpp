@@ -36,12 +36,17 @@ void require_owner(const Client& caller, std::string_view what) {
     throw Error(Error::Kind::system, fmt::format("only root and the daemon's user may {}; use sudo", what));
 }
 
-// Scripts for testpmd name a port, of which there is one.
-void skip_port(Words& words) {
-  if (!take(words, "0")) take(words, "all");
+// Scripts for testpmd name a port, which is one of the node's links. It is the first by default.
+void take_port(ViewContext& context, Words& words) {
+  for (std::size_t number = context.members().size(); number-- > 0;) {
+    if (!take(words, std::to_string(number))) continue;
+    context.number = number;
+    return;
+  }
+  take(words, "all");
 }
 
-bool show(const ViewContext& context, Words words, Table& table) {
+bool show(ViewContext& context, Words words, Table& table) {
   if (const auto ip = words.size() == 2 && words[0] == "neighbour" ? Ip::parse(words[1]) : std::nullopt) {
     show_neighbour(context, *ip, table);
     return true;
@@ -50,10 +55,10 @@ bool show(const ViewContext& context, Words words, Table& table) {
   const Views of_port{{"info", show_port_info}, {"stats", show_port_stats}, {"xstats", show_port_xstats}};
   const Views others{{"cores", show_cores},         {"traffic", show_traffic}, {"peers", show_peers},
                      {"endpoints", show_endpoints}, {"targets", show_targets}, {"clients", show_clients},
-                     {"refusals", show_refusals}};
+                     {"refusals", show_refusals},   {"links", show_links},     {"paths", show_paths}};
   for (const auto& [name, view] : take(words, "port") ? of_port : others) {
     if (!take(words, name)) continue;
-    skip_port(words);
+    take_port(context, words);
     if (words.empty()) view(context, table);
     return words.empty();
   }
@@ -66,7 +71,7 @@ std::string Inspector::run(const Client& caller, const std::string& line, std::v
   std::istringstream stream(line);
   const std::vector<std::string> all(std::istream_iterator<std::string>(stream), {});
   Words words = all;
-  const ViewContext context{cores_, caller, std::move(clients)};
+  ViewContext context{cores_, caller, std::move(clients)};
   Table table;
   if (take(words, "flow")) {
     runtime::translating_errors([&] { flow(context, words, table); });
@@ -87,11 +92,11 @@ std::string Inspector::run(const Client& caller, const std::string& line, std::v
   return table.json();
 }
 
-void Inspector::flow(const ViewContext& context, Words words, Table& table) {
-  pmd_glue::PortControl& port = context.port();
+void Inspector::flow(ViewContext& context, Words words, Table& table) {
   const std::string verb = words.empty() ? "" : words.front();
   take(words, verb);
-  if (verb != "destroy" || words.size() > 1) skip_port(words);
+  if (verb != "destroy" || words.size() > 1) take_port(context, words);
+  pmd_glue::PortControl& port = context.port();
   if (verb == "list" && words.empty()) {
     for (const auto& [id, rule] : port.flows())
       table.add({{"rule", id ? std::to_string(*id) : "endpoint"}, {"text", rule.to_string()}});
@@ -103,12 +108,12 @@ void Inspector::flow(const ViewContext& context, Words words, Table& table) {
     table.add({{"result", "the port would take this rule"}});
   } else if (verb == "create") {
     const std::uint32_t id = port.create_flow(pmd_glue::FlowRule::parse(words));
-    rule_makers_[id] = context.caller.number;
+    rule_makers_[{&port, id}] = context.caller.number;
     table.add({{"rule", id}});
   } else if (take(words, "rule"); verb == "destroy" && words.size() == 1) {
     const auto id = number_in(words, 0, ~std::uint32_t{0}, "a rule's number");
     port.destroy_flow(id);
-    rule_makers_.erase(id);
+    rule_makers_.erase({&port, id});
   } else {
     throw misuse("that is no flow command; see `help flow`");
   }
@@ -155,7 +160,7 @@ void Inspector::forget(std::uint64_t client) {
   if (capturer_ && capturer_->number == client) stop_capture();
   if (loss_maker_ == client) set_loss(0);
   std::erase_if(rule_makers_, [&](const auto& rule) {
-    if (rule.second == client) cores_.all().front()->shard().link().control()->destroy_flow(rule.first);
+    if (rule.second == client) rule.first.first->destroy_flow(rule.first.second);
     return rule.second == client;
   });
 }

@@ -25,13 +25,13 @@ class Inspector {
  private:
   using Words = std::span<const std::string>;
 
-  void flow(const ViewContext& context, Words words, Table& table);
+  void flow(ViewContext& context, Words words, Table& table);
   void set_loss(double percent);
   void start_capture(const Client& caller, Words words);
   void stop_capture();
 
   pollers::PollerPool& cores_;
-  std::map<std::uint32_t, std::uint64_t> rule_makers_;
+  std::map<std::pair<pmd_glue::PortControl*, std::uint32_t>, std::uint64_t> rule_makers_;
   std::optional<std::uint64_t> loss_maker_;
   std::optional<Client> capturer_;
   std::shared_ptr<std::byte> capture_room_;

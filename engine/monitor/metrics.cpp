@@ -34,7 +34,7 @@ class ByCore {
     return *this;
   }
   template <class Field>
-  ByCore& add_peers(Field PeerTraffic::* field, std::string_view value = {}) {
+  ByCore& add_peers(Field PeerTraffic::*field, std::string_view value = {}) {
     each([&](const std::string& core, const Snapshot& snapshot) {
       snapshot.instruments.peers.for_each([&](const PeerTraffic& peer) {
         label_.empty()
@@ -48,19 +48,19 @@ class ByCore {
  private:
   static std::uint64_t plain(std::uint64_t value) { return value; }
   static double plain(Duration value) { return in_seconds(value); }
-  static auto read(const Snapshot& from, telemetry::Counter Stats::* field) {
+  static auto read(const Snapshot& from, telemetry::Counter Stats::*field) {
     return (from.stats.*field).value();
   }
-  static auto read(const Snapshot& from, std::uint64_t LinkCounters::* field) { return from.frames.*field; }
-  static auto read(const Snapshot& from, telemetry::Latencies base::Instruments::* field) {
+  static auto read(const Snapshot& from, std::uint64_t LinkCounters::*field) { return from.frames.*field; }
+  static auto read(const Snapshot& from, telemetry::Latencies base::Instruments::*field) {
     return from.instruments.*field;
   }
   template <class T>
-  static T read(const Snapshot& from, T Depths::* field) {
+  static T read(const Snapshot& from, T Depths::*field) {
     return from.depths.*field;
   }
   template <class T>
-  static auto read(const Snapshot& from, T Snapshot::* field) {
+  static auto read(const Snapshot& from, T Snapshot::*field) {
     return plain(from.*field);
   }
 
@@ -126,6 +126,8 @@ void add_transport(ByCore& out) {
   out.begin("route_changes_total", "Times that a session changed its source port.")
       .add(&Stats::route_changes);
   out.begin("migrations_total", "Times that a peer proved a new address or port.").add(&Stats::migrations);
+  out.begin("path_failures_total", "Times that a path fell silent while another worked.")
+      .add(&Stats::path_failures);
   out.begin("sessions", "Sessions that are open, or nearly.").add(&Depths::sessions);
   out.begin("sessions_opened_total", "Completed handshakes.").add(&Stats::sessions_opened);
   out.begin("sessions_evicted_total", "Sessions that were closed for being idle.")
@@ -171,6 +173,65 @@ void add_operations(ByCore& out) {
       .add(&Snapshot::idle, "idle");
 }
 
+using Members = std::vector<pmd_glue::Link::Member>;
+
+void add_members(Report& report, const Members& members, std::span<const Snapshot> cores) {
+  const auto for_each = [&](std::string_view name, std::string_view help, auto add) {
+    report.begin(name, help);
+    for (std::size_t index = 0; index < members.size(); ++index)
+      add(base::printable(members[index].name), index);
+  };
+  const auto sum = [&](auto read) {
+    std::uint64_t total = 0;
+    for (const Snapshot& core : cores) total += read(core);
+    return total;
+  };
+  for_each("member_link_up", "1 while this one of the node's links has a carrier.",
+           [&](const std::string& link, std::size_t index) {
+             report.add({{"link", link}},
+                        members[index].link != nullptr && members[index].link->status().up ? 1.0 : 0.0);
+           });
+  for_each("member_frames_total", "Its frames.", [&](const std::string& link, std::size_t index) {
+    report.add({{"link", link}, {"direction", "received"}},
+               sum([&](const Snapshot& core) { return core.links[index].received; }));
+    report.add({{"link", link}, {"direction", "sent"}},
+               sum([&](const Snapshot& core) { return core.links[index].sent; }));
+  });
+  for_each("paths", "Paths that leave on it, of sessions that have several.",
+           [&](const std::string& link, std::size_t index) {
+             report.add({{"link", link}, {"state", "up"}},
+                        sum([&](const Snapshot& core) { return core.depths.paths_up[index]; }));
+             report.add({{"link", link}, {"state", "down"}},
+                        sum([&](const Snapshot& core) { return core.depths.paths_down[index]; }));
+           });
+}
+
+// Only a node with several links has a label for the link.
+void add_ports(Report& report, Members members) {
+  const bool several = members.size() > 1;
+  std::erase_if(members,
+                [](const auto& each) { return each.link == nullptr || each.link->control() == nullptr; });
+  if (members.empty()) return;
+  report.begin("port_xstats_total", "The driver's own counters.");
+  for (const auto& member : members) {
+    // A driver may repeat one of DPDK's names, and Prometheus takes no series twice.
+    std::map<std::string, std::uint64_t> xstats;
+    for (const auto& [name, value] : member.link->control()->xstats())
+      xstats.emplace(base::printable(name), value);
+    for (const auto& [name, value] : xstats)
+      several ? report.add({{"link", base::printable(member.name)}, {"name", name}}, value)
+              : report.add({{"name", name}}, value);
+  }
+  report.begin("packet_buffers", "Buffers of each pool. Those in a receive ring are used.");
+  for (std::size_t index = 0; const auto& member : members) {
+    for (const auto& pool : member.link->control()->pools()) {
+      const std::string name = std::to_string(index++);
+      report.add({{"pool", name}, {"state", "used"}}, pool.used);
+      report.add({{"pool", name}, {"state", "free"}}, pool.size - pool.used);
+    }
+  }
+}
+
 void add_link(Report& report, const NodeInfo& node, const pmd_glue::Link& link) {
   const pmd_glue::LinkStatus status = link.status();
   report.begin("info", "Always 1.");
@@ -179,7 +240,7 @@ void add_link(Report& report, const NodeInfo& node, const pmd_glue::Link& link) 
               {"address", link.address().ip.to_string()},
               {"cipher", node.cipher}},
              1.0);
-  report.begin("link_up", "1 while the link has a carrier.");
+  report.begin("link_up", "1 while the link has a carrier, or any of several.");
   report.add({}, status.up ? 1.0 : 0.0);
   report.begin("link_changes_total", "Times that it went down or came up.");
   report.add({}, status.changes);
@@ -188,29 +249,17 @@ void add_link(Report& report, const NodeInfo& node, const pmd_glue::Link& link) 
   report.begin("steering", "1 for the way that packets reach their core.");
   for (const char* method : {"rte_flow", "software", "kernel", "none"})
     report.add({{"method", method}}, status.steering == method ? 1.0 : 0.0);
-
-  const pmd_glue::PortControl* const port = link.control();
-  if (port == nullptr) return;
-  report.begin("port_xstats_total", "The driver's own counters.");
-  // A driver may repeat one of DPDK's names, and Prometheus takes no series twice.
-  std::map<std::string, std::uint64_t> xstats;
-  for (const auto& [name, value] : port->xstats()) xstats.emplace(base::printable(name), value);
-  for (const auto& [name, value] : xstats) report.add({{"name", name}}, value);
-  report.begin("packet_buffers", "Buffers of each pool. Those in a receive ring are used.");
-  for (std::size_t index = 0; const auto& pool : port->pools()) {
-    const std::string name = std::to_string(index++);
-    report.add({{"pool", name}, {"state", "used"}}, pool.used);
-    report.add({{"pool", name}, {"state", "free"}}, pool.size - pool.used);
-  }
 }
 
 }  // namespace
 
 std::string name_of(const PeerTraffic& peer) { return peer.ip ? peer.ip.to_string() : "other"; }
 
-void add_metrics(Report& report, const NodeInfo& node, const pmd_glue::Link& link,
+void add_metrics(Report& report, const NodeInfo& node, pmd_glue::Link& link,
                  std::span<const Snapshot> cores) {
   add_link(report, node, link);
+  add_members(report, link.members(node.link), cores);
+  add_ports(report, link.members(node.link));
   ByCore out(report, cores);
   add_traffic(out);
   add_transport(out);

@@ -7,7 +7,7 @@
 namespace tagwire::monitor {
 
 // There is a snapshot for each core.
-void add_metrics(telemetry::Report& report, const NodeInfo& node, const pmd_glue::Link& link,
+void add_metrics(telemetry::Report& report, const NodeInfo& node, pmd_glue::Link& link,
                  std::span<const runtime::Snapshot> cores);
 
 // Its address, or "other".

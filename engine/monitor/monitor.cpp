@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "engine/base/address_table.hpp"
+#include "engine/base/text.hpp"
 #include "engine/monitor/metrics.hpp"
 #include "engine/runtime/address.hpp"
 
@@ -72,7 +73,14 @@ void Monitor::serve(const std::string& address) {
   };
   const auto readiness = [this, health] {
     if (extras_.admitting && !extras_.admitting()) return Page{false, "it is stopping\n"};
-    return shards_.front()->link().status().up ? health() : Page{false, "the link is down\n"};
+    pmd_glue::Link& link = shards_.front()->link();
+    if (!link.status().up) return Page{false, "the link is down\n"};
+    Page page = health();
+    for (const auto& member : link.members(node_.link)) {
+      if (member.link == nullptr || !member.link->status().up)
+        page.text += base::printable(member.name) + " is down\n";
+    }
+    return page;
   };
   exporter_ = start_exporter(
       address,

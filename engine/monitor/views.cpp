@@ -40,19 +40,30 @@ std::string state_of(rma::TargetState state) {
 
 }  // namespace
 
+std::vector<pmd_glue::Link::Member> ViewContext::members() const {
+  return cores.all().front()->shard().link().members(cores.link_name());
+}
+
+pmd_glue::Link& ViewContext::link() const {
+  const pmd_glue::Link::Member member = members()[number];
+  if (member.link == nullptr) throw Error(Error::Kind::system, member.name + ": " + member.problem);
+  return *member.link;
+}
+
 pmd_glue::PortControl& ViewContext::port() const {
   if (pmd_glue::PortControl* control = link().control()) return *control;
   throw Error(Error::Kind::configuration, "udp is no DPDK port; ask the kernel with `ethtool` and `nstat`");
 }
 
 void show_port_info(const ViewContext& context, Table& table) {
-  const NodeInfo info = context.cores.info();
+  const NodeInfo info =
+      runtime::info_of(context.members()[context.number].name, context.link(), context.cores.credentials());
   table.add("link", info.link);
   table.add("status", info.up ? "up" : "down");
   table.add("address", base::ip_of(info.ip).to_string());
   table.add("mtu", info.mtu);
   table.add("cipher", info.cipher);
-  table.add("cores", info.cores);
+  table.add("cores", context.cores.all().size());
   table.add("steering", info.steering + ": " + info.steering_reason);
   table.add("interrupts", yes_or_no(info.interrupts));
   if (context.link().control() == nullptr) return;
@@ -80,6 +91,71 @@ void show_port_stats(const ViewContext& context, Table& table) {
 
 void show_port_xstats(const ViewContext& context, Table& table) {
   for (const auto& [name, value] : context.port().xstats()) table.add(name, value);
+}
+
+void show_links(const ViewContext& context, Table& table) {
+  const std::vector<runtime::Snapshot> cores = take_snapshots(context.cores.shards());
+  for (std::uint64_t index = 0; const auto& [name, link, problem] : context.members()) {
+    const pmd_glue::LinkStatus status = link != nullptr ? link->status() : pmd_glue::LinkStatus{.up = false};
+    const pmd_glue::LinkAddress address = link != nullptr ? link->address() : pmd_glue::LinkAddress();
+    std::array<std::uint64_t, 4> sums{};
+    for (const runtime::Snapshot& core : cores) {
+      const std::array each{core.links[index].received, core.links[index].sent, core.depths.paths_up[index],
+                            core.depths.paths_down[index]};
+      std::ranges::transform(sums, each, sums.begin(), std::plus());
+    }
+    table.add({{"port", index++},
+               {"link", name},
+               {"status", std::string(status.up ? "up" : "down")},
+               {"address", address.ip ? address.ip.to_string() : "-"},
+               {"mtu", address.mtu},
+               {"rx_packets", sums[0]},
+               {"tx_packets", sums[1]},
+               {"paths_up", sums[2]},
+               {"paths_down", sums[3]},
+               {"problem", problem + (status.broken.empty() ? status.duplicate : status.broken)}});
+  }
+}
+
+void show_paths(const ViewContext& context, Table& table) {
+  using Health = transport::PathSet::Health;
+  struct Row {
+    std::uint16_t port;
+    UdpAddress peer;
+    AddressPair ends;
+    std::uint8_t source_port;
+    Health health;
+    Path path;
+    std::uint64_t bytes;
+    std::uint64_t lost;
+  };
+  Gathered<Row> gathered(table);
+  context.cores.on_endpoints([&](pollers::ServedEndpoint& served) {
+    served.attachment.engine->for_each_session([&](const transport::Session& session) {
+      session.paths().for_each([&](const transport::Path& path) {
+        const Health health = session.paths().health_of(path);
+        if (session.established() && (health != Health::unused || !path.standing.lane))
+          gathered.add({served.attachment.port, session.remote().peer->dial.remote, path.ends(),
+                        path.ports.port(), health, path.describe(), path.bytes_sent, path.packets_lost});
+      });
+    });
+  });
+  const std::vector<pmd_glue::Link::Member> members = context.members();
+  for (const Row& row : gathered.rows) {
+    table.add(
+        {{"endpoint", row.port},
+         {"peer", row.peer.to_string()},
+         {"link", members[row.ends.link].name},
+         {"to", row.ends.remote.ip.to_string()},
+         {"spare_port", row.source_port},
+         {"status",
+          std::string(row.health == Health::up ? "up" : (row.health == Health::down ? "down" : "untried"))},
+         {"mtu", row.path.mtu},
+         {"rtt_ns", in_nanoseconds(row.path.round_trip)},
+         {"window", row.path.window},
+         {"tx_bytes", row.bytes},
+         {"lost", row.lost}});
+  }
 }
 
 void show_cores(const ViewContext& context, Table& table) {
@@ -135,8 +211,8 @@ void show_peers(const ViewContext& context, Table& table) {
   context.cores.on_endpoints([&](pollers::ServedEndpoint& served) {
     served.attachment.engine->for_each_session([&](const transport::Session& session) {
       if (session.established())
-        gathered.add({served.attachment.port, session.path().ends().remote, session.path().describe(),
-                      session.remote().public_key});
+        gathered.add({served.attachment.port, session.paths().first().ends().remote,
+                      session.paths().lead().describe(), session.remote().public_key});
     });
   });
   for (const Row& row : gathered.rows) {

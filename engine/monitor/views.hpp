@@ -25,8 +25,10 @@ struct ViewContext {
   pollers::PollerPool& cores;
   const Client& caller;
   std::vector<Client> clients;
+  std::size_t number = 0;  // of the link that a command about a port is for
 
-  [[nodiscard]] pmd_glue::Link& link() const { return cores.all().front()->shard().link(); }
+  [[nodiscard]] std::vector<pmd_glue::Link::Member> members() const;
+  [[nodiscard]] pmd_glue::Link& link() const;
   // Only a DPDK link has one.
   [[nodiscard]] pmd_glue::PortControl& port() const;
 };
@@ -34,6 +36,8 @@ struct ViewContext {
 void show_port_info(const ViewContext& context, Table& table);
 void show_port_stats(const ViewContext& context, Table& table);
 void show_port_xstats(const ViewContext& context, Table& table);
+void show_links(const ViewContext& context, Table& table);
+void show_paths(const ViewContext& context, Table& table);
 void show_cores(const ViewContext& context, Table& table);
 void show_traffic(const ViewContext& context, Table& table);
 void show_refusals(const ViewContext& context, Table& table);

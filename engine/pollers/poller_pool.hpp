@@ -21,6 +21,7 @@ class PollerPool {
   Lease admit(const EndpointOptions& options, const ServedEndpoint::Client& client, ipc::Handles& handles);
 
   [[nodiscard]] NodeInfo info() const;
+  [[nodiscard]] const std::string& link_name() const { return link_name_; }
   // The totals, and each core's under `coreN.`.
   Counters counters();
 

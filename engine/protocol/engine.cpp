@@ -58,6 +58,7 @@ transport::Config transport_config(const Setup& setup) {
           .receive_room = setup.receive_room,
           .joins = setup.joins,
           .wall_clock = setup.wall_clock,
+          .links = setup.links,
           .key_exchange = setup.key_exchange,
           .max_requests = ops::Limits::kMaxRequests,
           .max_eager = ops::Limits::kMaxEager,
@@ -147,6 +148,7 @@ void Engine::measure(base::Depths& depths) {
   depths.unexpected_bytes += operations_.inbox().unexpected_bytes();
   depths.targets += operations_.targets().exposures().size();
   depths.sessions += transport_.sessions().size();
+  transport_.count_paths(depths);
   raise(depths.operations_share, context.completions.reserved(), context.limits.unasked);
   raise(depths.unexpected_share, operations_.inbox().unexpected_bytes(), context.limits.unexpected_bytes);
 }
@@ -174,13 +176,14 @@ bool Engine::query(const base::WorkRequest& question, base::Answer& answer) {
       const transport::Session* session = session_with(question);
       answer.yes = session != nullptr;
       if (session == nullptr) break;
-      const Path path = session->path().describe();
+      const Path path = session->paths().lead().describe();
       answer.public_key = session->remote().public_key;
       answer.mtu = path.mtu;
       answer.round_trip_ns = path.round_trip.count();
       answer.window = path.window;
       break;
     }
+    case Verb::alias: transport_.addresses().add_alias(question.host().ip, question.host().via); break;
     case Verb::counters: {
       char* end = answer.text.data();
       stats_.for_each([&](const char* name, const telemetry::Counter& counter) {

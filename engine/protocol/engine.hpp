@@ -14,10 +14,11 @@ struct Setup {
   std::uint64_t packets_per_key = transport::Config().packets_per_key;
   Duration key_exchange = transport::Config().key_exchange;
   transport::ReceiveRoom receive_room{};
-  bool joins = false;                                 // as in `transport::Config`
-  const Duration* wall_clock = nullptr;               // likewise
-  const rma::PersistentMappings* mappings = nullptr;  // the memory that is persistent
-  base::Instruments* instruments = nullptr;           // by default its own
+  bool joins = false;                                      // as in `transport::Config`
+  const Duration* wall_clock = nullptr;                    // likewise
+  const pmd_glue::OwnLinks* links = &transport::kOneLink;  // likewise
+  const rma::PersistentMappings* mappings = nullptr;       // the memory that is persistent
+  base::Instruments* instruments = nullptr;                // by default its own
   std::uint64_t features = wire::kAllFeatures;
   // The caller keeps within `max_operations` itself, and cannot be told to try again. A client on a ring is
   // one.
@@ -57,8 +58,8 @@ class Engine {
 
   [[nodiscard]] bool wants_to_transmit(Urge at_least) const { return transport_.wants_to_transmit(at_least); }
   // With `Urge::now`, acknowledgements and results go only where they can ride on something else.
-  transport::Outgoing poll_transmit(Burst& burst, Urge at_least = Urge::can_wait) {
-    return transport_.poll_transmit(burst, at_least);
+  transport::Outgoing poll_transmit(Bursts bursts, Urge at_least = Urge::can_wait) {
+    return transport_.poll_transmit(bursts, at_least);
   }
 
   // Does the bookkeeping that has waited for those packets to leave. It is never needed for progress.

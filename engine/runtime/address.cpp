@@ -11,6 +11,7 @@
 #include <sodium.h>
 
 #include "engine/base/address_table.hpp"
+#include "engine/base/aliases.hpp"
 #include "engine/base/failure.hpp"
 #include "pmd_glue/os/unique_fd.hpp"
 
@@ -36,9 +37,9 @@ bool has_route(const addrinfo& to) {
   return connect(trial.get(), to.ai_addr, to.ai_addrlen) == 0;
 }
 
-// Of a name with both families it takes IPv4, unless this host has no route there.
-Ip resolve(std::string_view text, const std::string& host) {
-  if (const auto numeric = Ip::parse(host)) return *numeric;
+// Of a name with both families IPv4 comes first, unless this host has no route there.
+std::vector<Ip> resolve(std::string_view text, const std::string& host) {
+  if (const auto numeric = Ip::parse(host)) return {*numeric};
   if (host.empty()) throw bad_address(text, "the host is missing; write HOST[:PORT]");
   if (host.find(':') != std::string::npos)
     throw bad_address(text,
@@ -52,7 +53,14 @@ Ip resolve(std::string_view text, const std::string& host) {
   const addrinfo* best = first;
   while (best != nullptr && (best->ai_family != AF_INET || !has_route(*best))) best = best->ai_next;
   if (best == nullptr) best = first;
-  return SocketAddress::read(best->ai_addr, best->ai_addrlen).value_or(UdpAddress{}).ip;
+  const auto ip_of = [](const addrinfo& each) {
+    return SocketAddress::read(each.ai_addr, each.ai_addrlen).value_or(UdpAddress{}).ip;
+  };
+  std::vector all{ip_of(*best)};
+  for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
+    if (std::ranges::count(all, ip_of(*each)) == 0) all.push_back(ip_of(*each));
+  }
+  return all;
 }
 
 Address parse_address(std::string_view text) {
@@ -73,7 +81,9 @@ Address parse_address(std::string_view text) {
                                         "`tagwire keygen --public`",
                                         kKeyPrefix));
   }
-  host.ip = resolve(text, std::string(parts.host));
+  const std::vector<Ip> all = resolve(text, std::string(parts.host));
+  base::Aliases::of_process().note(all);
+  host.ip = all.front();
   return {base::number_of(host, kProgram), port};
 }
 

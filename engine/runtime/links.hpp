@@ -14,7 +14,8 @@ auto translating_errors(Call call) {
   try {
     return call();
   } catch (const pmd_glue::LinkError& error) {
-    const bool configuration = error.kind == pmd_glue::LinkError::Kind::configuration;
+    const bool configuration = error.kind == pmd_glue::LinkError::Kind::configuration ||
+                               error.kind == pmd_glue::LinkError::Kind::no_address;
     throw Error(configuration ? Error::Kind::configuration : Error::Kind::system, error.what());
   } catch (const std::bad_alloc&) {
     throw Error(Error::Kind::system, "out of memory or address space; lower max_operations and max_peers");

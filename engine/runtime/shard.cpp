@@ -29,6 +29,7 @@ Attachment Shard::prepare(protocol::Setup setup) {
     setup.receive_room = {std::min(binding->room_bytes, wire::Advice::kUsualRoom), binding->room_packets};
     setup.joins = link_->joins();
     setup.wall_clock = &clock_.wall_offset();
+    setup.links = &link_->own_links();
     setup.mappings = &mappings_;
     setup.instruments = &totals_.instruments;
     if (!link_->takes_joined()) setup.features |= wire::kSendApart;
@@ -56,6 +57,8 @@ void Shard::detach(Attachment& attachment) {
 void Shard::snapshot(Snapshot& out) {
   out = totals_;
   out.frames = link_->counters();
+  for (std::size_t index = 0; index < link_->own_links().count; ++index)
+    out.links[index] = link_->counters_of(index);
   for (const Attachment* each : endpoints_.all()) {
     out.endpoints += each->internal ? 0 : 1;
     out.stats.add(each->engine->stats());
@@ -173,11 +176,14 @@ bool Shard::transmit(Attachment& attachment, Urge at_least) {
   // is encrypted.
   for (std::size_t bytes = 0, last = 0; count < link_->burst() && bytes + last <= Burst::kMaxBytes &&
                                         attachment.engine->wants_to_transmit(at_least);) {
-    Burst* const burst = link_->reserve();
-    if (burst == nullptr) break;
-    burst->limit(capture_ != nullptr ? 1 : link_->burst() - count);
-    const transport::Outgoing outgoing = attachment.engine->poll_transmit(*burst, at_least);
+    const Bursts bursts = link_->reserve_each();
+    if (bursts.empty()) break;
+    for (Burst* each : bursts) {
+      if (each != nullptr) each->limit(capture_ != nullptr ? 1 : link_->burst() - count);
+    }
+    const transport::Outgoing outgoing = attachment.engine->poll_transmit(bursts, at_least);
     if (!outgoing) break;
+    const Burst* const burst = bursts[outgoing.to->link];
     count += burst->size();
     bytes += burst->bytes();
     last = burst->datagrams().back().size();
@@ -185,7 +191,7 @@ bool Shard::transmit(Attachment& attachment, Urge at_least) {
       capture_->stage(burst->datagrams().front());
       capture_->note(now(), attachment.port, *outgoing.to, /*outgoing=*/true);
     }
-    link_->commit(attachment.port, *outgoing.to, {outgoing.source_port, outgoing.apart});
+    link_->commit(attachment.port, *outgoing.to, {outgoing.source_port, outgoing.apart, outgoing.beside});
   }
   if (count == 0) return false;
   held_ -= held_ / 8;

@@ -20,6 +20,7 @@ struct Snapshot {
   base::Instruments instruments;
   base::Depths depths;
   pmd_glue::LinkCounters frames;
+  std::array<pmd_glue::LinkCounters, pmd_glue::kMaxLinks> links;  // the same, for each
   std::uint64_t injected_losses = 0;
   std::uint64_t endpoints = 0;
   Duration busy{};

@@ -15,8 +15,9 @@ class Advisor {
   explicit Advisor(const Config& config) : room_(config.receive_room), wall_clock_(config.wall_clock) {}
 
   // In bytes per second, or 0 from a sender that sees no queue.
-  void on_report(std::uint64_t rate, Time now) {
+  void on_report(wire::SessionId sender, std::uint64_t rate, Time now) {
     if (rate == 0) return;
+    if (std::exchange(last_sender_, sender) != sender) others_stale_at_ = stale_at_;
     if (now > std::exchange(stale_at_, now + kMemory)) reports_ = 0;
     reports_ = std::min(reports_ + 1, kReports);
     // Once the mean has settled, a report counts as twice the mean at most, so one cannot drag it far.
@@ -29,9 +30,11 @@ class Advisor {
         (now.time_since_epoch() + (wall_clock_ != nullptr ? *wall_clock_ : Duration())).count());
   }
 
-  [[nodiscard]] wire::Advice advice(Time now, std::size_t datagram) const {
+  // A sender that is alone gets no mean, which would only hold it to its own past.
+  [[nodiscard]] wire::Advice advice(wire::SessionId sender, Time now, std::size_t datagram) const {
+    const bool alone = now > (sender == last_sender_ ? others_stale_at_ : stale_at_);
     return {.clock = clock(now),
-            .mean_rate = now > stale_at_ ? 0 : static_cast<std::uint64_t>(mean_),
+            .mean_rate = alone ? 0 : static_cast<std::uint64_t>(mean_),
             .room = std::min(room_.bytes, std::min(room_.packets, room_.bytes) * datagram)};
   }
 
@@ -45,7 +48,9 @@ class Advisor {
   const Duration* wall_clock_;
   int reports_ = 0;  // in the mean
   double mean_ = 0;
+  wire::SessionId last_sender_{};
   Time stale_at_;
+  Time others_stale_at_;  // for the reports of all but that sender
 };
 
 }  // namespace tagwire::transport

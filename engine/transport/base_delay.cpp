@@ -1,8 +1,8 @@
-// Plans drains, and turns their samples into the base delay.
+// Plans drains, and turns their samples into the base delay. Beside a rule, in brackets, is a test that fails
+// without it.
 #include "engine/transport/base_delay.hpp"
 
 #include <bit>
-#include <utility>
 
 namespace tagwire::transport {
 namespace {
@@ -17,6 +17,7 @@ constexpr std::uint64_t kLengthsInPeriod = 8;
 constexpr int kDelaysToEmpty = 4;
 constexpr int kDelaysToSample = 2;
 // Less jitter than this fits below the target as it is.
+// [ReceiversBehindOnePortKeepItsQueueShortIfTheyHaveNtp]
 constexpr Duration kLeastJitter = 24us;
 // A NIC varies its moderation, so up to this much jitter is forgotten only slowly.
 constexpr Duration kModeration = 200us;
@@ -29,9 +30,7 @@ void BaseDelay::plan(Time now, Duration delay) {
   const std::uint64_t period = kLengthsInPeriod * length;
   const std::uint64_t phase =
       (static_cast<std::uint64_t>(now.time_since_epoch().count()) + clock_.count()) % period;
-  // One late sample must not put the sender into the middle of a long drain.
-  const bool joins = phase < length && needed == kShortestDrain;
-  start_ = now - Duration(phase) + Duration(joins ? 0 : period);
+  start_ = now + Duration(period - phase);
   empty_ = start_ + (kDelaysToEmpty * delay);
   end_ = start_ + Duration(length);
   lowest_ = Duration::max();
@@ -57,15 +56,17 @@ void BaseDelay::sample(Time sent_at, Duration whole, Duration network) {
 }
 
 void BaseDelay::finish() {
-  const Time start = std::exchange(start_, kNever);
+  start_ = kNever;
   if (lowest_ == Duration::max()) return;
   // A queue that empties or fills moves one way, and jitter moves both ways. Each of the two hosts adds some.
   const Duration jitter = std::min(rise_, fall_) * 3 / 2;
-  // A drain that other senders have missed finds their queue, so it takes two in a row to raise the base.
-  // One will do for a queue far longer than any that they keep, if the drain was long enough to empty it.
-  if ((lowest_ - kShortestDrain) / 4 > value_ && 2 * lowest_ < empty_ - start) last_lowest_ = lowest_;
+  // It counts if two drains find it [WithoutNtpTheyStillShareThatPort], and it is forgotten slowly
+  // [NoisyHosts].
   jitter_ = std::max(std::min(jitter, last_jitter_), std::min(jitter_, kModeration) * 7 / 8);
+  // A drain that other senders have missed finds their queue, so it takes two in a row to raise the base.
+  // [SendersThatJoinOnASlowLinkAreNotTakenForTcp]
   value_ = std::min(lowest_, last_lowest_) + (jitter_ > kLeastJitter ? jitter_ : 0us);
+  // [ALongerPathBecomesTheFloorInTheEnd]
   floor_ = floor_ < lowest_ ? floor_ + ((lowest_ - floor_) / 32) : lowest_;
   last_lowest_ = lowest_;
   last_jitter_ = jitter;

@@ -22,6 +22,7 @@ class BaseDelay {
   [[nodiscard]] Duration value() const { return value_; }
   // Delay above this is a queue, whoever owns it. It falls at once, and rises over some dozens of drains.
   [[nodiscard]] Duration floor() const { return floor_; }
+  [[nodiscard]] Duration last_found() const { return last_lowest_; }
   // Until two drains have measured it, it may include a queue.
   [[nodiscard]] bool confirmed() const { return drains_ >= 2; }
 
@@ -33,7 +34,7 @@ class BaseDelay {
     if (drains_ == 0) floor_ = last_lowest_ = value_ = std::min(value_, whole);
   }
 
-  // Takes part in the next drain, or in a short one that is under way. It must outlast a queue of `delay`.
+  // Takes part in the next drain, which must outlast a queue of `delay`.
   void plan(Time now, Duration delay);
   void cancel() { start_ = kNever; }
   [[nodiscard]] Time start() const { return start_; }

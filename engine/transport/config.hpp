@@ -36,6 +36,8 @@ struct ReceiveRoom {
   std::size_t packets = bytes;
 };
 
+inline constexpr pmd_glue::OwnLinks kOneLink;
+
 struct Config {
   // The largest UDP payload on that way.
   [[nodiscard]] std::uint32_t datagram_for(const AddressPair& ends) const {
@@ -59,6 +61,7 @@ struct Config {
   bool joins = false;  // the link sends packets of one size as one, so a little padding pays
   // How far the time of day is ahead of the engine's time. Its owner keeps it up to date.
   const Duration* wall_clock = nullptr;
+  const pmd_glue::OwnLinks* links = &kOneLink;  // likewise
   // What each handshake is charged, since the engine reads no clock.
   Duration key_exchange = std::chrono::microseconds(150);
 
@@ -76,6 +79,7 @@ struct Outgoing {
   const AddressPair* to = nullptr;  // valid until the next call of the transport
   std::uint8_t source_port = 0;     // 0 for the endpoint's own, or which of the link's spare ones
   bool apart = false;               // the peer cannot take them joined
+  bool beside = false;              // the session's first path is still in use
   explicit operator bool() const { return to != nullptr; }
 };
 

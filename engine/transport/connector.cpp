@@ -26,9 +26,6 @@ bool Connector::connect(PeerEntry& peer) {
   if (attempt == nullptr) return false;
   attempt->peer = &peer;
   peer.attempt = attempt;
-  attempt->ends = peer.dial;
-  // From any other address than its session's, the peer would not know that it has one.
-  if (peer.session != nullptr) attempt->ends.local = peer.session->path().ends().local;
   attempt->retry = kFirstRetry;
   attempt->started = attempt->heard_at = context_.shared.now;
   const bool possible = peer.dial.remote.ip && !peer.dial.remote.ip.is_multicast();
@@ -48,8 +45,41 @@ void Connector::on_new_credentials() {
   });
 }
 
+// The id of an `initiate` is this side's own choice. That of a `confirm` is the peer's, so it has a scope.
 Attempt* Connector::find(const AddressPair& from, const wire::Header& header) const {
-  return by_id_.find(static_cast<std::uint64_t>(header.session), HandshakeContext::scope_of(from));
+  const auto id = static_cast<std::uint64_t>(header.session);
+  if (Attempt* confirming = by_id_.find(id, HandshakeContext::scope_of(from))) return confirming;
+  Attempt* const attempt = by_id_.find(id);
+  const auto is_source = [&](const AddressPair& way) {
+    return HandshakeContext::scope_of(way) == HandshakeContext::scope_of(from);
+  };
+  return attempt != nullptr && std::ranges::any_of(ways_for(*attempt), is_source) ? attempt : nullptr;
+}
+
+// There is always one, and the first leads to the address that was dialled.
+Connector::Ways Connector::ways_for(const Attempt& attempt) const {
+  const PeerEntry& peer = *attempt.peer;
+  const pmd_glue::OwnLinks& links = *context_.config.links;
+  Ways ways;
+  const auto add = [&](const Ip& ip) {
+    for (std::uint8_t link = 0; link < links.count; ++link) {
+      if ((links.towards(ip) & (1U << link)) != 0) ways.push_back({{ip, peer.dial.remote.port}, {}, link});
+    }
+  };
+  add(peer.dial.remote.ip);
+  if (ways.empty()) ways.push_back({peer.dial.remote});
+  // From any other address than its session's, the peer would not know that it has one.
+  const AddressPair& own = peer.session != nullptr ? peer.session->paths().first().ends() : peer.dial;
+  if (own.local) ways.front() = {peer.dial.remote, own.local, links.owner_of(own.local).value_or(own.link)};
+  if (const AddressBook::Entry* known = context_.shared.addresses.find(peer.dial.remote)) {
+    for (const Ip& ip : known->addresses.all) {
+      // A peer that is dialled at that address too would lose its session to this one.
+      if (ip && ip != peer.dial.remote.ip &&
+          context_.sessions.find_dialled({{ip, peer.dial.remote.port}}) == nullptr)
+        add(ip);
+    }
+  }
+  return ways;
 }
 
 const crypto::Secret& Connector::cluster_key_for(const Attempt& attempt) const {
@@ -57,28 +87,46 @@ const crypto::Secret& Connector::cluster_key_for(const Attempt& attempt) const {
   return keys[attempt.keys_refused % keys.size()];
 }
 
-void Connector::expect(Attempt& attempt, wire::SessionId id) {
+void Connector::expect(Attempt& attempt, wire::SessionId id, std::uint64_t scope) {
   by_id_.erase(attempt);
-  by_id_.insert(attempt, static_cast<std::uint64_t>(id), HandshakeContext::scope_of(attempt.ends));
+  by_id_.insert(attempt, static_cast<std::uint64_t>(id), scope);
 }
 
 void Connector::initiate(Attempt& attempt) {
   attempt.id = context_.new_session_id();
   attempt.initiated = context_.shared.now;
-  expect(attempt, attempt.id);
+  expect(attempt, attempt.id, 0);
   const wire::Header header{wire::PacketType::initiate, context_.initiate_flags(), attempt.id,
                             attempt.cookie};
   constexpr std::size_t kBodySize = wire::kInitiateSize - wire::kHeaderSize;
   constexpr std::array<std::byte, kBodySize - crypto::Noise::kFirstOverhead> kPadding{};
-  attempt.last_packet = {attempt.ends, header, kBodySize};
+  attempt.last_packet = {{}, header, kBodySize};
   attempt.noise.emplace(HandshakeContext::start(header, cluster_key_for(attempt)))
       .write_first(context_.new_ephemeral(), kPadding, attempt.last_packet.body());
 }
 
+void Connector::send(Attempt& attempt) {
+  if (context_.shared.now >= attempt.heard_at + SourcePortPicker::kPatience) ++attempt.unanswered;
+  const std::uint8_t port = SourcePortPicker::port_for_try(attempt.unanswered);
+  if (attempt.candidate != nullptr) return context_.send(attempt.last_packet, port);
+  const Ways ways = ways_for(attempt);
+  attempt.last_packet.to = ways.front();
+  context_.send(attempt.last_packet, port);
+  if (ways.size() == 1 || attempt.unanswered == 0) return;
+  const unsigned others = static_cast<unsigned>(ways.size()) - 1;
+  const unsigned turn = attempt.unanswered - 1;
+  attempt.last_packet.to = ways[1 + (turn % others)];
+  context_.send(attempt.last_packet, SourcePortPicker::port_for_try(turn / others));
+}
+
 void Connector::repeat(Attempt& attempt) {
+  // The way that has answered may have died since.
+  if (attempt.candidate != nullptr &&
+      context_.shared.now >= attempt.heard_at + (context_.config.dead_timeout / 4) &&
+      ways_for(attempt).size() > 1)
+    start_over(attempt);
   if (!attempt.noise) initiate(attempt);
-  if (context_.shared.now >= attempt.heard_at + SourcePortPicker::kPatience) attempt.ports.change();
-  context_.send(attempt.last_packet, attempt.ports.port());
+  send(attempt);
   timers_.wake_by(attempt, std::min(attempt.deadline, context_.shared.now + jittered(attempt.retry)));
   attempt.retry = std::min(2 * attempt.retry, longest_retry());
 }
@@ -100,10 +148,16 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
 
   crypto::Noise noise = *attempt->noise;
   const auto payload = noise.read_second(body);
-  const AddressPair ends{attempt->ends.remote, from.local};
+  const Ways ways = ways_for(*attempt);
+  // The session goes on from the address that the `initiate` left from, which the route may have chosen.
+  const bool first_way = HandshakeContext::scope_of(from) == HandshakeContext::scope_of(ways.front());
+  const AddressPair way{
+      first_way ? ways.front().remote : UdpAddress{from.remote.ip, ways.front().remote.port},
+      first_way && from.link == ways.front().link ? ways.front().local : Ip(), from.link};
+  const AddressPair ends{way.remote, from.local, from.link};
   auto remote = payload ? context_.read_remote(ends, noise, *payload) : std::nullopt;
   const Session* current = attempt->peer->session;
-  SmallPacket confirm(attempt->ends,
+  SmallPacket confirm(way,
                       {wire::PacketType::confirm, 0, remote ? remote->parameters.session : header.session, 0},
                       crypto::Noise::kThirdOverhead + wire::Parameters::kSize);
   if (!remote || !noise.write_third(context_.config.credentials.identity,
@@ -130,11 +184,11 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
                       cluster_key_for(*attempt),
                       secrets.initiator,
                       secrets.responder,
-                      attempt->ends.local,
+                      way.local,
                       context_.shared.now - attempt->initiated};
   if (context_.is_self(*remote)) {
     // One session that receives what it sends, whichever of its addresses that comes from.
-    agreement.remote.parameters.features &= ~wire::kMigration;
+    agreement.remote.parameters.features &= ~(wire::kMigration | wire::kPaths);
     agreement.remote.parameters.session = attempt->id;
     agreement.receive_secret = agreement.send_secret;
     return context_.sessions.create(agreement, Session::State::open);
@@ -144,7 +198,7 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
   if (attempt->failure != Status::not_allowed)
     attempt->failure = attempt->candidate != nullptr ? Status::peer_lost : Status::overloaded;
   if (attempt->candidate == nullptr) return nullptr;
-  expect(*attempt, remote->parameters.session);
+  expect(*attempt, remote->parameters.session, HandshakeContext::scope_of(ends));
   attempt->heard_at = context_.shared.now;
   attempt->last_packet = confirm;
   attempt->retry = std::max(kFirstRetry, std::min(agreement.took, longest_retry()));
@@ -153,9 +207,37 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
   return nullptr;
 }
 
+// Whether its other addresses are what a peer has once said, and not those of a host name.
+bool Connector::is_announced(const Attempt& attempt) const {
+  const AddressBook::Entry* const known = context_.shared.addresses.find(attempt.peer->dial.remote);
+  return known == nullptr || known->key_hash != 0;
+}
+
+bool Connector::confirms(Session& candidate, ConstBytes frames) {
+  const Remote& remote = candidate.remote();
+  const UdpAddress& dialled = remote.peer->dial.remote;
+  Attempt& attempt = *remote.peer->attempt;
+  if (remote.ends.remote == dialled || !is_announced(attempt)) return true;
+  const AddressBook::Entry* const known = context_.shared.addresses.find(dialled);
+  bool same = known != nullptr && known->key_hash == remote.key_hash;
+  for (wire::Frame frame; wire::read_frame(frames, frame);)
+    same |= frame.type == wire::FrameType::addresses &&
+            wire::read_addresses(frame.payload).value_or(wire::Addresses()).has(dialled.ip);
+  if (same && context_.config.credentials.allows(remote.public_key, dialled.ip)) return true;
+  context_.shared.stats.dropped_unauthentic.add();
+  attempt.failure = Status::unreachable;
+  start_over(attempt);
+  return false;
+}
+
 bool Connector::on_reject(const AddressPair& from, const wire::Header& header) {
   Attempt* attempt = find(from, header);
-  if (attempt == nullptr || from.remote.port != attempt->ends.remote.port) return false;
+  if (attempt == nullptr || from.remote.port != attempt->peer->dial.remote.port) return false;
+  // Whoever has another of its addresses now says nothing about the peer, except to ask for a cookie.
+  if (attempt->candidate == nullptr &&
+      HandshakeContext::scope_of(from) != HandshakeContext::scope_of(attempt->peer->dial) &&
+      static_cast<wire::Rejection>(header.flags) != wire::Rejection::cookie && is_announced(*attempt))
+    return true;
   attempt->heard_at = context_.shared.now;
   const auto reason = static_cast<wire::Rejection>(header.flags);
 
@@ -190,7 +272,8 @@ bool Connector::on_reject(const AddressPair& from, const wire::Header& header) {
 
 void Connector::on_bounce(const AddressPair& to, const wire::Header& header) {
   Attempt* const attempt = find(to, header);
-  if (attempt != nullptr && context_.config.dead_timeout < context_.config.peer_timeout)
+  if (attempt != nullptr && ways_for(*attempt).size() == 1 &&
+      context_.config.dead_timeout < context_.config.peer_timeout)
     attempt->deadline = std::min(attempt->deadline, context_.shared.now + context_.config.dead_timeout);
 }
 

@@ -7,7 +7,6 @@ namespace tagwire::transport {
 
 struct Attempt : base::Timed, base::Indexed<ById> {
   PeerHandle peer;
-  AddressPair ends;
   wire::SessionId id{};
   std::optional<crypto::Noise> noise;
   Session* candidate = nullptr;
@@ -15,7 +14,7 @@ struct Attempt : base::Timed, base::Indexed<ById> {
   std::uint64_t cookie = 0;
   std::size_t keys_refused = 0;
   Duration retry{};
-  SourcePortPicker ports;
+  unsigned unanswered = 0;  // repeats since it ran out of patience
   Time started;
   Time initiated;  // its latest `initiate`
   Time heard_at;   // or when it started
@@ -25,6 +24,9 @@ struct Attempt : base::Timed, base::Indexed<ById> {
 
 // An attempt repeats its last packet until it is answered: `initiate` by `respond`, and `confirm` by the
 // responder's first data packet. Only that packet replaces a session that the peer already has.
+//
+// While an `initiate` goes unanswered, it also goes over the node's other links, and to the other addresses
+// that the peer is known to have. The first answer decides.
 class Connector {
  public:
   explicit Connector(HandshakeContext& context);
@@ -46,6 +48,9 @@ class Connector {
 
   // Returns a session that is complete already, which happens when the endpoint has reached itself.
   Session* on_respond(const AddressPair& from, const wire::Header& header, Bytes body);
+  // Judges the first frames of a candidate. At another address than the one that was dialled, it must have
+  // the key that was seen there, or announce that address. If it fails, it is gone.
+  bool confirms(Session& candidate, ConstBytes frames);
   // False if the rejection is not for an attempt.
   bool on_reject(const AddressPair& from, const wire::Header& header);
   void on_bounce(const AddressPair& to, const wire::Header& header);
@@ -55,9 +60,14 @@ class Connector {
   [[nodiscard]] Time next_deadline() const { return context_.crowded() ? kNever : timers_.next_deadline(); }
 
  private:
+  using Ways = boost::container::static_vector<AddressPair, (pmd_glue::kMaxLinks + 1) * pmd_glue::kMaxLinks>;
+
   [[nodiscard]] Attempt* find(const AddressPair& from, const wire::Header& header) const;
   [[nodiscard]] const crypto::Secret& cluster_key_for(const Attempt& attempt) const;
-  void expect(Attempt& attempt, wire::SessionId id);
+  void expect(Attempt& attempt, wire::SessionId id, std::uint64_t scope);
+  [[nodiscard]] Ways ways_for(const Attempt& attempt) const;
+  [[nodiscard]] bool is_announced(const Attempt& attempt) const;
+  void send(Attempt& attempt);
   [[nodiscard]] Duration longest_retry() const;
   [[nodiscard]] Duration jittered(Duration wait) const;
   void wait_longer(Attempt& attempt);

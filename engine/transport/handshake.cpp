@@ -89,9 +89,15 @@ void HandshakeContext::send(const SmallPacket& packet, std::uint8_t source_port)
   send({to, {wire::PacketType::reject, static_cast<std::uint8_t>(reason), cause.session, cause.number}, 0});
 }
 
-Outgoing HandshakeContext::pop_packet(Burst& burst) {
+// A packet whose link is behind goes to the back, for as long as there is plenty of room.
+Outgoing HandshakeContext::pop_packet(Bursts bursts) {
   const SmallPacket& packet = queue_[sent_++ % kQueueSize];
-  std::copy_n(packet.bytes.begin(), packet.size, burst.add(packet.size).begin());
+  Burst* const burst = bursts[packet.to.link];
+  if (burst == nullptr) {
+    if (queued_ - sent_ < kQueueSize / 4) queue_[queued_++ % kQueueSize] = packet;
+    return {};
+  }
+  std::copy_n(packet.bytes.begin(), packet.size, burst->add(packet.size).begin());
   return {&packet.to, packet.source_port, /*apart=*/true};
 }
 

@@ -63,7 +63,7 @@ class HandshakeContext {
   // What can wait, or be left out, leaves half of the queue to the answers that cannot.
   [[nodiscard]] bool crowded() const { return queued_ - sent_ >= kQueueSize / 2; }
   [[nodiscard]] bool has_packets() const { return queued_ != sent_; }
-  Outgoing pop_packet(Burst& burst);
+  Outgoing pop_packet(Bursts bursts);
 
   const Config& config;
   SessionTable& sessions;

@@ -10,6 +10,7 @@ tagwire::Path Path::describe() const {
 }
 
 void Path::on_ack(const wire::Ack& ack, Time now, SentPackets::Settled& settled) {
+  standing.answered_at = now;
   if (!settled.acked.empty() || sent.idle()) probes.reset();
   // The first ping finds the path's delay before this session, and others that start with it, fill a queue.
   if (const auto took = mtu.round_trip(ack, now)) congestion.on_ping(*took);
@@ -23,12 +24,10 @@ void Path::abandon(FrameList& frames) {
 }
 
 bool Path::on_timer(Time now, SentPackets::Settled& settled) {
-  const bool acks = received.ack_deadline() <= now;
   const bool paces = pacing_deadline() <= now;
-  if (acks) received.stop_ack_timer();
   if (paces) held_back_ = false;
   sent.detect_losses(round_trip, congestion, now, settled);
-  return acks || paces;
+  return paces;
 }
 
 void Path::reroute(bool any_source) {
@@ -36,22 +35,27 @@ void Path::reroute(bool any_source) {
   ends_.local = any_source && ports.changes() % 4 == 2 ? Ip() : local_;
 }
 
-void Path::leave_from(const Ip& local) {
-  ends_.local = local_ = local;
+void Path::leave_from(const AddressPair& ends) {
+  ends_.local = local_ = ends.local;
+  ends_.link = ends.link;
   ports = {};
 }
 
 void Path::move_to(const AddressPair& ends, std::size_t datagram) {
   // A new port alone is a NAT's doing, and the way is the same.
-  if (ends.remote.ip != ends_.remote.ip) {
-    mtu = PathMtu(datagram, ends.remote.ip.udp_overhead());
-    round_trip = {};
-    congestion = Congestion(datagram, congestion.max_window());
-  }
+  const bool same_way = runs_along(ends);
+  ends_.remote = ends.remote;
+  leave_from(ends);
+  if (!same_way) start_afresh(datagram);
   sent.on_move();
   probes.reset();
-  ends_.remote = ends.remote;
-  leave_from(ends.local);
+}
+
+void Path::start_afresh(std::size_t datagram) {
+  mtu = PathMtu(datagram, ends_.remote.ip.udp_overhead());
+  round_trip = {};
+  congestion = Congestion(datagram, congestion.max_window());
+  sent.on_move();
 }
 
 void PathValidator::challenge(const AddressPair& ends, std::uint64_t token, Time next) {

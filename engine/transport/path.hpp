@@ -9,24 +9,52 @@
 
 namespace tagwire::transport {
 
-// It has the packet numbers of both directions, what is in flight, and the controller. Its timers:
-//   ack      an acknowledgement that found no ride goes out alone
+// It is this side's way out: a link, a remote address and a source port. It has its own packet numbers, what
+// is in flight, and the controller. Its timers:
 //   loss     a packet that later ones overtook is declared lost
 //   pacing   congestion control lets the next packet go
 //   probe    nothing came back in time: send again, and double the wait
 class Path {
  public:
+  enum class State : std::uint8_t {
+    untried,  // it carries only checks and acknowledgements
+    live,
+    down,  // the same, after it has gone silent while another path was answered
+  };
+
+  // What `PathFinder` keeps with each path.
+  struct Standing {
+    static constexpr std::uint8_t kMissesToGiveUp = 4;
+
+    State state = State::live;
+    bool lane = false;  // it differs from another path only in its source port
+    bool owes_check = false;
+    std::uint8_t misses = 0;  // checks since the last answer
+    std::uint64_t token = 0;
+    Time answered_at{};
+    Time due{};  // for a check, or the end of a lane's lease
+  };
+
   // With a local address in `ends`, packets leave from it. The route chooses otherwise.
-  Path(const AddressPair& ends, std::size_t datagram, std::size_t max_window, std::uint64_t random,
-       RunSplitter& splitter, Time now)
+  Path(std::size_t id, const AddressPair& ends, std::size_t datagram, std::size_t max_window,
+       std::uint64_t random, RunSplitter& splitter, Time now)
       : mtu(datagram, ends.remote.ip.udp_overhead()),
         congestion(datagram, max_window),
-        sent(splitter),
+        sent(splitter, id),
         probes(random, now),
+        id_(static_cast<std::uint8_t>(id)),
         ends_(ends),
         local_(ends.local) {}
 
+  [[nodiscard]] std::uint8_t id() const { return id_; }
   [[nodiscard]] const AddressPair& ends() const { return ends_; }
+  [[nodiscard]] bool live() const { return standing.state == State::live; }
+  // It is live, and no acknowledgement is overdue.
+  [[nodiscard]] bool healthy() const { return live() && probes.count() == 0; }
+  // Whether those ends have the same link and the same host address.
+  [[nodiscard]] bool runs_along(const AddressPair& ends) const {
+    return ends_.link == ends.link && ends_.remote.ip == ends.remote.ip;
+  }
   [[nodiscard]] tagwire::Path describe() const;
 
   // Whether the window and the pacer let data go now.
@@ -37,31 +65,32 @@ class Path {
   }
   // Whether they did not at the last try.
   [[nodiscard]] bool held_back() const { return held_back_; }
+  void release() { held_back_ = false; }
   // Call when `sent` has had it.
   void on_ack(const wire::Ack& ack, Time now, SentPackets::Settled& settled);
   // Gives up all that is in flight.
   void abandon(FrameList& frames);
 
   // These leave out the probes, which depend on the session's state.
-  [[nodiscard]] Time deadline() const {
-    return std::min({received.ack_deadline(), pacing_deadline(), sent.loss_deadline(round_trip)});
-  }
+  [[nodiscard]] Time deadline() const { return std::min(pacing_deadline(), sent.loss_deadline(round_trip)); }
   // True if there is something to send.
   bool on_timer(Time now, SentPackets::Settled& settled);
   // Whether a timer that is due then will do, which is quicker to tell than the deadlines. No probe of a
   // packet that goes out now is due before its answer is overdue.
   [[nodiscard]] bool timer_suffices(Time due, Time now) const {
-    return due <= std::min(received.ack_deadline(), now + round_trip.bound() + ProbeTimer::kSlack) &&
-           !sent.overtaken() && due <= pacing_deadline();
+    return due <= now + round_trip.bound() + ProbeTimer::kSlack && !sent.overtaken() &&
+           due <= pacing_deadline();
   }
 
   // Nothing is getting through, so it tries another source port. With `any_source`, for a peer that can
   // follow it, some tries also let the route choose the source address.
   void reroute(bool any_source);
-  // The peer has asked to hear from the endpoint's own port at this address.
-  void leave_from(const Ip& local);
-  // The peer has proved that it is at these ends now. `datagram` is the largest that the route there takes.
+  // The peer has asked to hear from the endpoint's own port at the local end of these.
+  void leave_from(const AddressPair& ends);
+  // `datagram` is the largest that the route there takes.
   void move_to(const AddressPair& ends, std::size_t datagram);
+  // What it has learned of the way no longer holds.
+  void start_afresh(std::size_t datagram);
 
   SourcePortPicker ports;
   PathMtu mtu;
@@ -69,12 +98,14 @@ class Path {
   Congestion congestion;
   SentPackets sent;
   ProbeTimer probes;
-  ReceivedPackets received;
-  bool owes_advice = false;  // with the next acknowledgement
+  Standing standing;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t packets_lost = 0;
 
  private:
   [[nodiscard]] Time pacing_deadline() const { return held_back_ ? sent.opens_at(congestion) : kNever; }
 
+  std::uint8_t id_;
   bool held_back_ = false;
   AddressPair ends_;
   Ip local_;

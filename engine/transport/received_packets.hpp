@@ -1,65 +1,101 @@
-// Tracks which packet numbers have arrived, to reject replays and to build acknowledgements.
+// Tracks which packet numbers have arrived on a path, to reject replays and to build acknowledgements.
 #pragma once
 
+#include <boost/intrusive/set.hpp>
+
+#include "engine/base/pool.hpp"
 #include "engine/wire/frames.hpp"
 
 namespace tagwire::transport {
 
 // It is both the replay window and the source of acknowledgements.
 //
-// A lost packet is never sent again under its number, so a gap stays for good. The newest ranges are
-// kept, and anything older than they are counts as a replay.
+// A lost packet is never sent again under its number, so a gap may stay for good. It is kept open for a
+// second, and longer while there are few. A packet from a gap that has been closed counts as a replay.
 class ReceivedPackets {
  public:
   // How long an acknowledgement that nobody asked for may wait for a ride.
   static constexpr Duration kMaxAckDelay = std::chrono::microseconds(100);
+  // A path may always have this many ranges.
+  static constexpr std::size_t kOwnRanges = wire::Ack::kMaxRanges;
+  // It takes more while the endpoint has fewer than this. That is enough for every other full packet of the
+  // largest window to be late.
+  static constexpr std::size_t kSharedRanges = 1 << 17;
 
-  [[nodiscard]] bool empty() const { return count_ == 0; }
+  // Packets below the highest gap.
+  struct Range : boost::intrusive::set_base_hook<boost::intrusive::optimize_size<true>>, Hook<Range> {
+    friend bool operator<(const Range& a, const Range& b) { return a.packets.first < b.packets.first; }
+
+    wire::PacketRange packets;
+    Time noted_at;
+    std::uint8_t reports_left;
+  };
+  using Pool = base::Pool<Range>;
+
+  explicit ReceivedPackets(Pool& pool) : pool_(pool) {}
+  ReceivedPackets(const ReceivedPackets&) = delete;
+  ReceivedPackets& operator=(const ReceivedPackets&) = delete;
+  ~ReceivedPackets() {
+    while (!lower_.empty()) close_lowest_gap();
+  }
+
+  [[nodiscard]] bool empty() const { return next_ == 0; }
+  [[nodiscard]] std::uint8_t path() const { return static_cast<std::uint8_t>(wire::path_of(top_)); }
   [[nodiscard]] bool is_newest(std::uint64_t number) const { return number >= next_; }
   [[nodiscard]] bool seen(std::uint64_t number) const { return number < next_ && seen_below_top(number); }
 
-  // Returns false if the packets did not directly follow the highest one so far.
+  // Returns false if the packets did not directly follow the highest one so far. None may have been seen.
   bool record(wire::PacketRange packets, Time now) {
-    if (packets.first != next_ || count_ == 0) return record_apart(packets, now);
-    ranges_[count_ - 1].last = packets.last;
-    reports_left_[count_ - 1] = kReports;
+    if (packets.first != next_) return record_apart(packets, now);
     next_ = packets.last + 1;
     top_arrived_ = now;
     return true;
   }
+  void close_old_gaps(Time now);
 
   void count_congestion_marks(std::size_t count) { congested_ += static_cast<std::uint32_t>(count); }
 
-  [[nodiscard]] bool owes_ack() const { return owes_ack_; }
-  void owe_ack() { owes_ack_ = true; }
-  // An acknowledgement that has found no ride by its deadline goes out alone.
+  [[nodiscard]] bool owes_ack() const { return debt_ != Debt::none; }
+  // Whether it must go out even with no ride.
+  [[nodiscard]] bool ack_is_due() const { return debt_ == Debt::due; }
+  void owe_ack_now() {
+    debt_ = Debt::due;
+    ack_deadline_ = kNever;
+  }
+  void owe_ack_soon(Time now) {
+    if (debt_ != Debt::none) return;
+    debt_ = Debt::owed;
+    ack_deadline_ = now + kMaxAckDelay;
+  }
   [[nodiscard]] Time ack_deadline() const { return ack_deadline_; }
-  void start_ack_timer(Time now) { ack_deadline_ = std::min(ack_deadline_, now + kMaxAckDelay); }
-  void stop_ack_timer() { ack_deadline_ = kNever; }
 
-  // The next acknowledgement lists every range that is kept.
-  void report_all() { reports_left_.fill(1); }
-  // Writes an `ack` frame, which is then no longer owed. At least one packet must have been recorded.
-  std::byte* write_ack(std::byte* out, Time now);
+  // The next acknowledgement lists the highest ranges, even if they have been listed often enough.
+  void report_again();
+  // Writes an `ack` frame of up to that many ranges. Another is due if there is more that none has listed. At
+  // least one packet must have been recorded.
+  std::byte* write_ack(std::byte* out, std::size_t most_ranges, Time now);
 
  private:
-  // A range is left out after this many acknowledgements. If all are lost, its data is sent again.
-  static constexpr std::uint8_t kReports = 4;
+  enum class Debt : std::uint8_t { none, owed, due };
 
   [[nodiscard]] bool seen_below_top(std::uint64_t number) const;
   bool record_apart(wire::PacketRange packets, Time now);
-  void erase(std::size_t index);
+  void add_range(wire::PacketRange packets, Time now);
+  void report(Range& range);
+  void erase(Range& range);
+  void close_lowest_gap();
+  std::byte* write_ranges(std::byte* out, std::size_t most_ranges, Time now);
 
-  std::uint64_t next_ = 0;
+  std::uint64_t top_ = 0;   // the first of the highest range
+  std::uint64_t next_ = 0;  // one above its last
   std::uint64_t floor_ = 0;
   Time top_arrived_;
   Time ack_deadline_ = kNever;
-  bool owes_ack_ = false;
+  Debt debt_ = Debt::none;
   std::uint32_t congested_ = 0;
-  std::uint32_t count_ = 0;
-  std::array<std::uint8_t, wire::Ack::kMaxRanges + 1> reports_left_{};
-  std::array<wire::PacketRange, wire::Ack::kMaxRanges + 1>
-      ranges_{};  // ascending; one spare for an insertion
+  Pool& pool_;
+  boost::intrusive::set<Range> lower_;
+  List<Range, Range> to_report_;  // those that have never been listed come first
 };
 
 }  // namespace tagwire::transport

@@ -12,6 +12,7 @@ class RoundTrip {
  public:
   void sample(Duration elapsed) {
     latest_ = elapsed;
+    least_ = std::min(least_, elapsed);
     if (!measured_) {
       measured_ = true;
       smoothed_ = latest_;
@@ -26,6 +27,7 @@ class RoundTrip {
 
   [[nodiscard]] bool measured() const { return measured_; }
   [[nodiscard]] Duration latest() const { return latest_; }
+  [[nodiscard]] Duration least() const { return std::min(least_, smoothed_); }
   [[nodiscard]] Duration smoothed() const { return smoothed_; }
 
   // An answer that takes longer than this is overdue.
@@ -37,6 +39,7 @@ class RoundTrip {
   static constexpr Duration kSlowestGuess = std::chrono::milliseconds(500);
 
   Duration latest_ = kGuess;
+  Duration least_ = Duration::max();
   Duration smoothed_ = kGuess;
   Duration variation_ = kGuess / 2;
   bool measured_ = false;

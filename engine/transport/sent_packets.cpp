@@ -1,4 +1,4 @@
-// Applies acknowledgements, declares packets lost, and widens the loss thresholds on a path that reorders.
+// Applies acknowledgements, declares packets lost, and waits longer for them on a path that reorders.
 #include "engine/transport/sent_packets.hpp"
 
 namespace tagwire::transport {
@@ -7,8 +7,8 @@ namespace {
 constexpr std::uint64_t kReorderPackets = 3;
 // Keeps the time threshold above the jitter of a polling loop on a path of a few microseconds.
 constexpr Duration kMinLossDelay = std::chrono::microseconds(20);
-// Each step doubles the threshold in packets, and adds an eighth of a round trip to that in time.
-constexpr std::uint8_t kMaxReordering = 7;
+// A packet is waited for up to a round trip longer than the others, or up to this long.
+constexpr Duration kLongestReordering = std::chrono::milliseconds(1);
 
 }  // namespace
 
@@ -83,8 +83,7 @@ bool SentPackets::count_sent(Congestion& congestion, std::size_t bytes, Time now
 bool SentPackets::on_ack(const wire::Ack& ack, Time now, Duration unseen, Settled& settled, Lesson& lesson) {
   const std::uint64_t highest = ack.ranges.back().last;
   if (!was_sent(highest)) return false;
-  acked_below_ = std::max(acked_below_, highest + 1);
-  if (last_lost_ != kNoPacket) review_last_loss(ack);
+  const std::uint64_t passed = std::exchange(acked_below_, std::max(acked_below_, highest + 1));
 
   std::size_t bytes = 0;
   const SentFrame* newest = nullptr;
@@ -107,6 +106,10 @@ bool SentPackets::on_ack(const wire::Ack& ack, Time now, Duration unseen, Settle
   in_flight_ -= bytes;
 
   lesson.now = now;
+  const bool reordered = newest != nullptr && settled.acked.front().packet < passed;
+  lesson.overtaken = reordered ? settled.acked.front().sent_at : kNever;
+  lesson.was_given_up = false;
+  if (last_lost_ != kNoPacket) review_last_loss(ack, lesson);
   lesson.packets = lesson.oldest.bytes = lesson.newest.bytes = 0;
   if (newest == nullptr || newest->packet < path_start_) return true;
   if (newest->last_packet() == highest) {
@@ -137,31 +140,50 @@ void SentPackets::learn(RoundTrip& round_trip, Congestion& congestion, const Les
     round_trip.sample(lesson.now - lesson.newest.sent_at);
     time(lesson.newest);
   }
+  if (lesson.overtaken != kNever) allow_for_reordering(round_trip, congestion, lesson);
   detect_losses(round_trip, congestion, lesson.now, settled);
   if (lesson.packets == 0) return;
   congestion.on_acked(lesson.packets, lesson.bytes, lesson.marks);
   if (lesson.ends_round) congestion.end_round(lesson.now);
 }
 
-void SentPackets::review_last_loss(const wire::Ack& ack) {
+[[gnu::noinline]] void SentPackets::review_last_loss(const wire::Ack& ack, Lesson& lesson) {
   if (ack.covers(last_lost_)) {
-    reordering_ = std::min<std::uint8_t>(reordering_ + 1, kMaxReordering);
+    lesson.overtaken = last_lost_sent_at_;
+    lesson.was_given_up = true;
     last_lost_ = kNoPacket;
-  } else if (acked_below_ - last_lost_ > kReorderPackets << (kMaxReordering + 1)) {
+  } else if (lesson.now - last_lost_sent_at_ > std::chrono::seconds(1)) {
     last_lost_ = kNoPacket;
+    lateness_ /= 2;
   }
+}
+
+[[gnu::noinline]] void SentPackets::allow_for_reordering(const RoundTrip& round_trip, Congestion& congestion,
+                                                         const Lesson& lesson) {
+  const Duration usual = std::min(round_trip.latest(), round_trip.smoothed());
+  const Duration late = std::clamp((lesson.now - lesson.overtaken - usual) * 5 / 4, Duration(1),
+                                   std::max(usual, kLongestReordering));
+  lateness_ = std::max(lateness_, late);
+  if (lesson.was_given_up) congestion.on_loss_undone(lesson.overtaken);
+}
+
+bool SentPackets::still_carries(Time sent_before) const {
+  const auto next =
+      std::ranges::find_if(frames_, [this](const SentFrame& frame) { return frame.packet >= acked_below_; });
+  return next != frames_.end() && next->sent_at < sent_before;
 }
 
 Time SentPackets::loss_deadline(const RoundTrip& round_trip) const {
   if (!overtaken()) return kNever;
   const Duration longer = std::max(round_trip.latest(), round_trip.smoothed());
-  return frames_.front().sent_at + std::max(kMinLossDelay, longer * (9 + reordering_) / 8);
+  return frames_.front().sent_at + std::max(kMinLossDelay, longer * 9 / 8) + lateness_;
 }
 
 void SentPackets::detect_losses(const RoundTrip& round_trip, Congestion& congestion, Time now,
                                 Settled& settled) {
-  while (overtaken() && (frames_.front().packet + (kReorderPackets << reordering_) < acked_below_ ||
-                         loss_deadline(round_trip) <= now)) {
+  while (overtaken() &&
+         ((lateness_ == Duration() && frames_.front().packet + kReorderPackets < acked_below_) ||
+          loss_deadline(round_trip) <= now)) {
     const SentFrame& first = frames_.front();
     take_oldest(settled.lost);
     if (first.packet >= path_start_) {
@@ -169,6 +191,7 @@ void SentPackets::detect_losses(const RoundTrip& round_trip, Congestion& congest
       settled.largest_lost = std::max<std::size_t>(settled.largest_lost, first.packet_bytes);
     }
     last_lost_ = first.packet;
+    last_lost_sent_at_ = first.sent_at;
     in_flight_ -= first.packet_bytes;
     ++settled.lost_packets;
   }
@@ -183,7 +206,7 @@ void SentPackets::take_oldest(FrameList& frames) {
 }
 
 void SentPackets::take_all(FrameList& frames) {
-  frames.splice(frames.end(), frames_);
+  while (!idle()) take_oldest(frames);
   in_flight_ = 0;
 }
 

@@ -32,11 +32,13 @@ class RunSplitter {
   ~RunSplitter() = default;
 };
 
-// A packet is lost when one sent three or more after it has been acknowledged, or a later one has and
-// 9/8 of a round trip has passed. Both bounds widen on a path that turns out to reorder. The last packets
-// of a burst have no later one, so after a probe timeout a copy of the oldest is sent, and the
-// acknowledgement of that probe settles the rest. The oldest stays on record, in case it was only late (RFC
-// 9002).
+// A packet is lost when a later one has been acknowledged and 9/8 of a round trip has passed. Until the path
+// has been seen to reorder, three later ones will do too. After that, the wait grows by as much as packets
+// have been late (RACK, RFC 8985).
+//
+// The last packets of a burst have no later one, so after a probe timeout a copy of the oldest is sent, and
+// the acknowledgement of that probe settles the rest. The oldest stays on record, in case it was only late
+// (RFC 9002).
 //
 // It tells the path's round trip and controller what each packet has shown.
 class SentPackets {
@@ -68,30 +70,44 @@ class SentPackets {
     Duration held;  // in the two hosts, at most
     Sample oldest;
     Sample newest;
+    Time overtaken;       // when the oldest packet that came after a later one was sent, or `kNever`
+    bool was_given_up;    // that packet had been declared lost
     std::size_t packets;  // 0 if it shows nothing
     std::size_t bytes;
     std::uint32_t marks;
     bool ends_round;
   };
 
-  explicit SentPackets(RunSplitter& splitter) : splitter_(splitter) {}
+  SentPackets(RunSplitter& splitter, std::size_t path)
+      : splitter_(splitter), next_number_(std::uint64_t{path} << wire::kPathShift) {}
 
   [[nodiscard]] bool idle() const { return frames_.empty(); }
+  [[nodiscard]] std::size_t in_flight() const { return in_flight_; }
   // When more may be sent, unless that takes an acknowledgement.
   [[nodiscard]] Time opens_at(const Congestion& congestion) const {
     return in_flight_ < congestion.window() ? congestion.next_send() : kNever;
   }
   [[nodiscard]] bool overtaken() const { return !idle() && frames_.front().packet < acked_below_; }
   [[nodiscard]] bool any_acked() const { return acked_below_ > 0; }
+  [[nodiscard]] bool has_passed(std::uint64_t number) const { return number < acked_below_; }
+  // Whether a packet that went out before then is still on its way, as far as acknowledgements tell.
+  [[nodiscard]] bool still_carries(Time sent_before) const;
   [[nodiscard]] bool was_sent(std::uint64_t number) const { return number < next_number_; }
   // What becomes of the packets now in flight says nothing about the way to a new address.
   void on_move() { path_start_ = round_start_ = next_number_; }
 
   // The number of the next packet. After `per_epoch` numbers it skips to the next epoch, which changes the
   // key.
+  [[nodiscard]] std::uint64_t next_number(std::uint64_t per_epoch) const {
+    return (next_number_ & kWithinEpoch) >= per_epoch ? (next_number_ | kWithinEpoch) + 1 : next_number_;
+  }
   std::uint64_t take_number(std::uint64_t per_epoch) {
-    if ((next_number_ & kWithinEpoch) >= per_epoch) next_number_ = (next_number_ | kWithinEpoch) + 1;
-    return next_number_++;
+    return (next_number_ = next_number(per_epoch) + 1) - 1;
+  }
+  // A session's paths share its keys, so each follows the one that is furthest.
+  void skip_to(std::uint64_t epoch) {
+    next_number_ = std::max(next_number_, (next_number_ >> wire::kPathShift << wire::kPathShift) |
+                                              (epoch << crypto::KeyChain::kEpochShift));
   }
   // How many packets of this size may go as one run, if one may go. A run has one key, and takes at most a
   // quarter of the window.
@@ -116,6 +132,7 @@ class SentPackets {
   // Appends the frames of the oldest packet, of which the first has its size. There must be one.
   void take_oldest(FrameList& frames);
   void put_back(FrameList& oldest) { frames_.splice(frames_.begin(), oldest); }
+  // Runs are split, since what is lost goes again packet by packet.
   void take_all(FrameList& frames);
 
  private:
@@ -124,19 +141,21 @@ class SentPackets {
 
   bool count_sent(Congestion& congestion, std::size_t bytes, Time now);
   void split(SentFrame& run, std::uint64_t at);
-  void review_last_loss(const wire::Ack& ack);
+  void review_last_loss(const wire::Ack& ack, Lesson& lesson);
+  void allow_for_reordering(const RoundTrip& round_trip, Congestion& congestion, const Lesson& lesson);
 
   RunSplitter& splitter_;
   FrameList frames_;  // by packet number
   std::size_t in_flight_ = 0;
   std::size_t since_ack_request_ = 0;
-  std::uint64_t next_number_ = 0;
+  std::uint64_t next_number_;
   std::uint64_t acked_below_ = 0;  // one above the highest acknowledged number
   std::uint64_t round_start_ = 0;
   std::uint64_t path_start_ = 0;
   std::uint64_t last_lost_ = kNoPacket;
-  std::uint32_t marks_ = 0;      // as the peer counts them
-  std::uint8_t reordering_ = 0;  // how often a packet came after it was declared lost
+  Time last_lost_sent_at_;
+  Duration lateness_{};      // 0 until the path has reordered
+  std::uint32_t marks_ = 0;  // as the peer counts them
 };
 
 }  // namespace tagwire::transport

@@ -6,6 +6,7 @@ namespace tagwire::transport {
 SessionTable::SessionTable(const Config& config, SessionContext& context)
     : context_(context),
       by_id_(config.max_peers, crypto::random_number(config.entropy)),
+      by_peers_id_(config.max_peers, crypto::random_number(config.entropy)),
       pool_(capacity_for(config)) {}
 
 Session* SessionTable::find(const AddressPair& ends) const {
@@ -34,6 +35,9 @@ void SessionTable::establish(Session& session) {
   replace(find(remote.ends));
   session.open();
   remote.peer->session = &session;
+  by_peers_id_.insert(session, static_cast<std::uint64_t>(remote.parameters.session));
+  if (const UdpAddress& at = remote.ends.remote; at != remote.peer->dial.remote)
+    context_.moved.insert(session, at.ip.hash(), at.port);
   ++open_;
   context_.stats.sessions_opened.add();
   context_.user.on_established(session);
@@ -46,6 +50,7 @@ void SessionTable::update(Session& session) {
       --open_;
     }
     context_.moved.erase(session);
+    by_peers_id_.erase(session);
     if (session.state() == Session::State::finished) {
       by_id_.erase(session);
       dequeue(session);

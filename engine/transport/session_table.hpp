@@ -19,6 +19,10 @@ class SessionTable {
   [[nodiscard]] Session* find(wire::SessionId id) const {
     return by_id_.find(static_cast<std::uint64_t>(id));
   }
+  // The session whose peer has chosen this id.
+  [[nodiscard]] Session* find_by_peers_id(wire::SessionId id) const {
+    return by_peers_id_.find(static_cast<std::uint64_t>(id));
+  }
   // The open session whose handshake went between these addresses.
   [[nodiscard]] Session* find(const AddressPair& ends) const;
   // An open session whose peer has moved to this address.
@@ -79,6 +83,7 @@ class SessionTable {
   SessionContext& context_;
   std::size_t open_ = 0;
   base::CachedIndex<Session, ById> by_id_;
+  base::Index<Session, ByPeersId> by_peers_id_;
   List<Session, Ready> urgent_;
   List<Session, Ready> patient_;
   std::size_t urgent_count_ = 0;

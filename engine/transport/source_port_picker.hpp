@@ -8,7 +8,8 @@ namespace tagwire::transport {
 // Routers choose among equal paths by a hash of the ports, so another port is another chance at a good path.
 class SourcePortPicker {
  public:
-  static constexpr std::uint8_t kSparePorts = 8;
+  // With this many, four equal links each get one in 997 cases of 1,000.
+  static constexpr std::uint8_t kSparePorts = 24;
   // How long a port may go unanswered. A peer is seldom off its core for longer, or away before its progress
   // thread starts.
   static constexpr Duration kPatience = std::chrono::milliseconds(50);
@@ -18,8 +19,13 @@ class SourcePortPicker {
   [[nodiscard]] std::uint8_t port() const { return port_; }
   [[nodiscard]] std::uint8_t changes() const { return changes_; }
 
-  void change() {
-    port_ = ++changes_ % 2 == 0 ? 0 : static_cast<std::uint8_t>(1 + (changes_ / 2 % kSparePorts));
+  static std::uint8_t port_for_try(unsigned count) {
+    return count % 2 == 0 ? 0 : static_cast<std::uint8_t>(1 + (count / 2 % kSparePorts));
+  }
+  void change() { use(port_for_try(++changes_)); }
+  void use(std::uint8_t port) {
+    port_ = port;
+    if ((changes_ % 2 == 0) != (port == 0)) ++changes_;
     packets_ = lost_ = 0;
   }
 

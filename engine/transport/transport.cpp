@@ -16,6 +16,8 @@ Transport::Transport(Config config, SessionUser& user, PeerTable& peers, base::S
                crypto::random_secret(config_.entropy),
                Advisor(config_),
                {config_.max_peers, crypto::random_number(config_.entropy)},
+               PathSet::Store(SessionTable::capacity_for(config_)),
+               {config_.max_peers * pmd_glue::kMaxLinks, config_.entropy},
                now},
       sessions_(config_, context_),
       handshakes_(config_, sessions_, context_),
@@ -92,7 +94,10 @@ std::size_t Transport::handle_data(const AddressPair& from, const wire::Header& 
   }
   Opened opened;
   if (!session->authenticate(header, packets, opened)) return 1;
-  if (session->state() == Session::State::candidate) establish(*session);
+  if (session->state() == Session::State::candidate) {
+    if (!connector_.confirms(*session, opened.frames)) return 1;
+    establish(*session);
+  }
   session->receive(from, header.number, opened, congestion_mark);
   sessions_.update(*session);
   return opened.packets;
@@ -117,6 +122,16 @@ std::size_t Transport::handle_data(const AddressPair& from, const wire::Header& 
 // A host that has dialled two addresses of ours takes them for two peers, and needs a session with each. So
 // for its second session it is another peer here too.
 PeerHandle Transport::peer_for(const Remote& remote) {
+  // A peer that comes back over another of its links keeps its name.
+  const AddressBook::Entry* const known = context_.addresses.find(remote.ends.remote);
+  if (known != nullptr && known->key_hash == remote.key_hash &&
+      context_.peers.find(AddressPair{remote.ends.remote}) == nullptr &&
+      config_.credentials.allows(remote.public_key, known->name)) {
+    const AddressPair dial{{known->name, remote.ends.remote.port}};
+    const PeerEntry* const named = context_.peers.find(dial);
+    if (named == nullptr || named->session == nullptr || named->session->remote().identity != remote.identity)
+      return context_.peers.hold(dial);
+  }
   PeerHandle plain = context_.peers.hold({remote.ends.remote});
   if (!plain) return nullptr;
   const Session* const first = plain->session != nullptr ? plain->session : Connector::candidate_for(*plain);
@@ -125,35 +140,26 @@ PeerHandle Transport::peer_for(const Remote& remote) {
   return second ? context_.peers.hold(remote.ends) : plain;
 }
 
-// The session that has sent a data packet with this header, or null.
-Session* Transport::sender_of(const AddressPair& to, const wire::Header& header) const {
-  // Either side's address may have changed since the handshake.
-  for (Session* session :
-       {sessions_.find(to), sessions_.find_dialled({to.remote}), sessions_.find_moved(to.remote)}) {
-    if (session != nullptr && header.session == session->remote().parameters.session &&
-        session->was_sent(header.number))
-      return session;
-  }
-  return nullptr;
-}
-
 [[gnu::cold, gnu::noinline]] void Transport::handle_bounce(const AddressPair& to, ConstBytes quoted) {
   const auto header = wire::read_header(quoted);
   if (!header) return;
   if (header->type != wire::PacketType::data) {
     connector_.on_bounce(to, *header);
-    review_handshakes();
-  } else if (Session* const session = sender_of(to, *header)) {
-    session->on_bounce();
-    sessions_.update(*session);
+    return review_handshakes();
   }
+  Session* const session = sessions_.find_by_peers_id(header->session);
+  const Path* const path = session != nullptr ? session->path_of(header->number, to.remote) : nullptr;
+  if (path == nullptr || !path->live()) return;
+  session->on_bounce();
+  sessions_.update(*session);
 }
 
 [[gnu::cold, gnu::noinline]] void Transport::handle_reject(const AddressPair& from,
                                                            const wire::Header& header) {
   if (connector_.on_reject(from, header)) return;
-  const Session* session = sender_of(from, header);
-  if (session == nullptr || static_cast<wire::Rejection>(header.flags) != wire::Rejection::unknown_session)
+  Session* const session = sessions_.find_by_peers_id(header.session);
+  if (session == nullptr || session->path_of(header.number, from.remote) == nullptr ||
+      static_cast<wire::Rejection>(header.flags) != wire::Rejection::unknown_session)
     return context_.stats.dropped_unknown_session.add();
   // The peer may have restarted. The session goes on until a handshake proves it.
   connector_.connect(*session->remote().peer);
@@ -168,23 +174,26 @@ Session* Transport::sender_of(const AddressPair& to, const wire::Header& header)
   session.check_admission();
 }
 
-[[gnu::noinline]] Outgoing Transport::pop_handshake_packet(Burst& burst) {
-  const Outgoing outgoing = handshakes_.pop_packet(burst);
+[[gnu::noinline]] Outgoing Transport::pop_handshake_packet(Bursts bursts) {
+  const Outgoing outgoing = handshakes_.pop_packet(bursts);
   review_handshakes();
   return outgoing;
 }
 
-[[gnu::flatten]] Outgoing Transport::poll_transmit(Burst& burst, Session::Urge at_least) {
-  Outgoing outgoing = handshakes_.has_packets() ? pop_handshake_packet(burst) : Outgoing{};
-  while (!outgoing) {
-    Session* const session = sessions_.pop_ready(at_least);
+[[gnu::flatten]] Outgoing Transport::poll_transmit(Bursts bursts, Session::Urge at_least) {
+  // Sessions whose link is behind go to the back, and hold up those of another link only for so long.
+  constexpr int kMostBehind = 8;
+  Outgoing outgoing = handshakes_.has_packets() ? pop_handshake_packet(bursts) : Outgoing{};
+  for (int behind = 0; !outgoing;) {
+    Session* const session = behind < kMostBehind ? sessions_.pop_ready(at_least) : nullptr;
     if (session == nullptr) return {};
-    burst.limit(sessions_.share());
-    outgoing = session->write_packets(burst);
+    outgoing = session->write_packets(bursts, sessions_.share());
     if (session->state() == Session::State::finished && outgoing) [[unlikely]]
       outgoing.to = &(last_words_to_ = *outgoing.to);
+    behind += session->urge() != Session::Urge::none ? 1 : 0;
     sessions_.update(*session);
   }
+  const Burst& burst = *bursts[outgoing.to->link];
   context_.stats.packets_sent.add(burst.size());
   context_.stats.packet_bytes_sent.add(burst.bytes());
   return outgoing;
@@ -211,6 +220,16 @@ void Transport::set_credentials(const Credentials& credentials) {
   sessions_.for_each([this](Session& session) {
     session.check_admission();
     sessions_.update(session);
+  });
+}
+
+void Transport::count_paths(base::Depths& depths) {
+  context_.paths.more.for_each([&](const PathSet::More& more) {
+    more.owner->for_each([&](const Path& path) {
+      const PathSet::Health health = more.owner->health_of(path);
+      depths.paths_up[path.ends().link] += health == PathSet::Health::up ? 1 : 0;
+      depths.paths_down[path.ends().link] += health == PathSet::Health::down ? 1 : 0;
+    });
   });
 }
 

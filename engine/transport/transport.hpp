@@ -20,6 +20,7 @@ class Transport {
 
   // The user hears `on_established` or `on_connect_failed`. False when too many are under way.
   bool connect(PeerEntry& peer);
+  [[nodiscard]] AddressBook& addresses() { return context_.addresses; }
   // As in `Remote::key_hash`.
   [[nodiscard]] std::uint64_t hash_of(const PublicKey& key) const { return context_.hash_of(key); }
 
@@ -44,6 +45,7 @@ class Transport {
 
   // Closes every session, and accepts no more.
   void close_all(Status status);
+  void count_paths(base::Depths& depths);
   [[nodiscard]] bool has_sessions() const { return sessions_.size() > 0; }
   [[nodiscard]] SessionTable& sessions() { return sessions_; }
 
@@ -57,8 +59,8 @@ class Transport {
     return handshakes_.has_packets() || sessions_.any_ready(at_least);
   }
 
-  // Adds packets for one peer to an empty burst, which must have room for the largest datagram.
-  Outgoing poll_transmit(Burst& burst, Session::Urge at_least);
+  // Adds packets for one peer to one of the empty bursts, which must have room for the largest datagram.
+  Outgoing poll_transmit(Bursts bursts, Session::Urge at_least);
 
   void catch_up() { context_.catch_up(); }
   void run_timers();
@@ -73,9 +75,8 @@ class Transport {
   void handle_reject(const AddressPair& from, const wire::Header& header);
   void handle_handshake(const AddressPair& from, wire::Header header, Bytes body);
   PeerHandle peer_for(const Remote& remote);
-  [[nodiscard]] Session* sender_of(const AddressPair& to, const wire::Header& header) const;
   void establish(Session& session);
-  Outgoing pop_handshake_packet(Burst& burst);
+  Outgoing pop_handshake_packet(Bursts bursts);
   void review_handshakes();
 
   Config config_;

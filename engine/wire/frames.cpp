@@ -153,8 +153,8 @@ std::byte* write_report(std::byte* out, std::uint64_t rate) {
   return out;
 }
 
-std::byte* write_advice(std::byte* out, const Advice& advice) {
-  out = write_pair(out, FrameType::advice, 0, advice.clock, advice.mean_rate, sizeof advice.room);
+std::byte* write_advice(std::byte* out, std::uint8_t path, const Advice& advice) {
+  out = write_pair(out, FrameType::advice, path, advice.clock, advice.mean_rate, sizeof advice.room);
   put<std::uint64_t>(out, advice.room);
   return out;
 }
@@ -170,6 +170,34 @@ std::optional<Advice> read_advice(ConstBytes body) {
   return Advice{.clock = take<std::uint64_t>(in),
                 .mean_rate = take<std::uint64_t>(in),
                 .room = take<std::uint64_t>(in)};
+}
+
+std::byte* write_addresses(std::byte* out, const Addresses& addresses) {
+  out = write_frame_header(out, FrameType::addresses, 0, Addresses::kLongest - kFrameHeaderSize);
+  put<std::uint32_t>(out, addresses.version);
+  for (const Ip& ip : addresses.all) {
+    for (const std::uint8_t octet : ip.octets()) put<std::uint8_t>(out, octet);
+  }
+  return out;
+}
+
+std::optional<Addresses> read_addresses(ConstBytes body) {
+  if (body.size() < 4) return std::nullopt;
+  const std::byte* in = body.data();
+  Addresses addresses{.version = take<std::uint32_t>(in)};
+  for (Ip& ip :
+       std::span(addresses.all).first(std::min(addresses.all.size(), (body.size() - 4) / sizeof(Ip)))) {
+    Ip::Octets octets;
+    for (std::uint8_t& octet : octets) octet = take<std::uint8_t>(in);
+    ip = Ip(octets);
+  }
+  return addresses;
+}
+
+std::optional<Check> read_check(ConstBytes body) {
+  if (body.size() < 16) return std::nullopt;
+  const std::byte* in = body.data();
+  return Check{.token = take<std::uint64_t>(in), .stamp = take<std::uint64_t>(in)};
 }
 
 std::byte* write_ack(std::byte* out, const Ack& ack) {

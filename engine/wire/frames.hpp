@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "engine/wire/bytes.hpp"
+#include "pmd_glue/ip/own_links.hpp"
 
 namespace tagwire::wire {
 
@@ -48,6 +49,10 @@ enum class FrameType : std::uint8_t {
   // Key proofs, likewise.
   key_query = 0x84,
   key_proof = 0x85,
+  // Paths, likewise.
+  addresses = 0x86,
+  check = 0x87,
+  echo = 0x88,
 };
 
 // An unknown frame of this type or above is skipped. One below it is a protocol error.
@@ -91,8 +96,9 @@ inline constexpr std::uint64_t kAdvice = 0x40;
 inline constexpr std::uint64_t kKeyProofs = 0x80;
 inline constexpr std::uint64_t kBulkPackets = 0x100;
 inline constexpr std::uint64_t kRows = 0x200;
+inline constexpr std::uint64_t kPaths = 0x400;
 inline constexpr std::uint64_t kAllFeatures = kRegions | kAtomics | kPersistence | kMigration | kComparisons |
-                                              kAdvice | kKeyProofs | kBulkPackets | kRows;
+                                              kAdvice | kKeyProofs | kBulkPackets | kRows | kPaths;
 // This bit is a request, which needs no bit from the other side: send no segments that are joined.
 inline constexpr std::uint64_t kSendApart = 0x10;
 
@@ -249,10 +255,30 @@ struct Advice {
 };
 
 std::byte* write_report(std::byte* out, std::uint64_t rate);
-std::byte* write_advice(std::byte* out, const Advice& advice);
+std::byte* write_advice(std::byte* out, std::uint8_t path, const Advice& advice);
 // Nothing for a body that is too short.
 std::optional<std::uint64_t> read_report(ConstBytes body);
 std::optional<Advice> read_advice(ConstBytes body);
+
+// The addresses of a node's links. A link that has none in the session's family has `Ip()`.
+struct Addresses {
+  static constexpr std::size_t kLongest = kFrameHeaderSize + 4 + (pmd_glue::kMaxLinks * sizeof(Ip));
+
+  [[nodiscard]] bool has(const Ip& ip) const { return std::ranges::count(all, ip) > 0; }
+
+  std::uint32_t version = 0;
+  std::array<Ip, pmd_glue::kMaxLinks> all{};
+};
+
+std::byte* write_addresses(std::byte* out, const Addresses& addresses);
+std::optional<Addresses> read_addresses(ConstBytes body);
+
+// The body of a `check`, which its `echo` repeats. Path validation uses only the token.
+struct Check {
+  std::uint64_t token = 0;
+  std::uint64_t stamp = 0;
+};
+std::optional<Check> read_check(ConstBytes body);
 
 // Consecutive packet numbers, both ends included. It has no initialisers, since each acknowledgement is
 // read into an array of them.

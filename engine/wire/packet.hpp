@@ -45,6 +45,11 @@ inline constexpr std::uint8_t kUnanswered = 0x02;
 inline constexpr std::uint8_t kFromSparePort = 0x04;
 inline constexpr std::uint8_t kBulk = 0x08;
 
+// The top bits of a data packet's number are those of its path, so no two paths share a nonce.
+inline constexpr std::size_t kMaxPaths = 8;
+inline constexpr unsigned kPathShift = 61;
+constexpr std::size_t path_of(std::uint64_t number) { return number >> kPathShift; }
+
 // A bulk packet has the header of its one frame as associated data too, so the cipher can read the payload
 // straight from its owner's memory.
 inline constexpr std::size_t kBulkHeaderSize = kHeaderSize + 20;

@@ -105,6 +105,7 @@ LinkStatus Device::status() const {
   LinkStatus status{.up = driver->carrier(), .changes = driver->changes()};
   driver->describe(status);
   steering.describe(status);
+  claim.describe(status);
   const std::scoped_lock lock(mutex_);
   status.reopenings = phase() / 2;
   status.last_fault = fault_;

@@ -5,6 +5,7 @@
 #include <deque>
 #include <thread>
 
+#include "pmd_glue/dpdk/address_claim.hpp"
 #include "pmd_glue/dpdk/hand_off.hpp"
 #include "pmd_glue/dpdk/steering.hpp"
 
@@ -42,6 +43,7 @@ class Device final : public PortControl {
 
   const std::unique_ptr<PortDriver> driver;
   Steering steering;
+  AddressClaim claim{*driver};
   std::deque<HandOff> hand_offs;  // none for a single core
   std::deque<Seat> seats;
 

@@ -10,6 +10,7 @@
 #include "pmd_glue/dpdk/eal.hpp"
 #include "pmd_glue/dpdk/queue_alarm.hpp"
 #include "pmd_glue/dpdk/resolver.hpp"
+#include "pmd_glue/net/kernel_routes.hpp"
 #include "pmd_glue/socket/host_path.hpp"
 
 namespace tagwire::pmd_glue {
@@ -55,7 +56,7 @@ class DpdkLink final : public Link {
     free_all(local_);
   }
 
-  [[nodiscard]] LinkAddress address() const override { return {self_.first(), driver_.mtu}; }
+  [[nodiscard]] LinkAddress address() const override;
   [[nodiscard]] LinkStatus status() const override;
   [[nodiscard]] PortControl* control() const override { return device_.get(); }
   std::unique_ptr<Binding> bind(std::uint16_t port, bool hear_bounces) override {
@@ -86,14 +87,19 @@ class DpdkLink final : public Link {
     if (used_ > 0) replace_buffers();
   }
 
-  [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
+  [[nodiscard]] LinkCounters counters() const override { return counters_; }
   Neighbour neighbour(const Ip& ip) override {
     if (ip == self_.for_peer(ip) || (host_ && host_->leads_to(ip))) return {};
-    const Mac* const mac = resolver_.find(routes_.next_hop(ip)).mac;
-    return {routes_.next_hop(ip), mac != nullptr ? std::optional(*mac) : std::nullopt};
+    const Mac* const mac = resolver_.find(next_hop(ip)).mac;
+    return {next_hop(ip), mac != nullptr ? std::optional(*mac) : std::nullopt};
   }
 
  private:
+  Ip next_hop(const Ip& ip) {
+    if (!kernel_routes_) return routes_.next_hop(ip);
+    return kernel_routes_->next_hop(ip, driver_.owns_address ? Ip() : self_.for_peer(ip), interface_,
+                                    driver_.routes_version);
+  }
   void replace_buffers();
   void follow_phase();
   void leave_port();
@@ -116,6 +122,8 @@ class DpdkLink final : public Link {
   HandOff* hand_off_;  // null for a single core
   Self self_;
   Routes routes_;
+  std::optional<KernelRoutes> kernel_routes_;  // in their place
+  int interface_ = driver_.interface_index;
   LinkCounters counters_;
   Transmitter transmitter_;
   Resolver resolver_;
@@ -147,6 +155,7 @@ DpdkLink::DpdkLink(std::shared_ptr<Device> device, const std::string& link, std:
                 ? nullptr
                 : std::make_unique<HostPath>(link, self_, driver_.interface_index, driver_.mtu)) {
   for (const int descriptor : host_ ? host_->descriptors() : std::vector<int>()) alarm_.add(descriptor);
+  if (interface_ != 0 && driver_.vlan == 0 && driver_.routes.empty()) kernel_routes_.emplace();
   alarm_.add(resolver_.socket());
   alarm_.add(device_->seats[core].bell.get());
   if (hand_off_ != nullptr) alarm_.add(hand_off_->bell());
@@ -167,6 +176,7 @@ void DpdkLink::leave_port() {
   leave_port();
   if (Port& port = driver_.port(); phase_ % 2 == 0) {
     self_.mac = port.mac();
+    interface_ = driver_.interface_index;
     checksum_flags_ = port.checksum_flags();
     resolver_.bind();
     if (core_ < port.queues()) {
@@ -178,6 +188,14 @@ void DpdkLink::leave_port() {
     }
   }
   device_->seats[core_].seen = phase_;
+}
+
+LinkAddress DpdkLink::address() const {
+  const auto network_of = [this](const Ip& ip) {
+    const auto known = std::ranges::find(driver_.networks, ip, &Prefix::ip);
+    return known != driver_.networks.end() ? *known : Prefix(ip, ip.is_v4() ? 32 : 128);
+  };
+  return {self_.first(), driver_.mtu, network_of(self_.v4), network_of(self_.v6)};
 }
 
 LinkStatus DpdkLink::status() const {
@@ -202,8 +220,11 @@ Link::Duration DpdkLink::doze() {
 
 void DpdkLink::tend() {
   const auto now = PortDriver::Time::clock::now();
-  if (core_ == 0) driver_.tend(now);
   resolver_.age(now);
+  if (core_ != 0) return;
+  driver_.tend(now);
+  if (const AddressClaim::Step step = device_->claim.take_step(now); step != AddressClaim::Step::none)
+    resolver_.claim(step == AddressClaim::Step::announce);
 }
 
 // Returns how many of the frames came straight from the port.
@@ -284,7 +305,7 @@ std::span<std::byte> DpdkLink::sort(rte_mbuf*& frame, bool direct) {
       }
       break;
     }
-    case FrameKind::lookup: direct ? on_lookup(frame, lookup) : resolver_.learn(lookup.sender); break;
+    case FrameKind::lookup: direct ? on_lookup(frame, lookup) : resolver_.learn(lookup); break;
     case FrameKind::echo: answer_ping(frame, datagram); break;
     case FrameKind::foreign: ++counters_.foreign; break;
     case FrameKind::fragment: ++counters_.fragmented; break;
@@ -300,8 +321,13 @@ void DpdkLink::hand_over(rte_mbuf* frame, std::size_t core) {
 
 // Any core may have asked, so each gets a look.
 void DpdkLink::on_lookup(rte_mbuf* frame, const Lookup& lookup) {
+  if (const Ip& claimed = lookup.sender.ip;
+      claimed && claimed == self_.for_peer(claimed) && driver_.has_neighbours) {
+    if (driver_.owns_address && lookup.sender.mac != self_.mac) device_->claim.on_rival(lookup.sender);
+    return;
+  }
   if (lookup.request && driver_.owns_address) resolver_.answer(lookup);
-  resolver_.learn(lookup.sender);
+  resolver_.learn(lookup);
   for (std::size_t other = 0; other < device_->hand_offs.size(); ++other) {
     if (other == core_) continue;
     rte_mbuf_refcnt_update(frame, 1);
@@ -333,7 +359,7 @@ void DpdkLink::commit(std::uint16_t from_port, const AddressPair& ends, Sending 
     return;
   }
 
-  const Ip hop = routes_.next_hop(to.ip);
+  const Ip hop = local ? to.ip : next_hop(to.ip);
   const auto [mac, stale] = local ? Neighbours::Found{&self_.mac} : resolver_.find(hop);
   if (how.spare != 0)
     from_port = static_cast<std::uint16_t>(kFirstFreePort + ((from_port + (how.spare * 1823U)) % kFreePorts));

@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "pmd_glue/dpdk/port.hpp"
+#include "pmd_glue/net/frame.hpp"
 #include "pmd_glue/net/routes.hpp"
 
 namespace tagwire::pmd_glue {
@@ -45,8 +46,11 @@ class PortDriver {
   virtual const char* watch() = 0;
   // That thread then closes the port, and calls this. Throws `LinkError`.
   virtual void reopen() { port().open(); }
-  // This is for any thread.
+  // These two are for any thread.
   virtual void describe(LinkStatus& /*status*/) const {}
+  [[nodiscard]] virtual std::optional<Mac> permanent_neighbour(const Ip& /*ip*/) const {
+    return std::nullopt;
+  }
 
   // While it is false, the port is not polled.
   [[nodiscard]] bool carrier() const { return changes() % 2 == 0; }
@@ -58,11 +62,14 @@ class PortDriver {
   LinkAddresses addresses;
   std::uint32_t mtu;
   std::uint16_t vlan;
-  std::vector<Route> routes;
-  int interface_index = 0;   // of the kernel's interface, if it shares one
-  bool owns_address = true;  // false where the kernel answers ARP and pings for it
+  std::vector<Prefix> networks;  // of its addresses, as far as they are known
+  std::vector<Route> routes;     // with none, it follows the kernel's if it shares an untagged interface
+  std::atomic<std::uint32_t> routes_version{1};  // of the kernel's
+  int interface_index = 0;                       // of the kernel's interface, if it shares one
+  bool owns_address = true;                      // false where the kernel answers ARP and pings for it
   bool sees_lookups = true;  // false if ARP and neighbour discovery go to the kernel alone
   bool takes_joined = true;
+  bool has_neighbours = true;  // false between just two ends
 
  private:
   std::atomic<std::uint64_t> changes_{0};

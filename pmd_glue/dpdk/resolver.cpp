@@ -56,9 +56,10 @@ Resolver::~Resolver() {
 }
 
 void Resolver::bind() const {
-  const sockaddr_ll address{.sll_family = AF_PACKET,
-                            .sll_protocol = htons(driver_.addresses.v6 ? ETH_P_ALL : ETH_P_ARP),
-                            .sll_ifindex = driver_.interface_index};
+  const sockaddr_ll address{
+      .sll_family = AF_PACKET,
+      .sll_protocol = htons(driver_.addresses.v6 || driver_.addresses.link_local ? ETH_P_ALL : ETH_P_ARP),
+      .sll_ifindex = driver_.interface_index};
   // It fails only if the interface has gone again, which the driver's watch finds.
   if (socket_)
     std::ignore = ::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address);
@@ -77,6 +78,7 @@ void Resolver::resolve(const Ip& ip, rte_mbuf* frame) {
 }
 
 void Resolver::ask(const Ip& ip) {
+  if (const std::optional<Mac> mac = driver_.permanent_neighbour(ip)) return learn(Station{*mac, ip});
   if (socket_) {
     // The network's other lookups may have filled the socket.
     if (!listening()) overhear();
@@ -96,6 +98,23 @@ void Resolver::send(Write write) {
   if (frame == nullptr) return;
   set_size(frame, write(data_of(frame)));
   transmitter_.enqueue(frame);
+}
+
+void Resolver::claim(bool announce) {
+  for (const Ip& own : {self_.v4, self_.v6}) {
+    if (own)
+      send([&](std::byte* frame) {
+        return (announce ? write_announcement : write_probe)(frame, self_, own.is_v4());
+      });
+  }
+  transmitter_.flush();
+}
+
+// An announcement corrects an entry, and makes none.
+void Resolver::learn(const Lookup& lookup) {
+  const Ip& ip = lookup.sender.ip;
+  if ((!lookup.announcement || neighbours_.find(ip).mac != nullptr) && !driver_.permanent_neighbour(ip))
+    learn(lookup.sender);
 }
 
 void Resolver::learn(const Station& station) {
@@ -119,8 +138,8 @@ void Resolver::overhear() {
     // On a VLAN interface the kernel has taken the tag off.
     if (parse_frame(std::span(frame).first(size), self_.vlan, self_, unused, lookup) != FrameKind::lookup)
       continue;
-    learn(lookup.sender);
-    if (!lookup.request && unanswered_ > 0) --unanswered_;
+    learn(lookup);
+    if (!lookup.request && !lookup.announcement && unanswered_ > 0) --unanswered_;
   }
   if ((unanswered_ > 0 || !unresolved_.empty()) && Clock::now() < listen_until_) return;
   listen_until_ = {};

@@ -20,7 +20,9 @@ class Resolver {
   void resolve(const Ip& ip, rte_mbuf* frame);
   void ask(const Ip& ip);
   void answer(const Lookup& request);
-  void learn(const Station& station);
+  void learn(const Lookup& lookup);
+  // Sends a probe for each of this node's own addresses, or an announcement.
+  void claim(bool announce);
 
   // Where the kernel gets the replies, a packet socket overhears them. It is read only just after a request.
   // `bind` points it at the driver's interface, which may be a new one.
@@ -35,6 +37,7 @@ class Resolver {
     rte_mbuf* frame;
   };
 
+  void learn(const Station& station);
   template <class Write>
   void send(Write write);
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <random>
 #include <system_error>
+#include <utility>
 
 #include <fmt/format.h>
 #include <rte_flow.h>
@@ -27,6 +28,13 @@ void match_address(const std::optional<Ip>& ip, Field& value, Field& mask) {
 
 Steering::Steering(std::string link, PortDriver& driver, std::size_t cores)
     : link_(std::move(link)), driver_(driver), cores_(cores) {
+  // mlx4 has no rules for IPv6, so beside the kernel it serves IPv4 alone.
+  if (LinkAddresses& own = driver_.addresses; driver_.port().isolated() && own.v4 && own.v6) {
+    by_address_ = true;
+    const std::vector<rte_flow*> trial = create_rules(9, 0);
+    if (trial.empty()) own.v6 = {};
+    destroy_rules(trial);
+  }
   restore_rules();
 }
 

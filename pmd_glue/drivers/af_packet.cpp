@@ -119,7 +119,11 @@ class AfPacket final : public SharedPortDriver {
 
   void open_port() {
     rings_.clear();
+    // DPDK sets the interface's MAC address as it starts the port, and the kernel then forgets all
+    // neighbours.
+    const std::vector<Station> entered = kernel().permanent_neighbours(interface_index);
     port_.open();
+    for (const Station& station : entered) kernel().add_permanent_neighbour(interface_index, station);
     for (std::size_t queue = 0; queue < port_.queues(); ++queue) {
       for (const int socket : port_.sockets(static_cast<std::uint16_t>(queue))) {
         ignore_tcp(socket);

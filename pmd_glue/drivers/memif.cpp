@@ -66,6 +66,7 @@ class Memif final : public PortDriver {
 };
 
 Memif::Memif(const DriverOptions& options) : PortDriver(options) {
+  has_neighbours = false;
   const std::filesystem::path path = "." / std::filesystem::path(options.argument);
   const std::string name = path.filename();
   if (name.empty() || name.size() > kMaxName || name.find_first_of(",=[]") != std::string::npos) {

@@ -4,7 +4,8 @@
 #include <fmt/format.h>
 
 #include "pmd_glue/dpdk/dpdk_link.hpp"
-#include "pmd_glue/link.hpp"
+#include "pmd_glue/drivers/link_group.hpp"
+#include "pmd_glue/link_names.hpp"
 #include "pmd_glue/socket/socket_link.hpp"
 
 namespace tagwire::pmd_glue {
@@ -63,9 +64,44 @@ OpenDriver opener_for(const LinkOptions& options) {
                    "vdev:STRING, udp, udp:IFACE, udp:PREFIX or daemon");
 }
 
+void check_group(const LinkOptions& options, const std::vector<LinkOptions>& members) {
+  if (members.size() > kMaxLinks)
+    throw bad_option(options, fmt::format("it has {} links; give at most {}", members.size(), kMaxLinks));
+  for (const LinkOptions& member : members) {
+    if (member.link.empty() || member.link == "udp" || member.link.starts_with("daemon"))
+      throw bad_option(options,
+                       "each of several links must name its own NIC; write them as udp:eth0+udp:eth1");
+    const auto nic_of = [](const LinkOptions& each) { return each.link.substr(each.link.find(':') + 1); };
+    if (std::ranges::count(members, nic_of(member), nic_of) > 1)
+      throw bad_option(options, nic_of(member) + " is named twice; give each link another NIC");
+    if (!member.address.empty() && std::ranges::count(members, member.address, &LinkOptions::address) > 1)
+      throw bad_option(options, member.address + " is given twice; give each link an address of its own");
+    Link::check(member);
+  }
+}
+
 }  // namespace
 
+std::vector<LinkOptions> LinkOptions::each() const {
+  const std::vector<std::string> names = split_links(link);
+  if (names.size() == 1) return {*this};
+  const std::vector<std::string> addresses = split_links(address);
+  const std::vector<std::string> gateways = split_links(gateway);
+  if (std::max(addresses.size(), gateways.size()) > names.size())
+    throw bad_option(*this,
+                     "it has more addresses or gateways than links; give one for each, in the same order");
+  std::vector<LinkOptions> members(names.size(), *this);
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    members[index].link = names[index];
+    members[index].address = index < addresses.size() ? addresses[index] : "";
+    members[index].gateway = index < gateways.size() ? gateways[index] : "";
+  }
+  return members;
+}
+
 void Link::check(const LinkOptions& options) {
+  if (const std::vector<LinkOptions> members = options.each(); members.size() > 1)
+    return check_group(options, members);
   check_range(options, "MTU", options.mtu, kMinMtu, kMaxMtu);
   check_range(options, "DSCP", options.dscp, 0, 63);
   check_range(options, "VLAN", options.vlan, 1, 4094);
@@ -87,6 +123,8 @@ void Link::check(const LinkOptions& options) {
 
 std::vector<std::unique_ptr<Link>> Link::open(const LinkOptions& options) {
   check(options);
+  if (std::vector<LinkOptions> members = options.each(); members.size() > 1)
+    return open_group(std::move(members));
   const Prefix own = parse_address(options, options.address, "");
   const auto dscp = static_cast<std::uint8_t>(options.dscp);
   if (is_udp(options.link)) {
@@ -104,6 +142,7 @@ std::vector<std::unique_ptr<Link>> Link::open(const LinkOptions& options) {
                              .spin = options.spin};
   std::unique_ptr<PortDriver> driver = opener_for(options)(chosen);
   if (!options.gateway.empty()) driver->routes = routes_for(options, own);
+  if (own.ip() && !own.is_one_address()) driver->networks.push_back(own);
   return make_dpdk_links(chosen, std::move(driver), dscp);
 }
 

@@ -27,7 +27,6 @@ SharedPortDriver::SharedPortDriver(const DriverOptions& options, std::string nam
   require_fit();
   choose_addresses(options);
   join_group();
-  if (options.vlan == 0) routes = kernel_.routes(interface_index);
 }
 
 void SharedPortDriver::find_interface() {
@@ -40,7 +39,8 @@ void SharedPortDriver::find_interface() {
 }
 
 void SharedPortDriver::require_fit() const {
-  if (!interface_.up) throw error(fmt::format("the interface is down; run `ip link set {} up`", name_));
+  if (!interface_.up)
+    throw error(fmt::format("the interface is down; run `ip link set {} up`", name_), LinkError::Kind::down);
   if (mtu > interface_.mtu) {
     throw error(fmt::format("MTU {} is above the interface's {}; lower it, or run `ip link set {} mtu {}`",
                             mtu, interface_.mtu, name_, mtu),
@@ -64,6 +64,8 @@ void SharedPortDriver::choose_addresses(const DriverOptions& options) {
   for (const OwnAddress& own : own_addresses(kernel_, {.interface = name_})) {
     if (follows_interface_ && !own.ip.is_link_local() && (own.ip.is_v4() || mtu >= kMinIpv6Mtu))
       addresses.add(own.ip);
+    if (own.ip.is_link_local() && !addresses.link_local) addresses.link_local = own.ip.with_scope(0);
+    if (own.ip == addresses.for_peer(own.ip)) networks.emplace_back(own.ip, own.length);
   }
   if (!addresses.first()) {
     const auto master = std::ranges::find(interfaces_, interface_.master, &Interface::index);
@@ -71,7 +73,7 @@ void SharedPortDriver::choose_addresses(const DriverOptions& options) {
         master != interfaces_.end()
             ? fmt::format("the interface is a member of {}; name that in the link", master->name)
             : "the interface has no IP address; add one with `ip address add`, or give one with --address",
-        LinkError::Kind::configuration);
+        master != interfaces_.end() ? LinkError::Kind::configuration : LinkError::Kind::no_address);
   }
   // The interface's addresses and routes are those of its untagged network.
   owns_address = options.vlan != 0 || !interface_.has(addresses.first());
@@ -103,11 +105,19 @@ void SharedPortDriver::describe(LinkStatus& status) const {
   status.interface_mtu = kernel_.mtu_of(name_);
 }
 
+std::optional<Mac> SharedPortDriver::permanent_neighbour(const Ip& ip) const {
+  const std::scoped_lock lock(permanent_mutex_);
+  const auto found = std::ranges::find(permanent_, ip, &Station::ip);
+  return found != permanent_.end() ? std::optional(found->mac) : std::nullopt;
+}
+
 // The kernel does not announce every change, such as that of a NIC's channels.
 const char* SharedPortDriver::watch() {
   constexpr unsigned kWatchesPerLook = 10;
   const bool due = watches_++ % kWatchesPerLook == 0;
-  const char* const fault = kernel_changes_.take() || due ? look() : nullptr;
+  const bool changed = kernel_changes_.take();
+  if (changed) ++routes_version;
+  const char* const fault = changed || due ? look() : nullptr;
   set_carrier(fault == nullptr && interface_.carrier);
   return fault;
 }
@@ -117,6 +127,12 @@ const char* SharedPortDriver::look() {
   const auto found = std::ranges::find(interfaces_, interface_index, &Interface::index);
   if (found == interfaces_.end()) return "its interface has been deleted";
   interface_ = *found;
+  {
+    std::vector<Station> permanent =
+        vlan == 0 ? kernel_.permanent_neighbours(interface_index) : std::vector<Station>();
+    const std::scoped_lock lock(permanent_mutex_);
+    permanent_.swap(permanent);
+  }
   const auto replaced = [&](const Ip& ip) {
     return ip && !interface_.has(ip) &&
            std::ranges::any_of(interface_.addresses, [&](const Interface::Address& own) {

@@ -1,6 +1,8 @@
 // The base of drivers that share an interface with the kernel, whose own traffic keeps flowing.
 #pragma once
 
+#include <mutex>
+
 #include "pmd_glue/dpdk/port_driver.hpp"
 #include "pmd_glue/net/kernel_network.hpp"
 #include "pmd_glue/os/unique_fd.hpp"
@@ -16,9 +18,11 @@ class SharedPortDriver : public PortDriver {
   const char* watch() override;
   void reopen() final;
   void describe(LinkStatus& status) const final;
+  [[nodiscard]] std::optional<Mac> permanent_neighbour(const Ip& ip) const final;
 
  protected:
   [[nodiscard]] const std::string& link() const { return link_; }
+  [[nodiscard]] const KernelNetwork& kernel() const { return kernel_; }
   // These two are as of the last look.
   [[nodiscard]] const Interface& interface() const { return interface_; }
   [[nodiscard]] const std::vector<Interface>& interfaces() const { return interfaces_; }
@@ -49,6 +53,8 @@ class SharedPortDriver : public PortDriver {
   UniqueFd membership_;             // of the multicast group on which its own IPv6 address is asked for
   bool follows_interface_ = false;  // its addresses are the interface's, and were not given
   unsigned watches_ = 0;
+  mutable std::mutex permanent_mutex_;
+  std::vector<Station> permanent_;
 };
 
 }  // namespace tagwire::pmd_glue

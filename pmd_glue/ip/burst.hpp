@@ -65,4 +65,7 @@ class Burst {
   std::array<std::span<std::byte>, kMaxDatagrams + 1> datagrams_;
 };
 
+// One for each link of a node, or null for a link that is behind.
+using Bursts = std::span<Burst* const>;
+
 }  // namespace tagwire::pmd_glue

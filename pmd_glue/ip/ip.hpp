@@ -23,7 +23,7 @@ class Ip {
  public:
   using Octets = std::array<std::uint8_t, 16>;
 
-  Ip() = default;
+  constexpr Ip() = default;
   constexpr explicit Ip(const Octets& octets) : words_(std::bit_cast<Words>(octets)) {}
   // The number is in host byte order.
   static constexpr Ip v4(std::uint32_t number) {
@@ -80,7 +80,7 @@ class Ip {
 // A network, such as 10.1.0.0/16. It may keep the bits of one host.
 class Prefix {
  public:
-  Prefix() = default;
+  constexpr Prefix() = default;
   // `length` counts within the address's own family.
   Prefix(const Ip& address, unsigned length);
   // Reads IP[/LENGTH]. Without a length it is that one address.
@@ -88,6 +88,7 @@ class Prefix {
 
   [[nodiscard]] const Ip& ip() const { return ip_; }
   [[nodiscard]] unsigned length() const { return length_; }
+  bool operator==(const Prefix&) const = default;
   [[nodiscard]] bool is_one_address() const { return length_ == (ip_.is_v4() ? 32 : 128); }
   [[nodiscard]] bool contains(const Ip& other) const {
     return (((other.words_[0] ^ ip_.words_[0]) & mask_[0]) |
@@ -115,7 +116,8 @@ struct AddressPair {
   bool operator==(const AddressPair&) const = default;
 
   UdpAddress remote;
-  Ip local{};  // to send without one lets the route choose
+  Ip local{};             // to send without one lets the route choose
+  std::uint8_t link = 0;  // of the node's
 };
 
 // An address as the socket calls take it.

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "pmd_glue/os/unique_fd.hpp"
 
@@ -22,11 +23,22 @@ bool ask_driver(const std::string& interface, Query& query) {
   return ioctl(UniqueFd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get(), SIOCETHTOOL, &request) == 0;
 }
 
+// `kind` is "rx-" or "tx-".
+std::uint32_t count_queues(const std::string& interface, std::string_view kind) {
+  std::error_code ignored;
+  const std::filesystem::directory_iterator queues("/sys/class/net/" + interface + "/queues", ignored);
+  const auto count =
+      std::count_if(begin(queues), end(queues), [&](const std::filesystem::directory_entry& queue) {
+        return queue.path().filename().string().starts_with(kind);
+      });
+  return std::max(static_cast<std::uint32_t>(count), 1U);
+}
+
 }  // namespace
 
 Channels Channels::of(const std::string& interface) {
   ethtool_channels query{.cmd = ETHTOOL_GCHANNELS};
-  if (!ask_driver(interface, query)) return {};
+  if (!ask_driver(interface, query)) return {count_queues(interface, "rx-"), count_queues(interface, "tx-")};
   return {std::max(query.combined_count + query.rx_count, 1U),
           std::max(query.combined_count + query.tx_count, 1U), query.combined_count, query.max_combined};
 }

@@ -6,7 +6,7 @@
 
 namespace tagwire::pmd_glue {
 
-// A driver that does not say has one of each.
+// Of a driver that does not say, such as sfc or ixgbevf, they are counted in sysfs.
 struct Channels {
   static Channels of(const std::string& interface);
   bool operator==(const Channels&) const = default;

@@ -121,13 +121,14 @@ std::size_t write_arp(std::byte* frame, const Self& self, bool request, const St
   return kShortestFrame;
 }
 
-// A solicitation or an advertisement, with this node's MAC address as its one option.
+// A solicitation or an advertisement, with this node's MAC address as its one option unless it is a probe.
 std::size_t write_discovery(std::byte* frame, const Self& self, const Station& to, std::uint8_t type,
                             std::uint32_t flags, const Ip& target) {
-  std::byte* out = write_ipv6(frame, self, to, IPPROTO_ICMPV6, sizeof(nd_neighbor_advert) + 8, kOnLink);
+  std::byte* out =
+      write_ipv6(frame, self, to, IPPROTO_ICMPV6, sizeof(nd_neighbor_advert) + (self.v6 ? 8 : 0), kOnLink);
   out = store(store(store(out, std::uint32_t{type}), flags), target.octets());
   const std::uint8_t option = type == ND_NEIGHBOR_SOLICIT ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR;
-  out = store(store(out, nd_opt_hdr{option, 1}), self.mac);
+  if (self.v6) out = store(store(out, nd_opt_hdr{option, 1}), self.mac);
   finish_icmpv6(frame + self.ethernet_size(), out);
   return static_cast<std::size_t>(out - frame);
 }
@@ -143,11 +144,14 @@ FrameKind parse_arp(std::span<const std::byte> packet, const Self& self, Lookup&
   if (packet.size() < sizeof(ether_arp)) return FrameKind::malformed;
   const auto header = load<ether_arp>(packet);
   const std::uint16_t operation = ntohs(header.arp_op);
-  lookup = {.request = operation == ARPOP_REQUEST, .sender = read_station(header.arp_sha, header.arp_spa)};
-  const bool ours =
-      header.arp_hrd == htons(ARPHRD_ETHER) && header.arp_pro == htons(ETHERTYPE_IP) &&
-      header.arp_hln == ETH_ALEN && header.arp_pln == 4 && (lookup.request || operation == ARPOP_REPLY) &&
-      read_station(header.arp_tha, header.arp_tpa).ip == self.v4 && (lookup.sender.mac[0] & 1) == 0;
+  const Station sender = read_station(header.arp_sha, header.arp_spa);
+  const Ip target = read_station(header.arp_tha, header.arp_tpa).ip;
+  const bool announces = sender.ip == target || sender.ip == self.v4;
+  lookup = {.request = operation == ARPOP_REQUEST && !announces, .sender = sender, .announcement = announces};
+  const bool ours = header.arp_hrd == htons(ARPHRD_ETHER) && header.arp_pro == htons(ETHERTYPE_IP) &&
+                    header.arp_hln == ETH_ALEN && header.arp_pln == 4 &&
+                    (operation == ARPOP_REQUEST || operation == ARPOP_REPLY) &&
+                    (target == self.v4 || announces) && (sender.mac[0] & 1) == 0;
   return ours ? FrameKind::lookup : FrameKind::foreign;
 }
 
@@ -168,7 +172,8 @@ FrameKind parse_discovery(const ip6_hdr& ip, std::span<const std::byte> message,
       lookup.sender.mac = load<Mac>(options.subspan(sizeof(nd_opt_hdr)));
     options = options.subspan(size);
   }
-  const bool ours = (lookup.request ? target : ip_of(ip.ip6_dst)) == self.v6 &&
+  lookup.announcement = !lookup.request && ip_of(ip.ip6_dst) == kAllNodes;
+  const bool ours = ((lookup.request ? target : ip_of(ip.ip6_dst)) == self.v6 || lookup.announcement) &&
                     (lookup.sender.mac[0] & 1) == 0 && !lookup.sender.ip.is_v4();
   return ours ? FrameKind::lookup : FrameKind::foreign;
 }
@@ -213,7 +218,8 @@ FrameKind parse_ipv4(std::span<std::byte> packet, const Self& self, Datagram& da
   const Ip from = ip_of(ip.ip6_src);
   const bool direct = ip_of(ip.ip6_dst) == self.v6;
   if (ip.ip6_vfc >> 4 != 6) return FrameKind::malformed;
-  if (!direct && (ip.ip6_nxt != IPPROTO_ICMPV6 || ip_of(ip.ip6_dst) != solicited_node(self.v6)))
+  if (!direct && (ip.ip6_nxt != IPPROTO_ICMPV6 ||
+                  (ip_of(ip.ip6_dst) != solicited_node(self.v6) && ip_of(ip.ip6_dst) != kAllNodes)))
     return FrameKind::foreign;
   if (ntohs(ip.ip6_plen) > packet.size() - sizeof ip || from.is_v4() || from.is_multicast() ||
       from.scope() != 0)
@@ -232,6 +238,11 @@ FrameKind parse_ipv4(std::span<std::byte> packet, const Self& self, Datagram& da
     return parse_discovery(ip, segment, self, lookup);
   datagram = {{.ends = {.remote = {from}}}, segment};
   return type == ICMP6_ECHO_REQUEST && direct ? FrameKind::echo : FrameKind::foreign;
+}
+
+Self as_asker(Self self) {
+  if (!self.v6) self.v6 = self.link_local;
+  return self;
 }
 
 }  // namespace
@@ -257,8 +268,14 @@ FrameKind parse_frame(std::span<std::byte> frame, std::uint16_t vlan, const Self
   if (type == ETHERTYPE_IP && to_us) return parse_ipv4(packet, self, datagram);
   if (type == ETHERTYPE_ARP && (to_us || load<Mac>(frame) == kBroadcastMac))
     return parse_arp(packet, self, lookup);
+  if (type == ETHERTYPE_IPV6 && !self.v6 && self.link_local && to_us) {
+    const bool answers =
+        parse_ipv6(packet, as_asker(self), datagram, lookup) == FrameKind::lookup && !lookup.request;
+    return answers ? FrameKind::lookup : FrameKind::foreign;
+  }
   if (type != ETHERTYPE_IPV6 || !self.v6 ||
-      (!to_us && load<Mac>(frame) != multicast_mac(solicited_node(self.v6))))
+      (!to_us && load<Mac>(frame) != multicast_mac(solicited_node(self.v6)) &&
+       load<Mac>(frame) != multicast_mac(kAllNodes)))
     return FrameKind::foreign;
   lookup.sender.mac = load<Mac>(frame.subspan(sizeof(Mac)));
   return parse_ipv6(packet, self, datagram, lookup);
@@ -280,7 +297,17 @@ void write_udp_checksum(std::span<std::byte> packet) {
 std::size_t write_lookup(std::byte* frame, const Self& self, const Ip& wanted) {
   if (wanted.is_v4()) return write_arp(frame, self, /*request=*/true, {.ip = wanted});
   const Ip group = solicited_node(wanted);
-  return write_discovery(frame, self, {multicast_mac(group), group}, ND_NEIGHBOR_SOLICIT, 0, wanted);
+  return write_discovery(frame, as_asker(self), {multicast_mac(group), group}, ND_NEIGHBOR_SOLICIT, 0,
+                         wanted);
+}
+
+std::size_t write_probe(std::byte* frame, const Self& self, bool v4) {
+  const Self nameless{{}, self.mac, self.vlan, self.dscp};
+  return write_lookup(frame, nameless, v4 ? self.v4 : self.v6);
+}
+
+std::size_t write_announcement(std::byte* frame, const Self& self, bool v4) {
+  return v4 ? write_lookup(frame, self, self.v4) : write_lookup_reply(frame, self, {.v4 = false});
 }
 
 std::size_t write_lookup_reply(std::byte* frame, const Self& self, const Lookup& request) {

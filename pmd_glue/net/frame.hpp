@@ -31,6 +31,7 @@ struct LinkAddresses {
 
   Ip v4{};
   Ip v6{};
+  Ip link_local{};  // the kernel's, from which a link with no IPv6 address asks for an IPv6 router
 };
 
 // This node on its link.
@@ -42,12 +43,13 @@ struct Self : LinkAddresses {
   [[nodiscard]] std::size_t ethernet_size() const { return kEthernetSize + (vlan != 0 ? kVlanTagSize : 0); }
 };
 
-// An ARP or neighbour discovery message: a question about this node's address, or the answer to one of its
-// own.
+// An ARP or neighbour discovery message: a question about this node's address, the answer to one of its own,
+// or a host's announcement. The sender may claim this node's own address.
 struct Lookup {
   bool request = false;
   Station sender;  // without an IP address, it asks whether the address is taken
   bool v4 = true;
+  bool announcement = false;
 };
 
 struct Datagram : Origin {
@@ -75,7 +77,9 @@ void write_udp_headers(std::byte* frame, const Self& self, std::uint16_t from_po
 // IPv6 demands the checksum. `packet` starts at the IPv6 header.
 void write_udp_checksum(std::span<std::byte> packet);
 
-// These three return the frame's size.
+// These return the frame's size. A probe asks whether another host has this node's address of that family.
+std::size_t write_probe(std::byte* frame, const Self& self, bool v4);
+std::size_t write_announcement(std::byte* frame, const Self& self, bool v4);
 std::size_t write_lookup(std::byte* frame, const Self& self, const Ip& wanted);
 std::size_t write_lookup_reply(std::byte* frame, const Self& self, const Lookup& request);
 std::size_t write_echo_reply(std::byte* frame, const Self& self, const Station& to,

@@ -22,9 +22,6 @@ class Attributes {
   Attributes(const nlmsghdr& message, std::size_t header) {
     mnl_attr_parse(&message, static_cast<unsigned>(header), keep, this);
   }
-  explicit Attributes(const rtnexthop& hop) {
-    mnl_attr_parse_payload(&hop + 1, hop.rtnh_len - sizeof hop, keep, this);
-  }
   explicit Attributes(const nlattr* nest) {
     if (nest != nullptr) mnl_attr_parse_nested(nest, keep, this);
   }
@@ -60,18 +57,19 @@ const Header& header_of(const nlmsghdr& message) {
   return *static_cast<const Header*>(mnl_nlmsg_get_payload(&message));
 }
 
-// The router of the route's first hop through that interface, which is no address for a peer on the link.
-std::optional<Ip> gateway_through(int interface, const Attributes& route) {
-  if (route.get<int>(RTA_OIF) == interface) return route.ip(RTA_GATEWAY);
-  const nlattr* const hops = route.find(RTA_MULTIPATH);
-  if (hops == nullptr) return std::nullopt;
-  const auto* const bytes = static_cast<const char*>(mnl_attr_get_payload(hops));
-  for (std::size_t at = 0; at < mnl_attr_get_payload_len(hops);) {
-    const auto& hop = *reinterpret_cast<const rtnexthop*>(bytes + at);
-    if (hop.rtnh_ifindex == interface) return Attributes(hop).ip(RTA_GATEWAY);
-    at += hop.rtnh_len;
-  }
-  return std::nullopt;
+// An IPv4 route may have an IPv6 router, whose address then follows its family.
+Ip gateway_of(const Attributes& route) {
+  const auto via = route.get<std::array<std::uint8_t, sizeof(sa_family_t) + sizeof(Ip::Octets)>>(RTA_VIA);
+  if (!via) return route.ip(RTA_GATEWAY);
+  Ip::Octets octets;
+  std::ranges::copy(std::span(*via).last(octets.size()), octets.begin());
+  return Ip(octets);
+}
+
+void put_address(nlmsghdr& message, std::uint16_t type, const Ip& ip) {
+  const Ip::Octets octets = ip.with_scope(0).octets();
+  const auto bytes = std::span(octets).last(ip.is_v4() ? 4 : 16);
+  mnl_attr_put(&message, type, bytes.size(), bytes.data());
 }
 
 struct NetlinkRequest {
@@ -125,7 +123,9 @@ bool Interface::has(const Ip& ip) const {
 KernelNetwork::KernelNetwork() : socket_(open_netlink(0, 0)) {}
 
 KernelChanges::KernelChanges()
-    : socket_(open_netlink(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR, SOCK_NONBLOCK)) {}
+    : socket_(open_netlink(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_ROUTE |
+                               RTMGRP_IPV6_ROUTE | RTMGRP_IPV4_RULE | (1U << (RTNLGRP_IPV6_RULE - 1)),
+                           SOCK_NONBLOCK)) {}
 
 bool KernelChanges::take() {
   // More than the socket holds.
@@ -139,12 +139,11 @@ bool KernelChanges::take() {
 // A table that changes while it is read is reported as it comes, since the next look will mend that.
 void KernelNetwork::ask(nlmsghdr& request, const std::function<void(const nlmsghdr&)>& take) const {
   if (mnl_socket_sendto(socket_.get(), &request, request.nlmsg_len) < 0) return;
-  std::vector<nlmsghdr> buffer((32 << 10) / sizeof(nlmsghdr));
   for (;;) {
     auto size =
-        static_cast<int>(mnl_socket_recvfrom(socket_.get(), buffer.data(), buffer.size() * sizeof(nlmsghdr)));
+        static_cast<int>(mnl_socket_recvfrom(socket_.get(), buffer_.data(), std::span(buffer_).size_bytes()));
     if (size < 0 && errno != EINTR) return;
-    for (const nlmsghdr* reply = buffer.data(); mnl_nlmsg_ok(reply, size);
+    for (const auto* reply = reinterpret_cast<const nlmsghdr*>(buffer_.data()); mnl_nlmsg_ok(reply, size);
          reply = mnl_nlmsg_next(reply, &size)) {
       if (reply->nlmsg_type < NLMSG_MIN_TYPE) return;
       take(*reply);
@@ -183,6 +182,7 @@ std::vector<Interface> KernelNetwork::interfaces() const {
     if (owner == found.end() || !ip) return;
     owner->second.addresses.push_back(
         {.ip = ip.with_scope(address.ifa_index),
+         .length = address.ifa_prefixlen,
          .lasting = (address.ifa_flags & (IFA_F_TEMPORARY | IFA_F_DEPRECATED)) == 0,
          .usable = (address.ifa_flags & (IFA_F_TENTATIVE | IFA_F_OPTIMISTIC)) != IFA_F_TENTATIVE});
   });
@@ -204,39 +204,45 @@ std::uint32_t KernelNetwork::mtu_of(const std::string& name) const {
   return ioctl(mnl_socket_get_fd(socket_.get()), SIOCGIFMTU, &request) == 0 ? request.ifr_mtu : 0;
 }
 
-std::vector<Route> KernelNetwork::routes(int interface) const {
-  std::multimap<std::uint32_t, Route> by_metric;
-  dump(RTM_GETROUTE, sizeof(rtmsg), [&](const nlmsghdr& reply) {
-    const auto& route = header_of<rtmsg>(reply);
-    const Attributes fields(reply, sizeof route);
-    const std::optional<Ip> gateway = gateway_through(interface, fields);
-    if ((route.rtm_family != AF_INET && route.rtm_family != AF_INET6) || route.rtm_table != RT_TABLE_MAIN ||
-        route.rtm_type != RTN_UNICAST || !gateway)
-      return;
-    const Ip network = route.rtm_dst_len == 0 && route.rtm_family == AF_INET ? Ip::v4(0) : fields.ip(RTA_DST);
-    by_metric.emplace(fields.get<std::uint32_t>(RTA_PRIORITY).value_or(0),
-                      Route{{network, route.rtm_dst_len}, *gateway});
+std::vector<Station> KernelNetwork::permanent_neighbours(int interface) const {
+  std::vector<Station> all;
+  dump(RTM_GETNEIGH, sizeof(ndmsg), [&](const nlmsghdr& reply) {
+    const auto& entry = header_of<ndmsg>(reply);
+    const Attributes fields(reply, sizeof entry);
+    const auto mac = fields.get<Mac>(NDA_LLADDR);
+    if (entry.ndm_ifindex == interface && (entry.ndm_state & NUD_PERMANENT) != 0 && mac)
+      all.push_back({*mac, fields.ip(NDA_DST)});
   });
-  std::vector<Route> all;
-  all.reserve(by_metric.size());
-  for (const auto& [metric, route] : by_metric) all.push_back(route);
   return all;
 }
 
-std::optional<KernelRoute> KernelNetwork::route_to(const Ip& ip) const {
+void KernelNetwork::add_permanent_neighbour(int interface, const Station& station) const {
+  const NetlinkRequest request(RTM_NEWNEIGH, NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE, sizeof(ndmsg));
+  *static_cast<ndmsg*>(request.header) = {
+      .ndm_family = static_cast<std::uint8_t>(station.ip.is_v4() ? AF_INET : AF_INET6),
+      .ndm_ifindex = interface,
+      .ndm_state = NUD_PERMANENT};
+  put_address(request.message, NDA_DST, station.ip);
+  mnl_attr_put(&request.message, NDA_LLADDR, station.mac.size(), station.mac.data());
+  ask(request.message, [](const nlmsghdr& /*reply*/) {});
+}
+
+std::optional<KernelRoute> KernelNetwork::route_to(const Ip& ip, const Ip& source, int interface) const {
   const NetlinkRequest request(RTM_GETROUTE, NLM_F_ACK, sizeof(rtmsg));
-  const Ip::Octets octets = ip.with_scope(0).octets();
-  const auto wanted = std::span(octets).last(ip.is_v4() ? 4 : 16);
+  const std::uint8_t bits = ip.is_v4() ? 32 : 128;
   *static_cast<rtmsg*>(request.header) = {
       .rtm_family = static_cast<std::uint8_t>(ip.is_v4() ? AF_INET : AF_INET6),
-      .rtm_dst_len = static_cast<std::uint8_t>(8 * wanted.size())};
-  mnl_attr_put(&request.message, RTA_DST, wanted.size(), wanted.data());
-  if (ip.scope() != 0) mnl_attr_put_u32(&request.message, RTA_OIF, ip.scope());
+      .rtm_dst_len = bits,
+      .rtm_src_len = source ? bits : std::uint8_t{0}};
+  put_address(request.message, RTA_DST, ip);
+  if (source) put_address(request.message, RTA_SRC, source);
+  if (const std::uint32_t through = interface != 0 ? interface : ip.scope(); through != 0)
+    mnl_attr_put_u32(&request.message, RTA_OIF, through);
   std::optional<KernelRoute> found;
   ask(request.message, [&](const nlmsghdr& reply) {
     const Attributes fields(reply, sizeof(rtmsg));
-    const int interface = fields.get<int>(RTA_OIF).value_or(0);
-    found = {interface, fields.ip(RTA_PREFSRC).with_scope(interface), fields.ip(RTA_GATEWAY)};
+    const int out = fields.get<int>(RTA_OIF).value_or(0);
+    found = {out, fields.ip(RTA_PREFSRC).with_scope(out), gateway_of(fields)};
   });
   return found;
 }

@@ -5,8 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "pmd_glue/link.hpp"
-#include "pmd_glue/net/routes.hpp"
+#include "pmd_glue/net/frame.hpp"
 
 struct mnl_socket;  // NOLINT(readability-identifier-naming): libmnl's name
 struct nlmsghdr;    // NOLINT(readability-identifier-naming): the kernel's
@@ -16,6 +15,7 @@ namespace tagwire::pmd_glue {
 struct Interface {
   struct Address {
     Ip ip;
+    unsigned length = 0;  // of its network's prefix
     bool lasting = true;  // not a temporary or deprecated one
     bool usable = true;   // the kernel has made sure that no other host has it
   };
@@ -61,10 +61,12 @@ class KernelNetwork {
   [[nodiscard]] Interface interface(std::string_view name) const;
   // 0 if there is no such interface. Any thread may ask, and it does not wait for a NIC that is being reset.
   [[nodiscard]] std::uint32_t mtu_of(const std::string& name) const;
-  // The main table's routes through this interface, with the lowest metric first.
-  [[nodiscard]] std::vector<Route> routes(int interface) const;
-  // Nothing if it has no route there.
-  [[nodiscard]] std::optional<KernelRoute> route_to(const Ip& ip) const;
+  // Nothing if it has no route there. A source address and an interface narrow the choice.
+  [[nodiscard]] std::optional<KernelRoute> route_to(const Ip& ip, const Ip& source = {},
+                                                    int interface = 0) const;
+  // The neighbours that an operator has entered for this interface, which may answer no lookup.
+  [[nodiscard]] std::vector<Station> permanent_neighbours(int interface) const;
+  void add_permanent_neighbour(int interface, const Station& station) const;
   [[nodiscard]] Neighbour neighbour(const Ip& ip) const;
 
  private:
@@ -72,9 +74,10 @@ class KernelNetwork {
   void dump(std::uint16_t type, std::size_t header, const std::function<void(const nlmsghdr&)>& take) const;
 
   NetlinkSocket socket_;
+  mutable std::vector<std::uint32_t> buffer_ = std::vector<std::uint32_t>(8 << 10);
 };
 
-// Hears when an interface or its addresses change.
+// Hears when an interface, its addresses, a route or a rule changes.
 class KernelChanges {
  public:
   // Throws `LinkError`.

@@ -62,13 +62,14 @@ std::vector<OwnAddress> own_addresses(const KernelNetwork& kernel, const Network
   std::multimap<std::tuple<Reach, bool, int, bool>, OwnAddress> ranked;
   for (const Interface& interface : all) {
     const Reach reach = reach_of(interface, std::ranges::count(defaults, interface.index) > 0, all);
-    for (const auto& [ip, lasting, usable] : interface.addresses) {
+    for (const auto& [ip, length, lasting, usable] : interface.addresses) {
       const OwnAddress own{ip,
                            interface.name,
                            interface.index,
                            interface.mtu,
                            interface.carrier,
-                           ip.is_link_local() ? std::max(reach, Reach::link_local) : reach};
+                           ip.is_link_local() ? std::max(reach, Reach::link_local) : reach,
+                           length};
       if (usable && choice.admits(own))
         ranked.emplace(std::tuple(own.reach, !ip.is_v4(), own.index, !lasting), own);
     }

@@ -26,6 +26,7 @@ struct OwnAddress {
   std::uint32_t mtu = 0;
   bool carrier = false;
   Reach reach = Reach::loopback;
+  unsigned length = 0;  // of its network's prefix
 };
 
 // What follows the colon in `udp:IFACE` or `udp:PREFIX`. The default admits every address.
@@ -36,7 +37,7 @@ struct NetworkChoice {
     return (interface.empty() || own.interface == interface) && (!prefix || prefix->contains(own.ip));
   }
 
-  std::string interface{};
+  std::string interface {};
   std::optional<Prefix> prefix{};
 };
 

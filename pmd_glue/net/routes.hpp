@@ -1,4 +1,4 @@
-// A DPDK link's routing table, which finds the next hop for an address.
+// The routing table of a DPDK link that was given a gateway, which finds the next hop for an address.
 #pragma once
 
 #include <vector>

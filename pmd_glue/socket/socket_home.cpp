@@ -11,15 +11,14 @@ SocketHome::SocketHome(std::string link_name, const Ip& address, NetworkChoice c
       largest_mtu(mtu != 0 ? mtu : kMaxMtu),
       choice_(std::move(choice)),
       given_mtu_(mtu) {
-  const auto lacking = [&](const std::string& problem) {
-    return LinkError(LinkError::Kind::system, link, problem);
-  };
   if (!choice_.interface.empty()) {
     interface = kernel_.interface(choice_.interface).index;
-    if (interface == 0) throw lacking("there is no such interface; `ip link` lists them");
+    if (interface == 0)
+      throw LinkError(LinkError::Kind::system, link, "there is no such interface; `ip link` lists them");
   }
   if ((interface != 0 || choice_.prefix) && candidates().empty())
-    throw lacking("this host has no address there; add one, or choose a network from `ip address`");
+    throw LinkError(LinkError::Kind::down, link,
+                    "this host has no address there; add one, or choose a network from `ip address`");
   if (address && (interface != 0 || choice_.prefix) &&
       std::ranges::count(candidates(), address, &OwnAddress::ip) == 0)
     throw LinkError(
@@ -41,8 +40,15 @@ LinkAddress SocketHome::address() const {
   const std::scoped_lock lock(mutex_);
   const OwnAddress* const own = announced_address(candidates(), choice_, bound);
   const bool found = own != nullptr;
-  return {bound ? bound : (found ? own->ip : Ip::v4(INADDR_LOOPBACK)),
-          given_mtu_ != 0 ? given_mtu_ : std::clamp(found ? own->mtu : kMaxMtu, kMinMtu, kMaxMtu)};
+  LinkAddress address{
+      bound ? bound : (found ? own->ip : Ip::v4(INADDR_LOOPBACK)),
+      given_mtu_ != 0 ? given_mtu_ : std::clamp(found ? own->mtu : kMaxMtu, kMinMtu, kMaxMtu)};
+  for (const OwnAddress& each : candidates_) {
+    Prefix& network = each.ip.is_v4() ? address.v4 : address.v6;
+    if (!network.ip() && (bound ? each.ip == bound : !each.ip.is_link_local()))
+      network = {each.ip, each.length};
+  }
+  return address;
 }
 
 LinkStatus SocketHome::status() const {

@@ -55,13 +55,13 @@ class SocketLink final : public Link {
   Burst* reserve() override { return outgoing_.reserve(); }
   void commit(std::uint16_t from_port, const AddressPair& to, Sending how) override {
     if (family_ == AF_INET && !to.remote.ip.is_v4()) return outgoing_.drop();
-    if (how.spare != 0) line_.give_up_on(to.remote);
+    if (how.spare != 0 && !how.beside) line_.give_up_on(to.remote);
     // A socket with one address needs no telling.
-    outgoing_.commit(socket_for(from_port, how.spare), home_->bound ? AddressPair{to.remote} : to,
+    outgoing_.commit(socket_for(from_port, how.spare), {to.remote, home_->bound ? Ip() : to.local},
                      how.apart || !joins());
   }
   void flush() override { outgoing_.flush(); }
-  [[nodiscard]] const LinkCounters& counters() const override { return counters_; }
+  [[nodiscard]] LinkCounters counters() const override { return counters_; }
   Neighbour neighbour(const Ip& ip) override { return home_->neighbour(ip); }
 
  private:

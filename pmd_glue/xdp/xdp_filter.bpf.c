@@ -14,8 +14,10 @@
 #include "pmd_glue/xdp/xdp_settings.h"
 
 enum {
+  arp_sender_offset = 14,
   arp_target_offset = 24,
   solicitation = 135,
+  advertisement = 136,
   solicitation_size = 24,
   target_offset = 8,
   fragment_bits = 0x3fff,
@@ -51,7 +53,7 @@ static __always_inline int is_our_ipv6(const struct XdpSettings* own, const stru
     return own->whole_address ||
            (ip->nexthdr == IPPROTO_UDP && own->ports[((const struct udphdr*)payload)->dest]);
   return own->whole_address && (const void*)(payload + solicitation_size) <= end &&
-         ip->nexthdr == IPPROTO_ICMPV6 && payload[0] == solicitation &&
+         ip->nexthdr == IPPROTO_ICMPV6 && (payload[0] == solicitation || payload[0] == advertisement) &&
          is_own_ipv6(own, (const __be32*)(payload + target_offset));
 }
 
@@ -69,7 +71,8 @@ static __always_inline int is_ours(const struct XdpSettings* own, __u32 strips_t
   // An ARP packet is as long as an IPv4 header and a UDP header.
   if (own->ipv4 == 0 || (const void*)(packet + sizeof(struct iphdr) + sizeof(struct udphdr)) > end) return 0;
   if (type == bpf_htons(ETH_P_ARP))
-    return own->whole_address && *(const __be32*)(packet + arp_target_offset) == own->ipv4;
+    return own->whole_address && (*(const __be32*)(packet + arp_target_offset) == own->ipv4 ||
+                                  *(const __be32*)(packet + arp_sender_offset) == own->ipv4);
   const struct iphdr* ip = (const void*)packet;
   if (type != bpf_htons(ETH_P_IP) || ip->daddr != own->ipv4) return 0;
   if (own->whole_address) return 1;

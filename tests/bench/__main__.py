@@ -11,15 +11,15 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from tests.bench import (clients, congestion, daemon, instructions, memif, memory, network, plots, storage, trees, veth,
-                         volumes)
+from tests.bench import (clients, congestion, daemon, instructions, memif, memory, network, paths, plots, storage, trees,
+                         veth, volumes)
 from tests.bench.contenders import Pair
 from tests.bench.table import Comparison, report, report_gains
 from tests.namespaces import Network, Switch
 
 WITHOUT_ROOT = ("memif", "instructions")
 AGAINST_A_COMMIT = (*WITHOUT_ROOT, "storage", "volumes", "trees", "veth", "daemon", "clients", "loss")
-PARTS = (*AGAINST_A_COMMIT, "growth", "congestion", "plots")
+PARTS = (*AGAINST_A_COMMIT, "growth", "congestion", "paths", "plots")
 
 
 @dataclasses.dataclass
@@ -72,6 +72,7 @@ def between_namespaces(run: Run, net: Network) -> None:
     if "congestion" in run.parts:
         run.results["bottleneck"] = congestion.bottleneck(own, switch)
         print(f"\nThrough a bottleneck: {run.results['bottleneck']}")
+    run.table("paths", "Several paths", lambda build, _: paths.comparisons(build, net))
     # It is last, since its files keep the disk busy for long.
     run.table("growth", "For each of 500,000 files", lambda build, at: trees.growth(direct(build), at), rounds=1)
 

@@ -32,8 +32,8 @@ def tagwire_flow(tool: pathlib.Path, sender: Namespace, server: Namespace, port:
 
 
 @contextlib.contextmanager
-def tcp_flow(sender: Namespace, server: Namespace, seconds: float) -> Iterator[None]:
-    words = [sys.executable, TCP_FLOW, server.address]
+def tcp_flow(sender: Namespace, server: Namespace, seconds: float, port: int = 15999) -> Iterator[None]:
+    words = [sys.executable, TCP_FLOW, server.address, port]
     with started(*server.enter, *words, ready="listening"), started(*sender.enter, *words, seconds, ready="sending"):
         yield
 
@@ -59,11 +59,30 @@ def beside_cubic(tool: pathlib.Path, switch: Switch, queue_ms: int) -> Measure:
     return run
 
 
-def over_a_long_path(build: pathlib.Path, network: Network, milliseconds: int) -> Comparison:
-    middle = network.add("middle")
+def from_the_start(tool: pathlib.Path, switch: Switch, megabits: int, queue_ms: int, cubic_first: bool) -> Measure:
+    """The lowest, over three times 5 s, of Tagwire's rate over that of a second CUBIC flow in its place."""
+    server, first, second = switch.hosts[:3]
+
+    def rates_of(contender: contextlib.AbstractContextManager[None]) -> list[float]:
+        flows = [tcp_flow(second, server, 100), contender][::1 if cubic_first else -1]
+        with flows[0]:
+            time.sleep(3)
+            with flows[1]:
+                return [rates([first], start_up, 5)[0] for start_up in (3, 0, 0)]
+
+    def run() -> float:
+        switch.limit(0, megabits, megabits * 125 * queue_ms)
+        own = rates_of(tagwire_flow(tool, first, server, 15000, 100))
+        time.sleep(1)
+        return min(ours / cubics for ours, cubics in zip(own, rates_of(tcp_flow(first, server, 100, 15997))))
+    return run
+
+
+def over_a_long_path(build: pathlib.Path, network: Network, milliseconds: int, jitter_us: int) -> Comparison:
+    middle = network.add(f"middle{jitter_us}")
     network.enter_context(started(*middle.enter, build / "tests/delay_line", "near", "far", milliseconds // 2,
-                                  ready="ready"))
-    sender, server = network.add("near", "198.18.1.1"), network.add("far", "198.18.1.2")
+                                  jitter_us, ready="ready"))
+    sender, server = network.add(f"near{jitter_us}", "198.18.1.1"), network.add(f"far{jitter_us}", "198.18.1.2")
     for tap, host in (("near", sender), ("far", server)):
         middle.ip("link", "set", tap, "netns", host.name, "name", "eth0")
         host.bring_up("eth0", host.address)
@@ -72,7 +91,7 @@ def over_a_long_path(build: pathlib.Path, network: Network, milliseconds: int) -
         with flow:
             return rates([sender], 2, 5)[0] / 1e9
 
-    return Comparison(f"one flow over {milliseconds} ms", "Gb/s",
+    return Comparison(f"one flow over {milliseconds} ms, with {jitter_us} µs of jitter", "Gb/s",
                       lambda: rate(tagwire_flow(build / "apps/tagwire", sender, server, 15000, 100)),
                       {"TCP": lambda: rate(tcp_flow(sender, server, 100))}, at_least=0.8)
 
@@ -82,7 +101,10 @@ def comparisons(build: pathlib.Path, network: Network, switch: Switch) -> list[C
     switch.lose(0)
     return [*(Comparison(f"beside CUBIC, with a queue of {queue_ms} ms", "share", beside_cubic(tool, switch, queue_ms),
                          at_least=0.25, at_most=0.667) for queue_ms in (1, 5, 20, 50)),
-            over_a_long_path(build, network, 20)]
+            *(Comparison(f"{'after' if cubic_first else 'before'} CUBIC, at {megabits} Mb/s and {queue_ms} ms",
+                         "of CUBIC's", from_the_start(tool, switch, megabits, queue_ms, cubic_first), at_least=0.5)
+              for megabits, queue_ms in ((400, 1), (400, 50), (100, 200), (20, 500)) for cubic_first in (True, False)),
+            *(over_a_long_path(build, network, 20, jitter_us) for jitter_us in (0, 1000))]
 
 
 def bottleneck(build: pathlib.Path, switch: Switch) -> dict[str, float]:

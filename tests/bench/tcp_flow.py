@@ -1,9 +1,9 @@
-"""One TCP CUBIC flow. `tcp_flow.py ADDRESS` takes it in, and `tcp_flow.py ADDRESS SECONDS` sends for that long."""
+"""One TCP CUBIC flow. `tcp_flow.py ADDRESS PORT` takes it in, and with SECONDS after that it sends for so long."""
 import socket
 import sys
 import time
 
-PORT = 15999
+PORT = int(sys.argv[2])
 TCP_CONGESTION = 13  # from <netinet/tcp.h>; the stubs of Debian 12 lack it
 
 
@@ -26,7 +26,7 @@ def send(address: str, seconds: float) -> None:
             connection.sendall(data)
 
 
-if len(sys.argv) == 2:
+if len(sys.argv) == 3:
     receive(sys.argv[1])
 else:
-    send(sys.argv[1], float(sys.argv[2]))
+    send(sys.argv[1], float(sys.argv[3]))

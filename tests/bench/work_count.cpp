@@ -48,7 +48,7 @@ struct Station {
       if (done.status != TW_OK) fail(done.status);
       react(done);
     }
-    engine.poll_transmit(other.inbox.lend(other.room, kBurst));
+    engine.poll_transmit(std::array{&other.inbox.lend(other.room, kBurst)});
     packets += other.inbox.size();
     engine.catch_up();
   }

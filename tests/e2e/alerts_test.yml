@@ -23,6 +23,21 @@ tests:
             exp_annotations: {summary: "The link has no carrier."}
   - interval: 1m
     input_series:
+      - {series: 'tagwire_link_up', values: 1x60}
+      - {series: 'tagwire_member_link_up{link="udp:eth0"}', values: 1x29 0x30}
+      - {series: 'tagwire_paths{link="udp:eth1",state="down"}', values: 0x29 1x30}
+      - {series: 'tagwire_paths{link="udp:eth1",state="up"}', values: 1x60}
+    alert_rule_test:
+      - {eval_time: 28m, alertname: TagwireRedundancyLost, exp_alerts: []}
+      - eval_time: 60m
+        alertname: TagwireRedundancyLost
+        exp_alerts:
+          - exp_labels: {link: "udp:eth0", severity: warning}
+            exp_annotations: {summary: "One of several links has no carrier, or a path on it is silent."}
+          - exp_labels: {link: "udp:eth1", severity: warning}
+            exp_annotations: {summary: "One of several links has no carrier, or a path on it is silent."}
+  - interval: 1m
+    input_series:
       - {series: 'tagwire_flushes_total{core="0",outcome="failed"}', values: 0x57 1x3}
       - {series: 'tagwire_flushes_total{core="0",outcome="done"}', values: 0+9x60}
     alert_rule_test:

@@ -196,11 +196,12 @@ int rte_flow_isolate(__rte_unused uint16_t port, __rte_unused int set,
   return 0;
 }
 
+/* mlx4 knows no IPv6 item. */
 int rte_flow_validate(__rte_unused uint16_t port, __rte_unused const struct rte_flow_attr* attributes,
-                      __rte_unused const struct rte_flow_item pattern[],
+                      const struct rte_flow_item pattern[],
                       __rte_unused const struct rte_flow_action actions[],
                       __rte_unused struct rte_flow_error* error) {
-  return 0;
+  return is("mlx4") && pattern[1].type == RTE_FLOW_ITEM_TYPE_IPV6 ? -ENOTSUP : 0;
 }
 
 /* A rule is the number of the UDP port that it is for. */

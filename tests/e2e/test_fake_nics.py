@@ -24,7 +24,7 @@ READY = "import http.client as h; c = h.HTTPConnection('127.0.0.1:9464'); c.requ
 
 
 def with_nic(host, driver):
-    kernels = "mlx5_core" if driver == "mlx5_pci" else "vfio-pci"
+    kernels = {"mlx5_pci": "mlx5_core", "net_mlx4": "mlx4_core"}.get(driver, "vfio-pci")
     if kernels == "vfio-pci":
         host.ip("address", "flush", "eth0")
     return [*host.enter, "unshare", "--mount", "sh", "-ec", SYSFS, kernels, "env", f"FAKE_NIC={driver}",
@@ -37,7 +37,7 @@ def node_on(hosts, folder):
         for host in hosts:
             host.bring_up("lo")
             host.ip("link", "set", "eth0", "gso_max_segs", 1)
-        address = None if driver == "mlx5_pci" else hosts[1].address
+        address = None if "mlx" in driver else hosts[1].address
         return Daemon(BUILD, folder, enter=with_nic(hosts[1], driver), **{"link": LINK, "address": address, **keys})
     return make
 
@@ -159,3 +159,9 @@ def test_a_program_that_has_started_dpdk_opens_a_link_beside_its_own_port(hosts,
     client, server = hosts
     with serving(server):
         client.run(BUILD / "tests/own_dpdk", link, server.address)
+
+
+def test_mlx4_serves_ipv4_on_an_interface_with_both_families(hosts, node_on):
+    hosts[1].bring_up("eth0", "fd00::2")
+    with node_on("net_mlx4") as node, serving(hosts[1], link=node.link):
+        crosses(hosts)

@@ -23,9 +23,10 @@ Data next_frame(Input& input, Key key) {
   constexpr std::array kPairs{FrameType::data,   FrameType::cancel, FrameType::done,    FrameType::response,
                               FrameType::result, FrameType::pull,   FrameType::hold,    FrameType::progress,
                               FrameType::close,  FrameType::ack,    FrameType::visible, FrameType::challenge,
-                              FrameType::answer, FrameType::report, FrameType::advice};
-  const std::size_t choice = input.byte() % 24;
-  if (choice == 23) return input.bytes(input.byte());
+                              FrameType::answer, FrameType::report, FrameType::advice,  FrameType::addresses,
+                              FrameType::check,  FrameType::echo};
+  const std::size_t choice = input.byte() % 27;
+  if (choice == 26) return input.bytes(input.byte());
   const std::uint8_t flags = input.byte();
   const std::size_t payload = input.byte() % 2 == 0 ? input.number() % 256 : 16 * (input.number() % 4);
   Data frame(64 + payload);

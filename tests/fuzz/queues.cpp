@@ -13,8 +13,8 @@ constexpr std::uint32_t kSlots = 16;
 
 // Mostly sound, so that it gets past the first checks.
 Work plausible_work(Input& input) {
-  constexpr std::array kQuestions{Verb::cancel,  Verb::peek, Verb::claim,
-                                  Verb::discard, Verb::path, Verb::counters};
+  constexpr std::array kQuestions{Verb::cancel, Verb::peek,     Verb::claim, Verb::discard,
+                                  Verb::path,   Verb::counters, Verb::alias};
   const std::uint8_t choice = input.byte() % 28;
   return {.verb = choice < 22 ? static_cast<Verb>(1 + (choice / 2)) : kQuestions[choice - 22],
           .flags = static_cast<std::uint8_t>(input.byte() & input.byte()),
@@ -111,7 +111,7 @@ void run(Input& input) {
     std::array<std::byte, 6000> room;
     Burst burst;
     for (int left = 10; left > 0; --left) {
-      if (const auto sent = engine.poll_transmit(burst.lend(room, 4)))
+      if (const auto sent = engine.poll_transmit(std::array{&burst.lend(room, 4)}))
         engine.handle_packets(AddressPair(*sent.to), burst.datagrams());
     }
     if (service.has_results()) service.give_results();

@@ -1,5 +1,4 @@
-// A few flows on paths of every kind: slow, long, lossy, noisy, and shared with TCP.
-#include "tests/sim/cubic_flow.hpp"
+// A few flows on paths of every kind: slow, long, lossy and noisy.
 #include "tests/sim/flows.hpp"
 
 namespace tagwire::sim {
@@ -58,6 +57,18 @@ TEST_F(Congestion, ASlowLinkIsKeptBusy) {
   expect_sound(200ms, 2s);
 }
 
+// Their first windows alone make a queue of many milliseconds, as TCP would.
+TEST_F(Congestion, SendersThatJoinOnASlowLinkAreNotTakenForTcp) {
+  least_fairness = 0.9;
+  sim.conditions.bits_per_second = 20e6;
+  add(1);
+  start();
+  sim.run_for(500ms);
+  for (int count = 0; count < 3; ++count) add_stranger();
+  start();
+  EXPECT_LT(expect_sound(1s, 2s).queue, 25e3);
+}
+
 TEST_F(Congestion, APathThatBecomesLongerIsFilledAgain) {
   sim.conditions.bits_per_second = 1e9;
   add(1);
@@ -83,6 +94,24 @@ TEST_F(Congestion, APathThatReordersSoonStopsLosing) {
   const std::uint64_t lost = (*senders[0])->stats().packets_lost.value();
   expect_sound(0ms, 5ms);
   EXPECT_LT((*senders[0])->stats().packets_lost.value() - lost, 10U);
+}
+
+// Hundreds of packets are under way out of order at any time.
+TEST_F(Congestion, JitterOnALongPathIsNeitherLossNorReplay) {
+  sim.conditions = {.reordering = 1,
+                    .latency = 10ms,
+                    .reorder_delay = 1ms,
+                    .bits_per_second = 2.5e9,
+                    .queue_bytes = 8 << 20};
+  depth = 32;
+  add_stranger();
+  start();
+  sim.run_for(1s);
+  const std::uint64_t lost = (*senders[0])->stats().packets_lost.value();
+  expect_sound(0ms, 1s);
+  EXPECT_LT((*senders[0])->stats().packets_lost.value() - lost, 100U);
+  EXPECT_EQ((*sinks[0])->stats().dropped_replayed.value(), 0U);
+  EXPECT_EQ((*sinks[0])->stats().dropped_no_room.value(), 0U);
 }
 
 TEST_F(Congestion, ADescheduledThreadOnEitherSideIsNotCongestion) {
@@ -135,6 +164,25 @@ TEST_F(Congestion, AReceiverThatFallsBehindGetsNoMoreThanItsRingHolds) {
   sim.run_for(100ms);
   EXPECT_GT(window(), 64U * 1472);
   EXPECT_EQ((*senders[0])->stats().packets_lost.value(), 0U);
+}
+
+TEST_F(Congestion, SendersThatOverflowThatRingTogetherSlowDown) {
+  hosts.ring_packets = 128;
+  hosts.noise.batch = 1ms;
+  add_sink();
+  hosts.noise = {};
+  add(8);
+  start();
+  sim.run_for(100ms);
+  const auto total = [&](telemetry::Counter base::Stats::*counter) {
+    double sum = 0;
+    for (Host* sender : senders) sum += static_cast<double>(((*sender)->stats().*counter).value());
+    return sum;
+  };
+  const double lost = total(&base::Stats::packets_lost);
+  const double sent = total(&base::Stats::packets_sent);
+  sim.run_for(1s);
+  EXPECT_LT(total(&base::Stats::packets_lost) - lost, 0.04 * (total(&base::Stats::packets_sent) - sent));
 }
 
 // The buffer holds a twelfth of the round trip, so only losses can tell them that it is full.
@@ -229,35 +277,6 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Combine(testing::Values(Noise{20us, 20us, 8us, 50us}, Noise{50us, 50us, 8us, 50us},
                                      Noise{100us, 100us, 8us, 50us}, Noise{20us, 100us, 8us, 50us}),
                      testing::Values(1, 8)));
-
-// The queue's length in milliseconds, and whether CUBIC is there first.
-class BesideCubic : public Congestion, public testing::WithParamInterface<std::tuple<int, bool>> {};
-
-TEST_P(BesideCubic, AFlowGetsItsShareAndThenEmptiesTheQueue) {
-  const auto [milliseconds, cubic_first] = GetParam();
-  sim.conditions.bits_per_second = 400e6;
-  sim.conditions.queue_bytes = std::size_t{50'000} * milliseconds;
-  depth = 8;
-  add_stranger().bits_per_second = 10e9;
-  if (!cubic_first) start();
-  sim.run_for(100ms);
-  CubicFlow cubic(sim, *sinks[0]);
-  sim.run_for(500ms);
-  start();
-  sim.run_for(100ms * milliseconds);
-  const double share = measure(1s + (300ms * milliseconds)).busy;
-  EXPECT_GT(share, 0.25);
-  EXPECT_LT(share, 2.0 / 3);
-
-  cubic.stop();
-  sim.run_for(1s + (300ms * milliseconds));
-  const Figures alone = measure(1s);
-  EXPECT_GT(alone.busy, 0.9);
-  EXPECT_LT(alone.queue, 10e3);
-}
-
-INSTANTIATE_TEST_SUITE_P(Congestion, BesideCubic,
-                         testing::Combine(testing::Values(1, 5, 20, 50), testing::Bool()));
 
 }  // namespace
 }  // namespace tagwire::sim

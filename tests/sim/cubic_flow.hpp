@@ -12,7 +12,14 @@ class CubicFlow {
  public:
   static constexpr std::size_t kPacket = 1472;
 
-  CubicFlow(Simulator& sim, Host& to) : sim_(sim), to_(to) { send(); }
+  // A gentle one leaves slow start at once, as Linux's does when it meets a queue.
+  CubicFlow(Simulator& sim, Host& to, bool gentle = false) : sim_(sim), to_(to) {
+    if (gentle) {
+      reno_ = highest_ = window_;
+      cut_at_ = sim_.now();
+    }
+    send();
+  }
   void stop() { stopped_ = true; }
   [[nodiscard]] double bytes() const { return bytes_; }  // on the wire, so far
 

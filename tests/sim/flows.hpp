@@ -76,8 +76,9 @@ class Flows {
     double packets = 0;
     std::map<Ip, double> bytes;
     sim.on_forward = [&](const Packet& packet, double queued) {
-      if (std::ranges::count(sinks, packet.to, &Host::first) == 0) return;
-      bytes[packet.from.ip] += static_cast<double>(packet.bytes.size() + Simulator::kWireOverhead);
+      if (std::ranges::count(sinks, Simulator::first_link(packet.to), &Host::first) == 0) return;
+      bytes[Simulator::first_link(packet.from).ip] +=
+          static_cast<double>(packet.bytes.size() + Simulator::kWireOverhead);
       figures.queue += queued;
       ++packets;
     };

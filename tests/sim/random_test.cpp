@@ -1,5 +1,6 @@
 // Random work among several hosts on a bad network, in every other seed with partitions, restarts and
-// changes of address. TAGWIRE_SEED replays one seed, and TAGWIRE_SEEDS sets how many are run.
+// changes of address. Half the seeds have several paths, which differ in delay, die and return.
+// TAGWIRE_SEED replays one seed, and TAGWIRE_SEEDS sets how many are run.
 #include <deque>
 
 #include <gtest/gtest.h>
@@ -34,7 +35,8 @@ struct Job {
 
 class Workload {
  public:
-  explicit Workload(std::uint64_t seed) : sim_(seed), stormy_(seed % 2 == 0) {
+  explicit Workload(std::uint64_t seed)
+      : sim_(seed), stormy_(seed % 2 == 0), links_(seed % 4 >= 2 ? 1 + sim_.below(3) : 1) {
     const auto share = [&](double most) { return most * static_cast<double>(sim_.below(6)) / 5; };
     sim_.conditions = {.loss = share(0.1),
                        .duplication = share(0.05),
@@ -55,7 +57,9 @@ class Workload {
       options.burst = 1 + sim_.below(Burst::kMaxDatagrams);
       options.noise.batch = sim_.chance(0.5) ? 0us : 1us * static_cast<int>(sim_.below(20));
       if (sim_.chance(0.1)) options.features &= ~(wire::kBulkPackets | wire::kRows);
+      if (seed % 4 >= 2) add_paths(options);
       hosts_.push_back(&sim_.add_host(options));
+      if (seed % 4 >= 2) vary_paths(*hosts_.back());
       hosts_.back()->on_completion = [this](const Completion& done) { on_completion(done); };
     }
     sim_.filter = [this](const Packet& packet) {
@@ -69,6 +73,7 @@ class Workload {
       plan_job();
       take_some_steps();
       if (stormy_ && sim_.chance(0.15)) disturb();
+      if (links_ > 1 && sim_.chance(0.2)) cut_a_rail();
     }
     while (!steps_.empty()) take_some_steps();
     ASSERT_TRUE(sim_.run_until([this] { return pending_ == 0; }, 5s) || release_stranded())
@@ -86,6 +91,36 @@ class Workload {
   }
 
  private:
+  void add_paths(HostOptions& options) const {
+    options.links = links_;
+    options.on_one_switch = links_ == 2 && stormy_;
+    options.packets_per_key = std::max<std::uint64_t>(options.packets_per_key, 500);
+  }
+
+  void vary_paths(Host& host) {
+    for (Nic& nic : host.nics) nic.distance = Duration(sim_.below(std::uint64_t{1} << (10 + sim_.below(10))));
+    if (sim_.chance(0.5))
+      host.lanes.assign(2 + sim_.below(3), {.bits_per_second = sim_.conditions.bits_per_second / 50});
+  }
+
+  // One rail dies, and the others return. That fails nothing once the hosts know each other's addresses.
+  void cut_a_rail() {
+    for (Host* from : stormy_ || std::exchange(introduced_, true) ? std::vector<Host*>() : hosts_)
+      introduce(*from);
+    const std::size_t dead = sim_.below(links_ + 1);
+    for (Host* host : hosts_) {
+      for (std::size_t link = 0; link < links_; ++link)
+        host->nics[link].silent = link == dead && sim_.chance(0.7);
+    }
+  }
+
+  void introduce(Host& from) {
+    for (const Host* to : hosts_) {
+      ASSERT_TRUE(from->finish(to->peer(), Tag{~0U}, 0, {.context = kIntroduction}));
+      sim_.run_for(500ms);
+    }
+  }
+
   void disturb() {
     Host& host = *hosts_[sim_.below(hosts_.size())];
     const auto some_time = [&] { return Duration(sim_.below(std::uint64_t{1} << (16 + sim_.below(20)))); };
@@ -243,6 +278,7 @@ class Workload {
   }
 
   void on_completion(const Completion& done) {
+    if (done.context == kIntroduction) return;
     const std::size_t number = done.context / 3;
     Job& job = jobs_.at(number);
     Half& half = job.halves.at(done.context % 3);
@@ -280,6 +316,9 @@ class Workload {
   // A session that one side has lost fails one operation, and then everybody reaches everybody again.
   void expect_recovery() {
     sim_.translate = nullptr;
+    for (Host* host : hosts_) {
+      for (Nic& nic : host->nics) nic.silent = false;
+    }
     for (Host* host : hosts_) sim_.set_addresses(*host, {host->first.ip});
     // A `reusable` send may have completed and still wait for its receive, and so hold up a fence.
     for (int round = 0; round < 40; ++round, sim_.run_for(100ms)) {
@@ -302,8 +341,12 @@ class Workload {
     }
   }
 
+  static constexpr std::uint64_t kIntroduction = ~std::uint64_t{0};
+
   Simulator sim_;
   bool stormy_;
+  std::size_t links_;
+  bool introduced_ = false;
   std::set<std::pair<Ip, Ip>> cut_;
   Time healed_at_;
   std::size_t longest_ = wire::kMaxDatagram;

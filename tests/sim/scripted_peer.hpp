@@ -39,10 +39,10 @@ class ScriptedPeer : transport::SessionUser {
     std::array<std::byte, std::size_t{4} * kDatagram> room{};
     Burst burst;
     for (int round = 0; round < 4; ++round) {
-      while (peer_.poll_transmit(burst.lend(room, 4), Session::Urge::can_wait))
+      while (peer_.poll_transmit(std::array{&burst.lend(room, 4)}, Session::Urge::can_wait))
         victim.engine.handle_packets({{Ip::v4(kPeer.ip), source_port}}, burst.datagrams());
       victim.engine.run_timers();
-      while (victim.engine.poll_transmit(burst.lend(room, 4)))
+      while (victim.engine.poll_transmit(std::array{&burst.lend(room, 4)}))
         peer_.handle_packets({{Ip::v4(kVictim.ip), kVictim.port}}, burst.datagrams(), false);
     }
   }

@@ -14,6 +14,20 @@ Duration time_on_wire(std::size_t bytes, double bits_per_second) {
   return Duration(std::lround(static_cast<double>(bytes + Simulator::kWireOverhead) * 8e9 / bits_per_second));
 }
 
+// A host's further links have addresses like its first, each in a network of 2^20 addresses.
+std::uint8_t link_of(const Ip& ip) {
+  return static_cast<std::uint8_t>(((ip.octets()[13] >> 4) - 1) % pmd_glue::kMaxLinks);
+}
+Ip on_link(const Ip& first, std::size_t link) {
+  Ip::Octets octets = first.octets();
+  octets[13] += static_cast<std::uint8_t>(link << 4);
+  return Ip(octets);
+}
+
+Time& port_of(const Host& host, std::size_t link) {
+  return host.behind->nics.at(host.shares_port ? 0 : link).downlink_free;
+}
+
 template <class Events>
 Time first(const Events& events) {
   return events.empty() ? kNever : events.begin()->first;
@@ -24,6 +38,7 @@ Time first(const Events& events) {
 BareEndpoint* Host::operator->() {
   auto& touched = simulator_.touched_;
   if (touched.empty() || touched.back() != this) touched.push_back(this);
+  blocked_until_ = {};
   if (!frozen) endpoint_->engine.set_time(simulator_.now_);
   return endpoint_.get();
 }
@@ -35,6 +50,15 @@ Host& Simulator::add_dead_host(const HostOptions& options) {
   host.address = {base::number_of({host.first.ip}), kDefaultPort};
   set_addresses(host, {host.first.ip});
   host.options_ = options;
+  host.nics.resize(options.links);
+  if (options.links > 1) host.links = {.count = options.links, .version = 1};
+  for (std::size_t link = 0; link < options.links && options.links > 1; ++link) {
+    const Ip ip = on_link(host.first.ip, link);
+    (ip.is_v4() ? host.links.all[link].v4 : host.links.all[link].v6) = {
+        ip, (options.on_one_switch ? 8U : 12U) + (ip.is_v4() ? 0 : 96)};
+    owners_[ip] = &host;
+  }
+  host.lane_salt_ = std::mt19937_64(random)();
   host.clock_error = Duration(below(Duration(1h).count()));
   crypto::Secret secret;
   std::ranges::generate(secret.bytes, [this] { return static_cast<std::uint8_t>(random()); });
@@ -95,6 +119,7 @@ void Simulator::restart(Host& host) {
                         .receive_room = {.packets = host.options_.ring_packets * 3 / 4},
                         .joins = host.options_.joins,
                         .wall_clock = &host.clock_error,
+                        .links = &host.links,
                         .mappings = &host.mappings_,
                         .features = host.options_.features};
   host.endpoint_ = std::make_unique<BareEndpoint>(setup, now_);
@@ -105,6 +130,10 @@ Ip Simulator::make_ip(bool ipv6) {
   Ip::Octets octets = v4.octets();
   octets[0] = 0xfd;
   return ipv6 ? Ip(octets) : v4;
+}
+
+UdpAddress Simulator::first_link(const UdpAddress& address) {
+  return {on_link(address.ip, -std::size_t{link_of(address.ip)}), address.port};
 }
 
 void Simulator::set_addresses(Host& host, const std::vector<Ip>& ips) {
@@ -176,8 +205,9 @@ void Simulator::schedule(Host& host) {
   const protocol::Engine& engine = host.endpoint_->engine;
   wake(host, engine.has_completions() || !host.arrived_.empty() ? now_ : engine.next_deadline());
   wake(host, host.flushed_at_);
-  if (engine.wants_to_transmit(protocol::Engine::Urge::can_wait))
-    wake(host, host.uplink_free_ - kTransmitAhead);
+  if (!engine.wants_to_transmit(protocol::Engine::Urge::can_wait)) return;
+  const Time free = std::ranges::min(host.nics, {}, &Nic::uplink_free).uplink_free - kTransmitAhead;
+  wake(host, std::max(free, host.blocked_until_));
 }
 
 void Simulator::turn(Host& host) {
@@ -193,7 +223,7 @@ void Simulator::turn(Host& host) {
     if (next != host.arrived_.end() && next->from == packet->from && next->to == packet->to &&
         next->marked == packet->marked)
       continue;
-    engine.handle_packets({packet->from, packet->to.ip}, alike, packet->marked);
+    engine.handle_packets({packet->from, packet->to.ip, link_of(packet->to.ip)}, alike, packet->marked);
     alike.clear();
   }
   host.arrived_.clear();
@@ -234,46 +264,74 @@ void Simulator::transmit(Host& host) {
   const Time horizon = now_ + kTransmitAhead + host.options_.noise.batch;
   const Duration each =
       time_on_wire(host.options_.mtu, std::max(host.bits_per_second, conditions.bits_per_second));
-  Burst burst;
-  while (host.uplink_free_ <= horizon) {
-    const auto in_time = static_cast<std::size_t>((horizon - std::max(host.uplink_free_, now_)) / each) + 1;
-    const auto sent = host->engine.poll_transmit(burst.lend(room_, std::max(in_time, host.options_.burst)));
-    if (!sent) return;
+  static std::array<Burst, pmd_glue::kMaxLinks> bursts;
+  for (std::array<Burst*, pmd_glue::kMaxLinks> lent{};;) {
+    host.blocked_until_ = kNever;
+    for (std::size_t link = 0; link < host.nics.size(); ++link) {
+      const Nic& nic = host.nics[link];
+      const bool behind = nic.stuck || nic.uplink_free > horizon;
+      const auto in_time = static_cast<std::size_t>((horizon - std::max(nic.uplink_free, now_)) / each) + 1;
+      lent[link] = behind ? nullptr : &bursts[link].lend(room_, std::max(in_time, host.options_.burst));
+      if (behind)
+        host.blocked_until_ =
+            std::min(host.blocked_until_, nic.stuck ? now_ + 100us : nic.uplink_free - kTransmitAhead);
+    }
+    protocol::Engine& engine = host.endpoint_->engine;
+    const auto sent =
+        std::ranges::any_of(lent, std::identity()) ? engine.poll_transmit(lent) : transport::Outgoing();
+    if (!sent) break;
     const AddressPair to = *sent.to;
-    for (const Bytes bytes : host.ips_.empty() ? Datagrams() : burst.datagrams())
+    for (const Bytes bytes : host.ips_.empty() ? Datagrams() : bursts[to.link].datagrams())
       send(host, {&to, sent.source_port}, bytes);
   }
+  if (host.blocked_until_ == kNever) host.blocked_until_ = {};
 }
 
 void Simulator::send(Host& host, const transport::Outgoing& how, ConstBytes bytes) {
-  const UdpAddress from{std::ranges::count(host.ips_, how.to->local) > 0 ? how.to->local : host.ips_.front(),
+  const std::size_t link = how.to->link;
+  const Ip first = std::ranges::count(host.ips_, how.to->local) > 0 ? how.to->local : host.ips_.front();
+  const UdpAddress from{link == 0 ? first : on_link(host.first.ip, link),
                         static_cast<std::uint16_t>(kDefaultPort + how.source_port)};
   Packet packet{from, how.to->remote, {bytes.begin(), bytes.end()}};
-  const double rate = host.bits_per_second > 0 ? host.bits_per_second : conditions.bits_per_second;
+  Nic& nic = host.nics[link];
+  const double own_rate = nic.bits_per_second > 0 ? nic.bits_per_second : host.bits_per_second;
+  const double rate = own_rate > 0 ? own_rate : conditions.bits_per_second;
   const Duration on_wire = time_on_wire(packet.bytes.size(), std::max(rate, conditions.bits_per_second));
-  host.uplink_free_ = std::max(host.uplink_free_, now_) + on_wire;
+  nic.uplink_free = std::max(nic.uplink_free, now_) + on_wire;
+  nic.bytes_sent += bytes.size();
+  if (nic.silent || (link_of(packet.to.ip) != link && !host.options_.on_one_switch)) return;
   if (filter && !filter(packet)) return;
   if (translate) translate(packet);
   // Without some jitter, one sender at line rate takes every slot that frees in a full queue.
-  Time at_switch =
-      host.uplink_free_ + host.distance - Duration(below(std::min<Duration>(on_wire, 500ns).count()));
+  Time at_switch = nic.uplink_free + host.distance + nic.distance -
+                   Duration(below(std::min<Duration>(on_wire, 500ns).count()));
   if (rate < conditions.bits_per_second)
-    at_switch = host.slow_link_free_ =
-        std::max(host.slow_link_free_, at_switch) + time_on_wire(packet.bytes.size(), rate);
+    at_switch = nic.slow_link_free =
+        std::max(nic.slow_link_free, at_switch) + time_on_wire(packet.bytes.size(), rate);
+  if (!host.lanes.empty()) at_switch = cross_lane(host, packet, at_switch);
+  if (at_switch == kNever) return;
   if (chance(conditions.duplication)) to_switch_.emplace(at_switch, packet);
   to_switch_.emplace(at_switch, std::move(packet));
 }
 
-double Simulator::queued_bytes(const Host& host) const {
-  return static_cast<double>(std::max(host.behind->downlink_free_ - now_, 0ns).count()) *
-         conditions.bits_per_second / 8e9;
+Time Simulator::cross_lane(Host& host, const Packet& packet, Time at) {
+  std::uint64_t hash = (host.lane_salt_ + packet.from.port) * 0x9e3779b97f4a7c15;
+  hash = (hash ^ (hash >> 32)) * 0x9e3779b97f4a7c15;
+  Lane& lane = host.lanes[(hash >> 32) % host.lanes.size()];
+  if (chance(lane.loss)) return kNever;
+  return lane.free = std::max(lane.free, at) + time_on_wire(packet.bytes.size(), lane.bits_per_second);
 }
 
-Time Simulator::forward(Host& to, std::size_t bytes) {
-  if (queued_bytes(to) > static_cast<double>(conditions.queue_bytes)) return kNever;
-  Time& free = to.behind->downlink_free_;
+double Simulator::queued_bytes(const Host& host, std::size_t link) const {
+  return static_cast<double>(std::max(port_of(host, link) - now_, 0ns).count()) * conditions.bits_per_second /
+         8e9;
+}
+
+Time Simulator::forward(Host& to, std::size_t bytes, std::size_t link) {
+  if (queued_bytes(to, link) > static_cast<double>(conditions.queue_bytes)) return kNever;
+  Time& free = port_of(to, link);
   free = std::max(free, now_) + time_on_wire(bytes, conditions.bits_per_second);
-  return free + conditions.latency + to.distance;
+  return free + conditions.latency + to.distance + to.nics[link].distance;
 }
 
 // Returns when the host first sees a packet that its NIC gets at `arrival`.
@@ -290,9 +348,10 @@ Time Simulator::moderate(Host& host, Time arrival) {
 
 void Simulator::carry(Packet packet) {
   Host* host = find(packet.to);
-  if (host == nullptr || chance(conditions.loss)) return;
-  const double queued = queued_bytes(*host);
-  Time arrival = forward(*host, packet.bytes.size());
+  const std::size_t link = link_of(packet.to.ip);
+  if (host == nullptr || host->nics[link].silent || chance(conditions.loss)) return;
+  const double queued = queued_bytes(*host, link);
+  Time arrival = forward(*host, packet.bytes.size(), link);
   if (arrival == kNever) {
     ++queue_drops_;
     return;

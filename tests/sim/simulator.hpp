@@ -63,6 +63,27 @@ struct HostOptions {
   std::size_t ring_packets = 1024;
   bool joins = false;
   std::size_t burst = 1;  // packets that it may send at once, even if its link has no time for so many
+  std::size_t links = 1;  // each is on a network of its own, unless they are `on_one_switch`
+  bool on_one_switch = false;
+};
+
+// One of the equal links that a router spreads a host's packets over, by a hash of their source port.
+struct Lane {
+  double bits_per_second = 0;
+  double loss = 0;
+  Time free{};
+};
+
+// A host's link to the switch.
+struct Nic {
+  double bits_per_second = 0;  // as the host's, for this link alone
+  Duration distance{};         // likewise
+  bool silent = false;         // it loses all, in both directions, and keeps its carrier
+  bool stuck = false;          // its transmit ring never has room
+  std::uint64_t bytes_sent = 0;
+  Time uplink_free{};
+  Time slow_link_free{};
+  Time downlink_free{};
 };
 
 class Simulator;
@@ -85,13 +106,17 @@ class Host {
     return *mapping;
   }
 
-  UdpAddress first;                     // as it was at the start
-  Address address;                      // the same, as programs name it
-  Duration flush_time = 50us;           // of each batch, which takes effect at its end
-  Duration clock_error;                 // of its time of day; by default it has no NTP
-  Duration distance{};                  // added to the latency of its link, in each direction
-  double bits_per_second = 0;           // of its way to the switch, if that differs; a slower one has a queue
-  Host* behind = this;                  // the host whose port of the switch leads to this one
+  UdpAddress first;            // as it was at the start
+  Address address;             // the same, as programs name it
+  Duration flush_time = 50us;  // of each batch, which takes effect at its end
+  Duration clock_error;        // of its time of day; by default it has no NTP
+  Duration distance{};         // added to the latency of its link, in each direction
+  double bits_per_second = 0;  // of its way to the switch, if that differs; a slower one has a queue
+  Host* behind = this;         // the host whose port of the switch leads to this one
+  bool shares_port = false;    // what comes for its other links takes the port of its first too
+  std::vector<Nic> nics;
+  pmd_glue::OwnLinks links;  // as its engine is told
+  std::vector<Lane> lanes;
   bool frozen = false;                  // it takes no turn, and what arrives waits
   std::vector<Completion> completions;  // all so far, unless `on_completion` is set
   std::function<void(const Completion&)> on_completion;
@@ -113,9 +138,8 @@ class Host {
   Time interrupt_at_;
   Time next_turn_;  // the earliest
   Time wake_at_ = kNever;
-  Time uplink_free_;
-  Time slow_link_free_;
-  Time downlink_free_;
+  Time blocked_until_;  // it has more to send, but only on links that are behind
+  std::uint64_t lane_salt_ = 0;
 };
 
 class Simulator {
@@ -137,6 +161,8 @@ class Simulator {
 
   // Another address of the host's family, which no host has had.
   Ip new_address(const Host& host) { return make_ip(host.options_.ipv6); }
+  // The same host and port, on its first link.
+  static UdpAddress first_link(const UdpAddress& address);
   // Whoever had one of these loses it.
   void set_addresses(Host& host, const std::vector<Ip>& ips);
 
@@ -148,7 +174,7 @@ class Simulator {
   void inject(Packet packet) { in_flight_.emplace(now_, std::move(packet)); }
 
   // Puts a packet of other traffic into the queue of a host's port. Returns when it arrives, or `kNever`.
-  Time forward(Host& to, std::size_t bytes);
+  Time forward(Host& to, std::size_t bytes, std::size_t link = 0);
   // Calls `action` at that time.
   void at(Time time, std::function<void()> action) { actions_.emplace(time, std::move(action)); }
 
@@ -180,7 +206,8 @@ class Simulator {
   void send(Host& host, const transport::Outgoing& how, ConstBytes bytes);
   void carry(Packet packet);
   Time moderate(Host& host, Time arrival);
-  [[nodiscard]] double queued_bytes(const Host& host) const;
+  [[nodiscard]] double queued_bytes(const Host& host, std::size_t link) const;
+  Time cross_lane(Host& host, const Packet& packet, Time at);
 
   Time now_ = Time(1h);
   std::vector<std::unique_ptr<Host>> hosts_;

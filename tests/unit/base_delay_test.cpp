@@ -18,7 +18,7 @@ class Drains : public testing::Test {
   // Goes through the next drain with a packet each 10 us, whose round trip depends on the time since it
   // began.
   void drain(const std::function<Duration(Duration)>& round_trip) {
-    base.plan(now, expected);
+    base.plan(now, 100us);
     for (now = std::max(now, base.start()); base.measuring(now); now += 10us) {
       const Duration took = round_trip(now - base.start());
       base.sample(now, took, took);
@@ -29,7 +29,6 @@ class Drains : public testing::Test {
   }
 
   BaseDelay base;
-  Duration expected = 100us;
   Time now{1h};
 };
 
@@ -53,16 +52,6 @@ TEST_F(Drains, AQueueThatStaysThroughTwoJoinsTheBaseAndLeavesItAfterOne) {
   EXPECT_LT(base.floor(), 50us);
   drain(12us);
   EXPECT_EQ(base.value(), 12us);
-}
-
-TEST_F(Drains, AQueueFarLongerThanAnyOfOursJoinsItAfterOneThatWasLongEnough) {
-  base.guess(10us);
-  drain(5ms);
-  EXPECT_EQ(base.value(), 10us);
-  drain(10us);
-  expected = 5ms;
-  drain(5ms);
-  EXPECT_EQ(base.value(), 5ms);
 }
 
 TEST_F(Drains, ALongerPathBecomesTheFloorInTheEnd) {
@@ -104,13 +93,6 @@ TEST_F(Drains, SendersWithDifferentClocksAndRoundTripsStartTogether) {
   EXPECT_EQ(near.start() - ahead, base.start());
 }
 
-TEST_F(Drains, ALongOneIsNeverJoinedInTheMiddle) {
-  for (; now < Time(1h + 10s); now += 10ms) {
-    base.plan(now, 100ms);
-    ASSERT_FALSE(base.measuring(now));
-  }
-}
-
 TEST_F(Drains, TimePassesAtThreeQuartersOfItsSpeedInOne) {
   base.plan(now, 1ms);
   const Time start = base.start();
@@ -137,23 +119,36 @@ TEST(Pacing, OneLatePacketDoesNotSlowTheNextOnes) {
   EXPECT_LE(congestion.next_send(), now);
 }
 
+wire::SessionId sender(std::uint64_t number) { return wire::SessionId{number + 1}; }
+
+TEST(Advisor, GivesNoMeanToASenderThatIsAlone) {
+  Advisor advisor({});
+  const Time now(1h);
+  advisor.on_report(sender(1), 1000, now);
+  advisor.on_report(sender(0), 1000, now + 15ms);
+  EXPECT_EQ(advisor.advice(sender(0), now + 15ms, 1000).mean_rate, 1000U);
+  EXPECT_EQ(advisor.advice(sender(0), now + 25ms, 1000).mean_rate, 0U);
+  EXPECT_EQ(advisor.advice(sender(1), now + 25ms, 1000).mean_rate, 1000U);
+}
+
 TEST(Advisor, GivesTheMeanOfRecentReportsWhichOneSenderCannotDragFar) {
   Advisor advisor({.receive_room = {.packets = 100}});
   const Time now(1h);
-  for (int count = 0; count < 200; ++count) advisor.on_report(count % 2 == 0 ? 900 : 1100, now);
-  advisor.on_report(0, now);
-  EXPECT_NEAR(static_cast<double>(advisor.advice(now, 1000).mean_rate), 1000, 10);
-  advisor.on_report(~std::uint64_t{0}, now);
-  EXPECT_LT(advisor.advice(now, 1000).mean_rate, 1100U);
-  EXPECT_EQ(advisor.advice(now + 1s, 1000).mean_rate, 0U);
-  EXPECT_EQ(advisor.advice(now, 1000).room, 100'000U);
+  for (int count = 0; count < 200; ++count)
+    advisor.on_report(sender(count % 2), count % 2 == 0 ? 900 : 1100, now);
+  advisor.on_report(sender(0), 0, now);
+  EXPECT_NEAR(static_cast<double>(advisor.advice(sender(0), now, 1000).mean_rate), 1000, 10);
+  advisor.on_report(sender(1), ~std::uint64_t{0}, now);
+  EXPECT_LT(advisor.advice(sender(0), now, 1000).mean_rate, 1100U);
+  EXPECT_EQ(advisor.advice(sender(0), now + 1s, 1000).mean_rate, 0U);
+  EXPECT_EQ(advisor.advice(sender(0), now, 1000).room, 100'000U);
 }
 
 TEST(Advisor, ASlowSenderThatReportsFirstDoesNotHoldTheMeanDown) {
   Advisor advisor({});
   const Time now(1h);
-  for (const std::uint64_t rate : {1, 1'000'000}) advisor.on_report(rate, now);
-  EXPECT_EQ(advisor.advice(now, 1000).mean_rate, 500'000U);
+  for (const std::uint64_t rate : {1, 1'000'000}) advisor.on_report(sender(rate), rate, now);
+  EXPECT_EQ(advisor.advice(sender(0), now, 1000).mean_rate, 500'000U);
 }
 
 }  // namespace

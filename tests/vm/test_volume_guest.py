@@ -1,4 +1,4 @@
-"""A Linux guest whose disk is a volume on another host, behind a switch that loses packets."""
+"""A Linux guest whose disk is a volume on another host, behind a switch that loses packets or over two rails."""
 import concurrent.futures
 import contextlib
 import json
@@ -6,7 +6,7 @@ import re
 import time
 
 from tests.daemons import Daemon, eventually
-from tests.namespaces import Network, Switch, must, started
+from tests.namespaces import Network, Rails, Switch, must, started
 from tests.vm.guest import BUILD, booted, vhost_disk
 
 TAGWIRE = BUILD / "apps/tagwire"
@@ -66,3 +66,40 @@ def test_ext4_and_fio_see_no_error_while_the_server_the_daemon_and_the_back_end_
             assert (used - image.stat().st_blocks) * 512 > 20 << 20
             assert guest.attempt("dmesg | grep -i 'I/O error\\|EXT4-fs error'")[1] == ""
         must("e2fsck", "-fn", image)
+
+
+def test_fio_sees_no_error_while_each_rail_is_cut_in_turn(tmp_path):
+    image, key, vhost = tmp_path / "disk.img", tmp_path / "cluster.key", tmp_path / "vhost"
+    must("truncate", "-s", "64M", image)
+    must(TAGWIRE, "keygen", key)
+    with contextlib.ExitStack() as stack:
+        rails = Rails(stack.enter_context(Network()))
+        near, far = rails.hosts
+        node = ["--link", "udp:eth0+udp:eth1", "--key-file", key]
+        stack.enter_context(started(*far.enter, TAGWIRE, "volume", "serve", image, "--listen", far.address, *node,
+                                    ready="listening"))
+        stack.enter_context(started(*near.enter, TAGWIRE, "volume", "attach", "--connect", far.address, "--vhost-user",
+                                    vhost, *node, ready="listening"))
+        for rail in range(2):
+            rails.limit(rail, 50)
+        with booted(tmp_path, vhost_disk(vhost)) as guest, concurrent.futures.ThreadPoolExecutor(1) as thread:
+            guest.run("modprobe virtio_blk")
+            work = thread.submit(guest.run, "fio --filename=/dev/vda --output-format=json --verify=crc32c --name=raw "
+                                 "--verify_fatal=1 --size=60M --rw=randwrite --ioengine=libaio --direct=1 --iodepth=16 "
+                                 "--bsrange=4k-256k >/run/report")
+
+            def await_writes_on(rail):
+                before = near.sent(f"eth{rail}")["bytes"]
+                eventually(lambda: near.sent(f"eth{rail}")["bytes"] > before + (1 << 20) or work.done(), "writes", 200)
+                assert not work.done()
+
+            # A rail goes silent, and then its cable is pulled.
+            for cut, rail in ((cut, rail) for cut in ("bridge{}", "port{}1") for rail in range(2)):
+                await_writes_on(rail)
+                rails.inside.ip("link", "set", cut.format(rail), "down")
+                await_writes_on(1 - rail)
+                rails.inside.ip("link", "set", cut.format(rail), "up")
+            work.result()
+            job = json.loads(guest.run("tr -d ' \n' </run/report"))["jobs"][0]
+            assert (job["error"], job["read"]["io_bytes"] >= 60 << 20) == (0, True)
+            assert guest.attempt("dmesg | grep -i 'I/O error'")[1] == ""

@@ -9,6 +9,7 @@
 
 #include "apps/tool/calls.hpp"
 #include "apps/tool/diagnose/findings.hpp"
+#include "apps/tool/diagnose/inspection.hpp"
 #include "engine/backends/queued/control_client.hpp"
 #include "engine/base/text.hpp"
 #include "engine/runtime/credentials.hpp"
@@ -243,16 +244,15 @@ void check_daemon_mtu(const ipc::Reply& daemon, Findings& findings) {
 
 void check_daemon(const NodeOptions& options, Findings& findings) {
   try {
-    const NodeInfo info = Node::open(options).info();
+    const Node node = Node::open(options);
+    const NodeInfo info = node.info();
     findings.pass("daemon", fmt::format("it admits this user, and has {} with MTU {} and {}",
                                         info.daemon_link, info.mtu, info.cipher));
     const backends::ControlClient control(options.link);
     for (const PublicKey& each : control.attached.key_fingerprints)
       findings.pass("key", "the daemon's, " + short_form(each));
     check_daemon_mtu(control.attached, findings);
-    if (info.up) return findings.pass("link", "it is up");
-    findings.fail("link", info.daemon_link + " is down",
-                  "run `sudo tagwire check --config /etc/tagwire/tagwired.toml`, and check the cable");
+    check_links(node, findings);
   } catch (const Error& error) {
     findings.fail("daemon", error.what());
   }
@@ -279,19 +279,35 @@ void check_key(const NodeOptions& options, bool needed, Findings& findings) try 
   findings.fail("key", error.what());
 }
 
+std::vector<NodeOptions> each_link_of(const NodeOptions& options) {
+  std::vector<NodeOptions> all;
+  for (const pmd_glue::LinkOptions& link : runtime::link_options(options).each()) {
+    NodeOptions& each = all.emplace_back(options);
+    each.link = link.link;
+    each.address = link.address;
+  }
+  return all;
+}
+
 }  // namespace
 
 void check_machine(const NodeOptions& options, const Ip& towards, bool in_use, Findings& findings) {
   if (backends::names_daemon(options.link)) return check_daemon(options, findings);
   runtime::translating_errors([&] { pmd_glue::Link::check(runtime::link_options(options)); });
   check_cpu(findings);
-  if (options.link.starts_with("pci:")) {
-    check_pci(options, in_use, findings);
-  } else {
+  const std::vector<NodeOptions> links = each_link_of(options);
+  if (options.link.find("pci:") == std::string::npos) {
     for (const char* name : {"hugepages", "iommu", "driver"})
       findings.skip(name, "only a pci link needs this");
-    if (options.link.starts_with("af_")) check_kernel_port(options, findings);
-    if (pmd_glue::Link::is_udp(options.link)) check_udp(options, towards, findings);
+  }
+  for (const NodeOptions& each : links) {
+    const std::size_t first = findings.all.size();
+    if (each.link.starts_with("pci:")) check_pci(each, in_use, findings);
+    if (each.link.starts_with("af_")) check_kernel_port(each, findings);
+    if (pmd_glue::Link::is_udp(each.link)) check_udp(each, links.size() == 1 ? towards : Ip(), findings);
+    for (auto& finding : std::span(findings.all).subspan(first)) {
+      if (links.size() > 1) finding.detail.insert(0, each.link + ": ");
+    }
   }
   check_key(options, static_cast<bool>(towards), findings);
 }
@@ -300,8 +316,9 @@ void check_service_access(const NodeOptions& options, Findings& findings) {
   const passwd* const user = getpwnam("tagwire");
   if (user == nullptr) return;
   std::vector<std::string> files{options.key_file, options.node_key_file, options.allow_list_file};
-  if (options.link.starts_with("pci:")) {
-    const pmd_glue::PciDevice device = pci_device(pci_medium(options));
+  for (const NodeOptions& each : each_link_of(options)) {
+    if (!each.link.starts_with("pci:")) continue;
+    const pmd_glue::PciDevice device = pci_device(pci_medium(each));
     if (!device.without_iommu()) {
       files.push_back(device.vfio_file);
     } else if (!is_there(pmd_glue::kDropIn)) {
@@ -310,7 +327,7 @@ void check_service_access(const NodeOptions& options, Findings& findings) {
     }
   }
   for (const std::string& file : files) {
-    struct stat found{};
+    struct stat found {};
     if (stat(file.c_str(), &found) != 0) continue;
     const mode_t needed =
         found.st_uid == user->pw_uid ? S_IRUSR : (found.st_gid == user->pw_gid ? S_IRGRP : S_IROTH);

@@ -108,6 +108,7 @@ void check_peer(const NodeOptions& options, const std::string& text, Findings& f
   findings.pass("key", "it agrees with the peer's, which is " +
                            runtime::public_key_line(endpoint.public_key(peer).value_or(PublicKey{})));
   check_path_mtu(node, endpoint, peer, own_mtu(node.info(), options.mtu, base::ip_of(address.ip)), findings);
+  check_paths(node, endpoint, peer, findings);
 } catch (const Error& error) {
   findings.fail("link", error.what());
 }

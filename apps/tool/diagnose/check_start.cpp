@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "apps/tool/calls.hpp"
 #include "apps/tool/diagnose/findings.hpp"
 #include "engine/monitor/monitor.hpp"
 #include "engine/pollers/polling_core.hpp"
@@ -37,6 +38,9 @@ void check_start(const daemon::Settings& settings, Findings& findings) try {
                                                            /*spin=*/false));
   pmd_glue::Link& link = cores.front()->shard().link();
   runtime::translating_errors([&] { return link.bind(0, /*hear_bounces=*/false); });
+  for (const auto end = Clock::now() + 1s; link.status().probing && Clock::now() < end;) sleep_for(20ms);
+  if (const std::string duplicate = link.status().duplicate; !duplicate.empty())
+    findings.fail("address", duplicate, "give one of them another address");
   check_metrics(settings, cores.front()->shard(), findings);
   findings.pass("start", "the link has opened, and has been closed again");
 } catch (const Error& error) {

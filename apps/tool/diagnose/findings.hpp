@@ -49,6 +49,9 @@ void check_machine(const NodeOptions& options, const Ip& towards, bool in_use, F
 void check_service_access(const NodeOptions& options, Findings& findings);
 // Does what a daemon does as it starts, and undoes it.
 void check_start(const daemon::Settings& settings, Findings& findings);
+// These two ask a node that is open: whether each link is up, and whether each path to that peer works.
+void check_links(const Node& node, Findings& findings);
+void check_paths(const Node& node, Endpoint& endpoint, const Peer& peer, Findings& findings);
 // Opens the link, and connects.
 void check_peer(const NodeOptions& options, const std::string& address, Findings& findings);
 

@@ -14,9 +14,11 @@ struct Reading {
   explicit Reading(const Node& node)
       : cores(ask(node, "show cores").at("rows")),
         time(Clock::now()),
+        links(ask(node, "show links").at("rows")),
         peers(ask(node, "show traffic").at("rows")) {}
   Json cores;
   Clock::time_point time;
+  Json links;
   Json peers;
 };
 
@@ -54,6 +56,16 @@ Json rates_between(const Reading& before, const Reading& now) {
     add_rates(row, earlier, core, elapsed);
     cores.push_back(row);
   }
+  Json links = Json::array();
+  for (const Json& link : now.links) {
+    const Json earlier = links.size() < before.links.size() ? before.links[links.size()] : Json::object();
+    links.push_back({{"link", link["link"]},
+                     {"status", link["status"]},
+                     {"rx_packets_per_s", std::llround(growth(earlier, link, "rx_packets") / elapsed)},
+                     {"tx_packets_per_s", std::llround(growth(earlier, link, "tx_packets") / elapsed)},
+                     {"paths_up", link["paths_up"]},
+                     {"paths_down", link["paths_down"]}});
+  }
   std::vector<Json> peers;
   for (const Json& peer : now.peers) {
     const auto earlier = std::find_if(before.peers.begin(), before.peers.end(), [&](const Json& each) {
@@ -67,7 +79,7 @@ Json rates_between(const Reading& before, const Reading& now) {
   std::ranges::sort(peers, std::greater(), [](const Json& row) {
     return row.value("rx_bytes_per_s", 0.0) + row.value("tx_bytes_per_s", 0.0);
   });
-  return {{"cores", cores}, {"peers", peers}};
+  return {{"links", links}, {"cores", cores}, {"peers", peers}};
 }
 
 // The same rows under headings that fit in 80 columns.
@@ -157,7 +169,8 @@ int run_top(const TopOptions& options) {
       std::vector<std::string> lines{
           link_of(info), fmt::format("link {}, MTU {}, steering {}{}", info.up ? "up" : "DOWN", info.mtu,
                                      info.steering, screen ? "; q quits" : "")};
-      for (const char* part : {"cores", "peers"}) {
+      for (const char* part : {"links", "cores", "peers"}) {
+        if (part == std::string_view("links") && rates[part].size() == 1) continue;
         lines.emplace_back();
         std::ranges::copy(format_rates(rates[part]), std::back_inserter(lines));
       }

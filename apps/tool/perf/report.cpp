@@ -24,6 +24,7 @@ void print_report(const Subject& subject, const NodeInfo& info, const Result& re
                               {"p50_us", micros(0.5)},
                               {"p99_us", micros(0.99)},
                               {"p999_us", micros(0.999)},
+                              {"max_us", micros(1)},
                               {"packets_per_op", static_cast<double>(result.packets.data) / ops / halves},
                               {"control_packets_per_op",
                                static_cast<double>(result.packets.all - result.packets.data) / ops / halves},

@@ -71,6 +71,8 @@ const std::vector<Shell::Command>& Shell::commands() {
       {"clear port stats", "[PORT]", "count those from zero, in this shell only", &Shell::clear_stats},
       {"show port xstats", "", "the driver's own counters"},
       {"show cores", "", "each core's time and traffic"},
+      {"show links", "", "each of the node's links, with its port number"},
+      {"show paths", "", "each path of each session, and whether it works"},
       {"show traffic", "", "packets and bytes by peer address"},
       {"show peers", "", "each session, with its MTU, round trip and window"},
       {"show endpoints", "", "each UDP port, with its core and client"},

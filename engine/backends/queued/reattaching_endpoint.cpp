@@ -51,6 +51,7 @@ std::optional<tw_status> ReattachingEndpoint::take_news() {
   current_ = std::move(fresh);
   current_->report_news(seat_.bell.get());
   ++epoch_;
+  aliases_told = 0;
   if (ready_) watch(current_->descriptor());
   return TW_OK;
 }
