@@ -166,7 +166,10 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
     return nullptr;
   }
 
-  if (!context_.config.credentials.allows(remote->public_key, ends.remote.ip)) {
+  const bool allowed = context_.config.credentials.allows(remote->public_key, ends.remote.ip);
+  // Another host, or this one, may since have got an address that the peer once announced.
+  if (!first_way && is_announced(*attempt) && (!allowed || context_.is_self(*remote))) return nullptr;
+  if (!allowed) {
     give_up_soon(*attempt, Status::not_allowed);
     return nullptr;
   }

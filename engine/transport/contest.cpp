@@ -73,13 +73,15 @@ double Contest::set_plateau(double window, Time now) {
 
 // After a loss, CUBIC returns to the window that it had, lingers there, and then grows ever faster.
 double Contest::cut(double window, double weight, Time now) {
+  // A loss often hits only one of a session's paths, which then gives up more. [SeveralPaths/AgainstCubic]
+  const double kept = std::max(0.5, 1 - ((1 - kKept) / std::pow(weight, 0.25)));
   // One that falls short of its last plateau makes room for a newcomer. [AgainstCubic]
-  const double plateau = window < plateau_ ? window * (1 + kKept) / 2 : window;
-  const Seconds climb(std::cbrt((plateau - (window * kKept)) / cubic_scale(weight)));
+  const double plateau = window < plateau_ ? window * (1 + kept) / 2 : window;
+  const Seconds climb(std::cbrt((plateau - (window * kept)) / cubic_scale(weight)));
   set_plateau(plateau, now + std::chrono::duration_cast<Duration>(climb));
   free_rate_ = 0;
   slow_start_ = false;
-  return window * kKept;
+  return window * kept;
 }
 
 // CUBIC's curve counts on a long queue, and Reno's line on a short one. [AgainstCubic]

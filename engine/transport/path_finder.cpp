@@ -218,6 +218,8 @@ bool PathFinder::read_check(const AddressPair& from, std::uint8_t flags, Inflow&
   }
   inflow.way_back = back != nullptr ? back->id() : 0;
   if (back != nullptr && !back->live() && (flags & wire::kFromSparePort) == 0) {
+    // The endpoints' own ports get through, so the echo and the next check use ours.
+    back->ports.use(0);
     back->standing.misses &= 0xfe;
     back->standing.owes_check = true;
   }

@@ -5,6 +5,7 @@
 
 #include "engine/base/pool.hpp"
 #include "engine/wire/frames.hpp"
+#include "engine/wire/packet.hpp"
 
 namespace tagwire::transport {
 

@@ -176,7 +176,10 @@ Verdict Session::read_frames(const AddressPair& from, Inflow& inflow, const Open
   // put itself between us.
   if (frame.type == FrameType::challenge && from.remote == path.ends().remote) {
     validator_.on_challenge(from, body->token);
-    path.leave_from(from);
+    context_.catch_up();
+    // Another link has another MTU.
+    from.link == path.ends().link ? path.leave_from(from)
+                                  : path.move_to(from, context_.datagram_for(remote_, from));
     raise_urge(Urge::now);
   } else if (frame.type == FrameType::answer && validator_.on_answer(from, body->token) &&
              context_.config.credentials.allows(remote_.public_key, from.remote.ip)) {

@@ -75,6 +75,12 @@ void Session::write_packet(const Turn& turn, Bursts bursts, Burst& burst) {
   urge_ = Urge::none;
   PacketBuilder packet(wire::room_for_frames({burst.next(), path.mtu.datagram()}));
   const Owed owed = std::exchange(path.probes.owed, Owed::nothing);
+  // If both sides change their route at each probe, only the probes may get through.
+  if (owed == Owed::unanswered_probe) [[unlikely]] {
+    paths_.for_each_inflow([&](Inflow& inflow) {
+      if (&paths_.way_back(inflow) == &path) inflow.received.report_again();
+    });
+  }
   write_frames(turn, bursts, packet, owed != Owed::nothing);
   if (!packet.run.empty()) return write_run(path, burst, packet);
   if (packet.reliable.empty() && urge_ == Urge::none && paths_.idle()) liveness_.on_nothing_in_flight();

@@ -275,6 +275,46 @@ TEST_F(TwoLinks, AnotherHostThatHasTakenThePeersSecondAddressIsNotTakenForIt) {
   EXPECT_GT(stranger->stats().sessions_opened.value(), 0U);
 }
 
+TEST_F(TwoLinks, NorIsThisHostIfItHasTakenThatAddress) {
+  exchange();
+  sim.run_for(200s);
+  Simulator::kill(to);
+  sim.translate = [old = to.links.all[1].v4.ip(), own = from.links.all[1].v4.ip()](Packet& packet) {
+    if (packet.to.ip == own) packet.from.ip = old;
+    if (packet.to.ip == old) packet.to.ip = own;
+  };
+  ASSERT_TRUE(from->finish(to.peer(), kTag, 0));
+  EXPECT_EQ(next(from).status, Status::unreachable);
+}
+
+TEST_F(TwoLinks, AnAnswerFromAnAddressThatIsNotAllowedDoesNotEndTheWaitForTheOneThatIs) {
+  auto list = std::make_shared<transport::AllowList>();
+  const pmd_glue::Prefix only(to.first.ip, 32);
+  list->add(to.public_key(), {&only, 1});
+  Simulator::reload(from, 1, 0, list);
+  exchange();
+  sim.run_for(200s);
+  to.nics[0].silent = true;
+  sim.at(sim.now() + 2s, [this] { to.nics[0].silent = false; });
+  exchange();
+}
+
+TEST_F(TwoLinks, BothRailsReturnBehindAFirewallThatKnowsOnlyTheEndpointsPorts) {
+  sim.filter = [](const Packet& packet) { return packet.from.port == kDefaultPort; };
+  exchange(2000);
+  for (int outage = 0; outage < 40; ++outage) {
+    to.nics[0].silent = to.nics[1].silent = true;
+    sim.at(sim.now() + 60ms + (17ms * outage), [=, this] { to.nics[outage % 2].silent = false; });
+    ASSERT_TRUE(to->finish(from.peer(), kTag, 0) && from->finish(to.peer(), kTag, 0));
+    ASSERT_EQ(next(from).status, Status::no_target);
+    ASSERT_EQ(next(to).status, Status::no_target);
+    exchange(100);
+    to.nics[0].silent = to.nics[1].silent = false;
+    for (int round = 0; round < 100; ++round, sim.run_for(10ms)) exchange();
+    ASSERT_EQ(count_paths(from, Health::up) + count_paths(to, Health::up), 4U) << outage;
+  }
+}
+
 TEST_F(TwoLinks, ALinkThatComesUpLaterIsAnnouncedAndUsed) {
   const pmd_glue::OwnLink second = std::exchange(to.links.all[1], {.up = false});
   to.nics[1].silent = true;
@@ -329,6 +369,27 @@ TEST_F(TwoLinks, TheSecondRailWorksThroughANatThatForgetsItsPorts) {
   EXPECT_LT(exchange(100), 2ms);
   shift = 200;
   EXPECT_LT(exchange(100), 200ms);
+}
+
+TEST_F(TwoLinks, ItsLastRailIsCheckedAgainIfTheFirstCheckToANewPortIsLost) {
+  std::uint16_t shift = 100;
+  const Ip inside = from.links.all[1].v4.ip();
+  sim.translate = [&](Packet& packet) {
+    if (packet.from.ip == inside) packet.from.port += shift;
+    if (packet.to.ip == inside) packet.to.port -= shift;
+  };
+  exchange(5000);
+  to.nics[0].silent = true;
+  for (int spared = 0; spared < 8; ++spared) {
+    exchange(100);
+    sim.run_for(50ms);
+    shift += 100;
+    sim.filter = [count = 0, spared, this](const Packet& packet) mutable {
+      return count_paths(to, Health::up) > 0 || packet.from.ip != to.links.all[1].v4.ip() ||
+             count++ != spared;
+    };
+    EXPECT_LT(exchange(), 500ms) << spared;
+  }
 }
 
 TEST_F(TwoLinks, APeerWithoutTheExtensionGetsOnePath) {

@@ -16,12 +16,18 @@ Duration time_on_wire(std::size_t bytes, double bits_per_second) {
 
 // A host's further links have addresses like its first, each in a network of 2^20 addresses.
 std::uint8_t link_of(const Ip& ip) {
+  if (ip.octets()[12] != kFirstIp >> 24) return 0;
   return static_cast<std::uint8_t>(((ip.octets()[13] >> 4) - 1) % pmd_glue::kMaxLinks);
 }
 Ip on_link(const Ip& first, std::size_t link) {
   Ip::Octets octets = first.octets();
   octets[13] += static_cast<std::uint8_t>(link << 4);
   return Ip(octets);
+}
+
+// Such a packet needs no cable.
+bool is_to_itself(const Packet& packet) {
+  return Simulator::first_link(packet.from).ip == Simulator::first_link(packet.to).ip;
 }
 
 Time& port_of(const Host& host, std::size_t link) {
@@ -299,7 +305,9 @@ void Simulator::send(Host& host, const transport::Outgoing& how, ConstBytes byte
   const Duration on_wire = time_on_wire(packet.bytes.size(), std::max(rate, conditions.bits_per_second));
   nic.uplink_free = std::max(nic.uplink_free, now_) + on_wire;
   nic.bytes_sent += bytes.size();
-  if (nic.silent || (link_of(packet.to.ip) != link && !host.options_.on_one_switch)) return;
+  if ((nic.silent && !is_to_itself(packet)) ||
+      (link_of(packet.to.ip) != link && !host.options_.on_one_switch))
+    return;
   if (filter && !filter(packet)) return;
   if (translate) translate(packet);
   // Without some jitter, one sender at line rate takes every slot that frees in a full queue.
@@ -349,7 +357,8 @@ Time Simulator::moderate(Host& host, Time arrival) {
 void Simulator::carry(Packet packet) {
   Host* host = find(packet.to);
   const std::size_t link = link_of(packet.to.ip);
-  if (host == nullptr || host->nics[link].silent || chance(conditions.loss)) return;
+  if (host == nullptr || (host->nics[link].silent && !is_to_itself(packet)) || chance(conditions.loss))
+    return;
   const double queued = queued_bytes(*host, link);
   Time arrival = forward(*host, packet.bytes.size(), link);
   if (arrival == kNever) {

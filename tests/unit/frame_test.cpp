@@ -117,8 +117,12 @@ TEST_F(Frames, AnIpv6DatagramHasItsChecksumAndIsCheckedLikeAnIpv4One) {
 
 TEST_F(Frames, ALookupOfEitherFamilyCountsOnlyWhenItIsAboutUsAndItsAnswerNamesUs) {
   for (const auto family : {&Self::v4, &Self::v6}) {
-    rewrite([&](std::byte* out) { return write_lookup(out, kOther, kOther.*family); });
+    const Ip third = *Ip::parse(family == &Self::v4 ? "192.0.2.99" : "fd00::99");
+    rewrite([&](std::byte* out) { return write_lookup(out, kOther, third); });
     EXPECT_EQ(parse(), FrameKind::foreign);
+    rewrite([&](std::byte* out) { return write_announcement(out, kOther, third.is_v4()); });
+    ASSERT_EQ(parse(), FrameKind::lookup);
+    EXPECT_TRUE(lookup.announcement && !lookup.request && lookup.sender.ip == kOther.*family);
     rewrite([&](std::byte* out) { return write_lookup(out, kOther, kSelf.*family); });
     ASSERT_EQ(parse(), FrameKind::lookup);
     EXPECT_TRUE(lookup.request && lookup.sender.mac == kOther.mac && lookup.sender.ip == kOther.*family);
