@@ -11,6 +11,7 @@ mpi_packages=(python3-pytest iproute2 nftables util-linux hostname openmpi-bin)
 pytest_packages=("${mpi_packages[@]}" python3-pytest-xdist python3-dissononce python3-cryptography iputils-ping tcpdump
   strace curl prometheus tshark tmux man-db systemd libfabric-bin netpipe-openmpi procps conntrack ethtool mount
   rsync acl libcap2-bin bindfs btrfs-progs e2fsprogs faketime qemu-utils)
+model_packages=(spin gcc libc6-dev python3-pytest)
 package_packages=(dpkg-dev jq)
 vm_packages=(qemu-system-x86 busybox-static kmod dpdk pciutils fio e2fsprogs)
 lint_packages=(clang-format-19 clang-tidy-19 libclang-rt-19-dev shellcheck flake8 mypy lua-check)

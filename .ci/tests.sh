@@ -107,6 +107,12 @@ test_compat() {
   run_pytest tests/compat "$@"
 }
 
+# test_model [ARGUMENT...]
+test_model() {
+  install "${model_packages[@]}"
+  run_pytest tests/model "$@"
+}
+
 # test_vm [ARGUMENT...]
 test_vm() {
   configure_tests "${pytest_packages[@]}" "${package_packages[@]}" "${vm_packages[@]}"
@@ -126,13 +132,14 @@ test_quick() {
 test_all() {
   [[ $* == "" || $* == --without-quick ]] || usage 2
   # One run of apt for all the parts.
-  configure_tests "${sanitizer_packages[@]}" "${pytest_packages[@]}" "${package_packages[@]}"
+  configure_tests "${sanitizer_packages[@]}" "${pytest_packages[@]}" "${package_packages[@]}" "${model_packages[@]}"
   (($#)) || test_quick
   test_asan
   test_tsan
   test_instructions
   test_e2e
   test_compat
+  test_model
 }
 
 # run_tests [PART [FILTER...]]
@@ -142,7 +149,7 @@ run_tests() {
   cd "$root" || exit
   case $part in
     unit | sim | storm | api | differential | threads | allocation | provider | store) test_suite "$part" "$@" ;;
-    all | asan | tsan | e2e | mpi | interop | compat | vm) "test_$part" "$@" ;;
+    all | asan | tsan | e2e | mpi | interop | compat | model | vm) "test_$part" "$@" ;;
     --vm) test_vm "$@" ;;
     sanitizers)
       test_asan "$@"
