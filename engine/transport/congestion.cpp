@@ -23,7 +23,6 @@ constexpr std::int8_t kClearRounds = 4;
 // A round goes this share of the way to the mean rate.
 constexpr double kSharing = 0.25;
 
-constexpr Duration kHostQueue = 500us;
 constexpr float kLossRatePackets = 128;
 
 // The longest wait between two packets.
@@ -89,15 +88,14 @@ void Congestion::end_round(Time now) {
 }
 
 [[gnu::noinline]] void Congestion::adjust(Time now) {
-  const double by_loss = loss_factor(now);
-  const double most = std::min(by_loss, mark_factor());
+  // One sample that waited long in a host must not hide the queue that others show.
+  // [SendersThatShareCoresLoseLittle]
+  if (round_.prompt_delay != Duration::max()) round_.delay = round_.prompt_delay;
+  const double most = std::min(loss_factor(now), mark_factor());
   const bool measured = round_.delay != Duration::max();
-  if (!contest_.on() && measured && meets_foreign_queue(by_loss < 1)) {
-    // The loss that shows the queue does not end the contest's slow start.
-    if (most < 1) resize(static_cast<double>(window_) * most);
+  if (!contest_.on() && measured && meets_foreign_queue()) {
     contest_.start(static_cast<double>(window_), latest_delay_, now);
     base_.cancel();
-    return compete(/*lost=*/false, now);
   }
   if (contest_.on()) return compete(most < 1, now);
   if (measured && !base_.measuring(now)) return follow_delay(most, now);
@@ -111,12 +109,10 @@ void Congestion::end_round(Time now) {
   pacer_.set(pace, base_);
 }
 
-bool Congestion::meets_foreign_queue(bool lost) {
+bool Congestion::meets_foreign_queue() {
   const Duration target = duration_of(delays().target);
   const float free_rate = round_.delay <= target && round_.used ? rate_ + rate_beside_ : 0;
-  // Only TCP fills a long queue until it overflows. [AgainstCubic]
-  return contest_.watch(round_.delay, target, free_rate) ||
-         (lost && latest_delay_ - Contest::kLongQueue > base_.floor());
+  return contest_.watch(round_.delay, target, free_rate);
 }
 
 void Congestion::compete(bool lost, Time now) {
@@ -194,8 +190,9 @@ void Congestion::plan_drain(const Delays& seen, Time now) {
 }
 
 double Congestion::delay_factor(const Delays& seen) {
-  clear_rounds_ =
-      static_cast<std::int8_t>(std::min(clear_rounds_ + 1, seen.queue() > kQueued ? 0 : 8 * kClearRounds));
+  // A host that was off its core has not seen whether there was a queue. [SendersThatShareCoresLoseLittle]
+  const bool clear = seen.queue() <= kQueued && seen.whole - seen.delay < ns(kHostQueue);
+  clear_rounds_ = static_cast<std::int8_t>(std::min(clear_rounds_ + 1, clear ? 8 * kClearRounds : 0));
   // A delay of milliseconds may be TCP's queue, which swings. [AgainstCubic]
   slow_start_ &= seen.queue() <= (seen.base > ns(Contest::kLongQueue) ? 1 : kQueued);
   const auto window = static_cast<double>(window_);
@@ -225,6 +222,7 @@ double Congestion::share_factor(const Delays& seen) const {
   // They may have different bottlenecks, so one moves only if its own path agrees.
   // [SendersBehindSlowLinksDoNotHoldBackOneBehindAFastLink]
   if (ratio > 1) return seen.queue() < 4 ? factor : 1;
+  if (round_.lost + round_.marked > 0) return factor;  // [EcnKeepsTheQueueShorterThanDelayAloneDoes]
   // A far sender's allowed queue is long. [SendersFromThisZoneAndAnotherShareAPort]
   return seen.queue() > kQueued || seen.delay - seen.base > ns(kQueue) * kQueued ? factor : 1;
 }

@@ -50,6 +50,7 @@ class Congestion {
     latest_delay_ = network;
     round_.whole = std::min(round_.whole, whole);
     round_.delay = std::min(round_.delay, network);
+    if (whole - network < kHostQueue) round_.prompt_delay = std::min(round_.prompt_delay, network);
   }
   void on_acked(std::size_t packets, std::size_t bytes, std::uint32_t marks) {
     round_.bytes += bytes;
@@ -69,12 +70,15 @@ class Congestion {
 
  private:
   static constexpr std::size_t kInitialWindow = 24 << 10;
+  // A packet that waits longer in a host is behind a backlog, or the host was off its core.
+  static constexpr Duration kHostQueue = std::chrono::microseconds(500);
   static constexpr float kToleratedLoss = 0.02F;
 
   struct Round {
     // The lowest of each, since only a queue that stands is congestion.
     Duration whole = Duration::max();
     Duration delay = Duration::max();
+    Duration prompt_delay = Duration::max();  // of the samples that no host has held for long
     std::size_t bytes = 0;
     std::uint32_t acked = 0;
     std::uint32_t marked = 0;
@@ -104,7 +108,7 @@ class Congestion {
   [[nodiscard]] Delays delays() const;
   [[nodiscard]] bool delayed() const;
   void follow_delay(double most, Time now);
-  [[nodiscard]] bool meets_foreign_queue(bool lost);
+  [[nodiscard]] bool meets_foreign_queue();
   void compete(bool lost, Time now);
   void plan_drain(const Delays& seen, Time now);
   double delay_factor(const Delays& seen);

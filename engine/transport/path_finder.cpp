@@ -16,7 +16,7 @@ constexpr Duration kReviewPeriod = 20ms;
 constexpr Duration kCheckPeriod = 200ms;
 constexpr std::uint8_t kMissesToGiveUp = Path::Standing::kMissesToGiveUp;
 
-// Each check that finds no lane makes the wait for the next an eighth longer.
+// Each check that finds no lane makes the wait for the next a sixteenth longer.
 constexpr Duration kShortestScouting = 1ms;
 constexpr Duration kLongestScouting = 4s;
 constexpr double kPacketsPerScout = 32;
@@ -152,14 +152,15 @@ void PathFinder::scout() {
   }
   lane->standing.owes_check = true;
 
-  const Duration gap = std::chrono::duration_cast<Duration>(std::chrono::duration<double>(
-      kPacketsPerScout * static_cast<double>(rail->mtu.datagram()) / std::max(rail->congestion.rate(), 1.0)));
+  const Duration gap = std::chrono::duration_cast<Duration>(
+      std::chrono::duration<double>(kPacketsPerScout * static_cast<double>(rail->mtu.datagram()) /
+                                    std::max(rail->congestion.rate() + paths_.rate_beside(*rail), 1.0)));
   const Duration least = std::max({kShortestScouting, 2 * rail->round_trip.smoothed(), gap});
   next_scouting_ =
-      context_.now +
-      std::min(std::chrono::duration_cast<Duration>(least * std::pow(1.125, vain_scouts_)), kLongestScouting);
+      context_.now + std::min(std::chrono::duration_cast<Duration>(least * std::pow(1.0625, vain_scouts_)),
+                              kLongestScouting);
   next_review_ = std::min(next_review_, next_scouting_);
-  vain_scouts_ = std::min<std::uint8_t>(vain_scouts_ + 1, 80);
+  vain_scouts_ = std::min<std::uint8_t>(vain_scouts_ + 1, 160);
 }
 
 std::uint8_t PathFinder::unused_port(const Path& along) {
@@ -226,13 +227,18 @@ bool PathFinder::read_check(const AddressPair& from, std::uint8_t flags, Inflow&
   return true;
 }
 
-// Its check must have overtaken the others' data by more than an acknowledgement may be late. A path that is
-// held back by losses has no queue to overtake.
+// Its check must have overtaken the others' data, by more than an acknowledgement may be late. A path that
+// losses hold back has no queue to overtake, and one that carries little may have none.
 bool PathFinder::has_own_queue(const Path& lane, Time checked_at) const {
   const Time overtaken = checked_at - ((context_.now - checked_at) / 16);
+  const auto is_sibling = [&](const Path& path) {
+    return path.live() && path.runs_along(lane.ends()) && !path.congestion.lossy();
+  };
+  double fastest = 0;
+  paths_.for_each(
+      [&](const Path& path) { fastest = std::max(fastest, is_sibling(path) ? path.congestion.rate() : 0); });
   return !paths_.any([&](const Path& path) {
-    return path.live() && path.runs_along(lane.ends()) && !path.congestion.lossy() &&
-           !path.sent.still_carries(overtaken);
+    return is_sibling(path) && 4 * path.congestion.rate() >= fastest && !path.sent.still_carries(overtaken);
   });
 }
 

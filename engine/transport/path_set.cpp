@@ -117,6 +117,9 @@ PathSet::Turn PathSet::turn_for_data(Bursts bursts, Time now, telemetry::Counter
   Path* urgent = nullptr;
   for_each([&](Path& path) {
     if (&path == data.path || !has_errand(path, searches_mtu)) return;
+    // A lane's check is to overtake the others' data, so it waits until their windows are full.
+    if (path.standing.lane && !path.live() && path.probes.owed == ProbeTimer::Owed::nothing && data.has_room)
+      return;
     if (!is_behind(path, bursts)) {
       urgent = &path;
     } else if (any([&](const Path& other) { return !is_behind(other, bursts); })) {

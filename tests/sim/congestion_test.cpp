@@ -130,6 +130,27 @@ TEST_F(Congestion, ADescheduledThreadOnEitherSideIsNotCongestion) {
   }
 }
 
+TEST_F(Congestion, SendersThatShareCoresLoseLittle) {
+  sim.conditions.bits_per_second = 400e6;
+  for (int count = 0; count < 8; ++count) {
+    add_sink();
+    add_stranger().bits_per_second = 10e9;
+  }
+  start();
+  std::function<void(Host*)> schedule = [&](Host* host) {
+    host->frozen = !host->frozen;
+    sim.at(sim.now() + Duration(sim.below(host->frozen ? 8'000'000 : 1'000'000)),
+           [&, host] { schedule(host); });
+  };
+  for (Host* host : senders) schedule(host);
+  sim.run_for(2s);
+  const Figures figures = measure(20s);
+  EXPECT_GT(figures.busy, 0.9);
+  EXPECT_LT(figures.dropped, 0.01);
+  // If they take what they have not seen for an empty queue, it is over 470 KB.
+  EXPECT_LT(figures.queue, 450e3);
+}
+
 TEST_F(Congestion, OneFlowFills400GigabitsAt10Microseconds) {
   sim.conditions.bits_per_second = 400e9;
   add(1);
@@ -174,7 +195,7 @@ TEST_F(Congestion, SendersThatOverflowThatRingTogetherSlowDown) {
   add(8);
   start();
   sim.run_for(100ms);
-  const auto total = [&](telemetry::Counter base::Stats::*counter) {
+  const auto total = [&](telemetry::Counter base::Stats::* counter) {
     double sum = 0;
     for (Host* sender : senders) sum += static_cast<double>(((*sender)->stats().*counter).value());
     return sum;
