@@ -115,6 +115,7 @@ tool = executable(
   'tool/store/reports.cpp',
   'tool/store/serve.cpp',
   'tool/store/trees.cpp',
+  'tool/rights_lists.cpp',
   'tool/volume.cpp',
   link_with: [bring_up, perf_loops, store, volume],
   dependencies: [internals, cli11, json],

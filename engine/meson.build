@@ -61,6 +61,7 @@ runtime = static_library(
   'runtime/address.cpp',
   'runtime/credentials.cpp',
   'runtime/flush_worker.cpp',
+  'runtime/identity.cpp',
   'runtime/key_file.cpp',
   'runtime/shard.cpp',
   'ipc/control_messages.cpp',
@@ -83,6 +84,7 @@ runtime = static_library(
   'daemon/control_listener.cpp',
   'daemon/control_server.cpp',
   'daemon/disposer.cpp',
+  'daemon/passed_identity.cpp',
   'backends/backend.cpp',
   'backends/inline/inline_endpoint.cpp',
   'backends/inline/inline_node.cpp',
@@ -120,7 +122,7 @@ if whole_program
   parts = static_library('engine', whole, dependencies: [dpdk, fmt, ipsec_mb, libbpf, libmnl, pmem2, sodium, threads])
 endif
 
-api_sources = files('api/endpoint.cpp', 'api/memory.cpp', 'api/node.cpp')
+api_sources = files('api/endpoint.cpp', 'api/memory.cpp', 'api/node.cpp', 'api/waiter.cpp')
 api = static_library(
   'api',
   api_sources,

@@ -50,6 +50,7 @@ suites = {
     'e2e/modes_test.cpp',
     'e2e/restart_test.cpp',
     'e2e/same_bytes_test.cpp',
+    'e2e/servers_test.cpp',
   ],
 }
 # It replaces malloc, as the sanitizers do.

@@ -27,6 +27,11 @@ std::string explain(Fault fault) {
     case Problem::forgotten: return "the transfer was interrupted, and cannot be repeated; try again";
     case Problem::changed: return "another client has changed it meanwhile; try again";
     case Problem::contested: return "too many clients are putting it at once; try again";
+    case Problem::forbidden:
+      return "the server does not allow this client that; add the client's key to its --readers, --adders or "
+             "--writers, and give the client its --node-key-file";
+    case Problem::exists:
+      return "this client may only add to the store, and the name is taken; use a new one";
     case Problem::withdrawn: return "the object could not be read whole; try again";
   }
   return "the server gave an unknown error; upgrade this client";

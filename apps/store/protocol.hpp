@@ -56,6 +56,8 @@ enum class Problem : std::uint16_t {
   withdrawn,  // by the client, in the middle of a put
   changed,    // the copy that a put was to keep is no longer there
   contested,  // the name has too many versions
+  forbidden,
+  exists,  // and the client may only add
 };
 using Fault = service::Fault<Problem>;
 

@@ -77,6 +77,18 @@ void add_listen(CLI::App& command, std::string& address) {
       ->required();
 }
 
+// An empty name, as from a variable that is not set, must not open the server to everybody.
+void add_list(CLI::App& command, const char* name, std::string& file, const char* help) {
+  const auto problem = [](const std::string& text) { return text.empty() ? "the file's name is empty" : ""; };
+  command.add_option(name, file, help)->check(problem)->type_name("FILE");
+}
+
+void add_rights(CLI::App& command, RightsFiles& files) {
+  add_list(command, "--readers", files.readers,
+           "The keys that may read. With any list, the others may do nothing");
+  add_list(command, "--writers", files.writers, "The keys that may read and write");
+}
+
 CLI::App* add_demo(CLI::App& app, DemoOptions& options) {
   CLI::App* demo =
       app.add_subcommand("demo", "Send a file to a second process and back, by tagged RMA on memif");
@@ -151,6 +163,9 @@ void add_store(CLI::App& app, Runners& runners) {
       add_command(group, runners, "serve", "Serve a folder until stopped", run_store_serve);
   serve.add_option("DIR", serving.path, "Where the objects are")->required();
   add_listen(serve, serving.listen);
+  add_rights(serve, serving.rights);
+  add_list(serve, "--adders", serving.rights.adders,
+           "The keys that may list, and put names that are not there");
   serve.add_flag("--init", serving.init,
                  "Serve a new store, or another, where a different one was served before");
   add_link(serve, serving.node);
@@ -227,6 +242,7 @@ void add_volume(CLI::App& app, Runners& runners) {
       add_command(group, runners, "serve", "Export a file or block device until stopped", run_volume_serve);
   serve.add_option("FILE", serving.path, "The file or block device")->required();
   add_listen(serve, serving.listen);
+  add_rights(serve, serving.rights);
   serve.add_flag("--read-only", serving.read_only, "Refuse writes");
   serve
       .add_option("--state-file", serving.state_file,
@@ -350,7 +366,7 @@ int run_keygen(const KeygenOptions& options) {
   }
   if (options.node || options.show) {
     const auto pair = crypto::KeyPair::from(runtime::read_key_file(options.path, runtime::kNodeKey).front());
-    fmt::print("{}\n", runtime::public_key_line(pair.public_key));
+    fmt::print("{}\n", format_key(pair.public_key));
   } else {
     fmt::print("wrote {}; copy it to every node of the cluster, and keep it secret\n",
                base::printable(options.path));

@@ -3,6 +3,7 @@
 
 #include "apps/service/waiter.hpp"
 #include "apps/tool/listener.hpp"
+#include "apps/tool/rights_lists.hpp"
 #include "engine/monitor/monitor.hpp"
 #include "telemetry/exporter.hpp"
 
@@ -13,13 +14,17 @@ inline void ignore_signals_of_writes() {
   for (const int signal : {SIGXFSZ, SIGPIPE}) std::signal(signal, SIG_IGN);
 }
 
+inline std::atomic<bool> reload_requested{false};
+
 // The node's own exporter cannot show a server's counts, and a daemon's client has none. So there is another,
 // which has the polling thread make its pages.
 template <class MakeServer>
-int serve(NodeOptions options, const std::string& address, MakeServer make_server) {
+int serve(NodeOptions options, const std::string& address, RightsLists& rights, MakeServer make_server) {
   const std::string metrics_address = std::exchange(options.metrics, {});
   // A client whose host says that it is dead gives its buffers back at once.
   Listener listener(options, address, /*dead_timeout=*/1s);
+  rights.serve(listener.endpoint);
+  std::signal(SIGHUP, [](int) { reload_requested = true; });
   auto server = make_server(listener.node, listener.endpoint);
 
   pmd_glue::Mailbox mailbox;
@@ -40,6 +45,7 @@ int serve(NodeOptions options, const std::string& address, MakeServer make_serve
   service::Waiter waiter(listener.endpoint, 500us);
   while (!stop_requested) {
     mailbox.serve();
+    if (reload_requested && reload_requested.exchange(false)) rights.reload();
     if (!waiter.should_sleep(server.turn(log_daemon_news))) continue;
     waiter.sleep(server.descriptor(), scrapes.descriptor());
     scrapes.clear();

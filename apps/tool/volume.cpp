@@ -10,14 +10,15 @@ namespace tagwire::tool {
 
 int run_volume_serve(const VolumeOptions& options) {
   ignore_signals_of_writes();
+  RightsLists rights(options.rights, log_line);
   volume::Image image = volume::Image::open(
       {options.path, options.state_file, options.listen, options.read_only, options.init, options.force},
       warn);
   if (!image.medium.is_device() && service::in_memory(image.medium.descriptor()) && !options.read_only)
     warn(options.path + " is in memory, so no write survives a power cut; serve a file on a disk");
   if (image.medium.is_device() && !options.read_only) log_line("the state file is " + image.state_path);
-  return serve(options.node, options.listen, [&](Node& node, Endpoint& endpoint) {
-    return volume::Server(node, endpoint, std::move(image), log_line);
+  return serve(options.node, options.listen, rights, [&](Node& node, Endpoint& endpoint) {
+    return volume::Server(node, endpoint, std::move(image), rights, log_line);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "apps/tool/calls.hpp"
+#include "apps/tool/rights_lists.hpp"
 
 namespace tagwire::tool {
 
@@ -13,6 +14,7 @@ struct VolumeOptions {
   std::string listen;
   std::string connect;
   std::string state_file;
+  RightsFiles rights;
   bool read_only = false;
   bool init = false;
   bool force = false;

@@ -113,7 +113,7 @@ std::string Client::objection_to_resuming() const {
     return "something else has written the volume; restart the guest and this command";
   if (answer_.identity != description_.identity || answer_.size < description_.size ||
       answer_.block_size != description_.block_size || (answer_.read_only != 0 && unflushed_))
-    return "the server has another volume now, or has made it read-only; serve it as before";
+    return "the server has another volume now, or has made it read-only for this client; serve it as before";
   if (answer_.progress < past_.progress)
     return "the server has an older copy of the volume now; serve the newest, or restart the guest and this "
            "command";

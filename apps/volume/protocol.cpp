@@ -19,6 +19,10 @@ std::string explain(Fault fault) {
     case Problem::gone:
       return "the served file or device has been cut short, deleted or overwritten; restore it, and serve it "
              "again";
+    case Problem::forbidden:
+      return "the server does not allow this client that; add the client's key to its --readers or "
+             "--writers, "
+             "and give the client its --node-key-file";
     case Problem::timed_out:
       return "the time-out has passed; check the server and its disk, or raise --timeout";
   }

@@ -87,6 +87,7 @@ enum class Problem : std::uint16_t {
   busy,
   disk,
   gone,
+  forbidden,
   timed_out,  // only the client itself says so
 };
 using Fault = service::Fault<Problem>;

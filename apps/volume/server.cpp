@@ -29,9 +29,10 @@ DiskIo::Kind disk_work_for(const Request& request) {
 
 }  // namespace
 
-Server::Server(Node& node, Endpoint& endpoint, Image image, Log log)
+Server::Server(Node& node, Endpoint& endpoint, Image image, service::Guard& guard, Log log)
     : endpoint_(endpoint),
       image_(std::move(image)),
+      guard_(guard),
       log_(std::move(log)),
       memory_(node.allocate(kJobs * kMaxTransfer)),
       may_have_lost_writes_(image_.state.dirty),
@@ -129,8 +130,17 @@ Problem Server::check(const Request& request) const {
   return request.length == 0 && (moves_data || changes_data(verb)) ? Problem::bad_request : Problem::none;
 }
 
+bool Server::is_allowed(const Job& job) {
+  const bool reads = job.request.verb == Verb::read || job.request.verb == Verb::describe;
+  const service::Rights rights = guard_.rights_of(job.client->peer);
+  if (reads ? rights.read : rights.change) return true;
+  guard_.on_refusal(job.client->peer, reads ? "read" : "write");
+  return false;
+}
+
 void Server::start(Job& job) {
   const Request& request = job.request;
+  if (!is_allowed(job)) return answer(job, {Problem::forbidden});
   if (const Problem problem = check(request); problem != Problem::none) return answer(job, {problem});
   if (request.verb == Verb::describe) return probe(job);
   if (attaches(request.verb)) return attach(job);
@@ -370,7 +380,7 @@ void Server::describe(Job& job, bool writer_answers) {
                           .author = state.author,
                           .progress = recorded_.progress,
                           .block_size = image_.medium.block_size(),
-                          .read_only = !image_.state_file,
+                          .read_only = !image_.state_file || !guard_.rights_of(job.client->peer).change,
                           .may_have_lost_writes = may_have_lost_writes_,
                           .writer_is = writer_answers                            ? Writer::answers
                                        : state.attached || attaching_ != nullptr ? Writer::silent

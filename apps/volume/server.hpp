@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "apps/service/intake.hpp"
+#include "apps/service/rights.hpp"
 #include "apps/volume/disk.hpp"
 #include "apps/volume/image.hpp"
 #include "apps/volume/statistics.hpp"
@@ -22,7 +23,7 @@ namespace tagwire::volume {
 // must resume and repeat its unflushed writes before it can ask for another.
 class Server {
  public:
-  Server(Node& node, Endpoint& endpoint, Image image, Log log);
+  Server(Node& node, Endpoint& endpoint, Image image, service::Guard& guard, Log log);
   // Closes the endpoint, waits for the disk, and flushes it.
   ~Server();
 
@@ -72,6 +73,7 @@ class Server {
   [[nodiscard]] bool is_intact();
   void start(Job& job);
   [[nodiscard]] Problem check(const Request& request) const;
+  [[nodiscard]] bool is_allowed(const Job& job);
   void use_disk(Job& job);
   void await_flush(Job& job);
   void start_flush();
@@ -97,6 +99,7 @@ class Server {
 
   Endpoint& endpoint_;
   Image image_;
+  service::Guard& guard_;
   Log log_;
   SharedBuffer memory_;
   Disk disk_{kJobs + 2};

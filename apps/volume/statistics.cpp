@@ -9,7 +9,7 @@ std::string Statistics::text() const {
   // In the order of `Verb` and of `Problem`.
   constexpr std::array kCommands{"read", "write", "flush", "discard", "write_zeroes"};
   constexpr std::array kReasons{"bad_request",    "out_of_range", "read_only", "fenced", "old_epoch",
-                                "unknown_writer", "busy",         "disk",      "gone"};
+                                "unknown_writer", "busy",         "disk",      "gone",   "forbidden"};
   telemetry::Report report;
   report.begin("volume_command_seconds", "From the start of a command that succeeds to its answer.");
   for (std::size_t index = 0; index < commands.size(); ++index)

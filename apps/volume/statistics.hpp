@@ -18,7 +18,7 @@ struct Statistics {
   [[nodiscard]] std::string text() const;
 
   std::array<Command, 5> commands;
-  std::array<std::uint64_t, 9> errors{};
+  std::array<std::uint64_t, 10> errors{};
   std::uint64_t attachments = 0;
   std::uint64_t resumptions = 0;
   std::uint64_t size = 0;

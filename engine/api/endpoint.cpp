@@ -15,18 +15,24 @@ namespace {
 using base::Answer;
 using base::fail;
 
+using Sleeps = tw_endpoint::Sleeps;
+
 // Runs `call(backend)` if the endpoint can be used.
 template <class Call>
-tw_status with_backend(const tw_endpoint* endpoint, Call call) {
+tw_status with_backend(tw_endpoint* endpoint, Call call) {
   if (endpoint == nullptr) return base::fail_on_null();
   if (endpoint->inherited())
     return fail(TW_CLOSED, "this endpoint was opened before a fork; open another in the child");
-  return base::guarded([&]() -> tw_status { return call(*endpoint->backend); });
+  return base::guarded([&]() -> tw_status {
+    std::optional<Waiter::Call> locked;
+    if (endpoint->waiter) [[unlikely]]
+      locked.emplace(*endpoint->waiter);
+    return call(*endpoint->backend);
+  });
 }
 
 // TW_NOT_FOUND, with the reason `if_not`, if the answer is no.
-tw_status ask(const tw_endpoint* endpoint, const Work& work, tw_peer peer, Answer& answer,
-              const char* if_not) {
+tw_status ask(tw_endpoint* endpoint, const Work& work, tw_peer peer, Answer& answer, const char* if_not) {
   return with_backend(endpoint, [&](backends::EndpointBackend& backend) -> tw_status {
     base::WorkRequest question;
     question.work = work;
@@ -129,6 +135,35 @@ base::Refusal describe_work(tw_endpoint& endpoint, const tw_work& work, Verb ver
   return count;
 }
 
+std::size_t take(backends::EndpointBackend& backend, tw_completion* out, std::size_t size,
+                 std::size_t capacity, std::optional<Duration> timeout) {
+  return size == sizeof *out ? backend.poll({out, capacity}, timeout)
+                             : poll_resized(backend, out, size, capacity, timeout);
+}
+
+// Leaves the descriptor readable if a completion is waiting, and else as soon as one comes.
+void prepare_descriptor(backends::EndpointBackend& backend) {
+  if (Answer answer; !backend.prepare_wait()) backend.query({.work = {.verb = Verb::sync}}, answer);
+}
+
+// After a poll that has found nothing. Completions that come meanwhile are taken.
+[[gnu::noinline]] std::size_t prepare_sleep(backends::EndpointBackend& backend, tw_completion* out,
+                                            std::size_t size, std::size_t capacity) {
+  if (capacity == 0) return prepare_descriptor(backend), 0;
+  std::size_t count = 0;
+  while (count == 0 && !backend.prepare_wait()) count = take(backend, out, size, capacity, std::nullopt);
+  return count;
+}
+
+[[gnu::noinline]] tw_status wait_unlocked(tw_endpoint& endpoint, tw_completion* out, std::size_t size,
+                                          std::size_t capacity, std::size_t& count, Duration timeout) {
+  const auto look = [&] {
+    count = take(*endpoint.backend, out, size, capacity, std::nullopt);
+    return capacity > 0 ? count > 0 : !endpoint.backend->prepare_wait();
+  };
+  return endpoint.waiter->wait(timeout, std::ref(look)) ? tw_status{TW_OK} : fail(TW_INTERRUPTED);
+}
+
 [[gnu::always_inline]] inline tw_status poll(tw_endpoint* endpoint, tw_completion* out, std::size_t size,
                                              std::size_t capacity, std::size_t* count,
                                              std::optional<Duration> timeout) {
@@ -136,9 +171,15 @@ base::Refusal describe_work(tw_endpoint& endpoint, const tw_work& work, Verb ver
   if (count == nullptr || (out == nullptr && capacity > 0)) return base::fail_on_null();
   if (const base::Refusal refusal = check_size<tw_completion>(size)) return fail(refusal);
   return with_backend(endpoint, [&](backends::EndpointBackend& backend) {
-    *count = size == sizeof *out ? backend.poll({out, capacity}, timeout)
-                                 : poll_resized(backend, out, size, capacity, timeout);
-    return TW_OK;
+    tw_status status = TW_OK;
+    if (timeout && endpoint->waiter) [[unlikely]] {
+      status = wait_unlocked(*endpoint, out, size, capacity, *count, *timeout);
+    } else {
+      *count = take(backend, out, size, capacity, timeout);
+    }
+    if (*count == 0 && endpoint->sleeps == Sleeps::after_empty_polls)
+      *count = prepare_sleep(backend, out, size, status == TW_OK ? capacity : 0);
+    return status;
   });
 }
 
@@ -164,6 +205,13 @@ tw_status tw_wait(tw_endpoint* endpoint, tw_completion* completions, size_t size
   return api::poll(endpoint, completions, size, capacity, count, Duration(timeout_ns));
 }
 
+// It notes no message, which a signal handler must not.
+tw_status tw_interrupt(tw_endpoint* endpoint) {
+  if (endpoint == nullptr) return TW_INVALID_ARGUMENT;
+  if (endpoint->inherited()) return TW_CLOSED;
+  return endpoint->waiter && endpoint->waiter->interrupt() ? TW_OK : TW_NOT_SUPPORTED;
+}
+
 tw_status tw_flush(tw_endpoint* endpoint) {
   return with_backend(endpoint, [](backends::EndpointBackend& backend) {
     backend.flush();
@@ -175,12 +223,16 @@ tw_status tw_endpoint_get_descriptor(tw_endpoint* endpoint, int* descriptor) {
   if (descriptor == nullptr) return base::fail_on_null();
   return with_backend(endpoint, [&](backends::EndpointBackend& backend) {
     *descriptor = backend.descriptor();
+    // The last poll may have come before this call.
+    if (endpoint->sleeps == Sleeps::never) prepare_descriptor(backend);
+    endpoint->sleeps = std::max(endpoint->sleeps, Sleeps::after_empty_polls);
     return TW_OK;
   });
 }
 
 tw_status tw_prepare_wait(tw_endpoint* endpoint) {
-  return with_backend(endpoint, [](backends::EndpointBackend& backend) {
+  return with_backend(endpoint, [&](backends::EndpointBackend& backend) {
+    endpoint->sleeps = Sleeps::after_preparing;
     return backend.prepare_wait() ? tw_status{TW_OK}
                                   : fail(TW_TRY_AGAIN, "a completion is waiting; poll first");
   });
@@ -225,6 +277,14 @@ tw_status tw_peer_get_key(tw_endpoint* endpoint, tw_peer peer, uint8_t key[TW_PU
   return status;
 }
 
+tw_status tw_endpoint_get_key(tw_endpoint* endpoint, uint8_t key[TW_PUBLIC_KEY_SIZE]) {
+  if (key == nullptr) return base::fail_on_null();
+  Answer answer;
+  const tw_status status = ask(endpoint, {.verb = Verb::own_key}, {}, answer, nullptr);
+  if (status == TW_OK) std::ranges::copy(answer.public_key, key);
+  return status;
+}
+
 tw_status tw_endpoint_get_address(const tw_endpoint* endpoint, tw_address* address) {
   if (endpoint == nullptr || address == nullptr) return base::fail_on_null();
   *address = tw_detail::to_c(endpoint->backend->address);
@@ -256,5 +316,8 @@ tw_status tw_endpoint_close(tw_endpoint* endpoint) {
 }
 
 void tw_endpoint_free(tw_endpoint* endpoint) {
-  if (endpoint != nullptr && !endpoint->inherited()) delete endpoint;
+  if (endpoint == nullptr || endpoint->inherited()) return;
+  const std::unique_ptr<tw_endpoint> owned(endpoint);
+  const auto held = hold(endpoint->node_lock);
+  endpoint->backend.reset();
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/api/name_picker.hpp"
+#include "engine/api/waiter.hpp"
 #include "engine/backends/backend.hpp"
 #include "engine/base/failure.hpp"
 #include "pmd_glue/os/forks.hpp"
@@ -13,6 +14,8 @@ struct tw_node : tagwire::pmd_glue::ForkGuard {
   explicit tw_node(std::shared_ptr<tagwire::backends::NodeBackend> own) : backend(std::move(own)) {}
 
   std::shared_ptr<tagwire::backends::NodeBackend> backend;  // its endpoints and memory share it
+  std::shared_ptr<tagwire::api::CallLock> lock;             // null unless it is thread-safe or interruptible
+  bool interruptible = false;
 };
 
 // Tags and keys are picked here, in every mode, so that no call has to wait for the engine to learn one.
@@ -25,6 +28,12 @@ struct tw_endpoint : tagwire::pmd_glue::ForkGuard {
   std::shared_ptr<tagwire::backends::NodeBackend> node;
   std::unique_ptr<tagwire::backends::EndpointBackend> backend;
   tagwire::api::NamePicker names;
+  std::shared_ptr<tagwire::api::CallLock> node_lock;
+  std::optional<tagwire::api::Waiter> waiter;  // if the node has a lock
+
+  // When the program may go to sleep on the descriptor.
+  enum class Sleeps : std::uint8_t { never, after_empty_polls, after_preparing };
+  Sleeps sleeps{};
 };
 
 // NOLINTEND(readability-identifier-naming)
@@ -33,12 +42,17 @@ namespace tagwire::api {
 
 inline backends::NodeBackend& backend_of(const Node& node) { return *node.native_handle()->backend; }
 
+inline std::unique_lock<std::mutex> hold(const std::shared_ptr<CallLock>& lock) {
+  return lock ? std::unique_lock(lock->mutex) : std::unique_lock<std::mutex>();
+}
+
 // Stores what `make` returns in `*result`, or null if it fails.
 template <class Result, class Make>
 tw_status produce(const tw_node* node, Result** result, Make make) {
   if (result != nullptr) *result = nullptr;
   if (node == nullptr || result == nullptr) return base::fail_on_null();
   return base::guarded([&] {
+    const auto held = hold(node->inherited() ? nullptr : node->lock);
     *result = make();
     return TW_OK;
   });

@@ -6,9 +6,10 @@
 
 // NOLINTNEXTLINE(readability-identifier-naming): the name is the C API's
 struct tw_memory : tagwire::pmd_glue::ForkGuard {
-  explicit tw_memory(const tw_node& owner) : node(owner.backend) {}
+  explicit tw_memory(const tw_node& owner) : node(owner.backend), lock(owner.lock) {}
 
   std::shared_ptr<tagwire::backends::NodeBackend> node;
+  std::shared_ptr<tagwire::api::CallLock> lock;
   std::shared_ptr<tagwire::rma::PersistentMapping> mapping;  // of a persistent file
   std::shared_ptr<std::byte> huge_pages;
   bool shared = false;  // those, or a pool of the program's
@@ -103,6 +104,8 @@ size_t tw_memory_length(const tw_memory* memory) { return memory != nullptr ? me
 
 void tw_memory_free(tw_memory* memory) {
   if (memory == nullptr || memory->inherited()) return;
+  const std::unique_ptr<tw_memory> owned(memory);
+  const auto held = hold(memory->lock);
   if (memory->mapping) {
     memory->node->remove_mapping(*memory->mapping);
   } else if (memory->shared) {
@@ -110,5 +113,4 @@ void tw_memory_free(tw_memory* memory) {
   } else if (!memory->bytes.empty()) {
     memory->node->free(memory->bytes);
   }
-  delete memory;
 }

@@ -18,8 +18,9 @@ std::shared_ptr<NodeBackend> open_backend(NodeOptions options) {
   return backends::start_cores(options);
 }
 
+const char* text(const char* value) { return value != nullptr ? value : ""; }
+
 NodeOptions node_options_of(const tw_node_options& in) {
-  const auto text = [](const char* value) { return value != nullptr ? value : ""; };
   NodeOptions out{.link = text(in.link),
                   .address = text(in.address),
                   .key_file = text(in.key_file),
@@ -106,10 +107,14 @@ tw_status tw_node_open(const tw_node_options* options, tw_node** node) {
   if (own.cores == nullptr && own.core_count > 0) return base::fail_on_null();
   if (own.security > TW_SECURITY_NONE)
     return base::fail(TW_INVALID_ARGUMENT, "the security is unknown; give one of enum tw_security");
-  if ((own.flags & ~std::uint64_t{TW_NODE_REATTACH}) != 0)
+  if ((own.flags & ~std::uint64_t{TW_NODE_REATTACH | TW_NODE_THREAD_SAFE | TW_NODE_INTERRUPTIBLE}) != 0)
     return base::fail(TW_INVALID_ARGUMENT, "a flag is unknown; combine values of enum tw_node_flag");
   return base::guarded([&] {
-    *node = new tw_node(open_backend(node_options_of(own)));
+    auto made = std::make_unique<tw_node>(open_backend(node_options_of(own)));
+    made->interruptible = (own.flags & TW_NODE_INTERRUPTIBLE) != 0;
+    if (made->interruptible || (own.flags & TW_NODE_THREAD_SAFE) != 0)
+      made->lock = std::make_shared<CallLock>();
+    *node = made.release();
     return TW_OK;
   });
 }
@@ -141,7 +146,16 @@ tw_status tw_endpoint_open(tw_node* node, const tw_endpoint_options* options, tw
   tw_endpoint_options own;
   if (const base::Refusal refusal = read_struct(options, own)) return base::fail(refusal);
   return produce(node, endpoint, [&] {
-    return new tw_endpoint(own_backend(node).open_endpoint(endpoint_options_of(own)), crypto::system_entropy,
-                           node->backend);
+    NodeBackend& backend = own_backend(node);
+    runtime::Identity identity = backend.identity();
+    identity.read(text(own.node_key_file), text(own.allow_list_file));
+    auto made = std::make_unique<tw_endpoint>(backend.open_endpoint(endpoint_options_of(own), identity),
+                                              crypto::system_entropy, node->backend);
+    made->node_lock = node->lock;
+    if (node->lock)
+      made->waiter.emplace(*made->backend,
+                           backend.runs_in_calls() ? node->lock : std::make_shared<CallLock>(),
+                           node->interruptible);
+    return made.release();
   });
 }

@@ -85,9 +85,9 @@ inline bool sets_unused_field(const tw_work& in, Verb verb) {
           unless((in.flags & TW_IMMEDIATE) != 0, in.immediate) |
           unless(verb == Verb::receive || verb == Verb::receive_many, in.ignore) |
           unless(verb == Verb::receive_many, in.min_free) | unless(claimed, in.message) |
-          unless(opens, in.access) | unless(verb == Verb::finish, in.code) |
-          unless(verb == Verb::atomic, in.operands_length) | unless(verb == Verb::commit, in.range_count)) !=
-         0;
+          unless(opens, in.access) | unless(verb == Verb::send, in.target) |
+          unless(verb == Verb::finish, in.code) | unless(verb == Verb::atomic, in.operands_length) |
+          unless(verb == Verb::commit, in.range_count)) != 0;
 }
 
 // `verb` is `in.verb`, which the caller has found to be an operation.
@@ -126,6 +126,7 @@ inline base::Refusal translate(const tw_work& in, Verb verb, base::WorkRequest& 
     work.flags |= Work::kList;
   }
   switch (verb) {
+    case Verb::send: work.offset = in.target; return {};
     case Verb::receive_many: work.value = in.min_free; [[fallthrough]];
     case Verb::receive: work.offset = in.ignore; return {};
     case Verb::receive_claimed: work.name = in.message; return {};

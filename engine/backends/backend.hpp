@@ -5,6 +5,7 @@
 
 #include "engine/base/answer.hpp"
 #include "engine/base/work.hpp"
+#include "engine/runtime/identity.hpp"
 #include "rma/persistent_mapping.hpp"
 
 namespace tagwire::backends {
@@ -25,9 +26,9 @@ class EndpointBackend {
   virtual Status query(const WorkRequest& question, Answer& answer) = 0;
   // Without a timeout it looks once.
   virtual std::size_t poll(std::span<tw_completion> completions, std::optional<Duration> timeout) = 0;
-  // The last three are the calls of the C API with the same names.
   virtual void flush() {}
   virtual int descriptor() = 0;
+  // Makes the descriptor readable at the next completion. False if one is waiting already.
   virtual bool prepare_wait() = 0;
 
   const Address address;
@@ -39,7 +40,12 @@ class NodeBackend {
   virtual ~NodeBackend() = default;
 
   // The endpoint must go before the node does.
-  virtual std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options) = 0;
+  virtual std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options,
+                                                         const runtime::Identity& identity) = 0;
+  // What each endpoint's identity starts from.
+  [[nodiscard]] virtual runtime::Identity identity() const { return {}; }
+  // Whether a call on one endpoint runs the others too.
+  [[nodiscard]] virtual bool runs_in_calls() const { return false; }
   virtual NodeInfo info() = 0;
   virtual std::string metrics() = 0;
   // A line for the engine's `Inspector`, and its answer. Throws `Error`.

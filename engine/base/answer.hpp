@@ -24,7 +24,7 @@ inline tw_completion to_c(const Completion& done) {
           .offset = done.offset,
           .immediate = done.immediate.value_or(0),
           .code = done.code,
-          .reserved = 0};
+          .flags = done.last ? std::uint32_t{TW_LAST} : 0};
 }
 
 // A completion in one cache line. The low half of its context is the client's slot.
@@ -36,6 +36,7 @@ struct alignas(64) Done {
   std::uint8_t effect;
   std::uint8_t access;
   std::uint8_t has_immediate;
+  std::uint8_t flags;
   tw_address address;
   std::uint64_t identity;
   std::uint64_t tag;
@@ -51,6 +52,7 @@ struct alignas(64) Done {
     effect = done.effect;
     access = done.access;
     has_immediate = done.has_immediate;
+    flags = static_cast<std::uint8_t>(done.flags);
     address = done.peer.address;
     identity = done.peer.identity;
     tag = done.tag;
@@ -71,7 +73,7 @@ struct alignas(64) Done {
             offset,
             immediate,
             code,
-            0};
+            flags};
   }
 };
 

@@ -70,6 +70,7 @@ Words words_for(tw_status status) {
       return {"bad_configuration", "an option, address or key file is wrong; tw_last_error says which"};
     case TW_SYSTEM_ERROR: return {"system_error", "the machine lacks something; tw_last_error says what"};
     case TW_NOT_FOUND: return {"not_found", "there is no such message, session or running operation"};
+    case TW_INTERRUPTED: return {"interrupted", "a signal or tw_interrupt has ended the wait"};
     default: return {"unknown", "an unknown status"};
   }
 }

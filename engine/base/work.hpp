@@ -35,6 +35,7 @@ enum class Verb : std::uint8_t {
   claim,
   discard,
   public_key,
+  own_key,
   path,
   counters,
   close,
@@ -72,7 +73,7 @@ struct Work {
   std::uint32_t slot = 0;  // on a ring, the client's number for the operation
   std::uint64_t identity = 0;
   std::uint64_t name = 0;    // a tag, a key, a claimed message, an operation's handle or a ticket
-  std::uint64_t offset = 0;  // or the ignored tag bits
+  std::uint64_t offset = 0;  // or the ignored tag bits, or a send's target; on a ring, its slot plus 1
   std::uint64_t value = 0;   // the immediate, code or `min_free`
   Range buffer;              // an address and a length; on a ring, an offset into the client's shared memory
   Duration timeout{};        // of a target or an initiator's operation, or 0 for none

@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "engine/base/text.hpp"
+#include "engine/daemon/passed_identity.hpp"
 #include "engine/ipc/control_socket.hpp"
 #include "engine/runtime/credentials.hpp"
 #include "engine/runtime/links.hpp"
@@ -159,7 +160,7 @@ bool ControlServer::answer(Client& client, const std::string& text, int file) {
     ipc::Reply reply;
     switch (request.kind) {
       case Kind::attach: return attach(client, request);
-      case Kind::open: return open_endpoint(client, request.endpoint);
+      case Kind::open: return open_endpoint(client, request.endpoint, take_identity(file, request));
       case Kind::release: release(client, request.endpoint.port); break;
       case Kind::status: reply = {.info = cores_.info(), .counters = cores_.counters()}; break;
       case Kind::share: reply.area = share(client, file, request.range); break;
@@ -231,7 +232,8 @@ void ControlServer::unshare(Client& client, std::uint64_t area) {
   throw refusal("an operation still uses that memory; wait for its completion before you free it");
 }
 
-bool ControlServer::open_endpoint(Client& client, EndpointOptions options) {
+bool ControlServer::open_endpoint(Client& client, EndpointOptions options,
+                                  const runtime::Identity& identity) {
   const Quotas& quotas = settings_.quotas;
   if (!admitting_) throw refusal("it is stopping; attach again when it is back");
   if (client.endpoints.size() >= quotas.endpoints)
@@ -248,7 +250,7 @@ bool ControlServer::open_endpoint(Client& client, EndpointOptions options) {
   if (options.port == kPingPort) responder_.close();
 
   ipc::Handles handles;
-  pollers::PollerPool::Lease lease = cores_.admit(options, {client.memory}, handles);
+  pollers::PollerPool::Lease lease = cores_.admit(options, {client.memory}, handles, identity);
   metrics_.add_endpoint(client.number, *lease);
   client.endpoints.emplace(handles.address.port, std::move(lease));
   return ipc::send_message(

@@ -89,7 +89,7 @@ class ControlServer {
   void unshare(Client& client, std::uint64_t area);
   void hang_up(ControlListener::Connection& connection);
   bool attach(Client& client, const ipc::Request& request);
-  bool open_endpoint(Client& client, EndpointOptions options);
+  bool open_endpoint(Client& client, EndpointOptions options, const runtime::Identity& identity);
   std::string command(const Client& client, const std::string& line);
   void release(Client& client, std::uint16_t port);
   void drop_client(Client& client);

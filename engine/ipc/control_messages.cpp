@@ -121,6 +121,8 @@ void request_fields(Field& field, Message& request) {
   field("core", options.core);
   field("dead_timeout_ns", options.dead_timeout);
   field("max_window", options.max_window);
+  field("has_key", request.has_key);
+  field("list_lengths", request.list_lengths);
 }
 
 template <class Field, class Message>

@@ -14,6 +14,9 @@ struct Request {
   EndpointOptions endpoint{};  // open; for release, its port
   Range range{};               // share: of the file that comes with it
   std::uint64_t area = 0;      // unshare
+  // Of open: what is in the file that comes with it.
+  bool has_key = false;
+  std::vector<std::uint64_t> list_lengths{};
 };
 
 struct Reply {

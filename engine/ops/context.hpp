@@ -7,6 +7,7 @@
 #include "engine/ops/check.hpp"
 #include "engine/ops/completion_queue.hpp"
 #include "engine/ops/flushes.hpp"
+#include "engine/ops/former_keys.hpp"
 #include "engine/ops/reassembly.hpp"
 #include "engine/ops/throttle.hpp"
 #include "engine/transport/transport.hpp"
@@ -190,6 +191,7 @@ class Context {
   ScratchPool scratch;
   FramePool frames;
   Flushes flushes;
+  FormerKeys former_keys;
   Backing* backing = nullptr;  // needed only for backed memory
   Throttle throttle;
   List<Channel, Channel> starved;

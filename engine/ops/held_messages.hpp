@@ -13,7 +13,9 @@ struct Sender {
   transport::PeerHandle entry;
   std::uint64_t key_hash = 0;
   Channel* channel = nullptr;  // null once the session has ended
+  PublicKey key{};
   std::size_t users = 1;
+  std::size_t key_noted_at = 0;  // for `FormerKeys`
 };
 
 // The base of both kinds of record.

@@ -137,6 +137,7 @@ bool Inbox::peek(const WorkRequest& question, base::Answer& answer) {
       static_cast<Held*>(claim ? tagged_.claim(*pattern, wanted) : tagged_.peek(*pattern, wanted));
   if (message == nullptr) return false;
   message->claimed = claim;
+  keep_key_of(*message->sender);
   const wire::Head head = head_of(*message);
   const AddressPair& dial = message->sender->entry->dial;
   answer.sender = std::bit_cast<decltype(answer.sender)>(base::Host{dial.remote.ip, dial.local});
@@ -228,10 +229,16 @@ Verdict Inbox::on_send(Channel& channel, const wire::Frame& frame) {
 
 Sender* Inbox::share_sender(Channel& channel) {
   if (channel.sender == nullptr)
-    channel.sender =
-        senders_.create(Sender{channel.peer(), channel.entry, channel.session->remote().key_hash, &channel});
+    channel.sender = senders_.create(Sender{channel.peer(), channel.entry, channel.session->remote().key_hash,
+                                            &channel, channel.session->remote().public_key});
   ++channel.sender->users;
   return channel.sender;
+}
+
+// The program is about to hear of one of its messages, which may have waited for long.
+void Inbox::keep_key_of(Sender& sender) {
+  if (sender.channel == nullptr)
+    context_.former_keys.renew(sender.peer.identity(), sender.key, sender.key_noted_at);
 }
 
 void Inbox::release_sender(Sender& sender) {
@@ -254,6 +261,7 @@ void Inbox::forget_sender(Channel& channel) {
 
 // The message has left the matcher.
 [[gnu::noinline]] void Inbox::take(Held& held, Receive& receive) {
+  keep_key_of(*held.sender);
   if (!held.compact) return match(static_cast<Incoming&>(held), receive);
   auto& message = static_cast<WholeMessage&>(held);
   context_.throttle.steps += message.length / kBytesPerStep;

@@ -92,6 +92,7 @@ class Inbox {
   [[nodiscard]] std::uint64_t handle_of(Held& held) const;
   [[nodiscard]] Held* find_claimed(std::uint64_t handle) const;
   Sender* share_sender(Channel& channel);
+  void keep_key_of(Sender& sender);
   void release_sender(Sender& sender);
   void hold_whole(Channel& channel, const wire::Frame& frame);
   void take(Held& held, Receive& receive);

@@ -1,6 +1,8 @@
 // Takes each request from its post, through fences and the peer's replies, to its completion.
 #include "engine/ops/initiator.hpp"
 
+#include "engine/ops/target_service.hpp"
+
 namespace tagwire::ops {
 namespace {
 
@@ -62,8 +64,9 @@ class Initiator::Successes {
   std::uint64_t sent_ = 0;
 };
 
-Initiator::Initiator(Context& context)
+Initiator::Initiator(Context& context, TargetService& targets)
     : context_(context),
+      targets_(targets),
       awaiting_(context.limits.operations, context.hash_seed),
       requests_(context.limits.operations),
       deadlines_(context.limits.operations) {}
@@ -111,6 +114,7 @@ Initiator::Initiator(Context& context)
   request.source = &request.memory;
   request.end = verb == Verb::read ? 0 : memory.size();
   request.context = posted.context;
+  if (verb == Verb::send) request.target = work.offset;
   if (verb == Verb::atomic) {
     request.fetched = base::bytes_of(work.buffer).data();
     request.fetched_reach = work.reach;
@@ -439,7 +443,8 @@ void Initiator::report(const Request& request, Kind kind, Status status, Effect 
        .peer = Peer({request.host, channel.address.port},
                     request.pinned_identity != 0 ? request.pinned_identity : channel.identity),
        .tag = Tag{request.head.tag},
-       .length = status == Status::ok ? extent_of(request.head) : 0});
+       .length = status == Status::ok ? extent_of(request.head) : 0,
+       .last = kind != Kind::notice});
 }
 
 void Initiator::count(const Request& request, Status status) {
@@ -455,7 +460,9 @@ void Initiator::end(Request& request, Status status, Effect effect) {
   count(request, status);
   complete(request, status, effect);
   Channel& channel = *request.channel;
+  const std::uint64_t target = status != Status::ok ? request.target : 0;
   erase(request);
+  if (target != 0) targets_.end_with_request(target, status);
   fill_room(channel);
 }
 

@@ -6,12 +6,14 @@
 
 namespace tagwire::ops {
 
+class TargetService;
+
 // A request gets its id when its head first goes out, so cancelling one before that leaves no trace.
 // An eager send below `visible` ends with its acknowledgement, a read or a fetch with its last byte (and
 // its flush), and everything else with the peer's `result`.
 class Initiator final : OutboundOwner {
  public:
-  explicit Initiator(Context& context);
+  Initiator(Context& context, TargetService& targets);
 
   // Starts any verb of an initiator's. The next two do the same for the commonest ones, in fewer
   // instructions.
@@ -83,6 +85,7 @@ class Initiator final : OutboundOwner {
     Deadline* deadline = nullptr;
     Flushing flushing;
     std::uint64_t context = 0;
+    std::uint64_t target = 0;  // that ends if this send fails
     Time began;                // when its head first went out
     std::uint64_t charge = 0;  // the credit that it took
     State state;
@@ -116,6 +119,7 @@ class Initiator final : OutboundOwner {
   }
 
   Context& context_;
+  TargetService& targets_;
   base::Index<Request, Request> awaiting_;  // those that expect a frame back
   base::Pool<Request> requests_;
   base::Timers<Deadline> timers_;

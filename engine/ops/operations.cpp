@@ -38,7 +38,7 @@ Operations::Operations(const Limits& limits, const crypto::Entropy& entropy,
       context_(limits, entropy, mappings, transport, peers, stats, instruments),
       budget_(limits.unexpected_bytes),
       early_(limits.early_bytes()),
-      initiator_(context_),
+      initiator_(context_, targets_),
       inbox_(context_, budget_),
       targets_(context_) {}
 
@@ -156,6 +156,7 @@ void Operations::on_connect_failed(transport::PeerEntry& peer, Status status) {
 void Operations::on_ended(Session& session, Status status) {
   Channel& channel = channel_of(session);
   session.attachment = nullptr;
+  context_.former_keys.note(channel.identity, session.remote().public_key);
   if (status != Status::ok || !carry_over(channel))
     end(channel, status == Status::ok ? Status::peer_lost : status);
 }

@@ -72,7 +72,8 @@ void Receives::deliver(Receive& receive, const wire::Head& head, const Peer& fro
                                 .tag = Tag{head.tag},
                                 .length = head.length,
                                 .offset = receive.offset,
-                                .immediate = head.optional_immediate()}));
+                                .immediate = head.optional_immediate(),
+                                .last = receive.whole == nullptr}));
   erase(receive);
 }
 
@@ -83,7 +84,8 @@ void Receives::fail(Receive& receive, Status status, Effect effect) {
                                 .effect = effect,
                                 .peer = receive.peer,
                                 .tag = receive.tag,
-                                .offset = receive.offset}));
+                                .offset = receive.offset,
+                                .last = receive.whole == nullptr}));
   erase(receive);
 }
 

@@ -341,7 +341,8 @@ void TargetService::succeed(Channel& channel, const wire::Head& request, Exposed
                     .tag = Tag{target.outcome.tag},
                     .length = extent_of(request),
                     .offset = request.offset,
-                    .immediate = request.optional_immediate()}));
+                    .immediate = request.optional_immediate(),
+                    .last = false}));
   }
 }
 
@@ -382,6 +383,11 @@ void TargetService::end(Exposed& target, Status status, Code code) {
     erase(access);
   }
   exposures_.complete(target, status);
+}
+
+void TargetService::end_with_request(std::uint64_t handle, Status status) {
+  Exposed* target = holder_of(handle) == Holder::targets ? exposures_.find(slot_of(handle)) : nullptr;
+  if (target != nullptr) end(*target, status, Code::revoked);
 }
 
 bool TargetService::revoke(std::uint64_t slot) {

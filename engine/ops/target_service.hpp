@@ -14,6 +14,8 @@ class TargetService final : OutboundOwner {
   Operation open(const WorkRequest& request);
   bool revoke(std::uint64_t slot);
   void revoke_all();
+  // For the target that a send names, when the send has failed. It may have ended already.
+  void end_with_request(std::uint64_t handle, Status status);
   [[nodiscard]] Exposures& exposures() { return exposures_; }
   // Whether a peer's operation is under way.
   [[nodiscard]] bool busy() const { return accesses_.size() > waiting_; }

@@ -23,7 +23,7 @@ void PollerPool::Evict::operator()(ServedEndpoint* served) const {
 }
 
 PollerPool::Lease PollerPool::admit(const EndpointOptions& options, const ServedEndpoint::Client& client,
-                                    ipc::Handles& handles) {
+                                    ipc::Handles& handles, const runtime::Identity& identity) {
   if (options.core.value_or(0) >= cores_.size())
     throw Error(Error::Kind::configuration,
                 fmt::format("endpoint: core is out of range; give 0 to {}", cores_.size() - 1));
@@ -32,8 +32,9 @@ PollerPool::Lease PollerPool::admit(const EndpointOptions& options, const Served
   // All that takes time is done on this thread.
   auto served = runtime::translating_errors([&] {
     return std::make_unique<ServedEndpoint>(
-        core.shard().prepare({.options = options, .credentials = credentials_, .cannot_retry = true}), client,
-        options.max_operations, handles);
+        core.shard().prepare(
+            {.options = options, .credentials = identity.applied_to(credentials_), .cannot_retry = true}),
+        client, options.max_operations, handles);
   });
   handles.address.ip = base::number_of({core.shard().link().address().ip});
   core.admit(*served);

@@ -4,6 +4,7 @@
 #include <tagwire/tagwire.hpp>
 
 #include "engine/pollers/polling_core.hpp"
+#include "engine/runtime/identity.hpp"
 
 namespace tagwire::pollers {
 
@@ -18,7 +19,8 @@ class PollerPool {
 
   // These two throw `Error`.
   explicit PollerPool(const NodeOptions& options);
-  Lease admit(const EndpointOptions& options, const ServedEndpoint::Client& client, ipc::Handles& handles);
+  Lease admit(const EndpointOptions& options, const ServedEndpoint::Client& client, ipc::Handles& handles,
+              const runtime::Identity& identity = {});
 
   [[nodiscard]] NodeInfo info() const;
   [[nodiscard]] const std::string& link_name() const { return link_name_; }

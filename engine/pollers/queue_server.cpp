@@ -126,6 +126,7 @@ void QueueServer::perform(base::WorkRequest& request, std::uint32_t position) {
   }
   // The client has just written a send's data, on another core.
   if (work.verb == Verb::send) __builtin_prefetch(base::bytes_of(work.buffer).data());
+  if (work.verb == Verb::send) work.offset = work.offset - 1 < slots_ ? handles_[work.offset - 1] : 0;
   work.reach = lazy_segments == 0 ? base::Reach::direct : std::max(work.reach, base::Reach::backed);
   request.context = (std::uint64_t{position} << 32) | work.slot;
   const Operation operation =
@@ -134,12 +135,13 @@ void QueueServer::perform(base::WorkRequest& request, std::uint32_t position) {
   if (operation) return;
 
   // The client's call returned long ago, so the refusal becomes its completion.
-  if (!engine_.add_completion(
-          {.context = work.slot,
-           .kind = base::traits_of(work.verb).last_kind,
-           .status = operation.status() == Status::try_again ? Status::overloaded : operation.status(),
-           .peer = work.peer(),
-           .tag = Tag{work.name}})) {
+  const Status status = operation.status() == Status::try_again ? Status::overloaded : operation.status();
+  if (work.verb == Verb::send) engine_.end_with_request(work.offset, status);
+  if (!engine_.add_completion({.context = work.slot,
+                               .kind = base::traits_of(work.verb).last_kind,
+                               .status = status,
+                               .peer = work.peer(),
+                               .tag = Tag{work.name}})) {
     reject("it has posted more operations than it may");
   }
 }

@@ -170,14 +170,22 @@ bool Engine::query(const base::WorkRequest& question, base::Answer& answer) {
     case Verb::discard: answer.yes = operations_.inbox().discard(question.work.name); break;
     case Verb::peek:
     case Verb::claim: answer.yes = operations_.inbox().peek(question, answer); break;
-    case Verb::public_key:
+    case Verb::own_key: answer.public_key = transport_.credentials().identity.public_key; break;
+    case Verb::public_key: {
+      const transport::Session* session = session_with(question);
+      const PublicKey* key = session != nullptr
+                                 ? &session->remote().public_key
+                                 : operations_.context().former_keys.find(question.work.identity);
+      answer.yes = key != nullptr;
+      if (answer.yes) answer.public_key = *key;
+      break;
+    }
     case Verb::path: {
       catch_up();
       const transport::Session* session = session_with(question);
       answer.yes = session != nullptr;
       if (session == nullptr) break;
       const Path path = session->paths().lead().describe();
-      answer.public_key = session->remote().public_key;
       answer.mtu = path.mtu;
       answer.round_trip_ns = path.round_trip.count();
       answer.window = path.window;

@@ -95,6 +95,10 @@ class Engine {
   base::Host take_introduction(tw_address address) { return peers_.take_introduction(address); }
   // Reports a refusal to a caller that is no longer there to be told. False if there is no room.
   bool add_completion(const Completion& completion);
+  // Ends the target of a send that was refused in that way.
+  void end_with_request(std::uint64_t target, Status status) {
+    operations_.targets().end_with_request(target, status);
+  }
 
   // Starts an operation that has passed `ops::check`. `verb` is the request's own, and may be a constant.
   Operation post(const base::WorkRequest& request, base::Verb verb) {
@@ -130,7 +134,7 @@ class Engine {
   // Whether the last request was its peer's only one, so that holding it back could gain nothing.
   [[nodiscard]] bool last_was_lone() const { return operations_.initiator().last_was_lone(); }
 
-  // Sessions with peers that these no longer admit end. The identity must stay as it is.
+  // Sessions with peers that these no longer admit end. The endpoint keeps its key and its own lists.
   void set_credentials(const transport::Credentials& credentials) { transport_.set_credentials(credentials); }
 
   [[nodiscard]] bool fence_holds_any() const { return operations_.initiator().fence_holds_any(); }

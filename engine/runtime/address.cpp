@@ -63,6 +63,13 @@ std::vector<Ip> resolve(std::string_view text, const std::string& host) {
   return all;
 }
 
+bool read_key(std::string_view text, PublicKey& key) {
+  return text.starts_with(kKeyPrefix) && text.size() == kKeyPrefix.size() + (2 * key.size()) &&
+         sodium_hex2bin(key.data(), key.size(), &text[kKeyPrefix.size()], 2 * key.size(), nullptr, nullptr,
+                        nullptr) == 0 &&
+         key != PublicKey{};
+}
+
 Address parse_address(std::string_view text) {
   const AddressText parts(text);
   std::uint16_t port = kDefaultPort;
@@ -72,11 +79,7 @@ Address parse_address(std::string_view text) {
       throw bad_address(text, "the port is not a number from 1 to 65535; write HOST[:PORT], or [IPv6]:PORT");
   }
   base::Host host;
-  if (const auto& key = parts.key;
-      key && (!key->starts_with(kKeyPrefix) || key->size() != kKeyPrefix.size() + (2 * host.key.size()) ||
-              sodium_hex2bin(host.key.data(), host.key.size(), &(*key)[kKeyPrefix.size()],
-                             2 * host.key.size(), nullptr, nullptr, nullptr) != 0 ||
-              !host.keyed())) {
+  if (parts.key && !read_key(*parts.key, host.key)) {
     throw bad_address(text, fmt::format("what is before the @ is not '{}' and 64 hex digits; copy it from "
                                         "`tagwire keygen --public`",
                                         kKeyPrefix));
@@ -145,14 +148,44 @@ tw_status tw_address_format(tw_address address, char* out, size_t size) {
   return base::guarded([&]() -> tw_status {
     const auto host = runtime::host_of(address);
     if (!host) return runtime::fail_on_unknown();
-    const std::string text =
-        (host->keyed() ? fmt::format("{}{:02x}@", runtime::kKeyPrefix, fmt::join(host->key, "")) : "") +
-        UdpAddress{host->ip, tw_detail::from_c(address).port}.to_string();
+    const std::string text = (host->keyed() ? format_key(host->key) + "@" : "") +
+                             UdpAddress{host->ip, tw_detail::from_c(address).port}.to_string();
     if (text.size() >= size)
       return base::fail(TW_INVALID_ARGUMENT, "the text does not fit; give TW_ADDRESS_TEXT_SIZE bytes");
     out[text.copy(out, size)] = '\0';
     return TW_OK;
   });
+}
+
+tw_address tw_address_with_port(tw_address address, uint16_t port) {
+  return address - TW_ADDRESS_PORT(address) + port;
+}
+
+// The message leaves the text out, which may be a secret key that was given by mistake.
+tw_status tw_key_parse(const char* text, uint8_t key[TW_PUBLIC_KEY_SIZE]) {
+  using namespace tagwire;
+  if (text == nullptr || key == nullptr) return base::fail_on_null();
+  constexpr const char* kBlank = " \t\r\n";
+  std::string_view word(text + std::strspn(text, kBlank));
+  word = word.substr(0, word.find_last_not_of(kBlank) + 1);
+  PublicKey read;
+  if (!runtime::read_key(word, read))
+    return base::fail(TW_BAD_CONFIGURATION,
+                      "that is not 'tagwire-public-key-1:' and 64 hex digits; copy it from "
+                      "`tagwire keygen --public`");
+  std::ranges::copy(read, key);
+  return TW_OK;
+}
+
+tw_status tw_key_format(const uint8_t key[TW_PUBLIC_KEY_SIZE], char* out, size_t size) {
+  using namespace tagwire;
+  static_assert(TW_KEY_TEXT_SIZE == runtime::kKeyPrefix.size() + (2 * sizeof(PublicKey)) + 1);
+  if (key == nullptr || out == nullptr) return base::fail_on_null();
+  if (size < TW_KEY_TEXT_SIZE)
+    return base::fail(TW_INVALID_ARGUMENT, "the text does not fit; give TW_KEY_TEXT_SIZE bytes");
+  const std::size_t start = runtime::kKeyPrefix.copy(out, size);
+  sodium_bin2hex(out + start, size - start, key, TW_PUBLIC_KEY_SIZE);
+  return TW_OK;
 }
 
 tw_status tw_address_from_socket(const struct sockaddr* socket_address, size_t size, tw_address* address) {

@@ -159,9 +159,11 @@ transport::AllowList read_allow_list(const fs::path& path) {
   return parse_file(path, kPublicKey, [&](std::string_view text) { return parse_allow_list(text, path); });
 }
 
-std::string public_key_line(const PublicKey& key) {
-  const SecretText line = line_for(kPublicKey, key);
-  return {line.bytes.begin(), line.bytes.end() - 1};
+std::string read_allow_list_text(const fs::path& path) {
+  return parse_file(path, kPublicKey, [&](std::string_view text) {
+    static_cast<void>(parse_allow_list(text, path));
+    return std::string(text);
+  });
 }
 
 bool create_key_file(const fs::path& path, const KeyKind& kind) {

@@ -24,6 +24,8 @@ inline constexpr KeyKind kPublicKey{"allow-list", "tagwire-public-key-1:", "tagw
 std::vector<crypto::Secret> read_key_file(const std::filesystem::path& path, const KeyKind& kind);
 
 transport::AllowList read_allow_list(const std::filesystem::path& path);
+// Its text, once that has been found to be an allow-list.
+std::string read_allow_list_text(const std::filesystem::path& path);
 
 // In these two, `path` is for messages.
 transport::AllowList parse_allow_list(std::string_view text, const std::filesystem::path& path);
@@ -32,8 +34,5 @@ std::vector<crypto::Secret> parse_keys(std::string_view text, const std::filesys
 
 // Writes a new key with mode 0600. The file appears whole or not at all. False if one is there already.
 bool create_key_file(const std::filesystem::path& path, const KeyKind& kind = kClusterKey);
-
-// The line for an allow-list.
-std::string public_key_line(const PublicKey& key);
 
 }  // namespace tagwire::runtime

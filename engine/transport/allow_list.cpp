@@ -12,6 +12,7 @@ void AllowList::add(const PublicKey& key, std::span<const pmd_glue::Prefix> netw
     places.networks.push_back(network);
     if (network.is_one_address()) reserved_.insert(network.ip());
   }
+  most_networks_ = std::max(most_networks_, places.networks.size());
 }
 
 bool AllowList::allows(const PublicKey& key, const Ip& ip) const {

@@ -16,6 +16,8 @@ class AllowList {
   // A key may be added again, with more places.
   void add(const PublicKey& key, std::span<const pmd_glue::Prefix> networks = {});
   [[nodiscard]] bool allows(const PublicKey& key, const Ip& ip) const;
+  // That any one key has.
+  [[nodiscard]] std::size_t most_networks() const { return most_networks_; }
 
  private:
   struct Places {
@@ -25,6 +27,7 @@ class AllowList {
 
   std::map<PublicKey, Places> keys_;
   std::set<Ip> reserved_;
+  std::size_t most_networks_ = 0;
 };
 
 }  // namespace tagwire::transport

@@ -17,7 +17,8 @@ namespace tagwire::transport {
 // What a node proves itself with.
 struct Credentials {
   [[nodiscard]] bool allows(const PublicKey& key, const Ip& ip) const {
-    return !allowed || key == identity.public_key || allowed->allows(key, ip);
+    const auto admits = [&](const auto& list) { return !list || list->allows(key, ip); };
+    return key == identity.public_key || (admits(allowed) && std::ranges::all_of(also_allowed, admits));
   }
 
   // Two during a rotation. With no security, one of zeros.
@@ -25,6 +26,8 @@ struct Credentials {
   crypto::KeyPair identity;
   std::shared_ptr<const AllowList> allowed;  // null for any
   Security security = Security::gcm;
+  // Those of a daemon's client, and of one endpoint.
+  boost::container::static_vector<std::shared_ptr<const AllowList>, 2> also_allowed{};
 };
 
 // The link's MTU on the way to a peer. It is asked when a session starts or moves.

@@ -213,7 +213,8 @@ void Transport::close(Session& session, Status status, wire::Code reason) {
 }
 
 void Transport::set_credentials(const Credentials& credentials) {
-  config_.credentials = credentials;
+  config_.credentials.cluster_keys = credentials.cluster_keys;
+  config_.credentials.allowed = credentials.allowed;
   connector_.on_new_credentials();
   acceptor_.forget_all();
   review_handshakes();

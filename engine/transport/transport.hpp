@@ -41,6 +41,7 @@ class Transport {
   }
 
   void close(Session& session, Status status, wire::Code reason);
+  [[nodiscard]] const Credentials& credentials() const { return config_.credentials; }
   void set_credentials(const Credentials& credentials);
 
   // Closes every session, and accepts no more.

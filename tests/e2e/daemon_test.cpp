@@ -246,7 +246,6 @@ TEST_F(Daemon, AnOptionMustAgreeWithTheDaemons) {
                                                              {.key_file = folder / "other"},
                                                              {.mtu = 600},
                                                              {.security = Security::none},
-                                                             {.allow_list_file = "any"},
                                                              {.dscp = 1},
                                                              {.cores = {0}}}) {
     EXPECT_TRUE(refuses([&] { attach(options); }, "conflicts with the daemon"));

@@ -138,13 +138,13 @@ void LocalMirror::send(std::size_t length, bool last) {
     read_records(chunk, [this](const Record& record) {
       if (record.is_change() && hooks_.on_change) hooks_.on_change(record);
     });
-    batch_->take(chunk, last);
+    batch_->take(chunk, last, {});
   });
 }
 
 std::optional<Mirror::Chunk> LocalMirror::receive() {
   Batch::Answer answer;
-  call([&] { answer = batch_->give(*buffer_); });
+  call([&] { answer = batch_->give(*buffer_, {}); });
   if (failed()) return std::nullopt;
   const auto chunk = std::span(*buffer_).first(answer.length);
   read_records(chunk, [this](const Record& record) {

@@ -32,8 +32,10 @@ bool learn(Entry& entry, const Copy& read, std::optional<std::uint64_t> checksum
 
 }  // namespace
 
-void Batch::take(std::span<const std::byte> chunk, bool last) {
-  const auto add = [this](const Record& record) {
+void Batch::take(std::span<const std::byte> chunk, bool last, service::Rights rights) {
+  if (commit_ && !rights.add) throw Fault{Problem::forbidden};
+  const auto add = [&](const Record& record) {
+    if (record.is_change() && !rights.add) throw Fault{Problem::forbidden};
     if (record.is_change()) {
       (commit_ ? *commit_ : commit_.emplace(folder_)).add(record);
       tally_.of[Tally::bytes_put] += record.piece.data.size();
@@ -50,11 +52,11 @@ void Batch::take(std::span<const std::byte> chunk, bool last) {
       throw Fault{Problem::bad_request};
   };
   if (std::exchange(is_whole_, last) || !read_records(chunk, add)) throw Fault{Problem::bad_request};
-  if (last && commit_) publish();
+  if (last && commit_) publish(/*adds_only=*/!rights.change);
 }
 
-void Batch::publish() {
-  commit_->publish();
+void Batch::publish(bool adds_only) {
+  commit_->publish(adds_only);
   for (const Commit::Change& change : commit_->changes()) {
     if (change.fault) tally_.faults.push_back(change.fault);
     if (change.fault || is_flag(change.name)) continue;
@@ -66,7 +68,9 @@ void Batch::publish() {
 }
 
 // A chunk goes out after a while even if it is empty, so that the client sees a long check make progress.
-Batch::Answer Batch::give(std::span<std::byte> chunk) {
+Batch::Answer Batch::give(std::span<std::byte> chunk, service::Rights rights) {
+  if (!rights.read && std::ranges::count(questions_, Verb::get, &Question::verb) > 0)
+    throw Fault{Problem::forbidden};
   if (!is_whole_ || chunk.size() != kChunk) throw Fault{Problem::bad_request};
   RecordWriter out(chunk);
   if (commit_) {

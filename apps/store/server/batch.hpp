@@ -1,6 +1,7 @@
 // The disk's side of a client's batch.
 #pragma once
 
+#include "apps/service/rights.hpp"
 #include "apps/store/checksum.hpp"
 #include "apps/store/server/commit.hpp"
 #include "apps/store/server/listing.hpp"
@@ -36,9 +37,9 @@ class Batch {
 
   explicit Batch(Folder& folder) : folder_(folder) {}
 
-  void take(std::span<const std::byte> chunk, bool last);
+  void take(std::span<const std::byte> chunk, bool last, service::Rights rights);
   // The answers to changes are one chunk, which can be had again.
-  Answer give(std::span<std::byte> chunk);
+  Answer give(std::span<std::byte> chunk, service::Rights rights);
   [[nodiscard]] bool has_changes() const { return commit_.has_value(); }
   // Since the last call.
   Tally take_tally() { return std::exchange(tally_, {}); }
@@ -60,7 +61,7 @@ class Batch {
     std::optional<PieceReader> reader;
   };
 
-  void publish();
+  void publish(bool adds_only);
   void step(RecordWriter& out);
   bool get(const Question& question, RecordWriter& out);
   bool list(const Question& question, RecordWriter& out);

@@ -92,7 +92,8 @@ void Commit::delete_drafts() {
   for (Change& change : changes_) delete_draft(change);
 }
 
-void Commit::publish() {
+void Commit::publish(bool adds_only) {
+  adds_only_ = adds_only;
   if (in_put_) throw Fault{Problem::bad_request};
   arrived_ = folder_.next_count();
   const auto fail_all = [this](int error) {
@@ -163,7 +164,7 @@ void Commit::record_once(std::span<Change* const> changes) {
         const Folder::Found before = folder_.find(change->name);
         found = outcomes.emplace(change->name, Outcome{before, before.entry}).first;
       }
-      apply(*change, found->second);
+      if (!adds_only_ || is_new(*change, found->second.after)) apply(*change, found->second);
     });
   }
   // What is in a folder is removed before the folder, and is put after it.
@@ -233,6 +234,22 @@ Copy Commit::copy_for(const Change& change, const Outcome& outcome) {
   copy.version.stamp = {folder_.greeting().run, folder_.next_count()};
   copy.arrived = arrived_;
   return copy;
+}
+
+// For a client that may only add. A put of what is there succeeds and changes nothing, so that it can be
+// repeated.
+bool Commit::is_new(Change& change, const Entry& entry) {
+  if (is_flag(change.name)) return true;
+  if (change.verb != Verb::put || (change.flags & Record::kRepair) != 0) throw Fault{Problem::forbidden};
+  // A repair would otherwise let it replace what another mirror has.
+  change.about.replaced = {};
+  if (entry.copies.empty()) return true;
+  const auto is_same = [&](const Copy& copy) {
+    return copy.version.is_sound() && copy.version.facts.is_like(change.about.version.facts);
+  };
+  if (std::ranges::none_of(entry.copies, is_same)) throw Fault{Problem::exists};
+  change.flags |= Record::kKeep;
+  return false;
 }
 
 // A put that has been replaced already, or that has come before, succeeds too.

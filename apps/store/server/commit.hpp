@@ -34,8 +34,8 @@ class Commit {
   // Takes a record of a put or a removal. What goes wrong with it becomes its change's fault. Only records
   // that make no sense, and those with `kOneObject`, throw a `Fault`.
   void add(const Record& record);
-  // Returns once each change is durable, or has a fault.
-  void publish();
+  // Returns once each change is durable, or has a fault. With `adds_only`, nothing that is there changes.
+  void publish(bool adds_only);
 
   [[nodiscard]] const std::deque<Change>& changes() const { return changes_; }
 
@@ -52,6 +52,7 @@ class Commit {
   void delete_drafts();
   void record(std::span<Change* const> changes);
   void record_once(std::span<Change* const> changes);
+  [[nodiscard]] static bool is_new(Change& change, const Entry& entry);
   void apply(Change& change, Outcome& outcome);
   [[nodiscard]] Copy copy_for(const Change& change, const Outcome& outcome);
   [[nodiscard]] std::optional<Folder::Move> plan(const std::string& name, Outcome& outcome);
@@ -60,6 +61,7 @@ class Commit {
   Flusher flusher_;
   std::deque<Change> changes_;
   std::size_t weight_ = 0;
+  bool adds_only_ = false;
   bool in_put_ = false;  // the last change has more records to come
   File draft_;
   std::uint64_t draft_size_ = 0;

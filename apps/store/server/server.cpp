@@ -22,11 +22,11 @@ bool is_send(const Request& request) {
 
 }  // namespace
 
-Server::Server(Node& node, Endpoint& endpoint, Folder& folder, service::Log log, WhoIs who_is)
+Server::Server(Node& node, Endpoint& endpoint, Folder& folder, service::Guard& guard, service::Log log)
     : endpoint_(endpoint),
       folder_(folder),
+      guard_(guard),
       log_(std::move(log)),
-      who_is_(std::move(who_is)),
       pool_(node.allocate(kJobs * kChunk)),
       intake_(node, endpoint, service::kStore, {kMaxTransfers, 2 * kWindow, kJobs, kWindow},
               [this](Fault fault) { on_fault(fault); }) {
@@ -76,6 +76,10 @@ bool Server::turn(void (*on_news)(const Completion&)) {
 
 void Server::start(Job& job) {
   const Request& request = job.request;
+  if (!guard_.rights_of(job.client->peer).any()) {
+    guard_.on_refusal(job.client->peer, "use the store");
+    return answer(job, {Problem::forbidden});
+  }
   if (request.verb == Request::Verb::greet) {
     std::memcpy(job.buffer.data(), &folder_.greeting(), sizeof(Greeting));
     job.answer = {sizeof(Greeting)};
@@ -180,10 +184,10 @@ bool Server::advance(Transfer& transfer) {
 void Server::use_disk(Job& job) {
   job.stage = Stage::disk;
   disk_.run(
-      [&job, &batch = *job.transfer->batch] {
+      [&job, &batch = *job.transfer->batch, rights = guard_.rights_of(job.client->peer)] {
         if (is_send(job.request))
-          return batch.take(job.bytes(), job.request.verb == Request::Verb::send_last);
-        job.answer = batch.give(job.bytes());
+          return batch.take(job.bytes(), job.request.verb == Request::Verb::send_last, rights);
+        job.answer = batch.give(job.bytes(), rights);
       },
       [this, &job](Fault fault) { after_disk(job, fault); });
 }
@@ -193,6 +197,8 @@ void Server::after_disk(Job& job, Fault fault) {
   ++transfer.next;
   account(transfer, transfer.batch->take_tally());
   if (fault) transfer.fault = fault;
+  if (fault.problem == Problem::forbidden)
+    guard_.on_refusal(job.client->peer, is_send(job.request) ? "write" : "read");
   if (fault || is_send(job.request)) return answer(job, fault);
   transfer.jobs.erase(job.request.number);
   job.transfer = nullptr;
@@ -201,10 +207,14 @@ void Server::after_disk(Job& job, Fault fault) {
 
 void Server::account(const Transfer& transfer, const Tally& tally) {
   statistics_.add(tally);
-  for (const Fault fault : tally.faults) on_fault(fault);
+  for (const Fault fault : tally.faults) {
+    on_fault(fault);
+    if (fault.problem == Problem::forbidden || fault.problem == Problem::exists)
+      guard_.on_refusal(transfer.peer, "replace or remove");
+  }
   const std::vector<std::string>& names = tally.removed;
   if (names.empty()) return;
-  const std::string who = who_is_(transfer.peer);
+  const std::string who = guard_.name_of(transfer.peer);
   for (const std::string& name : names | std::views::take(kMostLogged))
     log_(fmt::format("{} has removed '{}'", who, name));
   if (names.size() > kMostLogged)

@@ -15,11 +15,8 @@ namespace tagwire::store {
 // network. A client has one batch at a time, which ends when it begins the next, or closes its endpoint.
 class Server {
  public:
-  // Names a client in the log.
-  using WhoIs = std::function<std::string(const Peer&)>;
-
   // The node must reattach.
-  Server(Node& node, Endpoint& endpoint, Folder& folder, service::Log log, WhoIs who_is);
+  Server(Node& node, Endpoint& endpoint, Folder& folder, service::Guard& guard, service::Log log);
   // Closes the endpoint, waits for the disk, and leaves no draft.
   ~Server();
 
@@ -92,8 +89,8 @@ class Server {
 
   Endpoint& endpoint_;
   Folder& folder_;
+  service::Guard& guard_;
   service::Log log_;
-  WhoIs who_is_;
   // Untouched until they are used, and the last to be freed is the next.
   SharedBuffer pool_;
   std::vector<Job> jobs_{kJobs};

@@ -13,9 +13,9 @@ void Statistics::add(const Tally& tally) {
 
 std::string Statistics::text(const Folder& folder, std::size_t batches) const {
   // In the order of `Problem`.
-  constexpr std::array kReasons{"",           "bad_request", "bad_name", "missing",  "symlink",
-                                "not_a_file", "busy",        "disk",     "flush",    "damaged",
-                                "forgotten",  "withdrawn",   "changed",  "contested"};
+  constexpr std::array kReasons{"",        "bad_request", "bad_name",  "missing", "symlink",   "not_a_file",
+                                "busy",    "disk",        "flush",     "damaged", "forgotten", "withdrawn",
+                                "changed", "contested",   "forbidden", "exists"};
   static_assert(kReasons.size() == std::tuple_size_v<decltype(errors_)>);
   telemetry::Report report;
   report.begin("store_info", "The store's identity, and whether its disk outlasts a power cut.");

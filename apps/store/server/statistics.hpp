@@ -13,7 +13,7 @@ class Statistics {
 
  private:
   std::array<std::uint64_t, Tally::counts> counts_{};
-  std::array<std::uint64_t, static_cast<std::size_t>(Problem::contested) + 1> errors_{};
+  std::array<std::uint64_t, static_cast<std::size_t>(Problem::exists) + 1> errors_{};
 };
 
 }  // namespace tagwire::store

@@ -106,7 +106,7 @@ void check_peer(const NodeOptions& options, const std::string& text, Findings& f
   if (status != Status::ok)
     return report_refusal(status, address, !node.info().daemon_link.empty(), findings);
   findings.pass("key", "it agrees with the peer's, which is " +
-                           runtime::public_key_line(endpoint.public_key(peer).value_or(PublicKey{})));
+                           format_key(endpoint.public_key(peer).value_or(PublicKey{})));
   check_path_mtu(node, endpoint, peer, own_mtu(node.info(), options.mtu, base::ip_of(address.ip)), findings);
   check_paths(node, endpoint, peer, findings);
 } catch (const Error& error) {

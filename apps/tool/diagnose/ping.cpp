@@ -30,7 +30,7 @@ int run_ping(const PingOptions& options) {
   };
 
   const double connect_us = in_us(first.status, first.took);
-  const std::string key = runtime::public_key_line(endpoint.public_key(peer).value_or(PublicKey{}));
+  const std::string key = format_key(endpoint.public_key(peer).value_or(PublicKey{}));
   if (!options.json)
     fmt::print("{}: connected in {:.0f} us on link {}, {}\nit is {}\n", name, connect_us, link_of(info),
                info.cipher, key);

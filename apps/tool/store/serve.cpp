@@ -2,23 +2,20 @@
 #include "apps/store/server/server.hpp"
 #include "apps/tool/serving.hpp"
 #include "apps/tool/store/store.hpp"
-#include "engine/runtime/key_file.hpp"
 
 namespace tagwire::tool {
 
 int run_store_serve(const StoreOptions& options) {
   allow_many_open_files();
   ignore_signals_of_writes();
+  RightsLists rights(options.rights, log_line);
   store::Folder folder(store::Home::open(options.path, options.init, warn), log_line);
   if (folder.greeting().in_memory != 0)
     warn(options.path + " is in memory, so no put survives a power cut; serve a folder on a disk");
   if (folder.home().read_only)
     warn(options.path + " is read-only, so every change is refused; mount it for writing");
-  return serve(options.node, options.listen, [&](Node& node, Endpoint& endpoint) {
-    return store::Server(node, endpoint, folder, log_line, [&endpoint](const Peer& peer) {
-      const std::optional<PublicKey> key = endpoint.public_key(peer);
-      return peer.address().to_string() + (key ? " (" + runtime::public_key_line(*key) + ")" : "");
-    });
+  return serve(options.node, options.listen, rights, [&](Node& node, Endpoint& endpoint) {
+    return store::Server(node, endpoint, folder, rights, log_line);
   });
 }
 

@@ -6,12 +6,14 @@
 #include <vector>
 
 #include "apps/tool/calls.hpp"
+#include "apps/tool/rights_lists.hpp"
 
 namespace tagwire::tool {
 
 struct StoreOptions {
   NodeOptions node;
   std::string listen;
+  RightsFiles rights;
   std::vector<std::string> connect;
   std::string path;  // the folder to serve, or the local file or folder
   std::string name;  // or the prefix

@@ -73,8 +73,7 @@ int InlineEndpoint::descriptor() {
 }
 
 bool InlineEndpoint::prepare_wait() {
-  waits_by_request_ = true;
-  descriptor();
+  if (!signal_.ready) descriptor();
   {
     const Entry entry(*this);
     node_.signal_completions();
@@ -96,24 +95,19 @@ void InlineEndpoint::turn_until(Condition done, Duration timeout) {
 }
 
 std::size_t InlineEndpoint::poll(std::span<tw_completion> completions, std::optional<Duration> timeout) {
-  std::size_t count = 0;
-  {
-    const Entry entry(*this);
-    // More arrivals would only lengthen a backlog, and find no buffer where the caller has yet to post the
-    // next.
-    if (!completions.empty() && engine().completions() >= completions.size() && shard_.turned_lately()) {
-      shard_.transmit_all();
-    } else if (timeout) {
-      turn_until([this] { return engine().has_completions(); }, *timeout);
-    } else {
-      shard_.turn(/*linger=*/false);
-    }
-    count = names_.reap(engine(), completions);
-    node_.signal_completions();
-    node_.progress_thread().note_turn();
+  const Entry entry(*this);
+  // More arrivals would only lengthen a backlog, and find no buffer where the caller has yet to post the
+  // next.
+  if (!completions.empty() && engine().completions() >= completions.size() && shard_.turned_lately()) {
+    shard_.transmit_all();
+  } else if (timeout) {
+    turn_until([this] { return engine().has_completions(); }, *timeout);
+  } else {
+    shard_.turn(/*linger=*/false);
   }
-  // The caller may go to sleep now.
-  if (count == 0 && signal_.ready && !waits_by_request_) node_.progress_thread().call();
+  const std::size_t count = names_.reap(engine(), completions);
+  node_.signal_completions();
+  node_.progress_thread().note_turn();
   return count;
 }
 

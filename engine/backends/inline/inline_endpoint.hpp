@@ -31,7 +31,6 @@ class InlineEndpoint final : public EndpointBackend {
   runtime::Attachment attachment_;
   PeerNames names_;
   InlineNode::Signal signal_;
-  bool waits_by_request_ = false;
 };
 
 }  // namespace tagwire::backends

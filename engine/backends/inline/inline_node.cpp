@@ -18,12 +18,13 @@ InlineNode::InlineNode(const NodeOptions& options)
   monitor_.serve(options.metrics);
 }
 
-std::unique_ptr<EndpointBackend> InlineNode::open_endpoint(const EndpointOptions& options) {
+std::unique_ptr<EndpointBackend> InlineNode::open_endpoint(const EndpointOptions& options,
+                                                           const runtime::Identity& identity) {
   if (options.core.value_or(0) != 0)
     throw Error(Error::Kind::configuration,
                 "endpoint: core is out of range; leave it out, or give the node cores");
-  return std::make_unique<InlineEndpoint>(*this,
-                                          shard_.prepare({.options = options, .credentials = credentials_}));
+  return std::make_unique<InlineEndpoint>(
+      *this, shard_.prepare({.options = options, .credentials = identity.applied_to(credentials_)}));
 }
 
 NodeInfo InlineNode::info() { return runtime::info_of(link_name_, shard_.link(), credentials_); }

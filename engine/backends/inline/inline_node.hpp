@@ -21,7 +21,9 @@ class InlineNode final : public NodeBackend {
 
   explicit InlineNode(const NodeOptions& options);
 
-  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options) override;
+  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options,
+                                                 const runtime::Identity& identity) override;
+  [[nodiscard]] bool runs_in_calls() const override { return true; }
   NodeInfo info() override;
   std::string metrics() override;
   Counters counters() override;

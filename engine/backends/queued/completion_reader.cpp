@@ -16,7 +16,7 @@ std::size_t CompletionReader::reap(std::span<tw_completion> out) {
     names_.translate(completion.peer.address, [this](tw_address) {
       return queues_.layout().done_hosts[(queues_.done.position() - 1) % ipc::DoneRing::kCells];
     });
-    if (done.kind == entry.kind) close(entry);
+    if ((done.flags & TW_LAST) != 0) close(entry);
   }
   queues_.done.release();
   if (queues_.backlogged()) queues_.wake_core();

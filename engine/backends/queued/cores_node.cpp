@@ -14,10 +14,11 @@ class CoresNode final : public QueueNode {
  public:
   explicit CoresNode(const NodeOptions& options) : cores_(options) { monitor_.serve(options.metrics); }
 
-  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options) override {
+  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options,
+                                                 const runtime::Identity& identity) override {
     return runtime::translating_errors([&] {
       Lease lease;
-      lease.engine = cores_.admit(options, {}, lease.handles);
+      lease.engine = cores_.admit(options, {}, lease.handles, identity);
       return std::make_unique<QueueEndpoint>(*this, std::move(lease));
     });
   }

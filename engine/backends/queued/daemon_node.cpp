@@ -5,6 +5,7 @@
 
 #include "engine/backends/queued/reattacher.hpp"
 #include "engine/base/address_table.hpp"
+#include "engine/daemon/passed_identity.hpp"
 #include "engine/runtime/credentials.hpp"
 #include "engine/runtime/key_file.hpp"
 #include "engine/runtime/links.hpp"
@@ -35,7 +36,6 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
           own.gateway.empty() ? "none" : own.gateway);
   require(options.cores.empty() && !options.spin, "the choice of cores", "its own");
   require(options.metrics.empty(), "the address for metrics", "its own");
-  require(options.allow_list_file.empty(), "the allow-list", "its own");
 
   const Security security = own.key_fingerprints.empty() ? Security::none : Security::gcm;
   require(runtime::chosen_security(options).value_or(security) == security, "the security",
@@ -48,11 +48,6 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
     require(std::ranges::any_of(runtime::read_key_file(file, runtime::kClusterKey), known),
             "the key in " + file, "another key");
   }
-  if (!options.node_key_file.empty()) {
-    const auto pair =
-        crypto::KeyPair::from(runtime::read_key_file(options.node_key_file, runtime::kNodeKey).front());
-    require(pair.public_key == own.info.public_key, "the node key", "another key");
-  }
 }
 
 }  // namespace
@@ -60,6 +55,7 @@ void check_options(const NodeOptions& options, const ControlClient& control) {
 DaemonNode::DaemonNode(NodeOptions options, const std::shared_ptr<ControlClient>& control)
     : options_(std::move(options)), control_(control), areas_(control) {
   check_options(options_, *control);
+  identity_.read(options_.node_key_file, options_.allow_list_file);
   if (options_.reattach) reattacher_ = std::make_unique<Reattacher>(*this);
 }
 
@@ -93,6 +89,7 @@ ipc::Reply DaemonNode::status() const {
 NodeInfo DaemonNode::info() {
   NodeInfo info = status().info;
   info.daemon_link = std::exchange(info.link, control()->link);
+  if (identity_.key) info.public_key = crypto::KeyPair::from(*identity_.key).public_key;
   return info;
 }
 
@@ -105,10 +102,13 @@ std::uint64_t DaemonNode::ring_offset(ConstBytes buffer) {
 }
 
 std::unique_ptr<QueueEndpoint> DaemonNode::open_through(const std::shared_ptr<ControlClient>& control,
-                                                        const EndpointOptions& options) {
+                                                        const EndpointOptions& options,
+                                                        const runtime::Identity& identity) {
   return runtime::translating_errors([&] {
     std::vector<pmd_glue::UniqueFd> descriptors;
-    const ipc::Reply reply = control->call({.kind = Request::Kind::open, .endpoint = options}, &descriptors);
+    Request request{.kind = Request::Kind::open, .endpoint = options};
+    const pmd_glue::UniqueFd file = daemon::pass_identity(identity, request);
+    const ipc::Reply reply = control->call(request, &descriptors, file.get());
     std::shared_ptr<void> engine(nullptr, [control, port = reply.address.port](void*) {
       control->tell({.kind = Request::Kind::release, .endpoint = {.port = port}});
     });
@@ -127,9 +127,10 @@ std::unique_ptr<QueueEndpoint> DaemonNode::open_through(const std::shared_ptr<Co
   });
 }
 
-std::unique_ptr<EndpointBackend> DaemonNode::open_endpoint(const EndpointOptions& options) {
-  if (reattacher_) return reattacher_->open_endpoint(options);
-  return open_through(control(), options);
+std::unique_ptr<EndpointBackend> DaemonNode::open_endpoint(const EndpointOptions& options,
+                                                           const runtime::Identity& identity) {
+  if (reattacher_) return reattacher_->open_endpoint(options, identity);
+  return open_through(control(), options, identity);
 }
 
 std::unique_ptr<NodeBackend> attach(const NodeOptions& options) {

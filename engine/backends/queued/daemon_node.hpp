@@ -13,7 +13,9 @@ class DaemonNode final : public QueueNode {
   DaemonNode(NodeOptions options, const std::shared_ptr<ControlClient>& control);
   ~DaemonNode() override;
 
-  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options) override;
+  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options,
+                                                 const runtime::Identity& identity) override;
+  [[nodiscard]] runtime::Identity identity() const override { return identity_; }
   NodeInfo info() override;
   Counters counters() override { return status().counters; }
   std::string metrics() override { return {}; }
@@ -29,12 +31,14 @@ class DaemonNode final : public QueueNode {
   [[nodiscard]] std::shared_ptr<ControlClient> control() const;
   void attach_again();
   std::unique_ptr<QueueEndpoint> open_through(const std::shared_ptr<ControlClient>& control,
-                                              const EndpointOptions& options);
+                                              const EndpointOptions& options,
+                                              const runtime::Identity& identity);
 
  private:
   ipc::Reply status() const;
 
   NodeOptions options_;
+  runtime::Identity identity_;
   mutable std::mutex control_mutex_;
   std::shared_ptr<ControlClient> control_;
   SharedAreas areas_;

@@ -131,22 +131,11 @@ bool QueueEndpoint::cancel(std::uint64_t handle) {
   return true;
 }
 
-void QueueEndpoint::ready_descriptor() {
-  queues_.completions.ask();
-  // The caller may have been woken by the hang-up.
-  queues_.look(queues_.now(), pending_.any_initiated());
-  if (queues_.lost() && pending_.empty()) queues_.mute(queues_.completions);
-}
-
 std::size_t QueueEndpoint::reap(std::span<tw_completion> completions) {
   const bool backlogged = queues_.backlogged();
   if (const std::size_t count = reader_.reap(completions); count > 0) return count;
   if (backlogged && !completions.empty()) queues_.ask({.work = {.verb = Verb::sync}}, serving());
   queues_.look_for_loss(queues_.now(), pending_.any_initiated());
-  if (waits_ == Waits::on_descriptor) {
-    ready_descriptor();
-    if (completions.empty() && reader_.ready()) queues_.ask({.work = {.verb = Verb::sync}}, serving());
-  }
   return reader_.reap(completions);
 }
 
@@ -166,35 +155,22 @@ void QueueEndpoint::wait(Duration timeout) {
 }
 
 std::size_t QueueEndpoint::poll(std::span<tw_completion> completions, std::optional<Duration> timeout) {
-  std::size_t count = 0;
-  {
-    const auto guard = enter();
-    if (helper_) {
-      bounces_.run();
-      helper_->note_turn();
-    }
-    if (timeout && !reader_.ready()) wait(*timeout);
-    count = reap(completions);
-  }
-  if (count == 0 && waits_ == Waits::on_descriptor && pending_.any_needs_helper()) helper_->call();
-  return count;
-}
-
-int QueueEndpoint::descriptor() {
   const auto guard = enter();
-  // The last poll may have come before this call, and asked for no bell.
-  if (waits_ == Waits::in_calls) {
-    waits_ = Waits::on_descriptor;
-    reap({});
+  if (helper_) {
+    bounces_.run();
+    helper_->note_turn();
   }
-  return queues_.completions.descriptor();
+  if (timeout && !reader_.ready()) wait(*timeout);
+  return reap(completions);
 }
 
 bool QueueEndpoint::prepare_wait() {
-  waits_ = Waits::by_request;
   {
     const auto guard = enter();
-    ready_descriptor();
+    queues_.completions.ask();
+    // The caller may have been woken by the hang-up.
+    queues_.look(queues_.now(), pending_.any_initiated());
+    if (queues_.lost() && pending_.empty()) queues_.mute(queues_.completions);
     if (reader_.ready() || news()) return false;
   }
   if (pending_.any_needs_helper()) helper_->call();

@@ -16,7 +16,7 @@ class QueueEndpoint final : public EndpointBackend {
   Operation post(WorkRequest& request) override;
   Status query(const WorkRequest& question, Answer& answer) override;
   std::size_t poll(std::span<tw_completion> completions, std::optional<Duration> timeout) override;
-  int descriptor() override;
+  int descriptor() override { return queues_.completions.descriptor(); }
   bool prepare_wait() override;
 
   // From now on a wait ends when there is news of the daemon. After its loss, one ends when `bell` is
@@ -28,17 +28,10 @@ class QueueEndpoint final : public EndpointBackend {
     phase_ = news == TW_DAEMON_LOST ? Phase::told_of_loss : Phase::told_of_stop;
   }
   [[nodiscard]] bool awaits_successor() const { return phase_ == Phase::told_of_loss; }
-  [[nodiscard]] bool waits_by_request() const { return waits_ == Waits::by_request; }
 
  private:
   using Route = WorkSubmitter::Route;
   enum class Phase : std::uint8_t { open, told_of_stop, told_of_loss, closed };
-  // Where the program sleeps.
-  enum class Waits : std::uint8_t {
-    in_calls,
-    on_descriptor,  // after any poll that finds nothing
-    by_request,     // on the descriptor, after `prepare_wait`
-  };
 
   ProgressThread::CallGuard enter() { return ProgressThread::CallGuard(helper_.get()); }
   auto serving() {
@@ -52,7 +45,6 @@ class QueueEndpoint final : public EndpointBackend {
   bool cancel(std::uint64_t handle);
   void wait(Duration timeout);
   std::size_t reap(std::span<tw_completion> completions);
-  void ready_descriptor();
 
   std::shared_ptr<DaemonWatch> watch_;
   QueuePair queues_;
@@ -63,7 +55,6 @@ class QueueEndpoint final : public EndpointBackend {
   CompletionReader reader_;
   std::shared_ptr<void> engine_;
   Phase phase_{};
-  Waits waits_{};
   int successor_bell_ = -1;
   pmd_glue::Backoff helper_backoff_{/*link_wakes=*/true};
   // Serves the copy log while the caller is away. It is last, so that it ends first.

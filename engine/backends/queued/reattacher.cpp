@@ -24,14 +24,15 @@ Reattacher::~Reattacher() {
   thread_.join();
 }
 
-std::unique_ptr<EndpointBackend> Reattacher::open_endpoint(const EndpointOptions& options) {
+std::unique_ptr<EndpointBackend> Reattacher::open_endpoint(const EndpointOptions& options,
+                                                           const runtime::Identity& identity) {
   // The daemon may be between two runs, or refuse because it is stopping.
   for (const Time end = Time::clock::now() + ipc::kRestartTime;;
        pmd_glue::idle_for(std::chrono::milliseconds(kRetryMilliseconds))) {
     const std::shared_ptr<ControlClient> control = node_.control();
     try {
-      return std::make_unique<ReattachingEndpoint>(*this, options, control,
-                                                   node_.open_through(control, options));
+      return std::make_unique<ReattachingEndpoint>(*this, options, identity, control,
+                                                   node_.open_through(control, options, identity));
     } catch (const Error&) {
       if (!control->going() || Time::clock::now() >= end) throw;
     }
@@ -82,7 +83,7 @@ bool Reattacher::restore() {
   // One whose port is taken must not keep the others away.
   return std::ranges::count_if(seats_, [&](Seat* seat) {
            return seat->control != control && !succeeds([&] {
-                    seat->fresh = node_.open_through(control, seat->options);
+                    seat->fresh = node_.open_through(control, seat->options, seat->identity);
                     seat->control = control;
                     pmd_glue::ring(seat->bell);
                   });

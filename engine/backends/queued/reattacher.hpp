@@ -15,6 +15,7 @@ class Reattacher {
   // What the thread and one endpoint of the program share.
   struct Seat {
     EndpointOptions options;  // with the port
+    runtime::Identity identity;
     pmd_glue::UniqueFd bell;  // readable while `fresh` is there
     // These need the reattacher's lock.
     std::shared_ptr<ControlClient> control{};  // through which its newest endpoint was opened
@@ -23,7 +24,8 @@ class Reattacher {
 
   // These two throw `Error`.
   explicit Reattacher(DaemonNode& node);
-  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options);
+  std::unique_ptr<EndpointBackend> open_endpoint(const EndpointOptions& options,
+                                                 const runtime::Identity& identity);
   Reattacher(const Reattacher&) = delete;
   Reattacher& operator=(const Reattacher&) = delete;
   ~Reattacher();

@@ -6,11 +6,12 @@
 namespace tagwire::backends {
 
 ReattachingEndpoint::ReattachingEndpoint(Reattacher& reattacher, const EndpointOptions& options,
+                                         const runtime::Identity& identity,
                                          std::shared_ptr<ControlClient> control,
                                          std::unique_ptr<QueueEndpoint> first)
     : EndpointBackend(first->address),
       reattacher_(reattacher),
-      seat_{options, pmd_glue::make_bell(), control},
+      seat_{options, identity, pmd_glue::make_bell(), control},
       control_(std::move(control)),
       current_(std::move(first)) {
   if (!seat_.bell) throw runtime::no_descriptor();
@@ -21,6 +22,7 @@ ReattachingEndpoint::ReattachingEndpoint(Reattacher& reattacher, const EndpointO
 
 Operation ReattachingEndpoint::post(WorkRequest& request) {
   if (request.work.verb == Verb::receive_claimed) request.work.name = stamp(request.work.name);
+  if (request.work.verb == Verb::send) request.work.offset = stamp(request.work.offset);
   const Operation posted = current_->post(request);
   return posted ? Operation(stamp(posted.handle())) : posted;
 }
@@ -47,7 +49,6 @@ std::optional<tw_status> ReattachingEndpoint::take_news() {
   std::unique_ptr<QueueEndpoint> fresh =
       current_->awaits_successor() ? reattacher_.take_fresh(seat_, control_) : nullptr;
   if (!fresh) return std::nullopt;
-  if (current_->waits_by_request()) fresh->prepare_wait();
   current_ = std::move(fresh);
   current_->report_news(seat_.bell.get());
   ++epoch_;

@@ -10,7 +10,8 @@ class ReattachingEndpoint final : public EndpointBackend {
  public:
   // Throws `Error`.
   ReattachingEndpoint(Reattacher& reattacher, const EndpointOptions& options,
-                      std::shared_ptr<ControlClient> control, std::unique_ptr<QueueEndpoint> first);
+                      const runtime::Identity& identity, std::shared_ptr<ControlClient> control,
+                      std::unique_ptr<QueueEndpoint> first);
   ~ReattachingEndpoint() override { reattacher_.remove(seat_); }
 
   Operation post(WorkRequest& request) override;

@@ -31,6 +31,10 @@ class WorkSubmitter {
   // The ring and the pending operations must have room.
   Operation post(base::WorkRequest& request, Route route, Bytes copy) {
     base::Work& work = request.work;
+    if (work.verb == base::Verb::send && work.offset != 0) {
+      Entry* const target = pending_.entries().find(work.offset);
+      work.offset = target != nullptr ? pending_.entries().index_of(*target) + std::uint64_t{1} : 0;
+    }
     Entry& entry = pending_.open({.context = request.context,
                                   .peer = work.peer(),
                                   .tag = Tag{work.name},

@@ -43,10 +43,13 @@ struct EndpointOptions {
   // In place of `peer_timeout`, once the peer's host has said that the peer is gone.
   std::optional<std::chrono::nanoseconds> dead_timeout{};
   std::size_t max_window = std::size_t{32} << 20;  // the most bytes in flight to one peer
+  std::string node_key_file{};                     // the key that this endpoint proves; by default its node's
+  std::string allow_list_file{};  // a peer must be on this list, as well as on the node's and the daemon's
 };
 
 // One UDP port of a node, for one thread at a time. In inline mode that is one thread at a time for the node
-// and all its endpoints. Only `peer`, `descriptor` and `prepare_wait` throw.
+// and all its endpoints, unless the node is `thread_safe`. Only `peer`, `descriptor` and `prepare_wait`
+// throw.
 //
 // The destructor cancels every operation first, so that no buffer is touched, and then closes.
 // NOLINTBEGIN(readability-make-member-function-const): the calls change the endpoint behind the handle
@@ -65,12 +68,19 @@ class Endpoint {
   // Names the endpoint at `HOST[:PORT]`. The first operation connects.
   [[nodiscard]] Peer peer(std::string_view address) const { return Peer(Address::parse(address)); }
 
-  // The key that the peer has proved, and the path to it, while there is a session.
+  // The key that it proves to its peers. There is none while its daemon is away.
+  [[nodiscard]] std::optional<PublicKey> public_key() const {
+    PublicKey key;
+    if (tw_endpoint_get_key(native_handle(), key.data()) != TW_OK) return std::nullopt;
+    return key;
+  }
+  // The key that a peer has proved. For the peer of a completion it outlasts the session.
   [[nodiscard]] std::optional<PublicKey> public_key(const Peer& peer) const {
     PublicKey key;
     if (tw_peer_get_key(native_handle(), tw_detail::to_c(peer), key.data()) != TW_OK) return std::nullopt;
     return key;
   }
+  // While there is a session.
   [[nodiscard]] std::optional<Path> path(const Peer& peer) const {
     tw_path path{};
     path.size = sizeof path;
@@ -187,6 +197,8 @@ class Endpoint {
   std::size_t wait(std::span<Completion> completions, std::chrono::nanoseconds timeout) {
     return take_completions(tw_wait, completions, timeout.count());
   }
+  // Makes one `wait` return 0, or the next. For any thread or signal handler, if the node is `interruptible`.
+  bool interrupt() { return tw_interrupt(native_handle()) == TW_OK; }
   // Sends at once what is waiting for the next poll in order to share a packet.
   void flush() { tw_flush(native_handle()); }
 
@@ -246,6 +258,7 @@ class Endpoint {
              flag(options.immediate.has_value(), TW_IMMEDIATE);
     tw_work work = work_for(TW_SEND, peer, tag, flags, options.context);
     work.level = level_of(options.level);
+    work.target = options.target;
     work.immediate = options.immediate.value_or(0);
     work.timeout_ns = timeout_of(options.timeout);
     return work;
@@ -371,7 +384,7 @@ class Endpoint {
       };
       load(done.context, done.status, done.kind, done.effect, done.access, done.has_immediate,
            done.peer.address, done.peer.identity, done.tag, done.length, done.offset, done.immediate,
-           done.code);
+           done.code, done.flags);
       // An assignment would build it elsewhere first, and stall on reading that back.
       new (&out[index]) Completion(tw_detail::from_c(done));
     }

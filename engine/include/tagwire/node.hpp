@@ -18,7 +18,7 @@ struct NodeOptions {
   std::string key_file{};  // by default $TAGWIRE_KEY_FILE, or else the user's key, made on first use
   std::uint32_t mtu = 0;   // 576 to 9000; by default the link's own
   std::optional<Security> security{};  // by default $TAGWIRE_SECURITY, or else `gcm`
-  std::string node_key_file{};         // by default a new key pair for each run
+  std::string node_key_file{};         // by default the daemon's key, or a new one for each run
   std::string allow_list_file{};       // the only public keys to connect with; by default any
   std::uint32_t dscp = 0;              // 0 to 63
   std::string gateway{};  // on DPDK links, the router for what is outside the prefix; by default the kernel's
@@ -28,6 +28,8 @@ struct NodeOptions {
   bool spin = false;      // the cores never back off
   std::string metrics{};  // serve Prometheus at [HOST]:PORT, where the host is 127.0.0.1 by default
   bool reattach = false;  // outlive a restart of the daemon, and report it with completions of `Kind::daemon`
+  bool thread_safe = false;    // any thread may make any call at any time, in every mode
+  bool interruptible = false;  // a signal or `Endpoint::interrupt` ends a wait
 };
 
 struct NodeInfo {
@@ -105,7 +107,9 @@ class Node {
       plain.security = *options.security == Security::none ? TW_SECURITY_NONE : TW_SECURITY_GCM;
     plain.dscp = options.dscp;
     plain.vlan = options.vlan;
-    if (options.reattach) plain.flags = TW_NODE_REATTACH;
+    if (options.reattach) plain.flags |= TW_NODE_REATTACH;
+    if (options.thread_safe) plain.flags |= TW_NODE_THREAD_SAFE;
+    if (options.interruptible) plain.flags |= TW_NODE_INTERRUPTIBLE;
     tw_node* handle = nullptr;
     tw_detail::throw_unless_ok(tw_node_open(&plain, &handle));
     return Node(handle);
@@ -130,6 +134,8 @@ class Node {
     plain.linger_ns = exactly(options.linger.count());
     plain.max_window = exactly(options.max_window);
     if (options.dead_timeout) plain.dead_timeout_ns = exactly(options.dead_timeout->count());
+    plain.node_key_file = options.node_key_file.c_str();
+    plain.allow_list_file = options.allow_list_file.c_str();
     if (options.core) plain.core = exactly(*options.core);
     tw_endpoint* handle = nullptr;
     tw_detail::throw_unless_ok(tw_endpoint_open(native_handle(), &plain, &handle));

@@ -28,6 +28,7 @@ struct Address {
   // Gives back the entry that one `parse` holds. This is optional.
   void release() const;
   [[nodiscard]] std::string to_string() const;
+  [[nodiscard]] Address with_port(std::uint16_t other) const { return {ip, other}; }
   auto operator<=>(const Address&) const = default;
 };
 
@@ -54,6 +55,18 @@ class Peer {
 inline constexpr Peer kAnyPeer{Address{.ip = 0xffffffff, .port = 0xffff}};
 
 using PublicKey = std::array<std::uint8_t, 32>;
+
+// From and to the text that `tagwire keygen --public` prints. The first throws `Error`.
+inline PublicKey parse_key(std::string_view text) {
+  PublicKey key{};
+  tw_detail::throw_unless_ok(tw_key_parse(std::string(text).c_str(), key.data()));
+  return key;
+}
+inline std::string format_key(const PublicKey& key) {
+  std::array<char, TW_KEY_TEXT_SIZE> text{};
+  tw_key_format(key.data(), text.data(), text.size());
+  return text.data();
+}
 
 // What the engine has measured on the way to a peer.
 struct Path {
@@ -89,6 +102,7 @@ struct SendOptions {
   std::optional<std::uint64_t> immediate{};
   std::uint64_t context = 0;                          // comes back in the completion
   std::optional<std::chrono::nanoseconds> timeout{};  // after this long it ends as `expired`
+  std::uint64_t target = 0;  // the `handle` of a target, which ends with the send's status if the send fails
 };
 
 struct ReceiveOptions {
@@ -241,6 +255,7 @@ struct Completion {
   std::uint64_t length = 0;  // bytes moved; for `truncated`, the length of the whole message
   std::uint64_t offset = 0;  // in a target, the lowest that was used; in a `receive_many`, the message's
   std::optional<std::uint64_t> immediate{};
+  bool last = true;  // the operation has ended, and its buffer is yours again
 };
 
 namespace tw_detail {
@@ -262,7 +277,8 @@ inline Completion from_c(const tw_completion& done) {
           Tag{done.tag},
           done.length,
           done.offset,
-          done.has_immediate != 0 ? std::optional(done.immediate) : std::nullopt};
+          done.has_immediate != 0 ? std::optional(done.immediate) : std::nullopt,
+          (done.flags & TW_LAST) != 0};
 }
 
 }  // namespace tw_detail

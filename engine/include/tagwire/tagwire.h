@@ -76,7 +76,8 @@ enum {
   /* Only calls return these, and no completion has them. */
   TW_BAD_CONFIGURATION = 100, /* an option, address or key file is wrong as written */
   TW_SYSTEM_ERROR = 101,      /* the machine lacks something, such as an interface or a privilege */
-  TW_NOT_FOUND = 102          /* there is no such message, session or running operation */
+  TW_NOT_FOUND = 102,         /* there is no such message, session or running operation */
+  TW_INTERRUPTED = 103        /* a signal or tw_interrupt() has ended the wait */
 };
 
 /* A name such as "no_target", and one line for a person with the cause and the cure. Both are constants. */
@@ -119,6 +120,17 @@ TW_API tw_status tw_address_from_socket(const struct sockaddr* socket_address, s
                                         tw_address* address);
 TW_API tw_status tw_address_to_socket(tw_address address, struct sockaddr_storage* socket_address);
 
+/* The same host, with its key if it has one, and another port. It shares the first address's entry. */
+TW_API tw_address tw_address_with_port(tw_address address, uint16_t port);
+
+#define TW_PUBLIC_KEY_SIZE 32
+#define TW_KEY_TEXT_SIZE 86
+
+/* These two convert a public key from and to the text that `tagwire keygen --public` prints. Blanks and line
+ * ends around it are skipped. TW_KEY_TEXT_SIZE bytes hold the text and its final zero. */
+TW_API tw_status tw_key_parse(const char* text, uint8_t key[TW_PUBLIC_KEY_SIZE]);
+TW_API tw_status tw_key_format(const uint8_t key[TW_PUBLIC_KEY_SIZE], char* out, size_t size);
+
 /* The other side of an operation. With an identity of 0 it means whoever is at the address. The peer in a
  * completion has an identity, and means that one run of that endpoint. */
 typedef struct tw_peer {
@@ -140,7 +152,12 @@ enum tw_security {
 enum tw_node_flag {
   /* If the link is a daemon and it restarts, the node attaches to the next one, with its endpoints, ports,
    * descriptors and memory. Each endpoint reports this with completions of TW_KIND_DAEMON. */
-  TW_NODE_REATTACH = 1
+  TW_NODE_REATTACH = 1,
+  /* In every mode, any thread may make any call on the node, its endpoints and its memory at any time. Only a
+   * call that frees a handle must be the last on it. */
+  TW_NODE_THREAD_SAFE = 2,
+  /* tw_wait() returns TW_INTERRUPTED when a signal's handler runs in its thread, or at tw_interrupt(). */
+  TW_NODE_INTERRUPTIBLE = 4
 };
 
 typedef struct tw_node_options {
@@ -150,7 +167,7 @@ typedef struct tw_node_options {
   const char* address;  /* IP[/PREFIX]; by default the link's own */
   const char* gateway;  /* on DPDK links, the router for other networks; by default the kernel's */
   const char* key_file; /* by default $TAGWIRE_KEY_FILE, or else the user's key, made on first use */
-  const char* node_key_file;   /* by default a new key pair for each run */
+  const char* node_key_file;   /* by default the daemon's key, or a new one for each run */
   const char* allow_list_file; /* the only public keys to connect with; by default any */
   const char* metrics;         /* serve Prometheus at [HOST]:PORT, where the host is 127.0.0.1 by default */
   const int* cores; /* a polling core on each of these CPUs, or on any for -1; by default inline mode */
@@ -166,8 +183,6 @@ typedef struct tw_node_options {
 TW_API tw_status tw_node_open(const tw_node_options* options, tw_node** node);
 /* The link stays open until the node's endpoints and memory are freed too. Null is allowed. */
 TW_API void tw_node_free(tw_node* node);
-
-#define TW_PUBLIC_KEY_SIZE 32
 
 typedef struct tw_node_info {
   uint32_t size; /* as the library knows it; fields past that are not there */
@@ -223,7 +238,7 @@ TW_API void tw_memory_free(tw_memory* memory);
 /* ---- Endpoints ---- */
 
 /* One UDP port of a node, for one thread at a time. In inline mode that is one thread at a time for the node
- * and all its endpoints. */
+ * and all its endpoints. TW_NODE_THREAD_SAFE lifts both rules. */
 typedef struct tw_endpoint tw_endpoint;
 
 /* In an int64_t field of tw_endpoint_options, 0 asks for the default, and this asks for the number zero. */
@@ -243,7 +258,9 @@ typedef struct tw_endpoint_options {
   /* Takes the place of `peer_timeout_ns` once the peer's host has said, by ICMP, that the port is closed or
    * the host is gone. So a long peer timeout can wait for a stopped process, and not for a dead one. */
   int64_t dead_timeout_ns;
-  int64_t max_window; /* the most bytes in flight to one peer, from 64 KiB to 256 MiB; 32 MiB */
+  int64_t max_window;          /* the most bytes in flight to one peer, from 64 KiB to 256 MiB; 32 MiB */
+  const char* node_key_file;   /* the key that this endpoint proves; by default its node's */
+  const char* allow_list_file; /* a peer must be on this list, as well as on the node's and the daemon's */
 } tw_endpoint_options;
 
 /* `options` may be null. */
@@ -255,6 +272,8 @@ TW_API tw_status tw_endpoint_close(tw_endpoint* endpoint);
 TW_API void tw_endpoint_free(tw_endpoint* endpoint);
 
 TW_API tw_status tw_endpoint_get_address(const tw_endpoint* endpoint, tw_address* address);
+/* The key that it proves to its peers. */
+TW_API tw_status tw_endpoint_get_key(tw_endpoint* endpoint, uint8_t key[TW_PUBLIC_KEY_SIZE]);
 /* Free the result with tw_free(). */
 TW_API tw_status tw_endpoint_get_counters(tw_endpoint* endpoint, tw_counter** counters);
 
@@ -266,8 +285,9 @@ typedef struct tw_path {
   uint64_t window;       /* bytes that may be in flight */
 } tw_path;
 
-/* The path to a peer, and the key that it has proved. Both return TW_NOT_FOUND while there is no session. */
+/* The path to a peer. It returns TW_NOT_FOUND while there is no session. */
 TW_API tw_status tw_peer_get_path(tw_endpoint* endpoint, tw_peer peer, tw_path* path);
+/* The key that a peer has proved. For the peer of a completion it outlasts the session. */
 TW_API tw_status tw_peer_get_key(tw_endpoint* endpoint, tw_peer peer, uint8_t key[TW_PUBLIC_KEY_SIZE]);
 
 /* ---- Posting work ---- */
@@ -394,6 +414,8 @@ typedef struct tw_work {
   /* TW_COMMIT: offsets and lengths in the region. */
   const tw_range* ranges;
   size_t range_count;
+
+  uint64_t target; /* TW_SEND: the `id` of a target, which ends with the send's status if the send fails */
 } tw_work;
 
 typedef struct tw_operation {
@@ -460,6 +482,10 @@ enum tw_effect {
   TW_EFFECT_COMPLETE = 2
 };
 
+enum tw_completion_flag {
+  TW_LAST = 1 /* the operation has ended: no more completions follow, and its buffer is yours again */
+};
+
 typedef struct tw_completion {
   uint64_t context;
   tw_status status;
@@ -472,19 +498,23 @@ typedef struct tw_completion {
   uint64_t length; /* bytes moved; for TW_TRUNCATED, the length of the whole message */
   uint64_t offset; /* in a target or region, the lowest that was used; in a TW_RECEIVE_MANY, the message's */
   uint64_t immediate;
-  uint32_t code; /* of a target: what the peer gave to TW_FINISH */
-  uint32_t reserved;
+  uint32_t code;  /* of a target: what the peer gave to TW_FINISH */
+  uint32_t flags; /* enum tw_completion_flag */
 } tw_completion;
 
 #define TW_FOREVER INT64_MAX
 
 /* Stores up to `capacity` completions, and their number in `*count`. `size` is sizeof(tw_completion).
  * tw_poll() runs the engine once and never waits. tw_wait() sleeps until there is a completion or the time is
- * up, and then returns TW_OK with a count of 0. A signal does not end the wait. */
+ * up, and then returns TW_OK with a count of 0. A signal ends the wait only with TW_NODE_INTERRUPTIBLE. */
 TW_API tw_status tw_poll(tw_endpoint* endpoint, tw_completion* completions, size_t size, size_t capacity,
                          size_t* count);
 TW_API tw_status tw_wait(tw_endpoint* endpoint, tw_completion* completions, size_t size, size_t capacity,
                          size_t* count, int64_t timeout_ns);
+
+/* Ends one wait on the endpoint with TW_INTERRUPTED, or the next if none is under way. Any thread and any
+ * signal handler may call it. It needs TW_NODE_INTERRUPTIBLE, and leaves no message if it fails. */
+TW_API tw_status tw_interrupt(tw_endpoint* endpoint);
 
 /* A descriptor for epoll. Once tw_poll() has given a count of 0, it becomes readable when there is a
  * completion. It belongs to the endpoint, so don't read or close it. */
