@@ -9,7 +9,7 @@ service = static_library(
   override_options: ['optimization=2'],
 )
 
-store_dependencies = [boost, dependency('libarchive'), dependency('sqlite3'), fmt, threads, xxhash]
+store_dependencies = [boost, dependency('libarchive'), dependency('sqlite3'), fmt, sodium, threads, xxhash]
 store = static_library(
   'store',
   'store/client/archive.cpp',

@@ -76,7 +76,7 @@ struct LinkStatus {
   bool interrupts = false;    // an arrival wakes a core that sleeps
   std::string steering{};     // none, kernel, rte_flow or software
   std::string steering_reason{};
-  std::string interface {};         // the kernel's, if the port shares one
+  std::string interface{};          // the kernel's, if the port shares one
   std::uint32_t interface_mtu = 0;  // 0 while it is gone
   std::uint64_t reopenings = 0;     // of its port, each after a fault
   std::string last_fault{};

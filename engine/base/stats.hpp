@@ -52,7 +52,7 @@ struct Stats {
 
   struct Field {
     const char* name;
-    Counter Stats::*counter;
+    Counter Stats::* counter;
   };
   static constexpr auto kFields = std::to_array<Field>({
       {"packets_sent", &Stats::packets_sent},

@@ -34,7 +34,7 @@ class ByCore {
     return *this;
   }
   template <class Field>
-  ByCore& add_peers(Field PeerTraffic::*field, std::string_view value = {}) {
+  ByCore& add_peers(Field PeerTraffic::* field, std::string_view value = {}) {
     each([&](const std::string& core, const Snapshot& snapshot) {
       snapshot.instruments.peers.for_each([&](const PeerTraffic& peer) {
         label_.empty()
@@ -48,19 +48,19 @@ class ByCore {
  private:
   static std::uint64_t plain(std::uint64_t value) { return value; }
   static double plain(Duration value) { return in_seconds(value); }
-  static auto read(const Snapshot& from, telemetry::Counter Stats::*field) {
+  static auto read(const Snapshot& from, telemetry::Counter Stats::* field) {
     return (from.stats.*field).value();
   }
-  static auto read(const Snapshot& from, std::uint64_t LinkCounters::*field) { return from.frames.*field; }
-  static auto read(const Snapshot& from, telemetry::Latencies base::Instruments::*field) {
+  static auto read(const Snapshot& from, std::uint64_t LinkCounters::* field) { return from.frames.*field; }
+  static auto read(const Snapshot& from, telemetry::Latencies base::Instruments::* field) {
     return from.instruments.*field;
   }
   template <class T>
-  static T read(const Snapshot& from, T Depths::*field) {
+  static T read(const Snapshot& from, T Depths::* field) {
     return from.depths.*field;
   }
   template <class T>
-  static auto read(const Snapshot& from, T Snapshot::*field) {
+  static auto read(const Snapshot& from, T Snapshot::* field) {
     return plain(from.*field);
   }
 

@@ -19,7 +19,7 @@ void Identity::read(const std::string& node_key_file, const std::string& allow_l
 }
 
 transport::Credentials Identity::applied_to(transport::Credentials node) const {
-  if (key) node.identity = crypto::KeyPair::from(*key);
+  if (key) node.node_key = std::exchange(node.identity, crypto::KeyPair::from(*key)).public_key;
   for (const std::string& text : lists) {
     auto list = std::make_shared<const transport::AllowList>(parse_allow_list(text, "of the endpoint"));
     if (list->most_networks() > kMostNetworks)

@@ -30,7 +30,9 @@ void BaseDelay::plan(Time now, Duration delay) {
   const std::uint64_t period = kLengthsInPeriod * length;
   const std::uint64_t phase =
       (static_cast<std::uint64_t>(now.time_since_epoch().count()) + clock_.count()) % period;
-  start_ = now + Duration(period - phase);
+  // It joins a short drain that is under way [Incast]. One late sample must not put it into a long one.
+  const bool joins = phase < length && needed == kShortestDrain;
+  start_ = now - Duration(phase) + Duration(joins ? 0 : period);
   empty_ = start_ + (kDelaysToEmpty * delay);
   end_ = start_ + Duration(length);
   lowest_ = Duration::max();

@@ -34,7 +34,7 @@ class BaseDelay {
     if (drains_ == 0) floor_ = last_lowest_ = value_ = std::min(value_, whole);
   }
 
-  // Takes part in the next drain, which must outlast a queue of `delay`.
+  // Takes part in the next drain, or in a short one that is under way. It must outlast a queue of `delay`.
   void plan(Time now, Duration delay);
   void cancel() { start_ = kNever; }
   [[nodiscard]] Time start() const { return start_; }

@@ -18,7 +18,8 @@ namespace tagwire::transport {
 struct Credentials {
   [[nodiscard]] bool allows(const PublicKey& key, const Ip& ip) const {
     const auto admits = [&](const auto& list) { return !list || list->allows(key, ip); };
-    return key == identity.public_key || (admits(allowed) && std::ranges::all_of(also_allowed, admits));
+    return (key == node_key.value_or(identity.public_key) || admits(allowed)) &&
+           (key == identity.public_key || std::ranges::all_of(also_allowed, admits));
   }
 
   // Two during a rotation. With no security, one of zeros.
@@ -28,6 +29,7 @@ struct Credentials {
   Security security = Security::gcm;
   // Those of a daemon's client, and of one endpoint.
   boost::container::static_vector<std::shared_ptr<const AllowList>, 2> also_allowed{};
+  std::optional<PublicKey> node_key{};  // if `identity` is the endpoint's own
 };
 
 // The link's MTU on the way to a peer. It is asked when a session starts or moves.

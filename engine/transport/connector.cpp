@@ -62,8 +62,9 @@ Connector::Ways Connector::ways_for(const Attempt& attempt) const {
   const pmd_glue::OwnLinks& links = *context_.config.links;
   Ways ways;
   const auto add = [&](const Ip& ip) {
-    for (std::uint8_t link = 0; link < links.count; ++link) {
-      if ((links.towards(ip) & (1U << link)) != 0) ways.push_back({{ip, peer.dial.remote.port}, {}, link});
+    for (std::size_t link = 0; link < links.count; ++link) {
+      if ((links.towards(ip) & (1U << link)) != 0)
+        ways.push_back({{ip, peer.dial.remote.port}, {}, static_cast<std::uint8_t>(link)});
     }
   };
   add(peer.dial.remote.ip);

@@ -120,7 +120,7 @@ class Session : public base::Timed,
   [[nodiscard]] wire::Header header_for(std::uint64_t number, std::uint8_t port, std::uint8_t flags) const;
   void seal(Bytes packet, const wire::Header& header, crypto::Insert insert = {});
   void write_frames(const Turn& turn, Bursts bursts, PacketBuilder& packet, bool probing);
-  void ask_for_advice(Path& path, PacketBuilder& packet);
+  void ask_for_advice(Path& path, PacketBuilder& packet) const;
   void write_acks(const Path& path, Bursts bursts, PacketBuilder& packet, bool with_progress);
   void write_ack(Inflow& inflow, const Path& path, PacketBuilder& packet);
   void write_key_query(Path& path, Bursts bursts, PacketBuilder& packet, bool probing);

@@ -199,7 +199,7 @@ void Session::write_frames(const Turn& turn, Bursts bursts, PacketBuilder& packe
   path.probes.on_probe_sent(context_.now);
 }
 
-[[gnu::noinline]] void Session::ask_for_advice(Path& path, PacketBuilder& packet) {
+[[gnu::noinline]] void Session::ask_for_advice(Path& path, PacketBuilder& packet) const {
   const std::uint64_t rate = path.congestion.take_report();
   if (agreed(wire::kAdvice)) {
     packet.cursor = wire::write_report(packet.cursor, rate);

@@ -37,7 +37,7 @@ struct NetworkChoice {
     return (interface.empty() || own.interface == interface) && (!prefix || prefix->contains(own.ip));
   }
 
-  std::string interface {};
+  std::string interface{};
   std::optional<Prefix> prefix{};
 };
 

@@ -11,8 +11,8 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from tests.bench import (clients, congestion, daemon, instructions, memif, memory, network, paths, plots, storage, trees,
-                         veth, volumes)
+from tests.bench import (clients, congestion, daemon, instructions, memif, memory, network, paths, plots, storage,
+                         trees, veth, volumes)
 from tests.bench.contenders import Pair
 from tests.bench.table import Comparison, report, report_gains
 from tests.namespaces import Network, Switch

@@ -89,6 +89,8 @@ TEST_P(OneNode, AnEndpointsListCannotWidenItsNodesOrItsDaemons) {
   };
   EXPECT_EQ(outcome("ann"), Status::ok);
   EXPECT_EQ(outcome("bob"), Status::not_allowed);
+  // The daemon's list holds even for a key that its client has chosen.
+  EXPECT_EQ(outcome("own"), GetParam() == Mode::daemon ? Status::not_allowed : Status::ok);
   EXPECT_EQ(outcome("eve"), GetParam() == Mode::daemon ? Status::not_allowed : Status::ok);
 }
 

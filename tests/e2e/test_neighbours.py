@@ -13,7 +13,8 @@ LINKS = ["af_packet:eth0", "af_xdp:eth0"]
 @pytest.fixture
 def routed(network):
     """A client with no route yet, a router that does not answer ARP for others, and a server behind it."""
-    client, router, server = network.add("client", "198.18.0.1"), network.add("router"), network.add("far", "198.18.1.1")
+    client, router = network.add("client", "198.18.0.1"), network.add("router")
+    server = network.add("far", "198.18.1.1")
     connect(client, router, addresses=(client.address, "198.18.0.2"))
     connect(server, router, names=("eth0", "eth1"), addresses=(server.address, "198.18.1.2"))
     router.run("sysctl", "net.ipv4.ip_forward=1")

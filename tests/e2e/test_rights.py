@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from conftest import TAGWIRE, assert_one_line, run, succeeds
-from stores import Mirrors, Store, describe, write
+from stores import Mirrors, Store, describe, mode_of, write
 from virtio import IO_ERROR, OK, WRITE
 from volumes import Volume, says
 
@@ -97,11 +97,12 @@ def test_an_adder_can_put_a_tree_again_and_extend_it_but_change_nothing_in_it():
     store = Store("store")
     write({"tree/a": "a", "tree/inner/b": "b", "tree/c": "c"})
     with store.serving(words=LISTS):
+        pathlib.Path("tree/inner").chmod(0o750)
         store.ok("put", "-r", "tree", "t", *of("adder"))
         write({"tree/inner/new": "new"})
         store.ok("put", "-r", "tree", "t", *of("adder"))
         store.ok("get", "-r", "t", "copy", *of("reader"))
-        assert pathlib.Path("copy/inner/new").read_text() == "new"
+        assert pathlib.Path("copy/inner/new").read_text() == "new" and mode_of("copy/inner") == 0o750
 
         before = describe(store.folder / "t")
         pathlib.Path("tree/c").unlink()
@@ -111,6 +112,19 @@ def test_an_adder_can_put_a_tree_again_and_extend_it_but_change_nothing_in_it():
         assert store.run("put", "-r", "tree", "t", "--delete", *of("adder")).returncode == 1
         assert store.run("rm", "-r", "t", *of("adder")).returncode == 1
         assert describe(store.folder / "t") == before
+
+
+def test_an_adder_changes_no_folder_that_others_have_filled_and_takes_no_tree_into_its_own():
+    store = Store("store")
+    write({"mine/db/own": "own", "db/table": "table", "web/page": "page"})
+    pathlib.Path("mine").chmod(0o700)
+    with store.serving(words=LISTS):
+        store.ok("put", "-r", "db", "web/db", *of("writer"))
+        before = mode_of(store.folder / "web")
+        store.ok("put", "-r", "mine", "web", *of("adder"))
+        assert mode_of(store.folder / "web") == before
+        store.ok("put", "-r", "web", "web", "--delete", *of("writer"))
+    assert (store.folder / "web/db/table").read_text() == "table"
 
 
 def test_a_repair_does_not_let_an_adder_replace_what_only_one_mirror_has():

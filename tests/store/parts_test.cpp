@@ -6,6 +6,7 @@
 #include "apps/store/record.hpp"
 #include "apps/store/server/index.hpp"
 #include "tests/scratch_folder.hpp"
+#include "tests/store/cluster.hpp"
 
 namespace tagwire::store {
 namespace {
@@ -54,6 +55,27 @@ TEST(StoreRecords, AChunkThatIsCutOrAlteredAnywhereIsRefusedOrStaysInside) {
       EXPECT_LE(read.weight() + read.piece.data.size(), chunk.size());
     });
   }
+}
+
+TEST(StoreAdders, NothingThatOneChoosesCanCoverAnotherVersion) {
+  const ScratchFolder scratch;
+  const model::Site site(scratch / "site", {});
+  Folder& folder = *site.folder();
+  const std::uint64_t run = folder.greeting().run;
+  Record::About about{{.id = run, .time = INT64_MAX, .facts = {.mode = S_IFDIR | 0755}}, {}};
+  about.replaced.add(Mark{run + 1, INT64_MAX});
+  Commit commit(folder);
+  for (const char* name : {"a", "a/"}) commit.add({Verb::put, 0, name, about});
+  commit.add({Verb::put, Record::kRepair, "b", about});
+  commit.publish(/*adds_only=*/true);
+  for (const char* name : {"a", "a/"}) {
+    const Entry entry = folder.find(name).entry;
+    ASSERT_EQ(entry.copies.size(), 1U);
+    EXPECT_NE(entry.copies[0].version.id, run);
+    EXPECT_LE(entry.copies[0].version.time, wall_clock());
+    EXPECT_EQ(entry.replaced.size(), 0U);
+  }
+  EXPECT_EQ(commit.changes().back().fault.problem, Problem::forbidden);
 }
 
 TEST(ServiceIntake, ABufferThatCouldNotBePostedIsPostedLater) {

@@ -93,6 +93,13 @@ TEST_F(Drains, SendersWithDifferentClocksAndRoundTripsStartTogether) {
   EXPECT_EQ(near.start() - ahead, base.start());
 }
 
+TEST_F(Drains, ALongOneIsNeverJoinedInTheMiddle) {
+  for (; now < Time(1h + 10s); now += 10ms) {
+    base.plan(now, 100ms);
+    ASSERT_FALSE(base.measuring(now));
+  }
+}
+
 TEST_F(Drains, TimePassesAtThreeQuartersOfItsSpeedInOne) {
   base.plan(now, 1ms);
   const Time start = base.start();

@@ -3,6 +3,8 @@
 
 #include <ranges>
 
+#include <sodium.h>
+
 namespace tagwire::store {
 namespace {
 
@@ -19,6 +21,14 @@ void attempt(Commit::Change& change, Step step) {
   } catch (const Fault& fault) {
     change.fault = fault;
   }
+}
+
+// The same on every mirror. A client cannot make it that of another version, or of a server's run.
+std::uint64_t unchosen(std::uint64_t id) {
+  std::array<std::uint64_t, 2> hash{};
+  crypto_generichash(reinterpret_cast<unsigned char*>(hash.data()), sizeof hash,
+                     reinterpret_cast<const unsigned char*>(&id), sizeof id, nullptr, 0);
+  return std::max<std::uint64_t>(hash[0], 2);
 }
 
 bool is_own_file(std::uint64_t file) { return file > Copy::kAtName; }
@@ -164,7 +174,7 @@ void Commit::record_once(std::span<Change* const> changes) {
         const Folder::Found before = folder_.find(change->name);
         found = outcomes.emplace(change->name, Outcome{before, before.entry}).first;
       }
-      if (!adds_only_ || is_new(*change, found->second.after)) apply(*change, found->second);
+      if (!adds_only_ || is_new(*change, found->second)) apply(*change, found->second);
     });
   }
   // What is in a folder is removed before the folder, and is put after it.
@@ -236,20 +246,36 @@ Copy Commit::copy_for(const Change& change, const Outcome& outcome) {
   return copy;
 }
 
-// For a client that may only add. A put of what is there succeeds and changes nothing, so that it can be
-// repeated.
-bool Commit::is_new(Change& change, const Entry& entry) {
-  if (is_flag(change.name)) return true;
-  if (change.verb != Verb::put || (change.flags & Record::kRepair) != 0) throw Fault{Problem::forbidden};
-  // A repair would otherwise let it replace what another mirror has.
+// For a client that may only add. It returns false for a change that succeeds and does nothing, as a put of
+// what is there does. Nothing that the client says may come to cover another version, here or in a repair.
+bool Commit::is_new(Change& change, const Outcome& outcome) {
+  const bool flag = is_flag(change.name);
+  if ((change.flags & Record::kRepair) != 0 || (change.verb != Verb::put && !flag))
+    throw Fault{Problem::forbidden};
+  if (change.verb != Verb::put) return false;
+  const std::vector<Copy>& copies = outcome.after.copies;
+  Version& version = change.about.version;
+  if (!flag && (!copies.empty() || outcome.before.at_name.st_mode != 0)) {
+    const auto is_same = [&](const Copy& copy) {
+      return copy.version.is_sound() && copy.version.facts.is_like(version.facts);
+    };
+    // A folder that no put has named stays as it is too.
+    const bool folders =
+        copies.empty() && version.facts.is_folder() && S_ISDIR(outcome.before.at_name.st_mode);
+    if (!folders && std::ranges::none_of(copies, is_same)) throw Fault{Problem::exists};
+    change.flags |= Record::kKeep;
+    return false;
+  }
+  if (!std::exchange(change.confined, true)) {
+    version.id = unchosen(version.id);
+    if (flag && version.facts.origin != 0) version.facts.origin = unchosen(version.facts.origin);
+  }
+  version.time = std::min(version.time, wall_clock());
   change.about.replaced = {};
-  if (entry.copies.empty()) return true;
-  const auto is_same = [&](const Copy& copy) {
-    return copy.version.is_sound() && copy.version.facts.is_like(change.about.version.facts);
-  };
-  if (std::ranges::none_of(entry.copies, is_same)) throw Fault{Problem::exists};
-  change.flags |= Record::kKeep;
-  return false;
+  for (const Copy& copy : copies) {
+    if (copy.version.id != version.id) change.about.replaced.add_id_of(copy.version);
+  }
+  return true;
 }
 
 // A put that has been replaced already, or that has come before, succeeds too.

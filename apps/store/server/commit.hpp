@@ -23,7 +23,8 @@ class Commit {
       std::uint64_t file = Copy::kNoFile;
       std::int64_t modified = 0;
     } draft;
-    bool removed = false;  // it has taken the name's last version away
+    bool removed = false;   // it has taken the name's last version away
+    bool confined = false;  // its id is no longer the client's own choice
   };
 
   explicit Commit(Folder& folder) : folder_(folder), flusher_(folder.home().own.get()) {}
@@ -52,7 +53,7 @@ class Commit {
   void delete_drafts();
   void record(std::span<Change* const> changes);
   void record_once(std::span<Change* const> changes);
-  [[nodiscard]] static bool is_new(Change& change, const Entry& entry);
+  [[nodiscard]] static bool is_new(Change& change, const Outcome& outcome);
   void apply(Change& change, Outcome& outcome);
   [[nodiscard]] Copy copy_for(const Change& change, const Outcome& outcome);
   [[nodiscard]] std::optional<Folder::Move> plan(const std::string& name, Outcome& outcome);

@@ -15,7 +15,7 @@ void check_links(const Node& node, Findings& findings) {
       findings.fail("link", name + " is down" + (problem.empty() ? "" : ": " + Findings::cause_in(problem)),
                     "run `sudo tagwire check --config /etc/tagwire/tagwired.toml`, and check the cable");
     } else if (!problem.empty()) {
-      findings.fail("address", name + ": " + problem, "give one of them another address");
+      findings.fail("address", fmt::format("{}: {}", name, problem), "give one of them another address");
     } else if (silent > 0) {
       findings.fail(
           "link",

@@ -327,7 +327,7 @@ void check_service_access(const NodeOptions& options, Findings& findings) {
     }
   }
   for (const std::string& file : files) {
-    struct stat found {};
+    struct stat found{};
     if (stat(file.c_str(), &found) != 0) continue;
     const mode_t needed =
         found.st_uid == user->pw_uid ? S_IRUSR : (found.st_gid == user->pw_gid ? S_IRGRP : S_IROTH);

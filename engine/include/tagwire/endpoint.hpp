@@ -43,8 +43,9 @@ struct EndpointOptions {
   // In place of `peer_timeout`, once the peer's host has said that the peer is gone.
   std::optional<std::chrono::nanoseconds> dead_timeout{};
   std::size_t max_window = std::size_t{32} << 20;  // the most bytes in flight to one peer
-  std::string node_key_file{};                     // the key that this endpoint proves; by default its node's
-  std::string allow_list_file{};  // a peer must be on this list, as well as on the node's and the daemon's
+  std::string_view node_key_file{};                // the key that this endpoint proves; by default its node's
+  std::string_view
+      allow_list_file{};  // a peer must be on this list, as well as on the node's and the daemon's
 };
 
 // One UDP port of a node, for one thread at a time. In inline mode that is one thread at a time for the node

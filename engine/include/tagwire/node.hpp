@@ -134,8 +134,10 @@ class Node {
     plain.linger_ns = exactly(options.linger.count());
     plain.max_window = exactly(options.max_window);
     if (options.dead_timeout) plain.dead_timeout_ns = exactly(options.dead_timeout->count());
-    plain.node_key_file = options.node_key_file.c_str();
-    plain.allow_list_file = options.allow_list_file.c_str();
+    const std::string key_file(options.node_key_file);
+    const std::string list_file(options.allow_list_file);
+    plain.node_key_file = key_file.c_str();
+    plain.allow_list_file = list_file.c_str();
     if (options.core) plain.core = exactly(*options.core);
     tw_endpoint* handle = nullptr;
     tw_detail::throw_unless_ok(tw_endpoint_open(native_handle(), &plain, &handle));
