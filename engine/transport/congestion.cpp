@@ -25,6 +25,9 @@ constexpr double kSharing = 0.25;
 
 constexpr float kLossRatePackets = 128;
 
+// Our own senders do not keep a queue this long, even when they share cores.
+constexpr Duration kTcpQueue = 30ms;
+
 // The longest wait between two packets.
 constexpr Duration kLongestGap = 5ms;
 
@@ -93,9 +96,10 @@ void Congestion::end_round(Time now) {
   if (round_.prompt_delay != Duration::max()) round_.delay = round_.prompt_delay;
   const double most = std::min(loss_factor(now), mark_factor());
   const bool measured = round_.delay != Duration::max();
-  if (!contest_.on() && measured && meets_foreign_queue()) {
+  if (!contest_.on() && measured && meets_foreign_queue(now)) {
     contest_.start(static_cast<double>(window_), latest_delay_, now);
     base_.cancel();
+    return compete(/*lost=*/false, now);
   }
   if (contest_.on()) return compete(most < 1, now);
   if (measured && !base_.measuring(now)) return follow_delay(most, now);
@@ -109,10 +113,12 @@ void Congestion::end_round(Time now) {
   pacer_.set(pace, base_);
 }
 
-bool Congestion::meets_foreign_queue() {
+bool Congestion::meets_foreign_queue(Time now) {
   const Duration target = duration_of(delays().target);
   const float free_rate = round_.delay <= target && round_.used ? rate_ + rate_beside_ : 0;
-  return contest_.watch(round_.delay, target, free_rate);
+  // TCP's slow start can overflow a long queue before five rounds have shown it. [AgainstCubic]
+  const bool overflowed = cut_at_ == now && latest_delay_ - kTcpQueue > base_.floor();
+  return contest_.watch(round_.delay, target, free_rate) || overflowed;
 }
 
 void Congestion::compete(bool lost, Time now) {
@@ -275,7 +281,10 @@ void Congestion::set_pace(const Delays& seen, Time now) {
       std::min(std::min(ns(now - round_start_), 2 * seen.whole) / static_cast<double>(round_.bytes),
                4 * seen.whole / window);
   const double usual = small() ? cycle / window : (delayed() ? delivered : 0);
-  pacer_.set({static_cast<float>(usual), least_spacing(), small()}, base_);
+  Pacer::Pace pace{static_cast<float>(usual), least_spacing(), small()};
+  // A long round trip has room for long bursts. [ASenderThatIsOftenOffItsCoreKeepsItsShare]
+  pace.burst = std::max(pace.burst, std::chrono::duration_cast<decltype(pace.burst)>(round_.delay / 32));
+  pacer_.set(pace, base_);
   rate_ = static_cast<float>(1e9 * window / cycle);
 }
 

@@ -108,7 +108,7 @@ class Congestion {
   [[nodiscard]] Delays delays() const;
   [[nodiscard]] bool delayed() const;
   void follow_delay(double most, Time now);
-  [[nodiscard]] bool meets_foreign_queue();
+  [[nodiscard]] bool meets_foreign_queue(Time now);
   void compete(bool lost, Time now);
   void plan_drain(const Delays& seen, Time now);
   double delay_factor(const Delays& seen);

@@ -4,9 +4,6 @@
 namespace tagwire::transport {
 namespace {
 
-// How far a sender that is late may catch up.
-constexpr Duration kBurst = std::chrono::microseconds(250);
-
 Duration time_for(std::size_t bytes, double spacing) {
   return Duration(static_cast<Duration::rep>(static_cast<double>(bytes) * spacing));
 }
@@ -23,7 +20,8 @@ void Pacer::set(const Pace& pace, const BaseDelay& base) {
 std::size_t Pacer::allowance(std::size_t window, const BaseDelay& base, Time now) const {
   if (paces() && (pace_.timed || base.draining(now))) return 0;
   if (!paces() || pace_.least == 0) return window;
-  const auto due = static_cast<double>(std::min(now - next_send_, kBurst).count()) / pace_.least;
+  const auto due =
+      static_cast<double>(std::min<Duration>(now - next_send_, pace_.burst).count()) / pace_.least;
   return static_cast<std::size_t>(std::min(due, static_cast<double>(window)));
 }
 
@@ -33,9 +31,10 @@ void Pacer::on_sent(std::size_t bytes, const BaseDelay& base, Time now) {
   if (pace_.timed) {
     next_send_ = base.after(now, time_for(bytes, pace_.usual));
   } else if (base.draining(now)) {
-    next_send_ = base.after(std::max({next_send_, now - kBurst, base.start()}), time_for(bytes, pace_.usual));
+    next_send_ =
+        base.after(std::max({next_send_, now - pace_.burst, base.start()}), time_for(bytes, pace_.usual));
   } else {
-    next_send_ = std::max(next_send_, now - kBurst) + time_for(bytes, pace_.least);
+    next_send_ = std::max(next_send_, now - pace_.burst) + time_for(bytes, pace_.least);
   }
 }
 

@@ -14,6 +14,8 @@ class Pacer {
     // The window is so small that acknowledgements are too few to clock it. Each packet then waits for the
     // usual pace, and otherwise only one in a drain does.
     bool timed = false;
+    // How far a sender that is late may catch up.
+    std::chrono::duration<std::int32_t, std::micro> burst{250};
   };
 
   [[nodiscard]] const Pace& pace() const { return pace_; }

@@ -56,6 +56,26 @@ TEST_P(BesideGentleCubic, AFlowIsNotStarvedByAQueueThatGrowsSlowly) {
 
 INSTANTIATE_TEST_SUITE_P(Congestion, BesideGentleCubic, testing::Bool());
 
+TEST(BesideCubicOnABusyHost, ASenderThatIsOftenOffItsCoreKeepsItsShare) {
+  Flows flows;
+  Simulator& sim = flows.sim;
+  sim.conditions.bits_per_second = 100e6;
+  sim.conditions.queue_bytes = 2'500'000;
+  flows.depth = 8;
+  Host& host = flows.add_stranger();
+  host.bits_per_second = 10e9;
+  const CubicFlow cubic(sim, *flows.sinks[0]);
+  sim.run_for(3s);
+  flows.start();
+  std::function<void()> schedule = [&] {
+    host.frozen = !host.frozen;
+    sim.at(sim.now() + (host.frozen ? 4ms : 1ms), schedule);
+  };
+  schedule();
+  sim.run_for(10s);
+  EXPECT_GT(flows.measure(20s).busy, 0.25);
+}
+
 struct Bottleneck {
   int megabits;
   int queue_ms;

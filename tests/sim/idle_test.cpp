@@ -16,7 +16,11 @@ TEST_F(Idle, AQuietSessionSendsNothingAndThenEndsUnnoticed) {
   sim.run_for(119s);
   EXPECT_EQ(client->stats().packets_sent.value(), sent);
   sim.run_for(2s);
-  EXPECT_FALSE(server->public_key(sender) || client->public_key(server.peer()));
+  for (Host* host : {&server, &client}) {
+    base::Depths depths;
+    (*host)->engine.measure(depths);
+    EXPECT_EQ(depths.sessions, 0U);
+  }
 
   ASSERT_TRUE(server->send(sender, kTag, {}));
   expect_ok(server);
