@@ -16,6 +16,7 @@ constexpr double kKept = 0.75;
 constexpr double kHeld = 0.7;
 // That is five rounds in which the queue has grown, or fifteen in which it has stood.
 constexpr std::uint8_t kProof = 15;
+constexpr std::uint8_t kLongestDip = 4;  // in rounds
 
 float ns(Duration duration) { return static_cast<float>(duration.count()); }
 double cubic_scale(double weight) { return 0.4 * kPacket * weight * weight; }
@@ -59,9 +60,14 @@ double Contest::after(const Round& round, Time now) {
   if (held > window) window = set_plateau(held, now);
   if (round.lost) return cut(window, round.weight, now);
   // A sender that has yielded grows quickly until the queue shows that it matters. [BesideGentleCubic]
-  slow_start_ &= std::abs(ns(round.delay) - delay_) < delay_ / 5;
+  // Linux's TCP overflows a queue in bursts, and then empties it for a few rounds, which shows nothing.
+  // [the benchmark "after CUBIC, at 100 Mb/s and 200 ms"]
+  const bool steady = std::abs(ns(round.delay) - delay_) < delay_ / 5;
+  evidence_ = static_cast<std::uint8_t>(steady ? 0 : evidence_ + 1);
+  slow_start_ &= evidence_ <= kLongestDip;
   if (round.delivered == 0) return window;
-  if (slow_start_) return set_plateau(window + (std::min(window, round.delivered) * round.weight / 2), now);
+  if (slow_start_ && steady)
+    return set_plateau(window + (std::min(window, round.delivered) * round.weight / 2), now);
   return grown(window, round.weight, now);
 }
 

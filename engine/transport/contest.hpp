@@ -44,7 +44,7 @@ class Contest {
   float plateau_ = 0;
   float delay_ = 0;  // in nanoseconds: the highest so far while it watches, and then that at the start
   float free_rate_ = 0;
-  std::uint8_t evidence_ = 0;
+  std::uint8_t evidence_ = 0;  // that the queue is foreign, and then that it has moved
   bool on_ = false;
   bool slow_start_ = false;
 };
