@@ -48,6 +48,11 @@ class Matcher {
   // Gives a held message another record, which keeps its place in the order.
   void replace(Unexpected& held, Unexpected& successor) { unexpected_.replace(held, successor); }
 
+  template <class Visit>
+  void for_each_held(Visit visit) {
+    unexpected_.for_each(visit);
+  }
+
   // False when the receive had matched already.
   bool cancel(Posted& receive) {
     if (!receive.posted()) return false;

@@ -13,6 +13,8 @@ class Posted : QueueLink {
  public:
   [[nodiscard]] bool posted() const { return queued(); }
   [[nodiscard]] Pattern pattern() const { return {key.tag, ignore_, source_in(key.source)}; }
+  // It is lower for one that was posted earlier.
+  [[nodiscard]] std::uint64_t order() const { return order_; }
 
  private:
   friend class PostedQueue;

@@ -51,6 +51,12 @@ class UnexpectedQueue {
   [[nodiscard]] Unexpected* oldest() { return arrivals_.empty() ? nullptr : &arrivals_.front(); }
   [[nodiscard]] const Unexpected* oldest() const { return arrivals_.empty() ? nullptr : &arrivals_.front(); }
 
+  // Oldest first.
+  template <class Visit>
+  void for_each(Visit visit) {
+    for (Unexpected& message : arrivals_) visit(message);
+  }
+
   void push(Unexpected& message, Envelope envelope) {
     message.envelope_ = envelope;
     arrivals_.push_back(message);

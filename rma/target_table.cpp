@@ -14,8 +14,8 @@ void TargetTable::arm(Target& target, const TargetSpec& spec) {
   target.rights_ = spec.rights;
   target.deadline_ = spec.deadline;
   target.operations_ = 0;
-  target.state_ = spec.standing ? TargetState::standing : TargetState::armed;
-  armed_.push(target, {.tag = spec.tag, .source = spec.peer});
+  target.state_ = spec.state;
+  (spec.state == TargetState::streaming ? streaming_ : armed_).push(target, {.tag = spec.tag, .source = spec.peer});
   // Most programs use one timeout, so the hint makes this constant time.
   if (spec.deadline != Time::max()) deadlines_.insert(deadlines_.end(), target);
 }

@@ -37,7 +37,7 @@ struct TargetSpec {
   std::uint64_t length = 0;
   Rights rights = 0;
   Time deadline = Time::max();
-  bool standing = false;
+  TargetState state = TargetState::armed;  // or `standing`, or `streaming` for that peer
 };
 
 // The base of an exposed buffer. The table decides who may use it; its owner moves the bytes.
@@ -47,6 +47,9 @@ class Target : matching::Posted {
   [[nodiscard]] std::uint64_t tag() const { return pattern().tag; }
   [[nodiscard]] std::uint64_t length() const { return length_; }
   [[nodiscard]] Rights rights() const { return rights_; }
+  // What would arm another like it. No operation may be under way.
+  [[nodiscard]] TargetSpec spec() const { return {tag(), pattern().source, length_, rights_, deadline_, state_}; }
+  using Posted::order;
 
  private:
   friend class TargetTable;
@@ -117,6 +120,11 @@ class TargetTable {
 
   // The oldest waiter that `target` is open to now, or null.
   Waiter* waiter_for(const Target& target);
+
+  template <class Visit>
+  void for_each_waiter(Visit visit) {
+    waiters_.for_each([&](const matching::Unexpected& each) { visit(static_cast<const Waiter&>(each)); });
+  }
 
   // Something whose deadline has passed, or null. It stays in the table until it is removed.
   Target* expired_target(Time now);

@@ -32,16 +32,26 @@ struct RequestWindow {
   List<Outbound, Outbound> waiting;  // for room
 };
 
-// A channel is made when a peer is first used, binds to the first session with it, and ends
-// with it. A later session gets a new channel.
+// What lets a channel go on in another session.
+struct Continuity {
+  std::uint64_t token = 0;  // both sides have it from the session in which their ids began
+  bool suspended = false;   // its session has ended, and the peer has yet to send `resume` in another
+  bool announced = false;   // this side has sent its own in the present session
+  Status if_gone{};         // what its work ends with if the peer does not come back
+};
+
+// A channel is made when a peer is first used, and binds to the first session with it. It ends with that
+// session, unless the session was idle or one side restarts.
 struct Channel : transport::Attachment, Hook<Channel>, Hook<Paused> {
   explicit Channel(Reassembly::RunPool& pool) : runs(pool) {}
 
   [[nodiscard]] Peer peer() const { return Peer(address, identity); }
   [[nodiscard]] bool has_work() const {
-    return sequencer.holds_frames() || outbox.holds_notes() ||
+    return continuity.suspended || sequencer.holds_frames() || outbox.holds_notes() ||
            !(requests.empty() && receives.empty() && messages.empty() && targets.empty() && accesses.empty());
   }
+
+  RequestWindow& window_for(wire::FrameType type) { return type == wire::FrameType::send ? sends : rma; }
 
   transport::Session* session = nullptr;  // null while connecting
   transport::PeerHandle entry;
@@ -49,7 +59,9 @@ struct Channel : transport::Attachment, Hook<Channel>, Hook<Paused> {
   std::uint64_t identity = 0;
   std::uint64_t serial = 0;                     // never reused
   std::uint64_t features = wire::kAllFeatures;  // the peer's, once it has said
+  Continuity continuity;
   bool ending = false;
+  bool holds = false;  // no request starts, so new ones wait as behind a fence
 
   Outbox outbox;
   Sequencer sequencer;

@@ -47,7 +47,8 @@ Channel* Context::create(transport::PeerEntry& peer) {
   peer.attachment = channel;
   channel->entry = &peer;
   channel->address = peer.name;
-  channel->serial = ++last_serial_;
+  channel->serial = ++last_serial;
+  channel->holds = throttle.has(Throttle::Reason::draining);
   channel->outbox.backing = backing;
   channel->outbox.ticket = make_handle(Holder::channel, channels_.handle_of(*channel));
   return channel;
@@ -97,7 +98,7 @@ void Context::note(Channel& channel, wire::FrameType type, std::uint64_t id, std
   if (!channel.outbox.push_note(type, id, value, frames)) starve(channel);
   // The peer's data waits for a `pull`. The other notes can ride on what the application posts next.
   using Urge = transport::Session::Urge;
-  transport_.wake(*channel.session, type == wire::FrameType::pull ? Urge::now : Urge::can_wait);
+  wake(channel, type == wire::FrameType::pull ? Urge::now : Urge::can_wait);
 }
 
 }  // namespace tagwire::ops

@@ -17,6 +17,8 @@ namespace tagwire::ops {
 
 using transport::Verdict;
 
+class Handover;
+
 // Every bound on an endpoint's memory. docs/api.md lists those that users meet.
 struct Limits {
   static constexpr std::uint32_t kMaxRequests = 16384;  // sends from one peer, and as many RMA operations
@@ -152,8 +154,8 @@ class Context {
     channel.outbox.push(outbound);
     wake(channel);
   }
-  void wake(const Channel& channel) {
-    if (channel.session != nullptr) transport_.wake(*channel.session, transport::Session::Urge::now);
+  void wake(const Channel& channel, transport::Session::Urge urge = transport::Session::Urge::now) {
+    if (channel.session != nullptr) transport_.wake(*channel.session, urge);
   }
   // Has `Operations::run_timers` called by then.
   void wake_by(Time time) { due = std::min(due, time); }
@@ -176,6 +178,7 @@ class Context {
       return hold_note(channel, type, id, value);
     note(channel, type, id, value);
   }
+  void hold_note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value);
 
   template <class Visit>
   void for_each_channel(Visit visit) {
@@ -196,6 +199,7 @@ class Context {
   Throttle throttle;
   List<Channel, Channel> starved;
   Time due = kNever;
+  std::uint64_t last_serial = 0;  // of a channel
 
  private:
   static AddressPair dial_of(const WorkRequest& request);
@@ -203,12 +207,10 @@ class Context {
   [[nodiscard]] std::uint64_t hash_key(const WorkRequest& request) const;
   Channel* reach_other(const WorkRequest& request);
   Status check_peer(const Channel& channel, ChannelMember& member, const WorkRequest& request);
-  void hold_note(Channel& channel, wire::FrameType type, std::uint64_t id, std::uint64_t value);
 
   transport::Transport& transport_;
   Reassembly::RunPool runs_;
   base::Pool<Channel> channels_;
-  std::uint64_t last_serial_ = 0;
 };
 
 }  // namespace tagwire::ops

@@ -103,6 +103,12 @@ class CreditBudget {
     return true;
   }
 
+  // For a message that an engine with the same budget has held.
+  void take_over(Account* account, std::uint64_t charge) {
+    free_ -= charge;
+    if (account != nullptr) account->held += charge;
+  }
+
   void release(Account* account, std::uint64_t charge) {
     free_ += charge;
     if (account != nullptr) account->held -= charge;

@@ -96,12 +96,13 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
   const int rights = (work.access_bits & static_cast<int>(Access::all)) | (durable ? rma::kDurable : 0) |
                      (persistent ? 0 : rma::kVolatile);
   const bool expires = !region && work.timeout != Duration::zero();
+  const bool stands = region && !work.has(Work::kSingleUse);
   table_of(target).arm(target, {.tag = work.name,
                                 .peer = channel != nullptr ? id_of(*channel) : rma::PeerId::any,
                                 .length = memory.size(),
                                 .rights = static_cast<rma::Rights>(rights),
                                 .deadline = expires ? after(context_.now(), work.timeout) : kNever,
-                                .standing = region && !work.has(Work::kSingleUse)});
+                                .state = stands ? rma::TargetState::standing : rma::TargetState::armed});
   return &target;
 }
 

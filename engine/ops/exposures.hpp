@@ -49,6 +49,9 @@ class Exposures {
     pool_.for_each(visit);
   }
 
+  void save(Handover& to);
+  void restore(Handover& from);
+
   // For the waiters and the deadlines, which only targets have.
   [[nodiscard]] rma::TargetTable& targets() { return targets_; }
   [[nodiscard]] const rma::TargetTable& targets() const { return targets_; }

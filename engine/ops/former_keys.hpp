@@ -33,6 +33,13 @@ class FormerKeys {
     return nullptr;
   }
 
+  // Oldest first.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (std::size_t index = count_ - std::min(count_, kCapacity); index < count_; ++index)
+      visit(identities_[index % kCapacity], keys_[index % kCapacity]);
+  }
+
  private:
   std::unique_ptr<std::uint64_t[]> identities_ = std::make_unique_for_overwrite<std::uint64_t[]>(kCapacity);
   std::unique_ptr<PublicKey[]> keys_ = std::make_unique_for_overwrite<PublicKey[]>(kCapacity);

@@ -144,7 +144,7 @@ bool Inbox::peek(const WorkRequest& question, base::Answer& answer) {
   answer.message.set(base::to_c({.peer = message->sender->peer,
                                  .tag = Tag{head.tag},
                                  .length = head.length,
-                                 .offset = claim ? handle_of(*message) : 0,
+                                 .offset = claim ? id_of(*message) : 0,
                                  .immediate = head.optional_immediate()}));
   return true;
 }
@@ -155,12 +155,14 @@ wire::Head Inbox::head_of(const Held& held) {
 }
 
 // A pool's handles are odd, so those of the second pool are made even.
-std::uint64_t Inbox::handle_of(Held& held) const {
-  return held.compact ? whole_.handle_of(static_cast<WholeMessage&>(held)) + 1
-                      : messages_.handle_of(static_cast<Incoming&>(held));
+std::uint64_t Inbox::id_of(Held& held) const {
+  return claim_salt_ ^ (held.compact ? whole_.handle_of(static_cast<WholeMessage&>(held)) + 1
+                                     : messages_.handle_of(static_cast<Incoming&>(held)));
 }
 
-Held* Inbox::find_claimed(std::uint64_t handle) const {
+Held* Inbox::find_claimed(std::uint64_t id) const {
+  const auto old = old_claims_.find(id);
+  const std::uint64_t handle = claim_salt_ ^ (old != old_claims_.end() ? old->second : id);
   Held* message = handle % 2 == 1 ? static_cast<Held*>(messages_.find(handle)) : whole_.find(handle - 1);
   return message != nullptr && message->claimed ? message : nullptr;
 }

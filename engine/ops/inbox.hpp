@@ -1,6 +1,8 @@
 // The receiving side of messages: it matches them with receives, and holds the unexpected ones.
 #pragma once
 
+#include <unordered_map>
+
 #include "engine/ops/held_messages.hpp"
 #include "engine/ops/receives.hpp"
 #include "matching/matcher.hpp"
@@ -70,7 +72,14 @@ class Inbox {
   // The channel's session has ended.
   void forget_sender(Channel& channel);
 
+  // Whether a message of that peer's is on its way. This is in resumption.cpp, and the next two in handover.cpp.
+  [[nodiscard]] static bool is_receiving(const Channel& channel);
+  void save(Handover& to);
+  void restore(Handover& from);
+
  private:
+  static constexpr std::uint64_t kSaltStep = 0x9e3779b97f4a7c15;
+
   // Held messages may be from another incarnation, or another key, at the address that a receive names.
   [[nodiscard]] static auto sent_by(std::uint64_t identity, std::uint64_t key) {
     return [=](const matching::Unexpected& held) {
@@ -89,8 +98,8 @@ class Inbox {
   void pin(Receive& receive, const WorkRequest& request);
   Receive* take_receive(const wire::Head& head, const Channel& from);
   [[nodiscard]] static wire::Head head_of(const Held& held);
-  [[nodiscard]] std::uint64_t handle_of(Held& held) const;
-  [[nodiscard]] Held* find_claimed(std::uint64_t handle) const;
+  [[nodiscard]] std::uint64_t id_of(Held& held) const;
+  [[nodiscard]] Held* find_claimed(std::uint64_t id) const;
   Sender* share_sender(Channel& channel);
   void keep_key_of(Sender& sender);
   void release_sender(Sender& sender);
@@ -110,6 +119,8 @@ class Inbox {
   void forget_header(Incoming& message);
   void erase(Incoming& message);
   bool cancel(Receive& receive, bool force);
+  Sender& restore_sender(Handover& from);
+  void restore_message(Handover& from, Sender& sender);
 
   Context& context_;
   CreditBudget& budget_;
@@ -124,6 +135,9 @@ class Inbox {
   matching::Matcher untagged_;
   std::size_t headers_ = 0;  // that are bare
   std::size_t transfers_ = 0;
+  // Each successor has another salt, so the ids of its claimed messages are not those that it has taken over.
+  std::uint64_t claim_salt_ = 0;
+  std::unordered_map<std::uint64_t, std::uint64_t> old_claims_;  // their present ids
 };
 
 }  // namespace tagwire::ops

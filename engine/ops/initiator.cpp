@@ -8,10 +8,6 @@ namespace {
 
 using wire::FrameType;
 
-RequestWindow& window_of(Channel& channel, FrameType type) {
-  return type == FrameType::send ? channel.sends : channel.rma;
-}
-
 // The peer sends these codes only for a request that it did not act on.
 Effect effect_of(Status status) {
   switch (status) {
@@ -91,7 +87,7 @@ Initiator::Initiator(Context& context, TargetService& targets)
   Channel* channel = context_.reach(posted);
   if (channel == nullptr) return Status::overloaded;
   if ((head.features() & ~channel->features) != 0) return Status::not_supported;
-  RequestWindow& window = window_of(*channel, head.type);
+  RequestWindow& window = channel->window_for(head.type);
   if (window.open >= channel->max_requests && !context_.limits.waits_for_window) return Status::try_again;
   Memory memory;
   if (has_arguments) memory = Memory(base::bytes_of(base::segment_of(posted.room.data(), work.payload)));
@@ -122,7 +118,7 @@ Initiator::Initiator(Context& context, TargetService& targets)
   request.owed = notice ? Owed::notice_and_completion : Owed::completion;
   request.flags = work.flags;
   request.kind = base::traits_of(verb).last_kind;
-  const bool held = (work.has(Work::kFence) && fence_holds(*channel)) || !channel->fenced.empty();
+  const bool held = (work.has(Work::kFence) && fence_holds(*channel)) || !channel->fenced.empty() || channel->holds;
   request.state = held ? State::fenced : State::waiting;
   held ? ++held_ : ++channel->unfenced;
   const Operation operation(make_handle(Holder::initiator, requests_.handle_of(request)));
@@ -193,7 +189,7 @@ void Initiator::launch(Request& request, RequestWindow& window) {
 }
 
 [[gnu::noinline]] void Initiator::lift_fences(Channel& channel) {
-  while (!channel.fenced.empty() && !channel.ending && !cancelling_all_) {
+  while (!channel.fenced.empty() && !channel.ending && !channel.holds && !cancelling_all_) {
     auto& request = static_cast<Request&>(channel.fenced.front());
     if ((request.flags & Work::kFence) != 0 && fence_holds(channel)) return;
     channel.fenced.pop_front();
@@ -201,7 +197,7 @@ void Initiator::launch(Request& request, RequestWindow& window) {
     --held_;
     ++channel.unfenced;
     complete_if_reusable(request);
-    launch(request, window_of(channel, request.head.type));
+    launch(request, channel.window_for(request.head.type));
   }
 }
 
@@ -211,26 +207,6 @@ bool Initiator::can_restart(const Channel& channel) {
     return request.state >= State::pulled ||
            (request.state > State::queued && request.head.id < channel.delivered_below);
   });
-}
-
-void Initiator::restart(Channel& channel) {
-  channel.next_request = channel.delivered_below = 0;
-  channel.send_credit = {};
-  for (ChannelMember& member : channel.requests) {
-    auto& request = static_cast<Request&>(member);
-    if (request.state < State::queued) continue;
-    awaiting_.erase(request);
-    unlist<Unconfirmed>(request);
-    unlist<Outbound>(request);
-    if (request.head.type == FrameType::send)
-      request.head.flags &= static_cast<std::uint8_t>(~wire::kHeaderOnly);
-    request.stage = Outbound::Stage::unsent;
-    request.state = State::queued;
-    request.wants_prompt_ack = false;
-    request.sent = request.charge = 0;
-    request.end = request.head.type == FrameType::read ? 0 : request.head.length;
-    channel.outbox.push(request);
-  }
 }
 
 void Initiator::on_start(Outbound& outbound) {
@@ -307,20 +283,22 @@ Verdict Initiator::on_progress(Channel& channel, const wire::Frame& frame) {
   context_.put(request->memory, frame.value, frame.payload);
   channel.fetched_backed |= request->memory.backed();
   if (request->arrived.prefix() < request->head.length) return Verdict::accepted;
-  if (std::max(frame.level(), request->head.level()) != Level::persistent) {
-    end_read(*request, wire::Code::ok, Effect::complete);
-    return Verdict::accepted;
-  }
-  const std::uint64_t slot = requests_.handle_of(*request);
-  request->state = State::flushing;
-  request->flushing = {.left = 1};
-  context_.flush(request->flushing, request->memory,
+  std::max(frame.level(), request->head.level()) == Level::persistent
+      ? flush(*request)
+      : end_read(*request, wire::Code::ok, Effect::complete);
+  return Verdict::accepted;
+}
+
+void Initiator::flush(Request& request) {
+  const std::uint64_t slot = requests_.handle_of(request);
+  request.state = State::flushing;
+  request.flushing = {.left = 1};
+  context_.flush(request.flushing, request.memory,
                  {Backing::Job::Action::flush,
-                  request->context,
-                  {0, request->head.length},
+                  request.context,
+                  {0, request.head.length},
                   make_handle(Holder::initiator, slot)});
   on_flushed(slot, true);
-  return Verdict::accepted;
 }
 
 void Initiator::on_flushed(std::uint64_t slot, bool succeeded) {
@@ -468,7 +446,7 @@ void Initiator::end(Request& request, Status status, Effect effect) {
 
 void Initiator::erase(Request& request) {
   Channel& channel = *request.channel;
-  RequestWindow& window = window_of(channel, request.head.type);
+  RequestWindow& window = channel.window_for(request.head.type);
   --window.open;
   if (request.state >= State::queued) --window.launched;
   request.state == State::fenced ? --held_ : --channel.unfenced;

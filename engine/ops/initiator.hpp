@@ -8,6 +8,8 @@ namespace tagwire::ops {
 
 class TargetService;
 
+inline constexpr std::uint64_t kEveryId = ~std::uint64_t{0};
+
 // A request gets its id when its head first goes out, so cancelling one before that leaves no trace.
 // An eager send below `visible` ends with its acknowledgement, a read or a fetch with its last byte (and
 // its flush), and everything else with the peer's `result`.
@@ -47,7 +49,21 @@ class Initiator final : OutboundOwner {
 
   // Whether the peer has acted on none of the channel's requests, so that a new session can carry them.
   [[nodiscard]] static bool can_restart(const Channel& channel);
-  void restart(Channel& channel);
+
+  // These are in resumption.cpp. `hold` lets no request start until `release`. It takes back those that have
+  // no id yet, or one from `from_id` on.
+  void hold(Channel& channel, std::uint64_t from_id);
+  void release(Channel& channel);
+  // The channel's session has ended, and its lost frames are about to be dropped.
+  void rewind(Channel& channel);
+  // The peer has acted on the requests below that id, and on no other.
+  void resume(Channel& channel, std::uint64_t next_id);
+  // Whether a request is under way that will end by itself.
+  [[nodiscard]] static bool is_moving(const Channel& channel);
+
+  // These are in handover.cpp. The second takes one request.
+  void save(Channel& channel, Handover& to);
+  void restore(Handover& from);
 
   template <class Visit>
   void for_each_buffer(Visit visit) {
@@ -68,7 +84,7 @@ class Initiator final : OutboundOwner {
   struct Request : Outbound, ChannelMember, base::Indexed<Request>, Hook<Unconfirmed> {
     // What the request is waiting for. It only moves down this list, unless a new session restarts it.
     enum class State : std::uint8_t {
-      fenced,          // for the requests before a fence to end
+      fenced,          // for the requests before a fence to end, or for its channel's `release`
       waiting,         // for room in the peer's window
       queued,          // for its turn in the outbox; it has no id yet
       awaiting_ack,    // an eager send, for the acknowledgement of its packets
@@ -99,6 +115,7 @@ class Initiator final : OutboundOwner {
   using Owed = Request::Owed;
 
   Operation post(const WorkRequest& posted, Verb verb);
+  void flush(Request& request);
   void end_read(Request& request, wire::Code code, Effect effect);
   void report(const Request& request, Kind kind, Status status, Effect effect);
   void complete_if_reusable(Request& request);

@@ -42,6 +42,9 @@ class Memory {
   // used.
   [[nodiscard]] bool backed() const { return reach_ != Reach::direct; }
 
+  // Whether the bytes are the engine's own.
+  [[nodiscard]] bool is_copy() const { return scratch_ != nullptr && data_ != nullptr; }
+
   // Not for a list.
   [[nodiscard]] Memory part(std::uint64_t offset, std::uint64_t size) const {
     return Memory({data_ + offset, size}, reach_);

@@ -43,7 +43,7 @@ Operations::Operations(const Limits& limits, const crypto::Entropy& entropy,
       targets_(context_) {}
 
 Operations::~Operations() {
-  context_.for_each_channel([this](Channel& channel) { channel.sequencer.clear(early_); });
+  context_.for_each_channel([this](Channel& channel) { channel.sequencer.drop_early(early_); });
 }
 
 void Operations::on_answer(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
@@ -56,7 +56,7 @@ void Operations::on_settled(std::uint64_t ticket, Mark mark) {
   if (channel == nullptr) return;
   channel->settled = mark;
   if (channel->outbox.release_notes(mark, context_.frames))
-    transport_.wake(*channel->session, Session::Urge::can_wait);
+    context_.wake(*channel, Session::Urge::can_wait);
   if (!channel->fenced.empty()) initiator_.lift_fences(*channel);
   if (channel->outbox.has_transfers()) context_.wake(*channel);
 }
@@ -132,6 +132,10 @@ void Operations::drop_unconnected(Status status) {
 
 void Operations::on_established(Session& session) {
   const transport::Remote& remote = session.remote();
+  if (Channel* old = channel_of(*remote.peer); old != nullptr && old->continuity.suspended) {
+    if (old->identity != remote.identity || !session.agreed(wire::kRestarts))
+      end(*old, old->identity != remote.identity ? Status::peer_restarted : Status::peer_lost);
+  }
   Channel* waiting = channel_of(*remote.peer);
   Channel& channel = waiting != nullptr ? *waiting : *context_.create(*remote.peer);
   session.attachment = &channel;
@@ -142,6 +146,8 @@ void Operations::on_established(Session& session) {
   channel.features = remote.parameters.features;
   budget_.open(channel.credit);
   session.watch();
+  channel.continuity.announced = false;
+  channel.continuity.suspended ? send_resume(channel) : begin_numbering(channel);
   fail_members(channel, [&](const ChannelMember& member) {
     return mismatch(session, member.pinned_key, member.pinned_identity);
   });
@@ -153,10 +159,15 @@ void Operations::on_connect_failed(transport::PeerEntry& peer, Status status) {
   if (channel != nullptr && channel->session == nullptr) end(*channel, status);
 }
 
-void Operations::on_ended(Session& session, Status status) {
+Channel& Operations::detach(Session& session) {
   Channel& channel = channel_of(session);
   session.attachment = nullptr;
   context_.former_keys.note(channel.identity, session.remote().public_key);
+  return channel;
+}
+
+void Operations::on_ended(Session& session, Status status) {
+  Channel& channel = detach(session);
   if (status != Status::ok || !carry_over(channel))
     end(channel, status == Status::ok ? Status::peer_lost : status);
 }
@@ -164,7 +175,7 @@ void Operations::on_ended(Session& session, Status status) {
 // The peer found the session idle while work was on its way to it. That work waits for a new one.
 bool Operations::carry_over(Channel& channel) {
   if ((channel.requests.empty() && channel.receives.empty() && channel.targets.empty()) ||
-      !channel.accesses.empty() || channel.outbox.holds_notes() || listed<Channel>(channel) ||
+      channel.continuity.suspended || !channel.accesses.empty() || channel.outbox.holds_notes() || listed<Channel>(channel) ||
       !Initiator::can_restart(channel) || !context_.reconnect(channel)) {
     return false;
   }
@@ -173,21 +184,22 @@ bool Operations::carry_over(Channel& channel) {
   for (Members* members : {&channel.targets, &channel.requests}) {
     for (ChannelMember& member : *members) member.pinned_identity = channel.identity;
   }
-  initiator_.restart(channel);
+  initiator_.rewind(channel);
   forget_session(channel);
+  initiator_.resume(channel, 0);
   return true;
 }
 
 void Operations::forget_session(Channel& channel) {
   channel.outbox.clear(context_.frames);
-  channel.sequencer.clear(early_);
+  channel.sequencer.drop_early(early_);
+  channel.sequencer.go_on_from(0);
   inbox_.forget_sender(channel);
   unlist<Paused>(channel);
   budget_.close(std::exchange(channel.credit, {}));
 }
 
-template <class Judge>
-void Operations::fail_members(Channel& channel, Judge judge) {
+void Operations::fail_members(Channel& channel, const std::function<Status(const ChannelMember&)>& judge) {
   const auto for_each = [&](Members& members, auto fail) {
     for (auto next = members.begin(); next != members.end();) {
       ChannelMember& member = *next++;
@@ -205,6 +217,9 @@ void Operations::fail_members(Channel& channel, Judge judge) {
 
 void Operations::end(Channel& channel, Status status) {
   channel.ending = true;
+  // `peer_closed` stands for a last word on what the peer has acted on, which only the first session had.
+  if (channel.continuity.suspended && (status == Status::unreachable || status == Status::peer_closed))
+    status = channel.continuity.if_gone;
   fail_members(channel, [status](const ChannelMember&) { return status; });
   forget_session(channel);
   context_.destroy(channel);
@@ -225,7 +240,13 @@ void Operations::look_ahead(Session& session, ConstBytes frames) {
 
 [[gnu::flatten]] Verdict Operations::on_frame(Session& session, const wire::Frame& frame) {
   Channel& channel = channel_of(session);
+  if (channel.continuity.suspended) [[unlikely]]
+    return while_suspended(channel, frame);
   switch (frame.type) {
+    case FrameType::resume:
+      if (!session.agreed(wire::kRestarts)) return Verdict::violation;
+      if (!channel.continuity.announced) send_resume(channel);
+      return Verdict::accepted;
     case FrameType::progress: return initiator_.on_progress(channel, frame);
     case FrameType::response:
       if (context_.throttle.has(Throttle::Reason::backing_behind)) return Verdict::no_room;
@@ -269,6 +290,9 @@ Verdict Operations::sequence(Channel& channel, const wire::Frame& frame) {
   if (frame.id < channel.sequencer.next()) {
     // This cannot be kept for later, since its sender would take the acknowledgement for its arrival.
     if (context_.throttle.has(Throttle::Reason::backing_behind)) return Verdict::no_room;
+  } else if (context_.throttle.has(Throttle::Reason::draining) && channel.session->agreed(wire::kRestarts)) {
+    // The peer will send it to this engine's successor.
+    return Verdict::accepted;
   } else if (channel.sequencer.is_early(frame) || context_.throttle.paused() ||
              waits_to_match(channel, frame)) {
     return defer(channel, frame);
@@ -379,11 +403,15 @@ transport::SentFrame& Operations::split(transport::SentFrame& run, std::size_t p
 
 transport::Progress Operations::progress(Session& session) {
   Channel& channel = channel_of(session);
-  return {channel.sequencer.next(), budget_.grant(channel.credit)};
+  return {channel.continuity.suspended ? 0 : channel.sequencer.next(), budget_.grant(channel.credit)};
 }
 
 [[gnu::flatten]] bool Operations::fill(Session& session, transport::PacketBuilder& packet, bool window_open) {
   Channel& channel = channel_of(session);
+  if (channel.continuity.suspended) [[unlikely]] {
+    channel.outbox.fill_resume(packet);
+    return false;
+  }
   const bool more = channel.outbox.fill(packet, window_open, context_.frames);
   // Only a lack of records leaves a packet empty while there is something to send.
   if (!more || !packet.empty() || !packet.run.empty()) return more;

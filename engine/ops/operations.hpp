@@ -42,12 +42,22 @@ class Operations final : public transport::SessionUser {
     return initiator_.busy() || inbox_.busy() || targets_.busy() || context_.frames.size() > 0;
   }
 
+  // The steps of a restart. After `drain` no request starts, of either side, and soon it is `drained`. Those
+  // three are in resumption.cpp, and the other two in handover.cpp.
+  void drain();
+  [[nodiscard]] bool drained();
+  // Closes the sessions. A channel ends if a transfer to this side is still under way, or its peer cannot wait.
+  void suspend();
+  void save(Handover& to);
+  void restore(Handover& from);
+
  private:
   using Session = transport::Session;
 
   void on_established(Session& session) override;
   void on_connect_failed(transport::PeerEntry& peer, Status status) override;
   void on_ended(Session& session, Status status) override;
+  void on_suspended(Session& session, Status if_gone) override;
   void look_ahead(Session& session, ConstBytes frames) override;
   Verdict on_frame(Session& session, const wire::Frame& frame) override;
   void on_acked(Session& session, transport::FrameList& frames) override;
@@ -71,11 +81,15 @@ class Operations final : public transport::SessionUser {
   Verdict serve(Channel& channel, const wire::Frame& frame);
   Verdict open(Channel& channel, const wire::Frame& frame);
   // Fails each with the status that `judge` gives it, unless that is `ok`.
-  template <class Judge>
-  void fail_members(Channel& channel, Judge judge);
+  void fail_members(Channel& channel, const std::function<Status(const ChannelMember&)>& judge);
   void end(Channel& channel, Status status);
   bool carry_over(Channel& channel);
   void forget_session(Channel& channel);
+  Channel& detach(Session& session);
+  static void begin_numbering(Channel& channel);
+  void send_resume(Channel& channel);
+  Verdict while_suspended(Channel& channel, const wire::Frame& frame);
+  void start_afresh(Channel& channel);
 
   transport::Transport& transport_;
   List<Channel, Paused> paused_;  // those with a request that waits for the throttle

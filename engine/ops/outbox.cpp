@@ -61,6 +61,12 @@ std::byte* write_piece_header(std::byte* out, const PendingFrame& frame) {
                           frame.value, frame.size);
 }
 
+void write_note(PacketBuilder& packet, PendingFrame& note) {
+  note.unlink();
+  packet.cursor = wire::write_pair(packet.cursor, note.type, 0, note.id, note.value);
+  packet.reliable.push_back(note);
+}
+
 void start(Outbound& outbound) {
   if (outbound.stage != Outbound::Stage::unsent) return;
   outbound.stage = Outbound::Stage::started;
@@ -164,11 +170,18 @@ bool Outbox::write_notes(PacketBuilder& packet, FramePool& pool) {
       retire(note, pool);
       continue;
     }
-    notes_.pop_front();
-    packet.cursor = wire::write_pair(packet.cursor, note.type, 0, note.id, note.value);
-    packet.reliable.push_back(note);
+    write_note(packet, note);
   }
   return true;
+}
+
+[[gnu::cold, gnu::noinline]] void Outbox::fill_resume(PacketBuilder& packet) {
+  const auto found = std::ranges::find(notes_, FrameType::resume, [](const transport::SentFrame& each) {
+    return static_cast<const PendingFrame&>(each).type;
+  });
+  if (found == notes_.end() || packet.room() < wire::kPairFrameSize) return;
+  write_note(packet, static_cast<PendingFrame&>(*found));
+  packet.ack_now = true;
 }
 
 // This and `write_new` return true when nothing is left that can go now. A piece that is not readable yet

@@ -25,6 +25,12 @@ class Outbox {
     unlist<Outbound>(outbound);
   }
 
+  // Takes it out of its queue. When it is pushed again, its payload goes from the start.
+  static void rewind(Outbound& outbound) {
+    outbound.sent = 0;
+    unlist<Outbound>(outbound);
+  }
+
   // False when the pool is empty. Outcomes of consecutive requests with one code share a note.
   [[nodiscard]] bool push_note(wire::FrameType type, std::uint64_t id, std::uint64_t value, FramePool& pool);
   [[nodiscard]] std::size_t notes() const { return note_count_; }
@@ -41,12 +47,30 @@ class Outbox {
   // Returns whether anything is left that could go now.
   bool fill(transport::PacketBuilder& packet, bool window_open, FramePool& pool);
 
+  // Adds only that note, if it waits.
+  void fill_resume(transport::PacketBuilder& packet);
+
   void on_acked(transport::FrameList& frames, FramePool& pool);
   void on_lost(transport::FrameList& frames, FramePool& pool);
   void on_overdue(transport::FrameList& frames, FramePool& pool);
 
-  // Frees the waiting frames. Every `Outbound` must have been withdrawn, or queued from its start.
+  // These free waiting frames. For the first two, every `Outbound` must have been withdrawn, or queued from
+  // its start.
   void clear(FramePool& pool);
+  void drop_pieces(FramePool& pool) { on_acked(lost_, pool); }
+  template <class Unwanted>
+  void drop_notes(FramePool& pool, Unwanted unwanted) {
+    for (auto next = notes_.begin(); next != notes_.end();) {
+      if (auto& note = static_cast<PendingFrame&>(*next++); unwanted(note)) retire(note, pool);
+    }
+  }
+  // Calls `visit(note, held)` for those that wait.
+  template <class Visit>
+  void for_each_note(Visit visit) const {
+    for (const transport::FrameList* list : {&notes_, &held_}) {
+      for (const transport::SentFrame& note : *list) visit(static_cast<const PendingFrame&>(note), list == &held_);
+    }
+  }
 
   Backing* backing = nullptr;
   std::uint64_t ticket = 0;  // its channel's

@@ -39,6 +39,8 @@ class Reassembly {
 
   [[nodiscard]] std::uint64_t prefix() const { return prefix_; }
 
+  void fill(std::uint64_t size) { prefix_ = size; }
+
   // Bytes may come twice. False, with nothing changed, when there is no room to note another run.
   [[nodiscard]] bool add(std::uint64_t offset, std::uint64_t size, Share& pool) {
     if (offset > prefix_ || !runs_.empty()) return add_apart(offset, offset + size, pool);

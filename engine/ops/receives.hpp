@@ -40,6 +40,8 @@ class Receives {
 
   // Null if there is no room, so that the caller must try again.
   Receive* accept(const WorkRequest& request);
+  // A blank one, for a handover. Null if there is no room.
+  Receive* create() { return pool_.create(); }
   [[nodiscard]] Operation operation_of(Receive& receive) const {
     return Operation(make_handle(Holder::inbox, pool_.handle_of(receive)));
   }

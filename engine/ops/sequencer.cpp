@@ -50,9 +50,8 @@ void Sequencer::erase_first(EarlyStore& store) {
   store.frames.destroy(first);
 }
 
-void Sequencer::clear(EarlyStore& store) {
+void Sequencer::drop_early(EarlyStore& store) {
   while (!early_.empty()) erase_first(store);
-  next_ = 0;
 }
 
 }  // namespace tagwire::ops

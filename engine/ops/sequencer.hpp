@@ -47,6 +47,7 @@ class Sequencer {
     return frame.id > next_ || (frame.id == next_ && !opens(frame));
   }
   void advance() { ++next_; }
+  void go_on_from(std::uint64_t id) { next_ = id; }
 
   // False when there is no room.
   [[nodiscard]] bool keep(const wire::Frame& frame, EarlyStore& store);
@@ -59,7 +60,7 @@ class Sequencer {
     return !early_.empty() && early_.begin()->id == next_ && early_.begin()->opens;
   }
 
-  void clear(EarlyStore& store);
+  void drop_early(EarlyStore& store);
 
  private:
   void erase_first(EarlyStore& store);

@@ -290,7 +290,7 @@ void TargetService::run_commits(Exposed& region) {
     if (access->request.type != FrameType::read || access->waiting()) return Verdict::violation;
     if (outcome.code != Code::ok) {
       abort(*access, wire::status_of(outcome.code));
-    } else if (access->head_written() && access->sent == access->end) {
+    } else if ((access->head_written() && access->sent == access->end) || access->sent_once) {
       succeed(*access);
     } else {
       return Verdict::violation;

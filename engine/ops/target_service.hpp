@@ -37,6 +37,15 @@ class TargetService final : OutboundOwner {
   void fail_target(ChannelMember& member, Status status);
   void fail_access(ChannelMember& member);
 
+  // Whether an operation of that peer's is under way.
+  [[nodiscard]] static bool is_serving(const Channel& channel) {
+    return channel.open_accesses > channel.waiting_accesses;
+  }
+  // Queues its responses from their start. This is in resumption.cpp, and the next two in handover.cpp.
+  void rewind(Channel& channel);
+  void save(Handover& to);
+  void restore(Handover& from);
+
  private:
   // An operation that lasts beyond the frame that started it. The `Outbound` is its response, if it has one.
   struct Access : Outbound, rma::Waiter, ChannelMember, base::Indexed<Access>, Hook<OfTarget> {
@@ -48,6 +57,7 @@ class TargetService final : OutboundOwner {
     Flushing flushing;
     bool owes_report = false;    // room for that completion is reserved
     bool awaits_atomic = false;  // from the backing
+    bool sent_once = false;      // all of its response went out in an earlier session
 
     [[nodiscard]] Bytes payload() const {
       return arguments != nullptr ? Bytes(*arguments).first(request.length) : Bytes();

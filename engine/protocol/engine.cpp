@@ -81,10 +81,6 @@ Engine::Engine(const Setup& setup, const ops::Limits& limits, Time now)
 
 void Engine::run_due_timers() {
   transport_.run_timers();
-  if (pause_deadline_ != kNever && (!operations_.initiator().busy() || transport_.now() >= pause_deadline_)) {
-    pause_deadline_ = kNever;
-    operations_.context().throttle.set(ops::Throttle::Reason::draining, true);
-  }
   if (operations_.context().due <= transport_.now() || base::Pages::scarce()) operations_.run_timers();
 
   if (state_ == State::lingering && (!operations_.busy() || transport_.now() >= linger_deadline_)) {
@@ -103,8 +99,7 @@ Time Engine::next_deadline() const {
 }
 
 [[gnu::noinline]] Time Engine::closing_deadline() const {
-  const bool ready = !operations_.busy() || (pause_deadline_ != kNever && !operations_.initiator().busy());
-  return ready ? transport_.now() : std::min(linger_deadline_, pause_deadline_);
+  return operations_.busy() ? linger_deadline_ : transport_.now();
 }
 
 void Engine::set_backing_behind(bool behind) {
@@ -123,17 +118,30 @@ void Engine::set_backing_behind(bool behind) {
   return !context.throttle.out_of_steps();
 }
 
-void Engine::drain(Duration patience) {
-  if (state_ == State::closing) return;
-  state_ = State::lingering;
-  linger_deadline_ = std::min(linger_deadline_, after(transport_.now(), patience));
-  pause_deadline_ = after(transport_.now(), patience / 2);
-}
-
 void Engine::close() {
   if (!open()) return;
   state_ = State::lingering;
   linger_deadline_ = after(transport_.now(), linger_);
+}
+
+bool Engine::suspend() {
+  if (state_ == State::closing) return false;
+  state_ = State::suspended;
+  operations_.suspend();
+  transport_.close_all(Status::peer_lost);
+  return true;
+}
+
+void Engine::save(ops::Handover& to) {
+  to.put(linger_deadline_ != kNever);
+  transport_.save(to);
+  operations_.save(to);
+}
+
+void Engine::restore(ops::Handover& from) {
+  if (from.take<bool>()) close();
+  transport_.restore(from);
+  operations_.restore(from);
 }
 
 void Engine::measure(base::Depths& depths) {

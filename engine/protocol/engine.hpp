@@ -1,6 +1,7 @@
 // One endpoint's protocol: the state machine that every mode and the simulator drive.
 #pragma once
 
+#include "engine/ops/handover.hpp"
 #include "engine/ops/operations.hpp"
 
 namespace tagwire::protocol {
@@ -138,16 +139,24 @@ class Engine {
   void set_credentials(const transport::Credentials& credentials) { transport_.set_credentials(credentials); }
 
   [[nodiscard]] bool fence_holds_any() const { return operations_.initiator().fence_holds_any(); }
-  // Whether a transfer is under way.
-  [[nodiscard]] bool busy() const { return operations_.busy(); }
   // After this no buffer of the caller's is in use.
   void cancel_all() { operations_.cancel_all(); }
   // Starts to close. Keep turning until `closed`, which takes at most the linger and a few round trips.
   void close();
-  // Closes within `patience`, without cutting off what it can refuse. Once the caller's own requests have
-  // ended, or half the time has gone, it starts no new request of a peer's.
-  void drain(Duration patience);
   [[nodiscard]] bool closed() const { return state_ == State::closing && !transport_.has_sessions(); }
+
+  // The steps of a restart. After `drain` no request starts, of either side. It is `drained` once the
+  // transfers under way have ended.
+  void drain() { operations_.drain(); }
+  [[nodiscard]] bool drained() { return operations_.drained(); }
+  // Tells the peers to wait for a successor. False if it has begun to close its sessions for good. Post nothing
+  // from now on, and keep turning while it `has_sessions`.
+  bool suspend();
+  [[nodiscard]] bool has_sessions() const { return transport_.has_sessions(); }
+  // It must be suspended, and its completions reaped.
+  void save(ops::Handover& to);
+  // For a new engine with the same options and node key, once it has its backing. Throws `Error`.
+  void restore(ops::Handover& from);
 
   [[nodiscard]] const ops::Limits& limits() const { return operations_.context().limits; }
   [[nodiscard]] const base::Stats& stats() const { return stats_; }
@@ -164,7 +173,7 @@ class Engine {
   }
 
  private:
-  enum class State : std::uint8_t { open, lingering, closing };
+  enum class State : std::uint8_t { open, lingering, closing, suspended };
 
   Engine(const Setup& setup, const ops::Limits& limits, Time now);
 
@@ -183,7 +192,6 @@ class Engine {
   transport::Transport transport_;
   Duration linger_;
   Time linger_deadline_ = kNever;
-  Time pause_deadline_ = kNever;  // of a drain that has not paused its peers yet
   State state_ = State::open;
   bool abandoned_ = false;
 };

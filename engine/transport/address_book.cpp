@@ -41,6 +41,7 @@ void AddressBook::enter(const UdpAddress& at, const Ip& name, std::uint64_t key_
   index_.insert(*entry, key_of(at.ip), at.port);
   unlist<Entry>(*entry);
   by_age_.push_back(*entry);
+  entry->at = at;
   entry->name = name;
   entry->key_hash = key_hash;
   entry->addresses = addresses;
@@ -50,6 +51,19 @@ const AddressBook::Entry* AddressBook::find(const UdpAddress& address) const {
   if (by_age_.empty()) return nullptr;
   const Entry* const entry = index_.find(key_of(address.ip), address.port);
   return entry != nullptr ? entry : index_.find(key_of(address.ip), 0);
+}
+
+void AddressBook::save(base::Archive& to) const {
+  for (const Entry& entry : by_age_) {
+    to.next();
+    to.put(entry.at, entry.name, entry.key_hash, entry.addresses);
+  }
+  to.end();
+}
+
+void AddressBook::restore(base::Archive& from) {
+  for (Entry entry; from.more(); enter(entry.at, entry.name, entry.key_hash, entry.addresses))
+    from.take(entry.at, entry.name, entry.key_hash, entry.addresses);
 }
 
 }  // namespace tagwire::transport

@@ -1,6 +1,7 @@
 // Remembers the other addresses of hosts, for the time when a handshake with their first goes unanswered.
 #pragma once
 
+#include "engine/base/archive.hpp"
 #include "engine/base/index.hpp"
 #include "engine/base/pool.hpp"
 #include "engine/crypto/secret.hpp"
@@ -12,6 +13,7 @@ namespace tagwire::transport {
 class AddressBook {
  public:
   struct Entry : base::Indexed<Entry>, Hook<Entry> {
+    UdpAddress at;
     Ip name;                     // the address that the peer goes by
     std::uint64_t key_hash = 0;  // of the peer that has announced them, or 0 if a host name has them
     wire::Addresses addresses;
@@ -24,6 +26,9 @@ class AddressBook {
   void add_alias(const Ip& first, const Ip& other);
   // By any of a peer's addresses, or else by the first of a host name. Null if there is none.
   [[nodiscard]] const Entry* find(const UdpAddress& address) const;
+
+  void save(base::Archive& to) const;
+  void restore(base::Archive& from);
 
  private:
   [[nodiscard]] std::uint64_t key_of(const Ip& ip) const;

@@ -8,7 +8,7 @@ HandshakeContext::HandshakeContext(const Config& endpoint_config, SessionTable& 
     : config(endpoint_config),
       sessions(session_table),
       shared(session_context),
-      incarnation_(crypto::random_number(config.entropy)),
+      incarnation(crypto::random_number(config.entropy)),
       queue_(kQueueSize) {}
 
 crypto::Noise HandshakeContext::start(const wire::Header& initiate, const crypto::Secret& cluster_key) {
@@ -39,7 +39,7 @@ std::array<std::byte, wire::Parameters::kSize> HandshakeContext::parameters(wire
                                                                             const Session* current) const {
   return wire::write_parameters({.session = id,
                                  .current_session = current != nullptr ? current->id() : wire::SessionId{},
-                                 .incarnation = incarnation_,
+                                 .incarnation = incarnation,
                                  .features = config.features,
                                  .max_datagram = config.datagram_for(ends),
                                  .max_requests = config.max_requests,
@@ -62,12 +62,12 @@ std::optional<Remote> HandshakeContext::read_remote(const AddressPair& ends, con
 }
 
 bool HandshakeContext::is_self(const Remote& remote) const {
-  return remote.parameters.incarnation == incarnation_ &&
+  return remote.parameters.incarnation == incarnation &&
          remote.public_key == config.credentials.identity.public_key;
 }
 
 bool HandshakeContext::outranks(const Remote& remote) const {
-  return std::tie(incarnation_, config.credentials.identity.public_key) >
+  return std::tie(incarnation, config.credentials.identity.public_key) >
          std::tie(remote.parameters.incarnation, remote.public_key);
 }
 

@@ -68,11 +68,11 @@ class HandshakeContext {
   const Config& config;
   SessionTable& sessions;
   SessionContext& shared;
+  std::uint64_t incarnation;
 
  private:
   static constexpr std::size_t kQueueSize = 256;
 
-  std::uint64_t incarnation_;
   std::vector<SmallPacket> queue_;
   std::size_t queued_ = 0;
   std::size_t sent_ = 0;

@@ -194,7 +194,7 @@ void Session::check_silence() {
 [[gnu::cold, gnu::noinline]] void Session::close(Status status, wire::Code reason) {
   if (!established()) return;
   farewell_ = {context_.user.progress(*this), reason, kCloseTries};
-  finish(status);
+  finish(status, /*suspends=*/reason == wire::Code::restart);
   state_ = State::closing;
 
   paths_.for_each([](Path& path) {
@@ -206,7 +206,7 @@ void Session::check_silence() {
   watch();
 }
 
-[[gnu::cold, gnu::noinline]] void Session::finish(Status status) {
+[[gnu::cold, gnu::noinline]] void Session::finish(Status status, bool suspends) {
   liveness_.on_nothing_in_flight();
   const bool had_user = established();
   state_ = State::finished;
@@ -216,7 +216,7 @@ void Session::check_silence() {
     path.abandon(in_flight);
     context_.user.on_lost(*this, in_flight);
   });
-  context_.user.on_ended(*this, status);
+  suspends ? context_.user.on_suspended(*this, status) : context_.user.on_ended(*this, status);
 }
 
 }  // namespace tagwire::transport

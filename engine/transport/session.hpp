@@ -79,9 +79,9 @@ class Session : public base::Timed,
   // From now on the peer must answer, for as long as there is work. True if that moves the deadline.
   bool watch() { return liveness_.watch(context_.now); }
 
-  // Both end the user's work with `status`. `close` then tells the peer, and `finish` does not.
+  // Both end the user's work with `status`, or suspend it. `close` then tells the peer, and `finish` does not.
   void close(Status status, wire::Code reason);
-  void finish(Status status);
+  void finish(Status status, bool suspends = false);
 
   Attachment* attachment = nullptr;
   Urge queued_as = Urge::none;  // the table's note of which queue holds the session

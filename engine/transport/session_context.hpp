@@ -56,6 +56,8 @@ class SessionUser : public RunSplitter {
   // Every frame in flight has been handed back as lost by now. `ok` means that one side found the session
   // idle, so what the peer has not acted on may go on in a new one.
   virtual void on_ended(Session& session, Status status) = 0;
+  // The same, but the work goes on in the next session with this peer. It ends with `if_gone` if none comes.
+  virtual void on_suspended(Session& session, Status if_gone) = 0;
 
   // A packet's frames, which are not checked yet, before `on_frame` gets them one by one.
   virtual void look_ahead(Session& session, ConstBytes frames) = 0;

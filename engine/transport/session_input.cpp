@@ -238,7 +238,11 @@ Verdict Session::read_frames(const AddressPair& from, Inflow& inflow, const Open
   if (!established()) return finish(Status::closed);
   const auto code = static_cast<wire::Code>(frame.id);
   const Status reason = code == wire::Code::ok ? Status::peer_closed : wire::status_of(code);
-  close(code == wire::Code::idle ? Status::ok : reason, wire::Code::closed);
+  if (code == wire::Code::restart && agreed(wire::kRestarts)) {
+    close(Status::peer_closed, code);
+  } else {
+    close(code == wire::Code::idle ? Status::ok : reason, wire::Code::closed);
+  }
   farewell_.tries_left = 1;
 }
 

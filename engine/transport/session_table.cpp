@@ -28,7 +28,10 @@ void SessionTable::establish(Session& session) {
   const Remote& remote = session.remote();
   const auto replace = [&](Session* old) {
     if (old == nullptr) return;
-    old->finish(old->remote().identity == remote.identity ? Status::peer_lost : Status::peer_restarted);
+    const bool same = old->remote().identity == remote.identity;
+    // The peer may have restarted without our hearing its `close`.
+    old->finish(same ? Status::peer_lost : Status::peer_restarted,
+                /*suspends=*/same && old->remote().peer == remote.peer && old->agreed(wire::kRestarts));
     update(*old);
   };
   replace(remote.peer->session);

@@ -234,6 +234,16 @@ void Transport::count_paths(base::Depths& depths) {
   });
 }
 
+void Transport::save(base::Archive& to) const {
+  to.put(handshakes_.incarnation, context_.salt.bytes);
+  context_.addresses.save(to);
+}
+
+void Transport::restore(base::Archive& from) {
+  from.take(handshakes_.incarnation, context_.salt.bytes);
+  context_.addresses.restore(from);
+}
+
 void Transport::close_all(Status status) {
   accepting_ = false;
   connector_.abandon_all();

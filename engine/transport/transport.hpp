@@ -46,6 +46,9 @@ class Transport {
 
   // Closes every session, and accepts no more.
   void close_all(Status status);
+  // Who this endpoint is to its peers, and how it names them. The second is for a transport that is new.
+  void save(base::Archive& to) const;
+  void restore(base::Archive& from);
   void count_paths(base::Depths& depths);
   [[nodiscard]] bool has_sessions() const { return sessions_.size() > 0; }
   [[nodiscard]] SessionTable& sessions() { return sessions_; }

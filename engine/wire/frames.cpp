@@ -78,7 +78,8 @@ Status status_of(Code code) {
     case Code::flush_failed: return Status::flush_failed;
     case Code::closed: return Status::peer_closed;
     case Code::protocol_error:
-    case Code::idle: break;
+    case Code::idle:
+    case Code::restart: break;
   }
   return Status::protocol_error;
 }
@@ -104,6 +105,7 @@ bool read_frame(ConstBytes& input, Frame& frame) {
     case FrameType::response:
     case FrameType::pull:
     case FrameType::hold:
+    case FrameType::resume:
     case FrameType::visible: return read_pair(body, frame);
     case FrameType::done:
     case FrameType::result:

@@ -40,6 +40,9 @@ enum class FrameType : std::uint8_t {
   hold = 0x33,
   visible = 0x34,
 
+  // It opens a session that continues an earlier one.
+  resume = 0x38,
+
   // Path validation. To a peer without that extension they are optional frames like any other.
   challenge = 0x80,
   answer = 0x81,
@@ -97,8 +100,9 @@ inline constexpr std::uint64_t kKeyProofs = 0x80;
 inline constexpr std::uint64_t kBulkPackets = 0x100;
 inline constexpr std::uint64_t kRows = 0x200;
 inline constexpr std::uint64_t kPaths = 0x400;
+inline constexpr std::uint64_t kRestarts = 0x800;
 inline constexpr std::uint64_t kAllFeatures = kRegions | kAtomics | kPersistence | kMigration | kComparisons |
-                                              kAdvice | kKeyProofs | kBulkPackets | kRows | kPaths;
+                                              kAdvice | kKeyProofs | kBulkPackets | kRows | kPaths | kRestarts;
 // This bit is a request, which needs no bit from the other side: send no segments that are joined.
 inline constexpr std::uint64_t kSendApart = 0x10;
 
@@ -121,6 +125,7 @@ enum class Code : std::uint32_t {
   protocol_error = 11,
   idle = 12,
   flush_failed = 13,
+  restart = 14,
 };
 
 // A code that this version doesn't know is a failure: `protocol_error`.

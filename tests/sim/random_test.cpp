@@ -1,5 +1,6 @@
 // Random work among several hosts on a bad network, in every other seed with partitions, restarts and
-// changes of address. Half the seeds have several paths, which differ in delay, die and return.
+// changes of address. Half the seeds have several paths, which differ in delay, die and return. In half, hosts
+// restart cleanly.
 // TAGWIRE_SEED replays one seed, and TAGWIRE_SEEDS sets how many are run.
 #include <deque>
 
@@ -36,7 +37,7 @@ struct Job {
 class Workload {
  public:
   explicit Workload(std::uint64_t seed)
-      : sim_(seed), stormy_(seed % 2 == 0), links_(seed % 4 >= 2 ? 1 + sim_.below(3) : 1) {
+      : sim_(seed), stormy_(seed % 2 == 0), hands_over_(seed % 8 >= 4), links_(seed % 4 >= 2 ? 1 + sim_.below(3) : 1) {
     const auto share = [&](double most) { return most * static_cast<double>(sim_.below(6)) / 5; };
     sim_.conditions = {.loss = share(0.1),
                        .duplication = share(0.05),
@@ -74,6 +75,7 @@ class Workload {
       take_some_steps();
       if (stormy_ && sim_.chance(0.15)) disturb();
       if (links_ > 1 && sim_.chance(0.2)) cut_a_rail();
+      if (hands_over_ && sim_.chance(0.2)) hand_over();
     }
     while (!steps_.empty()) take_some_steps();
     ASSERT_TRUE(sim_.run_until([this] { return pending_ == 0; }, 5s) || release_stranded())
@@ -111,6 +113,19 @@ class Workload {
     for (Host* host : hosts_) {
       for (std::size_t link = 0; link < links_; ++link)
         host->nics[link].silent = link == dead && sim_.chance(0.7);
+    }
+  }
+
+  // A clean restart fails nothing, of one host or of several that may overlap.
+  void hand_over() {
+    std::vector<Host*> some;
+    std::ranges::sample(hosts_, std::back_inserter(some), sim_.chance(0.6) ? 1 : 2, sim_.random);
+    const bool together = sim_.chance(0.5);
+    if (together) sim_.suspend_together(some, stormy_ ? Duration(sim_.below(1 << 20)) : 5s);
+    for (Host* host : some) {
+      if (!together) sim_.suspend(*host);
+      sim_.run_for(Duration(sim_.below(std::uint64_t{1} << (10 + sim_.below(stormy_ ? 25 : 16)))));
+      sim_.resume(*host);
     }
   }
 
@@ -345,6 +360,7 @@ class Workload {
 
   Simulator sim_;
   bool stormy_;
+  bool hands_over_;
   std::size_t links_;
   bool introduced_ = false;
   std::set<std::pair<Ip, Ip>> cut_;

@@ -112,7 +112,37 @@ void Simulator::reload(Host& host, std::uint8_t cluster_key, std::uint8_t second
 
 void Simulator::restart(Host& host) {
   kill(host);
-  protocol::Setup setup{.options = host.options_.endpoint,
+  host.endpoint_ = std::make_unique<BareEndpoint>(setup_of(host), now_);
+}
+
+void Simulator::suspend(Host& host, Duration patience) { suspend_together({&host}, patience); }
+
+void Simulator::suspend_together(const std::vector<Host*>& hosts, Duration patience) {
+  const auto all = [&](auto holds) {
+    return [&hosts, holds] {
+      return std::ranges::all_of(hosts, [&](Host* host) { return holds(host->endpoint_->engine); });
+    };
+  };
+  for (Host* host : hosts) (*host)->engine.drain();
+  run_until(all([](protocol::Engine& engine) { return engine.drained(); }), patience);
+  for (Host* host : hosts) (*host)->engine.suspend();
+  run_until(all([](protocol::Engine& engine) { return !engine.has_sessions() && !engine.has_completions(); }));
+  for (Host* host : hosts) {
+    host->endpoint_->engine.save(host->saved_.emplace());
+    host->frozen = true;
+  }
+}
+
+void Simulator::resume(Host& host) {
+  host.flushing_.clear();
+  host.flushed_at_ = kNever;
+  host.arrived_.clear();
+  host.frozen = false;
+  host->succeed(setup_of(host), now_, *host.saved_);
+}
+
+protocol::Setup Simulator::setup_of(Host& host) {
+  return {.options = host.options_.endpoint,
                         .credentials = credentials_of(host),
                         .entropy =
                             [this](Bytes out) {
@@ -128,7 +158,6 @@ void Simulator::restart(Host& host) {
                         .links = &host.links,
                         .mappings = &host.mappings_,
                         .features = host.options_.features};
-  host.endpoint_ = std::make_unique<BareEndpoint>(setup, now_);
 }
 
 Ip Simulator::make_ip(bool ipv6) {

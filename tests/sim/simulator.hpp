@@ -130,6 +130,7 @@ class Host {
   crypto::KeyPair identity_;
   rma::PersistentMappings mappings_;
   std::unique_ptr<BareEndpoint> endpoint_;
+  std::optional<ops::Handover> saved_;
   std::vector<rma::FlushJob> flushing_;
   Time flushed_at_ = kNever;
   std::vector<Packet> arrived_;
@@ -155,6 +156,11 @@ class Simulator {
   static void kill(Host& host);
   // The same node key and address, and a new incarnation.
   void restart(Host& host);
+  // As a daemon does at SIGTERM, which runs the simulation for up to `patience` and a few round trips. The host
+  // is then away until `resume`.
+  void suspend(Host& host, Duration patience = 5s);
+  void suspend_together(const std::vector<Host*>& hosts, Duration patience = 5s);
+  void resume(Host& host);
   // As a daemon does at SIGHUP.
   static void reload(Host& host, std::uint8_t cluster_key, std::uint8_t second_key = 0,
                      std::shared_ptr<const transport::AllowList> allowed = nullptr);
@@ -195,6 +201,7 @@ class Simulator {
   friend class Host;
   Host& add_dead_host(const HostOptions& options);
   static transport::Credentials credentials_of(const Host& host);
+  protocol::Setup setup_of(Host& host);
   Ip make_ip(bool ipv6);
   Host* find(const UdpAddress& address);
   void wake(Host& host, Time at);
