@@ -77,6 +77,11 @@ class Daemon:
         self.process.send_signal(signal.SIGTERM)
         return self.process.wait(60)
 
+    def restart(self) -> None:
+        if self.stop() != 0:
+            raise RuntimeError(f"the daemon failed: {self.log()}")
+        self.__enter__()
+
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()

@@ -24,6 +24,7 @@ suites = {
     'sim/congestion_test.cpp',
     'sim/fence_test.cpp',
     'sim/idle_test.cpp',
+    'sim/restart_test.cpp',
     'sim/incast_test.cpp',
     'sim/known_keys_test.cpp',
     'sim/message_test.cpp',

@@ -20,10 +20,6 @@ using Clock = Time::clock;
 using daemon::ControlServer;
 
 constexpr Duration kTick = 1s;
-// Programs have finished when no transfer has been seen for this long, which bridges the gap between a
-// request and its RMA.
-constexpr Duration kQuiet = 100ms;
-constexpr Duration kTimeToFinish = 1s;
 constexpr Duration kGoodbye = 2s;
 // Anybody can cause a warning, by being refused.
 constexpr int kWarningsPerTick = 20;
@@ -189,17 +185,16 @@ class Supervisor {
   // A second signal cuts it short.
   void drain() {
     sd_notify(0, "STOPPING=1");
-    server_.announce_stop();
+    server_.drain();
     say(spdlog::level::info, fmt::format("draining for up to {} s", config_.drain.count()));
-    const Time deadline = Clock::now() + config_.drain;
-    const Time refuse_at = Clock::now() + std::min<Duration>(kTimeToFinish, Duration(config_.drain) / 2);
-    for (Time busy_at = Clock::now();
-         stops_ < 2 && !server_.clients().empty() && Clock::now() < std::min(refuse_at, busy_at + kQuiet);
-         step(2ms)) {
-      if (server_.busy()) busy_at = Clock::now();
-    }
-    server_.retire(std::max(deadline - Clock::now(), Duration::zero()));
-    while (stops_ < 2 && Clock::now() < deadline + kGoodbye && !server_.retired()) step(2ms);
+    const auto wait = [this](bool (ControlServer::*done)(), Duration patience) {
+      for (const Time end = Clock::now() + patience; stops_ < 2 && !(server_.*done)() && Clock::now() < end;)
+        step(1ms);
+    };
+    wait(&ControlServer::drained, config_.drain);
+    server_.suspend();
+    wait(&ControlServer::suspended, kGoodbye);
+    if (stops_ < 2) server_.hand_over();
     say(spdlog::level::info, "stopped");
   }
 

@@ -110,7 +110,6 @@ int MemoryRegion::open_on(RdmEndpoint& endpoint) {
   if ((endpoint.caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0 || (single_use_ && opened_) ||
       std::ranges::count(openings_, &endpoint, &Opening::first) > 0)
     return 0;
-  opened_ = true;
   if (counter_) counter_->observer.watch(endpoint);
   openings_.reserve(openings_.size() + 1);
   Posting& posting = endpoint.begin(nullptr, 0, /*reports=*/false);
@@ -120,10 +119,13 @@ int MemoryRegion::open_on(RdmEndpoint& endpoint) {
                               .report = counter_ || endpoint.reporter.counts_accesses(),
                               .key = Key{key},
                               .context = posting.id()};
-  const auto error =
-      static_cast<int>(endpoint.conclude(posting, endpoint.engine().open_region(segments_, options)));
+  const Operation opened = endpoint.engine().open_region(segments_, options);
+  // It is opened when the daemon is back.
+  const bool later = opened.status() == Status::daemon_lost;
+  opened_ = !later;
+  const auto error = static_cast<int>(endpoint.conclude(posting, opened));
   if (error == 0) openings_.emplace_back(&endpoint, &posting);
-  return error;
+  return later ? 0 : error;
 }
 
 void MemoryRegion::forget(const RdmEndpoint& endpoint) {

@@ -84,6 +84,7 @@ ssize_t take_claimed(RdmEndpoint& endpoint, Posting& posting, Buffers buffers) {
 template <bool Tagged>
 ssize_t receive(fid_ep* handle, const Call& call, std::uint64_t flags) {
   return transfer(handle, [&](RdmEndpoint& endpoint) -> ssize_t {
+    if (endpoint.take_loss()) return -FI_ENETDOWN;
     if (Tagged && (flags & FI_PEEK) != 0) return peek(endpoint, call, flags);
     const bool claimed = Tagged && (flags & FI_CLAIM) != 0;
     if (claimed && !endpoint.claims.contains(call.context)) return -FI_EINVAL;

@@ -114,7 +114,7 @@ std::vector<Place> find_places(const Wishes& wishes) {
 }
 
 NodeOptions options_for(const Ip& ip) {
-  NodeOptions options{.address = parameter("address"), .gateway = parameter("gateway")};
+  NodeOptions options{.address = parameter("address"), .gateway = parameter("gateway"), .reattach = true};
   if (options.address.empty() && ip && pmd_glue::split_links(pmd_glue::default_link()).size() == 1)
     options.address = ip.to_string();
   int mtu = 0;

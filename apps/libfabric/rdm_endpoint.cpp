@@ -14,6 +14,8 @@ namespace {
 // not poll for long, so the first few of a run go out at once, unless its last run was long too.
 constexpr unsigned kShortRun = 4;
 constexpr unsigned kLongestRun = 256;
+// How long a call is told to try again after the daemon has crashed.
+constexpr std::chrono::seconds kDaemonPatience{10};
 
 }  // namespace
 
@@ -188,6 +190,12 @@ void RdmEndpoint::end(Posting& posting) {
 
 ssize_t RdmEndpoint::refuse(Posting& posting, Status status) {
   end(posting);
+  if (status == Status::daemon_lost) {
+    const auto now = std::chrono::steady_clock::now();
+    if (!daemon_due_) daemon_due_ = now + kDaemonPatience;
+    progress();
+    return !daemon_due_ || now < *daemon_due_ ? -FI_EAGAIN : -errno_of(status);
+  }
   if (status == Status::try_again) progress();
   return -errno_of(status);
 }
@@ -243,10 +251,23 @@ bool RdmEndpoint::fail_receives_from(const Completion& done) {
   return told;
 }
 
+void RdmEndpoint::on_daemon(Status news) {
+  if (news != Status::ok) {
+    loss_untold_ = !std::exchange(receive_failed_, false);
+    return;
+  }
+  daemon_due_.reset();
+  for (const auto& [key, region] : domain->regions) {
+    if (enabled_) region->open_on(*this);
+  }
+}
+
 void RdmEndpoint::dispatch(Completion& done) {
+  if (done.kind == Kind::daemon) return on_daemon(done.status);
   if (done.kind == Kind::commit) return uncommitted_.on_committed(done);
   Posting& posting = Posting::of(done);
   if (done.status != Status::ok) {
+    receive_failed_ |= done.status == Status::daemon_lost && (posting.flags & FI_RECV) != 0;
     if (posting.failure != Status::ok) done.status = posting.failure;
     posting.dropped |= posting.injected && done.status != Status::declined && fail_receives_from(done);
   }

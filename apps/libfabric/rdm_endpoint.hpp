@@ -27,6 +27,8 @@ class RdmEndpoint : public fid_ep {
   [[nodiscard]] bool enabled() const { return enabled_; }
   [[nodiscard]] Peer peer_at(fi_addr_t index) const { return addresses_->peer_at(index); }
   void progress();
+  // True once after a crash of the daemon that has failed no receive. Messages that waited for one are gone.
+  bool take_loss() { return std::exchange(loss_untold_, false); }
 
   // `flags` are those of its entry.
   Posting& begin(void* context, std::uint64_t flags, bool reports) {
@@ -73,11 +75,15 @@ class RdmEndpoint : public fid_ep {
   int change_flags(int command, std::uint64_t& flags);
   Status prepare_fenced(Posting& posting, const Peer& peer, std::uint64_t call_flags);
   void dispatch(Completion& done);
+  void on_daemon(Status news);
   void end(Posting& posting);
 
   Bound<AddressVector> addresses_;
   Bound<EventQueue> events_;
   bool enabled_ = false;
+  bool receive_failed_ = false;  // with the daemon
+  bool loss_untold_ = false;
+  std::optional<std::chrono::steady_clock::time_point> daemon_due_;  // while it is away
   Recycler<Posting> postings_;
   Recycler<Posting::Copy> copies_;
   Uncommitted uncommitted_;

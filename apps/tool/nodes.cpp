@@ -29,9 +29,7 @@ std::string chosen_link(const NodeOptions& options) {
 void warn(const std::string& line) { fmt::print(stderr, "tagwire: {}\n", base::printable(line)); }
 
 std::string_view daemon_news(const Completion& done) {
-  if (done.status == Status::ok) return "the daemon is back";
-  return done.status == Status::daemon_stopping ? "the daemon is stopping"
-                                                : "the daemon has gone; waiting for it";
+  return done.status == Status::ok ? "the daemon is back" : "the daemon has gone; waiting for it";
 }
 
 }  // namespace tagwire::tool

@@ -26,6 +26,8 @@ constexpr std::uint16_t kFirstUnprivilegedPort = 1024;
 
 Error refusal(const std::string& why) { return {Error::Kind::system, why}; }
 
+int last_of(std::span<const pmd_glue::UniqueFd> files) { return files.empty() ? -1 : files.back().get(); }
+
 bool watch(const pmd_glue::UniqueFd& set, int socket) {
   epoll_event event{.events = EPOLLIN, .data = {.fd = socket}};
   return epoll_ctl(set.get(), EPOLL_CTL_ADD, socket, &event) == 0;
@@ -44,7 +46,8 @@ ControlServer::ControlServer(Settings settings, Log log)
       log_(std::move(log)),
 
       listener_(settings_.socket, settings_.group, disposer_),
-      cores_(settings_.node),
+      seal_(settings_.socket),
+      cores_(settings_.node, &seal_.node_key()),
       ready_(epoll_create1(EPOLL_CLOEXEC)),
       monitor_(cores_.info(), cores_.shards(),
                {[this](telemetry::Report& report) { metrics_.add_metrics(report); },
@@ -143,15 +146,15 @@ void ControlServer::hang_up(ControlListener::Connection& connection) {
 bool ControlServer::answer(Client& client) {
   std::vector<pmd_glue::UniqueFd> files;
   const auto text = ipc::receive_request(client.socket.get(), files);
-  const bool stays = text && !has_unread_reply(client.socket.get()) &&
-                     answer(client, *text, files.empty() ? -1 : files.front().get());
+  const bool stays = text && !has_unread_reply(client.socket.get()) && answer(client, *text, files);
   const uid_t user = client.credentials.uid;
   for (pmd_glue::UniqueFd& file : files) disposer_.close(user, std::move(file));
   return stays &&
          (files.empty() || disposer_.backlog(user) < settings_.quotas.clients_per_user + kMaxOrphans);
 }
 
-bool ControlServer::answer(Client& client, const std::string& text, int file) {
+bool ControlServer::answer(Client& client, const std::string& text,
+                           std::span<const pmd_glue::UniqueFd> files) {
   const int socket = client.socket.get();
   try {
     const ipc::Request request = ipc::read_request(text);
@@ -160,11 +163,11 @@ bool ControlServer::answer(Client& client, const std::string& text, int file) {
     ipc::Reply reply;
     switch (request.kind) {
       case Kind::attach: return attach(client, request);
-      case Kind::open: return open_endpoint(client, request.endpoint, take_identity(file, request));
+      case Kind::open: return open_endpoint(client, request, files);
       case Kind::release: release(client, request.endpoint.port); break;
       case Kind::status: reply = {.info = cores_.info(), .counters = cores_.counters()}; break;
-      case Kind::share: reply.area = share(client, file, request.range); break;
-      case Kind::unshare: unshare(client, request.area); break;
+      case Kind::share: reply.area = share(client, last_of(files), request); break;
+      case Kind::unshare: unshare(client, request.area.value_or(ipc::kMaxAreas)); break;
       case Kind::command: reply.text = command(client, request.text); break;
     }
     return ipc::send_message(socket, ipc::write_reply(request.kind, reply));
@@ -205,7 +208,8 @@ bool ControlServer::attach(Client& client, const ipc::Request& request) {
   return ipc::send_message(client.socket.get(), ipc::write_reply(Kind::attach, reply));
 }
 
-std::uint64_t ControlServer::share(Client& client, int file, Range range) {
+std::uint64_t ControlServer::share(Client& client, int file, const ipc::Request& request) {
+  const Range range = request.range;
   const std::size_t page = ipc::check_sealed_file(file, range);
   const std::uint64_t quota = settings_.quotas.memory_mib;
   if (range.length > std::min((quota << 20) - client.memory->size(), std::uint64_t{1} << ipc::kAreaShift))
@@ -215,7 +219,8 @@ std::uint64_t ControlServer::share(Client& client, int file, Range range) {
   std::byte* const start = mapping.get();
   auto unmap = [mapping = std::move(mapping), disposer = disposer_, user = client.credentials.uid](
                    std::byte*) mutable { disposer.dispose(user, std::move(mapping)); };
-  if (const auto area = client.memory->add({start, std::move(unmap)}, range.length, page)) return *area;
+  if (const auto area = client.memory->add({start, std::move(unmap)}, range.length, page, request.area))
+    return *area;
   throw refusal(
       fmt::format("this client shares {} areas already; use fewer and larger ones", ipc::kMaxAreas));
 }
@@ -232,8 +237,10 @@ void ControlServer::unshare(Client& client, std::uint64_t area) {
   throw refusal("an operation still uses that memory; wait for its completion before you free it");
 }
 
-bool ControlServer::open_endpoint(Client& client, EndpointOptions options,
-                                  const runtime::Identity& identity) {
+bool ControlServer::open_endpoint(Client& client, const ipc::Request& request,
+                                  std::span<const pmd_glue::UniqueFd> files) {
+  const runtime::Identity identity = take_identity(last_of(files), request);
+  EndpointOptions options = request.endpoint;
   const Quotas& quotas = settings_.quotas;
   if (!admitting_) throw refusal("it is stopping; attach again when it is back");
   if (client.endpoints.size() >= quotas.endpoints)
@@ -250,14 +257,27 @@ bool ControlServer::open_endpoint(Client& client, EndpointOptions options,
   if (options.port == kPingPort) responder_.close();
 
   ipc::Handles handles;
-  pollers::PollerPool::Lease lease = cores_.admit(options, {client.memory}, handles, identity);
+  pollers::PollerPool::Lease lease;
+  try {
+    std::optional<pollers::Inheritance> inheritance;
+    if (request.continues) inheritance = seal_.open(files);
+    lease =
+        cores_.admit(options, {.memory = client.memory, .inheritance = inheritance ? &*inheritance : nullptr},
+                     handles, identity);
+  } catch (const Error& error) {
+    if (request.continues)
+      note(Severity::warning, client,
+           fmt::format("lost its endpoint on port {}: {}", options.port, error.what()));
+    throw;
+  }
   metrics_.add_endpoint(client.number, *lease);
   client.endpoints.emplace(handles.address.port, std::move(lease));
+  const std::array ends{handles.file.get(), handles.doorbell.get(), handles.completions.get(),
+                        handles.service.get()};
   return ipc::send_message(
       client.socket.get(),
       ipc::write_reply(Kind::open, {.address = handles.address, .max_operations = handles.max_operations}),
-      std::array{handles.file.get(), handles.doorbell.get(), handles.completions.get(),
-                 handles.service.get()});
+      std::span(ends).first(request.continues ? 0 : ends.size()));
 }
 
 std::string ControlServer::command(const Client& client, const std::string& line) {
@@ -342,34 +362,6 @@ void ControlServer::reload() {
     log_(Severity::warning, "the node key has changed; restart to use it");
   fresh.identity = cores_.credentials().identity;
   cores_.set_credentials(fresh);
-}
-
-void ControlServer::announce_stop() {
-  admitting_ = false;
-  epoll_ctl(ready_.get(), EPOLL_CTL_DEL, listener_.descriptor(), nullptr);
-  listener_.close();
-  cores_.on_endpoints([](pollers::ServedEndpoint& served) { served.tell_of_stop(); });
-}
-
-bool ControlServer::busy() {
-  bool any = false;
-  std::uint64_t packets = 0;
-  cores_.on_endpoints([&](const pollers::ServedEndpoint& served) {
-    const protocol::Engine& engine = *served.attachment.engine;
-    any |= engine.busy();
-    packets += engine.stats().data_packets_sent.value() + engine.stats().data_packets_received.value();
-  });
-  return std::exchange(data_packets_, packets) != packets || any;
-}
-
-void ControlServer::retire(Duration patience) {
-  cores_.on_endpoints([&](pollers::ServedEndpoint& served) { served.service.retire(patience); });
-}
-
-bool ControlServer::retired() {
-  bool all = true;
-  cores_.on_endpoints([&](pollers::ServedEndpoint& served) { all &= served.closed(); });
-  return all;
 }
 
 }  // namespace tagwire::daemon

@@ -8,6 +8,7 @@
 #include "engine/daemon/client_metrics.hpp"
 #include "engine/daemon/control_listener.hpp"
 #include "engine/daemon/ping_responder.hpp"
+#include "engine/daemon/sealed_handover.hpp"
 #include "engine/ipc/control_messages.hpp"
 #include "engine/monitor/inspector.hpp"
 #include "engine/monitor/monitor.hpp"
@@ -62,13 +63,15 @@ class ControlServer {
   // Reads the key files again. If it throws `Error`, nothing has changed.
   void reload();
 
-  // The steps of stopping. The first admits no new client or endpoint, and tells the programs to finish.
-  void announce_stop();
-  // Whether a transfer is under way, or a packet with data has come or gone since the last call.
-  bool busy();
-  // Refuses new operations, and closes each endpoint as soon as it is idle, or after `patience`.
-  void retire(Duration patience);
-  bool retired();
+  // The steps of stopping, which are in stopping.cpp. The first admits no new client, endpoint or request.
+  void drain();
+  // Whether the transfers under way have ended. If so, no more work is taken from the rings.
+  bool drained();
+  // Tells the peers to wait for the next daemon. It has done so when it is `suspended`.
+  void suspend();
+  bool suspended();
+  // Leaves each endpoint with its client, and lets the clients go.
+  void hand_over();
 
   [[nodiscard]] pollers::PollerPool& cores() { return cores_; }
   [[nodiscard]] const std::map<int, Client>& clients() const { return clients_; }
@@ -84,12 +87,13 @@ class ControlServer {
   void accept_client();
   [[nodiscard]] std::optional<std::string> refusal_for(const ControlListener::Connection& connection) const;
   bool answer(Client& client);
-  bool answer(Client& client, const std::string& text, int file);
-  std::uint64_t share(Client& client, int file, Range range);
+  bool answer(Client& client, const std::string& text, std::span<const pmd_glue::UniqueFd> files);
+  std::uint64_t share(Client& client, int file, const ipc::Request& request);
   void unshare(Client& client, std::uint64_t area);
   void hang_up(ControlListener::Connection& connection);
   bool attach(Client& client, const ipc::Request& request);
-  bool open_endpoint(Client& client, EndpointOptions options, const runtime::Identity& identity);
+  bool open_endpoint(Client& client, const ipc::Request& request, std::span<const pmd_glue::UniqueFd> files);
+  void hand_over(Client& client, std::uint16_t port, const pollers::PollerPool::Lease& lease);
   std::string command(const Client& client, const std::string& line);
   void release(Client& client, std::uint16_t port);
   void drop_client(Client& client);
@@ -101,13 +105,13 @@ class ControlServer {
 
   Disposer disposer_;
   ControlListener listener_;
+  HandoverSeal seal_;
   pollers::PollerPool cores_;
   PingResponder responder_{cores_};
   bool responder_failed_ = false;
   pmd_glue::UniqueFd ready_;
   std::uint64_t last_number_ = 0;
-  std::uint64_t data_packets_ = 0;  // at the last call of `busy`
-  std::map<int, Client> clients_;   // by socket
+  std::map<int, Client> clients_;  // by socket
   std::deque<Orphan> orphans_;
   std::atomic<bool> admitting_{true};
   ClientMetrics metrics_;

@@ -105,6 +105,7 @@ void request_fields(Field& field, Message& request) {
   if (request.kind == Request::Kind::status) return;
   if (request.kind == Request::Kind::unshare) return field("area", request.area);
   if (request.kind == Request::Kind::share) {
+    field("area", request.area);
     field("offset", request.range.offset);
     return field("length", request.range.length);
   }
@@ -121,6 +122,7 @@ void request_fields(Field& field, Message& request) {
   field("core", options.core);
   field("dead_timeout_ns", options.dead_timeout);
   field("max_window", options.max_window);
+  field("continues", request.continues);
   field("has_key", request.has_key);
   field("list_lengths", request.list_lengths);
 }
@@ -207,6 +209,18 @@ Reply read_reply(Request::Kind kind, std::string_view text) {
   Reply reply;
   reply_fields(reader, kind, reply);
   return reply;
+}
+
+std::string write_farewell(std::uint16_t port) {
+  Writer writer;
+  writer("farewell", port);
+  return writer.text();
+}
+
+std::optional<std::uint16_t> read_farewell(std::string_view text) {
+  std::optional<std::uint16_t> port;
+  Reader{text}("farewell", port);
+  return port;
 }
 
 }  // namespace tagwire::ipc

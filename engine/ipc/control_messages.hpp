@@ -13,8 +13,9 @@ struct Request {
   std::string text{};          // attach: the program's name. command: a line for the daemon's program
   EndpointOptions endpoint{};  // open; for release, its port
   Range range{};               // share: of the file that comes with it
-  std::uint64_t area = 0;      // unshare
-  // Of open: what is in the file that comes with it.
+  std::optional<std::uint64_t> area{};  // unshare; for share, the number that it had in the last daemon
+  bool continues = false;               // open: the descriptors of a farewell come first
+  // Of open: what is in the last file that comes with it.
   bool has_key = false;
   std::vector<std::uint64_t> list_lengths{};
 };
@@ -50,5 +51,10 @@ std::string write_reply(Request::Kind kind, const Reply& reply);
 std::string write_refusal(const Error& error);
 // A refusal is thrown.
 Reply read_reply(Request::Kind kind, std::string_view text);
+
+// The last messages of a daemon that stops cleanly: one for port 0, and one with each endpoint's descriptors.
+std::string write_farewell(std::uint16_t port);
+// Nothing for any other message.
+std::optional<std::uint16_t> read_farewell(std::string_view text);
 
 }  // namespace tagwire::ipc

@@ -17,7 +17,7 @@
 namespace tagwire::ipc {
 
 // The library and the daemon must have the same one. Raise it when the messages or the shared memory change.
-inline constexpr std::uint64_t kClientProtocol = 4;
+inline constexpr std::uint64_t kClientProtocol = 5;
 inline constexpr std::string_view kDefaultSocket = "/run/tagwire/tagwired.sock";
 // A daemon touches the file of this name beside its socket each second. A client that finds no daemon waits
 // for one, until that file is `kRestartTime` old.

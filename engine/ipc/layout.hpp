@@ -51,7 +51,6 @@ struct Layout {
 
   Word backlog;   // completions wait for room
   Word answered;  // one more than the position of the last question
-  Word stopping;  // the daemon has been told to stop
   Word presence;
   Word fenced;        // a fence may hold some of the work that has been taken
   LongWord log_tail;  // both count records

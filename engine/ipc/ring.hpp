@@ -57,6 +57,11 @@ class Producer {
     for (std::size_t at = 0; at < sizeof(typename Ring::Value); at += kLine)
       asm("prefetchw %0" : : "m"(cell[at]));
   }
+  // For one that takes the place of another.
+  void go_on_from(std::uint32_t position) {
+    tail_ = position;
+    head_ = position - Ring::kCells;
+  }
   void publish() { ring_.tail.value.store(tail_, std::memory_order_release); }
 
  private:
@@ -87,7 +92,7 @@ class Consumer {
     // Or the compiler could read a field from the ring again, in place of the copy.
     asm volatile("" : : "r"(out) : "memory");
   }
-  // Goes back to a cell that has not been released.
+  // Goes to a cell that has not been released.
   void rewind(std::uint32_t position) { head_ = position; }
   void release() { ring_.head.value.store(head_, std::memory_order_release); }
 

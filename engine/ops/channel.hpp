@@ -34,7 +34,9 @@ struct RequestWindow {
 
 // What lets a channel go on in another session.
 struct Continuity {
-  std::uint64_t token = 0;  // both sides have it from the session in which their ids began
+  std::uint64_t token = 0;  // of the session in which the ids began
+  // Those of its latest sessions, newest first. If this side has used no id, the peer's may have begun in any.
+  std::array<std::uint64_t, 3> latest{};
   bool suspended = false;   // its session has ended, and the peer has yet to send `resume` in another
   bool announced = false;   // this side has sent its own in the present session
   Status if_gone{};         // what its work ends with if the peer does not come back
@@ -51,6 +53,7 @@ struct Channel : transport::Attachment, Hook<Channel>, Hook<Paused> {
            !(requests.empty() && receives.empty() && messages.empty() && targets.empty() && accesses.empty());
   }
 
+  [[nodiscard]] bool has_used_ids() const { return next_request > 0 || sequencer.next() > 0; }
   RequestWindow& window_for(wire::FrameType type) { return type == wire::FrameType::send ? sends : rma; }
 
   transport::Session* session = nullptr;  // null while connecting

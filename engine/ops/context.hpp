@@ -145,7 +145,10 @@ class Context {
   [[nodiscard]] Status join(Channel& channel, Members& list, ChannelMember& member,
                             const WorkRequest& request);
 
-  [[nodiscard]] bool reconnect(const Channel& channel) { return transport_.connect(*channel.entry); }
+  [[nodiscard]] bool reconnect(const Channel& channel) {
+    channel.entry->resumes = channel.continuity.suspended;
+    return transport_.connect(*channel.entry);
+  }
   Channel* create(transport::PeerEntry& peer);
   [[nodiscard]] Channel* channel_in(std::uint64_t slot) const { return channels_.find(slot); }
   void destroy(Channel& channel);

@@ -89,7 +89,7 @@ void Operations::save(Handover& to) {
   to.end();
   context_.for_each_channel([&](Channel& channel) {
     to.next();
-    to.put(channel.entry->dial, channel.serial, channel.identity, channel.features, channel.max_requests,
+    to.put(channel.entry->dial, channel.entry->last_id, channel.serial, channel.identity, channel.features, channel.max_requests,
            channel.continuity, channel.next_request, channel.delivered_below, channel.sequencer.next(),
            channel.fetched_backed || channel.settled < channel.fence_mark);
     channel.outbox.for_each_note([&](const PendingFrame& note, bool held) {
@@ -112,7 +112,7 @@ void Operations::restore(Handover& from) {
   }
   while (from.more()) {
     Channel& channel = made(context_.create(*take_peer(from, context_)));
-    from.take(channel.serial, channel.identity, channel.features, channel.max_requests, channel.continuity,
+    from.take(channel.entry->last_id, channel.serial, channel.identity, channel.features, channel.max_requests, channel.continuity,
               channel.next_request, channel.delivered_below);
     channel.sequencer.go_on_from(from.take<std::uint64_t>());
     from.take(channel.fetched_backed);

@@ -147,7 +147,8 @@ void Operations::on_established(Session& session) {
   budget_.open(channel.credit);
   session.watch();
   channel.continuity.announced = false;
-  channel.continuity.suspended ? send_resume(channel) : begin_numbering(channel);
+  note_token(channel);
+  if (channel.continuity.suspended) send_resume(channel);
   fail_members(channel, [&](const ChannelMember& member) {
     return mismatch(session, member.pinned_key, member.pinned_identity);
   });
@@ -184,6 +185,7 @@ bool Operations::carry_over(Channel& channel) {
   for (Members* members : {&channel.targets, &channel.requests}) {
     for (ChannelMember& member : *members) member.pinned_identity = channel.identity;
   }
+  channel.continuity = {};
   initiator_.rewind(channel);
   forget_session(channel);
   initiator_.resume(channel, 0);

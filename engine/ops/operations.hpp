@@ -86,10 +86,11 @@ class Operations final : public transport::SessionUser {
   bool carry_over(Channel& channel);
   void forget_session(Channel& channel);
   Channel& detach(Session& session);
-  static void begin_numbering(Channel& channel);
+  static void note_token(Channel& channel);
   void send_resume(Channel& channel);
   Verdict while_suspended(Channel& channel, const wire::Frame& frame);
-  void start_afresh(Channel& channel);
+  void forget_ids(Channel& channel);
+  void start_afresh(Channel& channel, std::uint64_t token);
 
   transport::Transport& transport_;
   List<Channel, Paused> paused_;  // those with a request that waits for the throttle

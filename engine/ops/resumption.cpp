@@ -27,17 +27,23 @@ void Operations::on_suspended(Session& session, Status if_gone) {
   if (!context_.reconnect(channel)) context_.starve(channel);
 }
 
-// Both sides work out the same token.
-void Operations::begin_numbering(Channel& channel) {
+// Both sides work out the same token, which is not 0.
+void Operations::note_token(Channel& channel) {
   const Session& session = *channel.session;
-  channel.continuity.token = static_cast<std::uint64_t>(session.id()) +
-                             static_cast<std::uint64_t>(session.remote().parameters.session);
+  auto& latest = channel.continuity.latest;
+  std::shift_right(latest.begin(), latest.end(), 1);
+  latest.front() = static_cast<std::uint64_t>(session.id()) +
+                   static_cast<std::uint64_t>(session.remote().parameters.session);
+  if (!channel.continuity.suspended) channel.continuity.token = latest.front();
 }
 
+// A side that has used no id waits for the peer's token, and says so with 0.
 void Operations::send_resume(Channel& channel) {
-  channel.continuity.announced = true;
-  const bool suspended = channel.continuity.suspended;
-  context_.note(channel, FrameType::resume, suspended ? channel.sequencer.next() : 0, channel.continuity.token);
+  Continuity& continuity = channel.continuity;
+  continuity.announced = true;
+  const bool asks = continuity.suspended && !channel.has_used_ids();
+  context_.note(channel, FrameType::resume, continuity.suspended ? channel.sequencer.next() : 0,
+                asks ? 0 : continuity.token);
   context_.wake(channel);
 }
 
@@ -48,8 +54,17 @@ void Operations::send_resume(Channel& channel) {
     return Verdict::accepted;
   }
   if (frame.type != FrameType::resume) return Verdict::no_room;
-  if (frame.value != channel.continuity.token) {
-    start_afresh(channel);
+  Continuity& continuity = channel.continuity;
+  if (!channel.has_used_ids()) {
+    const bool known =
+        frame.value != 0 && (frame.value == continuity.token || std::ranges::count(continuity.latest, frame.value) > 0);
+    start_afresh(channel, known ? frame.value : continuity.latest.front());
+    return Verdict::accepted;
+  }
+  if (frame.value == 0) return Verdict::accepted;
+  if (frame.value != continuity.token) {
+    forget_ids(channel);
+    start_afresh(channel, continuity.latest.front());
     return Verdict::accepted;
   }
   if (frame.id < channel.delivered_below || frame.id > channel.next_request) return Verdict::violation;
@@ -63,18 +78,20 @@ void Operations::send_resume(Channel& channel) {
 }
 
 // The peer has given the channel up, or has never had it.
-void Operations::start_afresh(Channel& channel) {
-  if (channel.next_request > 0 || channel.sequencer.next() > 0) {
-    channel.ending = true;
-    fail_members(channel, [](const ChannelMember&) { return Status::peer_lost; });
-    channel.outbox.clear(context_.frames);
-    channel.sequencer.go_on_from(0);
-    inbox_.forget_sender(channel);
-    channel.credit.held = 0;
-    channel.ending = false;
-  }
+void Operations::forget_ids(Channel& channel) {
+  channel.ending = true;
+  fail_members(channel, [](const ChannelMember&) { return Status::peer_lost; });
+  channel.outbox.clear(context_.frames);
+  channel.sequencer.go_on_from(0);
+  inbox_.forget_sender(channel);
+  channel.credit.held = 0;
+  channel.ending = false;
+  channel.continuity.latest = {channel.continuity.latest.front()};
+}
+
+void Operations::start_afresh(Channel& channel, std::uint64_t token) {
+  channel.continuity.token = token;
   channel.continuity.suspended = false;
-  begin_numbering(channel);
   send_resume(channel);
   initiator_.resume(channel, 0);
 }

@@ -113,7 +113,7 @@ bool BounceServer::start(const Job& job) {
                          .type = job.type,
                          .slot = static_cast<std::uint32_t>(job.context),
                          .position = static_cast<std::uint32_t>(job.context >> 32),
-                         .ticket = tickets_.handle_of(*ticket),
+                         .ticket = tickets_.handle_of(*ticket) ^ ticket_salt_,
                          .range = job.range,
                          .arguments = {}};
   std::ranges::copy(job.operands, out.arguments.begin());
@@ -162,12 +162,23 @@ void BounceServer::note_move() {
 
 // A reply with no ticket shows that the client is alive while it waits for a disk.
 void BounceServer::on_reply(std::uint64_t ticket, bool succeeded, ConstBytes fetched) {
-  Ticket* const found = tickets_.find(ticket);
+  Ticket* const found = tickets_.find(ticket ^ ticket_salt_);
   if (found == nullptr || !found->awaits_reply) return note_move();
   const std::uint64_t engines = found->engines;
   tickets_.destroy(*found);
   note_move();
   engine_.handle_answer(engines, succeeded, fetched);
+}
+
+void BounceServer::save(base::Archive& to) const {
+  to.put(stopped_, dropped_);
+  log_.save(to);
+}
+
+void BounceServer::restore(base::Archive& from) {
+  from.take(stopped_, dropped_);
+  log_.restore(from);
+  check_window();
 }
 
 void BounceServer::stop() {

@@ -39,6 +39,10 @@ class BounceServer final : ops::Backing {
     return position < loaded_end_ ? cache_ + (position % ipc::kReadCache.length) : nullptr;
   }
 
+  // The tickets are not kept, since the engine's successor asks again for what it still needs.
+  void save(base::Archive& to) const;
+  void restore(base::Archive& from);
+
   // For any thread.
   [[nodiscard]] std::uint64_t copied() const { return copied_.value(); }
 
@@ -73,6 +77,8 @@ class BounceServer final : ops::Backing {
 
   List<Ticket, Ticket> in_order_;  // answered by the log's position
   base::Pool<Ticket> tickets_;
+  // So that a late reply to a predecessor's ticket finds none.
+  const std::uint64_t ticket_salt_ = crypto::random_number(crypto::system_entropy);
   std::uint64_t seen_done_ = 0;
   Time deadline_ = kNever;  // for the client's next move
   bool behind_ = false;

@@ -6,6 +6,8 @@
 #include <csignal>
 #include <mutex>
 
+#include "engine/base/archive.hpp"
+
 namespace tagwire::pollers {
 namespace {
 
@@ -53,9 +55,10 @@ ClientMemory::~ClientMemory() {
 }
 
 std::optional<std::uint64_t> ClientMemory::add(std::shared_ptr<std::byte> mapping, std::uint64_t size,
-                                               std::size_t page) {
-  auto* const area = std::ranges::find(areas_, nullptr, &Area::mapping);
-  if (area == areas_.end()) return std::nullopt;
+                                               std::size_t page, std::optional<std::uint64_t> number) {
+  auto* const area = number ? areas_.begin() + std::min(*number, areas_.size())
+                            : std::ranges::find(areas_, nullptr, &Area::mapping);
+  if (area == areas_.end() || area->mapping) return std::nullopt;
   const std::scoped_lock lock(registry().mutex);
   area->window = ipc::Window::of({mapping.get(), size});
   area->page = page;
@@ -63,6 +66,14 @@ std::optional<std::uint64_t> ClientMemory::add(std::shared_ptr<std::byte> mappin
   area->open = size;
   size_ += size;
   return area - areas_.begin();
+}
+
+std::uint64_t ClientMemory::ring_offset(Range buffer) const {
+  const auto* const area =
+      std::ranges::find_if(areas_, [&](const Area& each) { return each.window.reaches(buffer); });
+  base::Archive::require(area != areas_.end());
+  return (static_cast<std::uint64_t>(area - areas_.begin()) << ipc::kAreaShift) +
+         (buffer.offset - area->window.base);
 }
 
 ConstBytes ClientMemory::close(std::uint64_t number) {

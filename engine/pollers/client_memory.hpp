@@ -31,8 +31,11 @@ class ClientMemory : public Hook<ClientMemory> {
 
   // The rest is for the control thread.
   [[nodiscard]] std::uint64_t size() const { return size_; }
-  // Returns the area's number, or nothing if the table is full.
-  std::optional<std::uint64_t> add(std::shared_ptr<std::byte> mapping, std::uint64_t size, std::size_t page);
+  // Returns the area's number, or nothing if the table is full or the number that it asks for is taken.
+  std::optional<std::uint64_t> add(std::shared_ptr<std::byte> mapping, std::uint64_t size, std::size_t page,
+                                   std::optional<std::uint64_t> number = {});
+  // The reverse of `address_of`, for a buffer that lies in an area. A core may call it for that thread.
+  [[nodiscard]] std::uint64_t ring_offset(Range buffer) const;
   // What keeps the area of this buffer mapped. The buffer must lie in one.
   [[nodiscard]] std::shared_ptr<std::byte> mapping_of(Range buffer) const {
     return areas_[buffer.offset >> ipc::kAreaShift].mapping;

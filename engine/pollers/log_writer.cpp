@@ -70,4 +70,20 @@ void LogWriter::catch_up() {
     free_.push_back(used_.front().place);
 }
 
+void LogWriter::save(base::Archive& to) const {
+  to.put(next_ - start_, room_, written_, done_, untouched_, used_.size(), free_.size());
+  for (const Chunk& chunk : used_) to.put(chunk);
+  to.put_bytes(std::as_bytes(std::span(free_)));
+}
+
+void LogWriter::restore(base::Archive& from) {
+  next_ = start_ + from.take<std::ptrdiff_t>();
+  from.take(room_, written_, done_, untouched_);
+  published_ = written_;
+  used_.resize(from.take<std::size_t>());
+  free_.resize(from.take<std::size_t>());
+  for (Chunk& chunk : used_) from.take(chunk);
+  for (std::uint64_t& place : free_) from.take(place);
+}
+
 }  // namespace tagwire::pollers

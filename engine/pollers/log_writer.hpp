@@ -42,6 +42,10 @@ class LogWriter {
   // A record has been dropped for lack of room, so nothing more may be published.
   [[nodiscard]] bool overflowed() const { return overflowed_; }
 
+  // The client goes on reading where it is. All must have been published.
+  void save(base::Archive& to) const;
+  void restore(base::Archive& from);
+
  private:
   struct Chunk {
     std::uint64_t place;

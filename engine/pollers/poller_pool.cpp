@@ -9,8 +9,10 @@
 
 namespace tagwire::pollers {
 
-PollerPool::PollerPool(const NodeOptions& options)
+PollerPool::PollerPool(const NodeOptions& options, const crypto::Secret* node_key)
     : link_name_(options.link), credentials_(runtime::load_credentials(options)) {
+  if (node_key != nullptr && options.node_key_file.empty())
+    credentials_.identity = crypto::KeyPair::from(*node_key);
   const std::vector<int> cpus = runtime::link_options(options).cpus;
   for (auto& link : runtime::open_links(options))
     cores_.push_back(

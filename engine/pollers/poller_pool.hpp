@@ -17,8 +17,8 @@ class PollerPool {
   // The endpoint ends with it, at once. It must go before this object does.
   using Lease = std::unique_ptr<ServedEndpoint, Evict>;
 
-  // These two throw `Error`.
-  explicit PollerPool(const NodeOptions& options);
+  // These two throw `Error`. `node_key` is for options that name none, in place of a random one.
+  explicit PollerPool(const NodeOptions& options, const crypto::Secret* node_key = nullptr);
   Lease admit(const EndpointOptions& options, const ServedEndpoint::Client& client, ipc::Handles& handles,
               const runtime::Identity& identity = {});
 

@@ -19,11 +19,6 @@ QueueServer::QueueServer(protocol::Engine& engine, const QueueFile& file, const 
   if (!handles_) throw std::bad_alloc();
 }
 
-void QueueServer::retire(Duration patience) {
-  retired_ = true;
-  engine_.drain(patience);
-}
-
 void QueueServer::abandon() {
   ended_ = true;
   engine_.cancel_all();
@@ -55,7 +50,7 @@ bool QueueServer::take_work() {
   if (news) bounces_.take_news();
   const std::uint32_t start = work_.position();
   const std::uint32_t waiting = work_.waiting();
-  if (ended_ || !may_go_on()) return news;
+  if (ended_ || parked_ || !may_go_on()) return news;
   if (waiting > WorkRing::kCells) reject("its work queue is longer than it can be");
   while (work_.position() - start < waiting && !ended_) {
     const std::uint32_t position = work_.position();
@@ -168,28 +163,80 @@ QueueServer::Given QueueServer::give_results() {
   return given;
 }
 
+[[gnu::always_inline]] inline void QueueServer::take_completion(Done& out, base::Host& beside) {
+  if (!inherited_.empty()) [[unlikely]] {
+    out = inherited_.back().done;
+    beside = inherited_.back().host;
+    return inherited_.pop_back();
+  }
+  out.set(engine_.next_completion());
+  if (const tw_address address = engine_.next_completion().peer.address; base::introduces(address))
+      [[unlikely]]
+    beside = engine_.take_introduction(address);
+  engine_.drop_completion();
+}
+
 bool QueueServer::give_completions() {
   const std::uint32_t start = done_.position();
-  for (; done_.position() - start < DoneRing::kCells && engine_.has_completions() && done_.has_room();
-       engine_.drop_completion()) {
+  while (done_.position() - start < DoneRing::kCells && has_completions() && done_.has_room()) {
     done_.prefetch();
     base::Host& beside = layout_.done_hosts[done_.position() % DoneRing::kCells];
-    Done& out = done_.next();
-    out.set(engine_.next_completion());
-    if (const tw_address address = engine_.next_completion().peer.address; base::introduces(address))
-        [[unlikely]]
-      beside = engine_.take_introduction(address);
-    if (retired_ &&
-        (out.status == Status::cancelled || out.status == Status::revoked || out.status == Status::closed))
-      out.status = Status::daemon_lost;
+    take_completion(done_.next(), beside);
   }
   // A client that has reaped the last must not find this down while there are more, so it is raised first and
   // lowered last.
-  const bool more = engine_.has_completions();
+  const bool more = has_completions();
   if (more && !backlog_) layout_.backlog.value = 1;
   if (done_.position() != start) done_.publish();
   if (std::exchange(backlog_, more) && !more) layout_.backlog.value = 0;
   return done_.position() != start;
+}
+
+void QueueServer::save(ops::Handover& to) {
+  ended_ = true;
+  const ops::Limits& limits = engine_.limits();
+  to.put(std::array{limits.operations, limits.peers, limits.unexpected_bytes}, work_.position(),
+         done_.position(), question_, backlog_, fenced_);
+  while (has_completions()) {
+    Result result{};
+    take_completion(result.done, result.host);
+    to.next();
+    to.put(result);
+  }
+  to.end();
+  bounces_.save(to);
+  to.place_of = [this](Range buffer) {
+    if (short_copies_.reaches(buffer)) {
+      buffer.offset += (kShortCopiesArea << kAreaShift) - short_copies_.base;
+    } else if ((buffer.offset & kLazy) == 0) {
+      buffer.offset = memory_->ring_offset(buffer);
+    }
+    return buffer;
+  };
+  engine_.save(to);
+}
+
+void QueueServer::restore(ops::Handover& from) {
+  const ops::Limits& limits = engine_.limits();
+  if (from.take<std::array<std::size_t, 3>>() !=
+      std::array{limits.operations, limits.peers, limits.unexpected_bytes})
+    throw Error(Error::Kind::system, "the daemon's limits for an endpoint have changed");
+  work_.rewind(from.take<std::uint32_t>());
+  done_.go_on_from(from.take<std::uint32_t>());
+  from.take(question_, backlog_, fenced_);
+  while (from.more()) inherited_.push_back(from.take<Result>());
+  std::ranges::reverse(inherited_);
+  // A client that never polls gets no more room with each restart.
+  ops::Handover::require(inherited_.size() <= 2 * limits.operations);
+  bounces_.restore(from);
+  from.address_of = [this](Range buffer) {
+    ops::Handover::require((buffer.offset & kLazy) != 0 || locate(buffer));
+    return buffer;
+  };
+  from.on_operation = [this](std::uint64_t context, std::uint64_t /*old*/, std::uint64_t handle) {
+    handles_[static_cast<std::uint32_t>(context)] = handle;
+  };
+  engine_.restore(from);
 }
 
 }  // namespace tagwire::pollers

@@ -21,17 +21,23 @@ class QueueServer {
 
   [[nodiscard]] bool waits_for_client() const { return bounces_.waiting(); }
   [[nodiscard]] bool has_news(Time now) const { return bounces_.has_news(now); }
-  [[nodiscard]] bool has_work() const { return !ended_ && work_.waiting() != 0; }
+  [[nodiscard]] bool has_work() const { return !ended_ && !parked_ && work_.waiting() != 0; }
   // Takes the work that is there now, which the size of the ring bounds, unless the engine has no time for
   // it. Returns whether anything has moved.
   bool take_work();
   [[nodiscard]] bool has_results() const {
-    return !ended_ && (engine_.has_completions() || bounces_.has_output() || question_);
+    return !ended_ && (has_completions() || bounces_.has_output() || question_);
   }
   Given give_results();
 
-  // The daemon is stopping. New work completes as `daemon_lost`, and so does what is left after `patience`.
-  void retire(Duration patience);
+  // While it is parked, new work stays on the ring.
+  void park(bool parked) { parked_ = parked; }
+  [[nodiscard]] bool ended() const { return ended_; }
+  // For a suspended engine, whose results have just been given. The rings are not touched again.
+  void save(ops::Handover& to);
+  // For one that is new, on the same file. Throws `Error`.
+  void restore(ops::Handover& from);
+
   // The client has gone. Its memory is not touched again.
   void abandon();
   // What the client did wrong, after which it was abandoned.
@@ -48,6 +54,14 @@ class QueueServer {
     bool until_closed;
   };
 
+  // A completion, with the host that goes beside it if it introduces one.
+  struct Result {
+    ipc::Done done;
+    base::Host host;
+  };
+
+  [[nodiscard]] bool has_completions() const { return engine_.has_completions() || !inherited_.empty(); }
+  void take_completion(ipc::Done& out, base::Host& beside);
   void reject(const char* fault);
   bool may_go_on();
   void show_fences();
@@ -70,9 +84,10 @@ class QueueServer {
   };
   std::unique_ptr<std::uint64_t[], Free> handles_;  // the engine's, by slot; stale ones find nothing
   std::optional<Question> question_;
+  std::vector<Result> inherited_;  // those that found no room on the ring before a restart, last first
   const char* fault_ = nullptr;
   bool ended_ = false;
-  bool retired_ = false;
+  bool parked_ = false;
   bool backlog_ = false;
   bool fenced_ = false;
 };

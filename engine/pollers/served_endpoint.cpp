@@ -1,7 +1,6 @@
 // Creates an endpoint's shared rings and wake-up sockets, and wakes its client.
 #include "engine/pollers/served_endpoint.hpp"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "engine/runtime/links.hpp"
@@ -12,6 +11,7 @@ namespace tagwire::pollers {
 namespace {
 
 using pmd_glue::UniqueFd;
+using runtime::copy_of;
 
 // Returns the end that rings.
 UniqueFd make_one_way(UniqueFd& far_end) {
@@ -23,10 +23,13 @@ UniqueFd make_one_way(UniqueFd& far_end) {
   return UniqueFd(ends[0]);
 }
 
-ipc::QueueFile make_queues(const ops::Limits& limits, bool has_log, ipc::Handles& handles) {
-  handles.file = ipc::make_sealed_file("tagwire-queues",
-                                       has_log ? LogWriter::file_size(limits) : ipc::kShortCopies.offset);
-  return handles.queues = ipc::QueueFile::map(handles.file);
+Inheritance make_descriptors(const ops::Limits& limits, bool has_log, ipc::Handles& handles) {
+  Inheritance own{make_one_way(handles.completions), make_one_way(handles.service), pmd_glue::make_bell(),
+                  ipc::make_sealed_file("tagwire-queues",
+                                        has_log ? LogWriter::file_size(limits) : ipc::kShortCopies.offset)};
+  handles.doorbell = copy_of(own.doorbell);
+  handles.file = copy_of(own.queues);
+  return own;
 }
 
 // The exchange orders what was published before it, against a client that sets the word and then looks.
@@ -51,24 +54,25 @@ ServedEndpoint::ServedEndpoint(runtime::Attachment attached, const Client& clien
                                std::uint32_t max_operations, ipc::Handles& handles)
     : attachment(std::move(attached)),
       memory_(client.memory),
-      file_(make_queues(attachment.engine->limits(), /*has_log=*/memory_ != nullptr, handles)),
-      doorbell_(pmd_glue::make_bell()),
-      completions_(make_one_way(handles.completions)),
-      service_bell_(make_one_way(handles.service)),
+      own_(client.inheritance != nullptr
+               ? std::move(*client.inheritance)
+               : make_descriptors(attachment.engine->limits(), /*has_log=*/memory_ != nullptr, handles)),
+      file_(handles.queues = ipc::QueueFile::map(own_.queues)),
       service(*attachment.engine, file_, memory_.get(), max_operations) {
   file_.layout().no_barrier.value = Barriers::available() ? 0 : 1;
   attachment.caller = this;
   attachment.internal = client.internal;
-  handles.doorbell = UniqueFd(fcntl(doorbell_.get(), F_DUPFD_CLOEXEC, 0));
-  if (!handles.doorbell) throw runtime::no_descriptor();
+  if (client.inheritance != nullptr) service.restore(own_.records);
+  own_.records = {};
+  if (memory_ == nullptr) own_.queues.reset();
   handles.address.port = attachment.port;
   handles.max_operations = max_operations;
 }
 
 bool ServedEndpoint::ring(QueueServer::Given given) {
   if (service.fault() != fault_) hang_up();
-  if (given.completions) ring_if(file_.layout().completions_wanted, completions_);
-  if (given.service) ring_if(file_.layout().service_wanted, service_bell_);
+  if (given.completions) ring_if(file_.layout().completions_wanted, own_.completions);
+  if (given.service) ring_if(file_.layout().service_wanted, own_.service);
   return given.completions || given.service;
 }
 
@@ -79,14 +83,18 @@ bool ServedEndpoint::may_rest() {
   return rests_behind_->has_passed(barrier_);
 }
 
-void ServedEndpoint::tell_of_stop() {
-  file_.layout().stopping.value = 1;
-  ring({.completions = true});
+std::optional<Inheritance> ServedEndpoint::pass_on() {
+  ring(service.give_results());
+  if (service.ended()) return std::nullopt;
+  service.save(own_.records);
+  // The core still watches the doorbell.
+  return Inheritance{std::move(own_.completions), std::move(own_.service), copy_of(own_.doorbell),
+                     std::move(own_.queues), std::move(own_.records)};
 }
 
 void ServedEndpoint::hang_up() {
   fault_ = service.fault();
-  for (const UniqueFd* bell : {&completions_, &service_bell_}) shutdown(bell->get(), SHUT_RDWR);
+  for (const UniqueFd* bell : {&own_.completions, &own_.service}) shutdown(bell->get(), SHUT_RDWR);
 }
 
 }  // namespace tagwire::pollers

@@ -22,6 +22,15 @@ class Barriers {
   std::uint64_t imposed_ = 0;
 };
 
+// What passes from an endpoint to its successor in the next daemon.
+struct Inheritance {
+  pmd_glue::UniqueFd completions;  // these two are the ends that ring
+  pmd_glue::UniqueFd service;
+  pmd_glue::UniqueFd doorbell;
+  pmd_glue::UniqueFd queues;
+  ops::Handover records{};
+};
+
 // The client gets nothing that the core reads from or could block on. The core only watches the doorbell, and
 // only sends on the other two.
 class ServedEndpoint final : public runtime::Caller {
@@ -30,6 +39,7 @@ class ServedEndpoint final : public runtime::Caller {
   struct Client {
     std::shared_ptr<const ClientMemory> memory{};
     bool internal = false;
+    Inheritance* inheritance = nullptr;  // `handles` then gets no descriptors
   };
 
   // Fills `handles`. Throws `Error`.
@@ -39,7 +49,7 @@ class ServedEndpoint final : public runtime::Caller {
   // For any thread.
   [[nodiscard]] bool closed() const { return closed_; }
   [[nodiscard]] const char* fault() const { return fault_; }
-  [[nodiscard]] int doorbell() const { return doorbell_.get(); }
+  [[nodiscard]] int doorbell() const { return own_.doorbell.get(); }
 
   // For the core. Each returns whether it did anything.
   bool take_work(runtime::Shard& shard) {
@@ -61,7 +71,10 @@ class ServedEndpoint final : public runtime::Caller {
   // Pass null if the core polls the rings in every turn, and not only while the endpoint is awake.
   void rest_on_bell(Barriers* barriers) { rests_behind_ = barriers; }
   bool may_rest() override;
-  void tell_of_stop();
+  // Whether a client in another process still uses it.
+  [[nodiscard]] bool can_pass_on() const { return memory_ != nullptr && !service.ended(); }
+  // For a suspended engine. Nothing if its client has broken it meanwhile. Throws `Error`.
+  std::optional<Inheritance> pass_on();
   void abandon() {
     service.abandon();
     hang_up();
@@ -74,10 +87,8 @@ class ServedEndpoint final : public runtime::Caller {
   void hang_up();
 
   std::shared_ptr<const ClientMemory> memory_;
+  Inheritance own_;
   ipc::QueueFile file_;
-  pmd_glue::UniqueFd doorbell_;
-  pmd_glue::UniqueFd completions_;
-  pmd_glue::UniqueFd service_bell_;
   std::atomic<bool> closed_{false};
   std::atomic<const char*> fault_{nullptr};
   Barriers* rests_behind_ = nullptr;

@@ -124,12 +124,11 @@ void Engine::close() {
   linger_deadline_ = after(transport_.now(), linger_);
 }
 
-bool Engine::suspend() {
-  if (state_ == State::closing) return false;
+void Engine::suspend() {
+  if (state_ == State::closing) return;
   state_ = State::suspended;
   operations_.suspend();
   transport_.close_all(Status::peer_lost);
-  return true;
 }
 
 void Engine::save(ops::Handover& to) {

@@ -149,9 +149,10 @@ class Engine {
   // transfers under way have ended.
   void drain() { operations_.drain(); }
   [[nodiscard]] bool drained() { return operations_.drained(); }
-  // Tells the peers to wait for a successor. False if it has begun to close its sessions for good. Post nothing
+  // Tells the peers to wait for a successor, unless it has begun to close its sessions for good. Post nothing
   // from now on, and keep turning while it `has_sessions`.
-  bool suspend();
+  void suspend();
+  [[nodiscard]] bool suspended() const { return state_ == State::suspended; }
   [[nodiscard]] bool has_sessions() const { return transport_.has_sessions(); }
   // It must be suspended, and its completions reaped.
   void save(ops::Handover& to);

@@ -1,11 +1,14 @@
 // Links, with their errors and figures in the public API's terms.
 #pragma once
 
+#include <fcntl.h>
+
 #include <tagwire/tagwire.hpp>
 
 #include "engine/base/address_table.hpp"
 #include "engine/transport/config.hpp"
 #include "pmd_glue/link.hpp"
+#include "pmd_glue/os/unique_fd.hpp"
 
 namespace tagwire::runtime {
 
@@ -24,6 +27,13 @@ auto translating_errors(Call call) {
 
 inline Error no_descriptor() {
   return {Error::Kind::system, "cannot make a descriptor; raise the limit on open files"};
+}
+
+// Throws `Error`.
+inline pmd_glue::UniqueFd copy_of(const pmd_glue::UniqueFd& file) {
+  pmd_glue::UniqueFd copy(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy) throw no_descriptor();
+  return copy;
 }
 
 inline pmd_glue::LinkOptions link_options(const NodeOptions& options) {

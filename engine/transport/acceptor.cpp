@@ -104,8 +104,9 @@ void Acceptor::run_timers() {
   handshake.response = {handshake.ends,
                         {wire::PacketType::respond, 0, handshake.initiator, 0},
                         crypto::Noise::kSecondOverhead + wire::Parameters::kSize};
+  const Session* const current = context_.sessions.find_current(handshake.ends);
   const auto parameters =
-      context_.parameters(handshake.id, handshake.ends, context_.sessions.find_current(handshake.ends));
+      context_.parameters(handshake.id, handshake.ends, current != nullptr ? current->id() : wire::SessionId{});
   if (!handshake.noise.write_second(context_.new_ephemeral(), context_.config.credentials.identity,
                                     parameters, handshake.response.body())) {
     context_.shared.stats.dropped_unauthentic.add();

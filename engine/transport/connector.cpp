@@ -158,11 +158,12 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
   const AddressPair ends{way.remote, from.local, from.link};
   auto remote = payload ? context_.read_remote(ends, noise, *payload) : std::nullopt;
   const Session* current = attempt->peer->session;
+  const auto replaced = current != nullptr || attempt->peer->resumes ? attempt->peer->last_id : wire::SessionId{};
   SmallPacket confirm(way,
                       {wire::PacketType::confirm, 0, remote ? remote->parameters.session : header.session, 0},
                       crypto::Noise::kThirdOverhead + wire::Parameters::kSize);
   if (!remote || !noise.write_third(context_.config.credentials.identity,
-                                    context_.parameters(attempt->id, ends, current), confirm.body())) {
+                                    context_.parameters(attempt->id, ends, replaced), confirm.body())) {
     stats.dropped_unauthentic.add();
     return nullptr;
   }

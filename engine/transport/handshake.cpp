@@ -36,9 +36,9 @@ std::uint64_t HandshakeContext::hash_of(const AddressPair& ends) const {
 
 std::array<std::byte, wire::Parameters::kSize> HandshakeContext::parameters(wire::SessionId id,
                                                                             const AddressPair& ends,
-                                                                            const Session* current) const {
+                                                                            wire::SessionId current) const {
   return wire::write_parameters({.session = id,
-                                 .current_session = current != nullptr ? current->id() : wire::SessionId{},
+                                 .current_session = current,
                                  .incarnation = incarnation,
                                  .features = config.features,
                                  .max_datagram = config.datagram_for(ends),

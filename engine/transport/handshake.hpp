@@ -46,10 +46,10 @@ class HandshakeContext {
     return ends.remote.ip.with_scope(0).hash();
   }
 
-  // `current` is the session that the handshake would replace, or null.
+  // `current` is the id of the session that the handshake would replace or continue, or 0.
   [[nodiscard]] std::array<std::byte, wire::Parameters::kSize> parameters(wire::SessionId id,
                                                                           const AddressPair& ends,
-                                                                          const Session* current) const;
+                                                                          wire::SessionId current) const;
   // The result has no peer yet.
   [[nodiscard]] std::optional<Remote> read_remote(const AddressPair& ends, const crypto::Noise& noise,
                                                   ConstBytes payload) const;

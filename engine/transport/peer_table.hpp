@@ -7,6 +7,7 @@
 #include "engine/base/index.hpp"
 #include "engine/base/pool.hpp"
 #include "engine/crypto/secret.hpp"
+#include "engine/wire/packet.hpp"
 
 namespace tagwire::transport {
 
@@ -27,6 +28,8 @@ struct PeerEntry : base::Indexed<PeerEntry> {
   Attempt* attempt = nullptr;  // at a handshake
   std::uint32_t holds = 0;
   Introduction introduction{};
+  bool resumes = false;       // the next session is to continue the last
+  wire::SessionId last_id{};  // this side's, of the latest session
   PeerTable* table = nullptr;
   // Where a handshake goes. The local address is set only for a peer that has dialled a second one of ours.
   AddressPair dial;

@@ -38,6 +38,8 @@ void SessionTable::establish(Session& session) {
   replace(find(remote.ends));
   session.open();
   remote.peer->session = &session;
+  remote.peer->last_id = session.id();
+  remote.peer->resumes = false;
   by_peers_id_.insert(session, static_cast<std::uint64_t>(remote.parameters.session));
   if (const UdpAddress& at = remote.ends.remote; at != remote.peer->dial.remote)
     context_.moved.insert(session, at.ip.hash(), at.port);

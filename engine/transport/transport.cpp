@@ -122,6 +122,9 @@ std::size_t Transport::handle_data(const AddressPair& from, const wire::Header& 
 // A host that has dialled two addresses of ours takes them for two peers, and needs a session with each. So
 // for its second session it is another peer here too.
 PeerHandle Transport::peer_for(const Remote& remote) {
+  // One that goes on from an earlier session is no second peer, even if we have not heard that session end.
+  const bool resumes = remote.parameters.current_session != wire::SessionId{};
+  if (resumes && context_.peers.find(remote.ends) != nullptr) return context_.peers.hold(remote.ends);
   // A peer that comes back over another of its links keeps its name.
   const AddressBook::Entry* const known = context_.addresses.find(remote.ends.remote);
   if (known != nullptr && known->key_hash == remote.key_hash &&
@@ -129,13 +132,13 @@ PeerHandle Transport::peer_for(const Remote& remote) {
       config_.credentials.allows(remote.public_key, known->name)) {
     const AddressPair dial{{known->name, remote.ends.remote.port}};
     const PeerEntry* const named = context_.peers.find(dial);
-    if (named == nullptr || named->session == nullptr || named->session->remote().identity != remote.identity)
+    if (resumes || named == nullptr || named->session == nullptr || named->session->remote().identity != remote.identity)
       return context_.peers.hold(dial);
   }
   PeerHandle plain = context_.peers.hold({remote.ends.remote});
   if (!plain) return nullptr;
   const Session* const first = plain->session != nullptr ? plain->session : Connector::candidate_for(*plain);
-  const bool second = first != nullptr && first->remote().identity == remote.identity &&
+  const bool second = !resumes && first != nullptr && first->remote().identity == remote.identity &&
                       first->remote().ends.local != remote.ends.local;
   return second ? context_.peers.hold(remote.ends) : plain;
 }

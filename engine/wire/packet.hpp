@@ -104,7 +104,7 @@ struct Parameters {
   static constexpr std::size_t kSize = 44;
 
   SessionId session{};
-  SessionId current_session{};  // the sender's id of a session that it already has with this address, or 0
+  SessionId current_session{};  // the sender's id of a session that this one would replace, or 0
   std::uint64_t incarnation = 0;
   std::uint64_t features = 0;
   std::uint32_t max_datagram = 0;

@@ -1,4 +1,5 @@
 """The built tool, and network namespaces to run it in."""
+import concurrent.futures
 import contextlib
 import json
 import os
@@ -137,6 +138,22 @@ def daemon(folder):
         defaults = {} if "link" in keys else {"link": "udp", "address": "127.0.0.1"}
         return Daemon(BUILD, folder, name, host.enter if host else (), **{**defaults, **keys})
     return make
+
+
+@contextlib.contextmanager
+def daemons_on(daemon, hosts, link):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(daemon(f"node{index}", host, link=link)) for index, host in enumerate(hosts)]
+
+
+def restart_often(daemons, await_progress):
+    """Restarts each of two daemons TAGWIRE_RESTARTS times: in turn, and at once."""
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        for count in range(int(os.environ.get("TAGWIRE_RESTARTS", 4))):
+            for some in ([daemons] if count % 2 else [daemons[:1], daemons[1:]]):
+                await_progress()
+                list(pool.map(Daemon.restart, some))
+    await_progress()
 
 
 @pytest.fixture

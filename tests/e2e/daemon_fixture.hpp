@@ -19,6 +19,10 @@ class Daemon : public testing::Test {
                          .socket = folder / "socket",
                          .quotas = quotas});
   }
+  void restart(const daemon::Quotas& quotas = {}) {
+    running->stop();
+    start(quotas);
+  }
   Node attach(NodeOptions options = {}) {
     options.link = "daemon:" + folder / "socket";
     return Node::open(options);

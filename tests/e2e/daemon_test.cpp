@@ -73,7 +73,10 @@ TEST_F(Daemon, ACommandOfAnyWordsGetsATableOrARefusal) {
   backends::ControlClient control(running->link);
   const auto room = ipc::make_sealed_file("room", 1 << 20);
   ASSERT_EQ(
-      control.call({.kind = ipc::Request::Kind::share, .range = {0, 1 << 20}}, nullptr, room.get()).area, 0U);
+      control
+          .call({.kind = ipc::Request::Kind::share, .range = {0, 1 << 20}}, nullptr, std::array{room.get()})
+          .area,
+      0U);
   const auto command = [&](const std::string& line) {
     return error_of([&] { control.call({.kind = ipc::Request::Kind::command, .text = line}); });
   };
@@ -139,7 +142,7 @@ TEST_F(Daemon, ItTakesOnlyFilesThatCannotShrinkAndKeepsAnAreaThatIsInUse) {
   start({.memory_mib = 1});
   backends::ControlClient control(running->link);
   const auto share = [&](int file, Range range) {
-    control.call({.kind = Kind::share, .range = range}, nullptr, file);
+    control.call({.kind = Kind::share, .range = range}, nullptr, std::span(&file, file >= 0 ? 1 : 0));
   };
   const pmd_glue::UniqueFd loose(memfd_create("loose", MFD_CLOEXEC));
   ASSERT_EQ(ftruncate(loose.get(), 4096), 0);
@@ -148,7 +151,7 @@ TEST_F(Daemon, ItTakesOnlyFilesThatCannotShrinkAndKeepsAnAreaThatIsInUse) {
     EXPECT_TRUE(refuses([&] { share(file, {0, 4096}); }, "cannot shrink"));
   EXPECT_TRUE(refuses([&] { share(sealed.get(), {2 << 20, 1}); }, "not in its file"));
   EXPECT_TRUE(refuses([&] { share(sealed.get(), {0, 2 << 20}); }, "client_memory_mib"));
-  EXPECT_TRUE(refuses([&] { control.call({.kind = Kind::unshare}); }, "no such area"));
+  EXPECT_TRUE(refuses([&] { control.call({.kind = Kind::unshare, .area = 0}); }, "no such area"));
 
   share(sealed.get(), {0, 4096});
   std::vector<pmd_glue::UniqueFd> descriptors;
@@ -159,9 +162,9 @@ TEST_F(Daemon, ItTakesOnlyFilesThatCannotShrinkAndKeepsAnAreaThatIsInUse) {
   work.publish();
   pmd_glue::ring(descriptors.at(1));
   while (!work.drained()) std::this_thread::yield();
-  EXPECT_TRUE(refuses([&] { control.call({.kind = Kind::unshare}); }, "still uses"));
+  EXPECT_TRUE(refuses([&] { control.call({.kind = Kind::unshare, .area = 0}); }, "still uses"));
   control.call({.kind = Kind::release, .endpoint = {.port = own.port}});
-  EXPECT_NO_THROW(control.call({.kind = Kind::unshare}));
+  EXPECT_NO_THROW(control.call({.kind = Kind::unshare, .area = 0}));
 }
 
 // A TCP socket with unsent data and SO_LINGER blocks whoever closes it last.

@@ -18,14 +18,17 @@ class DaemonThread {
     const std::scoped_lock lock(mutex_);
     job();
   }
-  // The two steps of a clean stop.
-  void announce_stop() {
-    pause([this] { server_.announce_stop(); });
-  }
-  void retire() {
-    pause([this] { server_.retire(std::chrono::seconds(60)); });
-    for (bool retired = false; !retired; std::this_thread::yield())
-      pause([&] { retired = server_.retired(); });
+  // As at SIGTERM, but it waits for the transfers under way without a limit.
+  void stop() {
+    const auto until = [this](bool (daemon::ControlServer::*done)()) {
+      for (bool reached = false; !reached; std::this_thread::yield())
+        pause([&] { reached = (server_.*done)(); });
+    };
+    pause([this] { server_.drain(); });
+    until(&daemon::ControlServer::drained);
+    pause([this] { server_.suspend(); });
+    until(&daemon::ControlServer::suspended);
+    pause([this] { server_.hand_over(); });
   }
 
   const std::string link;

@@ -169,7 +169,7 @@ def test_after_one_message_its_use_of_the_cpu_falls_back(daemon, hosts, link):
         assert waiter.stdout.readline() == "waiting\n"
         # The benchmark has the real target. A core that does not back off takes all of one.
         assert node.cpu_share(1) < 0.2
-        node.stop()
+        node.kill()
 
 
 def test_sighup_reloads_the_keys_and_the_allow_list(daemon, alone_host, folder):
@@ -261,18 +261,17 @@ def test_sighup_makes_no_key_in_place_of_one_that_has_gone(daemon, alone_host, f
     assert not key.exists()
 
 
-@pytest.mark.alone
-def test_sigterm_lets_a_transfer_finish_and_then_tells_everybody(daemon, alone_host):
+def test_sigterm_lets_a_transfer_finish_and_everybody_is_told_if_no_daemon_follows(daemon, alone_host):
     with daemon(host=alone_host, drain_seconds=50) as node, serving(alone_host, link=node.link) as listener, \
             in_background(PROBE, "outlive", node.link, 1) as waiter:
         assert waiter.stdout.readline() == "waiting\n"
         received = alone_host.sent("lo")["bytes"]
-        with in_background(*perf_on(alone_host, "udp"), "--connect", "127.0.0.1", "write", "--size", "100M",
+        with in_background(*perf_on(alone_host, "udp"), "--connect", "127.0.0.1", "write", "--size", "200M",
                            "--depth", 1, "--count", 1) as transfer:
             eventually(lambda: alone_host.sent("lo")["bytes"] > received + 1e6, "the transfer starts")
             node.process.send_signal(signal.SIGTERM)
-            node.await_log("draining")
-            assert transfer.wait(60) == 0, transfer.stderr.read()
+            assert transfer.wait(60) == 1, "what it starts later fails"
+        assert alone_host.sent("lo")["bytes"] > received + (200 << 20)
         assert node.process.wait(20) == 0
         assert waiter.stdout.readline() == "daemon_lost\n"
         assert any("the daemon has gone" in line for line in listener.stdout)

@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from conftest import BUILD, in_background, succeeds
+from conftest import BUILD, daemons_on, in_background, restart_often, succeeds
 
 from tests.namespaces import connect
 
@@ -51,6 +51,20 @@ def test_point_to_point_and_collective_calls_work(daemon, cluster, link):
             stack.enter_context(daemon(f"node{index}", host, link="af_packet:eth0")).link
             for index, host in enumerate(cluster)]
         assert succeeds(*mpirun(cluster, links, "messages")).count("passed") == 4
+
+
+@pytest.mark.parametrize("link", ["udp:eth0", "af_packet:eth0", "af_xdp:eth0"])
+def test_a_job_outlasts_restarts_of_both_daemons(daemon, cluster, link):
+    with daemons_on(daemon, cluster, link) as nodes, \
+            in_background(*mpirun(cluster, [each.link for each in nodes], "until-told")) as job:
+        def await_round():
+            assert job.stdout.readline() == "round\n"
+        try:
+            restart_often(nodes, await_round)
+        finally:
+            pathlib.Path("enough").touch()
+        output, errors = job.communicate(timeout=60)
+    assert (job.returncode, output.count("passed")) == (0, 4), errors
 
 
 def test_one_sided_operations_work(cluster):

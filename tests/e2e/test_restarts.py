@@ -1,6 +1,8 @@
 """Programs and tools across a restart of the daemon."""
 import concurrent.futures
 import contextlib
+import hashlib
+import json
 import os
 import pathlib
 import random
@@ -10,8 +12,8 @@ import subprocess
 import threading
 
 import pytest
-from conftest import (BUILD, PROBE, TAGWIRE, assert_one_line, in_background, run, started, succeeds,
-                      with_own_run_folder)
+from conftest import (BUILD, PROBE, TAGWIRE, assert_one_line, daemons_on, in_background, perf_on, restart_often, run,
+                      serving, started, succeeds, with_own_run_folder)
 
 from tests.daemons import eventually
 
@@ -31,7 +33,7 @@ def test_a_program_that_has_used_the_default_daemon_waits_for_the_next_and_never
         shutil.rmtree("run/tagwire")
         print(file=program.stdin, flush=True)
         assert "no daemon answers" in program.stdout.readline()
-    assert not list(pathlib.Path().rglob("*.key"))[1:], "only the daemon has made a key"
+    assert not list(pathlib.Path().rglob("cluster.key"))[1:], "only the daemon has made a key"
 
 
 def test_nothing_takes_udp_unasked_on_a_host_where_a_daemon_has_run(daemon, alone_host, folder, unprivileged):
@@ -56,6 +58,43 @@ def test_nothing_takes_udp_unasked_on_a_host_where_a_daemon_has_run(daemon, alon
     (folder / "run/tagwire").chmod(0o700)
     assert_one_line(run(*stranger, input=""), 1, "ask for access", "--link udp")
     succeeds(*stranger, "--link", "udp", input="")
+
+
+LINKS = ["udp", "af_packet:eth0", "af_xdp:eth0"]
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_verified_load_outlasts_restarts_of_both_daemons(daemon, hosts, link):
+    client, server = hosts
+    with daemons_on(daemon, hosts, link) as nodes, serving(server, link=nodes[1].link):
+        seconds = int(os.environ.get("TAGWIRE_RESTARTS", 4)) * (0.6 if link == "udp" else 1.5) + 2
+        with in_background(*perf_on(client, nodes[0].link), "--connect", server.address, "rpc-put", "--size", "20K",
+                           "--depth", 16, "--verify", "--json", "--seconds", seconds) as load:
+            def await_progress():
+                goal = client.sent()["bytes"] + 500_000
+                eventually(lambda: client.sent()["bytes"] > goal or load.poll() is not None, "the load goes on")
+            restart_often(nodes, await_progress)
+            print("all restarts were under load:", load.poll() is None)
+            report, errors = load.communicate(timeout=200)
+    assert (load.returncode, errors) == (0, "")
+    assert (json.loads(report)["errors"], json.loads(report)["server_ops_per_op"]) == (0, 1)
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_a_put_from_a_pipe_outlasts_restarts_of_both_daemons(daemon, hosts, folder, link):
+    sent = hashlib.sha256()
+    with daemons_on(daemon, hosts, link) as nodes, \
+            started(TAGWIRE, "store", "serve", "objects", "--link", nodes[1].link, "--listen", "0.0.0.0",
+                    ready="listening"), \
+            in_background(TAGWIRE, "store", "put", "-", "piped", "--link", nodes[0].link, "--connect",
+                          hosts[1].address) as put:
+        def feed():
+            data = os.urandom(2_000_000)
+            sent.update(data)
+            put.stdin.buffer.write(data)
+        restart_often(nodes, feed)
+        assert (put.communicate(timeout=60)[1], put.returncode) == ("", 0)
+    assert hashlib.sha256((folder / "objects/piped").read_bytes()).digest() == sent.digest()
 
 
 @pytest.mark.parametrize("clean", [True, False], ids=["stopped", "killed"])

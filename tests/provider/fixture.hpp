@@ -114,11 +114,13 @@ class Provider : public testing::TestWithParam<std::string> {
   Provider() {
     setenv("TAGWIRE_KEY_FILE", folder.key_file().c_str(), 1);
     setenv("TAGWIRE_LINK", GetParam() == "udp" ? "udp" : ("daemon:" + folder / "socket").c_str(), 1);
-    if (GetParam() != "udp")
-      running.emplace(
-          daemon::Settings{.node = {.link = "udp", .address = "127.0.0.1"}, .socket = folder / "socket"});
+    if (GetParam() != "udp") start_daemon();
     client.emplace();
     to_server = client->meet(server.emplace());
+  }
+
+  void start_daemon() {
+    running.emplace(daemon::Settings{.node = {.link = "udp", .address = "127.0.0.1"}, .socket = folder / "socket"});
   }
 
   ssize_t move(decltype(&fi_writemsg) call, std::span<std::byte> bytes, std::uint64_t key,

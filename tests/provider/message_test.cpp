@@ -39,6 +39,37 @@ TEST_P(Provider, WhatDoesNotWorkIsRefusedAtGetinfoWhichStartsNoThread) {
   EXPECT_EQ(fi_close(&client->cq->fid), -FI_EBUSY);
 }
 
+class ProviderOnDaemon : public Provider {};
+INSTANTIATE_TEST_SUITE_P(Links, ProviderOnDaemon, testing::Values("daemon"));
+
+TEST_P(ProviderOnDaemon, AfterACrashItSaysThatMessagesMayBeLostAndGoesOn) {
+  const auto until_taken = [](const std::function<ssize_t()>& call) {
+    ssize_t result = -FI_EAGAIN;
+    while (result == -FI_EAGAIN) result = call();
+    return result;
+  };
+  const auto receive = [&](const Side& side) {
+    return until_taken([&] { return fi_recv(side.ep, got.data(), 8, nullptr, FI_ADDR_UNSPEC, nullptr); });
+  };
+  Data memory(data.size());
+  const std::uint64_t key = server->expose(memory);
+  ok(receive(*server));
+  running.reset();
+  EXPECT_EQ(server->next().err, FI_ENETDOWN);
+  while (fi_cq_read(client->cq, nullptr, 0), fi_inject(client->ep, nullptr, 0, to_server) != -FI_EAGAIN) {
+  }
+  for (fi_cq_err_entry entry{}; !client->quiet();) fi_cq_readerr(client->cq, &entry, 0);
+  start_daemon();
+  EXPECT_EQ(receive(*client), -FI_ENETDOWN) << "it had no receive that could fail";
+  ok(receive(*server));
+
+  ok(until_taken([&] { return move(fi_writemsg, data, key, FI_COMPLETION); }));
+  EXPECT_EQ(client->next().err, 0);
+  ok(fi_send(client->ep, data.data(), 8, nullptr, to_server, nullptr));
+  EXPECT_EQ(server->next().err, 0);
+  EXPECT_TRUE(same(memory, data));
+}
+
 TEST_P(Provider, ADirectedReceiveMatchesAMessageThatCameBeforeItsSenderWasInserted) {
   ok(fi_tsenddata(client->ep, data.data(), 50, nullptr, 9, to_server, 5, nullptr));
   ASSERT_EQ(client->next().err, 0);

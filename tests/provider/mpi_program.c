@@ -71,6 +71,15 @@ static void messages(int rank) {
   collectives(rank);
 }
 
+/* It prints a line for each round, until there is a file named "enough". */
+static void until_told(int rank) {
+  for (int enough = 0; !enough; MPI_Bcast(&enough, 1, MPI_INT, 0, MPI_COMM_WORLD)) {
+    messages(rank);
+    enough = access("enough", F_OK) == 0;
+    REQUIRE(rank != 0 || (puts("round") >= 0 && fflush(stdout) == 0));
+  }
+}
+
 /* Each rank uses the window of the one opposite, which is on the other host. */
 static void window(int rank, int dynamic) {
   const int other = (rank + (ranks / 2)) % ranks;
@@ -175,6 +184,8 @@ int main(int argc, char** argv) {
   const char* const name = argc > 1 ? argv[1] : "messages";
   if (strcmp(name, "stop") == 0) {
     stop(rank);
+  } else if (strcmp(name, "until-told") == 0) {
+    until_told(rank);
   } else if (strcmp(name, "unexpected") == 0) {
     unexpected(rank);
   } else if (strstr(name, "window") != NULL) {

@@ -1,7 +1,6 @@
 // Random work among several hosts on a bad network, in every other seed with partitions, restarts and
-// changes of address. Half the seeds have several paths, which differ in delay, die and return. In half, hosts
-// restart cleanly.
-// TAGWIRE_SEED replays one seed, and TAGWIRE_SEEDS sets how many are run.
+// changes of address. Half the seeds have several paths, which differ in delay, die and return. In half,
+// hosts restart cleanly. TAGWIRE_SEED replays one seed, and TAGWIRE_SEEDS sets how many are run.
 #include <deque>
 
 #include <gtest/gtest.h>
@@ -37,7 +36,10 @@ struct Job {
 class Workload {
  public:
   explicit Workload(std::uint64_t seed)
-      : sim_(seed), stormy_(seed % 2 == 0), hands_over_(seed % 8 >= 4), links_(seed % 4 >= 2 ? 1 + sim_.below(3) : 1) {
+      : sim_(seed),
+        stormy_(seed % 2 == 0),
+        hands_over_(seed % 8 >= 4),
+        links_(seed % 4 >= 2 ? 1 + sim_.below(3) : 1) {
     const auto share = [&](double most) { return most * static_cast<double>(sim_.below(6)) / 5; };
     sim_.conditions = {.loss = share(0.1),
                        .duplication = share(0.05),
@@ -124,9 +126,10 @@ class Workload {
     if (together) sim_.suspend_together(some, stormy_ ? Duration(sim_.below(1 << 20)) : 5s);
     for (Host* host : some) {
       if (!together) sim_.suspend(*host);
-      sim_.run_for(Duration(sim_.below(std::uint64_t{1} << (10 + sim_.below(stormy_ ? 25 : 16)))));
-      sim_.resume(*host);
+      sim_.at(sim_.now() + Duration(sim_.below(std::uint64_t{1} << (10 + sim_.below(stormy_ ? 25 : 16)))),
+              [this, host] { sim_.resume(*host); });
     }
+    sim_.run_until([&] { return std::ranges::none_of(some, &Host::frozen); });
   }
 
   void introduce(Host& from) {

@@ -57,7 +57,8 @@ def test_an_upgrade_disturbs_no_transfer_and_a_restart_brings_the_new_daemon(gue
     assert state(guest) == before
     assert guest.run(f"readlink /proc/{before['MainPID']}/exe").strip().endswith(" (deleted)")
     far.cross(guest, "daemon")
-    guest.run("systemctl restart tagwired")
+    with far.load(guest, "daemon", seconds=45):
+        guest.run("for count in 1 2 3; do systemctl restart tagwired; done; kill -0 $load")
     guest.run(f"test /proc/{state(guest)['MainPID']}/exe -ef /usr/bin/tagwired")
     far.cross(guest, "daemon")
 

@@ -52,12 +52,7 @@ bool Server::turn(void (*on_news)(const Completion&)) {
   now_ = service::Clock::now();
   for (const Completion& done : std::span(batch).first(count)) {
     if (intake_.take(done)) continue;
-    if (done.kind != Kind::daemon) {
-      on_completion(done);
-      continue;
-    }
-    daemon_stopping_ = done.status == Status::daemon_stopping;
-    on_news(done);
+    done.kind == Kind::daemon ? on_news(done) : on_completion(done);
   }
   bool worked = disk_.finish_jobs() || count > 0;
   worked |= intake_.start_jobs([](const Request&) { return true; },
@@ -90,8 +85,6 @@ void Server::start(Job& job) {
   const bool known = transfers_.contains(request.batch);
   if (request.run != folder_.greeting().run || (!known && request.goes_on != 0))
     return answer(job, {Problem::forgotten});
-  // Its client hears of the stop as the session closes, and asks the next daemon.
-  if (daemon_stopping_ && !known) return release(job);
   Transfer* const transfer = transfer_for(job);
   if (transfer == nullptr || transfer->jobs.contains(request.number)) return answer(job, {Problem::busy});
   if (transfer->fault) return answer(job, transfer->fault);

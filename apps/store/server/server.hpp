@@ -97,7 +97,6 @@ class Server {
   std::vector<Job*> free_;
   std::map<std::uint64_t, Transfer> transfers_;  // by the batch's number
   std::uint64_t last_context_ = kJobs;
-  bool daemon_stopping_ = false;
   service::Clock::time_point now_;
   service::Clock::time_point next_expiry_check_;
   service::Clock::time_point next_complaint_;

@@ -23,11 +23,6 @@ std::string with_path(const std::string& link) {
 }
 std::string path_in(const std::string& link) { return link.substr(link.find(':') + 1); }
 
-// Nothing listens on the socket, or the daemon went away as it was attached to.
-struct Absent : Error {
-  explicit Absent(const Error& error) : Error(error) {}
-};
-
 bool was_there_lately(const std::string& link) {
   struct stat facts{};
   if (stat((path_in(link) + std::string(ipc::kLockSuffix)).c_str(), &facts) != 0) return false;
@@ -82,12 +77,12 @@ bool ControlClient::going() const { return hung_up() || access(path_in(link).c_s
 
 void ControlClient::hang_up() const { shutdown(socket_.get(), SHUT_RDWR); }
 
-void ControlClient::send(const Request& request, int file) {
+void ControlClient::send(const Request& request, std::span<const int> files) {
   const std::string question = ipc::write_request(request);
   if (question.size() > ipc::kMaxRequest)
     throw error("the request is too long; shorten it", Error::Kind::configuration);
   // If this fails, the daemon's reason may be waiting.
-  if (!ipc::send_message(socket_.get(), question, std::span(&file, file >= 0 ? 1 : 0)) && !hung_up())
+  if (!ipc::send_message(socket_.get(), question, files) && !hung_up())
     throw error("cannot send it a request (" + std::generic_category().message(errno) +
                 "); raise the limit on open files");
   unanswered_ = request.kind;
@@ -103,8 +98,24 @@ std::string ControlClient::receive(std::vector<pmd_glue::UniqueFd>& descriptors)
   unanswered_.reset();
   watch->set_silent(false);
   auto text = ipc::receive_message(socket_.get(), ipc::kMaxReply, descriptors);
-  if (!text) throw Absent(error(std::string(describe(Status::daemon_lost))));
+  if (!text || keep_farewell(*text, descriptors))
+    throw Absent(error(std::string(describe(Status::daemon_lost))));
   return std::move(*text);
+}
+
+bool ControlClient::keep_farewell(std::string_view text, std::vector<pmd_glue::UniqueFd>& descriptors) {
+  const std::optional<std::uint16_t> port = ipc::read_farewell(text);
+  if (port) farewells_[*port] = std::exchange(descriptors, {});
+  return port.has_value();
+}
+
+ControlClient::Farewells ControlClient::take_farewells() {
+  const std::scoped_lock lock(mutex_);
+  for (std::vector<pmd_glue::UniqueFd> descriptors;
+       const auto text = ipc::receive_message(socket_.get(), ipc::kMaxReply, descriptors);
+       descriptors.clear())
+    keep_farewell(*text, descriptors);
+  return std::exchange(farewells_, {});
 }
 
 void ControlClient::catch_up() {
@@ -130,10 +141,10 @@ void ControlClient::catch_up() {
 }
 
 ipc::Reply ControlClient::call(const Request& request, std::vector<pmd_glue::UniqueFd>* descriptors,
-                               int file) {
+                               std::span<const int> files) {
   const std::scoped_lock lock(mutex_);
   catch_up();
-  send(request, file);
+  send(request, files);
   std::vector<pmd_glue::UniqueFd> unwanted;
   const std::string text = receive(descriptors != nullptr ? *descriptors : unwanted);
   try {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <mutex>
 
 #include "engine/backends/queued/daemon_watch.hpp"
@@ -17,16 +18,23 @@ inline bool names_daemon(const std::string& link) { return link == "daemon" || l
 // Any thread may use it. Its errors are in the link's name.
 class ControlClient {
  public:
+  // Nothing listens on the socket, or the daemon has gone away during the call.
+  struct Absent : Error {
+    explicit Absent(const Error& error) : Error(error) {}
+  };
+  // What a daemon has handed over as it stopped, by port.
+  using Farewells = std::map<std::uint16_t, std::vector<pmd_glue::UniqueFd>>;
+
   // Connects and attaches, with one attempt. Throws `Error`.
   explicit ControlClient(const std::string& link,
                          std::shared_ptr<DaemonWatch> shared = std::make_shared<DaemonWatch>());
   // The same, but it keeps trying while a daemon is restarting.
   static std::shared_ptr<ControlClient> await(const std::string& link);
 
-  // Sends `file` with the request unless it is -1. Throws `Error` for a refusal, or if the reply does not
+  // Sends `files` with the request. Throws `Error` for a refusal, or if the reply does not
   // come within the watch's patience. What a late reply grants is given back.
   ipc::Reply call(const ipc::Request& request, std::vector<pmd_glue::UniqueFd>* descriptors = nullptr,
-                  int file = -1);
+                  std::span<const int> files = {});
   // For a request that gives something back. If the daemon is stopped, it is sent before the next call.
   void tell(const ipc::Request& request);
 
@@ -36,6 +44,8 @@ class ControlClient {
   void hang_up() const;
   // Whether the daemon has gone, or has begun to stop.
   [[nodiscard]] bool going() const;
+  // Once it has gone. It is empty unless the daemon has stopped cleanly.
+  Farewells take_farewells();
 
   [[nodiscard]] Error error(const std::string& problem, Error::Kind kind = Error::Kind::system) const {
     return {kind, link + ": " + problem};
@@ -46,7 +56,8 @@ class ControlClient {
   ipc::Reply attached;
 
  private:
-  void send(const ipc::Request& request, int file = -1);
+  void send(const ipc::Request& request, std::span<const int> files = {});
+  bool keep_farewell(std::string_view text, std::vector<pmd_glue::UniqueFd>& descriptors);
   std::string receive(std::vector<pmd_glue::UniqueFd>& descriptors);
   void catch_up();
 
@@ -54,6 +65,7 @@ class ControlClient {
   std::mutex mutex_;
   std::optional<ipc::Request::Kind> unanswered_;
   std::deque<ipc::Request> untold_;
+  Farewells farewells_;
 };
 
 }  // namespace tagwire::backends

@@ -5,7 +5,6 @@
 
 #include "engine/backends/queued/reattacher.hpp"
 #include "engine/base/address_table.hpp"
-#include "engine/daemon/passed_identity.hpp"
 #include "engine/runtime/credentials.hpp"
 #include "engine/runtime/key_file.hpp"
 #include "engine/runtime/links.hpp"
@@ -56,7 +55,7 @@ DaemonNode::DaemonNode(NodeOptions options, const std::shared_ptr<ControlClient>
     : options_(std::move(options)), control_(control), areas_(control) {
   check_options(options_, *control);
   identity_.read(options_.node_key_file, options_.allow_list_file);
-  if (options_.reattach) reattacher_ = std::make_unique<Reattacher>(*this);
+  reattacher_ = std::make_unique<Reattacher>(*this, options_.reattach);
 }
 
 DaemonNode::~DaemonNode() = default;
@@ -66,13 +65,16 @@ std::shared_ptr<ControlClient> DaemonNode::control() const {
   return control_;
 }
 
-void DaemonNode::attach_again() {
+bool DaemonNode::attach_again() try {
   const std::shared_ptr<ControlClient> old = control();
   const auto fresh = std::make_shared<ControlClient>(old->link, old->watch);
   check_options(options_, *fresh);
   areas_.offer_to(fresh);
   const std::scoped_lock lock(control_mutex_);
   control_ = fresh;
+  return true;
+} catch (const ControlClient::Absent&) {
+  return false;
 }
 
 ipc::Reply DaemonNode::status() const {
@@ -103,34 +105,31 @@ std::uint64_t DaemonNode::ring_offset(ConstBytes buffer) {
 
 std::unique_ptr<QueueEndpoint> DaemonNode::open_through(const std::shared_ptr<ControlClient>& control,
                                                         const EndpointOptions& options,
-                                                        const runtime::Identity& identity) {
+                                                        const runtime::Identity& identity,
+                                                        std::shared_ptr<Holdings::Holding>& holding) {
   return runtime::translating_errors([&] {
-    std::vector<pmd_glue::UniqueFd> descriptors;
-    Request request{.kind = Request::Kind::open, .endpoint = options};
-    const pmd_glue::UniqueFd file = daemon::pass_identity(identity, request);
-    const ipc::Reply reply = control->call(request, &descriptors, file.get());
-    std::shared_ptr<void> engine(nullptr, [control, port = reply.address.port](void*) {
-      control->tell({.kind = Request::Kind::release, .endpoint = {.port = port}});
-    });
+    auto [held, reply, descriptors] = holdings_.open(control, options, identity);
     if (descriptors.size() < 4)
       throw control->error("cannot take its descriptors; raise the limit on open files");
-    return std::make_unique<QueueEndpoint>(*this,
-                                           Lease{.handles = {.queues = ipc::QueueFile::map(descriptors[0]),
-                                                             .doorbell = std::move(descriptors[1]),
-                                                             .completions = std::move(descriptors[2]),
-                                                             .service = std::move(descriptors[3]),
-                                                             .address = reply.address,
-                                                             .max_operations = reply.max_operations},
-                                                 .engine = std::move(engine),
-                                                 .areas = &areas_,
-                                                 .watch = control->watch});
+    auto endpoint = std::make_unique<QueueEndpoint>(
+        *this, Lease{.handles = {.queues = ipc::QueueFile::map(descriptors[0]),
+                                 .doorbell = std::move(descriptors[1]),
+                                 .completions = std::move(descriptors[2]),
+                                 .service = std::move(descriptors[3]),
+                                 .address = reply.address,
+                                 .max_operations = reply.max_operations},
+                     .engine = held,
+                     .areas = &areas_,
+                     .watch = control->watch,
+                     .closing = &held->closing});
+    holding = held;
+    return endpoint;
   });
 }
 
 std::unique_ptr<EndpointBackend> DaemonNode::open_endpoint(const EndpointOptions& options,
                                                            const runtime::Identity& identity) {
-  if (reattacher_) return reattacher_->open_endpoint(options, identity);
-  return open_through(control(), options, identity);
+  return reattacher_->open_endpoint(options, identity);
 }
 
 std::unique_ptr<NodeBackend> attach(const NodeOptions& options) {

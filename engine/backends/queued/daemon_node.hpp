@@ -1,6 +1,7 @@
 // A node that is attached to the daemon.
 #pragma once
 
+#include "engine/backends/queued/holdings.hpp"
 #include "engine/backends/queued/queue_endpoint.hpp"
 
 namespace tagwire::backends {
@@ -28,11 +29,14 @@ class DaemonNode final : public QueueNode {
   std::uint64_t ring_offset(ConstBytes buffer) override;
 
   // The rest is for the reattacher. The last two throw `Error`.
+  [[nodiscard]] Holdings& holdings() { return holdings_; }
   [[nodiscard]] std::shared_ptr<ControlClient> control() const;
-  void attach_again();
+  // False if no daemon is there.
+  bool attach_again();
   std::unique_ptr<QueueEndpoint> open_through(const std::shared_ptr<ControlClient>& control,
                                               const EndpointOptions& options,
-                                              const runtime::Identity& identity);
+                                              const runtime::Identity& identity,
+                                              std::shared_ptr<Holdings::Holding>& holding);
 
  private:
   ipc::Reply status() const;
@@ -42,7 +46,8 @@ class DaemonNode final : public QueueNode {
   mutable std::mutex control_mutex_;
   std::shared_ptr<ControlClient> control_;
   SharedAreas areas_;
-  std::unique_ptr<Reattacher> reattacher_;  // null unless the program has asked for it
+  Holdings holdings_;
+  std::unique_ptr<Reattacher> reattacher_;
 };
 
 // Attaches to the daemon that `options.link` names. It waits for one that is restarting. Throws `Error`.

@@ -20,15 +20,22 @@ QueueEndpoint::QueueEndpoint(QueueNode& node, QueueNode::Lease lease)
       bounces_(queues_, pending_, node),
       submitter_(queues_, pending_, lease.areas, copies_.get()),
       reader_(queues_, pending_, bounces_, copies_.get()),
-      engine_(std::move(lease.engine)) {}
+      engine_(std::move(lease.engine)),
+      closing_(lease.closing) {}
 
 // The caller's buffers may be gone already, so what is left in the copy log is not served.
 QueueEndpoint::~QueueEndpoint() {
   helper_.reset();
+  begin_closing();
   if (!queues_.lost()) queues_.layout().presence.value = ipc::Layout::leaving;
   queues_.ask({.work = {.verb = Verb::abandon}}, [] { return Duration::max(); });
   engine_.reset();
   pending_.entries().for_each([this](Entry& entry) { pending_.close(entry); });
+}
+
+void QueueEndpoint::begin_closing() {
+  phase_ = Phase::closed;
+  if (closing_ != nullptr) *closing_ = true;
 }
 
 Operation QueueEndpoint::post(WorkRequest& request) {
@@ -110,7 +117,7 @@ Status QueueEndpoint::query(const WorkRequest& question, Answer& answer) {
     answer.yes = cancel(question.work.name);
     return answer.yes || !queues_.lost() ? Status::ok : Status::daemon_lost;
   }
-  if (question.work.verb == Verb::close) phase_ = Phase::closed;
+  if (question.work.verb == Verb::close) begin_closing();
   const Answer* given = queues_.ask(question, serving());
   if (given == nullptr) return Status::daemon_lost;
   // The caller is not away, so its helper is not serving the log.
@@ -139,17 +146,10 @@ std::size_t QueueEndpoint::reap(std::span<tw_completion> completions) {
   return reader_.reap(completions);
 }
 
-std::optional<tw_status> QueueEndpoint::news() const {
-  if (successor_bell_ < 0 || phase_ >= Phase::told_of_loss) return std::nullopt;
-  if (phase_ == Phase::open && queues_.layout().stopping.value != 0) return TW_DAEMON_STOPPING;
-  if (queues_.lost() && pending_.empty()) return TW_DAEMON_LOST;
-  return std::nullopt;
-}
-
 void QueueEndpoint::wait(Duration timeout) {
   const Time deadline = after(queues_.now(), std::max(timeout, Duration::zero()));
   queues_.wait_until(
-      [this] { return reader_.ready() || news(); }, serving(), deadline,
+      [this] { return reader_.ready() || has_news(); }, serving(), deadline,
       pending_.any_initiated() ? QueuePair::Wait::for_completions : QueuePair::Wait::for_arrivals,
       awaits_successor() ? successor_bell_ : -1);
 }
@@ -171,7 +171,7 @@ bool QueueEndpoint::prepare_wait() {
     // The caller may have been woken by the hang-up.
     queues_.look(queues_.now(), pending_.any_initiated());
     if (queues_.lost() && pending_.empty()) queues_.mute(queues_.completions);
-    if (reader_.ready() || news()) return false;
+    if (reader_.ready() || has_news()) return false;
   }
   if (pending_.any_needs_helper()) helper_->call();
   return true;

@@ -19,24 +19,24 @@ class QueueEndpoint final : public EndpointBackend {
   int descriptor() override { return queues_.completions.descriptor(); }
   bool prepare_wait() override;
 
-  // From now on a wait ends when there is news of the daemon. After its loss, one ends when `bell` is
-  // readable.
+  // From now on a wait ends when the endpoint is lost, and after that when `bell` is readable.
   void report_news(int bell) { successor_bell_ = bell; }
-  // The daemon's stop, and then its loss, once every completion has been polled.
-  [[nodiscard]] std::optional<tw_status> news() const;
-  void take_news(tw_status news) {
-    phase_ = news == TW_DAEMON_LOST ? Phase::told_of_loss : Phase::told_of_stop;
+  // Whether it is lost, and every completion has been polled.
+  [[nodiscard]] bool has_news() const {
+    return successor_bell_ >= 0 && phase_ == Phase::open && queues_.lost() && pending_.empty();
   }
+  void take_news() { phase_ = Phase::told_of_loss; }
   [[nodiscard]] bool awaits_successor() const { return phase_ == Phase::told_of_loss; }
 
  private:
   using Route = WorkSubmitter::Route;
-  enum class Phase : std::uint8_t { open, told_of_stop, told_of_loss, closed };
+  enum class Phase : std::uint8_t { open, told_of_loss, closed };
 
   ProgressThread::CallGuard enter() { return ProgressThread::CallGuard(helper_.get()); }
   auto serving() {
     return [this] { return bounces_.run(); };
   }
+  void begin_closing();
   Status make_room(const WorkRequest& request);
   Status choose_reach(WorkRequest& request, Route route);
   bool durable(const WorkRequest& request);
@@ -54,6 +54,7 @@ class QueueEndpoint final : public EndpointBackend {
   WorkSubmitter submitter_;
   CompletionReader reader_;
   std::shared_ptr<void> engine_;
+  std::atomic<bool>* closing_;
   Phase phase_{};
   int successor_bell_ = -1;
   pmd_glue::Backoff helper_backoff_{/*link_wakes=*/true};

@@ -14,8 +14,9 @@ class QueueNode : public NodeBackend {
   struct Lease {
     ipc::Handles handles;
     std::shared_ptr<void> engine;        // the engine's side, which ends when this is destroyed
-    const SharedAreas* areas = nullptr;  // these two are null if the engine is in this process
+    const SharedAreas* areas = nullptr;  // these three are null if the engine is in this process
     std::shared_ptr<DaemonWatch> watch{};
+    std::atomic<bool>* closing = nullptr;
   };
 
   // Whether polling cores can impose barriers on this process. It is asked before the node starts a thread.

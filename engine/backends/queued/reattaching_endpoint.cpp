@@ -5,17 +5,15 @@
 
 namespace tagwire::backends {
 
-ReattachingEndpoint::ReattachingEndpoint(Reattacher& reattacher, const EndpointOptions& options,
-                                         const runtime::Identity& identity,
-                                         std::shared_ptr<ControlClient> control,
+ReattachingEndpoint::ReattachingEndpoint(Reattacher& reattacher,
+                                         const std::shared_ptr<Holdings::Holding>& holding,
                                          std::unique_ptr<QueueEndpoint> first)
     : EndpointBackend(first->address),
       reattacher_(reattacher),
-      seat_{options, identity, pmd_glue::make_bell(), control},
-      control_(std::move(control)),
+      seat_{pmd_glue::make_bell(), holding},
+      holding_(holding),
       current_(std::move(first)) {
   if (!seat_.bell) throw runtime::no_descriptor();
-  seat_.options.port = address.port;
   current_->report_news(seat_.bell.get());
   reattacher_.add(seat_);
 }
@@ -40,14 +38,14 @@ Status ReattachingEndpoint::query(const WorkRequest& question, Answer& answer) {
 
 // The status of the completion that is due, if one is.
 std::optional<tw_status> ReattachingEndpoint::take_news() {
-  if (const std::optional<tw_status> news = current_->news()) {
-    current_->take_news(*news);
+  if (current_->has_news()) {
+    current_->take_news();
     // If the daemon lives and has only dropped this endpoint, this makes the node start afresh.
-    if (news == TW_DAEMON_LOST) control_->hang_up();
-    return news;
+    reattacher_.holdings().hang_up(*holding_);
+    return TW_DAEMON_LOST;
   }
   std::unique_ptr<QueueEndpoint> fresh =
-      current_->awaits_successor() ? reattacher_.take_fresh(seat_, control_) : nullptr;
+      current_->awaits_successor() ? reattacher_.take_fresh(seat_, holding_) : nullptr;
   if (!fresh) return std::nullopt;
   current_ = std::move(fresh);
   current_->report_news(seat_.bell.get());

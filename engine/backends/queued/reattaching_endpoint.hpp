@@ -1,4 +1,4 @@
-// An endpoint that outlives the daemon, and tells the program what the daemon is doing.
+// An endpoint that is opened again when it has been lost with its daemon, and tells the program of both.
 #pragma once
 
 #include "engine/backends/queued/reattacher.hpp"
@@ -9,8 +9,7 @@ namespace tagwire::backends {
 class ReattachingEndpoint final : public EndpointBackend {
  public:
   // Throws `Error`.
-  ReattachingEndpoint(Reattacher& reattacher, const EndpointOptions& options,
-                      const runtime::Identity& identity, std::shared_ptr<ControlClient> control,
+  ReattachingEndpoint(Reattacher& reattacher, const std::shared_ptr<Holdings::Holding>& holding,
                       std::unique_ptr<QueueEndpoint> first);
   ~ReattachingEndpoint() override { reattacher_.remove(seat_); }
 
@@ -29,7 +28,7 @@ class ReattachingEndpoint final : public EndpointBackend {
 
   Reattacher& reattacher_;
   Reattacher::Seat seat_;
-  std::shared_ptr<ControlClient> control_;
+  std::shared_ptr<Holdings::Holding> holding_;
   std::unique_ptr<QueueEndpoint> current_;
   pmd_glue::UniqueFd ready_;  // an epoll set, once the caller has asked for the descriptor
   std::uint64_t epoch_ = 0;

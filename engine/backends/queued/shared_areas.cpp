@@ -10,7 +10,7 @@
 namespace tagwire::backends {
 namespace {
 
-using Kind = ipc::Request::Kind;
+using ipc::Request;
 
 constexpr std::uint64_t kLeastHeap = 64 << 20;
 
@@ -18,25 +18,27 @@ constexpr std::uint64_t kLeastHeap = 64 << 20;
 
 void SharedAreas::offer_to(const std::shared_ptr<ControlClient>& control) {
   const std::scoped_lock lock(mutex_);
-  control_ = control;
-  ++version_;
-  for (Area& area : areas_) area.number.reset();
   remove_spares(nullptr);
+  control_ = control;
+  // Work that has been handed over names the areas by their numbers, so those that have one go first.
+  areas_.sort([](const Area& one, const Area& other) { return one.number > other.number; });
   for (Area& area : areas_) {
     try {
       share(area);
+    } catch (const ControlClient::Absent&) {
+      throw;
     } catch (const Error&) {
       // This daemon's quota is lower, so the area is copied.
-      continue;
+      area.number.reset();
+      ++version_;
     }
   }
 }
 
 void SharedAreas::share(Area& area) {
-  area.number = control_
-                    ->call({.kind = Kind::share, .range = {area.file_offset, area.window.size}}, nullptr,
-                           area.file.get())
-                    .area;
+  const Request request{
+      .kind = Request::Kind::share, .range = {area.file_offset, area.window.size}, .area = area.number};
+  area.number = control_->call(request, nullptr, std::array{area.file.get()}).area;
   ++version_;
 }
 
@@ -44,16 +46,16 @@ SharedAreas::Area& SharedAreas::add(Area area) {
   area.given_up = control_->watch->given_up;
   try {
     share(area);
-  } catch (const Error&) {
+  } catch (const Error& error) {
     // Only a refusal is the caller's concern. The next daemon is offered the area.
-    if (!control_->hung_up() && !control_->watch->silent()) throw;
+    if (dynamic_cast<const ControlClient::Absent*>(&error) == nullptr && !control_->watch->silent()) throw;
   }
   return areas_.emplace_back(std::move(area));
 }
 
 void SharedAreas::remove(Areas::iterator area) {
   ++version_;
-  if (area->number) control_->tell({.kind = Kind::unshare, .area = *area->number});
+  if (area->number) control_->tell({.kind = Request::Kind::unshare, .area = *area->number});
   areas_.erase(area);
 }
 
