@@ -11,6 +11,7 @@
 
 #include "pmd_glue/ip/burst.hpp"
 #include "pmd_glue/ip/own_links.hpp"
+#include "pmd_glue/ip/share.hpp"
 #include "pmd_glue/port_control.hpp"
 
 namespace tagwire::pmd_glue {
@@ -99,6 +100,12 @@ struct Neighbour {
   std::optional<Mac> mac{};
 };
 
+struct PortWish {
+  std::uint16_t port = 0;     // 0 for a free one
+  bool hear_bounces = false;  // only a link with the kernel's address can
+  Share share{};
+};
+
 // A UDP port, with all that leads its datagrams to one core.
 struct Binding {
   Binding() = default;
@@ -107,6 +114,7 @@ struct Binding {
   virtual ~Binding() = default;
 
   std::uint16_t port = 0;
+  Share share;
   // What can wait for the core in the port's socket or ring: the lower of the two limits.
   std::size_t room_bytes = ~std::size_t{0};
   std::size_t room_packets = ~std::size_t{0};
@@ -157,8 +165,8 @@ class Link {
   [[nodiscard]] virtual PortControl* control() const { return nullptr; }
   // `name` is its own, as it was opened.
   [[nodiscard]] virtual std::vector<Member> members(const std::string& name) { return {{name, this}}; }
-  // Takes a UDP port, or a free one for 0. Only a link with the kernel's address can hear bounces.
-  virtual std::unique_ptr<Binding> bind(std::uint16_t port, bool hear_bounces) = 0;
+  // The datagrams of a port that is shared come to the core of their member.
+  virtual std::unique_ptr<Binding> bind(PortWish wish) = 0;
 
   // The core uses a port between these two.
   virtual void listen(const Binding& /*binding*/) {}

@@ -52,6 +52,7 @@ pmd_glue = static_library(
   'socket/host_path.cpp',
   'socket/line.cpp',
   'socket/send_batch.cpp',
+  'socket/shared_port.cpp',
   'socket/socket_home.cpp',
   'socket/socket_link.cpp',
   'socket/udp_socket.cpp',

@@ -15,7 +15,8 @@ void TargetTable::arm(Target& target, const TargetSpec& spec) {
   target.deadline_ = spec.deadline;
   target.operations_ = 0;
   target.state_ = spec.state;
-  (spec.state == TargetState::streaming ? streaming_ : armed_).push(target, {.tag = spec.tag, .source = spec.peer});
+  (spec.state == TargetState::streaming ? streaming_ : armed_)
+      .push(target, {.tag = spec.tag, .source = spec.peer});
   // Most programs use one timeout, so the hint makes this constant time.
   if (spec.deadline != Time::max()) deadlines_.insert(deadlines_.end(), target);
 }

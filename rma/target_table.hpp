@@ -48,7 +48,9 @@ class Target : matching::Posted {
   [[nodiscard]] std::uint64_t length() const { return length_; }
   [[nodiscard]] Rights rights() const { return rights_; }
   // What would arm another like it. No operation may be under way.
-  [[nodiscard]] TargetSpec spec() const { return {tag(), pattern().source, length_, rights_, deadline_, state_}; }
+  [[nodiscard]] TargetSpec spec() const {
+    return {tag(), pattern().source, length_, rights_, deadline_, state_};
+  }
   using Posted::order;
 
  private:

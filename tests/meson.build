@@ -98,6 +98,7 @@ provider_tests = executable(
 provider_path = {'FI_PROVIDER_PATH': meson.project_build_root() / 'apps/libfabric'}
 test('provider', provider_tests, depends: provider, protocol: 'gtest', timeout: 900, env: settings + provider_path)
 executable('exit_while_polling', 'provider/exit_while_polling.c', dependencies: [libfabric, threads])
+executable('busy_server', 'bench/busy_server.cpp', dependencies: [tagwire, threads])
 executable('mpi_program', 'provider/mpi_program.c', dependencies: dependency('ompi-c', include_type: 'system'))
 
 # The runs of a short seeded test. Without libFuzzer they are only there for the linter.

@@ -1,8 +1,7 @@
-/* A threaded server with an epoll loop, and a client for it. Each thread serves a disk in memory on a UDP
- * port of its own.
+/* A disk in memory, served by several threads at one address, and a client for it.
  *
- *   ramdisk serve PORT THREADS    serves on PORT and the ports after it, until SIGINT or SIGTERM
- *   ramdisk check HOST:PORT       writes a block, flushes, and reads the block back
+ *   ramdisk serve PORT THREADS [KEY]   serves until SIGINT or SIGTERM; with KEY, only that client may write
+ *   ramdisk check HOST:PORT [KEYFILE]  writes a block, flushes, and reads the block back
  *
  * A request names a target of the client's, and the server's one operation on that target is its reply. */
 #include <pthread.h>
@@ -20,7 +19,9 @@
 #define BLOCKS 1024
 #define DEPTH 32 /* requests that one thread serves at a time */
 #define MAX_THREADS 16
-#define BAD_REQUEST 22 /* the code of a refusal */
+#define FORBIDDEN 13 /* these two are the codes of refusals */
+#define BAD_REQUEST 22
+#define TRIES 3
 #define SECOND INT64_C(1000000000)
 
 enum Command { read_block, write_block, flush_disk };
@@ -36,8 +37,12 @@ struct Worker {
   tw_endpoint* endpoint;
   int stop;                       /* readable when it is time to end */
   struct Request requests[DEPTH]; /* an operation's context is its index here */
-  char disk[BLOCKS][BLOCK_SIZE];
+  uint64_t writer;                /* the identity of the last peer that has had the writer's key */
 };
+
+static char disk[BLOCKS][BLOCK_SIZE];
+static int has_writer;
+static uint8_t writers_key[TW_PUBLIC_KEY_SIZE];
 
 static void require(int holds, const char* why) {
   if (holds) return;
@@ -58,6 +63,15 @@ static void await_request(struct Worker* worker, uint64_t slot) {
   check(tw_post(worker->endpoint, &work, NULL));
 }
 
+static int may_write(struct Worker* worker, tw_peer client) {
+  if (!has_writer || client.identity == worker->writer) return 1;
+  uint8_t key[TW_PUBLIC_KEY_SIZE];
+  if (tw_peer_get_key(worker->endpoint, client, key) != TW_OK || memcmp(key, writers_key, sizeof key) != 0)
+    return 0;
+  worker->writer = client.identity;
+  return 1;
+}
+
 static tw_status answer(struct Worker* worker, const tw_completion* arrival) {
   const struct Request* request = &worker->requests[arrival->context];
   tw_work work = {.size = sizeof work,
@@ -67,10 +81,12 @@ static tw_status answer(struct Worker* worker, const tw_completion* arrival) {
                   .tag = request->target};
   if (request->command > flush_disk || request->block >= BLOCKS) {
     work.code = BAD_REQUEST;
+  } else if (request->command == write_block && !may_write(worker, arrival->peer)) {
+    work.code = FORBIDDEN;
   } else if (request->command != flush_disk) {
     /* To store a block, the server reads it from the client. */
     work.verb = request->command == write_block ? TW_READ : TW_WRITE;
-    work.buffer = worker->disk[request->block];
+    work.buffer = disk[request->block];
     work.length = BLOCK_SIZE;
   }
   return tw_post(worker->endpoint, &work, NULL);
@@ -110,14 +126,15 @@ static void* work(void* argument) {
 }
 
 /* Endpoints can each have a thread only if the engine runs elsewhere: in a daemon, or on a polling core. */
-static tw_node* open_node_for_threads(void) {
+static tw_node* open_node_for_threads(int threads) {
   tw_node* node = NULL;
   tw_node_info* info = NULL;
   check(tw_node_open(NULL, &node));
   check(tw_node_get_info(node, &info));
   if (info->cores == 0) {
-    const int any_cpu = -1;
-    const tw_node_options options = {.size = sizeof options, .cores = &any_cpu, .core_count = 1};
+    int cpus[MAX_THREADS];
+    for (int index = 0; index < threads; ++index) cpus[index] = -1; /* any */
+    const tw_node_options options = {.size = sizeof options, .cores = cpus, .core_count = (uint32_t)threads};
     tw_node_free(node);
     check(tw_node_open(&options, &node));
   }
@@ -133,18 +150,21 @@ static void serve(int port, int threads) {
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, NULL);
 
-  tw_node* node = open_node_for_threads();
+  tw_node* node = open_node_for_threads(threads);
   const int stop = eventfd(0, EFD_CLOEXEC);
   struct Worker* workers = calloc((size_t)threads, sizeof *workers);
   require(workers != NULL, "out of memory");
   for (int index = 0; index < threads; ++index) {
-    const tw_endpoint_options options = {.size = sizeof options, .port = (uint32_t)(port + index)};
+    const tw_endpoint_options options = {.size = sizeof options,
+                                         .port = (uint32_t)port,
+                                         .member = (uint32_t)index,
+                                         .members = (uint32_t)threads};
     check(tw_endpoint_open(node, &options, &workers[index].endpoint));
     workers[index].stop = stop;
     require(pthread_create(&workers[index].thread, NULL, work, &workers[index]) == 0,
             "cannot start a thread");
   }
-  printf("serving on ports %d to %d\n", port, port + threads - 1);
+  printf("serving on port %d\n", port);
   fflush(stdout);
 
   int number = 0;
@@ -157,8 +177,8 @@ static void serve(int port, int threads) {
 
 /* Makes one request and waits for its answer. A flush has no data, and the server just finishes its target.
  */
-static tw_status call(tw_endpoint* endpoint, tw_peer server, enum Command command, uint32_t block,
-                      void* data) {
+static tw_status try_call(tw_endpoint* endpoint, tw_peer server, enum Command command, uint32_t block,
+                          void* data) {
   static const uint32_t access[] = {
       [read_block] = TW_ACCESS_WRITE, [write_block] = TW_ACCESS_READ, [flush_disk] = TW_ACCESS_FINISH};
   const tw_work expose = {.size = sizeof expose,
@@ -177,7 +197,8 @@ static tw_status call(tw_endpoint* endpoint, tw_peer server, enum Command comman
                         .peer = server,
                         .tag = REQUEST_TAG,
                         .buffer = &request,
-                        .length = sizeof request};
+                        .length = sizeof request,
+                        .target = target.id};
   check(tw_post(endpoint, &send, NULL));
 
   tw_status status = TW_OK;
@@ -189,17 +210,27 @@ static tw_status call(tw_endpoint* endpoint, tw_peer server, enum Command comman
   return status;
 }
 
+/* Each command is safe to repeat. An answer is final, and so is a refusal. */
+static tw_status call(tw_endpoint* endpoint, tw_peer server, enum Command command, uint32_t block,
+                      void* data) {
+  tw_status status = try_call(endpoint, server, command, block, data);
+  for (int tries = 1; tries < TRIES && status != TW_OK && status != TW_DECLINED; ++tries)
+    status = try_call(endpoint, server, command, block, data);
+  return status;
+}
+
 static void expect(tw_status status, tw_status expected) {
   require(status == expected, tw_status_text(status));
 }
 
-static void check_server(const char* address) {
+static void check_server(const char* address, const char* key_file) {
   tw_node* node = NULL;
   tw_endpoint* endpoint = NULL;
   tw_peer server = {0};
   check(tw_address_parse(address, &server.address));
   check(tw_node_open(NULL, &node));
-  check(tw_endpoint_open(node, NULL, &endpoint));
+  const tw_endpoint_options options = {.size = sizeof options, .node_key_file = key_file};
+  check(tw_endpoint_open(node, &options, &endpoint));
 
   const uint32_t block = (uint32_t)getpid() % BLOCKS;
   char written[BLOCK_SIZE];
@@ -216,12 +247,14 @@ static void check_server(const char* address) {
 }
 
 int main(int argc, char** argv) {
-  if (argc == 4 && strcmp(argv[1], "serve") == 0) {
+  if ((argc == 4 || argc == 5) && strcmp(argv[1], "serve") == 0) {
+    has_writer = argc == 5;
+    if (has_writer) check(tw_key_parse(argv[4], writers_key));
     serve(atoi(argv[2]), atoi(argv[3]));
-  } else if (argc == 3 && strcmp(argv[1], "check") == 0) {
-    check_server(argv[2]);
+  } else if ((argc == 3 || argc == 4) && strcmp(argv[1], "check") == 0) {
+    check_server(argv[2], argv[3]);
   } else {
-    fputs("usage: ramdisk serve PORT THREADS | check HOST:PORT\n", stderr);
+    fputs("usage: ramdisk serve PORT THREADS [KEY] | check HOST:PORT [KEYFILE]\n", stderr);
     return 2;
   }
   return 0;

@@ -9,7 +9,7 @@ local rejections = {
 local levels = { [0] = "reusable", "received", "visible", "persistent" }
 local codes = {
   [0] = "ok", "no target", "access denied", "out of bounds", "overloaded", "revoked", "expired", "declined",
-  "aborted", "not supported", "closed", "protocol error", "idle", "flush failed",
+  "aborted", "not supported", "closed", "protocol error", "idle", "flush failed", "restart",
 }
 local frame_types = {
   [0x00] = "padding", "ping", "ack", "close", "progress",
@@ -19,6 +19,7 @@ for first, names in pairs({
   [0x18] = { "send_row", "write_row", "read_row" },
   [0x20] = { "data", "cancel", "done" },
   [0x30] = { "response", "result", "pull", "hold", "visible" },
+  [0x38] = { "resume" },
   [0x80] = { "challenge", "answer", "report", "advice", "key_query", "key_proof", "addresses", "check", "echo" },
 }) do
   for index, name in ipairs(names) do frame_types[first + index - 1] = name end
@@ -74,6 +75,7 @@ local layouts = {
   pull = { "id", "length" },
   hold = { "id" },
   visible = { "id" },
+  resume = { "next_id", "token" },
   challenge = { "token" },
   answer = { "token" },
   addresses = { "version" },

@@ -7,6 +7,7 @@
 #include <boost/circular_buffer.hpp>
 
 #include "apps/service/fault.hpp"
+#include "apps/service/members.hpp"
 #include "apps/service/protocol.hpp"
 
 namespace tagwire::service {
@@ -14,7 +15,7 @@ namespace tagwire::service {
 // A request waits in its client's queue until the server has a buffer for it, and is then a job. A client
 // that has a job gets more only while plenty are free. So those that freeze or die hold up no other.
 //
-// Its operations have the contexts from 2^63 up. Close the endpoint before this is destroyed.
+// Its operations have the contexts from 2^63 up. Close the endpoints before this is destroyed.
 template <class Request, class Problem>
 class Intake {
  public:
@@ -33,13 +34,13 @@ class Intake {
   };
 
   // `on_refusal` hears of each request that is refused, here or by `refuse`.
-  Intake(Node& node, Endpoint& endpoint, const Service& service, Limits limits,
+  Intake(Node& node, Members& members, const Service& service, Limits limits,
          std::function<void(Fault<Problem>)> on_refusal)
-      : endpoint_(endpoint),
+      : members_(members),
         service_(service),
         limits_(limits),
         on_refusal_(std::move(on_refusal)),
-        memory_(node.allocate(kBuffers * kBufferSize)) {
+        memory_(node.allocate(members.all.size() * kBuffers * kBufferSize)) {
     clients_.reserve(limits.clients);
     post_buffers();
   }
@@ -60,7 +61,7 @@ class Intake {
   // long as `may_start(request)` agrees to any. Returns whether it has started one.
   template <class MayStart, class Start>
   bool start_jobs(MayStart may_start, Start start) {
-    if (!posted_.all()) post_buffers();
+    if (posted_.count() < members_.all.size() * kBuffers) post_buffers();
     bool started = false;
     for (std::size_t passed = 0; queued_ > 0 && passed < clients_.size();) {
       ++passed;
@@ -94,9 +95,11 @@ class Intake {
   }
 
   // A `finish` fails only if the endpoint has closed, or the client has thousands of answers outstanding.
-  void confirm(const Peer& client, Tag target) { static_cast<void>(endpoint_.finish(client, target, 0)); }
+  void confirm(const Peer& client, Tag target) {
+    static_cast<void>(members_.of(client).finish(client, target, 0));
+  }
   void refuse(const Peer& client, Tag target, Fault<Problem> fault) {
-    static_cast<void>(endpoint_.finish(client, target, fault.code()));
+    static_cast<void>(members_.of(client).finish(client, target, fault.code()));
     on_refusal_(fault);
   }
 
@@ -107,7 +110,7 @@ class Intake {
   }
 
  private:
-  static constexpr std::size_t kBuffers = 4;
+  static constexpr std::size_t kBuffers = 4;  // for each member
   static constexpr std::size_t kBufferSize = 64 << 10;
   static constexpr std::uint64_t kFirstContext = std::uint64_t{1} << 63;
 
@@ -125,9 +128,9 @@ class Intake {
   // Whatever has kept a buffer from being posted, such as a full endpoint or a lost daemon, the next turn
   // tries again. They take every tag, so that a client of the other service gets an answer.
   void post_buffers() {
-    for (std::size_t index = 0; index < kBuffers; ++index) {
+    for (std::size_t index = 0; index < members_.all.size() * kBuffers; ++index) {
       if (posted_[index]) continue;
-      posted_[index] = static_cast<bool>(endpoint_.receive_many(
+      posted_[index] = static_cast<bool>(members_.all[index / kBuffers].receive_many(
           service_.tag, buffer(index), {.ignore = ~std::uint64_t{0}, .context = kFirstContext + index}));
     }
   }
@@ -138,7 +141,7 @@ class Intake {
       return on_refusal_({Problem::bad_request});
     std::memcpy(&head, message.data(), sizeof head);
     if (done.tag != service_.tag) {
-      static_cast<void>(endpoint_.finish(done.peer, head.target, kOtherService));
+      static_cast<void>(members_.of(done.peer).finish(done.peer, head.target, kOtherService));
       return on_refusal_({Problem::bad_request});
     }
     if (head.version != service_.version || message.size() != sizeof(Request))
@@ -161,12 +164,12 @@ class Intake {
     return &clients_.emplace_back(Client{.queue = boost::circular_buffer<Request>(limits_.depth)});
   }
 
-  Endpoint& endpoint_;
+  Members& members_;
   Service service_;
   Limits limits_;
   std::function<void(Fault<Problem>)> on_refusal_;
   SharedBuffer memory_;
-  std::bitset<kBuffers> posted_;
+  std::bitset<kBuffers * Members::kMost> posted_;
   std::vector<Client> clients_;
   std::size_t next_client_ = 0;
   std::size_t queued_ = 0;

@@ -1,10 +1,11 @@
-// Lets a loop that serves an endpoint, a disk and other threads go to sleep when all are idle.
+// Lets a loop that serves endpoints, a disk and other threads go to sleep when all are idle.
 #pragma once
 
 #include <poll.h>
 
 #include <algorithm>
 #include <thread>
+#include <vector>
 
 #include "apps/service/protocol.hpp"
 
@@ -13,9 +14,14 @@ namespace tagwire::service {
 class Waiter {
  public:
   // The loop keeps polling for `spin` after its last work, since waking it takes tens of microseconds.
-  Waiter(Endpoint& endpoint, Clock::duration spin) : endpoint_(endpoint), spin_(spin) {
-    static_cast<void>(endpoint.prepare_wait());
+  Waiter(std::span<Endpoint> endpoints, Clock::duration spin)
+      : endpoints_(endpoints), spin_(spin), watched_(2) {
+    for (Endpoint& each : endpoints) {
+      static_cast<void>(each.prepare_wait());
+      watched_.push_back({each.descriptor(), POLLIN, 0});
+    }
   }
+  Waiter(Endpoint& endpoint, Clock::duration spin) : Waiter({&endpoint, 1}, spin) {}
 
   // Call it after each turn of the loop. An idle turn yields the CPU.
   [[nodiscard]] bool should_sleep(bool worked) {
@@ -30,19 +36,21 @@ class Waiter {
     return false;
   }
 
-  // Returns when the endpoint has a completion, when a descriptor is readable, on a signal, or after a tick.
+  // Returns when an endpoint has a completion, when a descriptor is readable, on a signal, or after a tick.
   void sleep(int first = -1, int second = -1) {
-    if (!endpoint_.prepare_wait()) return;
-    std::array<pollfd, 3> all{{{endpoint_.descriptor(), POLLIN, 0}, {first, POLLIN, 0}, {second, POLLIN, 0}}};
-    poll(all.data(), all.size(), kTickMs);
+    if (!std::ranges::all_of(endpoints_, &Endpoint::prepare_wait)) return;
+    watched_[0] = {first, POLLIN, 0};
+    watched_[1] = {second, POLLIN, 0};
+    poll(watched_.data(), watched_.size(), kTickMs);
   }
 
  private:
   // How late an idle loop may notice a time-out.
   static constexpr int kTickMs = 100;
 
-  Endpoint& endpoint_;
+  std::span<Endpoint> endpoints_;
   Clock::duration spin_;
+  std::vector<pollfd> watched_;
   Clock::time_point idle_since_ = Clock::time_point::max();
 };
 

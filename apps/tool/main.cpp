@@ -71,6 +71,13 @@ void add_link(CLI::App& command, NodeOptions& node) {
       ->type_name("FILE");
 }
 
+CLI::Option* add_threads(CLI::App& command, std::uint32_t& threads) {
+  return command
+      .add_option("--threads", threads, "Spread the clients over this many cores, behind one address")
+      ->check(CLI::Range(1, 64))
+      ->type_name("N");
+}
+
 void add_listen(CLI::App& command, std::string& address) {
   command.add_option("--listen", address, "This server's address, or 0.0.0.0 for the link's")
       ->type_name("ADDR")
@@ -104,9 +111,10 @@ CLI::App* add_perf(CLI::App& app, PerfOptions& options) {
   auto* connect =
       perf->add_option("--connect", options.connect, "The server; without it, a second process on memif")
           ->type_name("ADDR");
-  perf->add_option("--listen", options.listen, "Serve one client after another until stopped")
-      ->type_name("ADDR")
-      ->excludes(test, connect);
+  auto* listen = perf->add_option("--listen", options.listen, "Serve one client after another until stopped")
+                     ->type_name("ADDR")
+                     ->excludes(test, connect);
+  add_threads(*perf, options.threads)->needs(listen);
   add_link(*perf, options.node);
   perf->add_option("--size", options.size, "Bytes in each operation, such as 64, 4K or 1M")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
@@ -163,6 +171,7 @@ void add_store(CLI::App& app, Runners& runners) {
       add_command(group, runners, "serve", "Serve a folder until stopped", run_store_serve);
   serve.add_option("DIR", serving.path, "Where the objects are")->required();
   add_listen(serve, serving.listen);
+  add_threads(serve, serving.threads);
   add_rights(serve, serving.rights);
   add_list(serve, "--adders", serving.rights.adders,
            "The keys that may list, and put names that are not there");
@@ -242,6 +251,7 @@ void add_volume(CLI::App& app, Runners& runners) {
       add_command(group, runners, "serve", "Export a file or block device until stopped", run_volume_serve);
   serve.add_option("FILE", serving.path, "The file or block device")->required();
   add_listen(serve, serving.listen);
+  add_threads(serve, serving.threads);
   add_rights(serve, serving.rights);
   serve.add_flag("--read-only", serving.read_only, "Refuse writes");
   serve

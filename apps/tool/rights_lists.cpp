@@ -40,7 +40,7 @@ service::Rights RightsLists::rights_of(const Peer& client) {
   Known& known = place_of(client);
   if (known.peer.identity() == client.identity() && known.peer.address() == client.address())
     return known.rights;
-  const std::optional<PublicKey> key = endpoint_->public_key(client);
+  const std::optional<PublicKey> key = members_->of(client).public_key(client);
   if (!key) return {.read = false, .add = false, .change = false};
   const Ip ip = base::ip_of(client.address().ip);
   const bool writes = lists_.writers.allows(*key, ip);
@@ -59,7 +59,7 @@ void RightsLists::on_refusal(const Peer& client, std::string_view wish) {
 }
 
 std::string RightsLists::name_of(const Peer& client) {
-  const std::optional<PublicKey> key = endpoint_->public_key(client);
+  const std::optional<PublicKey> key = members_->of(client).public_key(client);
   return client.address().to_string() + (key ? " (" + format_key(*key) + ")" : "");
 }
 

@@ -1,6 +1,7 @@
 // The lists of `--readers`, `--adders` and `--writers`, and the log of what they refuse.
 #pragma once
 
+#include "apps/service/members.hpp"
 #include "apps/service/rights.hpp"
 #include "engine/transport/allow_list.hpp"
 
@@ -19,7 +20,7 @@ class RightsLists final : public service::Guard {
   // Throws `Error`.
   RightsLists(RightsFiles files, service::Log log);
   // Call it before the first request.
-  void serve(Endpoint& endpoint) { endpoint_ = &endpoint; }
+  void serve(service::Members& members) { members_ = &members; }
   // If a file is bad, it logs that and changes nothing.
   void reload();
 
@@ -48,7 +49,7 @@ class RightsLists final : public service::Guard {
   service::Log log_;
   bool restricts_ = restricts();
   Lists lists_ = read();
-  Endpoint* endpoint_ = nullptr;
+  service::Members* members_ = nullptr;
   std::vector<Known> known_{1024};
   service::Clock::time_point log_full_until_;
 };

@@ -19,13 +19,14 @@ inline std::atomic<bool> reload_requested{false};
 // The node's own exporter cannot show a server's counts, and a daemon's client has none. So there is another,
 // which has the polling thread make its pages.
 template <class MakeServer>
-int serve(NodeOptions options, const std::string& address, RightsLists& rights, MakeServer make_server) {
+int serve(NodeOptions options, const std::string& address, std::uint32_t threads, RightsLists& rights,
+          MakeServer make_server) {
   const std::string metrics_address = std::exchange(options.metrics, {});
   // A client whose host says that it is dead gives its buffers back at once.
-  Listener listener(options, address, /*dead_timeout=*/1s);
-  rights.serve(listener.endpoint);
+  Listener listener(options, address, {.dead_timeout = 1s, .members = threads});
+  rights.serve(listener.members);
   std::signal(SIGHUP, [](int) { reload_requested = true; });
-  auto server = make_server(listener.node, listener.endpoint);
+  auto server = make_server(listener.node, listener.members);
 
   pmd_glue::Mailbox mailbox;
   pmd_glue::WakeSet scrapes;
@@ -42,7 +43,7 @@ int serve(NodeOptions options, const std::string& address, RightsLists& rights, 
                         {"/healthz", page([] { return "ok\n"; })}});
 
   listener.announce();
-  service::Waiter waiter(listener.endpoint, 500us);
+  service::Waiter waiter(listener.members.all, 500us);
   while (!stop_requested) {
     mailbox.serve();
     if (reload_requested && reload_requested.exchange(false)) rights.reload();

@@ -17,9 +17,10 @@ int run_volume_serve(const VolumeOptions& options) {
   if (!image.medium.is_device() && service::in_memory(image.medium.descriptor()) && !options.read_only)
     warn(options.path + " is in memory, so no write survives a power cut; serve a file on a disk");
   if (image.medium.is_device() && !options.read_only) log_line("the state file is " + image.state_path);
-  return serve(options.node, options.listen, rights, [&](Node& node, Endpoint& endpoint) {
-    return volume::Server(node, endpoint, std::move(image), rights, log_line);
-  });
+  return serve(options.node, options.listen, options.threads, rights,
+               [&](Node& node, service::Members& members) {
+                 return volume::Server(node, members, std::move(image), rights, log_line);
+               });
 }
 
 int run_volume_attach(const VolumeOptions& options) {

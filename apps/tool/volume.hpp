@@ -12,6 +12,7 @@ struct VolumeOptions {
   NodeOptions node;
   std::string path;  // the file to serve, or the vhost-user socket
   std::string listen;
+  std::uint32_t threads = 1;
   std::string connect;
   std::string state_file;
   RightsFiles rights;

@@ -29,8 +29,8 @@ DiskIo::Kind disk_work_for(const Request& request) {
 
 }  // namespace
 
-Server::Server(Node& node, Endpoint& endpoint, Image image, service::Guard& guard, Log log)
-    : endpoint_(endpoint),
+Server::Server(Node& node, service::Members& members, Image image, service::Guard& guard, Log log)
+    : members_(members),
       image_(std::move(image)),
       guard_(guard),
       log_(std::move(log)),
@@ -39,7 +39,7 @@ Server::Server(Node& node, Endpoint& endpoint, Image image, service::Guard& guar
       writer_due_(image_.state.attached ? service::Clock::now() + kComebackTimeout
                                         : service::Clock::time_point()),
 
-      intake_(node, endpoint, service::kVolume, {kMaxClients, kMaxDepth, kJobs, kJobsPerClient},
+      intake_(node, members, service::kVolume, {kMaxClients, kMaxDepth, kJobs, kJobsPerClient},
               [this](Fault fault) { on_refusal(fault); }) {
   for (std::vector<Job*>* list : {&free_, &in_flush_, &for_next_flush_, &in_record_, &for_next_record_})
     list->reserve(kJobs);
@@ -51,7 +51,7 @@ Server::Server(Node& node, Endpoint& endpoint, Image image, service::Guard& guar
 }
 
 Server::~Server() {
-  endpoint_.close();
+  members_.close();
   intake_.clear();
   while (free_.size() < kJobs || !record_text_.empty()) {
     if (!turn([](const Completion&) {})) std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -63,7 +63,7 @@ Server::~Server() {
 
 bool Server::turn(void (*on_news)(const Completion&)) {
   std::array<Completion, 64> batch;
-  const std::size_t count = endpoint_.poll(batch);
+  const std::size_t count = members_.poll(batch);
   now_ = service::Clock::now();
   checked_ = false;
   for (const Completion& done : std::span(batch).first(count)) {
@@ -149,8 +149,9 @@ void Server::start(Job& job) {
   if (changes_data(request.verb) && must_record_before(request)) return await_record(job);
   if (request.verb != Verb::write) return use_disk(job);
   job.stage = Stage::fetching;
-  job.fetch = endpoint_.read(job.client->peer, request.target, job.buffer.first(request.length),
-                             {.more = true, .context = context_of(job)});
+  job.fetch = members_.of(job.client->peer)
+                  .read(job.client->peer, request.target, job.buffer.first(request.length),
+                        {.more = true, .context = context_of(job)});
   if (!job.fetch) release(job);
 }
 
@@ -176,8 +177,8 @@ void Server::on_completion(const Completion& done) {
   if (job.request.ticket != epoch_) return answer(job, {Problem::old_epoch});
   // If the client has gone, this reaches nobody. Otherwise its target did not fit its request.
   if (done.status != Status::ok) {
-    static_cast<void>(
-        endpoint_.finish(job.client->peer, job.request.target, Fault{Problem::bad_request}.code()));
+    static_cast<void>(members_.of(job.client->peer)
+                          .finish(job.client->peer, job.request.target, Fault{Problem::bad_request}.code()));
     return release(job);
   }
   use_disk(job);
@@ -301,7 +302,8 @@ void Server::probe(Job& job) {
     return describe(job);
   job.stage = Stage::probing;
   job.request.offset = generation_;
-  if (!endpoint_.write(*writer_, kProbeTag, {}, {.context = context_of(job), .timeout = kProbeTimeout}))
+  if (!members_.of(*writer_).write(*writer_, kProbeTag, {},
+                                   {.context = context_of(job), .timeout = kProbeTimeout}))
     answer(job, {Problem::busy});
 }
 
@@ -337,7 +339,7 @@ void Server::attach(Job& job) {
   job.stage = Stage::draining;
   // A writer that has frozen would keep these buffers until its session timed out.
   for (const Job& other : jobs_) {
-    if (other.stage == Stage::fetching) endpoint_.cancel(other.fetch);
+    if (other.stage == Stage::fetching) members_.of(other.client->peer).cancel(other.fetch);
   }
 }
 
@@ -394,8 +396,9 @@ void Server::describe(Job& job, bool writer_answers) {
 
 void Server::send(Job& job, std::size_t length) {
   job.stage = Stage::sending;
-  if (!endpoint_.write(job.client->peer, job.request.target, job.buffer.first(length),
-                       {.context = context_of(job)}))
+  if (!members_.of(job.client->peer)
+           .write(job.client->peer, job.request.target, job.buffer.first(length),
+                  {.context = context_of(job)}))
     release(job);
 }
 

@@ -1,4 +1,4 @@
-// A volume's server, which serves one image on an endpoint.
+// A volume's server, which serves one image at one address.
 #pragma once
 
 #include <vector>
@@ -23,8 +23,8 @@ namespace tagwire::volume {
 // must resume and repeat its unflushed writes before it can ask for another.
 class Server {
  public:
-  Server(Node& node, Endpoint& endpoint, Image image, service::Guard& guard, Log log);
-  // Closes the endpoint, waits for the disk, and flushes it.
+  Server(Node& node, service::Members& members, Image image, service::Guard& guard, Log log);
+  // Closes the endpoints, waits for the disk, and flushes it.
   ~Server();
 
   // Does what can be done without waiting, and returns whether there was anything. `on_news` gets each
@@ -97,7 +97,7 @@ class Server {
   void release(Job& job);
   [[nodiscard]] std::uint64_t context_of(const Job& job) const { return &job - jobs_.data() + 1; }
 
-  Endpoint& endpoint_;
+  service::Members& members_;
   Image image_;
   service::Guard& guard_;
   Log log_;

@@ -56,6 +56,8 @@ EndpointOptions endpoint_options_of(const tw_endpoint_options& in) {
     throw Error(Error::Kind::configuration, "endpoint: port is out of range; give 0 to 65535");
   EndpointOptions out{.port = static_cast<std::uint16_t>(in.port)};
   set_option(out.max_operations, in.max_operations);
+  out.member = in.member;
+  set_option(out.members, in.members);
   set_option(out.max_peers, in.max_peers);
   set_option(out.unexpected_bytes, in.unexpected_bytes);
   set_option(out.peer_timeout, in.peer_timeout_ns);

@@ -11,6 +11,7 @@
 #include <tagwire/operation.hpp>
 
 #include "pmd_glue/ip/burst.hpp"
+#include "pmd_glue/ip/share.hpp"
 
 namespace tagwire {
 
@@ -28,6 +29,8 @@ using ConstBytes = std::span<const std::byte>;
 using pmd_glue::AddressPair;
 using pmd_glue::Ip;
 using pmd_glue::UdpAddress;
+
+using pmd_glue::Share;
 
 using pmd_glue::Burst;
 using pmd_glue::Bursts;

@@ -164,7 +164,9 @@ bool ControlServer::answer(Client& client, const std::string& text,
     switch (request.kind) {
       case Kind::attach: return attach(client, request);
       case Kind::open: return open_endpoint(client, request, files);
-      case Kind::release: release(client, request.endpoint.port); break;
+      case Kind::release:
+        release(client, ipc::number_of(request.endpoint.port, request.endpoint.member));
+        break;
       case Kind::status: reply = {.info = cores_.info(), .counters = cores_.counters()}; break;
       case Kind::share: reply.area = share(client, last_of(files), request); break;
       case Kind::unshare: unshare(client, request.area.value_or(ipc::kMaxAreas)); break;
@@ -230,11 +232,24 @@ void ControlServer::unshare(Client& client, std::uint64_t area) {
   if (bytes.empty())
     throw refusal("this client shares no such area; report this, with the library's version");
   bool used = inspector_.captures_into(bytes);
-  for (const auto& [port, lease] : client.endpoints)
+  for (const auto& [number, lease] : client.endpoints)
     core_of(lease).call([&, &engine = *lease->attachment.engine] { used |= engine.uses(bytes); });
   if (!used) return client.memory->remove(area);
   client.memory->reopen(area);
   throw refusal("an operation still uses that memory; wait for its completion before you free it");
+}
+
+void ControlServer::make_way(const Client& client, const EndpointOptions& options) {
+  for (const auto& [socket, other] : clients_) {
+    const auto has_port = [&](const auto& each) { return each.second->attachment.port == options.port; };
+    if (options.members > 1 && other.credentials.uid != client.credentials.uid &&
+        std::ranges::any_of(other.endpoints, has_port))
+      throw refusal(fmt::format("another user has UDP port {}; choose another", options.port));
+  }
+  // A server that has been killed gets its port back at once.
+  std::erase_if(orphans_,
+                [&](const Orphan& orphan) { return orphan.lease->attachment.port == options.port; });
+  if (options.port == kPingPort) responder_.close();
 }
 
 bool ControlServer::open_endpoint(Client& client, const ipc::Request& request,
@@ -251,10 +266,7 @@ bool ControlServer::open_endpoint(Client& client, const ipc::Request& request,
   options.max_operations = std::min(options.max_operations, quotas.operations);
   options.max_peers = std::min(options.max_peers, quotas.peers);
   options.unexpected_bytes = std::min(options.unexpected_bytes, quotas.unexpected_mib << 20);
-  // A server that has been killed gets its port back at once.
-  std::erase_if(orphans_,
-                [&](const Orphan& orphan) { return orphan.lease->attachment.port == options.port; });
-  if (options.port == kPingPort) responder_.close();
+  make_way(client, options);
 
   ipc::Handles handles;
   pollers::PollerPool::Lease lease;
@@ -271,13 +283,15 @@ bool ControlServer::open_endpoint(Client& client, const ipc::Request& request,
     throw;
   }
   metrics_.add_endpoint(client.number, *lease);
-  client.endpoints.emplace(handles.address.port, std::move(lease));
+  client.endpoints.emplace(ipc::number_of(handles.address.port, options.member), std::move(lease));
   const std::array ends{handles.file.get(), handles.doorbell.get(), handles.completions.get(),
                         handles.service.get()};
-  return ipc::send_message(
-      client.socket.get(),
-      ipc::write_reply(Kind::open, {.address = handles.address, .max_operations = handles.max_operations}),
-      std::span(ends).first(request.continues ? 0 : ends.size()));
+  return ipc::send_message(client.socket.get(),
+                           ipc::write_reply(Kind::open, {.address = handles.address,
+                                                         .max_operations = handles.max_operations,
+                                                         .max_peers = options.max_peers,
+                                                         .unexpected_bytes = options.unexpected_bytes}),
+                           std::span(ends).first(request.continues ? 0 : ends.size()));
 }
 
 std::string ControlServer::command(const Client& client, const std::string& line) {
@@ -287,7 +301,7 @@ std::string ControlServer::command(const Client& client, const std::string& line
         each.number,          each.name,      static_cast<std::uint32_t>(each.credentials.pid),
         each.credentials.uid, each.owner,     {},
         each.memory,          traffic.copied, traffic.direct};
-    for (const auto& [port, lease] : each.endpoints) described.ports.insert(port);
+    for (const auto& [number, lease] : each.endpoints) described.ports.insert(lease->attachment.port);
     return described;
   };
   std::vector<monitor::Client> all;
@@ -301,13 +315,11 @@ std::string ControlServer::command(const Client& client, const std::string& line
   return answer;
 }
 
-void ControlServer::release(Client& client, std::uint16_t port) {
+void ControlServer::release(Client& client, std::uint32_t number) {
   report_faults(client);
-  client.faulted.erase(port);
-  const auto held = client.endpoints.extract(port);
-  if (!held)
-    throw refusal(
-        fmt::format("this client has no endpoint on port {}; report this, with the library's version", port));
+  client.faulted.erase(number);
+  const auto held = client.endpoints.extract(number);
+  if (!held) throw refusal("this client has no such endpoint; report this, with the library's version");
   metrics_.remove_endpoint(client.number, *held.mapped());
 }
 
@@ -318,18 +330,19 @@ void ControlServer::tick() {
 }
 
 void ControlServer::report_faults(Client& client) {
-  for (const auto& [port, lease] : client.endpoints) {
-    if (lease->fault() == nullptr || !client.faulted.insert(port).second) continue;
+  for (const auto& [number, lease] : client.endpoints) {
+    if (lease->fault() == nullptr || !client.faulted.insert(number).second) continue;
     metrics_.faulted();
-    note(Severity::warning, client, fmt::format("lost its endpoint on port {}: {}", port, lease->fault()));
+    note(Severity::warning, client,
+         fmt::format("lost its endpoint on port {}: {}", lease->attachment.port, lease->fault()));
   }
 }
 
 void ControlServer::drop_client(Client& client) {
   while (!client.endpoints.empty()) {
-    auto& [port, lease] = *client.endpoints.begin();
+    auto& [number, lease] = *client.endpoints.begin();
     if (lease->closed() || lease->fault() != nullptr) {
-      release(client, port);
+      release(client, number);
       continue;
     }
     pollers::PollingCore& core = core_of(lease);

@@ -47,8 +47,8 @@ class ControlServer {
     std::uint64_t number = 0;
     std::string name{};                                               // as it says, made printable
     std::shared_ptr<pollers::ClientMemory> memory{};                  // null until it has attached
-    std::map<std::uint16_t, pollers::PollerPool::Lease> endpoints{};  // by port
-    std::set<std::uint16_t> faulted{};                                // those that have been reported
+    std::map<std::uint32_t, pollers::PollerPool::Lease> endpoints{};  // by `ipc::number_of`
+    std::set<std::uint32_t> faulted{};                                // those that have been reported
   };
   // Throws `Error`.
   ControlServer(Settings settings, Log log);
@@ -93,9 +93,10 @@ class ControlServer {
   void hang_up(ControlListener::Connection& connection);
   bool attach(Client& client, const ipc::Request& request);
   bool open_endpoint(Client& client, const ipc::Request& request, std::span<const pmd_glue::UniqueFd> files);
-  void hand_over(Client& client, std::uint16_t port, const pollers::PollerPool::Lease& lease);
+  void hand_over(Client& client, std::uint32_t number, const pollers::PollerPool::Lease& lease);
   std::string command(const Client& client, const std::string& line);
-  void release(Client& client, std::uint16_t port);
+  void release(Client& client, std::uint32_t number);
+  void make_way(const Client& client, const EndpointOptions& options);
   void drop_client(Client& client);
   void report_faults(Client& client);
   void note(Severity severity, const Client& client, const std::string& event) const;

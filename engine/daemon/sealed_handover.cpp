@@ -23,7 +23,7 @@ struct Label {
   std::uint64_t nonce;  // the records have the next
   struct {
     std::uint64_t length;
-    std::uint64_t queues_size;
+    std::array<std::uint64_t, 2> queues;
     std::array<std::uint64_t, 2> sockets;
     std::array<std::byte, Gcm::kTagSize> tag;
   } sealed;
@@ -50,15 +50,20 @@ bool is_bell(const UniqueFd& file) {
          "anon_inode:[eventfd]";
 }
 
-std::uint64_t size_of(const UniqueFd& file) {
+// Only for a file that is known to be in memory, since any other could block.
+std::array<std::uint64_t, 2> name_of(const UniqueFd& file) {
   struct stat facts{};
   fstat(file.get(), &facts);
-  return static_cast<std::uint64_t>(facts.st_size);
+  return {facts.st_dev, facts.st_ino};
 }
 
+// A mapping would not do, since the client can take huge pages away from under one.
 void read_at(const UniqueFd& file, std::uint64_t offset, Bytes out) {
   ipc::check_sealed_file(file.get(), {offset, out.size()});
-  std::memcpy(out.data(), ipc::map_shared(file.get(), {offset, out.size()}).get(), out.size());
+  for (ssize_t got = 0; !out.empty(); out = out.subspan(got), offset += got) {
+    got = pread(file.get(), out.data(), out.size(), static_cast<off_t>(offset));
+    Archive::require(got > 0);
+  }
 }
 
 }  // namespace
@@ -78,7 +83,7 @@ std::vector<UniqueFd> HandoverSeal::close(pollers::Inheritance inheritance) cons
   const std::vector<std::byte>& records = inheritance.records.bytes;
   Label label{crypto::random_number(crypto::system_entropy),
               {records.size(),
-               size_of(inheritance.queues),
+               name_of(inheritance.queues),
                {cookie_of(inheritance.completions), cookie_of(inheritance.service)},
                {}}};
   const std::uint64_t size = sizeof label + records.size() + Gcm::kTagSize;
@@ -102,9 +107,9 @@ pollers::Inheritance HandoverSeal::open(std::span<const UniqueFd> descriptors) c
   Label label{};
   read_at(descriptors[4], 0, bytes_in(label));
   Archive::require(cipher.open(label.nonce, kAssociated, bytes_in(label.sealed)));
-  ipc::check_sealed_file(descriptors[3].get(), {0, label.sealed.queues_size});
+  ipc::check_sealed_file(descriptors[3].get(), {0, 1});
   Archive::require(label.sealed.sockets == std::array{cookie_of(descriptors[0]), cookie_of(descriptors[1])} &&
-                   is_bell(descriptors[2]) && size_of(descriptors[3]) == label.sealed.queues_size);
+                   is_bell(descriptors[2]) && name_of(descriptors[3]) == label.sealed.queues);
 
   pollers::Inheritance inheritance{.completions = copy_of(descriptors[0]),
                                    .service = copy_of(descriptors[1]),
@@ -114,6 +119,9 @@ pollers::Inheritance HandoverSeal::open(std::span<const UniqueFd> descriptors) c
   records.resize(label.sealed.length + Gcm::kTagSize);
   read_at(descriptors[4], sizeof label, records);
   Archive::require(cipher.open(label.nonce + 1, kAssociated, Bytes(records)));
+  // If this daemon dies before it has answered, the next must not start the same work again.
+  label = {};
+  Archive::require(pwrite(descriptors[4].get(), &label, sizeof label, 0) == sizeof label);
   return inheritance;
 }
 

@@ -16,7 +16,7 @@ class HandoverSeal {
   // It makes the file if there is none. All three throw `Error`.
   explicit HandoverSeal(const std::string& socket);
   [[nodiscard]] std::vector<pmd_glue::UniqueFd> close(pollers::Inheritance inheritance) const;
-  // It makes copies of the descriptors, once it knows that closing them cannot block.
+  // It spoils the file, and makes copies of the descriptors once it knows that closing them cannot block.
   [[nodiscard]] pollers::Inheritance open(std::span<const pmd_glue::UniqueFd> descriptors) const;
 
   // For a daemon that has been given none.

@@ -48,12 +48,12 @@ void ControlServer::hand_over() {
     const int room = 8 << 20;
     setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &room, sizeof room);
     ipc::send_message(socket, ipc::write_farewell(0));
-    for (const auto& [port, lease] : client.endpoints) hand_over(client, port, lease);
+    for (const auto& [number, lease] : client.endpoints) hand_over(client, number, lease);
   }
   while (!clients_.empty()) drop_client(clients_.begin()->second);
 }
 
-void ControlServer::hand_over(Client& client, std::uint16_t port,
+void ControlServer::hand_over(Client& client, std::uint32_t number,
                               const pollers::PollerPool::Lease& lease) try {
   std::optional<pollers::Inheritance> inheritance;
   core_of(lease).call([&] {
@@ -63,10 +63,11 @@ void ControlServer::hand_over(Client& client, std::uint16_t port,
   const std::vector<pmd_glue::UniqueFd> files = seal_.close(std::move(*inheritance));
   std::array<int, HandoverSeal::kDescriptors> numbers{};
   std::ranges::transform(files, numbers.begin(), &pmd_glue::UniqueFd::get);
-  if (!ipc::send_message(client.socket.get(), ipc::write_farewell(port), numbers))
+  if (!ipc::send_message(client.socket.get(), ipc::write_farewell(number), numbers))
     throw std::system_error(errno, std::generic_category());
 } catch (const std::exception& error) {
-  note(Severity::warning, client, fmt::format("lost its endpoint on port {}: {}", port, error.what()));
+  note(Severity::warning, client,
+       fmt::format("lost its endpoint on port {}: {}", lease->attachment.port, error.what()));
 }
 
 }  // namespace tagwire::daemon

@@ -111,7 +111,9 @@ void request_fields(Field& field, Message& request) {
   }
   auto& options = request.endpoint;
   field("port", options.port);
+  field("member", options.member);
   if (request.kind == Request::Kind::release) return;
+  field("members", options.members);
   field("max_operations", options.max_operations);
   field("max_peers", options.max_peers);
   field("unexpected_bytes", options.unexpected_bytes);
@@ -135,6 +137,8 @@ void reply_fields(Field& field, Request::Kind kind, Message& reply) {
   if (kind == Request::Kind::open) {
     field.host(reply.address.ip);
     field("port", reply.address.port);
+    field("max_peers", reply.max_peers);
+    field("unexpected_bytes", reply.unexpected_bytes);
     return field("max_operations", reply.max_operations);
   }
   auto& info = reply.info;
@@ -211,16 +215,16 @@ Reply read_reply(Request::Kind kind, std::string_view text) {
   return reply;
 }
 
-std::string write_farewell(std::uint16_t port) {
+std::string write_farewell(std::uint32_t endpoint) {
   Writer writer;
-  writer("farewell", port);
+  writer("farewell", endpoint);
   return writer.text();
 }
 
-std::optional<std::uint16_t> read_farewell(std::string_view text) {
-  std::optional<std::uint16_t> port;
-  Reader{text}("farewell", port);
-  return port;
+std::optional<std::uint32_t> read_farewell(std::string_view text) {
+  std::optional<std::uint32_t> endpoint;
+  Reader{text}("farewell", endpoint);
+  return endpoint;
 }
 
 }  // namespace tagwire::ipc

@@ -11,7 +11,7 @@ struct Request {
   Kind kind = Kind::attach;
   std::uint64_t version = 0;   // attach: of the client protocol
   std::string text{};          // attach: the program's name. command: a line for the daemon's program
-  EndpointOptions endpoint{};  // open; for release, its port
+  EndpointOptions endpoint{};  // open; for release, its port and member
   Range range{};               // share: of the file that comes with it
   std::optional<std::uint64_t> area{};  // unshare; for share, the number that it had in the last daemon
   bool continues = false;               // open: the descriptors of a farewell come first
@@ -19,6 +19,9 @@ struct Request {
   bool has_key = false;
   std::vector<std::uint64_t> list_lengths{};
 };
+
+// A number for an endpoint among those of its client.
+inline std::uint32_t number_of(std::uint16_t port, std::uint32_t member) { return port | (member << 16); }
 
 struct Reply {
   std::uint64_t version = 0;
@@ -35,6 +38,8 @@ struct Reply {
   // To open.
   Address address{};
   std::uint32_t max_operations = 0;
+  std::uint32_t max_peers = 0;
+  std::size_t unexpected_bytes = 0;
   // To share.
   std::uint64_t area = 0;
   // To command.
@@ -52,9 +57,9 @@ std::string write_refusal(const Error& error);
 // A refusal is thrown.
 Reply read_reply(Request::Kind kind, std::string_view text);
 
-// The last messages of a daemon that stops cleanly: one for port 0, and one with each endpoint's descriptors.
-std::string write_farewell(std::uint16_t port);
+// The last messages of a daemon that stops cleanly: one for 0, and one with each endpoint's descriptors.
+std::string write_farewell(std::uint32_t endpoint);
 // Nothing for any other message.
-std::optional<std::uint16_t> read_farewell(std::string_view text);
+std::optional<std::uint32_t> read_farewell(std::string_view text);
 
 }  // namespace tagwire::ipc

@@ -35,11 +35,12 @@ struct RequestWindow {
 // What lets a channel go on in another session.
 struct Continuity {
   std::uint64_t token = 0;  // of the session in which the ids began
-  // Those of its latest sessions, newest first. If this side has used no id, the peer's may have begun in any.
+  // Those of its latest sessions, newest first. If this side has used no id, the peer's may have begun in
+  // any.
   std::array<std::uint64_t, 3> latest{};
-  bool suspended = false;   // its session has ended, and the peer has yet to send `resume` in another
-  bool announced = false;   // this side has sent its own in the present session
-  Status if_gone{};         // what its work ends with if the peer does not come back
+  bool suspended = false;  // its session has ended, and the peer has yet to send `resume` in another
+  bool announced = false;  // this side has sent its own in the present session
+  Status if_gone{};        // what its work ends with if the peer does not come back
 };
 
 // A channel is made when a peer is first used, and binds to the first session with it. It ends with that

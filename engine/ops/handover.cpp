@@ -89,9 +89,9 @@ void Operations::save(Handover& to) {
   to.end();
   context_.for_each_channel([&](Channel& channel) {
     to.next();
-    to.put(channel.entry->dial, channel.entry->last_id, channel.serial, channel.identity, channel.features, channel.max_requests,
-           channel.continuity, channel.next_request, channel.delivered_below, channel.sequencer.next(),
-           channel.fetched_backed || channel.settled < channel.fence_mark);
+    to.put(channel.entry->dial, channel.entry->latest, channel.serial, channel.identity, channel.features,
+           channel.max_requests, channel.continuity, channel.next_request, channel.delivered_below,
+           channel.sequencer.next(), channel.fetched_backed || channel.settled < channel.fence_mark);
     channel.outbox.for_each_note([&](const PendingFrame& note, bool held) {
       to.next();
       to.put(note.type, note.id, note.value, held);
@@ -112,8 +112,8 @@ void Operations::restore(Handover& from) {
   }
   while (from.more()) {
     Channel& channel = made(context_.create(*take_peer(from, context_)));
-    from.take(channel.entry->last_id, channel.serial, channel.identity, channel.features, channel.max_requests, channel.continuity,
-              channel.next_request, channel.delivered_below);
+    from.take(channel.entry->latest, channel.serial, channel.identity, channel.features, channel.max_requests,
+              channel.continuity, channel.next_request, channel.delivered_below);
     channel.sequencer.go_on_from(from.take<std::uint64_t>());
     from.take(channel.fetched_backed);
     channel.holds = true;

@@ -72,7 +72,8 @@ class Inbox {
   // The channel's session has ended.
   void forget_sender(Channel& channel);
 
-  // Whether a message of that peer's is on its way. This is in resumption.cpp, and the next two in handover.cpp.
+  // Whether a message of that peer's is on its way. This is in resumption.cpp, and the next two in
+  // handover.cpp.
   [[nodiscard]] static bool is_receiving(const Channel& channel);
   void save(Handover& to);
   void restore(Handover& from);

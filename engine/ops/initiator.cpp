@@ -118,7 +118,8 @@ Initiator::Initiator(Context& context, TargetService& targets)
   request.owed = notice ? Owed::notice_and_completion : Owed::completion;
   request.flags = work.flags;
   request.kind = base::traits_of(verb).last_kind;
-  const bool held = (work.has(Work::kFence) && fence_holds(*channel)) || !channel->fenced.empty() || channel->holds;
+  const bool held =
+      (work.has(Work::kFence) && fence_holds(*channel)) || !channel->fenced.empty() || channel->holds;
   request.state = held ? State::fenced : State::waiting;
   held ? ++held_ : ++channel->unfenced;
   const Operation operation(make_handle(Holder::initiator, requests_.handle_of(request)));

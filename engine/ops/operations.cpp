@@ -55,8 +55,7 @@ void Operations::on_settled(std::uint64_t ticket, Mark mark) {
   Channel* const channel = context_.channel_in(slot_of(ticket));
   if (channel == nullptr) return;
   channel->settled = mark;
-  if (channel->outbox.release_notes(mark, context_.frames))
-    context_.wake(*channel, Session::Urge::can_wait);
+  if (channel->outbox.release_notes(mark, context_.frames)) context_.wake(*channel, Session::Urge::can_wait);
   if (!channel->fenced.empty()) initiator_.lift_fences(*channel);
   if (channel->outbox.has_transfers()) context_.wake(*channel);
 }
@@ -81,7 +80,8 @@ void Operations::run_timers() {
   } else {
     resume();
   }
-  if (!paused_.empty() && context_.now() >= after(paused_since_, context_.limits.peer_timeout)) {
+  if (!paused_.empty() && !throttle.has(Throttle::Reason::draining) &&
+      context_.now() >= after(paused_since_, context_.limits.peer_timeout)) {
     for (Channel& channel : paused_) context_.starve(channel);
   }
   while (!context_.starved.empty()) {
@@ -176,8 +176,8 @@ void Operations::on_ended(Session& session, Status status) {
 // The peer found the session idle while work was on its way to it. That work waits for a new one.
 bool Operations::carry_over(Channel& channel) {
   if ((channel.requests.empty() && channel.receives.empty() && channel.targets.empty()) ||
-      channel.continuity.suspended || !channel.accesses.empty() || channel.outbox.holds_notes() || listed<Channel>(channel) ||
-      !Initiator::can_restart(channel) || !context_.reconnect(channel)) {
+      channel.continuity.suspended || !channel.accesses.empty() || channel.outbox.holds_notes() ||
+      listed<Channel>(channel) || !Initiator::can_restart(channel) || !context_.reconnect(channel)) {
     return false;
   }
   channel.session = nullptr;

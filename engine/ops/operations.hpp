@@ -46,7 +46,8 @@ class Operations final : public transport::SessionUser {
   // three are in resumption.cpp, and the other two in handover.cpp.
   void drain();
   [[nodiscard]] bool drained();
-  // Closes the sessions. A channel ends if a transfer to this side is still under way, or its peer cannot wait.
+  // Closes the sessions. A channel ends if a transfer to this side is still under way, or its peer cannot
+  // wait.
   void suspend();
   void save(Handover& to);
   void restore(Handover& from);

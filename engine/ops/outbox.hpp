@@ -68,7 +68,8 @@ class Outbox {
   template <class Visit>
   void for_each_note(Visit visit) const {
     for (const transport::FrameList* list : {&notes_, &held_}) {
-      for (const transport::SentFrame& note : *list) visit(static_cast<const PendingFrame&>(note), list == &held_);
+      for (const transport::SentFrame& note : *list)
+        visit(static_cast<const PendingFrame&>(note), list == &held_);
     }
   }
 

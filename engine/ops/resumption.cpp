@@ -1,8 +1,8 @@
 // Carries a channel from one session to the next, and brings an engine to rest before a restart.
 //
 // Both sides keep their records and their numbering. Each opens the new session with a `resume`, which says
-// which request it expects. The other gives the requests from there on new ids, as if they had never gone out,
-// and sends again all the payloads of the earlier ones. So neither needs to know what was in flight.
+// which request it expects. The other gives the requests from there on new ids, as if they had never gone
+// out, and sends again all the payloads of the earlier ones. So neither needs to know what was in flight.
 #include <ranges>
 
 #include "engine/ops/operations.hpp"
@@ -56,8 +56,8 @@ void Operations::send_resume(Channel& channel) {
   if (frame.type != FrameType::resume) return Verdict::no_room;
   Continuity& continuity = channel.continuity;
   if (!channel.has_used_ids()) {
-    const bool known =
-        frame.value != 0 && (frame.value == continuity.token || std::ranges::count(continuity.latest, frame.value) > 0);
+    const bool known = frame.value != 0 && (frame.value == continuity.token ||
+                                            std::ranges::count(continuity.latest, frame.value) > 0);
     start_afresh(channel, known ? frame.value : continuity.latest.front());
     return Verdict::accepted;
   }
@@ -112,8 +112,8 @@ bool Operations::drained() {
 
 void Operations::suspend() {
   context_.for_each_channel([this](Channel& channel) {
-    const bool lasts = !Inbox::is_receiving(channel) && !TargetService::is_serving(channel) &&
-                       !listed<Channel>(channel);
+    const bool lasts =
+        !Inbox::is_receiving(channel) && !TargetService::is_serving(channel) && !listed<Channel>(channel);
     if (channel.session == nullptr) {
       if (!lasts) end(channel, Status::peer_lost);
     } else {
@@ -143,13 +143,14 @@ void TargetService::rewind(Channel& channel) {
 
 // A send may wait for its receive for any time, as may an operation for its target.
 bool Initiator::is_moving(const Channel& channel) {
-  return !channel.continuity.suspended && std::ranges::any_of(channel.requests, [&](const ChannelMember& member) {
-    const auto& request = static_cast<const Request&>(member);
-    const wire::Head& head = request.head;
-    return request.state > State::queued &&
-           (request.frames > 0 || listed<Outbound>(request) ||
-            (head.id < channel.delivered_below && head.type != FrameType::send && !head.has(wire::kWait)));
-  });
+  return !channel.continuity.suspended &&
+         std::ranges::any_of(channel.requests, [&](const ChannelMember& member) {
+           const auto& request = static_cast<const Request&>(member);
+           const wire::Head& head = request.head;
+           return request.state > State::queued && (request.frames > 0 || listed<Outbound>(request) ||
+                                                    (head.id < channel.delivered_below &&
+                                                     head.type != FrameType::send && !head.has(wire::kWait)));
+         });
 }
 
 void Initiator::hold(Channel& channel, std::uint64_t from_id) {

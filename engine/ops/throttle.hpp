@@ -13,7 +13,7 @@ class Throttle {
   enum class Reason : std::uint8_t {
     backing_behind = 1,  // it has a full window of writes to do
     memory_scarce = 2,   // the pools cannot grow
-    draining = 4,  // for a restart
+    draining = 4,        // for a restart
   };
 
   // About a tenth of a millisecond's worth. After this many, the core's other endpoints get a turn.

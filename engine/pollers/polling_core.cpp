@@ -90,7 +90,7 @@ void PollingCore::for_each_polled(Visit visit) {
 }
 
 void PollingCore::wake(std::uint16_t port) {
-  if (runtime::Attachment* const found = shard_.endpoints().find(port)) shard_.wake(*found);
+  for (runtime::Attachment* each : shard_.endpoints().on(port)) shard_.wake(*each);
 }
 
 bool PollingCore::answer_bells() {

@@ -49,6 +49,7 @@ transport::Config transport_config(const Setup& setup) {
           .entropy = setup.entropy,
           .mtu_towards = setup.mtu_towards,
           .port = setup.port,
+          .share = share_of(setup.options),
           .max_peers = setup.options.max_peers,
           .peer_timeout = setup.options.peer_timeout,
           .dead_timeout =
@@ -68,6 +69,12 @@ transport::Config transport_config(const Setup& setup) {
 
 }  // namespace
 
+Share share_of(const EndpointOptions& options) {
+  require(options.members >= 1 && options.members <= Share::kMostMembers, "members", "1 to 64");
+  require(options.member < options.members, "member", "a number below members");
+  return {static_cast<std::uint8_t>(options.member), static_cast<std::uint8_t>(options.members)};
+}
+
 Engine::Engine(const Setup& setup, Time now)
     : Engine(setup, checked_limits(setup.options, setup.cannot_retry), now) {}
 
@@ -83,7 +90,7 @@ void Engine::run_due_timers() {
   transport_.run_timers();
   if (operations_.context().due <= transport_.now() || base::Pages::scarce()) operations_.run_timers();
 
-  if (state_ == State::lingering && (!operations_.busy() || transport_.now() >= linger_deadline_)) {
+  if (state_ == State::lingering && transport_.now() >= closing_deadline()) {
     state_ = State::closing;
     linger_deadline_ = kNever;
     operations_.cancel_all();
@@ -99,7 +106,9 @@ Time Engine::next_deadline() const {
 }
 
 [[gnu::noinline]] Time Engine::closing_deadline() const {
-  return operations_.busy() ? linger_deadline_ : transport_.now();
+  if (!operations_.busy()) return transport_.now();
+  // Its work is held back for the successor.
+  return operations_.context().throttle.has(ops::Throttle::Reason::draining) ? kNever : linger_deadline_;
 }
 
 void Engine::set_backing_behind(bool behind) {

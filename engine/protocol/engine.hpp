@@ -26,6 +26,9 @@ struct Setup {
   bool cannot_retry = false;
 };
 
+// Throws `Error` if it is out of range.
+Share share_of(const EndpointOptions& options);
+
 // The protocol of one endpoint, with no I/O. It takes packets, work and the time, and gives packets,
 // completions and its next deadline, so the same code runs on a link and in the simulator.
 // After construction it takes no lock and no memory from the heap. Its pools grow when they reach a new peak.

@@ -21,9 +21,12 @@ class Caller {
 
 // An endpoint's protocol and its port.
 struct Attachment {
+  [[nodiscard]] std::uint32_t key() const { return share.key(port); }
+
   std::unique_ptr<protocol::Engine> engine;
   std::unique_ptr<pmd_glue::Binding> binding;
   std::uint16_t port = 0;
+  Share share{};
   Caller* caller = nullptr;
   std::uint32_t flushes = 0;  // under way
   std::uint64_t serial = 0;   // never reused, as a port is
@@ -39,7 +42,7 @@ class EndpointTable {
  public:
   void add(Attachment& attachment) {
     attachment.serial = ++last_serial_;
-    all_.insert(std::ranges::lower_bound(all_, attachment.port, {}, &Attachment::port), &attachment);
+    all_.insert(std::ranges::lower_bound(all_, attachment.key(), {}, &Attachment::key), &attachment);
     awake_.reserve(all_.size());
   }
   void remove(Attachment& attachment) {
@@ -49,6 +52,11 @@ class EndpointTable {
 
   [[nodiscard]] const std::vector<Attachment*>& all() const { return all_; }
   [[nodiscard]] const std::vector<Attachment*>& awake() const { return awake_; }
+  // Its members, of which there is usually one.
+  [[nodiscard]] auto on(std::uint16_t port) const {
+    return std::ranges::equal_range(all_, port, {}, &Attachment::port);
+  }
+  // Any of those.
   [[nodiscard]] Attachment* find(std::uint16_t port) const {
     if (!awake_.empty() && awake_.front()->port == port) return awake_.front();
     const auto found = std::ranges::lower_bound(all_, port, {}, &Attachment::port);
@@ -96,7 +104,7 @@ class EndpointTable {
     }
   }
 
-  std::vector<Attachment*> all_;  // by port
+  std::vector<Attachment*> all_;  // by port and member
   std::vector<Attachment*> awake_;
   std::uint64_t last_serial_ = 0;
   Time next_review_;

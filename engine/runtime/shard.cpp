@@ -20,8 +20,9 @@ static_assert(transport::SourcePortPicker::kSparePorts == pmd_glue::Link::kSpare
 
 Attachment Shard::prepare(protocol::Setup setup) {
   return translating_errors([&] {
+    const Share share = protocol::share_of(setup.options);
     std::unique_ptr<pmd_glue::Binding> binding =
-        link_->bind(setup.options.port, setup.options.dead_timeout.has_value());
+        link_->bind({setup.options.port, setup.options.dead_timeout.has_value(), share});
     setup.entropy = crypto::system_entropy;
     setup.mtu_towards = [this](const AddressPair& ends) { return link_->mtu_towards(ends); };
     setup.port = binding->port;
@@ -36,6 +37,7 @@ Attachment Shard::prepare(protocol::Setup setup) {
     Attachment attachment{.engine = std::make_unique<protocol::Engine>(setup, Time::clock::now()),
                           .binding = std::move(binding)};
     attachment.port = setup.port;
+    attachment.share = share;
     return attachment;
   });
 }
@@ -145,16 +147,42 @@ bool Shard::end_turn(Arrivals arrivals) {
   return was_active_ = active;
 }
 
+[[gnu::always_inline]] inline void Shard::deliver(Attachment& to, const pmd_glue::Origin& origin,
+                                                  Datagrams packets, Time time, Duration unseen) {
+  if (endpoints_.wake(to)) to.engine->set_time(time, unseen);
+  if (loss_ != 0 || capture_ != nullptr || origin.bounced) {
+    for (const Bytes packet : packets) deliver_slowly(*to.engine, origin, packet);
+  } else {
+    to.engine->handle_packets(origin.ends, packets, origin.congestion_mark);
+  }
+}
+
 void Shard::deliver(Arrivals arrivals, Time time, Duration unseen) {
   for (const pmd_glue::Arrival& arrival : arrivals) {
     Attachment* const found = endpoints_.find(arrival.port);
     if (found == nullptr) continue;
-    if (endpoints_.wake(*found)) found->engine->set_time(time, unseen);
-    if (loss_ != 0 || capture_ != nullptr || arrival.bounced) {
-      for (const Bytes packet : arrival.datagrams) deliver_slowly(*found->engine, arrival, packet);
-    } else {
-      found->engine->handle_packets(arrival.ends, arrival.datagrams, arrival.congestion_mark);
+    found->share.shared() ? deliver_to_members(found->share, arrival, time, unseen)
+                          : deliver(*found, arrival, arrival.datagrams, time, unseen);
+  }
+}
+
+// A bounce has the start of a packet that any of them may have sent.
+[[gnu::noinline]] void Shard::deliver_to_members(Share share, const pmd_glue::Arrival& arrival, Time time,
+                                                 Duration unseen) {
+  for (Datagrams rest = arrival.datagrams; !rest.empty();) {
+    const std::uint8_t member = share.member_for(rest.front());
+    const auto other =
+        std::ranges::find_if(rest, [&](Bytes each) { return share.member_for(each) != member; });
+    const Datagrams run(rest.begin(), other);
+    bool taken = false;
+    for (Attachment* each : endpoints_.on(arrival.port)) {
+      if (each->share.member != member && !arrival.bounced) continue;
+      deliver(*each, arrival, run, time, unseen);
+      taken = true;
     }
+    // The member is absent, or the kernel has joined its datagrams to those of another.
+    if (!taken) totals_.stats.dropped_unknown_session.add(run.size());
+    rest = rest.subspan(run.size());
   }
 }
 

@@ -84,6 +84,8 @@ class Shard {
 
  private:
   void deliver(Arrivals arrivals, Time time, Duration unseen);
+  void deliver(Attachment& to, const pmd_glue::Origin& origin, Datagrams packets, Time time, Duration unseen);
+  void deliver_to_members(Share share, const pmd_glue::Arrival& arrival, Time time, Duration unseen);
   void deliver_slowly(protocol::Engine& engine, const pmd_glue::Origin& origin, Bytes packet);
   bool transmit(Attachment& attachment, protocol::Engine::Urge at_least);
   bool exchange_flushes();

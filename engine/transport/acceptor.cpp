@@ -100,13 +100,13 @@ void Acceptor::run_timers() {
   if (next_deadline() > now) return;
   limiter_.charge_exchange(now, context_.shared.instruments.needed_at, context_.shared.unseen);
   HalfOpen& handshake = waiting_.front();
-  handshake.id = context_.new_session_id();
+  handshake.id = context_.new_session_id(static_cast<std::uint8_t>(handshake.initiator));
   handshake.response = {handshake.ends,
                         {wire::PacketType::respond, 0, handshake.initiator, 0},
                         crypto::Noise::kSecondOverhead + wire::Parameters::kSize};
   const Session* const current = context_.sessions.find_current(handshake.ends);
-  const auto parameters =
-      context_.parameters(handshake.id, handshake.ends, current != nullptr ? current->id() : wire::SessionId{});
+  const auto parameters = context_.parameters(handshake.id, handshake.ends,
+                                              current != nullptr ? current->id() : wire::SessionId{});
   if (!handshake.noise.write_second(context_.new_ephemeral(), context_.config.credentials.identity,
                                     parameters, handshake.response.body())) {
     context_.shared.stats.dropped_unauthentic.add();

@@ -55,6 +55,7 @@ struct Config {
   crypto::Entropy entropy;
   MtuSource mtu_towards;
   std::uint16_t port = 0;  // the endpoint's own
+  Share share;
   std::uint32_t max_peers = 0;
   Duration peer_timeout{};
   // No longer than that. It applies once a packet has bounced, and it sets the pace of pings and retries.

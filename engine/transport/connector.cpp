@@ -45,6 +45,16 @@ void Connector::on_new_credentials() {
   });
 }
 
+PeerEntry* Connector::find_resuming(const Remote& remote) {
+  PeerEntry* found = nullptr;
+  attempts_.for_each([&](const Attempt& attempt) {
+    const PeerEntry::Latest& latest = attempt.peer->latest;
+    if (attempt.peer->resumes && latest.identity == remote.identity && latest.local == remote.ends.local)
+      found = attempt.peer.get();
+  });
+  return found;
+}
+
 // The id of an `initiate` is this side's own choice. That of a `confirm` is the peer's, so it has a scope.
 Attempt* Connector::find(const AddressPair& from, const wire::Header& header) const {
   const auto id = static_cast<std::uint64_t>(header.session);
@@ -70,7 +80,8 @@ Connector::Ways Connector::ways_for(const Attempt& attempt) const {
   add(peer.dial.remote.ip);
   if (ways.empty()) ways.push_back({peer.dial.remote});
   // From any other address than its session's, the peer would not know that it has one.
-  const AddressPair& own = peer.session != nullptr ? peer.session->paths().first().ends() : peer.dial;
+  AddressPair own = peer.session != nullptr ? peer.session->paths().first().ends() : peer.dial;
+  if (peer.resumes) own.local = peer.latest.local;
   if (own.local) ways.front() = {peer.dial.remote, own.local, links.owner_of(own.local).value_or(own.link)};
   if (const AddressBook::Entry* known = context_.shared.addresses.find(peer.dial.remote)) {
     for (const Ip& ip : known->addresses.all) {
@@ -94,7 +105,11 @@ void Connector::expect(Attempt& attempt, wire::SessionId id, std::uint64_t scope
 }
 
 void Connector::initiate(Attempt& attempt) {
-  attempt.id = context_.new_session_id();
+  // Every handshake with one peer must reach the same member there.
+  const PeerEntry& peer = *attempt.peer;
+  const std::uint64_t way = peer.latest.id != wire::SessionId{} ? static_cast<std::uint64_t>(peer.latest.id)
+                                                                : context_.hash_of(peer.dial);
+  attempt.id = context_.new_session_id(static_cast<std::uint8_t>(way >> 8));
   attempt.initiated = context_.shared.now;
   expect(attempt, attempt.id, 0);
   const wire::Header header{wire::PacketType::initiate, context_.initiate_flags(), attempt.id,
@@ -158,7 +173,8 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
   const AddressPair ends{way.remote, from.local, from.link};
   auto remote = payload ? context_.read_remote(ends, noise, *payload) : std::nullopt;
   const Session* current = attempt->peer->session;
-  const auto replaced = current != nullptr || attempt->peer->resumes ? attempt->peer->last_id : wire::SessionId{};
+  const auto replaced =
+      current != nullptr || attempt->peer->resumes ? attempt->peer->latest.id : wire::SessionId{};
   SmallPacket confirm(way,
                       {wire::PacketType::confirm, 0, remote ? remote->parameters.session : header.session, 0},
                       crypto::Noise::kThirdOverhead + wire::Parameters::kSize);
@@ -277,7 +293,8 @@ bool Connector::on_reject(const AddressPair& from, const wire::Header& header) {
 
 void Connector::on_bounce(const AddressPair& to, const wire::Header& header) {
   Attempt* const attempt = find(to, header);
-  if (attempt != nullptr && ways_for(*attempt).size() == 1 &&
+  // The port of a peer that is restarting is closed for a while.
+  if (attempt != nullptr && !attempt->peer->resumes && ways_for(*attempt).size() == 1 &&
       context_.config.dead_timeout < context_.config.peer_timeout)
     attempt->deadline = std::min(attempt->deadline, context_.shared.now + context_.config.dead_timeout);
 }

@@ -46,6 +46,9 @@ class Connector {
     return peer.attempt != nullptr ? peer.attempt->candidate : nullptr;
   }
 
+  // The peer that waits to go on with this one, at whatever address. It looks at every attempt.
+  [[nodiscard]] PeerEntry* find_resuming(const Remote& remote);
+
   // Returns a session that is complete already, which happens when the endpoint has reached itself.
   Session* on_respond(const AddressPair& from, const wire::Header& header, Bytes body);
   // Judges the first frames of a candidate. At another address than the one that was dialled, it must have

@@ -3,6 +3,12 @@
 
 namespace tagwire::transport {
 
+static_assert(Share::kInitiate == static_cast<int>(wire::PacketType::initiate) &&
+              Share::kInitiate == static_cast<int>(wire::Rejection::unknown_session) &&
+              Share::kDetour == static_cast<int>(wire::PacketType::detour) &&
+              Share::kDetour == static_cast<int>(wire::Rejection::not_allowed) &&
+              Share::kReject == static_cast<int>(wire::PacketType::reject));
+
 HandshakeContext::HandshakeContext(const Config& endpoint_config, SessionTable& session_table,
                                    SessionContext& session_context)
     : config(endpoint_config),
@@ -21,8 +27,10 @@ crypto::KeyPair HandshakeContext::new_ephemeral() const {
   return crypto::KeyPair::from(crypto::random_secret(config.entropy));
 }
 
-wire::SessionId HandshakeContext::new_session_id() const {
-  return wire::SessionId{(crypto::random_number(config.entropy) % wire::kSessionIdMask) + 1};
+wire::SessionId HandshakeContext::new_session_id(std::uint8_t theirs) const {
+  const std::uint64_t random = crypto::random_number(config.entropy) & wire::kSessionIdMask;
+  return wire::SessionId{(std::max<std::uint64_t>(random >> 16, 1) << 16) | (std::uint64_t{theirs} << 8) |
+                         config.share.own(random & 0xff, 0xff)};
 }
 
 std::uint64_t HandshakeContext::hash_of(const AddressPair& ends) const {
@@ -57,7 +65,7 @@ std::optional<Remote> HandshakeContext::read_remote(const AddressPair& ends, con
   return Remote{.ends = ends,
                 .public_key = name.key,
                 .key_hash = shared.hash_of(name.key),
-                .identity = shared.hash_of(name),
+                .identity = config.share.own(std::max(shared.hash_of(name), Share::kMostMembers), UINT64_MAX),
                 .parameters = *parameters};
 }
 

@@ -37,7 +37,8 @@ class HandshakeContext {
                                                          : wire::kVersion;
   }
   [[nodiscard]] crypto::KeyPair new_ephemeral() const;
-  [[nodiscard]] wire::SessionId new_session_id() const;
+  // `theirs` is the byte that leads to the member at the other end, as `Share` describes.
+  [[nodiscard]] wire::SessionId new_session_id(std::uint8_t theirs) const;
 
   [[nodiscard]] std::uint64_t hash_of(const AddressPair& ends) const;
   // With a session id, this finds a handshake. It leaves out the port, since a packet may come from a spare

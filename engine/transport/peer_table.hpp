@@ -28,8 +28,12 @@ struct PeerEntry : base::Indexed<PeerEntry> {
   Attempt* attempt = nullptr;  // at a handshake
   std::uint32_t holds = 0;
   Introduction introduction{};
-  bool resumes = false;       // the next session is to continue the last
-  wire::SessionId last_id{};  // this side's, of the latest session
+  bool resumes = false;  // the next session is to continue the latest
+  struct Latest {
+    wire::SessionId id{};  // this side's
+    std::uint64_t identity = 0;
+    Ip local;
+  } latest;
   PeerTable* table = nullptr;
   // Where a handshake goes. The local address is set only for a peer that has dialled a second one of ours.
   AddressPair dial;

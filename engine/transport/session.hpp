@@ -79,7 +79,8 @@ class Session : public base::Timed,
   // From now on the peer must answer, for as long as there is work. True if that moves the deadline.
   bool watch() { return liveness_.watch(context_.now); }
 
-  // Both end the user's work with `status`, or suspend it. `close` then tells the peer, and `finish` does not.
+  // Both end the user's work with `status`, or suspend it. `close` then tells the peer, and `finish` does
+  // not.
   void close(Status status, wire::Code reason);
   void finish(Status status, bool suspends = false);
 

@@ -38,7 +38,7 @@ void SessionTable::establish(Session& session) {
   replace(find(remote.ends));
   session.open();
   remote.peer->session = &session;
-  remote.peer->last_id = session.id();
+  remote.peer->latest = {session.id(), remote.identity, remote.ends.local};
   remote.peer->resumes = false;
   by_peers_id_.insert(session, static_cast<std::uint64_t>(remote.parameters.session));
   if (const UdpAddress& at = remote.ends.remote; at != remote.peer->dial.remote)

@@ -132,8 +132,15 @@ PeerHandle Transport::peer_for(const Remote& remote) {
       config_.credentials.allows(remote.public_key, known->name)) {
     const AddressPair dial{{known->name, remote.ends.remote.port}};
     const PeerEntry* const named = context_.peers.find(dial);
-    if (resumes || named == nullptr || named->session == nullptr || named->session->remote().identity != remote.identity)
+    if (resumes || named == nullptr || named->session == nullptr ||
+        named->session->remote().identity != remote.identity)
       return context_.peers.hold(dial);
+  }
+  // So does one whose session had moved to this address.
+  if (resumes && context_.peers.find(AddressPair{remote.ends.remote}) == nullptr) {
+    const Session* const moved = sessions_.find_moved(remote.ends.remote);
+    if (moved != nullptr && moved->remote().identity == remote.identity) return moved->remote().peer;
+    if (PeerEntry* const waiting = connector_.find_resuming(remote)) return waiting;
   }
   PeerHandle plain = context_.peers.hold({remote.ends.remote});
   if (!plain) return nullptr;

@@ -102,7 +102,8 @@ inline constexpr std::uint64_t kRows = 0x200;
 inline constexpr std::uint64_t kPaths = 0x400;
 inline constexpr std::uint64_t kRestarts = 0x800;
 inline constexpr std::uint64_t kAllFeatures = kRegions | kAtomics | kPersistence | kMigration | kComparisons |
-                                              kAdvice | kKeyProofs | kBulkPackets | kRows | kPaths | kRestarts;
+                                              kAdvice | kKeyProofs | kBulkPackets | kRows | kPaths |
+                                              kRestarts;
 // This bit is a request, which needs no bit from the other side: send no segments that are joined.
 inline constexpr std::uint64_t kSendApart = 0x10;
 

@@ -23,11 +23,12 @@ using Lane = HandOff::Lane;
 constexpr unsigned kPollsPerTending = 256;
 
 struct PortBinding final : Binding {
-  PortBinding(std::shared_ptr<Device> shared, HostPath::Sockets held, std::uint16_t wanted, std::size_t core)
+  PortBinding(std::shared_ptr<Device> shared, HostPath::Sockets held, PortWish wish, std::size_t core)
       : device(std::move(shared)), sockets(std::move(held)) {
-    port = device->steering.take(sockets.empty() ? wanted : sockets.front()->port, core);
+    share = wish.share;
+    port = device->steering.take(sockets.empty() ? wish.port : sockets.front()->port, share, core);
   }
-  ~PortBinding() override { device->steering.release(port); }
+  ~PortBinding() override { device->steering.release(port, share); }
 
   std::shared_ptr<Device> device;
   HostPath::Sockets sockets;
@@ -59,9 +60,9 @@ class DpdkLink final : public Link {
   [[nodiscard]] LinkAddress address() const override;
   [[nodiscard]] LinkStatus status() const override;
   [[nodiscard]] PortControl* control() const override { return device_.get(); }
-  std::unique_ptr<Binding> bind(std::uint16_t port, bool hear_bounces) override {
-    auto binding = std::make_unique<PortBinding>(
-        device_, host_ ? host_->bind(port, hear_bounces) : HostPath::Sockets(), port, core_);
+  std::unique_ptr<Binding> bind(PortWish wish) override {
+    auto binding =
+        std::make_unique<PortBinding>(device_, host_ ? host_->bind(wish) : HostPath::Sockets(), wish, core_);
     // A driver refills its ring in batches.
     binding->room_packets = driver_.port().ring() * 3 / 4;
     return binding;
@@ -275,7 +276,8 @@ std::span<const Arrival> DpdkLink::receive() {
     if (datagram.empty()) continue;
     // The frames of a run have the same headers, so only the first is parsed.
     const auto headers = static_cast<std::size_t>(datagram.data() - data_of(first));
-    for (; index < arrived_.size() && alike(first, arrived_[index], headers); ++index)
+    const std::size_t steering = std::min(datagram.size(), Share::kSteeringBytes);
+    for (; index < arrived_.size() && alike(first, arrived_[index], headers + steering); ++index)
       arrivals_.add_alike({data_of(arrived_[index]) + headers, datagram.size()});
   }
   return arrivals_.all();
@@ -292,7 +294,7 @@ std::span<std::byte> DpdkLink::sort(rte_mbuf*& frame, bool direct) {
               ? FrameKind::malformed
               : parse_frame({data_of(frame), frame->data_len}, vlan, self_, datagram, lookup)) {
     case FrameKind::datagram: {
-      const std::size_t owner = device_->steering.core_of(datagram.port);
+      const std::size_t owner = device_->steering.core_for(datagram.port, datagram.payload);
       if (owner == core_) {
         arrivals_.add(datagram, datagram.payload);
         return datagram.payload;
@@ -352,7 +354,7 @@ void DpdkLink::commit(std::uint16_t from_port, const AddressPair& ends, Sending 
   const UdpAddress& to = ends.remote;
   const bool v4 = to.ip.is_v4();
   const Ip& own = self_.for_peer(to.ip);
-  const bool local = to.ip == own && (!host_ || device_->steering.core_of(to.port) != Steering::kNobody);
+  const bool local = to.ip == own && (!host_ || device_->steering.is_taken(to.port));
   if (!own || (!local && host_ && host_->leads_to(to.ip))) [[unlikely]] {
     for (const std::span<std::byte> datagram : burst_.datagrams())
       counters_.unsent += own && host_->send(from_port, to, datagram) ? 0 : 1;

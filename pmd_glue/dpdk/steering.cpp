@@ -211,30 +211,53 @@ void Steering::destroy_rules(std::span<rte_flow* const> rules) {
   for (rte_flow* const rule : rules) rte_flow_destroy(driver_.port().id(), rule, &error);
 }
 
-std::uint16_t Steering::take(std::uint16_t port, std::size_t core) {
+bool Steering::join(std::uint16_t port, Share share, std::size_t core) {
+  if (!share.shared() || owner_of(port) < kMaxCores) return false;
+  Group& group = groups_[owner_of(port) - kMaxCores];
+  if (group.members != share.members || group.cores[share.member] != 0) return false;
+  group.cores[share.member] = static_cast<std::uint8_t>(core + 1);
+  return true;
+}
+
+std::uint16_t Steering::take(std::uint16_t port, Share share, std::size_t core) {
   const std::scoped_lock lock(mutex_);
+  if (is_taken(port) && join(port, share, core)) return port;
   if (port == 0) {
     const unsigned start = std::random_device()() % kFreePorts;
-    for (unsigned step = 0; step < kFreePorts && (step == 0 || core_of(port) != kNobody); ++step)
+    for (unsigned step = 0; step < kFreePorts && (step == 0 || is_taken(port)); ++step)
       port = static_cast<std::uint16_t>(kFirstFreePort + ((start + step) % kFreePorts));
   }
   const auto fail = [&](const std::string& cause, const char* cure) {
     return LinkError(LinkError::Kind::system, link_,
                      fmt::format("cannot take UDP port {} ({}); {}", port, cause, cure));
   };
-  if (core_of(port) != kNobody) throw fail(std::generic_category().message(EADDRINUSE), "choose another");
+  if (is_taken(port)) throw fail(std::generic_category().message(EADDRINUSE), "choose another");
+  auto* const group = std::ranges::find_if(groups_, &Group::empty);
+  if (share.shared() && group == groups_.end())
+    throw fail(fmt::format("{} ports are shared already", groups_.size()), "close the members of one");
 
   std::vector<rte_flow*> rules = has_rules_ ? create_rules(port, core) : std::vector<rte_flow*>();
   if (has_rules_ && rules.empty() && driver_.port().isolated())
     throw fail("rte_flow: " + refusal_, "close another endpoint");
   rules_[port] = std::move(rules);
   driver_.use_port(port, true);
-  owners_[port] = static_cast<std::uint8_t>(core + 1);
+  if (share.shared()) {
+    group->members = share.members;
+    group->first_core = core;
+    group->cores[share.member] = static_cast<std::uint8_t>(core + 1);
+  }
+  owners_[port] =
+      static_cast<std::uint8_t>((share.shared() ? kMaxCores + (group - groups_.begin()) : core) + 1);
   return port;
 }
 
-void Steering::release(std::uint16_t port) {
+void Steering::release(std::uint16_t port, Share share) {
   const std::scoped_lock lock(mutex_);
+  if (share.shared()) {
+    Group& group = groups_[owner_of(port) - kMaxCores];
+    group.cores[share.member] = 0;
+    if (!group.empty()) return;
+  }
   owners_[port] = 0;
   if (const auto rules = rules_.extract(port)) destroy_rules(rules.mapped());
   driver_.use_port(port, false);
@@ -253,6 +276,8 @@ void Steering::describe(LinkStatus& status) const {
     return say("software", fmt::format("the port has {} {} for {} cores", queues,
                                        queues == 1 ? "queue" : "queues", cores_));
   if (!has_rules_) return say("software", fmt::format("the port takes no rte_flow rule ({})", refusal_));
+  if (!std::ranges::all_of(groups_, &Group::empty))
+    return say("software", "the members of a shared port pass each other their packets");
   if (refused > 0)
     return say("software", fmt::format("the port refused the rules of {} of {} endpoints ({})", refused,
                                        rules_.size(), refusal_));

@@ -1,6 +1,7 @@
 // Steers the datagrams of each UDP port to the core that owns the port, with `rte_flow` rules.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -18,13 +19,18 @@ class Steering {
 
   Steering(std::string link, PortDriver& driver, std::size_t cores);
 
-  [[nodiscard]] std::size_t core_of(std::uint16_t port) const {
-    return static_cast<std::uint8_t>(owners_[port].load(std::memory_order_relaxed) - 1);
+  [[nodiscard]] bool is_taken(std::uint16_t port) const { return owner_of(port) != kNobody; }
+  [[nodiscard]] std::size_t core_for(std::uint16_t port, std::span<const std::byte> datagram) const {
+    const std::size_t owner = owner_of(port);
+    if (owner < kMaxCores || owner == kNobody) [[likely]]
+      return owner;
+    const Group& group = groups_[owner - kMaxCores];
+    return static_cast<std::uint8_t>(group.cores[Share{0, group.members}.member_for(datagram)] - 1);
   }
 
   // A free port for 0. Throws `LinkError`.
-  std::uint16_t take(std::uint16_t port, std::size_t core);
-  void release(std::uint16_t port);
+  std::uint16_t take(std::uint16_t port, Share share, std::size_t core);
+  void release(std::uint16_t port, Share share);
 
   // Call these before the port closes, and when it is open again. The second throws `LinkError`.
   void drop_rules();
@@ -39,6 +45,27 @@ class Steering {
   void remove(std::uint32_t id);
 
  private:
+  // The members of a port that is shared. Its rule leads to the queue of one, which passes on the others'
+  // frames.
+  struct Group {
+    [[nodiscard]] bool empty() const {
+      return std::ranges::all_of(cores, [](const auto& core) { return core == 0; });
+    }
+
+    std::atomic<std::uint8_t> members{1};
+    std::array<std::atomic<std::uint8_t>, Share::kMostMembers> cores{};  // one more than each's
+    std::size_t first_core = 0;
+  };
+
+  // A core, or from `kMaxCores` on a group.
+  [[nodiscard]] std::size_t owner_of(std::uint16_t port) const {
+    return static_cast<std::uint8_t>(owners_[port].load(std::memory_order_acquire) - 1);
+  }
+  [[nodiscard]] std::size_t core_of(std::uint16_t port) const {
+    const std::size_t owner = owner_of(port);
+    return owner < kMaxCores ? owner : groups_[owner - kMaxCores].first_core;
+  }
+  bool join(std::uint16_t port, Share share, std::size_t core);
   // One for each of the link's addresses.
   [[nodiscard]] std::vector<FlowRule> rules_for(std::uint16_t port, std::size_t core) const;
   // Validates the rule, and creates it if there is a place for its handle. Returns the driver's objection, if
@@ -61,7 +88,8 @@ class Steering {
   std::map<std::uint16_t, std::vector<rte_flow*>> rules_;  // by UDP port; empty where there is none
   std::map<std::uint32_t, std::pair<FlowRule, rte_flow*>> added_;
   std::uint32_t next_id_ = 0;
-  std::array<std::atomic<std::uint8_t>, 65536> owners_{};  // one more than the core
+  std::array<std::atomic<std::uint8_t>, 65536> owners_{};  // one more than `owner_of`
+  std::array<Group, 128> groups_;
 };
 
 // Ports that nobody asked for come from here.

@@ -14,6 +14,8 @@ constexpr int kBindTries = 16;
 constexpr std::chrono::milliseconds kLongestNap{4};
 
 struct GroupBinding final : Binding {
+  [[nodiscard]] PortWish wish() const { return {port, hears_bounces, share}; }
+
   bool hears_bounces = false;
   // A link that opens later gets its part from the core.
   mutable std::array<std::unique_ptr<Binding>, kMaxLinks> parts;
@@ -28,7 +30,7 @@ class LinkGroup final : public Link {
   [[nodiscard]] std::vector<Member> members(const std::string& /*name*/) override {
     return watcher_->members(core_);
   }
-  std::unique_ptr<Binding> bind(std::uint16_t port, bool hear_bounces) override;
+  std::unique_ptr<Binding> bind(PortWish wish) override;
   void listen(const Binding& binding) override;
   void forget(const Binding& binding) override;
 
@@ -126,30 +128,31 @@ LinkStatus LinkGroup::status() const {
   return all.value_or(LinkStatus());
 }
 
-std::unique_ptr<Binding> LinkGroup::bind(std::uint16_t port, bool hear_bounces) {
+std::unique_ptr<Binding> LinkGroup::bind(PortWish wish) {
   // A port that is free on the first link may be taken on the second.
   for (int tries = 1;; ++tries) {
     auto binding = std::make_unique<GroupBinding>();
-    binding->port = port;
-    binding->hears_bounces = hear_bounces;
+    binding->port = wish.port;
+    binding->share = wish.share;
+    binding->hears_bounces = wish.hear_bounces;
     try {
       for (std::size_t index = 0; const Member& member : watcher_->members(core_)) {
         std::unique_ptr<Binding>& part = binding->parts[index++];
         if (member.link == nullptr) continue;
-        part = member.link->bind(binding->port, hear_bounces);
+        part = member.link->bind(binding->wish());
         binding->port = part->port;
         binding->room_bytes = std::min(binding->room_bytes, part->room_bytes);
         binding->room_packets = std::min(binding->room_packets, part->room_packets);
       }
       return binding;
     } catch (const LinkError&) {
-      if (binding->port == port || tries == kBindTries) throw;
+      if (binding->port == wish.port || tries == kBindTries) throw;
     }
   }
 }
 
 bool LinkGroup::complete(const GroupBinding& binding, std::size_t member, Link& link) try {
-  if (!binding.parts[member]) binding.parts[member] = link.bind(binding.port, binding.hears_bounces);
+  if (!binding.parts[member]) binding.parts[member] = link.bind(binding.wish());
   return true;
 } catch (const LinkError&) {
   return false;

@@ -24,16 +24,17 @@ HostPath::HostPath(const std::string& link, const LinkAddresses& addresses, int 
   for (const OwnAddress& own : own_addresses(KernelNetwork())) host_addresses_.push_back(own.ip);
 }
 
-HostPath::Sockets HostPath::bind(std::uint16_t port, bool hear_bounces) {
+HostPath::Sockets HostPath::bind(PortWish wish) {
   // A port that is free on the first address may be taken on the second.
   for (int tries = 1;; ++tries) {
     Sockets sockets;
     try {
       for (const auto& link : links_)
-        sockets.push_back(link->bind(sockets.empty() ? port : sockets.front()->port, hear_bounces));
+        sockets.push_back(
+            link->bind({sockets.empty() ? wish.port : sockets.front()->port, wish.hear_bounces, wish.share}));
       return sockets;
     } catch (const LinkError&) {
-      if (port != 0 || sockets.empty() || tries == kBindTries) throw;
+      if (wish.port != 0 || sockets.empty() || tries == kBindTries) throw;
     }
   }
 }

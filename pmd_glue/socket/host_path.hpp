@@ -14,7 +14,7 @@ class HostPath {
 
   // The first two throw `LinkError`.
   HostPath(const std::string& link, const LinkAddresses& addresses, int interface, std::uint32_t mtu);
-  Sockets bind(std::uint16_t port, bool hear_bounces);
+  Sockets bind(PortWish wish);
   void listen(const Sockets& sockets);
   void forget(const Sockets& sockets);
   [[nodiscard]] std::vector<int> descriptors() const;

@@ -18,12 +18,6 @@ bool connect_to(const UniqueFd& fd, const UdpAddress& to) {
   return connect(fd.get(), &address.any, address.size()) == 0;
 }
 
-UdpAddress name_of(int socket) {
-  SocketAddress address{.v6 = {}};
-  socklen_t size = sizeof address;
-  return getsockname(socket, &address.any, &size) == 0 ? address.address() : UdpAddress();
-}
-
 }  // namespace
 
 bool Line::vote(int socket, const AddressPair& to) {
@@ -43,6 +37,11 @@ bool Line::vote(int socket, const AddressPair& to) {
 }
 
 [[gnu::cold]] bool Line::open() {
+  // A port that members share must stay open to them.
+  int shared = 0;
+  if (socklen_t size = sizeof shared;
+      getsockopt(socket_, SOL_SOCKET, SO_REUSEPORT, &shared, &size) != 0 || shared != 0)
+    return false;
   const int family = to_.remote.ip.is_v4() ? AF_INET : AF_INET6;
   UdpAddress own{to_.local ? to_.local : maker_.home->bound, name_of(socket_).port};
   // With no address of its own, it would take datagrams for any until it is connected.

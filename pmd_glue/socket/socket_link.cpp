@@ -1,6 +1,7 @@
 // Opens and reads the sockets of a `udp` link. Datagrams of one size and source may come up as one (GRO).
 #include "pmd_glue/socket/socket_link.hpp"
 
+#include <fcntl.h>
 #include <linux/errqueue.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
@@ -16,6 +17,7 @@
 
 #include "pmd_glue/arrivals.hpp"
 #include "pmd_glue/socket/send_batch.hpp"
+#include "pmd_glue/socket/shared_port.hpp"
 
 namespace tagwire::pmd_glue {
 namespace {
@@ -41,7 +43,7 @@ class SocketLink final : public Link {
   [[nodiscard]] LinkAddress address() const override { return home_->address(); }
   [[nodiscard]] int descriptor() const override { return ready_.get(); }
   [[nodiscard]] LinkStatus status() const override { return home_->status(); }
-  std::unique_ptr<Binding> bind(std::uint16_t port, bool hear_bounces) override;
+  std::unique_ptr<Binding> bind(PortWish wish) override;
   void listen(const Binding& binding) override;
   void forget(const Binding& binding) override;
   std::uint32_t mtu_towards(const AddressPair& ends) override;
@@ -66,10 +68,15 @@ class SocketLink final : public Link {
 
  private:
   struct Socket : Binding {
+    // A member's socket stays open, and would stay in the set.
+    ~Socket() override {
+      if (seat) epoll_ctl(watcher, EPOLL_CTL_DEL, fd.get(), nullptr);
+    }
     UniqueFd fd;
+    std::unique_ptr<SharedPort::Seat> seat;
+    int watcher = -1;
   };
 
-  [[nodiscard]] UniqueFd open_socket(std::uint16_t port) const;
   int socket_for(std::uint16_t port, std::uint8_t spare);
   int read(const UniqueFd& fd, const Origin& at, unsigned& batch);
   void read(const Socket& socket);
@@ -87,7 +94,7 @@ class SocketLink final : public Link {
   UniqueFd ready_{epoll_create1(EPOLL_CLOEXEC)};
   // It sends nothing, and is connected to a peer to learn that route's MTU.
   UniqueFd router_ = maker_.make(family_);
-  boost::container::flat_map<std::uint16_t, const Socket*> sockets_;  // by port
+  boost::container::flat_map<std::uint32_t, const Socket*> sockets_;  // by `Share::key`
   std::array<epoll_event, 64> events_;
   std::span<const epoll_event> unread_;  // of those
   std::array<UniqueFd, kSparePorts> spares_;
@@ -117,40 +124,38 @@ SocketLink::SocketLink(std::shared_ptr<const SocketHome> home, std::uint8_t dscp
   traits.joins = set_option(router_, IPPROTO_UDP, UDP_SEGMENT, 0);
 }
 
-// Not open if the port cannot be had.
-UniqueFd SocketLink::open_socket(std::uint16_t port) const {
-  UniqueFd fd = maker_.make_sender(family_);
-  const SocketAddress address = SocketAddress::of({home_->bound ? home_->bound : Ip(), port}, family_);
-  if (!fd || ::bind(fd.get(), &address.any, address.size()) != 0) return {};
-  return fd;
-}
-
 // A spare is opened when it is first needed, and never read.
 int SocketLink::socket_for(std::uint16_t port, std::uint8_t spare) {
   if (spare != 0) {
     UniqueFd& fd = spares_[spare - 1];
     if (!fd) {
-      fd = open_socket(0);
+      fd = maker_.make_bound(0);
       set_option(fd, SOL_SOCKET, SO_RCVBUF, 0);
     }
     if (fd) return fd.get();
   }
-  return sockets_.find(port)->second->fd.get();
+  return sockets_.lower_bound(Share().key(port))->second->fd.get();
 }
 
-std::unique_ptr<Binding> SocketLink::bind(std::uint16_t port, bool hear_bounces) {
-  UniqueFd fd = open_socket(port);
-  SocketAddress address{.v6 = {}};
-  socklen_t size = sizeof address;
-  const auto watch = [&] {
-    epoll_event readable{.events = EPOLLIN, .data = {.u32 = address.address().port}};
-    return epoll_ctl(ready_.get(), EPOLL_CTL_ADD, fd.get(), &readable) == 0;
-  };
-  if (!fd || getsockname(fd.get(), &address.any, &size) != 0 || !watch()) {
+std::unique_ptr<Binding> SocketLink::bind(PortWish wish) {
+  const auto [port, hear_bounces, share] = wish;
+  auto bound = std::make_unique<Socket>();
+  UniqueFd& fd = bound->fd;
+  if (!share.shared()) {
+    fd = maker_.make_bound(port);
+  } else if (bound->seat = SharedPort::join(maker_, port, share); bound->seat) {
+    fd = UniqueFd(fcntl(bound->seat->socket().get(), F_DUPFD_CLOEXEC, 0));
+  }
+  bound->port = fd ? name_of(fd.get()).port : 0;
+  bound->share = share;
+  bound->watcher = ready_.get();
+  epoll_event readable{.events = EPOLLIN, .data = {.u32 = share.key(bound->port)}};
+  if (!fd || epoll_ctl(ready_.get(), EPOLL_CTL_ADD, fd.get(), &readable) != 0) {
     const char* cure = errno == EADDRNOTAVAIL ? "give an address of this machine"
                        : errno == EINVAL ? "give a link-local address with its interface, as fe80::1%eth0"
                        : errno == EMFILE || errno == ENFILE ? "raise the limit on open files"
-                                                            : "choose another";
+                       : share.shared() ? "choose another, or a member that is free of as many members"
+                                        : "choose another";
     throw LinkError(
         LinkError::Kind::system, home_->link,
         fmt::format("cannot take UDP port {} ({}); {}", port, std::generic_category().message(errno), cure));
@@ -161,19 +166,16 @@ std::unique_ptr<Binding> SocketLink::bind(std::uint16_t port, bool hear_bounces)
   if (!home_->bound)
     family_ == AF_INET6 ? set_option(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1)
                         : set_option(fd, IPPROTO_IP, IP_PKTINFO, 1);
-  auto bound = std::make_unique<Socket>();
-  bound->port = address.address().port;
   int buffer = 0;
   socklen_t buffer_size = sizeof buffer;
   // The kernel charges up to twice a datagram's size.
   if (getsockopt(fd.get(), SOL_SOCKET, SO_RCVBUF, &buffer, &buffer_size) == 0)
     bound->room_bytes = static_cast<std::size_t>(buffer) / 2;
-  bound->fd = std::move(fd);
   return bound;
 }
 
 void SocketLink::listen(const Binding& binding) {
-  sockets_[binding.port] = static_cast<const Socket*>(&binding);
+  sockets_[binding.share.key(binding.port)] = static_cast<const Socket*>(&binding);
 }
 
 void SocketLink::forget(const Binding& binding) {
@@ -181,7 +183,7 @@ void SocketLink::forget(const Binding& binding) {
   outgoing_.forget(socket.fd.get());
   line_.forget(socket.fd.get());
   epoll_ctl(ready_.get(), EPOLL_CTL_DEL, socket.fd.get(), nullptr);
-  sockets_.erase(socket.port);
+  sockets_.erase(socket.share.key(socket.port));
 }
 
 std::uint32_t SocketLink::mtu_towards(const AddressPair& ends) {
@@ -260,7 +262,7 @@ void SocketLink::read_ready() {
     unread_ = std::span(events_).first(
         std::max(epoll_wait(ready_.get(), events_.data(), static_cast<int>(events_.size()), 0), 0));
   for (; !unread_.empty() && arrivals_.empty(); unread_ = unread_.subspan(1)) {
-    const auto found = sockets_.find(static_cast<std::uint16_t>(unread_.front().data.u32));
+    const auto found = sockets_.find(std::uint32_t{unread_.front().data.u32});
     if (found == sockets_.end()) continue;
     (unread_.front().events & EPOLLERR) != 0 ? read_bounces(*found->second) : read(*found->second);
   }

@@ -27,6 +27,12 @@ bool set_option(const UniqueFd& fd, int level, int name, int value) {
   return setsockopt(fd.get(), level, name, &value, sizeof value) == 0;
 }
 
+UdpAddress name_of(int socket) {
+  SocketAddress address{.v6 = {}};
+  socklen_t size = sizeof address;
+  return getsockname(socket, &address.any, &size) == 0 ? address.address() : UdpAddress();
+}
+
 int SocketMaker::family() const {
   if (home->bound) return home->bound.is_v4() ? AF_INET : AF_INET6;
   return UniqueFd(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0)) || errno != EAFNOSUPPORT ? AF_INET6
@@ -58,6 +64,16 @@ UniqueFd SocketMaker::make_sender(int of_family) const {
   }
   if (!set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, kSocketBuffer))
     set_option(fd, SOL_SOCKET, SO_SNDBUF, kSocketBuffer);
+  return fd;
+}
+
+UniqueFd SocketMaker::make_bound(std::uint16_t port, bool shares) const {
+  const int own_family = family();
+  UniqueFd fd = make_sender(own_family);
+  const SocketAddress address = SocketAddress::of({home->bound, port}, own_family);
+  if (!fd || (shares && !set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1)) ||
+      bind(fd.get(), &address.any, address.size()) != 0)
+    return {};
   return fd;
 }
 

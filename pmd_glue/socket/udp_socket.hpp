@@ -7,6 +7,8 @@
 namespace tagwire::pmd_glue {
 
 bool set_option(const UniqueFd& fd, int level, int name, int value);
+// The address that a socket is bound to, or none.
+UdpAddress name_of(int socket);
 
 // A socket that cannot be had is not open, and `errno` says why.
 struct SocketMaker {
@@ -16,6 +18,8 @@ struct SocketMaker {
   [[nodiscard]] UniqueFd make(int of_family) const;
   // It is set up to send, and not bound yet.
   [[nodiscard]] UniqueFd make_sender(int of_family) const;
+  // A sender at that port of the home's address.
+  [[nodiscard]] UniqueFd make_bound(std::uint16_t port, bool shares = false) const;
   // Sets it up to receive runs, and their ECN marks.
   void make_receiver(const UniqueFd& fd, int of_family) const;
 

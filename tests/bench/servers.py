@@ -25,6 +25,14 @@ def comparisons(build: pathlib.Path, client: Namespace, server: Namespace, folde
                 return float(json.loads(report.result())["max_us"]) / 1000
         return run
 
-    return [Comparison("the longest request through six restarts, on udp", "ms", longest_pause("udp"), at_most=250),
+    def requests(threads: int) -> Measure:
+        def run() -> float:
+            with started(*server.enter, build / "tests/busy_server", threads, ready="listening"):
+                return float(client.run(build / "tests/busy_server", server.address, 3))
+        return run
+
+    return [Comparison("requests of 20 µs each, on two threads", "a second", requests(2), {"one": requests(1)},
+                       at_least=1.6),
+            Comparison("the longest request through six restarts, on udp", "ms", longest_pause("udp"), at_most=250),
             *(Comparison(f"the same on {link}", "ms", longest_pause(f"{link}:eth0"))
               for link in ("af_packet", "af_xdp"))]

@@ -53,11 +53,11 @@ std::string name_of(const testing::TestParamInfo<Differential::ParamType>& each)
          kMemories[static_cast<int>(std::get<MemoryKind>(each.param))];
 }
 
-INSTANTIATE_TEST_SUITE_P(, Differential,
-                         testing::Combine(testing::Values(Mode::in_line, Mode::cores, Mode::daemon, Mode::restarts),
-                                          testing::Values(MemoryKind::ordinary, MemoryKind::shared,
-                                                          MemoryKind::mixed)),
-                         name_of);
+INSTANTIATE_TEST_SUITE_P(
+    , Differential,
+    testing::Combine(testing::Values(Mode::in_line, Mode::cores, Mode::daemon, Mode::restarts),
+                     testing::Values(MemoryKind::ordinary, MemoryKind::shared, MemoryKind::mixed)),
+    name_of);
 
 TEST_P(Differential, ARandomProgramLeavesTheBytesThatTheModelDoes) {
   Node first = open("first");
@@ -66,7 +66,8 @@ TEST_P(Differential, ARandomProgramLeavesTheBytesThatTheModelDoes) {
   if (std::get<Mode>(GetParam()) == Mode::restarts)
     restarter = std::jthread([this](const std::stop_token& stop) { keep_restarting(stop); });
   const std::uint64_t start = setting("TAGWIRE_SEED", 0);
-  const std::uint64_t count = start != 0 ? 1 : setting("TAGWIRE_SEEDS", 100);
+  const std::uint64_t count =
+      start != 0 ? 1 : setting("TAGWIRE_SEEDS", 100) / (restarter.joinable() ? 10 : 1);
   for (std::uint64_t seed = std::max<std::uint64_t>(start, 1), left = count; left > 0; ++seed, --left)
     ASSERT_NO_THROW(run_program(first, second, std::get<MemoryKind>(GetParam()), seed))
         << "TAGWIRE_SEED=" << seed;

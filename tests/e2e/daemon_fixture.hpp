@@ -14,10 +14,9 @@ class Daemon : public testing::Test {
  protected:
   void start(const daemon::Quotas& quotas = {}) {
     running.reset();
-    running.emplace(
-        daemon::Settings{.node = {.link = "udp", .address = "127.0.0.1", .key_file = folder.key_file()},
-                         .socket = folder / "socket",
-                         .quotas = quotas});
+    running.emplace(daemon::Settings{.node = {.link = "udp", .address = bound, .key_file = folder.key_file()},
+                                     .socket = folder / "socket",
+                                     .quotas = quotas});
   }
   void restart(const daemon::Quotas& quotas = {}) {
     running->stop();
@@ -50,6 +49,7 @@ class Daemon : public testing::Test {
     return error.find(words) != std::string::npos && error.starts_with("daemon:");
   }
 
+  std::string bound = "127.0.0.1";
   ScratchFolder folder;
   std::optional<DaemonThread> running;
 };

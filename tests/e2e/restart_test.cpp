@@ -162,6 +162,43 @@ TEST_F(Daemon, AnEndpointThatTheNextDaemonCannotTakeIsLost) {
   }
 }
 
+TEST_F(Daemon, HigherLimitsLoseNoEndpoint) {
+  start({.operations = 64, .peers = 8, .unexpected_mib = 1});
+  Endpoint endpoint = attach().endpoint();
+  ASSERT_TRUE(endpoint.receive({}));
+  restart();
+  EXPECT_TRUE(endpoint.send(Peer(endpoint.address()), {}) && succeeds(endpoint, 2));
+}
+
+TEST_F(Daemon, WorkInAnAreaThatTheNextDaemonRefusesReachesNoOther) {
+  start();
+  Node node = attach();
+  Endpoint endpoint = node.endpoint();
+  const SharedBuffer refused = node.allocate(200 << 20);
+  ASSERT_TRUE(endpoint.receive(refused.bytes().first(100'000)));
+  running->stop();
+  running.reset();
+  const SharedBuffer accepted = node.allocate(100'000);
+  start({.memory_mib = 100});
+  EXPECT_EQ(next(endpoint).status, Status::daemon_lost);
+}
+
+TEST_F(Daemon, APeerThatHasDialledASecondaryAddressGoesOn) {
+  bound.clear();
+  start();
+  Endpoint own = attach().endpoint();
+  Endpoint other =
+      Node::open({.link = "udp", .address = "127.0.0.1", .key_file = folder.key_file()}).endpoint();
+  ASSERT_TRUE(own.receive({}) && other.send(Peer(Address{0x7f000002, own.address().port}), {}) &&
+              succeeds(other));
+  const Peer theirs = next(own).peer;
+  for (int count = 0; count < 5; ++count) {
+    ASSERT_TRUE(own.send(theirs, {}, {.level = Level::visible}));
+    restart();
+    ASSERT_TRUE(other.receive({}) && succeeds(other) && succeeds(own));
+  }
+}
+
 TEST_F(Daemon, AHandoverThatItsClientHasChangedIsRefused) {
   using Files = std::vector<pmd_glue::UniqueFd>;
   start();
@@ -193,7 +230,10 @@ TEST_F(Daemon, AHandoverThatItsClientHasChangedIsRefused) {
     EXPECT_NE(offer(0, handover[0]), "") << place;
     flip();
   }
+  EXPECT_NE(offer(3, ipc::make_sealed_file("other", lseek(handover[3].get(), 0, SEEK_END))), "");
   EXPECT_EQ(offer(0, handover[0]), "");
+  second.tell({.kind = ipc::Request::Kind::release, .endpoint = {.port = port}});
+  EXPECT_NE(offer(0, handover[0]), "") << "it serves once";
 }
 
 TEST_F(Daemon, AProgramThatClosesDoesNotWaitLongForADaemonThatStaysAway) {

@@ -2,6 +2,7 @@
 // threads.
 #include <fstream>
 #include <future>
+#include <set>
 
 #include "engine/runtime/key_file.hpp"
 #include "tests/e2e/every_mode.hpp"
@@ -17,7 +18,7 @@ class OneNode : public testing::TestWithParam<Mode> {
     link.link = "udp";
     link.address = "127.0.0.1";
     link.key_file = folder.key_file();
-    if (GetParam() != Mode::in_line) link.cores = {-1};
+    if (GetParam() != Mode::in_line) link.cores.assign(cores, -1);
     if (GetParam() != Mode::daemon) return Node::open(link);
     if (!daemon) daemon.emplace(daemon::Settings{link, folder / "socket"});
     options.link = daemon->link;
@@ -45,6 +46,7 @@ class OneNode : public testing::TestWithParam<Mode> {
     return from.send(Peer(to.address()), Tag{1}, {}) ? next(from).status : Status::invalid_argument;
   }
 
+  std::size_t cores = 1;
   ScratchFolder folder;
   std::optional<DaemonThread> daemon;
 };
@@ -52,6 +54,63 @@ class OneNode : public testing::TestWithParam<Mode> {
 constexpr std::array kPlaces{"Inline", "Cores", "Daemon"};
 INSTANTIATE_TEST_SUITE_P(, OneNode, testing::Values(Mode::in_line, Mode::cores, Mode::daemon),
                          [](const auto& each) { return kPlaces[each.index]; });
+
+TEST_P(OneNode, SixteenMembersEachGetPeersAndKeepThem) {
+  constexpr std::uint32_t kMembers = 16;
+  cores = 2;
+  Node node = open();
+  std::vector<Endpoint> members;
+  for (std::uint32_t member = 0; member < kMembers; ++member) {
+    members.push_back(node.endpoint({.port = members.empty() ? std::uint16_t{0} : members[0].address().port,
+                                     .max_operations = 16,
+                                     .max_peers = 64,
+                                     .unexpected_bytes = 1 << 16,
+                                     .linger = 0s,
+                                     .member = member,
+                                     .members = kMembers}));
+    ASSERT_TRUE(members.back().receive({}));
+  }
+  const Peer shared(members[0].address());
+  Node far = Node::open({.link = "udp", .address = "127.0.0.1", .key_file = folder.key_file()});
+  // Returns the member that has had the message.
+  const auto send_from = [&](Endpoint& client) {
+    EXPECT_TRUE(client.send(shared, {}, {.level = Level::reusable}) && succeeds(client));
+    std::array<Completion, 1> done;
+    std::size_t member = 0;
+    for (; members[member].poll(done) == 0; member = (member + 1) % kMembers) client.poll({});
+    EXPECT_EQ(std::pair(done[0].status, done[0].peer.identity() % kMembers), std::pair(Status::ok, member));
+    EXPECT_TRUE(members[member].receive({}));
+    return member;
+  };
+
+  Endpoint hasty =
+      far.endpoint({.max_operations = 16, .max_peers = 1, .idle_timeout = 1ms, .dead_timeout = 4ms});
+  const std::size_t first = send_from(hasty);
+  for (int sessions = 2; sessions <= 8; ++sessions) {
+    while (hasty.path(shared)) hasty.poll({});
+    EXPECT_EQ(send_from(hasty), first);
+  }
+
+  int clients = 0;
+  for (std::set<std::size_t> reached; reached.size() < kMembers;) {
+    Endpoint client =
+        far.endpoint({.max_operations = 4, .max_peers = 1, .unexpected_bytes = 0, .linger = 0s});
+    reached.insert(send_from(client));
+    ASSERT_LT(++clients, 1000);
+  }
+}
+
+TEST_P(OneNode, AMemberMustFitItsPort) {
+  Node node = open();
+  std::optional<Endpoint> first = node.endpoint({.members = 2});
+  const std::uint16_t port = first->address().port;
+  const Endpoint second = node.endpoint({.port = port, .member = 1, .members = 2});
+  for (const auto& [member, members] : {std::pair(0U, 1U), {0, 2}, {2, 2}, {2, 3}, {0, 65}})
+    EXPECT_THROW(node.endpoint({.port = port, .member = member, .members = members}), Error)
+        << member << members;
+  first.reset();
+  EXPECT_NO_THROW(node.endpoint({.port = port, .members = 2}));
+}
 
 TEST_P(OneNode, EachEndpointProvesItsOwnKeyAndAdmitsOnlyItsOwnList) {
   const PublicKey ann = make_key("ann");

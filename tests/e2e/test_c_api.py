@@ -6,7 +6,7 @@ import re
 from ctypes import byref, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, sizeof
 
 import pytest
-from conftest import BUILD, SOURCE, in_background, started, succeeds
+from conftest import BUILD, SOURCE, TAGWIRE, in_background, run, started, succeeds
 
 HEADER = SOURCE / "engine/include/tagwire/tagwire.h"
 LIBRARY = BUILD / "engine/libtagwire.so.0"
@@ -34,12 +34,14 @@ def test_the_threaded_server_serves_several_clients_on_each_thread(daemon, hosts
     (client, server), ramdisk = hosts, BUILD / "apps/ramdisk"
     with contextlib.ExitStack() as stack:
         link = stack.enter_context(daemon(host=server, link="af_packet:eth0")).link if attached else "udp"
+        key = succeeds(TAGWIRE, "keygen", "--node", "writer").strip()
         serving = stack.enter_context(
-            started(*server.enter, "env", f"TAGWIRE_LINK={link}", ramdisk, "serve", 2000, 2, ready="serving"))
-        for each in [stack.enter_context(in_background(*client.enter, ramdisk, "check", f"{server.address}:{port}"))
-                     for port in (2000, 2001) * 3]:
+            started(*server.enter, "env", f"TAGWIRE_LINK={link}", ramdisk, "serve", 2000, 2, key, ready="serving"))
+        check = [*client.enter, ramdisk, "check", f"{server.address}:2000"]
+        for each in [stack.enter_context(in_background(*check, "writer")) for _ in range(6)]:
             output, errors = each.communicate(timeout=60)
             assert (each.returncode, errors) == (0, "") and "read back" in output
+        assert run(*check).returncode == 1, "a client with another key may not write"
         serving.terminate()
         assert serving.wait(60) == 0
 

@@ -157,7 +157,8 @@ def test_a_client_starts_no_dpdk_and_makes_no_system_call_for_each_operation(dae
         rate = int(succeeds("strace", "-f", "-o", "calls", PROBE, "rate", node.link, 1000))
     calls = pathlib.Path("calls").read_text()
     main = calls[calls.index("SOCK_SEQPACKET"):]
-    assert not re.search(r"^\d+ +clone3?\(", calls, re.MULTILINE) and "/sys/" not in main
+    # Its one thread sleeps until the daemon restarts.
+    assert len(re.findall(r"^\d+ +clone3?\(", calls, re.MULTILINE)) == 1 and "/sys/" not in main
     assert len(main.splitlines()) < rate / 50
 
 

@@ -14,12 +14,14 @@ extern Node node; extern Endpoint endpoint; extern Peer server; extern Key key;
 """
 C_SCAFFOLD = """
 #include <stdio.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <tagwire/tagwire.h>
 enum { PUT_TAG };
 extern struct Request { uint64_t target, length; }* request;
 extern tw_node* node; extern tw_endpoint* endpoint; extern tw_peer server, client; extern uint64_t key, length;
-extern char* data;
+extern char* data; extern uint8_t writers_key[TW_PUBLIC_KEY_SIZE];
+void start_thread(tw_endpoint* own); tw_status put(tw_endpoint* own, tw_peer to);
 void handle(const tw_completion* done);
 """
 

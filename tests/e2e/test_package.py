@@ -22,7 +22,7 @@ gcc -std=c11 put.c $(pkg-config --cflags --libs tagwire-c) -Werror -o put-c
 ./put-c server & ./put-c client
 wait $!
 gcc ramdisk.c $(pkg-config --cflags --libs tagwire-c) -o ramdisk
-./ramdisk serve 2000 2 & ./ramdisk check 127.0.0.1:2001
+./ramdisk serve 2000 2 & ./ramdisk check 127.0.0.1:2000
 kill $!
 wait $!
 gcc tagged_rma.c -lfabric -o tagged_rma && ./tagged_rma

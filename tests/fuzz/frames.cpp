@@ -24,9 +24,9 @@ Data next_frame(Input& input, Key key) {
                               FrameType::result, FrameType::pull,   FrameType::hold,    FrameType::progress,
                               FrameType::close,  FrameType::ack,    FrameType::visible, FrameType::challenge,
                               FrameType::answer, FrameType::report, FrameType::advice,  FrameType::addresses,
-                              FrameType::check,  FrameType::echo};
-  const std::size_t choice = input.byte() % 27;
-  if (choice == 26) return input.bytes(input.byte());
+                              FrameType::check,  FrameType::echo,   FrameType::resume};
+  const std::size_t choice = input.byte() % 28;
+  if (choice == 27) return input.bytes(input.byte());
   const std::uint8_t flags = input.byte();
   const std::size_t payload = input.byte() % 2 == 0 ? input.number() % 256 : 16 * (input.number() % 4);
   Data frame(64 + payload);

@@ -120,7 +120,8 @@ class Provider : public testing::TestWithParam<std::string> {
   }
 
   void start_daemon() {
-    running.emplace(daemon::Settings{.node = {.link = "udp", .address = "127.0.0.1"}, .socket = folder / "socket"});
+    running.emplace(
+        daemon::Settings{.node = {.link = "udp", .address = "127.0.0.1"}, .socket = folder / "socket"});
   }
 
   ssize_t move(decltype(&fi_writemsg) call, std::span<std::byte> bytes, std::uint64_t key,

@@ -41,7 +41,8 @@ TEST_F(Restart, MessagesOfEveryKindKeepTheirOrderAndTheirSender) {
     Data got(data.size());
     ASSERT_TRUE(server->receive(kTag, got, {.peer = sender}));
     const Completion done = next(server);
-    ASSERT_EQ(std::tuple(done.status, done.immediate, done.peer.identity()), std::tuple(Status::ok, number, sender.identity()));
+    ASSERT_EQ(std::tuple(done.status, done.immediate, done.peer.identity()),
+              std::tuple(Status::ok, number, sender.identity()));
     EXPECT_TRUE(std::ranges::equal(std::span(got).first(done.length),
                                    std::span(data).first(sizes.at(number % sizes.size()))));
   }
@@ -79,7 +80,8 @@ TEST_F(Restart, ATargetKeepsItsDeadlineAndEndsWithItsRequest) {
   const Time start = sim.now();
   ASSERT_TRUE(expose(buffer, Access::read, {.timeout = 1s}));
   const Target asked = expose(buffer, Access::read);
-  const Operation request = client->send(server.peer(), kTag, {}, {.level = Level::visible, .target = asked.handle()});
+  const Operation request =
+      client->send(server.peer(), kTag, {}, {.level = Level::visible, .target = asked.handle()});
   sim.run_for(1ms);
   hand_over(client, 500ms);
   EXPECT_EQ(next(client).status, Status::expired);
@@ -144,6 +146,51 @@ TEST_F(Restart, ASuccessorThatComesTooLateRepeatsNothing) {
     EXPECT_EQ(next(server).immediate, number);
   }
   EXPECT_FALSE(server->peek(kTag));
+}
+
+TEST_F(Restart, APeerThatHasMovedGoesOnUnderItsName) {
+  std::uint16_t mapping = 0;
+  sim.translate = [&](Packet& packet) {
+    if (packet.from.ip == client.first.ip) packet.from.port += mapping;
+    if (packet.to.ip == client.first.ip) packet.to.port -= mapping;
+  };
+  const Peer sender = connect();
+  for (Host* host : {&server, &client}) {
+    mapping += 100;
+    ASSERT_TRUE(client->send(server.peer(), kTag, {}, {.level = Level::visible}));
+    sim.run_for(1s);
+    hand_over(*host);
+    ASSERT_TRUE(server->receive(kTag, {}, {.peer = sender}));
+    expect_ok(server);
+    expect_ok(client);
+  }
+}
+
+TEST_F(Restart, AClosedPortDoesNotCutTheWaitShort) {
+  Host& strict = sim.add_host({.endpoint = {.dead_timeout = 1s}});
+  ASSERT_TRUE(client->send(strict.peer(), kTag, {}, {.level = Level::visible}));
+  sim.run_for(1ms);
+  sim.suspend(client);
+  std::optional<Packet> last;
+  sim.filter = [&](const Packet& packet) { return last = packet, false; };
+  for (int round = 0; round < 30; ++round) {
+    sim.run_for(100ms);
+    strict->engine.handle_bounce({last.value().to}, last.value().bytes);
+  }
+  sim.filter = nullptr;
+  sim.resume(client);
+  ASSERT_TRUE(strict->receive(kTag, {}));
+  expect_ok(client);
+}
+
+TEST_F(Restart, TheLingerDoesNotRunOutWhileWorkIsHeldBack) {
+  connect();
+  client->engine.drain();
+  ASSERT_TRUE(client->send(server.peer(), kTag, {}));
+  client->engine.close();
+  sim.run_for(3s);
+  hand_over(client);
+  expect_ok(client);
 }
 
 TEST_F(Restart, WorkDoesNotPassToAnotherProgramAtThatAddress) {

@@ -136,7 +136,9 @@ TEST_F(Rows, SmallSendsShareAHeaderAndOutliveTheLossOfTheirRow) {
   expect_ok(server, kCount);
   EXPECT_TRUE(same(got, data));
   expect_no_more();
-  EXPECT_FALSE(client->engine.busy());
+  base::Depths depths;
+  client->engine.measure(depths);
+  EXPECT_EQ(depths.frames + depths.operations, 0U);
 }
 
 class Overtaking : public Pair, public testing::WithParamInterface<std::size_t> {};

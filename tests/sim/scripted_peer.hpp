@@ -59,6 +59,7 @@ class ScriptedPeer : transport::SessionUser {
   void on_established(Session& established) override { session_ = &established; }
   void on_connect_failed(transport::PeerEntry& /*peer*/, Status /*status*/) override {}
   void on_ended(Session& /*session*/, Status /*status*/) override { session_ = nullptr; }
+  void on_suspended(Session& /*session*/, Status /*if_gone*/) override { session_ = nullptr; }
   void look_ahead(Session& /*session*/, ConstBytes /*frames*/) override {}
   transport::Verdict on_frame(Session& /*session*/, const wire::Frame& /*frame*/) override {
     return transport::Verdict::accepted;

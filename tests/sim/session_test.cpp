@@ -341,5 +341,21 @@ TEST(Turns, PacketsToOnePeerGoInRowsThatShrinkAsMorePeersWait) {
   }
 }
 
+TEST(Members, SixteenGetTheirShareOfThePeersWithinAFifth) {
+  constexpr Share kShare{.members = 16};
+  constexpr int kEach = 500;
+  Simulator sim(1);
+  const Host& server = sim.add_host();
+  std::array<int, kShare.members> counts{};
+  sim.filter = [&](const Packet& packet) { return ++counts.at(kShare.member_for(packet.bytes)), false; };
+  for (Host* client : sim.add_dead_hosts(std::size_t{kEach} * kShare.members)) {
+    sim.restart(*client);
+    ASSERT_TRUE((*client)->send(server.peer(), {}));
+    sim.run_for(1us);
+    Simulator::kill(*client);
+  }
+  for (const int count : counts) EXPECT_NEAR(count, kEach, kEach / 5.0);
+}
+
 }  // namespace
 }  // namespace tagwire::sim

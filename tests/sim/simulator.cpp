@@ -60,8 +60,8 @@ Host& Simulator::add_dead_host(const HostOptions& options) {
   if (options.links > 1) host.links = {.count = options.links, .version = 1};
   for (std::size_t link = 0; link < options.links && options.links > 1; ++link) {
     const Ip ip = on_link(host.first.ip, link);
-    (ip.is_v4() ? host.links.all[link].v4 : host.links.all[link].v6) = {
-        ip, (options.on_one_switch ? 8U : 12U) + (ip.is_v4() ? 0 : 96)};
+    (ip.is_v4() ? host.links.all[link].v4 : host.links.all[link].v6) =
+        pmd_glue::Prefix(ip, (options.on_one_switch ? 8U : 12U) + (ip.is_v4() ? 0 : 96));
     owners_[ip] = &host;
   }
   host.lane_salt_ = std::mt19937_64(random)();
@@ -126,7 +126,8 @@ void Simulator::suspend_together(const std::vector<Host*>& hosts, Duration patie
   for (Host* host : hosts) (*host)->engine.drain();
   run_until(all([](protocol::Engine& engine) { return engine.drained(); }), patience);
   for (Host* host : hosts) (*host)->engine.suspend();
-  run_until(all([](protocol::Engine& engine) { return !engine.has_sessions() && !engine.has_completions(); }));
+  run_until(
+      all([](protocol::Engine& engine) { return !engine.has_sessions() && !engine.has_completions(); }));
   for (Host* host : hosts) {
     host->endpoint_->engine.save(host->saved_.emplace());
     host->frozen = true;
@@ -143,21 +144,21 @@ void Simulator::resume(Host& host) {
 
 protocol::Setup Simulator::setup_of(Host& host) {
   return {.options = host.options_.endpoint,
-                        .credentials = credentials_of(host),
-                        .entropy =
-                            [this](Bytes out) {
-                              std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
-                            },
-                        .mtu_towards = [&host](const AddressPair& /*ends*/) { return host.options_.mtu; },
-                        .port = kDefaultPort,
-                        .packets_per_key = host.options_.packets_per_key,
-                        .key_exchange = host.options_.key_exchange,
-                        .receive_room = {.packets = host.options_.ring_packets * 3 / 4},
-                        .joins = host.options_.joins,
-                        .wall_clock = &host.clock_error,
-                        .links = &host.links,
-                        .mappings = &host.mappings_,
-                        .features = host.options_.features};
+          .credentials = credentials_of(host),
+          .entropy =
+              [this](Bytes out) {
+                std::ranges::generate(out, [this] { return static_cast<std::byte>(random()); });
+              },
+          .mtu_towards = [&host](const AddressPair& /*ends*/) { return host.options_.mtu; },
+          .port = kDefaultPort,
+          .packets_per_key = host.options_.packets_per_key,
+          .key_exchange = host.options_.key_exchange,
+          .receive_room = {.packets = host.options_.ring_packets * 3 / 4},
+          .joins = host.options_.joins,
+          .wall_clock = &host.clock_error,
+          .links = &host.links,
+          .mappings = &host.mappings_,
+          .features = host.options_.features};
 }
 
 Ip Simulator::make_ip(bool ipv6) {

@@ -156,8 +156,8 @@ class Simulator {
   static void kill(Host& host);
   // The same node key and address, and a new incarnation.
   void restart(Host& host);
-  // As a daemon does at SIGTERM, which runs the simulation for up to `patience` and a few round trips. The host
-  // is then away until `resume`.
+  // As a daemon does at SIGTERM, which runs the simulation for up to `patience` and a few round trips. The
+  // host is then away until `resume`.
   void suspend(Host& host, Duration patience = 5s);
   void suspend_together(const std::vector<Host*>& hosts, Duration patience = 5s);
   void resume(Host& host);

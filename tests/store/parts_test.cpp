@@ -80,11 +80,12 @@ TEST(StoreAdders, NothingThatOneChoosesCanCoverAnotherVersion) {
 
 TEST(ServiceIntake, ABufferThatCouldNotBePostedIsPostedLater) {
   Node node = Node::open({.link = "udp", .address = "127.0.0.1", .security = Security::none});
-  Endpoint endpoint = node.endpoint({.max_operations = 16});
+  service::Members members;
+  Endpoint& endpoint = members.all.emplace_back(node.endpoint({.max_operations = 16}));
   Endpoint client = node.endpoint();
   std::vector<Operation> others;
   while (const Operation other = endpoint.receive(Tag{1}, {})) others.push_back(other);
-  service::Intake<Request, Problem> intake(node, endpoint, service::kStore, {1, 1, 1, 1}, [](Fault) {});
+  service::Intake<Request, Problem> intake(node, members, service::kStore, {1, 1, 1, 1}, [](Fault) {});
   for (const Operation& other : others) endpoint.cancel(other);
 
   const Request request{.batch = 42};
@@ -103,9 +104,10 @@ TEST(ServiceIntake, ABufferThatCouldNotBePostedIsPostedLater) {
 
 TEST(ServiceIntake, ClientsWhoseJobsNeverEndLeaveBuffersForTheOthers) {
   Node node = Node::open({.link = "udp", .address = "127.0.0.1", .security = Security::none});
-  Endpoint endpoint = node.endpoint();
+  service::Members members;
+  Endpoint& endpoint = members.all.emplace_back(node.endpoint());
   service::Intake<Request, Problem> intake(
-      node, endpoint, service::kStore, {.clients = 8, .depth = 16, .jobs = 32, .share = 16}, [](Fault) {});
+      node, members, service::kStore, {.clients = 8, .depth = 16, .jobs = 32, .share = 16}, [](Fault) {});
   std::vector<Endpoint> clients;
   for (std::uint64_t number = 0; number < 8; ++number) {
     Endpoint& client = clients.emplace_back(node.endpoint());

@@ -44,6 +44,11 @@ def test_ext4_and_fio_see_no_error_while_the_server_the_daemon_and_the_back_end_
             guest.run("modprobe -a virtio_blk crc32c_generic ext4; mkfs.ext4 -q /dev/vda && mount /dev/vda /mnt")
             assert re.fullmatch(r"tw-\w{16}write back\n", guest.run("cat /sys/block/vda/{serial,queue/write_cache}"))
             work = thread.submit(guest.run, f"{FIO} >/run/report")
+            # It goes first, since a guest is refused if the server has crashed and no flush has followed.
+            await_writes()
+            back_end.kill()
+            back_end.wait()
+            attach()
             for _ in range(4):
                 await_writes()
                 server.kill()
@@ -52,10 +57,6 @@ def test_ext4_and_fio_see_no_error_while_the_server_the_daemon_and_the_back_end_
             await_writes()
             daemon.kill()
             daemon.__enter__()
-            await_writes()
-            back_end.kill()
-            back_end.wait()
-            attach()
             work.result()
             jobs = json.loads(guest.run("tr -d ' \n' </run/report"))["jobs"]
             assert [(job["error"], job["read"]["io_bytes"] >= 24 << 20) for job in jobs] == [(0, True)] * 2

@@ -22,13 +22,13 @@ bool is_send(const Request& request) {
 
 }  // namespace
 
-Server::Server(Node& node, Endpoint& endpoint, Folder& folder, service::Guard& guard, service::Log log)
-    : endpoint_(endpoint),
+Server::Server(Node& node, service::Members& members, Folder& folder, service::Guard& guard, service::Log log)
+    : members_(members),
       folder_(folder),
       guard_(guard),
       log_(std::move(log)),
       pool_(node.allocate(kJobs * kChunk)),
-      intake_(node, endpoint, service::kStore, {kMaxTransfers, 2 * kWindow, kJobs, kWindow},
+      intake_(node, members, service::kStore, {kMaxTransfers, 2 * kWindow, kJobs, kWindow},
               [this](Fault fault) { on_fault(fault); }) {
   for (std::size_t index = kJobs; index-- > 0;) {
     jobs_[index].buffer = pool_.bytes().subspan(index * kChunk, kChunk);
@@ -37,7 +37,7 @@ Server::Server(Node& node, Endpoint& endpoint, Folder& folder, service::Guard& g
 }
 
 Server::~Server() {
-  endpoint_.close();
+  members_.close();
   while (free_.size() < kJobs || !transfers_.empty() || !disk_.idle()) {
     intake_.clear();
     for (auto& [number, transfer] : transfers_) forget(transfer);
@@ -48,7 +48,7 @@ Server::~Server() {
 
 bool Server::turn(void (*on_news)(const Completion&)) {
   std::array<Completion, 64> batch;
-  const std::size_t count = endpoint_.poll(batch);
+  const std::size_t count = members_.poll(batch);
   now_ = service::Clock::now();
   for (const Completion& done : std::span(batch).first(count)) {
     if (intake_.take(done)) continue;
@@ -120,7 +120,8 @@ Server::Transfer* Server::transfer_for(const Job& job) {
 void Server::watch(Transfer& transfer, const Peer& peer) {
   transfer.peer = peer;
   transfer.watch_context = ++last_context_;
-  const Operation watch = endpoint_.receive(kWatchTag, {}, {.peer = peer, .context = transfer.watch_context});
+  const Operation watch =
+      members_.of(peer).receive(kWatchTag, {}, {.peer = peer, .context = transfer.watch_context});
   if (!watch) return forget(transfer);
   transfer.watch = watch;
   transfer.end = service::Clock::time_point::max();
@@ -160,8 +161,9 @@ bool Server::advance(Transfer& transfer) {
       answer(*job, transfer.fault ? transfer.fault : Fault{Problem::busy});
     } else if (in_order && job->stage == Stage::earlier_request && is_send(job->request)) {
       job->stage = Stage::fetching;
-      if (!endpoint_.read(job->client->peer, job->request.target, job->bytes(),
-                          {.more = true, .context = context_of(*job)}))
+      if (!members_.of(job->client->peer)
+               .read(job->client->peer, job->request.target, job->bytes(),
+                     {.more = true, .context = context_of(*job)}))
         answer(*job, {Problem::busy});
     } else if (job->request.number == transfer.next) {
       use_disk(*job);
@@ -170,7 +172,7 @@ bool Server::advance(Transfer& transfer) {
   if (!transfer.fault || !transfer.jobs.empty()) return false;
   // A failed one lets go of its files at once, and stays to answer the requests that are on their way.
   if (transfer.batch) disk_.run([batch = transfer.batch.release()] { delete batch; }, [](Fault) {});
-  if (ends && transfer.watch) endpoint_.cancel(*transfer.watch);
+  if (ends && transfer.watch) members_.of(transfer.peer).cancel(*transfer.watch);
   return ends;
 }
 
@@ -228,8 +230,9 @@ void Server::on_fault(Fault fault) {
 
 void Server::send(Job& job) {
   job.stage = Stage::sending;
-  if (!endpoint_.write(job.client->peer, job.request.target, job.buffer.first(job.answer.length),
-                       {.immediate = job.answer.more ? 1 : 0, .context = context_of(job)}))
+  if (!members_.of(job.client->peer)
+           .write(job.client->peer, job.request.target, job.buffer.first(job.answer.length),
+                  {.immediate = job.answer.more ? 1 : 0, .context = context_of(job)}))
     release(job);
 }
 

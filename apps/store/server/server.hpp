@@ -1,4 +1,4 @@
-// The store's server, which serves a folder on an endpoint.
+// The store's server, which serves a folder at one address.
 #pragma once
 
 #include <map>
@@ -16,8 +16,8 @@ namespace tagwire::store {
 class Server {
  public:
   // The node must reattach.
-  Server(Node& node, Endpoint& endpoint, Folder& folder, service::Guard& guard, service::Log log);
-  // Closes the endpoint, waits for the disk, and leaves no draft.
+  Server(Node& node, service::Members& members, Folder& folder, service::Guard& guard, service::Log log);
+  // Closes the endpoints, waits for the disk, and leaves no draft.
   ~Server();
 
   // Does what can be done without waiting, and returns whether there was anything. `on_news` gets each
@@ -87,7 +87,7 @@ class Server {
   void release(Job& job);
   [[nodiscard]] std::uint64_t context_of(const Job& job) const { return &job - jobs_.data() + 1; }
 
-  Endpoint& endpoint_;
+  service::Members& members_;
   Folder& folder_;
   service::Guard& guard_;
   service::Log log_;

@@ -37,7 +37,7 @@ void check_start(const daemon::Settings& settings, Findings& findings) try {
     cores.push_back(std::make_unique<pollers::PollingCore>(std::move(link), cores.size(), cpus[cores.size()],
                                                            /*spin=*/false));
   pmd_glue::Link& link = cores.front()->shard().link();
-  runtime::translating_errors([&] { return link.bind(0, /*hear_bounces=*/false); });
+  runtime::translating_errors([&] { return link.bind({}); });
   for (const auto end = Clock::now() + 1s; link.status().probing && Clock::now() < end;) sleep_for(20ms);
   if (const std::string duplicate = link.status().duplicate; !duplicate.empty())
     findings.fail("address", duplicate, "give one of them another address");

@@ -1,6 +1,8 @@
 // Turns the options of `tagwire perf` into a plan, runs it, and prints the results.
 #include "apps/tool/perf/perf.hpp"
 
+#include <future>
+
 #include <fmt/ranges.h>
 
 #include "apps/tool/listener.hpp"
@@ -16,9 +18,22 @@ using perf::Plan;
 using perf::Test;
 
 int listen(const PerfOptions& options) {
-  Listener listener(options.node, options.listen);
+  Listener listener(options.node, options.listen, {.members = options.threads}, /*own_nodes=*/true);
   listener.announce();
-  perf::serve({listener.node, options.folder}, listener.endpoint, stop_requested, log_line);
+  const auto serve = [&](std::size_t member) {
+    try {
+      perf::serve({listener.node_of(member), options.folder}, listener.members.all[member], stop_requested,
+                  log_line);
+    } catch (...) {
+      stop_requested = true;
+      throw;
+    }
+  };
+  std::vector<std::future<void>> others;
+  while (others.size() + 1 < options.threads)
+    others.push_back(std::async(std::launch::async, serve, others.size() + 1));
+  serve(0);
+  for (std::future<void>& each : others) each.get();
   return 0;
 }
 

@@ -11,6 +11,7 @@ struct PerfOptions {
   NodeOptions node;
   std::string test;
   std::string listen;
+  std::uint32_t threads = 1;
   std::string connect;
   std::string level;
   std::string folder = "/var/tmp";

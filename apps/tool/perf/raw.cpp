@@ -29,7 +29,7 @@ backends::InlineNode& inline_host(const Node& node) {
 }
 
 std::unique_ptr<pmd_glue::Binding> take_port(const Node& node) {
-  return inline_host(node).shard().link().bind(0, /*hear_bounces=*/false);
+  return inline_host(node).shard().link().bind({});
 }
 
 // Has the link to itself, and gives the port back at its end.

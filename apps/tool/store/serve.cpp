@@ -14,9 +14,10 @@ int run_store_serve(const StoreOptions& options) {
     warn(options.path + " is in memory, so no put survives a power cut; serve a folder on a disk");
   if (folder.home().read_only)
     warn(options.path + " is read-only, so every change is refused; mount it for writing");
-  return serve(options.node, options.listen, rights, [&](Node& node, Endpoint& endpoint) {
-    return store::Server(node, endpoint, folder, rights, log_line);
-  });
+  return serve(options.node, options.listen, options.threads, rights,
+               [&](Node& node, service::Members& members) {
+                 return store::Server(node, members, folder, rights, log_line);
+               });
 }
 
 }  // namespace tagwire::tool

@@ -13,6 +13,7 @@ namespace tagwire::tool {
 struct StoreOptions {
   NodeOptions node;
   std::string listen;
+  std::uint32_t threads = 1;
   RightsFiles rights;
   std::vector<std::string> connect;
   std::string path;  // the folder to serve, or the local file or folder

@@ -75,6 +75,11 @@ bool ControlClient::hung_up() const {
 // A daemon removes its socket as it begins to stop.
 bool ControlClient::going() const { return hung_up() || access(path_in(link).c_str(), F_OK) != 0; }
 
+bool ControlClient::owes_reply() {
+  const std::scoped_lock lock(mutex_);
+  return unanswered_.has_value();
+}
+
 void ControlClient::hang_up() const { shutdown(socket_.get(), SHUT_RDWR); }
 
 void ControlClient::send(const Request& request, std::span<const int> files) {
@@ -85,7 +90,7 @@ void ControlClient::send(const Request& request, std::span<const int> files) {
   if (!ipc::send_message(socket_.get(), question, files) && !hung_up())
     throw error("cannot send it a request (" + std::generic_category().message(errno) +
                 "); raise the limit on open files");
-  unanswered_ = request.kind;
+  unanswered_ = request;
 }
 
 std::string ControlClient::receive(std::vector<pmd_glue::UniqueFd>& descriptors) {
@@ -104,9 +109,9 @@ std::string ControlClient::receive(std::vector<pmd_glue::UniqueFd>& descriptors)
 }
 
 bool ControlClient::keep_farewell(std::string_view text, std::vector<pmd_glue::UniqueFd>& descriptors) {
-  const std::optional<std::uint16_t> port = ipc::read_farewell(text);
-  if (port) farewells_[*port] = std::exchange(descriptors, {});
-  return port.has_value();
+  const std::optional<std::uint32_t> endpoint = ipc::read_farewell(text);
+  if (endpoint) farewells_[*endpoint] = std::exchange(descriptors, {});
+  return endpoint.has_value();
 }
 
 ControlClient::Farewells ControlClient::take_farewells() {
@@ -124,13 +129,15 @@ void ControlClient::catch_up() {
       send(untold_.front());
       untold_.pop_front();
     }
-    const Request::Kind kind = unanswered_.value_or(Request::Kind::status);
+    const Request asked = unanswered_.value_or(Request{});
+    const Request::Kind kind = asked.kind;
     std::vector<pmd_glue::UniqueFd> descriptors;
     const std::string text = receive(descriptors);
     try {
       const ipc::Reply late = ipc::read_reply(kind, text);
       if (kind == Request::Kind::open)
-        untold_.push_back({.kind = Request::Kind::release, .endpoint = {.port = late.address.port}});
+        untold_.push_back({.kind = Request::Kind::release,
+                           .endpoint = {.port = late.address.port, .member = asked.endpoint.member}});
       if (kind == Request::Kind::share)
         untold_.push_back({.kind = Request::Kind::unshare, .area = late.area});
     } catch (const Error&) {

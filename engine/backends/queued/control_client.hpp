@@ -22,8 +22,8 @@ class ControlClient {
   struct Absent : Error {
     explicit Absent(const Error& error) : Error(error) {}
   };
-  // What a daemon has handed over as it stopped, by port.
-  using Farewells = std::map<std::uint16_t, std::vector<pmd_glue::UniqueFd>>;
+  // What a daemon has handed over as it stopped, by `ipc::number_of`.
+  using Farewells = std::map<std::uint32_t, std::vector<pmd_glue::UniqueFd>>;
 
   // Connects and attaches, with one attempt. Throws `Error`.
   explicit ControlClient(const std::string& link,
@@ -44,6 +44,7 @@ class ControlClient {
   void hang_up() const;
   // Whether the daemon has gone, or has begun to stop.
   [[nodiscard]] bool going() const;
+  [[nodiscard]] bool owes_reply();
   // Once it has gone. It is empty unless the daemon has stopped cleanly.
   Farewells take_farewells();
 
@@ -63,7 +64,7 @@ class ControlClient {
 
   pmd_glue::PrivateSocket socket_;
   std::mutex mutex_;
-  std::optional<ipc::Request::Kind> unanswered_;
+  std::optional<ipc::Request> unanswered_;
   std::deque<ipc::Request> untold_;
   Farewells farewells_;
 };

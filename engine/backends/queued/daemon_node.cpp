@@ -69,7 +69,8 @@ bool DaemonNode::attach_again() try {
   const std::shared_ptr<ControlClient> old = control();
   const auto fresh = std::make_shared<ControlClient>(old->link, old->watch);
   check_options(options_, *fresh);
-  areas_.offer_to(fresh);
+  // Work that names a refused area would reach the next one that gets its number.
+  if (!areas_.offer_to(fresh)) holdings_.give_up(/*all=*/true);
   const std::scoped_lock lock(control_mutex_);
   control_ = fresh;
   return true;

@@ -1,6 +1,7 @@
 // Opens and releases endpoints, keeps what one daemon hands over, and offers it to the next.
 #include "engine/backends/queued/holdings.hpp"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include "engine/daemon/passed_identity.hpp"
@@ -35,7 +36,12 @@ Holdings::Opened Holdings::open(const std::shared_ptr<ControlClient>& control, c
   // Held across the call, so that `collect` cannot miss the endpoint.
   const std::scoped_lock lock(mutex_);
   opened.reply = ask_to_open(*control, *opened.holding, &opened.descriptors);
-  opened.holding->options.port = opened.reply.address.port;
+  // The next daemon is asked for just what this one has granted.
+  EndpointOptions& granted = opened.holding->options;
+  granted.port = opened.reply.address.port;
+  granted.max_operations = opened.reply.max_operations;
+  granted.max_peers = opened.reply.max_peers;
+  granted.unexpected_bytes = opened.reply.unexpected_bytes;
   all_.insert(opened.holding.get());
   return opened;
 }
@@ -44,7 +50,7 @@ void Holdings::release(Holding* holding) {
   const std::unique_ptr<Holding> owned(holding);
   const std::scoped_lock lock(mutex_);
   if (all_.erase(holding) > 0)
-    holding->control->tell({.kind = Request::Kind::release, .endpoint = {.port = holding->options.port}});
+    holding->control->tell({.kind = Request::Kind::release, .endpoint = holding->options});
 }
 
 bool Holdings::collect(ControlClient& gone) {
@@ -53,7 +59,7 @@ bool Holdings::collect(ControlClient& gone) {
   const bool clean = !farewells.empty();
   for (Holding* holding : all_) {
     if (holding->control.get() != &gone) continue;
-    holding->handover = std::move(farewells[holding->options.port]);
+    holding->handover = std::move(farewells[ipc::number_of(holding->options.port, holding->options.member)]);
     holding->handed_over_at = Time::clock::now();
   }
   return clean;
@@ -63,12 +69,22 @@ void Holdings::pass_to(const std::shared_ptr<ControlClient>& control) {
   const std::scoped_lock lock(mutex_);
   for (Holding* holding : all_) {
     if (holding->handover.empty()) continue;
+    // An endpoint that has given up has shut its end.
+    if (pollfd end{holding->handover.front().get(), 0, 0}; poll(&end, 1, 0) > 0) {
+      hang_up_on(holding->handover);
+      continue;
+    }
     try {
       ask_to_open(*control, *holding, nullptr);
       holding->control = control;
       holding->handover.clear();
     } catch (const Error&) {
-      if (!control->going()) hang_up_on(holding->handover);
+      if (control->going()) continue;
+      hang_up_on(holding->handover);
+      if (!control->owes_reply()) continue;
+      // It may yet wake up, and start the endpoint's work.
+      ++control->watch->given_up;
+      control->hang_up();
     }
   }
 }

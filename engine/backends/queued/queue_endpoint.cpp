@@ -86,7 +86,7 @@ bool QueueEndpoint::durable(const WorkRequest& request) {
   });
 }
 
-// A program that uses only shared buffers and short sources gets no thread.
+// A program that uses only shared buffers and short sources gets no helper.
 bool QueueEndpoint::start_helper(bool flushing) try {
   if (!helper_)
     helper_ =

@@ -16,12 +16,13 @@ constexpr std::uint64_t kLeastHeap = 64 << 20;
 
 }  // namespace
 
-void SharedAreas::offer_to(const std::shared_ptr<ControlClient>& control) {
+bool SharedAreas::offer_to(const std::shared_ptr<ControlClient>& control) {
   const std::scoped_lock lock(mutex_);
   remove_spares(nullptr);
   control_ = control;
   // Work that has been handed over names the areas by their numbers, so those that have one go first.
   areas_.sort([](const Area& one, const Area& other) { return one.number > other.number; });
+  bool numbers_hold = true;
   for (Area& area : areas_) {
     try {
       share(area);
@@ -29,10 +30,12 @@ void SharedAreas::offer_to(const std::shared_ptr<ControlClient>& control) {
       throw;
     } catch (const Error&) {
       // This daemon's quota is lower, so the area is copied.
+      numbers_hold &= !area.number;
       area.number.reset();
       ++version_;
     }
   }
+  return numbers_hold;
 }
 
 void SharedAreas::share(Area& area) {

@@ -23,8 +23,8 @@ class SharedAreas {
 
   // Throws `Error`.
   explicit SharedAreas(const std::shared_ptr<ControlClient>& control) { offer_to(control); }
-  // Shares all the areas with a new daemon. Throws `Error`.
-  void offer_to(const std::shared_ptr<ControlClient>& control);
+  // Shares all the areas with a new daemon. False if it refuses one that had a number. Throws `Error`.
+  bool offer_to(const std::shared_ptr<ControlClient>& control);
 
   // Whole pages, zeroed. These two throw `Error`.
   std::byte* allocate(std::size_t size);

@@ -45,7 +45,9 @@ struct EndpointOptions {
   std::size_t max_window = std::size_t{32} << 20;  // the most bytes in flight to one peer
   std::string_view node_key_file{};                // the key that this endpoint proves; by default its node's
   std::string_view
-      allow_list_file{};  // a peer must be on this list, as well as on the node's and the daemon's
+      allow_list_file{};      // a peer must be on this list, as well as on the node's and the daemon's
+  std::uint32_t member = 0;   // its number among those that share the port
+  std::uint32_t members = 1;  // up to 64; each serves some of the peers
 };
 
 // One UDP port of a node, for one thread at a time. In inline mode that is one thread at a time for the node

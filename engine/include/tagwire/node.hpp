@@ -27,7 +27,7 @@ struct NodeOptions {
   std::vector<int> cores{};
   bool spin = false;      // the cores never back off
   std::string metrics{};  // serve Prometheus at [HOST]:PORT, where the host is 127.0.0.1 by default
-  bool reattach = false;  // outlive a restart of the daemon, and report it with completions of `Kind::daemon`
+  bool reattach = false;  // outlive the loss of the daemon, and report it with completions of `Kind::daemon`
   bool thread_safe = false;    // any thread may make any call at any time, in every mode
   bool interruptible = false;  // a signal or `Endpoint::interrupt` ends a wait
 };
@@ -138,6 +138,8 @@ class Node {
     const std::string list_file(options.allow_list_file);
     plain.node_key_file = key_file.c_str();
     plain.allow_list_file = list_file.c_str();
+    plain.member = options.member;
+    plain.members = options.members;
     if (options.core) plain.core = exactly(*options.core);
     tw_endpoint* handle = nullptr;
     tw_detail::throw_unless_ok(tw_endpoint_open(native_handle(), &plain, &handle));

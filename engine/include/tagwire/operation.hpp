@@ -233,7 +233,7 @@ enum class Kind : std::uint8_t {
   target,
   region,  // it has ended
   access,  // a peer's operation on a region, if it had immediate data or the region reports all
-  daemon,  // for a node that reattaches: the daemon is stopping, is lost, or with `ok` is back
+  daemon,  // for a node that reattaches: the daemon is lost, or with `ok` is back
 };
 
 // How much of an operation took place.

@@ -69,9 +69,9 @@ enum {
   TW_PROTOCOL_ERROR = 24,
   TW_WRONG_PEER = 27, /* the address names a key, and the host there has another */
 
-  /* The daemon has stopped or died. Open another node, unless this one reattaches. */
+  /* The daemon has died, or has stayed away. Open another node, unless this one reattaches. */
   TW_DAEMON_LOST = 25,
-  TW_DAEMON_STOPPING = 26, /* only for TW_KIND_DAEMON: finish what you are doing, and start nothing new */
+  TW_DAEMON_STOPPING = 26, /* never reported, since a clean restart fails nothing */
 
   /* Only calls return these, and no completion has them. */
   TW_BAD_CONFIGURATION = 100, /* an option, address or key file is wrong as written */
@@ -150,7 +150,7 @@ enum tw_security {
 };
 
 enum tw_node_flag {
-  /* If the link is a daemon and it restarts, the node attaches to the next one, with its endpoints, ports,
+  /* If the link is a daemon and it is lost, the node attaches to the next one, with its endpoints, ports,
    * descriptors and memory. Each endpoint reports this with completions of TW_KIND_DAEMON. */
   TW_NODE_REATTACH = 1,
   /* In every mode, any thread may make any call on the node, its endpoints and its memory at any time. Only a
@@ -261,6 +261,10 @@ typedef struct tw_endpoint_options {
   int64_t max_window;          /* the most bytes in flight to one peer, from 64 KiB to 256 MiB; 32 MiB */
   const char* node_key_file;   /* the key that this endpoint proves; by default its node's */
   const char* allow_list_file; /* a peer must be on this list, as well as on the node's and the daemon's */
+  /* With `members` from 2 to 64, that many endpoints share the port, and each serves some of the peers.
+   * `member` is this one's number, from 0. */
+  uint32_t member;
+  uint32_t members;
 } tw_endpoint_options;
 
 /* `options` may be null. */
@@ -470,8 +474,8 @@ enum tw_kind {
   TW_KIND_TARGET = 9,
   TW_KIND_REGION = 10, /* the region has ended */
   TW_KIND_ACCESS = 11, /* a peer has used a region, which stays open */
-  /* Only with TW_NODE_REATTACH, and for no operation. The status is TW_DAEMON_STOPPING, or TW_DAEMON_LOST
-   * once every operation has ended, or TW_OK when the endpoint works again. */
+  /* Only with TW_NODE_REATTACH, and for no operation. The status is TW_DAEMON_LOST once every operation has
+   * ended, or TW_OK when the endpoint works again. */
   TW_KIND_DAEMON = 12
 };
 
