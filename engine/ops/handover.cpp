@@ -75,7 +75,7 @@ void Handover::take_member(ChannelMember& member, Members Channel::* list) {
 }
 
 void Handover::reopen(Context& context, std::size_t completions, std::uint64_t user_context,
-                      std::uint64_t old, std::uint64_t handle) {
+                      std::uint64_t old, std::uint64_t handle) const {
   require(context.completions.has_room(completions));
   if (completions > 0) on_operation(user_context, old, handle);
   for (; completions > 0; --completions) context.completions.reserve();

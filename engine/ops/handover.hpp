@@ -30,7 +30,7 @@ class Handover : public base::Archive {
 
   // Reserves room for that many completions, and reports an operation that has any.
   void reopen(Context& context, std::size_t completions, std::uint64_t user_context, std::uint64_t old,
-              std::uint64_t handle);
+              std::uint64_t handle) const;
 
   std::unordered_map<std::uint64_t, Channel*> channels{{0, nullptr}};  // by serial
   std::unordered_map<std::uint64_t, std::uint64_t> targets;            // their new handles, by the old

@@ -71,6 +71,7 @@ int main(int argc, char** argv) try {
   }
   std::vector<std::jthread> threads;
   const auto members = static_cast<std::uint32_t>(std::stoul(words.at(1)));
+  threads.reserve(members);
   for (std::uint32_t member = 0; member < members; ++member)
     threads.emplace_back(
         serve,

@@ -58,7 +58,7 @@ SharedAreas::Area& SharedAreas::add(Area area) {
 
 void SharedAreas::remove(Areas::iterator area) {
   ++version_;
-  if (area->number) control_->tell({.kind = Request::Kind::unshare, .area = *area->number});
+  if (area->number) control_->tell({.kind = Request::Kind::unshare, .area = area->number});
   areas_.erase(area);
 }
 
