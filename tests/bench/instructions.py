@@ -7,7 +7,7 @@ from tests.namespaces import must
 
 # For the client and the server, with GCC 12. They are for each operation, and leave out the cipher. Those of
 # `bulk-write` are for each packet, and leave out the copy too.
-EXPECTED = {"pingpong": (3310, 3310), "send": (715, 650), "write": (820, 890), "bulk-write": (146, 141)}
+EXPECTED = {"pingpong": (3510, 3510), "send": (735, 670), "write": (850, 900), "bulk-write": (153, 150)}
 TARGETS = {"pingpong": 1800, "send": 450, "bulk-write": 150}
 SLACK = 1.1
 

@@ -16,6 +16,7 @@ from tests.namespaces import Network, started
 SOURCE = pathlib.Path(__file__).parents[2]
 PACKAGING = SOURCE / "apps/packaging"
 BUILD = pathlib.Path(os.environ.get("TAGWIRE_BUILD", SOURCE / "build/release"))
+RESTARTS = int(os.environ.get("TAGWIRE_RESTARTS", 4))
 TAGWIRE = BUILD / "apps/tagwire"
 TAGWIRED = BUILD / "apps/tagwired"
 PROBE = BUILD / "tests/probe"
@@ -149,7 +150,7 @@ def daemons_on(daemon, hosts, link):
 def restart_often(daemons, await_progress):
     """Restarts each of two daemons TAGWIRE_RESTARTS times: in turn, and at once."""
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        for count in range(int(os.environ.get("TAGWIRE_RESTARTS", 4))):
+        for count in range(RESTARTS):
             for some in ([daemons] if count % 2 else [daemons[:1], daemons[1:]]):
                 await_progress()
                 list(pool.map(Daemon.restart, some))

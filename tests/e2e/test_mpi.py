@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from conftest import BUILD, daemons_on, in_background, restart_often, succeeds
+from conftest import BUILD, RESTARTS, daemons_on, in_background, restart_often, succeeds
 
 from tests.namespaces import connect
 
@@ -39,7 +39,7 @@ TAGWIRE_LINK={links[1]} exec {" ".join(hosts[1].enter)} unshare --uts sh -c "hos
     launcher = [f"OMPI_MCA_plm_rsh_agent={agent}", "OMPI_MCA_oob_tcp_if_include=eth0",
                 f"PRTE_MCA_plm_ssh_agent={agent}", "PRTE_MCA_prte_if_include=eth0"]
     return [*hosts[0].enter, "env", *launcher, f"TAGWIRE_LINK={links[0]}", f"FI_PROVIDER_PATH={BUILD}/apps/libfabric",
-            "timeout", 100, "mpirun", "--allow-run-as-root", "--bind-to", "none", "--mca",
+            "timeout", 100 + 3 * RESTARTS, "mpirun", "--allow-run-as-root", "--bind-to", "none", "--mca",
             "mpi_yield_when_idle", 1, "--host", f"localhost:2,{hosts[1].address}:2", "-np", 4, *PROVIDER,
             *options.split(), PROGRAM, *words]
 

@@ -12,8 +12,8 @@ import subprocess
 import threading
 
 import pytest
-from conftest import (BUILD, PROBE, TAGWIRE, assert_one_line, daemons_on, in_background, perf_on, restart_often, run,
-                      serving, started, succeeds, with_own_run_folder)
+from conftest import (BUILD, PROBE, RESTARTS, TAGWIRE, assert_one_line, daemons_on, in_background, perf_on,
+                      restart_often, run, serving, started, succeeds, with_own_run_folder)
 
 from tests.daemons import eventually
 
@@ -67,7 +67,7 @@ LINKS = ["udp", "af_packet:eth0", "af_xdp:eth0"]
 def test_verified_load_outlasts_restarts_of_both_daemons(daemon, hosts, link):
     client, server = hosts
     with daemons_on(daemon, hosts, link) as nodes, serving(server, link=nodes[1].link):
-        seconds = int(os.environ.get("TAGWIRE_RESTARTS", 4)) * (0.6 if link == "udp" else 1.5) + 2
+        seconds = RESTARTS * (0.6 if link == "udp" else 1.5) + 2
         with in_background(*perf_on(client, nodes[0].link), "--connect", server.address, "rpc-put", "--size", "20K",
                            "--depth", 16, "--verify", "--json", "--seconds", seconds) as load:
             def await_progress():
