@@ -36,11 +36,13 @@ struct RequestWindow {
 struct Continuity {
   std::uint64_t token = 0;  // of the session in which the ids began
   // Those of its latest sessions, newest first. If this side has used no id, the peer's may have begun in
-  // any.
-  std::array<std::uint64_t, 3> latest{};
+  // any. If it began in an earlier one, the peer's work fails.
+  std::array<std::uint64_t, 8> latest{};
   bool suspended = false;  // its session has ended, and the peer has yet to send `resume` in another
   bool announced = false;  // this side has sent its own in the present session
-  Status if_gone{};        // what its work ends with if the peer does not come back
+  // Until the peer has that, it refuses every other frame, and those could fill the window for good.
+  bool unacknowledged = false;
+  Status if_gone{};  // what its work ends with if the peer does not come back
 };
 
 // A channel is made when a peer is first used, and binds to the first session with it. It ends with that

@@ -146,7 +146,7 @@ void Operations::on_established(Session& session) {
   channel.features = remote.parameters.features;
   budget_.open(channel.credit);
   session.watch();
-  channel.continuity.announced = false;
+  channel.continuity.announced = channel.continuity.unacknowledged = false;
   note_token(channel);
   if (channel.continuity.suspended) send_resume(channel);
   fail_members(channel, [&](const ChannelMember& member) {
@@ -388,7 +388,10 @@ Verdict Operations::open(Channel& channel, const wire::Frame& frame) {
 }
 
 [[gnu::flatten]] void Operations::on_acked(Session& session, transport::FrameList& frames) {
-  channel_of(session).outbox.on_acked(frames, context_.frames);
+  Channel& channel = channel_of(session);
+  if (channel.continuity.unacknowledged) [[unlikely]]
+    look_for_resume(channel, frames);
+  channel.outbox.on_acked(frames, context_.frames);
 }
 
 void Operations::on_lost(Session& session, transport::FrameList& frames) {
@@ -410,7 +413,7 @@ transport::Progress Operations::progress(Session& session) {
 
 [[gnu::flatten]] bool Operations::fill(Session& session, transport::PacketBuilder& packet, bool window_open) {
   Channel& channel = channel_of(session);
-  if (channel.continuity.suspended) [[unlikely]] {
+  if (channel.continuity.suspended || channel.continuity.unacknowledged) [[unlikely]] {
     channel.outbox.fill_resume(packet);
     return false;
   }

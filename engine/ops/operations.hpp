@@ -89,6 +89,7 @@ class Operations final : public transport::SessionUser {
   Channel& detach(Session& session);
   static void note_token(Channel& channel);
   void send_resume(Channel& channel);
+  void look_for_resume(Channel& channel, const transport::FrameList& acked);
   Verdict while_suspended(Channel& channel, const wire::Frame& frame);
   void forget_ids(Channel& channel);
   void start_afresh(Channel& channel, std::uint64_t token);

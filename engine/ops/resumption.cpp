@@ -40,11 +40,21 @@ void Operations::note_token(Channel& channel) {
 // A side that has used no id waits for the peer's token, and says so with 0.
 void Operations::send_resume(Channel& channel) {
   Continuity& continuity = channel.continuity;
-  continuity.announced = true;
+  continuity.announced = continuity.unacknowledged = true;
   const bool asks = continuity.suspended && !channel.has_used_ids();
   context_.note(channel, FrameType::resume, continuity.suspended ? channel.sequencer.next() : 0,
                 asks ? 0 : continuity.token);
   context_.wake(channel);
+}
+
+[[gnu::cold, gnu::noinline]] void Operations::look_for_resume(Channel& channel,
+                                                              const transport::FrameList& acked) {
+  for (const transport::SentFrame& each : acked) {
+    const auto& note = static_cast<const PendingFrame&>(each);
+    if (note.type != FrameType::resume || note.value != channel.continuity.token) continue;
+    channel.continuity.unacknowledged = false;
+    context_.wake(channel);
+  }
 }
 
 // Until the peer's `resume` has come, its ids may be those of another numbering.

@@ -30,6 +30,8 @@ void BaseDelay::plan(Time now, Duration delay) {
   const std::uint64_t period = kLengthsInPeriod * length;
   const std::uint64_t phase =
       (static_cast<std::uint64_t>(now.time_since_epoch().count()) + clock_.count()) % period;
+  // Two swings that are far apart are not jitter. [APathThatIsLongerThanTheTargetIsKeptBusy]
+  if (now - end_ > Duration(period)) last_jitter_ = {};
   // It joins a short drain that is under way [Incast]. One late sample must not put it into a long one.
   const bool joins = phase < length && needed == kShortestDrain;
   start_ = now - Duration(phase) + Duration(joins ? 0 : period);

@@ -32,6 +32,8 @@ class BaseDelay {
   // Until the first drain, the base is the lowest of these round trips.
   void guess(Duration whole) {
     if (drains_ == 0) floor_ = last_lowest_ = value_ = std::min(value_, whole);
+    // A sender with a small window can miss drain after drain, and keep a full buffer for its base. [Incast]
+    if (4 * whole < value_ - jitter_ && value_ < std::chrono::milliseconds(1)) last_lowest_ = value_ = whole;
   }
 
   // Takes part in the next drain, or in a short one that is under way. It must outlast a queue of `delay`.

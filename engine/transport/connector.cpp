@@ -81,7 +81,7 @@ Connector::Ways Connector::ways_for(const Attempt& attempt) const {
   if (ways.empty()) ways.push_back({peer.dial.remote});
   // From any other address than its session's, the peer would not know that it has one.
   AddressPair own = peer.session != nullptr ? peer.session->paths().first().ends() : peer.dial;
-  if (peer.resumes) own.local = peer.latest.local;
+  if (peer.resumes && !own.local && peer.latest.reached_dial) own.local = peer.latest.local;
   if (own.local) ways.front() = {peer.dial.remote, own.local, links.owner_of(own.local).value_or(own.link)};
   if (const AddressBook::Entry* known = context_.shared.addresses.find(peer.dial.remote)) {
     for (const Ip& ip : known->addresses.all) {

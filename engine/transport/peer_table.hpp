@@ -32,7 +32,9 @@ struct PeerEntry : base::Indexed<PeerEntry> {
   struct Latest {
     wire::SessionId id{};  // this side's
     std::uint64_t identity = 0;
+    // Of its first path, as it ended.
     Ip local;
+    bool reached_dial = false;
   } latest;
   PeerTable* table = nullptr;
   // Where a handshake goes. The local address is set only for a peer that has dialled a second one of ours.

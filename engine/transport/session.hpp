@@ -40,6 +40,7 @@ class Session : public base::Timed,
 
   [[nodiscard]] State state() const { return state_; }
   // Whether it has a user.
+  [[nodiscard]] bool heard() const { return liveness_.heard(); }
   [[nodiscard]] bool established() const { return state_ == State::open || state_ == State::doubted; }
   [[nodiscard]] const Remote& remote() const { return remote_; }
   [[nodiscard]] wire::SessionId id() const { return id_; }

@@ -38,7 +38,7 @@ void SessionTable::establish(Session& session) {
   replace(find(remote.ends));
   session.open();
   remote.peer->session = &session;
-  remote.peer->latest = {session.id(), remote.identity, remote.ends.local};
+  remote.peer->latest = {session.id(), remote.identity};
   remote.peer->resumes = false;
   by_peers_id_.insert(session, static_cast<std::uint64_t>(remote.parameters.session));
   if (const UdpAddress& at = remote.ends.remote; at != remote.peer->dial.remote)
@@ -51,6 +51,9 @@ void SessionTable::establish(Session& session) {
 void SessionTable::update(Session& session) {
   if (!session.established()) {
     if (PeerEntry& peer = *session.remote().peer; peer.session == &session) {
+      const AddressPair& ends = session.paths().first().ends();
+      peer.latest.local = ends.local;
+      peer.latest.reached_dial = ends.remote == peer.dial.remote;
       peer.session = nullptr;
       --open_;
     }

@@ -122,7 +122,6 @@ std::size_t Transport::handle_data(const AddressPair& from, const wire::Header& 
 // A host that has dialled two addresses of ours takes them for two peers, and needs a session with each. So
 // for its second session it is another peer here too.
 PeerHandle Transport::peer_for(const Remote& remote) {
-  // One that goes on from an earlier session is no second peer, even if we have not heard that session end.
   const bool resumes = remote.parameters.current_session != wire::SessionId{};
   if (resumes && context_.peers.find(remote.ends) != nullptr) return context_.peers.hold(remote.ends);
   // A peer that comes back over another of its links keeps its name.
@@ -145,7 +144,10 @@ PeerHandle Transport::peer_for(const Remote& remote) {
   PeerHandle plain = context_.peers.hold({remote.ends.remote});
   if (!plain) return nullptr;
   const Session* const first = plain->session != nullptr ? plain->session : Connector::candidate_for(*plain);
-  const bool second = !resumes && first != nullptr && first->remote().identity == remote.identity &&
+  // One that goes on from an earlier session is a second peer only if it is using another session too.
+  const bool second = first != nullptr && first->remote().identity == remote.identity &&
+                      (!resumes || (first->heard() && first->remote().parameters.session !=
+                                                          remote.parameters.current_session)) &&
                       first->remote().ends.local != remote.ends.local;
   return second ? context_.peers.hold(remote.ends) : plain;
 }

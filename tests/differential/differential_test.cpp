@@ -26,6 +26,10 @@ class Differential : public testing::TestWithParam<std::tuple<Mode, MemoryKind>>
   // Until it is told to stop.
   void keep_restarting(const std::stop_token& stop) {
     while (!stop.stop_requested()) {
+      // On a busy machine, restarts with no regard for the program could keep it from ever going on.
+      for (const std::uint64_t goal = completions_so_far + 100;
+           completions_so_far < goal && !stop.stop_requested();)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
       for (Daemon& each : daemons) {
         // Its clients find it within 10 ms.
         std::this_thread::sleep_for(std::chrono::milliseconds(restarts++ % 16));

@@ -138,6 +138,7 @@ class Program {
   }
 
   void check(const Completion& done) {
+    ++completions_so_far;
     const auto [from, to] = expected_.equal_range(done.context);
     const auto found =
         std::find_if(from, to, [&](const auto& each) { return each.second.kind == done.kind; });

@@ -166,6 +166,24 @@ TEST_F(Restart, APeerThatHasMovedGoesOnUnderItsName) {
   }
 }
 
+// The other side refuses all that follows a `resume` until it has that.
+TEST_F(Restart, AnyOneOfTheFirstPacketsMayBeLost) {
+  connect();
+  const Data data = pattern(300'000);
+  for (int lost = 0; lost < 24; ++lost) {
+    Data got(data.size());
+    sim.suspend(server);
+    ASSERT_TRUE(client->send(server.peer(), kTag, data));
+    int count = 0;
+    sim.filter = [&](const Packet&) { return count++ != lost; };
+    sim.resume(server);
+    ASSERT_TRUE(server->receive(kTag, got));
+    expect_ok(server);
+    expect_ok(client);
+    sim.filter = nullptr;
+  }
+}
+
 TEST_F(Restart, AClosedPortDoesNotCutTheWaitShort) {
   Host& strict = sim.add_host({.endpoint = {.dead_timeout = 1s}});
   ASSERT_TRUE(client->send(strict.peer(), kTag, {}, {.level = Level::visible}));
