@@ -10,7 +10,8 @@ ENGINE = [f"engine/{name}" for name in (
 PMD_GLUE = ["pmd_glue/ip", "pmd_glue",
             *(f"pmd_glue/{name}" for name in ("os", "net", "socket", "dpdk", "xdp", "drivers", "vhost"))]
 LOWER = ["matching", "rma", "telemetry", *PMD_GLUE]
-APPS = [f"apps/{name}" for name in ("service", "store", "store/server", "store/client", "volume", "daemon", "tool")]
+APPS = [f"apps/{name}" for name in ("service", "store", "store/server", "store/client", "volume",
+                                    "volume/server", "volume/client", "daemon", "tool")]
 
 ALLOWED: dict[str, list[str]] = {
     **{name: ENGINE[:index] + LOWER for index, name in enumerate(ENGINE)},
@@ -25,8 +26,10 @@ ALLOWED: dict[str, list[str]] = {
     "apps/service": ["engine/include", "pmd_glue/os"], "apps/store": ["engine/include", "apps/service"],
     **{name: ["engine/include", "apps/service", "apps/store", "pmd_glue/os", "telemetry"]
         for name in APPS[2:4]},
-    "apps/volume": ["engine/include", "apps/service", "pmd_glue/os", "pmd_glue/vhost", "telemetry"],
-    **{name: APPS[:index] + ENGINE + LOWER for index, name in enumerate(APPS) if index > 4},
+    "apps/volume": ["engine/include", "apps/service"],
+    "apps/volume/server": ["engine/include", "apps/service", "apps/volume", "pmd_glue/os", "telemetry"],
+    "apps/volume/client": ["engine/include", "apps/service", "apps/volume", "pmd_glue/os", "pmd_glue/vhost"],
+    **{name: APPS[:index] + ENGINE + LOWER for index, name in enumerate(APPS) if index > 6},
 }
 
 

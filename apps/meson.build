@@ -47,29 +47,55 @@ store = static_library(
 
 volume = static_library(
   'volume',
-  'volume/block_device.cpp',
-  'volume/client.cpp',
-  'volume/client_greeting.cpp',
-  'volume/disk.cpp',
-  'volume/image.cpp',
-  'volume/medium.cpp',
+  'volume/client/client.cpp',
+  'volume/client/client_greeting.cpp',
+  'volume/client/list.cpp',
+  'volume/client/nbd_disk.cpp',
+  'volume/client/replay_log.cpp',
+  'volume/client/ublk_device.cpp',
+  'volume/client/ublk_disk.cpp',
+  'volume/client/ublk_note.cpp',
+  'volume/client/virtio_disk.cpp',
   'volume/protocol.cpp',
-  'volume/replay_log.cpp',
-  'volume/server.cpp',
-  'volume/state.cpp',
-  'volume/statistics.cpp',
+  'volume/server/catalog.cpp',
+  'volume/server/disk.cpp',
+  'volume/server/disk_io.cpp',
+  'volume/server/disk_threads.cpp',
+  'volume/server/export.cpp',
+  'volume/server/export_clients.cpp',
+  'volume/server/export_state.cpp',
+  'volume/server/image.cpp',
+  'volume/server/medium.cpp',
+  'volume/server/server.cpp',
+  'volume/server/state.cpp',
+  'volume/server/statistics.cpp',
   include_directories: root,
   link_with: [service, telemetry, vhost],
   dependencies: [boost, dependency('blkid'), dependency('liburing', include_type: 'system'), fmt, xxhash],
   override_options: ['optimization=2'],
 )
 
+nbd_plugin = shared_module(
+  'nbdkit-tagwire-plugin',
+  'volume/client/nbd_plugin.cpp',
+  name_prefix: '',
+  include_directories: root,
+  dependencies: [dependency('nbdkit', include_type: 'system'), fmt, threads],
+  override_options: ['optimization=2'],
+  install: true,
+  install_dir: get_option('libdir') / 'tagwire',
+)
+nbd_plugin_path = get_option('prefix') / get_option('libdir') / 'tagwire/nbdkit-tagwire-plugin.so'
+
 cli11 = dependency('CLI11', include_type: 'system')
+systemd = dependency('libsystemd')
+toml = dependency('tomlplusplus', include_type: 'system')
 
 config = static_library(
   'config',
   'daemon/config.cpp',
-  dependencies: [internals, dependency('tomlplusplus', include_type: 'system')],
+  'daemon/toml_file.cpp',
+  dependencies: [internals, toml],
   override_options: ['optimization=1'],
 )
 
@@ -116,9 +142,14 @@ tool = executable(
   'tool/store/serve.cpp',
   'tool/store/trees.cpp',
   'tool/rights_lists.cpp',
-  'tool/volume.cpp',
+  'tool/volume_attach.cpp',
+  'tool/volume_config.cpp',
+  'tool/volume_list.cpp',
+  'tool/volume_serve.cpp',
+  cpp_args: '-DTAGWIRE_NBD_PLUGIN="@0@"'.format(nbd_plugin_path),
   link_with: [bring_up, perf_loops, store, volume],
-  dependencies: [internals, cli11, json],
+  link_depends: nbd_plugin,
+  dependencies: [internals, cli11, json, systemd, toml],
   override_options: ['optimization=1'],
   install: true,
 )
@@ -128,7 +159,7 @@ daemon = executable(
   'daemon/main.cpp',
   'daemon/supervisor.cpp',
   link_with: config,
-  dependencies: [internals, cli11, dependency('libsystemd'), dependency('spdlog', include_type: 'system')],
+  dependencies: [internals, cli11, systemd, dependency('spdlog', include_type: 'system')],
   override_options: ['optimization=1'],
   install: true,
 )

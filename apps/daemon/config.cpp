@@ -1,14 +1,13 @@
-// Parses the TOML file, and checks each key's value.
+// Checks the value of each of the daemon's keys.
 #include "apps/daemon/config.hpp"
 
 #include <sched.h>
-#include <toml++/toml.h>
 
 #include <filesystem>
-#include <fstream>
 
 #include <fmt/ranges.h>
 
+#include "apps/daemon/toml_file.hpp"
 #include "engine/base/text.hpp"
 #include "engine/ipc/control_socket.hpp"
 #include "engine/runtime/key_file.hpp"
@@ -21,18 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::vector<std::string_view>;
 
-constexpr std::size_t kMaxFileSize = 1 << 20;
-
-Error mistake(const std::string& text) { return {Error::Kind::configuration, text}; }
-
-std::string text_of(const toml::node& value) {
-  if (!value.is_string()) throw mistake("it is not a string; put it in quotes");
-  std::string text = value.as_string()->get();
-  if (text.empty() || text.find('\0') != std::string::npos)
-    throw mistake("it is empty, or holds a zero byte; leave the key out for its default");
-  return text;
-}
-
 // A list has one entry for each link.
 std::string joined_text_of(const toml::node& value) {
   const toml::array* list = value.as_array();
@@ -42,13 +29,6 @@ std::string joined_text_of(const toml::node& value) {
     all.push_back(each.value_or(std::string("?")).empty() ? "" : text_of(each));
   if (all.empty()) throw mistake("the list is empty; leave the key out for its default");
   return fmt::format("{}", fmt::join(all, "+"));
-}
-
-std::int64_t number_of(const toml::node& value, std::int64_t lowest, std::int64_t highest) {
-  if (value.is_integer() && value.as_integer()->get() >= lowest && value.as_integer()->get() <= highest)
-    return value.as_integer()->get();
-  throw mistake(fmt::format("it is {}; give a whole number from {} to {}, without quotes",
-                            value.is_integer() ? "out of range" : "not a whole number", lowest, highest));
 }
 
 void require_one_of(const std::string& text, const Names& names) {
@@ -67,11 +47,6 @@ std::vector<int> cores_of(const toml::node& value) {
   return cpus;
 }
 
-struct Key {
-  std::string_view name;
-  std::function<void(const toml::node&)> read;
-};
-
 // In the order that they are read, which lets each be checked against those before it.
 std::vector<Key> keys_of(Config& config, const fs::path& folder) {
   NodeOptions& node = config.host.node;
@@ -79,12 +54,7 @@ std::vector<Key> keys_of(Config& config, const fs::path& folder) {
   const auto per_link = [](std::string& field) {
     return [&field](const toml::node& value) { field = joined_text_of(value); };
   };
-  const auto flag = [](bool& field) {
-    return [&field](const toml::node& value) {
-      if (!value.is_boolean()) throw mistake("it is not true or false; write one of those, without quotes");
-      field = value.as_boolean()->get();
-    };
-  };
+  const auto flag = [](bool& field) { return [&field](const toml::node& value) { field = flag_of(value); }; };
   const auto number = []<class T>(T& field, std::int64_t lowest, std::int64_t highest) {
     return [&field, lowest, highest](const toml::node& value) {
       field = static_cast<T>(number_of(value, lowest, highest));
@@ -150,29 +120,6 @@ std::vector<Key> keys_of(Config& config, const fs::path& folder) {
   };
 }
 
-toml::table parse_file(const std::string& path) {
-  std::string text(kMaxFileSize, '\0');
-  std::ifstream file(path, std::ios::binary);
-  text.resize(file.read(text.data(), kMaxFileSize).gcount());
-  if (!file.eof())
-    throw mistake(fmt::format("{}: {}; check the path", path,
-                              text.empty() ? std::generic_category().message(errno) : "it is too long"));
-  if (text.find('\0') != std::string::npos)
-    throw mistake(path + ": it is binary or UTF-16; save it as UTF-8");
-  try {
-    return toml::parse(text);
-  } catch (const toml::parse_error& error) {
-    // The line's key, if it is one that can be quoted without a secret in it.
-    std::istringstream lines(text);
-    std::string line;
-    for (auto left = error.source().begin.line; left > 0; --left) std::getline(lines, line);
-    std::string key;
-    std::istringstream(line.substr(0, line.find('=') < 40 ? line.find('=') : 0)) >> key;
-    throw mistake(fmt::format("{}:{}: {}{}; write each line as key = value, with strings in quotes", path,
-                              error.source().begin.line, key.empty() ? "" : key + ": ", error.description()));
-  }
-}
-
 }  // namespace
 
 Config read_config(const std::string& path) {
@@ -182,32 +129,12 @@ Config read_config(const std::string& path) {
                          .metrics_optional = true,
                          .answers_pings = true}};
   const std::vector<Key> keys = keys_of(config, fs::path(path).parent_path());
-  const auto at = [&](const toml::node& value, std::string_view key, const std::string& problem) {
-    return mistake(fmt::format("{}:{}: {}: {}", path, value.source().begin.line, key, problem));
-  };
-
-  Names names(keys.size());
-  std::ranges::transform(keys, names.begin(), &Key::name);
-  for (const auto& [key, value] : table) {
-    if (std::ranges::find(names, key.str()) != names.end()) continue;
-    throw at(
-        value, key.str(),
-        fmt::format("there is no such key{}; did you mean '{}'?",
-                    value.is_table() ? ", and the file has no tables" : "", base::nearest(key.str(), names)));
-  }
+  check_names(path, table, keys);
   if (!table.contains("link"))
     throw mistake(path + ":1: link: it is missing; add a line such as link = \"af_xdp:eth1\"");
-
-  for (const Key& key : keys) {
-    const toml::node* value = table.get(key.name);
-    if (value == nullptr) continue;
-    try {
-      key.read(*value);
-      runtime::translating_errors([&] { pmd_glue::Link::check(runtime::link_options(config.host.node)); });
-    } catch (const Error& error) {
-      throw at(*value, key.name, error.what());
-    }
-  }
+  read_keys(path, table, keys, [&] {
+    runtime::translating_errors([&] { pmd_glue::Link::check(runtime::link_options(config.host.node)); });
+  });
   return config;
 }
 

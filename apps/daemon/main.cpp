@@ -9,6 +9,7 @@
 
 #include "apps/daemon/supervisor.hpp"
 #include "engine/base/text.hpp"
+#include "pmd_glue/os/io_flusher.hpp"
 
 namespace tagwire::tagwired {
 namespace {
@@ -22,6 +23,8 @@ void prepare_process() {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
+  // A ublk device's I/O may pass through it.
+  pmd_glue::become_io_flusher();
   // An endpoint's tables are then address space until they are used, and go back to the kernel with it.
   mallopt(M_MMAP_THRESHOLD, 64 << 10);
   std::signal(SIGPIPE, SIG_IGN);

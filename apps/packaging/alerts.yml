@@ -62,3 +62,25 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "A pool of packet buffers is nearly empty."}
+      - alert: TagwireVolumeFenced
+        expr: >-
+          tagwire_volume_fenced == 1
+        labels: {severity: critical}
+        annotations: {summary: "Another writer has taken a volume that was in use here."}
+      - alert: TagwireVolumeServerAway
+        expr: >-
+          tagwire_volume_server_away == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "A volume's I/O waits for its server."}
+      - alert: TagwireVolumeDiskErrors
+        expr: >-
+          sum without (reason) (increase(tagwire_volume_errors_total{reason=~"disk|gone"}[5m])) > 0
+        labels: {severity: critical}
+        annotations: {summary: "A volume's disk fails or is full."}
+      - alert: TagwireVolumeNotServed
+        expr: >-
+          tagwire_volume_served == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "A server cannot open one of its volumes."}

@@ -8,7 +8,7 @@ install_data('tagwire.sysusers', rename: 'tagwire.conf', install_dir: 'lib/sysus
 install_data('../../README.md', '../../CHANGELOG.md', '../../LICENSE', install_dir: share / 'doc/tagwire')
 install_subdir('../../docs', install_dir: share / 'doc/tagwire')
 
-foreach unit : ['tagwired.service', 'tagwire-store.service', 'tagwire-volume@.service']
+foreach unit : ['tagwired.service', 'tagwire-store.service', 'tagwire-volume@.service', 'tagwire-attach@.service']
   configure_file(
     input: unit + '.in',
     output: unit,

@@ -16,33 +16,33 @@ constexpr auto kGreetingTimeout = 11s;
 }  // namespace
 
 // A context has the caller's number, counting from 1, above its slot.
-Caller::Caller(Endpoint& endpoint, const Service& service, Address server, std::size_t slots, Log on_trouble,
+Caller::Caller(const Service& service, Address server, std::size_t slots, Log on_trouble,
                std::uint32_t number)
-    : endpoint_(endpoint),
-      service_(service),
+    : service_(service),
       server_(server),
       on_trouble_(std::move(on_trouble)),
       first_context_((number + std::uint64_t{1}) << 32),
       targets_(slots) {}
 
-bool Caller::expose(std::size_t slot, Buffers buffers, Access access) {
-  targets_[slot] =
-      endpoint_.expose(buffers, {.peer = server_, .access = access, .context = first_context_ + slot});
-  if (!targets_[slot]) interrupt(targets_[slot].status());
-  open_ += targets_[slot] ? 1 : 0;
-  return static_cast<bool>(targets_[slot]);
+bool Caller::expose(Endpoint& endpoint, std::size_t slot, Buffers buffers, Access access) {
+  const Target target =
+      endpoint.expose(buffers, {.peer = server_, .access = access, .context = first_context_ + slot});
+  targets_[slot] = {target, &endpoint};
+  if (!target) interrupt(target.status());
+  open_ += target ? 1 : 0;
+  return static_cast<bool>(target);
 }
 
 // A request that is lost takes its session along, and so fails its target too. Only the first greeting waits
 // to be matched, which shows whether the peer takes requests at all.
-void Caller::send(std::span<const std::byte> request) {
+void Caller::send(Endpoint& endpoint, std::span<const std::byte> request) {
   SendOptions options{.level = Level::reusable};
   if (!has_met_) {
     first_greeting_.assign(request.begin(), request.end());
     request = first_greeting_;
     options = {.level = Level::visible, .context = first_context_, .timeout = kGreetingTimeout};
   }
-  if (const Operation sent = endpoint_.send(server_, service_.tag, request, options); !sent)
+  if (const Operation sent = endpoint.send(server_, service_.tag, request, options); !sent)
     interrupt(sent.status());
 }
 
@@ -83,8 +83,8 @@ void Caller::interrupt(Status status) {
 void Caller::interrupt(const std::string& reason, Cause cause) {
   if (std::exchange(interrupted_, true)) return;
   next_greeting_ = Clock::now() + kPause;
-  for (const Target& target : targets_) {
-    if (target) endpoint_.revoke(target);
+  for (const auto& [target, endpoint] : targets_) {
+    if (target) endpoint->revoke(target);
   }
   cause_ = cause;
   if (reason.empty()) return;

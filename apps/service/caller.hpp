@@ -10,7 +10,7 @@ namespace tagwire::service {
 // Whatever goes wrong on the way to the server has one remedy. The caller is interrupted, and takes back all
 // its buffers. After a pause its owner greets the server again, and repeats what has got no answer.
 //
-// Several callers may share an endpoint, whose node must reattach.
+// Several callers may share an endpoint, and one may use several. Their node must reattach.
 class Caller {
  public:
   // Of an interruption. Until the server has been met, it decides whether waiting can help.
@@ -26,16 +26,15 @@ class Caller {
 
   // `number` tells the callers of one endpoint apart. Once the server has been met, `on_trouble` gets each
   // new reason for an interruption.
-  Caller(Endpoint& endpoint, const Service& service, Address server, std::size_t slots, Log on_trouble,
-         std::uint32_t number = 0);
+  Caller(const Service& service, Address server, std::size_t slots, Log on_trouble, std::uint32_t number = 0);
 
   // Opens the buffers to the server, and sends the request, which is copied. If it returns true, exactly one
   // `Answer` follows for the slot. Otherwise the caller is interrupted.
   template <class Request>
-  bool call(std::size_t slot, Request request, Buffers buffers, Access access) {
-    if (!expose(slot, buffers, access)) return false;
-    request.target = targets_[slot].tag();
-    send(std::as_bytes(std::span(&request, 1)));
+  bool call(Endpoint& endpoint, std::size_t slot, Request request, Buffers buffers, Access access) {
+    if (!expose(endpoint, slot, buffers, access)) return false;
+    request.target = targets_[slot].target.tag();
+    send(endpoint, std::as_bytes(std::span(&request, 1)));
     return true;
   }
   // Give it every completion.
@@ -60,16 +59,20 @@ class Caller {
   [[nodiscard]] std::size_t open() const { return open_; }
 
  private:
-  bool expose(std::size_t slot, Buffers buffers, Access access);
-  void send(std::span<const std::byte> request);
+  struct Exposed {
+    Target target;
+    Endpoint* endpoint = nullptr;
+  };
+
+  bool expose(Endpoint& endpoint, std::size_t slot, Buffers buffers, Access access);
+  void send(Endpoint& endpoint, std::span<const std::byte> request);
   void interrupt(Status status);
 
-  Endpoint& endpoint_;
   Service service_;
   Peer server_;
   Log on_trouble_;
   std::uint64_t first_context_;
-  std::vector<Target> targets_;  // by slot
+  std::vector<Exposed> targets_;  // by slot
   std::size_t open_ = 0;
   std::vector<std::byte> first_greeting_;
   std::uint64_t identity_ = 0;

@@ -27,7 +27,7 @@ struct Service {
   std::string_view command;  // that serves it
 };
 inline constexpr Service kStore{Tag{0x73746f7265}, 3, "tagwire store serve"};      // "store"
-inline constexpr Service kVolume{Tag{0x766f6c756d65}, 2, "tagwire volume serve"};  // "volume"
+inline constexpr Service kVolume{Tag{0x766f6c756d65}, 3, "tagwire volume serve"};  // "volume"
 
 // The start of every request in every version, so that a server can refuse one that it does not understand.
 struct RequestHead {

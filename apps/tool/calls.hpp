@@ -1,6 +1,8 @@
 // Blocking calls for the tools, which turn a failure into an exception.
 #pragma once
 
+#include <sys/resource.h>
+
 #include <fmt/format.h>
 
 #include <tagwire/tagwire.hpp>
@@ -38,6 +40,14 @@ inline Completion succeed(Endpoint& endpoint, int count = 1) {
   return done;
 }
 
+// A store holds many folders and files open, and a server of volumes two files for each.
+inline void allow_many_open_files() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
 // A plain struct as a message.
 template <class T>
 std::span<T> one(T& value) {
@@ -59,6 +69,7 @@ struct PacketCount {
     return {counters.at("data_packets_sent") + counters.at("data_packets_received"),
             counters.at("packets_sent") + counters.at("packets_received")};
   }
+  PacketCount operator+(const PacketCount& other) const { return {data + other.data, all + other.all}; }
   PacketCount operator-(const PacketCount& earlier) const { return {data - earlier.data, all - earlier.all}; }
 };
 

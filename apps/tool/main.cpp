@@ -7,7 +7,7 @@
 #include "apps/tool/perf/perf.hpp"
 #include "apps/tool/store/store.hpp"
 #include "apps/tool/volume.hpp"
-#include "apps/volume/client.hpp"
+#include "apps/volume/client/client.hpp"
 #include "engine/base/text.hpp"
 #include "engine/runtime/key_file.hpp"
 
@@ -237,40 +237,76 @@ void add_store(CLI::App& app, Runners& runners) {
                   "Mend the copies that are missing, stale, damaged or unchecked");
 }
 
-void add_volume(CLI::App& app, Runners& runners) {
-  CLI::App& group =
-      *app.add_subcommand("volume", "Give virtual machines remote disks")->require_subcommand(1);
-  const auto add_client = [](CLI::App& command, VolumeOptions& options) {
-    command.add_option("--connect", options.connect, "The server")->type_name("ADDR")->required();
-    add_seconds(command, "--timeout", options.timeout, "How long I/O waits for the server before it fails",
-                0.1);
-    add_link(command, options.node);
-  };
-
+void add_volume_serve(CLI::App& group, Runners& runners) {
   auto [serve, serving] =
-      add_command(group, runners, "serve", "Export a file or block device until stopped", run_volume_serve);
-  serve.add_option("FILE", serving.path, "The file or block device")->required();
+      add_command(group, runners, "serve", "Export files or block devices until stopped", run_volume_serve);
+  serve.add_option("FILE", serving.files, "Each file or block device is a volume, and gives it its name");
+  serve.add_option("--config", serving.config, "A TOML file of volumes, which SIGHUP reloads")
+      ->type_name("FILE");
   add_listen(serve, serving.listen);
   add_threads(serve, serving.threads);
   add_rights(serve, serving.rights);
-  serve.add_flag("--read-only", serving.read_only, "Refuse writes");
+  serve.add_flag("--read-only", serving.image.read_only, "Refuse writes");
+  serve.add_flag("--cached", serving.image.cached, "Use the page cache for a block device too");
+  serve.add_option("--sector-size", serving.image.sector_size, "What guests see, from now on; at first 512")
+      ->check(CLI::IsMember({512, 4096}))
+      ->type_name("BYTES");
   serve
-      .add_option("--state-file", serving.state_file,
+      .add_option("--state-file", serving.image.state_path,
                   "Where to record the volume's identity and writer; by default FILE.tagwire")
-      ->type_name("FILE");
-  serve.add_flag("--init", serving.init, "Serve this disk where a different one was served before");
-  serve.add_flag("--force", serving.force, "Serve it though it is in use or is no raw disk");
+      ->type_name("FILE")
+      ->excludes("--config");
+  serve.add_flag("--init", serving.image.init, "Serve this disk where a different one was served before");
+  serve.add_flag("--force", serving.image.force, "Serve it though it is in use or is no raw disk");
   add_link(serve, serving.node);
   add_common(serve, serving.node, nullptr);
+}
 
-  auto [attach, attaching] =
-      add_command(group, runners, "attach", "Offer a volume to QEMU, as vhost-user-blk", run_volume_attach);
-  attach.add_option("--vhost-user", attaching.path, "The socket to make for QEMU")
+void add_front_ends(CLI::App& attach, VolumeOptions& options) {
+  auto* ublk = attach.add_flag("--ublk", options.ublk, "Make a block device on this host");
+  auto* vhost =
+      attach.add_option("--vhost-user", options.vhost_socket, "Make a socket for QEMU's vhost-user-blk")
+          ->type_name("SOCKET")
+          ->excludes(ublk);
+  attach.add_option("--nbd", options.nbd_socket, "Make a socket for NBD clients")
       ->type_name("SOCKET")
-      ->required();
-  auto* read_only = attach.add_flag("--read-only", attaching.read_only, "Only read, beside any writer");
-  attach.add_flag("--force", attaching.force, "Take the volume from a writer that is using it")
-      ->excludes(read_only);
+      ->excludes(ublk)
+      ->excludes(vhost);
+  attach.add_option("--symlink", options.symlink, "Make this path lead to the block device")
+      ->type_name("PATH")
+      ->needs(ublk);
+  auto* read_only = attach.add_flag("--read-only", options.read_only, "Only read, beside any writer");
+  auto* force = attach.add_flag("--force", options.force, "Take the volume from a writer that is using it")
+                    ->excludes(read_only);
+  attach.add_flag("--incoming", options.incoming, "Take the volume when its guest has migrated here")
+      ->needs(vhost)
+      ->excludes(read_only)
+      ->excludes(force);
+}
+
+void add_volume(CLI::App& app, Runners& runners) {
+  CLI::App& group =
+      *app.add_subcommand("volume", "Give hosts and virtual machines remote disks")->require_subcommand(1);
+  const auto add_server = [](CLI::App& command, VolumeOptions& options) {
+    command.add_option("--connect", options.connect, "The server")->type_name("ADDR")->required();
+    add_link(command, options.node);
+  };
+  const auto add_client = [&](CLI::App& command, VolumeOptions& options) {
+    command.add_option("--name", options.name, "The volume, if the server has several")->type_name("NAME");
+    add_seconds(command, "--timeout", options.timeout, "How long I/O waits for the server before it fails",
+                0.1);
+    add_server(command, options);
+  };
+  add_volume_serve(group, runners);
+
+  auto [list, listing] =
+      add_command(group, runners, "list", "Show a server's volumes, and who uses them", run_volume_list);
+  add_server(list, listing);
+  add_common(list, listing.node, &listing.json);
+
+  auto [attach, attaching] = add_command(
+      group, runners, "attach", "Offer a volume to this host, to QEMU or to NBD clients", run_volume_attach);
+  add_front_ends(attach, attaching);
   add_client(attach, attaching);
   add_common(attach, attaching.node, nullptr);
 

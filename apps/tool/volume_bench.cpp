@@ -4,7 +4,8 @@
 #include "apps/tool/nodes.hpp"
 #include "apps/tool/perf/report.hpp"
 #include "apps/tool/volume.hpp"
-#include "apps/volume/client.hpp"
+#include "apps/volume/client/client.hpp"
+#include "engine/base/text.hpp"
 
 namespace tagwire::tool {
 
@@ -20,11 +21,11 @@ int run_volume_bench(const VolumeOptions& options) {
   std::mt19937_64 chance(std::random_device{}());
   std::ranges::generate(memory.bytes(), [&] { return static_cast<std::byte>(chance()); });
   using Role = volume::Client::Role;
-  volume::Client client(node, {server, duration_of(options.timeout), writes ? Role::benchmark : Role::reader},
+  volume::Client client(node,
+                        {server, base::printable(options.name), duration_of(options.timeout),
+                         writes ? Role::benchmark : Role::reader},
                         warn);
-  const auto failed = [&](volume::Fault fault) {
-    return failure(fmt::format("volume {}: {}", server.to_string(), explain(fault)));
-  };
+  const auto failed = [&](volume::Fault fault) { return client.failure(explain(fault)); };
   const std::uint64_t blocks = client.description().size / options.size;
   if (blocks == 0) throw failed({volume::Problem::out_of_range});
 
@@ -43,8 +44,13 @@ int run_volume_bench(const VolumeOptions& options) {
 
   perf::Result result;
   volume::Fault fault;
-  const PacketCount before = PacketCount::of(client.endpoint());
-  service::Waiter waiter(client.endpoint(), 10ms);
+  const auto count_packets = [&] {
+    PacketCount sum;
+    for (const Endpoint& each : client.endpoints()) sum = sum + PacketCount::of(each);
+    return sum;
+  };
+  const PacketCount before = count_packets();
+  service::Waiter waiter(client.endpoints(), 10ms);
   const auto start = Clock::now();
   const auto end = start + duration_of(options.seconds);
   for (std::uint32_t lane = 0; lane < options.depth; ++lane) submit(lane, start);
@@ -59,10 +65,10 @@ int run_volume_bench(const VolumeOptions& options) {
     }
   }
   result.elapsed = Clock::now() - start;
-  result.packets = PacketCount::of(client.endpoint()) - before;
-  result.lost_packets = client.endpoint().counters().at("packets_lost");
+  result.packets = count_packets() - before;
+  for (const Endpoint& each : client.endpoints()) result.lost_packets += each.counters().at("packets_lost");
   const NodeInfo info = node.info();
-  result.path_mtu = client.endpoint().path(Peer(server)).value_or(Path{info.mtu}).mtu;
+  result.path_mtu = client.endpoints().front().path(Peer(server)).value_or(Path{info.mtu}).mtu;
   if (fault) throw failed(fault);
   client.detach();
   perf::print_report({.test = options.pattern, .mtu = info.mtu, .size = options.size, .depth = options.depth},

@@ -1,7 +1,11 @@
-// Puts a volume's error codes into words.
+// Turns a volume's name into a number, and its error codes into words.
 #include "apps/volume/protocol.hpp"
 
+#include <xxhash.h>
+
 namespace tagwire::volume {
+
+std::uint64_t number_of(std::string_view name) { return XXH3_64bits(name.data(), name.size()); }
 
 std::string explain(Fault fault) {
   switch (fault.problem) {
@@ -23,6 +27,10 @@ std::string explain(Fault fault) {
       return "the server does not allow this client that; add the client's key to its --readers or "
              "--writers, "
              "and give the client its --node-key-file";
+    case Problem::no_volume:
+      return "the server does not serve that volume; see `tagwire volume list`, and its log";
+    case Problem::which_volume:
+      return "the server has several volumes; give --name with one from `tagwire volume list`";
     case Problem::timed_out:
       return "the time-out has passed; check the server and its disk, or raise --timeout";
   }

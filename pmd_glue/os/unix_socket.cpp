@@ -39,6 +39,10 @@ void remove_socket(const std::string& path) {
   if (lstat(path.c_str(), &status) == 0 && S_ISSOCK(status.st_mode)) unlink(path.c_str());
 }
 
+void remove_dead_socket(const std::string& path) {
+  if (!connect_unix(path) && errno == ECONNREFUSED) remove_socket(path);
+}
+
 Relayed relay(const UniqueFd& from, const UniqueFd& to, std::uint16_t& type) {
   std::array<char, 256> bytes{};
   alignas(cmsghdr) std::array<char, CMSG_LEN(sizeof(int))> control{};

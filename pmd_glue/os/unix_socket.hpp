@@ -14,6 +14,8 @@ UniqueFd accept_unix(const UniqueFd& listener);
 
 // Removes `path` only if it is a socket.
 void remove_socket(const std::string& path);
+// Only if nobody listens there. A listener for streams sees no connection from this.
+void remove_dead_socket(const std::string& path);
 
 enum class Relayed : std::uint8_t { nothing, message, hang_up };
 

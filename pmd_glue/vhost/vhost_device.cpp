@@ -11,6 +11,7 @@
 #include <future>
 #include <memory>
 
+#include <rte_version.h>
 #include <rte_vhost.h>
 
 #include "pmd_glue/dpdk/eal.hpp"
@@ -25,6 +26,7 @@ namespace {
 struct Message {
   static constexpr std::uint32_t kResetOwner = 4;
   static constexpr std::uint32_t kSetMemoryTable = 5;
+  static constexpr std::uint32_t kSetBackEndChannel = 21;
   static constexpr std::uint32_t kGetConfig = 24;
 
   std::uint32_t request;
@@ -36,6 +38,16 @@ struct Message {
   std::uint32_t config_flags;
   std::array<std::byte, 256> config;
 };
+
+// VHOST_F_LOG_ALL, whose header conflicts with the others.
+constexpr int kLogsChanges = 26;
+// DPDK has renamed these two.
+constexpr int kBackEndRequests = 5;
+#if RTE_VERSION >= RTE_VERSION_NUM(23, 3, 0, 0)
+constexpr auto kAnnounceConfig = rte_vhost_backend_config_change;
+#else
+constexpr auto kAnnounceConfig = rte_vhost_slave_config_change;
+#endif
 
 // DPDK's callbacks have no argument for it.
 VhostDevice* the_device = nullptr;
@@ -52,7 +64,9 @@ struct VhostDevice::Callbacks {
     device.mailbox_.call([&] {
       device.connection_ = number;
       device.own_note_ = {};
-      if (device.model_.on_connection) device.model_.on_connection(true);
+      device.config_unread_ = true;
+      device.has_started_ = device.can_announce_ = false;
+      if (device.model_.on_connection) device.model_.on_connection(Event::came);
     });
     return 0;
   }
@@ -63,7 +77,9 @@ struct VhostDevice::Callbacks {
       device.stop_queues();
       device.forget_memory();
       device.connection_ = -1;
-      if (device.model_.on_connection) device.model_.on_connection(false);
+      device.stopped_ = true;
+      if (device.model_.on_connection)
+        device.model_.on_connection(device.has_started_ ? Event::went : Event::gave_up);
     });
   }
 
@@ -73,13 +89,17 @@ struct VhostDevice::Callbacks {
     std::memcpy(&message, bytes, sizeof message);
     const bool unmaps =
         message.request == Message::kSetMemoryTable || message.request == Message::kResetOwner;
+    std::vector<std::byte> own;
+    const bool reads_config = message.request == Message::kGetConfig;
     device.mailbox_.call([&] {
       device.stop_queues();
       if (unmaps) device.forget_memory();
+      own = device.model_.config;
+      device.config_unread_ &= !reads_config;
     });
-    if (message.request != Message::kGetConfig) return RTE_VHOST_MSG_RESULT_NOT_HANDLED;
+    if (!reads_config) return RTE_VHOST_MSG_RESULT_NOT_HANDLED;
     if (message.config_size > message.config.size()) return RTE_VHOST_MSG_RESULT_ERR;
-    const std::span config(device.model_.config);
+    const std::span config(own);
     const auto rest = config.subspan(std::min<std::size_t>(message.config_offset, config.size()));
     message.config = {};
     std::ranges::copy(rest.first(std::min<std::size_t>(rest.size(), message.config_size)),
@@ -95,6 +115,7 @@ struct VhostDevice::Callbacks {
     device.mailbox_.call([&] {
       if (device.withdrawn_) return;
       if (request == Message::kSetMemoryTable) device.learn_memory();
+      device.can_announce_ |= request == Message::kSetBackEndChannel;
       device.start_queues();
     });
     return RTE_VHOST_MSG_RESULT_NOT_HANDLED;
@@ -106,8 +127,7 @@ VhostDevice::VhostDevice(std::string path) : path_(std::move(path)) {
   if (path_.empty() || path_.size() >= sizeof(sockaddr_un::sun_path))
     throw LinkError(LinkError::Kind::configuration, name,
                     "its path must have 1 to 107 bytes; choose another");
-  // A live back end refuses this kind of socket with another error, so it sees no connection.
-  if (!connect_unix(path_) && errno == ECONNREFUSED) remove_socket(path_);
+  remove_dead_socket(path_);
   eal::start(name, {});
   wake_.add(mailbox_.bell());
   the_device = this;
@@ -122,6 +142,7 @@ VhostDevice::VhostDevice(std::string path) : path_(std::move(path)) {
   if (rte_vhost_driver_register(socket, 0) != 0 || rte_vhost_driver_set_features(socket, 0) != 0 ||
       rte_vhost_driver_set_protocol_features(
           socket, feature_bit(VHOST_USER_PROTOCOL_F_MQ) | feature_bit(VHOST_USER_PROTOCOL_F_CONFIG) |
+                      feature_bit(VHOST_USER_PROTOCOL_F_LOG_SHMFD) | feature_bit(kBackEndRequests) |
                       feature_bit(VHOST_USER_PROTOCOL_F_INFLIGHT_SHMFD)) != 0 ||
       rte_vhost_driver_callback_register(socket, &kCallbacks) != 0 || rte_vhost_driver_start(socket) != 0) {
     throw eal::failure(name, "listen there",
@@ -143,8 +164,16 @@ void VhostDevice::present(Model model) {
   model_ = std::move(model);
   rte_vhost_driver_set_features(path_.c_str(), model_.features | feature_bit(VIRTIO_F_VERSION_1) |
                                                    feature_bit(VIRTIO_RING_F_INDIRECT_DESC) |
+                                                   feature_bit(kLogsChanges) |
                                                    feature_bit(VHOST_USER_F_PROTOCOL_FEATURES));
 }
+
+void VhostDevice::set_config(std::vector<std::byte> config) {
+  model_.config = std::move(config);
+  config_unread_ = true;
+}
+
+void VhostDevice::announce_config() const { kAnnounceConfig(connection_, /*need_reply=*/false); }
 
 // The note is in the first queue's record of open requests, in counters that only order those.
 rte_vhost_inflight_info_split* VhostDevice::record() const {
@@ -174,8 +203,7 @@ void VhostDevice::set_note(const Note& note) {
 void VhostDevice::stop_queues() {
   for (std::size_t index = 0; index < queues_.size(); ++index) {
     Virtqueue& queue = queues_[index];
-    queue.interrupt();
-    queue.ask_for_kicks(true);
+    queue.stop();
     rte_vhost_set_vring_base(connection_, running_[index].number, queue.next_used(), queue.next_used());
     wake_.remove(running_[index].kick);
   }
@@ -210,11 +238,15 @@ void VhostDevice::start_queues() {
     if (rte_vhost_get_vhost_vring(connection_, number, &ring) != 0 || ring.kickfd < 0) continue;
     rte_vhost_get_vhost_ring_inflight(connection_, number, &record);
     queues_.emplace_back(
-        Virtqueue::Layout{ring.desc, ring.avail, ring.used, ring.size, ring.callfd, record.inflight_split},
+        Virtqueue::Layout{
+            ring.desc, ring.avail, ring.used, ring.size, ring.callfd, record.inflight_split,
+            (features_ & feature_bit(kLogsChanges)) != 0 ? std::optional(connection_) : std::nullopt},
         memory_);
     running_.push_back({number, ring.kickfd});
     wake_.add(ring.kickfd);
   }
+  stopped_ = queues_.empty();
+  has_started_ |= !stopped_;
 }
 
 }  // namespace tagwire::pmd_glue

@@ -20,12 +20,17 @@ constexpr std::uint64_t feature_bit(int number) { return std::uint64_t{1} << num
 // thread.
 class VhostDevice {
  public:
+  // DPDK's limits. A front end that needs more gives up before it starts a queue.
+  static constexpr int kMaxQueues = 128;
+  static constexpr int kMaxRegions = 8;
+
+  enum class Event : std::uint8_t { came, went, gave_up };
   struct Model {
     std::uint64_t features = 0;     // those of the device's type
     std::vector<std::byte> config;  // its configuration space
     // Gets the guest's memory when it has been mapped, and no regions before it is unmapped.
     std::function<void(std::span<const GuestRegion>)> on_memory;
-    std::function<void(bool connected)> on_connection;
+    std::function<void(Event)> on_connection;
   };
 
   // Listens at `path`, and replaces a socket there that nobody listens at. Open any `pci` link before this.
@@ -43,6 +48,8 @@ class VhostDevice {
   void serve_front_end() { mailbox_.serve(); }
 
   [[nodiscard]] bool has_front_end() const { return connection_ >= 0; }
+  // Whether the front end has stopped all the queues, or has gone.
+  [[nodiscard]] bool is_stopped() const { return stopped_; }
   // Those that run. They stay the same until the next `serve_front_end`.
   [[nodiscard]] std::span<Virtqueue> queues() { return queues_; }
   // Four numbers that the front end keeps for the guest until that resets the device, so that a back end
@@ -52,6 +59,11 @@ class VhostDevice {
   void set_note(const Note& note);
   // Those that the guest has accepted.
   [[nodiscard]] std::uint64_t features() const { return features_; }
+
+  void set_config(std::vector<std::byte> config);
+  // Whether the front end can be told of a change, and has yet to read the configuration.
+  [[nodiscard]] bool has_unread_config() const { return config_unread_ && can_announce_; }
+  void announce_config() const;
 
   // Readable after a kick, or a message of the front end's, until `clear_wake`.
   [[nodiscard]] int descriptor() const { return wake_.descriptor(); }
@@ -75,6 +87,10 @@ class VhostDevice {
   Mailbox mailbox_;
   WakeSet wake_;
   bool withdrawn_ = false;
+  bool stopped_ = true;
+  bool has_started_ = false;
+  bool config_unread_ = false;
+  bool can_announce_ = false;
   Note own_note_{};      // for a front end that keeps no record
   int connection_ = -1;  // DPDK's number for it
   std::uint64_t features_ = 0;

@@ -140,6 +140,13 @@ bool Virtqueue::walk(DescriptorChain& chain) const {
 // The order of the stores is that of the vhost-user specification. If this process dies between two of them,
 // DPDK mends the record when the next one starts.
 void Virtqueue::complete(std::uint16_t head, std::uint32_t bytes_written) {
+  if (layout_.logged_by) {
+    completed_.head = head;
+    completed_.readable.clear();
+    completed_.writable.clear();
+    walk(completed_);
+    for (const std::span<std::byte> piece : completed_.writable) log_change(piece.data(), piece.size());
+  }
   vring_used& ring = used_of(layout_);
   auto* const record = layout_.open_requests;
   ring.ring[next_used_++ & (layout_.size - 1)] = {head, bytes_written};
@@ -150,6 +157,31 @@ void Virtqueue::complete(std::uint16_t head, std::uint32_t bytes_written) {
     store(record->used_idx, next_used_);
   }
   owes_interrupt_ = true;
+}
+
+// QEMU's record does not migrate with the guest. So the open requests go back into the available ring, in the
+// places of the last that were taken. If this process dies meanwhile, those that are still in the record are
+// the first there, and the next process skips just as many.
+void Virtqueue::stop() {
+  if (broken_) return;
+  interrupt();
+  ask_for_kicks(true);
+  for (std::size_t index = 0; index < to_repeat_.size(); ++index)
+    store(available_of(layout_).ring[(next_used_ + index) & (layout_.size - 1)], to_repeat_[index]);
+  for (; !to_repeat_.empty() && layout_.open_requests != nullptr; to_repeat_.pop_back())
+    store(layout_.open_requests->desc[to_repeat_.back()].inflight, 0);
+  // A migration ends only after the queues have stopped, so this is soon enough for the rings.
+  log_change(layout_.available, sizeof(vring_avail) + (layout_.size * sizeof(__u16)));
+  log_change(layout_.used, sizeof(vring_used) + (layout_.size * sizeof(vring_used_elem)));
+}
+
+void Virtqueue::log_change(const void* start, std::size_t length) const {
+  for (const GuestRegion& region : memory_) {
+    const std::uintptr_t offset =
+        reinterpret_cast<std::uintptr_t>(start) - reinterpret_cast<std::uintptr_t>(region.bytes.data());
+    if (layout_.logged_by && offset < region.bytes.size())
+      rte_vhost_log_write(*layout_.logged_by, region.guest_address + offset, length);
+  }
 }
 
 void Virtqueue::interrupt() {

@@ -108,3 +108,43 @@ tests:
         exp_alerts:
           - exp_labels: {pool: "0", state: free, severity: warning}
             exp_annotations: {summary: "A pool of packet buffers is nearly empty."}
+  - interval: 1m
+    input_series:
+      - {series: 'tagwire_volume_fenced{volume="web"}', values: 0x29 1x30}
+    alert_rule_test:
+      - {eval_time: 28m, alertname: TagwireVolumeFenced, exp_alerts: []}
+      - eval_time: 60m
+        alertname: TagwireVolumeFenced
+        exp_alerts:
+          - exp_labels: {volume: web, severity: critical}
+            exp_annotations: {summary: "Another writer has taken a volume that was in use here."}
+  - interval: 1m
+    input_series:
+      - {series: 'tagwire_volume_server_away{volume="web"}', values: 0x29 1x30}
+    alert_rule_test:
+      - {eval_time: 28m, alertname: TagwireVolumeServerAway, exp_alerts: []}
+      - eval_time: 60m
+        alertname: TagwireVolumeServerAway
+        exp_alerts:
+          - exp_labels: {volume: web, severity: critical}
+            exp_annotations: {summary: "A volume's I/O waits for its server."}
+  - interval: 1m
+    input_series:
+      - {series: 'tagwire_volume_errors_total{reason="disk",volume="web"}', values: 0x29 0+1x30}
+    alert_rule_test:
+      - {eval_time: 28m, alertname: TagwireVolumeDiskErrors, exp_alerts: []}
+      - eval_time: 60m
+        alertname: TagwireVolumeDiskErrors
+        exp_alerts:
+          - exp_labels: {volume: web, severity: critical}
+            exp_annotations: {summary: "A volume's disk fails or is full."}
+  - interval: 1m
+    input_series:
+      - {series: 'tagwire_volume_served{volume="web"}', values: 1x29 0x30}
+    alert_rule_test:
+      - {eval_time: 28m, alertname: TagwireVolumeNotServed, exp_alerts: []}
+      - eval_time: 60m
+        alertname: TagwireVolumeNotServed
+        exp_alerts:
+          - exp_labels: {volume: web, severity: critical}
+            exp_annotations: {summary: "A server cannot open one of its volumes."}

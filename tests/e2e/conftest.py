@@ -37,8 +37,8 @@ def require_root(what):
 
 
 @contextlib.contextmanager
-def loop_device(path):
-    device = succeeds("losetup", "--find", "--show", path).strip()
+def loop_device(path, *words):
+    device = succeeds("losetup", "--find", "--show", *words, path).strip()
     try:
         yield device
     finally:

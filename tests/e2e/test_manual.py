@@ -4,6 +4,7 @@ import re
 
 import pytest
 from conftest import BUILD, SOURCE, TAGWIRE, TAGWIRED, succeeds
+from volumes import Volume
 
 PAGES = [SOURCE / "README.md", SOURCE / "CHANGELOG.md", *sorted(SOURCE.glob("docs/*.md"))]
 SCAFFOLD = """
@@ -63,7 +64,15 @@ def test_the_c_reference_names_every_call_and_option():
     assert [each for each in calls + fields if f"`{each.removeprefix('tw_status ')}`" not in page] == []
 
 
-@pytest.mark.parametrize("block", blocks("toml"))
+def test_the_file_of_volumes_serves_each(folder):
+    block, = (each.values[0] for each in blocks("toml") if "[[volume]]" in each.values[0])
+    (folder / "volumes.toml").write_text(block)
+    volume, _ = map(Volume, re.findall('file = "(.*)"', block))
+    with volume.serving(path="--config=volumes.toml"):
+        assert len(succeeds(TAGWIRE, "volume", "list", "--connect", volume.address).splitlines()) == 3
+
+
+@pytest.mark.parametrize("block", [each for each in blocks("toml") if "[[volume]]" not in each.values[0]])
 def test_configurations_are_valid(block, folder):
     (folder / "node.toml").write_text(block.replace('group = "tagwire"', 'group = "0"'))
     succeeds(TAGWIRE, "keygen", "cluster.key")

@@ -9,6 +9,7 @@ import urllib.parse
 import pytest
 from conftest import (PACKAGING, PROBE, SOURCE, TAGWIRE, assert_one_line, in_background, perf_on, run,
                       serving, shell, started, succeeds, verified)
+from volumes import Volume
 
 from tests.daemons import eventually
 
@@ -44,7 +45,10 @@ def test_prometheus_scrapes_a_loaded_daemon_and_finds_the_bytes_that_were_moved(
     client, server = pair
     (folder / "prometheus.yml").write_text(json.dumps({
         "global": {"scrape_interval": "200ms"}, "rule_files": [str(PACKAGING / "alerts.yml")],
-        "scrape_configs": [{"job_name": "tagwire", "static_configs": [{"targets": ["127.0.0.1:9464"]}]}]}))
+        "scrape_configs": [{"job_name": "tagwire", "static_configs": [
+            {"targets": [f"127.0.0.1:{port}" for port in (9464, 9500, 9501)]}]}]}))
+
+    volume = [*server.enter, TAGWIRE, "volume"]
 
     def query(text):
         status, reply = get(server, "/api/v1/query?" + urllib.parse.urlencode({"query": text}), 9090)
@@ -52,16 +56,21 @@ def test_prometheus_scrapes_a_loaded_daemon_and_finds_the_bytes_that_were_moved(
 
     with daemon(host=server, link="af_packet:eth0", cores=[-1, -1], metrics=None) as node, \
             serving(server, link=node.link), \
+            started(*volume, "serve", Volume().path, "--listen", "127.0.0.1:2000", "--link", "udp", "--metrics", 9500,
+                    ready="listening"), \
+            started(*volume, "attach", "--connect", "127.0.0.1:2000", "--nbd", "nbd", "--link", "udp", "--metrics",
+                    9501, ready="listening"), \
             started(*server.enter, "prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data",
                     "--web.listen-address=127.0.0.1:9090", ready="Server is ready", stream="stderr"):
-        eventually(lambda: query("up") == [1], "the first scrape")
+        eventually(lambda: query("up") == [1] * 3, "the first scrape")
         verified(client, server, "tagged-write", "--size", "1M", "--count", 100)
         verified(client, server, "rpc-get", "--size", "1M", "--count", 50)
         # Beside the test's own messages.
         for direction, mebibytes in (("received", 100), ("sent", 50)):
-            moved = f'sum(tagwire_payload_bytes_total{{direction="{direction}"}}) - {mebibytes << 20}'
+            labels = f'direction="{direction}",instance=~".*9464"'
+            moved = f"sum(tagwire_payload_bytes_total{{{labels}}}) - {mebibytes << 20}"
             eventually(lambda: 0 <= query(moved)[0] < 1000, moved)
-        assert query('sum(tagwire_targets_total{outcome="completed"})') == [100]
+        assert query('sum(tagwire_targets_total{outcome="completed",instance=~".*9464"})') == [100]
         assert query(f'sum(tagwire_peer_bytes_total{{peer="{client.address}"}})')[0] > 150 << 20
 
         for panel in json.loads((PACKAGING / "dashboard.json").read_text())["panels"]:

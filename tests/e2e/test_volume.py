@@ -6,14 +6,13 @@ import random
 import re
 import shutil
 import socket
-import urllib.request
 
 import pytest
 import virtio
 from conftest import BUILD, SOURCE, TAGWIRE, assert_one_line, report_of, run, succeeds
 from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES, Guest
-from volumes import MIB, SIZE, Volume, says
+from volumes import MIB, SIZE, Volume, page_at, says
 
 from tests.daemons import free_address
 from tests.namespaces import started
@@ -89,15 +88,15 @@ def test_the_server_itself_refuses_requests_that_are_out_of_range_or_malformed(v
     describe, attach, read, write, zero = 1, 2, 5, 6, 9
     done, bad_request, out_of_range, old_epoch = 0, 1, 2, 5
     # The version, verb, flags, length and offset of each, and the length of its target.
-    requests = [((2, write, 0, 512, 0, 512), old_epoch), ((2, describe, 0, 0, 0, 512), done),
-                ((2, attach, 0, 0, 0, 512), done),
-                *(((2, verb, 0, 512, offset, 512), out_of_range)
+    requests = [((3, write, 0, 512, 0, 512), old_epoch), ((3, describe, 0, 0, 0, 512), done),
+                ((3, attach, 0, 0, 0, 512), done),
+                *(((3, verb, 0, 512, offset, 512), out_of_range)
                   for verb in (read, write, zero) for offset in (SIZE - 511, SIZE, (1 << 64) - 256)),
                 *((request, bad_request) for request in [
-                    (1, write, 0, 512, 0, 512), (2, 0, 0, 512, 0, 512), (2, 99, 0, 512, 0, 512),
-                    (2, write, 128, 512, 0, 512), (2, write, 0, 0, 0, 0), (2, write, 0, MIB + 1, 0, MIB + 1),
-                    (2, read, 0, MIB + 1, 0, MIB + 1), (2, write, 0, 512, 0, 100)]),
-                ((2, write, 0, 512, SIZE - 512, 512), done)]
+                    (2, write, 0, 512, 0, 512), (3, 0, 0, 512, 0, 512), (3, 99, 0, 512, 0, 512),
+                    (3, write, 128, 512, 0, 512), (3, write, 0, 0, 0, 0), (3, write, 0, MIB + 1, 0, MIB + 1),
+                    (3, read, 0, MIB + 1, 0, MIB + 1), (3, write, 0, 512, 0, 100)]),
+                ((3, write, 0, 512, SIZE - 512, 512), done)]
     with volume.serving():
         answers = succeeds(BUILD / "tests/volume_requests", volume.address,
                            input="\n".join(" ".join(map(str, request)) for request, _ in requests))
@@ -178,21 +177,25 @@ def test_a_read_only_server_refuses_changes(volume):
 
 def test_bench_reports_as_perf_does_and_the_server_counts_it(volume):
     metrics = free_address(socket.SOCK_STREAM)
+    own_metrics = free_address(socket.SOCK_STREAM)
     with volume.serving("--metrics", metrics):
         reports = {pattern: report_of(volume.bench("--pattern", pattern, "--size", "8K", "--depth", 4, "--json",
                                                    "--destroy-data"))
                    for pattern in ("randread", "randwrite", "read", "write")}
         assert "operations" in volume.bench("--size", 512).stdout
-        page = urllib.request.urlopen(f"http://{metrics}/metrics").read().decode()
+        page = page_at(metrics)
+        with volume.attaching("--read-only", "--metrics", own_metrics):
+            own_page = page_at(own_metrics)
     assert set(reports["read"]) == set(report_of(run(TAGWIRE, "perf", "send", "--count", 1, "--json"))) - {
         "level", "server_ops_per_op"}
-    succeeds("promtool", "check", "metrics", input=page)
+    for each in (page, own_page):
+        succeeds("promtool", "check", "metrics", input=each)
     writes = reports["write"]["ops"] + reports["randwrite"]["ops"]
-    for name, value in {'command_seconds_count{command="write"}': writes, 'bytes_total{command="write"}': writes * 8192,
-                        'attachments_total{kind="new"}': 2, "size_bytes": SIZE, "writer_attached": 0}.items():
-        assert float(re.findall(rf"(?m)^tagwire_volume_{re.escape(name)} (\S+)", page)[0]) == value
+    for name, value in {'command_seconds_count{command="write",': writes, 'bytes_total{command="write",': writes * 8192,
+                        'attachments_total{kind="new",': 2, "size_bytes{": SIZE, "writer_attached{": 0}.items():
+        assert float(re.findall(rf'(?m)^tagwire_volume_{re.escape(name)}volume="disk.img"}} (\S+)', page)[0]) == value
     assert "tagwire_packets_total" in page
-    assert set(re.findall(r"# TYPE (tagwire_volume_\w+)", page)) == set(
+    assert set(re.findall(r"# TYPE (tagwire_volume_\w+)", page + own_page)) == set(
         re.findall(r"tagwire_volume_\w+", (SOURCE / "docs/volumes.md").read_text()))
 
 

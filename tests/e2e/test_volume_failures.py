@@ -9,14 +9,13 @@ import signal
 import socket
 import stat
 import subprocess
-import urllib.request
 
 import pytest
 import virtio
 from conftest import TAGWIRE, assert_one_line, loop_device, succeeds
 from stores import data_of
 from virtio import DISCARD, FLUSH, IO_ERROR, OK, READ, WRITE, WRITE_ZEROES
-from volumes import MIB, SIZE, Volume, goes_on, says
+from volumes import MIB, SIZE, Volume, goes_on, page_at, says
 
 from tests.daemons import eventually, free_address, freeze, kill
 
@@ -113,7 +112,7 @@ def until_a_power_cut(volume):
     with loop_device(volume.path) as device:
         if not os.path.exists("device"):
             os.mknod("device", stat.S_IFBLK | 0o600, os.stat(device).st_rdev)
-        with volume.serving(path="device") as server:
+        with volume.serving("--cached", path="device") as server:
             yield
             freeze(server)
             shutil.copy(volume.path, "survived")
@@ -220,8 +219,7 @@ def test_a_guest_goes_on_after_a_clean_stop_of_both_sides_and_after_a_restart_th
             assert guest.do(WRITE, 0, b"a" * 512) == guest.do(FLUSH) == OK
             kill(server)
             stack.enter_context(volume.serving("--metrics", metrics := free_address(socket.SOCK_STREAM)))
-            eventually(lambda: b'count{command="flush"} 1' in urllib.request.urlopen(
-                f"http://{metrics}/metrics").read(), "it resumes by itself")
+            eventually(lambda: 'count{command="flush",volume="disk.img"} 1' in page_at(metrics), "it resumes by itself")
             kill(back_end)
         with volume.attaching():
             guest.connect()
@@ -257,16 +255,20 @@ def small_disk(size):
 
 
 @needs_root
-def test_a_full_disk_is_a_clear_error_and_a_discard_makes_room():
+def test_io_waits_for_room_on_a_full_disk_and_a_discard_makes_some():
     with small_disk("4m"):
         volume = Volume("small/disk.img")
         with volume.serving():
             assert_one_line(volume.bench("--pattern", "write", "--destroy-data", seconds=20), 1, "No space left",
                             "free some space")
-            with volume.guest() as guest:
+            with volume.guest("--timeout", 4) as guest:
                 assert guest.do(WRITE, 8 * MIB, b"x" * MIB) == IO_ERROR
-                assert says(guest.back_end, "No space left")
-                assert guest.zero(DISCARD, 0, 2 * MIB) == guest.do(WRITE, 8 * MIB, b"x" * MIB) == guest.do(FLUSH) == OK
+            with volume.guest() as guest:
+                head = guest.start(WRITE, 8 * MIB, b"x" * MIB)
+                assert says(guest.back_end, "I/O waits, because the server's disk failed (No space left")
+                assert guest.read(12 * MIB, 512) == bytes(512) and not guest.has_ended(head, 0.5)
+                assert guest.zero(DISCARD, 0, 2 * MIB) == guest.finish(head) == guest.do(FLUSH) == OK
+                assert volume.bytes(8 * MIB, MIB) == b"x" * MIB
 
 
 @needs_root
@@ -289,7 +291,8 @@ def test_after_a_flush_has_failed_the_next_one_does_not_vouch_for_what_the_kerne
     with small_disk("4m"):
         volume = Volume("small/disk.img")
         pathlib.Path("small/filler").write_bytes(bytes(4 * MIB))
-        with loop_device(volume.path) as device, volume.serving(path=device), volume.guest() as guest:
+        with loop_device(volume.path) as device, volume.serving("--cached", path=device), \
+                volume.guest("--timeout", 3) as guest:
             assert guest.do(WRITE, 0, b"x" * MIB) == OK
             assert guest.do(FLUSH) == IO_ERROR
             os.remove("small/filler")
@@ -302,7 +305,8 @@ def test_a_guest_is_refused_if_the_flush_for_its_new_attachment_fails():
     with small_disk("4m"):
         volume = Volume("small/disk.img")
         pathlib.Path("small/filler").write_bytes(bytes(4 * MIB))
-        with loop_device(volume.path) as device, volume.serving(path=device), volume.guest() as guest:
+        with loop_device(volume.path) as device, volume.serving("--cached", path=device), \
+                volume.guest("--timeout", 3) as guest:
             assert guest.do(WRITE, 0, b"x" * MIB) == OK
             kill(guest.back_end)
             with volume.attaching() as back_end:
@@ -324,7 +328,7 @@ def test_a_daemon_uses_the_guests_memory_in_place_and_may_restart(volume, daemon
             node.__enter__()
             assert [guest.finish(head) for head in heads] == [OK] * 3
             assert guest.read(0, 2 * len(data)) == 2 * data
-        page = urllib.request.urlopen(f"http://{metrics}/metrics").read().decode()
+        page = page_at(metrics)
         copied = sum(map(float, re.findall(r'(?m)^tagwire_client_bytes_total{.*"copied".*} (\S+)', page)))
         assert (copied < 64 << 10) if sealed else (copied >= 2 * len(data))
         assert sealed or says(guest.back_end, "memory-backend-memfd")

@@ -10,7 +10,7 @@ import time
 READ, WRITE, FLUSH, GET_ID, DISCARD, WRITE_ZEROES = 0, 1, 4, 8, 11, 13
 OK, IO_ERROR, UNSUPPORTED, UNANSWERED = 0, 1, 2, 0xff
 NEXT, DEVICE_WRITES, INDIRECT = 1, 2, 4
-FEATURE_READ_ONLY, FEATURE_FLUSH = 1 << 5, 1 << 9
+FEATURE_READ_ONLY, FEATURE_FLUSH, FEATURE_LOG = 1 << 5, 1 << 9, 1 << 26
 
 QUEUE = 128
 MEMORY = 32 << 20
@@ -38,12 +38,13 @@ class Guest:
 
     def __exit__(self, *failure):
         self.socket.close()
+        self.announcements.close()
 
     def tell(self, request, payload=b"", files=()):
         socket.send_fds(self.socket, [struct.pack("III", request, 1, len(payload)) + payload], files)
 
-    def ask(self, request, payload=b""):
-        self.tell(request, payload)
+    def ask(self, request, payload=b"", files=()):
+        self.tell(request, payload, files)
         reply, self.files, _, _ = socket.recv_fds(self.socket, 1024, 1)
         if not reply:
             raise ConnectionResetError
@@ -55,17 +56,42 @@ class Guest:
         self.socket.connect(self.path)
         self.features, = struct.unpack("Q", self.ask(1))
         self.tell(16, self.ask(15))
-        self.sectors, self.block_size = struct.unpack_from("Q12xI", self.ask(24, struct.pack("III60x", 0, 60, 0)), 12)
+        self.announcements, theirs = socket.socketpair()
+        with theirs:
+            self.tell(21, files=[theirs.fileno()])
+        self.read_config()
         self.tell(13, struct.pack("Q", 0), [self.interrupt])
         self.record = self.record or (self.ask(31, struct.pack("QQHH4x", 0, 0, 1, QUEUE)), self.files)
         self.tell(32, *self.record)
-        self.tell(2, struct.pack("Q", self.features & ~self.refused_features))
+        self.tell(2, struct.pack("Q", self.features & ~self.refused_features & ~FEATURE_LOG))
         self.set_memory()
         self.tell(8, struct.pack("II", 0, QUEUE))
         self.tell(10, struct.pack("II", 0, self.used_index()))
         self.tell(9, struct.pack("IIQQQQ", 0, 0, HOST + DESCRIPTORS, HOST + used, HOST + AVAILABLE, 0))
         self.tell(12, struct.pack("Q", 0), [self.kick])
         self.ask(1)
+
+    def read_config(self):
+        config = self.ask(24, struct.pack("III60x", 0, 60, 0))
+        self.sectors, self.block_size, self.physical_exponent = struct.unpack_from("Q12xIB", config, 12)
+
+    def start_log(self):
+        """Returns the log of changed pages, which has a bit for each."""
+        file = os.memfd_create("log")
+        os.ftruncate(file, MEMORY >> 15)
+        self.ask(6, struct.pack("QQ", MEMORY >> 15, 0), [file])
+        self.tell(2, struct.pack("Q", self.features))
+        self.ask(1)
+        return mmap.mmap(file, MEMORY >> 15)
+
+    def pause(self):
+        self.ask(11, struct.pack("II", 0, 0))
+
+    def move_to(self, path):
+        """As in a migration, the record of open requests stays behind."""
+        self.__exit__()
+        self.path, self.record = path, None
+        self.connect()
 
     def set_memory(self, first=MEMORY // 2):
         regions = [(0, first), (first, MEMORY - first)]

@@ -22,7 +22,7 @@ int main(int /*argc*/, char** argv) {
         buffer,
         {.peer = server, .access = Access::read_write | Access::finish, .timeout = std::chrono::seconds(20)});
     request.verb = static_cast<volume::Verb>(verb);
-    request.flags = static_cast<std::uint8_t>(flags);
+    request.flags = static_cast<std::uint8_t>(flags | volume::Request::kAnyVolume);
     request.target = target.tag();
     if (request.verb == volume::Verb::attach) request.offset = description.generation;
     if (!endpoint.send(server, service::kVolume.tag, std::span(&request, 1), {.level = Level::reusable}))

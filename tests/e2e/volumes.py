@@ -2,6 +2,7 @@
 import contextlib
 import os
 import pathlib
+import urllib.request
 
 from conftest import TAGWIRE, run
 from virtio import GET_ID, OK, Guest
@@ -26,6 +27,9 @@ class Volume:
     def attaching(self, *words, at="vhost"):
         return started(TAGWIRE, "volume", "attach", "--connect", self.address, "--vhost-user", at, *words,
                        ready="listening")
+
+    def attaching_nbd(self, *words, at="nbd"):
+        return started(TAGWIRE, "volume", "attach", "--connect", self.address, "--nbd", at, *words, ready="listening")
 
     @contextlib.contextmanager
     def guest(self, *words, at="vhost", **options):
@@ -63,6 +67,10 @@ def goes_on(guest, back_end):
         return guest.finish(head) == OK
     assert back_end.returncode == 1
     return False
+
+
+def page_at(address):
+    return urllib.request.urlopen(f"http://{address}/metrics").read().decode()
 
 
 def says(process, words):

@@ -40,12 +40,13 @@ exec switch_root /new /lib/systemd/systemd --unit=agent.service
 """
 
 
-def unpack_kernel(folder: pathlib.Path) -> pathlib.Path:
-    """Debian's current kernel package, fetched once."""
+def unpack_kernel(series: str = "") -> pathlib.Path:
+    """Debian's current kernel package, or that of a series such as 6.12, fetched once."""
+    folder, wish = BUILD.parent / f"vm/kernel{series}", "-".join(filter(None, ["linux-image", series, "amd64"]))
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as name:
-            package = re.findall(r"Depends: (linux-image-\S+)", must("apt-cache", "depends", "linux-image-amd64"))[0]
+            package = re.findall(r"Depends: (linux-image-\S+)", must("apt-cache", "depends", wish))[0]
             subprocess.run(["apt-get", "download", package], cwd=name, check=True, capture_output=True)
             kernel = pathlib.Path(name, "kernel")
             must("dpkg", "-x", *pathlib.Path(name).glob("*.deb"), kernel)
@@ -56,16 +57,19 @@ def unpack_kernel(folder: pathlib.Path) -> pathlib.Path:
     return folder
 
 
-def make_initramfs(kernel: pathlib.Path, folder: pathlib.Path) -> pathlib.Path:
+def make_initramfs(kernel: pathlib.Path, folder: pathlib.Path, init: str = INIT,
+                   modules: Sequence[str] = ("9pnet_virtio", "9p", "overlay"),
+                   programs: Sequence[str] = ()) -> pathlib.Path:
     tree = folder / "initramfs"
     for name in ("bin", "changes", "host", "modules", "new"):
         (tree / name).mkdir(parents=True)
     shutil.copy("/bin/busybox", tree / "bin")
-    (tree / "init").write_text(INIT)
+    (tree / "init").write_text(init)
     (tree / "init").chmod(0o755)
     version = next((kernel / "lib/modules").iterdir()).name
-    needed = must("modprobe", "-d", kernel, "-S", version, "--show-depends", "-a", "virtio_pci", "9pnet_virtio", "9p",
-                  "overlay")
+    needed = must("modprobe", "-d", kernel, "-S", version, "--show-depends", "-a", "virtio_pci", *modules)
+    for program in programs:
+        must("cp", "--parents", "--dereference", program, *re.findall(r"(/\S+) \(", must("ldd", program)), tree)
     for index, path in enumerate(dict.fromkeys(re.findall(r"insmod (\S+)", needed))):
         shutil.copy(path, tree / f"modules/{index:02}.ko")
     subprocess.run("find . | /bin/busybox cpio -o -H newc > ../initrd", shell=True, cwd=tree, check=True,
@@ -79,9 +83,9 @@ def accelerator() -> str:
     return "kvm" if in_hardware and os.access("/dev/kvm", os.R_OK | os.W_OK) else "tcg"
 
 
-def vhost_disk(path: pathlib.Path) -> list[str]:
+def vhost_disk(path: pathlib.Path, mebibytes: int = MEBIBYTES) -> list[str]:
     """The words for a disk whose back end listens at `path`, as docs/volumes.md has them."""
-    return ["-object", f"memory-backend-memfd,id=memory,size={MEBIBYTES}M,share=on",
+    return ["-object", f"memory-backend-memfd,id=memory,size={mebibytes}M,share=on",
             "-machine", "memory-backend=memory",
             "-chardev", f"socket,id=disk,path={path},reconnect=1", "-device", "vhost-user-blk-pci,chardev=disk,addr=9"]
 
@@ -129,9 +133,10 @@ class Guest:
 
 
 @contextlib.contextmanager
-def launched(folder: pathlib.Path, devices: Sequence[str], enter: Sequence[str], systemd: bool) -> Iterator[Guest]:
+def launched(folder: pathlib.Path, devices: Sequence[str], enter: Sequence[str], systemd: bool,
+             series: str) -> Iterator[Guest]:
     """A guest whose shell has answered."""
-    kernel = unpack_kernel(BUILD.parent / "vm/kernel")
+    kernel = unpack_kernel(series)
     image = next(kernel.glob("boot/vmlinuz-*"))
     options = (f"console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off net.ifnames=0 agent={HERE}/agent.sh "
                f"kernel={kernel}" + " with_systemd=1" * systemd)
@@ -162,16 +167,16 @@ def launched(folder: pathlib.Path, devices: Sequence[str], enter: Sequence[str],
 
 @contextlib.contextmanager
 def booted(folder: pathlib.Path, devices: Sequence[str], wire: Namespace | None = None,
-           systemd: bool = False) -> Iterator[Guest]:
+           systemd: bool = False, series: str = "") -> Iterator[Guest]:
     """QEMU runs in `wire`, and its taps join the bridge0 there."""
     enter = wire.enter if wire else []
     with contextlib.ExitStack() as stack:
         try:
-            guest = stack.enter_context(launched(folder, devices, enter, systemd))
+            guest = stack.enter_context(launched(folder, devices, enter, systemd, series))
         except (TimeoutError, RuntimeError) as error:
             # An emulated kernel hangs in a rare boot. Nothing of Tagwire has run by then.
             warnings.warn(f"the guest did not boot, and gets one more try: {error}")
-            guest = stack.enter_context(launched(folder, devices, enter, systemd))
+            guest = stack.enter_context(launched(folder, devices, enter, systemd, series))
         for tap in re.findall(r"ifname=(\w+)", " ".join(devices)) if wire else ():
             must(*enter, "ip", "link", "set", tap, "master", "bridge0", "up")
         if not systemd:

@@ -83,7 +83,7 @@ Connection::Connection(Connections& all, Node& node, std::size_t index, Address 
     : Mirror(address.to_string(), index),
       all_(all),
       caller_(
-          all.endpoint_, service::kStore, address, kWindow + 1,
+          service::kStore, address, kWindow + 1,
           [this](const std::string& reason) {
             if (!failed()) all_.warn_(fmt::format("waiting for {}, because {}", name(), reason));
           },
@@ -163,8 +163,8 @@ void Connection::advance() {
   if (failed()) return;
   if (caller_.should_greet(Clock::now())) {
     greeted_ = false;
-    caller_.call(kGreetingSlot, Request{.verb = Request::Verb::greet}, std::span(&next_greeting_, 1),
-                 Access::write);
+    caller_.call(all_.endpoint_, kGreetingSlot, Request{.verb = Request::Verb::greet},
+                 std::span(&next_greeting_, 1), Access::write);
   }
   for (std::size_t turn = 0; turn < kWindow && greeted_ && !caller_.interrupted(); ++turn) {
     const std::size_t index = (next_.number + turn) % kWindow;
@@ -175,7 +175,7 @@ void Connection::advance() {
     slot.request.run = next_.run;
     slot.request.goes_on = next_.goes_on;
     if (caller_.call(
-            index, slot.request, buffer_of(index).first(slot.request.length),
+            all_.endpoint_, index, slot.request, buffer_of(index).first(slot.request.length),
             slot.request.verb == Request::Verb::receive ? Access::write : Access::read | Access::finish))
       slot.state = Slot::State::sent;
   }

@@ -14,10 +14,12 @@ int run_store_serve(const StoreOptions& options) {
     warn(options.path + " is in memory, so no put survives a power cut; serve a folder on a disk");
   if (folder.home().read_only)
     warn(options.path + " is read-only, so every change is refused; mount it for writing");
-  return serve(options.node, options.listen, options.threads, rights,
-               [&](Node& node, service::Members& members) {
-                 return store::Server(node, members, folder, rights, log_line);
-               });
+  Listener listener = listen(options.node, options.listen, options.threads);
+  rights.serve(listener.members);
+  store::Server server(listener.node, listener.members, folder, rights, log_line);
+  return serve(
+      listener, options.node.metrics, server, [&] { return [text = server.metrics()] { return text; }; },
+      [&] { rights.reload(); });
 }
 
 }  // namespace tagwire::tool

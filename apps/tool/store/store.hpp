@@ -1,8 +1,6 @@
 // The `tagwire store` commands. Each returns the exit status, or throws `Error`.
 #pragma once
 
-#include <sys/resource.h>
-
 #include <vector>
 
 #include "apps/tool/calls.hpp"
@@ -31,14 +29,6 @@ struct StoreOptions {
   bool repair = false;
   bool json = false;
 };
-
-// Each folder on the way to a name is held open, and so are the files that wait for a flush.
-inline void allow_many_open_files() {
-  rlimit files{};
-  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-}
 
 int run_store_serve(const StoreOptions& options);
 
