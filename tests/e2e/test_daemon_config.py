@@ -9,7 +9,7 @@ from tests.daemons import Daemon
     ('link = "udp"\n\nkeyfile = "a"', ["node.toml:3: keyfile:", "did you mean 'key_file'"]),
     ('link = "udp"\ncore = [1]', ["node.toml:2: core:", "'cores'"]),
     ('LINK = "udp"', ["node.toml:1: LINK:", "'link'"]),
-    ('link = "udp"\n[sockets]\npath = "a"', ["node.toml:2: sockets:", "'socket'", "no tables"]),
+    ('link = "udp"\n[sockets]\npath = "a"', ["node.toml:2: sockets:", "'socket'", "no table"]),
     ('link = "afxdp:eth0"', ["node.toml:1: link:", "'af_xdp'"]),
     ('link = "af_xdp"', ["node.toml:1: link:", "af_xdp:IFACE"]),
     ('link = "udp"\nsecurity = "gmc"', ["node.toml:2: security:", "'gcm'"]),

@@ -36,12 +36,14 @@ tagwire check | grep '^warning *daemon'
 chown root: /etc/tagwire/cluster.key
 tagwire check --config /etc/tagwire/tagwired.toml | grep -o 'chown tagwire: [a-z/.]*' | sh
 
-# As the unit runs it.
-capabilities=$(sed -n 's/^AmbientCapabilities=//p' /lib/systemd/system/tagwired.service | tr 'A-Z ' a-z,)
+# As the unit runs it. Like systemd, leave out what a container has no way to give.
+capabilities=$(sed -n 's/^AmbientCapabilities=//p' /lib/systemd/system/tagwired.service | tr 'A-Z ' 'a-z\\n' |
+  cut -c 5- | grep -Fxf <(setpriv --dump | sed -n 's/^Capability bounding set: //p' | tr , '\\n') |
+  sed 's/^/+/' | paste -sd,)
 install -d -o tagwire /run/tagwire
 sed -i 's/^link = .*/link = "af_xdp:eth0"/' /etc/tagwire/tagwired.toml
-setpriv --reuid=tagwire --regid=tagwire --clear-groups --no-new-privs --inh-caps=${capabilities//cap_/+} \\
-  --ambient-caps=${capabilities//cap_/+} tagwired --config /etc/tagwire/tagwired.toml &
+setpriv --reuid=tagwire --regid=tagwire --clear-groups --no-new-privs --inh-caps=$capabilities \\
+  --ambient-caps=$capabilities tagwired --config /etc/tagwire/tagwired.toml &
 until [ -S /run/tagwire/tagwired.sock ]; do kill -0 $!; sleep 0.1; done
 setpriv --reuid=65534 --regid=65534 --groups=tagwire tagwire check
 kill $!
