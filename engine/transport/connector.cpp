@@ -216,8 +216,11 @@ Session* Connector::on_respond(const AddressPair& from, const wire::Header& head
   }
 
   attempt->candidate = context_.sessions.create(agreement, Session::State::candidate);
-  if (attempt->failure != Status::not_allowed)
+  if (attempt->failure != Status::not_allowed) {
     attempt->failure = attempt->candidate != nullptr ? Status::peer_lost : Status::overloaded;
+    // This answer is authentic, so a rejection before it was not the peer's last word.
+    attempt->deadline = std::max(attempt->deadline, after(attempt->started, context_.config.peer_timeout));
+  }
   if (attempt->candidate == nullptr) return nullptr;
   expect(*attempt, remote->parameters.session, HandshakeContext::scope_of(ends));
   attempt->heard_at = context_.shared.now;

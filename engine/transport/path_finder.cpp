@@ -36,9 +36,15 @@ constexpr std::uint64_t kPortBits = 0xff;
 PathFinder::PathFinder(SessionContext& context, const Remote& remote, PathSet& paths, bool agreed)
     : context_(context), remote_(remote), paths_(paths), next_review_(agreed ? context.now : kNever) {}
 
-bool PathFinder::has_rails() const {
-  return context_.config.links->count > 1 || (paths_.several() && paths_.peer_addresses()->version != 0);
+// The first path may die before the peer has announced them, so until then those of an earlier session stand
+// in.
+const wire::Addresses* PathFinder::peer_addresses() const {
+  if (paths_.several() && paths_.peer_addresses()->version != 0) return paths_.peer_addresses();
+  const AddressBook::Entry* const known = context_.addresses.find(remote_.peer->dial.remote);
+  return known != nullptr && known->key_hash == remote_.key_hash ? &known->addresses : nullptr;
 }
+
+bool PathFinder::has_rails() const { return context_.config.links->count > 1 || peer_addresses() != nullptr; }
 
 bool PathFinder::allows(const Ip& ip) const {
   return context_.config.credentials.allows(remote_.public_key, ip);
@@ -57,8 +63,8 @@ bool PathFinder::review() {
 // Where there is no room for every pair, links and addresses in the same place of their lists go first.
 void PathFinder::open_rails() {
   const AddressPair& first = paths_.first().ends();
-  wire::Addresses peer = paths_.several() ? *paths_.peer_addresses() : wire::Addresses();
-  if (peer.version == 0) peer.all[0] = first.remote.ip;
+  const wire::Addresses* const announced = peer_addresses();
+  const wire::Addresses peer = announced != nullptr ? *announced : wire::Addresses{.all = {first.remote.ip}};
   for (std::size_t shift = 0; shift < peer.all.size(); ++shift) {
     for (std::size_t index = 0; index < peer.all.size(); ++index) {
       const AddressPair ends{.remote = {peer.all[index], remote_.ends.remote.port},

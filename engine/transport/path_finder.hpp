@@ -51,6 +51,8 @@ class PathFinder {
 
   [[nodiscard]] bool agreed() const { return next_review_ != kNever; }
   [[nodiscard]] std::uint32_t own_version() const { return agreed() ? context_.config.links->version : 0; }
+  // Null if none are known.
+  [[nodiscard]] const wire::Addresses* peer_addresses() const;
   [[nodiscard]] bool has_rails() const;
   [[nodiscard]] bool allows(const Ip& ip) const;
   void open_rails();

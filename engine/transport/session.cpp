@@ -96,7 +96,9 @@ void Session::hand_back(Path& path, SentPackets::Settled& settled) {
 
 // The lead also probes for the session, while that waits for an answer of its own or has no path that works.
 Time Session::probe_deadline(const Path& path) const {
-  const bool content = (liveness_.heard() && state_ == State::open && path.live()) || &path != &paths_.lead();
+  const bool content =
+      (liveness_.heard() && state_ == State::open && path.live() && !finder_.owes_addresses()) ||
+      &path != &paths_.lead();
   if (path.probes.owed != Owed::nothing || (path.sent.idle() && content)) return kNever;
   return path.probes.last_asked() + std::min(path.probes.timeout(path.round_trip), liveness_.ping_period());
 }

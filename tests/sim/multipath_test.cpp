@@ -250,6 +250,44 @@ TEST_F(TwoLinks, AfterAnIdleCloseThePeersFindEachOtherOnTheOtherRailUnderTheirOl
   EXPECT_EQ(from->stats().sessions_opened.value(), 2U);
 }
 
+TEST_F(TwoLinks, AQuietSessionRepeatsItsAddressesUntilThePeerHasThem) {
+  // They go with one of its first packets, and then with pings, which are short.
+  sim.filter = [this, seen = 0, until = sim.now() + 100ms](const Packet& packet) mutable {
+    return packet.type() != wire::PacketType::data || packet.from.ip != from.first.ip || sim.now() > until ||
+           (++seen > 3 && packet.bytes.size() > 200);
+  };
+  Data data = pattern(10'000);
+  ASSERT_TRUE(to->receive(kTag, data) && from->send(to.peer(), kTag, data));
+  expect_ok(from);
+  expect_ok(to);
+  sim.run_for(1s);
+  from.nics[0].silent = true;
+  const Time cut_at = sim.now();
+  ASSERT_TRUE(to->finish(from.peer(), kTag, 0));
+  EXPECT_EQ(next(to).status, Status::no_target);
+  EXPECT_LT(sim.now() - cut_at, 25ms);
+}
+
+TEST_F(TwoLinks, ANewSessionWhoseRailDiesBeforeAnyAnnouncementUsesTheAddressesOfTheLast) {
+  exchange();
+  sim.run_for(200s);
+  const auto reopened = [](Host& host) {
+    return [&host] { return host->stats().sessions_opened.value() == 2; };
+  };
+  // The responder's first packet has its addresses, and its request opens the session in that packet's place.
+  sim.filter = [this, first = true](const Packet& packet) mutable {
+    return packet.type() != wire::PacketType::data ||
+           (packet.from.ip == to.first.ip ? !std::exchange(first, false) : packet.from.ip != from.first.ip);
+  };
+  ASSERT_TRUE(from->finish(to.peer(), kTag, 0));
+  ASSERT_TRUE(sim.run_until(reopened(to)));
+  sim.run_for(1us);
+  ASSERT_TRUE(to->finish(from.peer(), kTag, 0));
+  ASSERT_TRUE(sim.run_until(reopened(from)));
+  to.nics[0].silent = true;
+  EXPECT_EQ(next(from).status, Status::no_target);
+}
+
 TEST_F(TwoLinks, APeerThatRestartsWhileTheFirstRailIsDeadIsFoundOnTheOther) {
   exchange(100);
   to.nics[0].silent = true;

@@ -139,6 +139,21 @@ TEST_F(Sessions, AForgedRejectionDoesNotEndASession) {
   EXPECT_EQ(client->stats().sessions_opened.value(), 1U);
 }
 
+TEST_F(Sessions, AForgedRejectionDoesNotShortenAHandshakeThatThePeerHasAnswered) {
+  const Time healed_at = sim.now() + 2s;
+  sim.filter = [&](const Packet& packet) {
+    if (packet.type() == wire::PacketType::initiate) {
+      Packet forged{packet.to, packet.from, {packet.bytes.begin(), packet.bytes.begin() + wire::kHeaderSize}};
+      forged.bytes[0] = static_cast<std::byte>(wire::PacketType::reject);
+      forged.bytes[1] = static_cast<std::byte>(wire::Rejection::wrong_key);
+      sim.inject(forged);
+    }
+    return packet.type() != wire::PacketType::confirm || sim.now() >= healed_at;
+  };
+  ASSERT_TRUE(client->finish(server.peer(), kTag, 0));
+  EXPECT_EQ(next(client).status, Status::no_target);
+}
+
 TEST_F(Sessions, ARestartedPeerIsAnotherPeer) {
   const Peer old_client = connect();
   Data buffer(8);
