@@ -96,18 +96,22 @@ std::optional<std::string> PciDevice::problem() const {
   return std::nullopt;
 }
 
-std::optional<std::string> PciDevice::hugepage_problem(const DriverOptions& options) const {
+std::optional<std::string> PciDevice::hugepage_problem(std::span<const DriverOptions> links) {
   // DPDK keeps some of what it has taken, so a count would now be too low.
   if (eal::started()) return std::nullopt;
   // Some drivers want their rings on the device's node, and each core's buffers belong on its own.
   const bool several = fs::exists("/sys/devices/system/node/node1");
-  const int home = several ? std::max(numa_node, 0) : -1;
-  const std::uint32_t mtu = shared() ? KernelNetwork().interface(interface).mtu : options.mtu;
-  const PoolSpec pool = PoolSpec{.frame_room = frame_room_for(mtu)}.among(options.cpus.size());
-  std::map<int, std::size_t> bytes{{home, kOtherBytes}};
-  for (const int cpu : options.cpus)
-    bytes[several && numa_node_of(cpu) >= 0 ? numa_node_of(cpu) : home] +=
-        pool.bytes() + (kSmallPageKib << 10);
+  std::map<int, std::size_t> bytes;
+  for (const DriverOptions& options : links) {
+    const PciDevice device = find(options);
+    const int home = several ? std::max(device.numa_node, 0) : -1;
+    const std::uint32_t mtu = device.shared() ? KernelNetwork().interface(device.interface).mtu : options.mtu;
+    const PoolSpec pool = PoolSpec{.frame_room = frame_room_for(mtu)}.among(options.cpus.size());
+    bytes[home] += kOtherBytes;
+    for (const int cpu : options.cpus)
+      bytes[several && numa_node_of(cpu) >= 0 ? numa_node_of(cpu) : home] +=
+          pool.bytes() + (kSmallPageKib << 10);
+  }
 
   for (const auto& [node, size] : bytes) {
     const std::size_t needed = size / (kSmallPageKib << 10);
@@ -128,7 +132,7 @@ std::unique_ptr<PortDriver> open_pci(const DriverOptions& options) {
   if (*lock && !device.shared() && flock(lock->get(), LOCK_EX | LOCK_NB) != 0)
     throw LinkError(LinkError::Kind::system, options.link,
                     "another Tagwire node has this device; share it through tagwired");
-  for (const auto& problem : {device.problem(), device.hugepage_problem(options)}) {
+  for (const auto& problem : {device.problem(), PciDevice::hugepage_problem({&options, 1})}) {
     if (problem) throw LinkError(LinkError::Kind::system, options.link, *problem);
   }
   return open_device(options,

@@ -28,7 +28,8 @@ struct PciDevice {
 
   // Each gives the cause and the cure: if DPDK could not take it, and if there are too few hugepages.
   [[nodiscard]] std::optional<std::string> problem() const;
-  [[nodiscard]] std::optional<std::string> hugepage_problem(const DriverOptions& options) const;
+  // For these links together.
+  [[nodiscard]] static std::optional<std::string> hugepage_problem(std::span<const DriverOptions> links);
 
   std::string address;    // in full, as 0000:3b:00.0
   std::string arguments;  // for DPDK's driver

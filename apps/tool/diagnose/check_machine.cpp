@@ -91,15 +91,29 @@ void check_iommu(const pmd_glue::PciDevice& device, Findings& findings) {
   }
 }
 
-void check_pci(const NodeOptions& options, bool in_use, Findings& findings) {
-  const auto mapping = pci_medium(options);
-  const auto device = pci_device(mapping);
-  const auto shortage = in_use ? std::nullopt : device.hugepage_problem(mapping);
+// A node's pci links draw on the same pages, and on the same limit.
+void check_pci_memory(const std::vector<NodeOptions>& links, bool in_use, Findings& findings) {
+  std::vector<pmd_glue::DriverOptions> all;
+  for (const NodeOptions& each : links) {
+    if (each.link.starts_with("pci:")) all.push_back(pci_medium(each));
+  }
+  if (all.empty()) {
+    for (const char* name : {"hugepages", "iommu", "driver"})
+      findings.skip(name, "only a pci link needs this");
+    return;
+  }
+  const auto shortage =
+      in_use ? std::nullopt
+             : runtime::translating_errors([&] { return pmd_glue::PciDevice::hugepage_problem(all); });
   shortage ? findings.fail("hugepages", *shortage) : findings.pass("hugepages", "there are enough");
+  check_memlock(64 * all.front().cpus.size() * all.size(), findings);
+}
+
+void check_pci(const NodeOptions& options, bool in_use, Findings& findings) {
+  const auto device = pci_device(pci_medium(options));
   check_iommu(device, findings);
   const auto problem = device.problem();
   problem ? findings.fail("driver", *problem) : findings.pass("driver", device.driver);
-  check_memlock(64 * mapping.cpus.size(), findings);
   check_numa(device.folder(), options, findings);
   if (!device.shared() && options.address.empty())
     findings.fail("address", "this link has none of its own", "give --address IP/PREFIX");
@@ -296,10 +310,7 @@ void check_machine(const NodeOptions& options, const Ip& towards, bool in_use, F
   runtime::translating_errors([&] { pmd_glue::Link::check(runtime::link_options(options)); });
   check_cpu(findings);
   const std::vector<NodeOptions> links = each_link_of(options);
-  if (options.link.find("pci:") == std::string::npos) {
-    for (const char* name : {"hugepages", "iommu", "driver"})
-      findings.skip(name, "only a pci link needs this");
-  }
+  check_pci_memory(links, in_use, findings);
   for (const NodeOptions& each : links) {
     const std::size_t first = findings.all.size();
     if (each.link.starts_with("pci:")) check_pci(each, in_use, findings);
