@@ -42,8 +42,8 @@ namespace tagwire::api {
 
 inline backends::NodeBackend& backend_of(const Node& node) { return *node.native_handle()->backend; }
 
-inline std::unique_lock<std::mutex> hold(const std::shared_ptr<CallLock>& lock) {
-  return lock ? std::unique_lock(lock->mutex) : std::unique_lock<std::mutex>();
+inline std::unique_lock<CallLock> hold(const std::shared_ptr<CallLock>& lock) {
+  return lock ? std::unique_lock(*lock) : std::unique_lock<CallLock>();
 }
 
 // Stores what `make` returns in `*result`, or null if it fails.

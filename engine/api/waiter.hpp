@@ -11,7 +11,16 @@ namespace tagwire::api {
 
 // What calls take turns at. In inline mode, a node and all its endpoints have the same one.
 struct CallLock {
+  void lock() {
+    if (mutex.try_lock()) return;
+    ++wanted_by;
+    mutex.lock();
+    --wanted_by;
+  }
+  void unlock() { mutex.unlock(); }
+
   std::mutex mutex;
+  std::atomic<unsigned> wanted_by{0};
   std::size_t sleepers = 0;
 };
 
@@ -24,7 +33,7 @@ class Waiter {
   // Holds the lock for the length of a call.
   class [[nodiscard]] Call {
    public:
-    explicit Call(Waiter& waiter) : waiter_(waiter) { waiter.lock_->mutex.lock(); }
+    explicit Call(Waiter& waiter) : waiter_(waiter) { waiter.lock_->lock(); }
     Call(const Call&) = delete;
     Call& operator=(const Call&) = delete;
     ~Call() { waiter_.leave(); }

@@ -33,6 +33,7 @@ class EndpointBackend {
 
   const Address address;
   std::size_t aliases_told = 0;  // to its engine
+  bool moved_packets = false;    // a poll that did not wait has run the engine, and found it work
 };
 
 class NodeBackend {

@@ -103,7 +103,7 @@ std::size_t InlineEndpoint::poll(std::span<tw_completion> completions, std::opti
   } else if (timeout) {
     turn_until([this] { return engine().has_completions(); }, *timeout);
   } else {
-    shard_.turn(/*linger=*/false);
+    moved_packets = shard_.turn(/*linger=*/false);
   }
   const std::size_t count = names_.reap(engine(), completions);
   node_.signal_completions();
