@@ -130,9 +130,13 @@ class LinkError : public std::runtime_error {
     down,
     no_address,
   };
-  LinkError(Kind error_kind, const std::string& link, const std::string& problem)
-      : std::runtime_error(link + ": " + problem), kind(error_kind), problem_at(link.size() + 2) {}
+  LinkError(Kind error_kind, const std::string& link, const std::string& problem, int error_number = 0)
+      : std::runtime_error(link + ": " + problem),
+        kind(error_kind),
+        number(error_number),
+        problem_at(link.size() + 2) {}
   Kind kind;
+  int number;              // the errno behind it, if one is known
   std::size_t problem_at;  // in `what()`
 };
 

@@ -11,6 +11,7 @@ TargetTable::TargetTable(std::size_t capacity, std::uint64_t hash_seed)
 void TargetTable::arm(Target& target, const TargetSpec& spec) {
   assert(target.state_ == TargetState::idle);
   target.length_ = spec.length;
+  target.origin_ = spec.origin;
   target.rights_ = spec.rights;
   target.deadline_ = spec.deadline;
   target.operations_ = 0;
@@ -31,9 +32,10 @@ Claim TargetTable::claim(const Attempt& attempt) {
   if (const int lacking = attempt.needs & ~target.rights_; lacking != 0)
     return {.refusal =
                 (lacking & ~(kDurable | kVolatile)) != 0 ? Refusal::wrong_access : Refusal::wrong_level};
-  if (attempt.offset > target.length_ || attempt.length > target.length_ - attempt.offset) {
+  // An offset below the origin wraps around to one that is past the end.
+  const std::uint64_t offset = attempt.offset - target.origin_;
+  if (offset > target.length_ || attempt.length > target.length_ - offset)
     return {.refusal = Refusal::out_of_bounds};
-  }
 
   if (target.state_ == TargetState::standing) return {.target = &target};
   const bool first = target.state_ == TargetState::armed;

@@ -38,6 +38,7 @@ struct TargetSpec {
   Rights rights = 0;
   Time deadline = Time::max();
   TargetState state = TargetState::armed;  // or `standing`, or `streaming` for that peer
+  std::uint64_t origin = 0;                // the offset that peers give for its first byte
 };
 
 // The base of an exposed buffer. The table decides who may use it; its owner moves the bytes.
@@ -46,16 +47,18 @@ class Target : matching::Posted {
   [[nodiscard]] TargetState state() const { return state_; }
   [[nodiscard]] std::uint64_t tag() const { return pattern().tag; }
   [[nodiscard]] std::uint64_t length() const { return length_; }
+  [[nodiscard]] std::uint64_t origin() const { return origin_; }
   [[nodiscard]] Rights rights() const { return rights_; }
   // What would arm another like it. No operation may be under way.
   [[nodiscard]] TargetSpec spec() const {
-    return {tag(), pattern().source, length_, rights_, deadline_, state_};
+    return {tag(), pattern().source, length_, rights_, deadline_, state_, origin_};
   }
   using Posted::order;
 
  private:
   friend class TargetTable;
   std::uint64_t length_ = 0;
+  std::uint64_t origin_ = 0;
   Time deadline_;
   boost::intrusive::set_member_hook<boost::intrusive::optimize_size<true>> timer_;
   std::uint32_t operations_ = 0;

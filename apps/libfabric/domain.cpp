@@ -30,7 +30,8 @@ OpenDomains& open_domains() {
 Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : fid_domain{make_fid<Domain>(FI_CLASS_DOMAIN, context), nullptr, &MemoryRegion::registration_table()},
       caps(complete_caps(info.caps)),
-      makes_keys((info.domain_attr->mr_mode & FI_MR_PROV_KEY) != 0),
+      makes_keys((info.domain_attr->mr_mode & (kMrBasic | FI_MR_PROV_KEY)) != 0),
+      uses_addresses((info.domain_attr->mr_mode & kMrBasic) != 0),
       family(info.addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET),
       fabric_(fabric),
       lock_(info.domain_attr->threading != FI_THREAD_DOMAIN),

@@ -34,7 +34,8 @@ class Domain : public fid_domain {
   Users users;
   const std::uint64_t caps;
   const bool makes_keys;
-  const int family;  // of its socket addresses
+  const bool uses_addresses;  // peers give virtual addresses in its regions, and not offsets
+  const int family;           // of its socket addresses
   std::vector<RdmEndpoint*> endpoints;
   std::map<std::uint64_t, MemoryRegion*> regions;  // those that peers can use, by key
 

@@ -1,15 +1,22 @@
-// Logs warnings, and translates Tagwire's statuses to libfabric's error numbers and texts.
+// Translates Tagwire's statuses and errors to libfabric's error numbers and texts.
 #include "apps/libfabric/fid.hpp"
-
-#include <rdma/providers/fi_log.h>
 
 #include <cstdio>
 
+#include "apps/libfabric/notices.hpp"
+
 namespace tagwire::fabric {
 
-void warn(const char* message) {
-  if (fi_log_enabled(&provider(), FI_LOG_WARN, FI_LOG_CORE) != 0)
-    fi_log(&provider(), FI_LOG_WARN, FI_LOG_CORE, "tagwire", 0, "%s\n", message);
+int errno_of(const std::exception& failure) noexcept {
+  if (dynamic_cast<const std::bad_alloc*>(&failure) != nullptr) return FI_ENOMEM;
+  const auto* error = dynamic_cast<const Error*>(&failure);
+  // The program can act on such a number, as by trying another port.
+  if (error != nullptr && error->number() != 0) {
+    warn(failure.what());
+    return error->number();
+  }
+  tell_user(failure);
+  return error != nullptr && error->kind() == Error::Kind::configuration ? FI_EINVAL : FI_EIO;
 }
 
 int errno_of(Status status) {
@@ -33,6 +40,7 @@ int errno_of(Status status) {
     case Status::unreachable: return FI_EHOSTUNREACH;
     case Status::wrong_key:
     case Status::wrong_security:
+    case Status::wrong_peer:
     case Status::not_allowed:
     case Status::incompatible: return FI_ECONNREFUSED;
     case Status::peer_lost:

@@ -18,10 +18,9 @@ namespace tagwire::fabric {
 // Each of the two libraries defines its own.
 fi_provider& provider();
 
-// To libfabric's log, at level `warn`.
-void warn(const char* message);
-// A positive FI_E number.
+// These two give a positive FI_E number. The second reports the failure too.
 int errno_of(Status status);
+int errno_of(const std::exception& failure) noexcept;
 // The text for a `prov_errno`, in `buffer` if there is one.
 const char* explain(int status, char* buffer, std::size_t size);
 
@@ -53,12 +52,8 @@ template <class Call>
 auto guarded(Call call) noexcept -> decltype(call()) {
   try {
     return call();
-  } catch (const std::bad_alloc&) {
-    return -FI_ENOMEM;
   } catch (const std::exception& failure) {
-    warn(failure.what());
-    const auto* error = dynamic_cast<const Error*>(&failure);
-    return error != nullptr && error->kind() == Error::Kind::configuration ? -FI_EINVAL : -FI_EIO;
+    return -errno_of(failure);
   }
 }
 

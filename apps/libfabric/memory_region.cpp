@@ -53,6 +53,8 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
       single_use_((flags & kSingleUse) != 0) {
   for (const iovec& each : std::span(attributes.mr_iov, attributes.iov_count))
     segments_.emplace_back(static_cast<std::byte*>(each.iov_base), each.iov_len);
+  if (domain.uses_addresses && !segments_.empty())
+    origin_ = reinterpret_cast<std::uintptr_t>(segments_.front().data());
 }
 
 int MemoryRegion::create(struct fid* handle, const fi_mr_attr* attributes, std::uint64_t flags,
@@ -118,7 +120,8 @@ int MemoryRegion::open_on(RdmEndpoint& endpoint) {
                               .single_use = single_use_,
                               .report = counter_ || endpoint.reporter.counts_accesses(),
                               .key = Key{key},
-                              .context = posting.id()};
+                              .context = posting.id(),
+                              .offset = origin_};
   const Operation opened = endpoint.engine().open_region(segments_, options);
   // It is opened when the daemon is back.
   const bool later = opened.status() == Status::daemon_lost;

@@ -32,6 +32,7 @@ class MemoryRegion : public fid_mr {
 
   Bound<Domain> domain_;
   std::vector<std::span<std::byte>> segments_;
+  std::uint64_t origin_ = 0;  // what peers give for its first byte
   Access access_{};
   bool single_use_;
   bool published_ = false;

@@ -13,6 +13,7 @@ provider_parts = static_library(
   'fid.cpp',
   'memory_region.cpp',
   'messages.cpp',
+  'notices.cpp',
   'observer.cpp',
   'offer.cpp',
   'places.cpp',
@@ -41,6 +42,7 @@ provider = shared_module(
   'tagwire-fi',
   cpp_args: '-DTAGWIRE_PROVIDER_NAME="tagwire"',
   install_dir: get_option('libdir') / 'libfabric',
+  install_rpath: '$ORIGIN/..',
   kwargs: provider_options,
 )
 install_headers('include/rdma/fi_ext_tagwire.h', subdir: 'rdma')

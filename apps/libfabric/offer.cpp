@@ -26,10 +26,6 @@ constexpr std::uint32_t kProtocol = (1U << 31) | 0x7477;
 constexpr std::uint64_t kTagFormat = 0xaaaaaaaaaaaaaaaa;
 constexpr std::size_t kMaxMessage = SSIZE_MAX;
 
-// FI_MR_BASIC and FI_MR_SCALABLE. Programs still ask for these modes, but libfabric 2 warns about the names.
-constexpr int kMrBasic = 1 << 0;
-constexpr int kMrScalable = 1 << 1;
-
 bool subset(std::uint64_t asked, std::uint64_t offered) { return (asked & ~offered) == 0; }
 
 // As an alias it has to claim the protocol of the provider that it stands in for.
@@ -46,8 +42,7 @@ bool can_meet(const fi_ep_attr& asked) {
 }
 
 bool can_meet(const fi_domain_attr& asked) {
-  return subset(asked.caps, kReach) && (asked.mr_mode & kMrBasic) == 0 &&
-         (asked.mr_mode == kMrScalable || (asked.mr_mode & kMrScalable) == 0) &&
+  return subset(asked.caps, kReach) && (asked.mr_mode == kMrScalable || (asked.mr_mode & kMrScalable) == 0) &&
          asked.threading <= FI_THREAD_ENDPOINT && asked.av_type <= FI_AV_TABLE && asked.mr_key_size <= 8 &&
          asked.cq_data_size <= 8 && asked.ep_cnt <= kMaxEndpoints && asked.max_ep_tx_ctx <= 1 &&
          asked.max_ep_rx_ctx <= 1 && asked.mr_iov_limit <= kMaxSegments && asked.mr_cnt <= kMaxRegions &&
@@ -85,7 +80,9 @@ void describe_domain(fi_domain_attr& out, const fi_domain_attr& asked, std::uint
   out.resource_mgmt = FI_RM_ENABLED;
   out.av_type = asked.av_type;
   // The provider's keys cannot be guessed, so it makes them if it may.
-  out.mr_mode = asked.mr_mode & (kMrScalable | ((caps & kMemoryCaps) != 0 ? FI_MR_PROV_KEY : 0));
+  out.mr_mode = (asked.mr_mode & kMrBasic) != 0
+                    ? kMrBasic
+                    : asked.mr_mode & (kMrScalable | ((caps & kMemoryCaps) != 0 ? FI_MR_PROV_KEY : 0));
   out.mr_key_size = out.cq_data_size = 8;
   out.cq_cnt = out.ep_cnt = out.tx_ctx_cnt = out.rx_ctx_cnt = out.cntr_cnt = kMaxEndpoints;
   out.max_ep_tx_ctx = out.max_ep_rx_ctx = 1;

@@ -13,6 +13,10 @@ inline constexpr std::size_t kMaxVectors = 32;
 inline constexpr std::size_t kMaxEndpoints = 1024;
 inline constexpr std::size_t kMaxRegions = 65536;
 
+// FI_MR_BASIC and FI_MR_SCALABLE. Programs still ask for these modes, but libfabric 2 warns about the names.
+inline constexpr int kMrBasic = 1 << 0;
+inline constexpr int kMrScalable = 1 << 1;
+
 inline constexpr std::uint64_t kLevelFlags =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE;
 inline constexpr std::uint64_t kTransmitFlags = kLevelFlags | FI_COMPLETION | FI_INJECT | FI_FENCE;

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "apps/libfabric/fid.hpp"
+#include "apps/libfabric/notices.hpp"
 #include "pmd_glue/default_link.hpp"
 #include "pmd_glue/link_names.hpp"
 #include "pmd_glue/net/own_addresses.hpp"
@@ -38,7 +39,7 @@ int number_in(std::string_view text, int most, const std::string& complaint) {
 std::optional<Ip> daemon_ip(const std::string& link) try {
   return from_address({Node::open({.link = link}).info().ip, 0}).ip;
 } catch (const Error& error) {
-  warn(error.what());
+  tell_user(error);
   return std::nullopt;
 }
 
@@ -88,7 +89,8 @@ std::vector<Place> places_on(const std::string& link, const Wishes& wishes) {
   }
   const auto choice = link == "udp" ? pmd_glue::NetworkChoice{} : pmd_glue::NetworkChoice::parse(argument);
   if (!choice || kind != "udp") {
-    warn("TAGWIRE_LINK names no link; see tagwire(1)");
+    tell_user(Error(Error::Kind::configuration,
+                    "TAGWIRE_LINK has '" + link + "', which is no link; see tagwire(1)"));
     return {};
   }
   Wishes narrowed = wishes;
@@ -142,9 +144,9 @@ Endpoint open_endpoint(Node& node, std::uint16_t port) {
       return node.endpoint(options);
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::configuration) throw;
-      if (tried + 1 == count)
-        throw Error(error.kind(), "no port of FI_TAGWIRE_PORTS can be had; widen it. The last: " +
-                                      std::string(error.what()));
+      if (tried + 1 < count) continue;
+      tell_user(Error(error.kind(), "no port of FI_TAGWIRE_PORTS can be had; widen it"));
+      throw;
     }
   }
 }

@@ -5,6 +5,7 @@
 
 #include "apps/libfabric/atomics.hpp"
 #include "apps/libfabric/memory_region.hpp"
+#include "apps/libfabric/notices.hpp"
 #include "apps/libfabric/places.hpp"
 
 namespace tagwire::fabric {
@@ -77,6 +78,9 @@ void RdmEndpoint::shut_down() {
       engine_->cancel(posting.operation);
   }
   engine_->close();
+  while (const std::size_t count = engine_->poll(batch_)) {
+    for (const Completion& done : std::span(batch_).first(count)) tell_user(done, domain->node());
+  }
   engine_.reset();
 }
 
@@ -267,6 +271,7 @@ void RdmEndpoint::dispatch(Completion& done) {
   if (done.kind == Kind::commit) return uncommitted_.on_committed(done);
   Posting& posting = Posting::of(done);
   if (done.status != Status::ok) {
+    tell_user(done, domain->node());
     receive_failed_ |= done.status == Status::daemon_lost && (posting.flags & FI_RECV) != 0;
     if (posting.failure != Status::ok) done.status = posting.failure;
     posting.dropped |= posting.injected && done.status != Status::declined && fail_receives_from(done);

@@ -73,7 +73,7 @@ EndpointOptions endpoint_options_of(const tw_endpoint_options& in) {
 tw_node_info* pack_info(const NodeInfo& info) {
   std::size_t text = 0;
   for (const auto* each :
-       {&info.link, &info.daemon_link, &info.cipher, &info.steering, &info.steering_reason})
+       {&info.link, &info.daemon_link, &info.cipher, &info.steering, &info.steering_reason, &info.key_file})
     text += each->size() + 1;
   ResultBlock block(sizeof(tw_node_info), text);
   tw_node_info& out = *block.start<tw_node_info>() = {.size = sizeof out,
@@ -86,7 +86,8 @@ tw_node_info* pack_info(const NodeInfo& info) {
                                                       .steering_reason = block.add(info.steering_reason),
                                                       .cores = info.cores,
                                                       .up = info.up,
-                                                      .interrupts = info.interrupts};
+                                                      .interrupts = info.interrupts,
+                                                      .key_file = block.add(info.key_file)};
   std::ranges::copy(info.public_key, out.public_key);
   return &out;
 }

@@ -81,7 +81,8 @@ inline bool sets_unused_field(const tw_work& in, Verb verb) {
   const bool opens = traits.role == base::VerbTraits::Role::opens;
   const bool claimed = verb == Verb::receive_claimed;
   const bool tagged = opens ? (in.flags & TW_OWN_TAG) != 0 : !claimed && (in.flags & TW_UNTAGGED) == 0;
-  return (unless(tagged, in.tag) | unless((traits.flags & TW_REGION) != 0, in.offset) |
+  return (unless(tagged, in.tag) |
+          unless((traits.flags & TW_REGION) != 0 || verb == Verb::open_region, in.offset) |
           unless((in.flags & TW_IMMEDIATE) != 0, in.immediate) |
           unless(verb == Verb::receive || verb == Verb::receive_many, in.ignore) |
           unless(verb == Verb::receive_many, in.min_free) | unless(claimed, in.message) |

@@ -152,6 +152,7 @@ void reply_fields(Field& field, Request::Kind kind, Message& reply) {
   field("interrupts", info.interrupts);
   field("steering", info.steering);
   field("steering_reason", info.steering_reason);
+  field("key_file", info.key_file);
   if (kind == Request::Kind::status) return field("counters", reply.counters);
   field("version", reply.version);
   field("dscp", reply.dscp);
@@ -200,6 +201,7 @@ std::string write_refusal(const Error& error) {
   Writer writer;
   writer("error", std::string(error.what()));
   writer("configuration", error.kind() == Error::Kind::configuration);
+  writer("errno", static_cast<std::uint16_t>(error.number()));
   return writer.text();
 }
 
@@ -207,9 +209,12 @@ Reply read_reply(Request::Kind kind, std::string_view text) {
   const Reader reader(text);
   std::string error;
   bool configuration = false;
+  std::uint16_t number = 0;
   reader("error", error);
+  reader("errno", number);
   reader("configuration", configuration);
-  if (!error.empty()) throw Error(configuration ? Error::Kind::configuration : Error::Kind::system, error);
+  if (!error.empty())
+    throw Error(configuration ? Error::Kind::configuration : Error::Kind::system, error, number);
   Reply reply;
   reply_fields(reader, kind, reply);
   return reply;

@@ -31,6 +31,7 @@ inline base::Refusal check_opening(const Work& work) {
   if (work.access() == Access{} || (work.access() | possible) != possible)
     return {"the access is missing or unknown; allow reads, writes or atomics, or for a target a finish"};
   if (work.timeout < Duration::zero()) return kNegativeTimeout;
+  if (work.offset > INT64_MAX) return {"a region's offset is too large; keep it below 2^63"};
   return {};
 }
 

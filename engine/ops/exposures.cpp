@@ -38,9 +38,13 @@ rma::Attempt attempt_for(const Channel& channel, const wire::Head& request, Cons
   const rma::Rights durable = request.level() == Level::persistent ? rma::kDurable : 0;
   if (request.type == FrameType::commit) {
     attempt.needs = durable;
+    attempt.offset = UINT64_MAX;
+    std::uint64_t end = 0;
     for_each_range(arguments, [&](Range range) {
-      attempt.length = std::max(attempt.length, range.offset + std::min(range.length, ~range.offset));
+      attempt.offset = std::min(attempt.offset, range.offset);
+      end = std::max(end, range.offset + std::min(range.length, ~range.offset));
     });
+    attempt.length = end - attempt.offset;
     return attempt;
   }
   if (request.type == FrameType::read) {
@@ -102,7 +106,8 @@ Exposed* Exposures::open(const WorkRequest& request, Status& refusal) {
                                 .length = memory.size(),
                                 .rights = static_cast<rma::Rights>(rights),
                                 .deadline = expires ? after(context_.now(), work.timeout) : kNever,
-                                .state = stands ? rma::TargetState::standing : rma::TargetState::armed});
+                                .state = stands ? rma::TargetState::standing : rma::TargetState::armed,
+                                .origin = region ? work.offset : 0});
   return &target;
 }
 
@@ -128,7 +133,8 @@ Exposed* Exposures::claim(Channel& channel, const wire::Head& request, ConstByte
     outcome.code = static_cast<std::uint32_t>(request.immediate);
     if ((claim.first && target.needs_data) || outcome.code != 0) outcome.status = TW_DECLINED;
   } else {
-    outcome.offset = claim.first ? request.offset : std::min(outcome.offset, request.offset);
+    const std::uint64_t offset = request.offset - target.origin();
+    outcome.offset = claim.first ? offset : std::min(outcome.offset, offset);
     if (request.has(wire::kHasImmediate)) {
       outcome.has_immediate = 1;
       outcome.immediate = request.immediate;

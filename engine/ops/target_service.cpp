@@ -60,20 +60,43 @@ Verdict TargetService::on_head(Channel& channel, const wire::Frame& frame) {
     return waits ? park(channel, frame) : refuse(channel, frame, refusal);
   }
 
-  const bool notifies = target->notifies(frame);
+  if (target->origin() != 0) [[unlikely]]
+    return start_from_origin(channel, frame, *target);
+  return start(channel, frame, *target);
+}
+
+// From here on, offsets count from the region's first byte.
+[[gnu::noinline]] Verdict TargetService::start_from_origin(Channel& channel, wire::Frame frame,
+                                                           Exposed& region) {
+  Arguments ranges;
+  if (frame.type == FrameType::commit) {
+    std::byte* out = ranges.data();
+    for_each_range(frame.payload, [&](Range range) {
+      wire::put<std::uint64_t>(out, range.offset - region.origin());
+      wire::put<std::uint64_t>(out, range.length);
+    });
+    frame.payload = std::span(ranges).first(frame.payload.size());
+  } else {
+    frame.offset -= region.origin();
+  }
+  return start(channel, frame, region);
+}
+
+Verdict TargetService::start(Channel& channel, const wire::Frame& frame, Exposed& target) {
+  const bool notifies = target.notifies(frame);
   // A region that stands is no different for having been claimed.
   if (notifies && !context_.has_room_unasked()) return refuse(channel, frame, Code::overloaded);
   if (notifies) context_.completions.reserve();
   if (frame.type == FrameType::finish ||
       (frame.type == FrameType::write && frame.payload.size() == frame.length &&
-       level_of(frame, *target) != Level::persistent)) {
-    context_.put(target->memory, frame.offset, frame.payload);
-    succeed(channel, frame, *target);
+       level_of(frame, target) != Level::persistent)) {
+    context_.put(target.memory, frame.offset, frame.payload);
+    succeed(channel, frame, target);
     return Verdict::accepted;
   }
   Access& access = record(channel, frame);
   access.owes_report = notifies;
-  attach(access, *target);
+  attach(access, target);
   if (frame.type == FrameType::write) return place(access, 0, frame.payload);
   begin(access);
   return Verdict::accepted;

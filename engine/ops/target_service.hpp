@@ -65,6 +65,8 @@ class TargetService final : OutboundOwner {
   };
 
   Verdict refuse(Channel& channel, const wire::Head& request, wire::Code code);
+  Verdict start(Channel& channel, const wire::Frame& frame, Exposed& target);
+  Verdict start_from_origin(Channel& channel, wire::Frame frame, Exposed& region);
   Access& record(Channel& channel, const wire::Frame& frame);
   Verdict park(Channel& channel, const wire::Frame& frame);
   void serve_waiters(Exposed& target);

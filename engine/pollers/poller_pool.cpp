@@ -10,7 +10,9 @@
 namespace tagwire::pollers {
 
 PollerPool::PollerPool(const NodeOptions& options, const crypto::Secret* node_key)
-    : link_name_(options.link), credentials_(runtime::load_credentials(options)) {
+    : link_name_(options.link),
+      credentials_(runtime::load_credentials(options)),
+      key_file_(runtime::key_file_of(options)) {
   if (node_key != nullptr && options.node_key_file.empty())
     credentials_.identity = crypto::KeyPair::from(*node_key);
   const std::vector<int> cpus = runtime::link_options(options).cpus;
@@ -45,6 +47,7 @@ PollerPool::Lease PollerPool::admit(const EndpointOptions& options, const Served
 
 NodeInfo PollerPool::info() const {
   NodeInfo info = runtime::info_of(link_name_, cores_.front()->shard().link(), credentials_);
+  info.key_file = key_file_;
   info.cores = static_cast<std::uint32_t>(cores_.size());
   return info;
 }

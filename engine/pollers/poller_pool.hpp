@@ -40,6 +40,7 @@ class PollerPool {
  private:
   std::string link_name_;
   transport::Credentials credentials_;
+  std::string key_file_;
   std::vector<std::unique_ptr<PollingCore>> cores_;
 };
 

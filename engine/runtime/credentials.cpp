@@ -66,6 +66,13 @@ std::string chosen_key_file(const NodeOptions& options) {
   return options.key_file.empty() ? from_environment("TAGWIRE_KEY_FILE") : options.key_file;
 }
 
+std::string key_file_of(const NodeOptions& options) {
+  if (chosen_security(options) == Security::none) return "";
+  const fs::path chosen = chosen_key_file(options);
+  std::error_code ignored;
+  return chosen.empty() ? user_key_path() : fs::absolute(chosen, ignored);
+}
+
 transport::Credentials load_credentials(const NodeOptions& options) {
   crypto::Gcm::require_support();
   transport::Credentials credentials{.security = chosen_security(options).value_or(Security::gcm)};

@@ -17,6 +17,9 @@ std::string chosen_key_file(const NodeOptions& options);
 // Where the key is if nothing asks for another. Throws `Error`.
 std::filesystem::path user_key_path();
 
+// The absolute path of the file that `load_credentials` reads, or empty with no security. Throws `Error`.
+std::string key_file_of(const NodeOptions& options);
+
 // Lets a client see whether its key is the daemon's. It tells nothing of the key.
 PublicKey fingerprint_of(const crypto::Secret& key);
 

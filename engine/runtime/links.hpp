@@ -19,14 +19,15 @@ auto translating_errors(Call call) {
   } catch (const pmd_glue::LinkError& error) {
     const bool configuration = error.kind == pmd_glue::LinkError::Kind::configuration ||
                                error.kind == pmd_glue::LinkError::Kind::no_address;
-    throw Error(configuration ? Error::Kind::configuration : Error::Kind::system, error.what());
+    throw Error(configuration ? Error::Kind::configuration : Error::Kind::system, error.what(), error.number);
   } catch (const std::bad_alloc&) {
-    throw Error(Error::Kind::system, "out of memory or address space; lower max_operations and max_peers");
+    throw Error(Error::Kind::system, "out of memory or address space; lower max_operations and max_peers",
+                ENOMEM);
   }
 }
 
 inline Error no_descriptor() {
-  return {Error::Kind::system, "cannot make a descriptor; raise the limit on open files"};
+  return {Error::Kind::system, "cannot make a descriptor; raise the limit on open files", EMFILE};
 }
 
 // Throws `Error`.

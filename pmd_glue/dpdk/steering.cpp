@@ -227,11 +227,11 @@ std::uint16_t Steering::take(std::uint16_t port, Share share, std::size_t core) 
     for (unsigned step = 0; step < kFreePorts && (step == 0 || is_taken(port)); ++step)
       port = static_cast<std::uint16_t>(kFirstFreePort + ((start + step) % kFreePorts));
   }
-  const auto fail = [&](const std::string& cause, const char* cure) {
+  const auto fail = [&](const std::string& cause, const char* cure, int error = 0) {
     return LinkError(LinkError::Kind::system, link_,
-                     fmt::format("cannot take UDP port {} ({}); {}", port, cause, cure));
+                     fmt::format("cannot take UDP port {} ({}); {}", port, cause, cure), error);
   };
-  if (is_taken(port)) throw fail(std::generic_category().message(EADDRINUSE), "choose another");
+  if (is_taken(port)) throw fail(std::generic_category().message(EADDRINUSE), "choose another", EADDRINUSE);
   auto* const group = std::ranges::find_if(groups_, &Group::empty);
   if (share.shared() && group == groups_.end())
     throw fail(fmt::format("{} ports are shared already", groups_.size()), "close the members of one");

@@ -115,10 +115,11 @@ class SocketLink final : public Link {
 
 SocketLink::SocketLink(std::shared_ptr<const SocketHome> home, std::uint8_t dscp, bool local_only)
     : maker_{std::move(home), dscp, local_only} {
-  if (!ready_ || !router_)
+  if (const int error = errno; !ready_ || !router_)
     throw LinkError(LinkError::Kind::system, home_->link,
-                    errno == EAFNOSUPPORT ? "this kernel has no IPv6; give an IPv4 address"
-                                          : "cannot make a descriptor; raise the limit on open files");
+                    error == EAFNOSUPPORT ? "this kernel has no IPv6; give an IPv4 address"
+                                          : "cannot make a descriptor; raise the limit on open files",
+                    error);
   traits.burst = Burst::kMaxDatagrams;
   // A kernel that does not know the option would send a run as one datagram.
   traits.joins = set_option(router_, IPPROTO_UDP, UDP_SEGMENT, 0);
@@ -151,14 +152,16 @@ std::unique_ptr<Binding> SocketLink::bind(PortWish wish) {
   bound->watcher = ready_.get();
   epoll_event readable{.events = EPOLLIN, .data = {.u32 = share.key(bound->port)}};
   if (!fd || epoll_ctl(ready_.get(), EPOLL_CTL_ADD, fd.get(), &readable) != 0) {
-    const char* cure = errno == EADDRNOTAVAIL ? "give an address of this machine"
-                       : errno == EINVAL ? "give a link-local address with its interface, as fe80::1%eth0"
-                       : errno == EMFILE || errno == ENFILE ? "raise the limit on open files"
+    const int error = errno;
+    const char* cure = error == EADDRNOTAVAIL ? "give an address of this machine"
+                       : error == EINVAL ? "give a link-local address with its interface, as fe80::1%eth0"
+                       : error == EMFILE || error == ENFILE ? "raise the limit on open files"
                        : share.shared() ? "choose another, or a member that is free of as many members"
                                         : "choose another";
     throw LinkError(
         LinkError::Kind::system, home_->link,
-        fmt::format("cannot take UDP port {} ({}); {}", port, std::generic_category().message(errno), cure));
+        fmt::format("cannot take UDP port {} ({}); {}", port, std::generic_category().message(error), cure),
+        error);
   }
   maker_.make_receiver(fd, family_);
   if (hear_bounces) set_option(fd, IPPROTO_IP, IP_RECVERR, 1);

@@ -5,7 +5,7 @@ import pathlib
 import re
 
 import pytest
-from conftest import BUILD, SOURCE, in_background, run, succeeds
+from conftest import BUILD, SOURCE, TAGWIRE, in_background, run, succeeds
 
 from tests.daemons import eventually
 
@@ -66,6 +66,31 @@ def test_fi_pingpong_checks_its_data(daemon, hosts, link):
             stack.enter_context(daemon(f"node{index}", host, link="af_packet:eth0")).link
             for index, host in enumerate(hosts)]
         pingpong(hosts, links)
+
+
+@pytest.mark.parametrize("setting, phrases", [
+    ("TAGWIRE_KEY_FILE=own.key", ["198.18.0.2:", "different cluster key", "/own.key"]),
+    ("TAGWIRE_LINK=daemon:node.sock", ["198.18.0.2:", "different cluster key", "/own.key"]),
+    ("TAGWIRE_SECURITY=none", ["198.18.0.2:", "security set to none"]),
+    ("TAGWIRE_KEY_FILE=missing.key", ["missing.key", "No such file"]),
+    ("TAGWIRE_LINK=daemon:missing.sock", ["missing.sock"]),
+    ("TAGWIRE_LINK=upd", ["'upd'"]),
+    ("FI_TAGWIRE_PORTS=many", ["'many'", "20000-20099"])])
+def test_a_failure_that_only_the_user_can_mend_gets_one_line(daemon, hosts, setting, phrases):
+    (client, server), words = hosts, ["fi_pingpong", "-p", "tagwire", "-e", "rdm", "-I", 20, "-S", 64]
+    succeeds(TAGWIRE, "keygen", "own.key")
+    with daemon(host=client, link="udp", key_file="own.key"), \
+            in_background(*server.enter, "timeout", 100, *words) as listener:
+        try:
+            eventually(lambda: server.run("ss", "-Hlt"), "it listens")
+            # It does not look at the errors of its sends, so it may never end.
+            with in_background(*client.enter, "timeout", 30, "env", setting, *words, server.address) as process:
+                line = next((each for each in process.stderr if each.startswith("tagwire: ")), "")
+                process.terminate()
+                assert "tagwire: " not in process.stderr.read()
+        finally:
+            listener.terminate()
+    assert [each for each in phrases if each not in line] == [], line
 
 
 @pytest.mark.parametrize("link", ["udp", "af_packet:eth0"])

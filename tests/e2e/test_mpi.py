@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from conftest import BUILD, RESTARTS, daemons_on, in_background, restart_often, succeeds
+from conftest import BUILD, RESTARTS, daemons_on, in_background, restart_often, run, succeeds
 
 from tests.namespaces import connect
 
@@ -91,6 +91,14 @@ def test_the_peer_timeout_ends_that_wait_with_an_error_and_not_a_crash(cluster, 
     with in_background(*mpirun(cluster, ["udp"] * 2, "stop")) as job:
         output, errors = job.communicate(timeout=60)
     assert job.returncode == 3 and "MPI error" in output and "Segmentation" not in errors, output + errors
+
+
+def test_hosts_that_each_made_their_own_key_are_told_so(cluster, folder):
+    words = mpirun(cluster, ["udp", f"udp XDG_CONFIG_HOME={folder}/other"], "messages")
+    result = run(*words)
+    lines = re.findall(r"(?m)^tagwire: 198\.18\.0\.(\d):\d+: .*different cluster key.* is (\S+)\)$", result.stderr)
+    assert result.returncode not in (0, 124) and 1 <= len(lines) <= 4, result.stderr
+    assert set(lines) <= {("2", f"{folder}/.config/tagwire/cluster.key"), ("1", f"{folder}/other/tagwire/cluster.key")}
 
 
 def test_an_unexpected_message_of_eight_bytes_takes_less_than_256(cluster):

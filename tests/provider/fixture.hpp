@@ -38,10 +38,10 @@ struct Side {
                                          FI_SOURCE | FI_MULTI_RECV | FI_RMA_EVENT | FI_RMA_PMEM | FI_FENCE |
                                          FI_TAGWIRE_TAGGED_RMA;
 
-  explicit Side(std::uint64_t bind_flags = 0) {
-    const Info info = find_info([](fi_info& hints) {
+  explicit Side(std::uint64_t bind_flags = 0, int mr_mode = FI_MR_PROV_KEY) {
+    const Info info = find_info([&](fi_info& hints) {
       hints.caps = kCaps;
-      hints.domain_attr->mr_mode = FI_MR_PROV_KEY;
+      hints.domain_attr->mr_mode = mr_mode;
       hints.domain_attr->threading = FI_THREAD_SAFE;
     });
     ok(info ? fi_fabric(info->fabric_attr, &fabric, nullptr) : -FI_ENODATA);

@@ -25,7 +25,6 @@ TEST_P(Provider, WhatDoesNotWorkIsRefusedAtGetinfoWhichStartsNoThread) {
       [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_WAW; },
       [](fi_info& hints) { hints.tx_attr->inject_size = 1025; },
       [](fi_info& hints) { hints.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; },
-      [](fi_info& hints) { hints.domain_attr->mr_mode = 1; },  // FI_MR_BASIC, a deprecated name
       [](fi_info& hints) { hints.addr_format = FI_ADDR_STR; }};
   for (const auto& adjust : refused) EXPECT_FALSE(find_info(adjust)) << &adjust - refused.data();
   EXPECT_FALSE(find_info([](fi_info&) {}, "no address", FI_NUMERICHOST));
@@ -37,6 +36,13 @@ TEST_P(Provider, WhatDoesNotWorkIsRefusedAtGetinfoWhichStartsNoThread) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   EXPECT_LE(threads(), before);
   EXPECT_EQ(fi_close(&client->cq->fid), -FI_EBUSY);
+}
+
+TEST_P(Provider, AnEndpointThatCannotBeOpenedGetsTheErrorThatTcpGives) {
+  const Info info = find_info([](fi_info&) {});
+  ok(fi_getname(&server->ep->fid, info->src_addr, &info->src_addrlen));
+  fid_ep* second = nullptr;
+  EXPECT_EQ(fi_endpoint(client->domain, info.get(), &second, nullptr), -FI_EADDRINUSE);
 }
 
 class ProviderOnDaemon : public Provider {};

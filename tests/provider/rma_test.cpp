@@ -24,6 +24,28 @@ TEST_P(Provider, ARegionCountsWritesReportsTheirDataAndEndsWithItsRegistration) 
   EXPECT_EQ(fi_cntr_read(server->counter), 1U);
 }
 
+TEST_P(Provider, WithBasicRegistrationPeersGiveVirtualAddresses) {
+  constexpr int kBasic = 1;  // FI_MR_BASIC, a deprecated name
+  EXPECT_EQ(find_info([](fi_info& hints) { hints.domain_attr->mr_mode = kBasic; })->domain_attr->mr_mode,
+            kBasic);
+  to_server = client->meet(server.emplace(0, kBasic));
+  const std::uint64_t key = server->expose(got);
+  EXPECT_GT(key, 1U << 20);
+  const auto start = reinterpret_cast<std::uintptr_t>(got.data());
+  const auto write = [&](std::uint64_t address, std::size_t size) {
+    ok(fi_write(client->ep, data.data(), size, nullptr, to_server, address, key, nullptr));
+    return client->next().err;
+  };
+  for (const std::uint64_t outside : {std::uint64_t{0}, start - 1, start + got.size() - 7})
+    EXPECT_EQ(write(outside, 8), FI_EACCES);
+  EXPECT_EQ(write(start + 1000, got.size() - 1000), 0);
+  Data back(got.size());
+  ok(fi_read(client->ep, back.data(), back.size(), nullptr, to_server, start, key, nullptr));
+  EXPECT_EQ(client->next().err, 0);
+  EXPECT_TRUE(std::equal(back.begin() + 1000, back.end(), data.begin()));
+  EXPECT_EQ(std::count(back.begin(), back.begin() + 1000, std::byte{0}), 1000);
+}
+
 // MPICH tries that for its dynamic windows, and uses messages if it is refused.
 TEST_P(Provider, ARegistrationOfAllMemoryIsRefusedWithOrWithoutAnEndpoint) {
   for (int round = 0; round < 2; ++round) {

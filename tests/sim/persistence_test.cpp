@@ -47,6 +47,22 @@ TEST_F(Persistence, WritesAndTheirCommitAreOneRoundTripAndOneFlush) {
   EXPECT_EQ(server->stats().data_packets_received.value(), 2U) << "the greeting, and all three in one";
 }
 
+TEST_F(Persistence, ARegionThatStartsAtAnOffsetIsWrittenAndCommittedByThatCount) {
+  constexpr std::uint64_t kStart = 0x7f0000001000;
+  const Key moved = server->open_region(file, {.access = Access::write, .offset = kStart}).key();
+  ASSERT_TRUE(client->write(server.peer(), moved, data, {.offset = kStart}));
+  expect_ok(client, 1);
+  for (const Range outside : {Range{0, 8}, Range{kStart - 1, 8}, Range{kStart + file.size(), 1}}) {
+    ASSERT_TRUE(client->commit(server.peer(), moved, std::array{Range{kStart, data.size()}, outside}));
+    EXPECT_EQ(next(client).status, Status::out_of_bounds);
+  }
+  EXPECT_FALSE(durable());
+  ASSERT_TRUE(
+      client->commit(server.peer(), moved, std::array{Range{kStart + 9, data.size() - 9}, Range{kStart, 9}}));
+  expect_ok(client, 1);
+  EXPECT_TRUE(durable());
+}
+
 TEST_F(Persistence, AWriteCanSayWhenItIsVisibleAndWhenItIsPersistent) {
   server.flush_time = 5ms;
   ASSERT_TRUE(client->write(server.peer(), key, data, {.level = Level::persistent, .notice = true}));

@@ -3,5 +3,6 @@ shared_module(
   'tagwire-sockets-fi',
   cpp_args: '-DTAGWIRE_PROVIDER_NAME="sockets"',
   install_dir: get_option('libdir') / 'tagwire/sockets',
+  install_rpath: '$ORIGIN/../..',
   kwargs: provider_options,
 )

@@ -12,6 +12,7 @@ namespace tagwire::backends {
 InlineNode::InlineNode(const NodeOptions& options)
     : link_name_(options.link),
       credentials_(runtime::load_credentials(options)),
+      key_file_(runtime::key_file_of(options)),
       shard_(std::move(runtime::open_links(options).front())),
       progress_thread_([this] { return turn_for_caller(); }, shard_.link().descriptor()),
       monitor_(runtime::info_of(link_name_, shard_.link(), credentials_), {&shard_}) {
@@ -27,7 +28,11 @@ std::unique_ptr<EndpointBackend> InlineNode::open_endpoint(const EndpointOptions
       *this, shard_.prepare({.options = options, .credentials = identity.applied_to(credentials_)}));
 }
 
-NodeInfo InlineNode::info() { return runtime::info_of(link_name_, shard_.link(), credentials_); }
+NodeInfo InlineNode::info() {
+  NodeInfo info = runtime::info_of(link_name_, shard_.link(), credentials_);
+  info.key_file = key_file_;
+  return info;
+}
 
 std::string InlineNode::metrics() {
   std::vector<runtime::Snapshot> own(1);

@@ -45,6 +45,7 @@ class InlineNode final : public NodeBackend {
 
   std::string link_name_;
   transport::Credentials credentials_;
+  std::string key_file_;
   runtime::Shard shard_;
   List<Signal, Signal> signals_;
   // Last, so that their threads end first.

@@ -157,7 +157,7 @@ ipc::Reply ControlClient::call(const Request& request, std::vector<pmd_glue::Uni
   try {
     return ipc::read_reply(request.kind, text);
   } catch (const Error& refusal) {
-    throw error(refusal.what(), refusal.kind());
+    throw error(refusal.what(), refusal.kind(), refusal.number());
   }
 }
 

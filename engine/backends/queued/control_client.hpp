@@ -48,8 +48,9 @@ class ControlClient {
   // Once it has gone. It is empty unless the daemon has stopped cleanly.
   Farewells take_farewells();
 
-  [[nodiscard]] Error error(const std::string& problem, Error::Kind kind = Error::Kind::system) const {
-    return {kind, link + ": " + problem};
+  [[nodiscard]] Error error(const std::string& problem, Error::Kind kind = Error::Kind::system,
+                            int number = 0) const {
+    return {kind, link + ": " + problem, number};
   }
 
   const std::string link;  // with the socket's path

@@ -291,6 +291,7 @@ class Endpoint {
     tw_work work =
         work_for(TW_OPEN_REGION, options.peer, options.key.value_or(Key{}), flags, options.context);
     work.access = static_cast<std::uint32_t>(options.access);
+    work.offset = options.offset;
     return work;
   }
 

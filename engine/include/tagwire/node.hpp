@@ -44,6 +44,7 @@ struct NodeInfo {
   bool interrupts = false;  // an arrival wakes a core that sleeps
   std::string steering{};   // how packets reach their core: "rte_flow", "software", "kernel" or "none"
   std::string steering_reason{};
+  std::string key_file{};  // of the cluster key, or empty with no security
 };
 
 namespace tw_detail {
@@ -198,7 +199,8 @@ class Node {
             plain->up != 0,
             plain->interrupts != 0,
             plain->steering,
-            plain->steering_reason};
+            plain->steering_reason,
+            plain->key_file};
   }
 
   // Prometheus text, for a program with its own exporter. It is empty with a daemon, which serves its own.

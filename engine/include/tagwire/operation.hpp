@@ -134,6 +134,7 @@ struct RegionOptions {
   bool report = false;       // report every operation as an `access`, and not only those with immediate data
   std::optional<Key> key{};  // by default one that cannot be guessed
   std::uint64_t context = 0;
+  std::uint64_t offset = 0;  // that peers give for its first byte
 };
 
 // `more` and `wait` are for targets only.

@@ -59,9 +59,11 @@ class TAGWIRE_API Error : public std::runtime_error {
     system,         // the machine lacks something, such as an interface or a privilege
   };
 
-  [[gnu::cold, gnu::noinline]] Error(Kind kind, const std::string& message)
-      : std::runtime_error(printable(message)), kind_(kind) {}
+  [[gnu::cold, gnu::noinline]] Error(Kind kind, const std::string& message, int number = 0)
+      : std::runtime_error(printable(message)), kind_(kind), number_(number) {}
   [[nodiscard]] Kind kind() const { return kind_; }
+  // The errno behind it, or 0 if none is known.
+  [[nodiscard]] int number() const { return number_; }
 
  private:
   static std::string printable(const std::string& text) {
@@ -71,6 +73,7 @@ class TAGWIRE_API Error : public std::runtime_error {
   }
 
   Kind kind_;
+  int number_;
 };
 
 namespace tw_detail {
@@ -79,7 +82,8 @@ namespace tw_detail {
 inline void throw_unless_ok(tw_status status) {
   if (status == TW_OK) return;
 #ifdef __cpp_exceptions
-  throw Error(status == TW_SYSTEM_ERROR ? Error::Kind::system : Error::Kind::configuration, tw_last_error());
+  throw Error(status == TW_SYSTEM_ERROR ? Error::Kind::system : Error::Kind::configuration, tw_last_error(),
+              tw_last_errno());
 #else
   static_cast<void>(std::fprintf(stderr, "%s\n", tw_last_error()));
   std::terminate();

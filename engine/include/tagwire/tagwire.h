@@ -29,7 +29,7 @@ TW_API const char* tw_version(void);
 
 /* Later releases may add values, so treat one that you don't know as a failure. */
 typedef int32_t tw_status;
-enum {
+enum tw_status_code {
   TW_OK = 0,
 
   /* A call was not accepted, and no completion follows. */
@@ -86,6 +86,8 @@ TW_API const char* tw_status_text(tw_status status);
 
 /* One line on this thread's last failed call. It is valid until this thread's next call fails. */
 TW_API const char* tw_last_error(void);
+/* The errno behind that failure, such as EADDRINUSE for a port that is taken, or 0 if none is known. */
+TW_API int tw_last_errno(void);
 
 /* Makes text safe for a log or a terminal: control characters and bytes that are not UTF-8 become \xNN. Like
  * snprintf, it writes at most `size` bytes with a final zero, and returns the length of the whole result. */
@@ -104,7 +106,7 @@ TW_API void tw_free(void* result);
 typedef uint64_t tw_address;
 #define TW_ADDRESS_IPV4(ip, port) ((UINT64_C(0x10000) * (ip)) | TW_ADDRESS_PORT(port))
 #define TW_ADDRESS_PORT(address) (0xffffU & (address))
-#define TW_ANY_ADDRESS TW_ADDRESS_IPV4(0xffffffffU, 0xffffU)
+#define TW_ANY_ADDRESS 0xffffffffffffUL /* 255.255.255.255:65535 */
 #define TW_ADDRESS_TEXT_SIZE 160
 
 /* Reads [KEY@]HOST[:PORT], such as "fd00::2" or "[fd00::2]:14791". With a KEY, as `tagwire keygen --public`
@@ -195,8 +197,9 @@ typedef struct tw_node_info {
   const char* steering_reason;
   uint8_t public_key[TW_PUBLIC_KEY_SIZE];
   uint32_t cores;
-  uint16_t up;         /* 1 if the link is up, and the daemon is there if it has one */
-  uint16_t interrupts; /* 1 if an arrival wakes a core that sleeps */
+  uint16_t up;          /* 1 if the link is up, and the daemon is there if it has one */
+  uint16_t interrupts;  /* 1 if an arrival wakes a core that sleeps */
+  const char* key_file; /* of the cluster key, or "" with no security */
 } tw_node_info;
 
 /* A total since the start. An array of these ends with a null name. */
@@ -242,7 +245,7 @@ TW_API void tw_memory_free(tw_memory* memory);
 typedef struct tw_endpoint tw_endpoint;
 
 /* In an int64_t field of tw_endpoint_options, 0 asks for the default, and this asks for the number zero. */
-#define TW_ZERO INT64_MIN
+#define TW_ZERO (-0x7fffffffffffffffL - 1)
 
 typedef struct tw_endpoint_options {
   uint32_t size;
@@ -399,7 +402,7 @@ typedef struct tw_work {
   const struct iovec* list;
   size_t list_count;
 
-  uint64_t offset;    /* write, read, atomic: where in the target or region */
+  uint64_t offset;    /* write, read, atomic: where in the target or region; TW_OPEN_REGION: its start */
   uint64_t immediate; /* with TW_IMMEDIATE */
   uint64_t ignore;    /* receives: the tag bits that need not match */
   uint64_t min_free;  /* TW_RECEIVE_MANY: release the buffer as soon as less than this is left */
@@ -506,7 +509,7 @@ typedef struct tw_completion {
   uint32_t flags; /* enum tw_completion_flag */
 } tw_completion;
 
-#define TW_FOREVER INT64_MAX
+#define TW_FOREVER 0x7fffffffffffffffL
 
 /* Stores up to `capacity` completions, and their number in `*count`. `size` is sizeof(tw_completion).
  * tw_poll() runs the engine once and never waits. tw_wait() sleeps until there is a completion or the time is

@@ -4,5 +4,9 @@
 // They are in an inline namespace, whose name changes whenever one of them gains a field.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "Tagwire's C++ API needs C++20; compile with -std=c++20, or include <tagwire/tagwire.h>"
+#endif
+
 #include <tagwire/endpoint.hpp>
 #include <tagwire/node.hpp>
