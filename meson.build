@@ -10,6 +10,7 @@ project(
     'buildtype=release',
     'b_ndebug=if-release',
     'warning_level=2',
+    'pkgconfig.relocatable=true',
     # Most of a file's time goes to the same headers, for the compiler and the linter alike.
     'unity=on',
     'unity_size=9',

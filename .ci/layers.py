@@ -22,7 +22,8 @@ ALLOWED: dict[str, list[str]] = {
     **{name: ENGINE[:ENGINE.index(name)] + LOWER[:4] for name in ENGINE[2:7]},
     # What the daemon shares with its clients must not change with the engine.
     "engine/ipc": ["engine/include", "engine/base", "pmd_glue/os"],
-    "apps/examples": ["engine/include"], "apps/libfabric": ["engine/include", *PMD_GLUE[:4]],
+    "apps/examples": ["engine/include"], "apps/bindings": ["engine/include"],
+    "apps/libfabric": ["engine/include", *PMD_GLUE[:4]],
     "apps/service": ["engine/include", "pmd_glue/os"], "apps/store": ["engine/include", "apps/service"],
     **{name: ["engine/include", "apps/service", "apps/store", "pmd_glue/os", "telemetry"]
         for name in APPS[2:4]},

@@ -69,7 +69,7 @@ run_pytest() {
 
 # test_e2e [ARGUMENT...]
 test_e2e() {
-  configure_tests "${pytest_packages[@]}" "${package_packages[@]}"
+  configure_tests "${pytest_packages[@]}" "${package_packages[@]}" "${project_packages[@]}"
   compile_strictly all
   if command -v micromamba >/dev/null && [[ ! -d build/libfabric-2.6/lib ]]; then
     micromamba create -y -q -p "$root/build/libfabric-2.6" -c conda-forge libfabric=2.6 >&2 ||
@@ -132,7 +132,8 @@ test_quick() {
 test_all() {
   [[ $* == "" || $* == --without-quick ]] || usage 2
   # One run of apt for all the parts.
-  configure_tests "${sanitizer_packages[@]}" "${pytest_packages[@]}" "${package_packages[@]}" "${model_packages[@]}"
+  configure_tests "${sanitizer_packages[@]}" "${pytest_packages[@]}" "${package_packages[@]}" "${model_packages[@]}" \
+    "${project_packages[@]}"
   (($#)) || test_quick
   test_asan
   test_tsan

@@ -172,4 +172,5 @@ install_subdir('examples', install_dir: get_option('datadir') / 'doc/tagwire')
 subdir('libfabric')
 executable('tagged_rma', 'examples/tagged_rma.c', dependencies: libfabric)
 
+subdir('bindings')
 subdir('packaging')

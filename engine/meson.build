@@ -157,15 +157,12 @@ libtagwire = shared_library(
 )
 install_subdir('include/tagwire', install_dir: get_option('includedir'))
 pkgconfig = import('pkgconfig')
-pkgconfig.generate(
-  name: 'tagwire-c',
-  description: 'Tagged messages and use-once RMA over encrypted UDP: the C API',
-  libraries: ['-L${libdir}', '-ltagwire'],
-)
-pkgconfig.generate(
-  name: 'tagwire',
-  description: 'Tagged messages and use-once RMA over encrypted UDP',
-  libraries: ['-L${libdir}', '-ltagwire'],
-  extra_cflags: '-std=c++20',
-)
+# Neither names a standard, since a target's C files get the same flags as its C++ files.
+foreach name : ['tagwire', 'tagwire-c']
+  pkgconfig.generate(
+    name: name,
+    description: 'Tagged messages and use-once RMA over encrypted UDP',
+    libraries: ['-L${libdir}', '-ltagwire'],
+  )
+endforeach
 tagwire = declare_dependency(link_with: libtagwire, include_directories: 'include')

@@ -152,4 +152,7 @@ executable('ceilings', 'bench/ceilings.cpp', dependencies: [ipsec_mb, threads])
 executable('tcp_peer', 'bench/tcp_peer.cpp', dependencies: dependency('openssl', include_type: 'system'))
 executable('delay_line', 'bench/delay_line.c', c_args: '-D_GNU_SOURCE')
 executable('fabric_stream', 'bench/fabric_stream.cpp', dependencies: libfabric)
+executable('language_peer', 'bench/language_peer.c', dependencies: tagwire)
+# The tests build these two with CMake. They are here for the linter.
+static_library('move_file', 'bindings/move_file.cpp', 'bindings/version.c', dependencies: tagwire, build_by_default: false)
 executable('work_count', 'bench/work_count.cpp', dependencies: internals)

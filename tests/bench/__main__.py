@@ -11,15 +11,15 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from tests.bench import (clients, congestion, daemon, instructions, memif, memory, network, paths, plots, servers,
-                         storage, trees, veth, volumes)
+from tests.bench import (clients, congestion, daemon, instructions, languages, memif, memory, network, paths, plots,
+                         servers, storage, trees, veth, volumes)
 from tests.bench.contenders import Pair
 from tests.bench.table import Comparison, report, report_gains
 from tests.namespaces import Network, Switch
 
 WITHOUT_ROOT = ("memif", "instructions")
 AGAINST_A_COMMIT = (*WITHOUT_ROOT, "storage", "volumes", "trees", "veth", "daemon", "clients", "loss")
-PARTS = (*AGAINST_A_COMMIT, "growth", "congestion", "paths", "servers", "plots")
+PARTS = (*AGAINST_A_COMMIT, "growth", "congestion", "paths", "servers", "languages", "plots")
 
 
 @dataclasses.dataclass
@@ -64,6 +64,7 @@ def between_namespaces(run: Run, net: Network) -> None:
     run.table("daemon", "Memory", lambda build, _: memory.comparisons(build, alone), rounds=1)
     run.table("clients", "The daemon's clients", lambda build, at: clients.comparisons(build, alone, at))
     run.table("servers", "Servers", lambda build, at: servers.comparisons(build, client, server, at))
+    run.table("languages", "Rust and Python", lambda build, at: languages.comparisons(direct(build), at))
     own = run.builds[0]
     if "plots" in run.parts:
         run.results["sweeps"] = {**plots.by_size(direct(own), run.rounds),

@@ -20,6 +20,7 @@ RESTARTS = int(os.environ.get("TAGWIRE_RESTARTS", 4))
 TAGWIRE = BUILD / "apps/tagwire"
 TAGWIRED = BUILD / "apps/tagwired"
 PROBE = BUILD / "tests/probe"
+VALGRIND = ["valgrind", "--quiet", "--error-exitcode=9", "--undef-value-errors=no", "--fair-sched=yes"]
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=-all"]
 
 

@@ -54,6 +54,12 @@ def test_code_compiles(language, scaffold, compiler):
     succeeds(*compiler, "-fsyntax-only", "-I", SOURCE / "engine/include", "-", input=source)
 
 
+@pytest.mark.parametrize("language, example", [
+    ("python", "examples/put.py"), ("rust", "bindings/rust/examples/put.rs")])
+def test_the_bindings_pages_show_their_examples_as_they_are(language, example):
+    assert [each.values[0] for each in blocks(language)] == [(SOURCE / "apps" / example).read_text()]
+
+
 def test_the_c_reference_names_every_call_and_option():
     header = re.sub(r"(?s)/\*.*?\*/", "", (SOURCE / "engine/include/tagwire/tagwire.h").read_text())
     page = (SOURCE / "docs/c-reference.md").read_text()

@@ -15,7 +15,7 @@ dpkg -i tagwire_*.deb
 
 tagwire demo
 cp /usr/share/doc/tagwire/examples/* .
-g++ put.cpp $(pkg-config --cflags --libs tagwire) -o put
+g++ -std=c++20 put.cpp $(pkg-config --cflags --libs tagwire) -o put
 ./put server & ./put client
 wait $!
 gcc -std=c11 put.c $(pkg-config --cflags --libs tagwire-c) -Werror -o put-c
