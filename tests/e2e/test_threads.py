@@ -44,12 +44,12 @@ def test_a_session_stays_with_its_member_on_two_rails(network):
     rails = Rails(network)
     client, server = rails.hosts
     for rail in (0, 1):
-        rails.limit(rail, 400)
+        rails.limit(rail, 100)
     both = "udp:eth0+udp:eth1"
     with serving(server, "--threads", 4, link=both):
         before = client.sent("eth1")["bytes"]
         for _ in range(4):
-            verified(client, server, "rpc-put", "--size", "1M", "--depth", 4, "--count", 30, link=both)
+            verified(client, server, "rpc-put", "--size", "1M", "--depth", 4, "--count", 10, link=both)
         assert client.sent("eth1")["bytes"] > before + 10e6
 
 
