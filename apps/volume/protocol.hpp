@@ -11,6 +11,9 @@
 
 namespace tagwire::volume {
 
+// Each of a server's threads has a region with this key, whose one byte is the thread's number.
+inline constexpr Key kThreadKey{1};
+
 // The most bytes in one read or write.
 inline constexpr std::uint32_t kMaxTransfer = 1 << 20;
 // The most commands that one client may have unanswered.

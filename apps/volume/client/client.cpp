@@ -20,6 +20,15 @@ constexpr std::size_t kMaxLanes = 4;
 // So many commands in a row take one lane, so that they still share packets.
 constexpr std::size_t kRun = 8;
 
+// No call may be under way on the endpoint.
+std::optional<std::uint8_t> thread_reached_by(Endpoint& endpoint, Address server) {
+  std::uint8_t number = 0;
+  if (!endpoint.read(Peer(server), kThreadKey, std::span(&number, 1), {.timeout = 1s})) return std::nullopt;
+  Completion done;
+  while (done.kind != Kind::read) endpoint.wait({&done, 1}, 1s);
+  return done.status == Status::ok ? std::optional(number) : std::nullopt;
+}
+
 Access access_for(Verb verb) {
   if (verb == Verb::write) return Access::read;
   return verb == Verb::read || gets_description(verb) ? Access::write : Access::finish;
@@ -51,19 +60,18 @@ Client::Client(Node& node, const Options& options, Log log)
   if (description_.writer_is == Description::Writer::none && !take({})) throw failure(refusal_);
 }
 
-// An endpoint comes to any of the server's threads by chance. The answer to an empty write shows to which.
+// An endpoint comes to any of the server's threads by chance.
 void Client::open_lanes(Node& node) {
   const std::size_t threads = description_.threads;
-  if (threads < 2) return;
-  std::vector reached{caller_.identity()};
+  const auto first = threads > 1 ? thread_reached_by(lanes_.all.front(), options_.server) : std::nullopt;
+  if (!first) return;
+  std::vector reached{*first};
   for (int tries = 0; tries < 32 && reached.size() < std::min(threads, kMaxLanes); ++tries) {
     Endpoint lane = node.endpoint(kLane);
-    Completion done;
-    if (!lane.write(Peer(options_.server), Tag{0}, {}) || lane.wait({&done, 1}, 1s) == 0 ||
-        done.status != Status::no_target)
-      return;
-    if (std::ranges::count(reached, done.peer.identity()) > 0) continue;
-    reached.push_back(done.peer.identity());
+    const auto thread = thread_reached_by(lane, options_.server);
+    if (!thread) return;
+    if (std::ranges::count(reached, *thread) > 0) continue;
+    reached.push_back(*thread);
     lanes_.all.push_back(std::move(lane));
   }
 }

@@ -1,11 +1,28 @@
 // Hands each request, completion and result of a disk to its volume.
 #include "apps/volume/server/server.hpp"
 
+#include <numeric>
+
 namespace tagwire::volume {
 
 Server::Server(Node& node, service::Members& members, const Log& log, const Log& warn)
     : jobs_(node, members, warn, [this](Fault fault) { refusals_.count(fault.problem); }),
-      catalog_(jobs_, log, warn) {}
+      catalog_(jobs_, log, warn) {
+  show_numbers();
+}
+
+void Server::show_numbers() {
+  static constexpr auto kNumbers = [] {
+    std::array<std::uint8_t, service::Members::kMost> all{};
+    std::iota(all.begin(), all.end(), std::uint8_t{0});
+    return all;
+  }();
+  std::vector<Endpoint>& all = jobs_.members.all;
+  for (std::size_t member = 0; all.size() > 1 && member < all.size(); ++member) {
+    if (numbers_[member]) all[member].cancel(numbers_[member]);
+    numbers_[member] = all[member].open_region(std::span(&kNumbers[member], 1), {.key = kThreadKey});
+  }
+}
 
 Server::~Server() {
   jobs_.members.close();
@@ -23,6 +40,7 @@ bool Server::turn(void (*on_news)(const Completion&)) {
   busy_ = count == batch.size();
   for (const Completion& done : std::span(batch).first(count)) {
     if (jobs_.intake.take(done)) continue;
+    if (done.kind == Kind::daemon && done.status == Status::ok) show_numbers();
     done.kind == Kind::daemon ? on_news(done) : on_completion(done);
   }
   const auto may_start = [this](const Request& request) {

@@ -20,6 +20,7 @@ class Server {
   [[nodiscard]] Statistics::ByVolume statistics() const;
 
  private:
+  void show_numbers();
   void start(Intake::Client& client, const Request& request);
   void on_completion(const Completion& done);
   void list(Job& job);
@@ -28,7 +29,8 @@ class Server {
   Statistics refusals_;  // of requests that have reached no volume
   Jobs jobs_;
   Catalog catalog_;
-  std::vector<Export*> touched_;  // in this turn
+  std::vector<Export*> touched_;                           // in this turn
+  std::array<Region, service::Members::kMost> numbers_{};  // under `kThreadKey`
   bool busy_ = false;
 };
 
