@@ -8,6 +8,7 @@
 #include "engine/runtime/credentials.hpp"
 #include "engine/runtime/key_file.hpp"
 #include "engine/runtime/links.hpp"
+#include "pmd_glue/os/barrier.hpp"
 
 namespace tagwire::backends {
 namespace {
@@ -55,6 +56,8 @@ DaemonNode::DaemonNode(NodeOptions options, const std::shared_ptr<ControlClient>
     : options_(std::move(options)), control_(control), areas_(control) {
   check_options(options_, *control);
   identity_.read(options_.node_key_file, options_.allow_list_file);
+  // Its endpoints will ask for this, which takes milliseconds once the process has a second thread.
+  pmd_glue::accept_barriers(pmd_glue::BarrierFrom::this_process);
   reattacher_ = std::make_unique<Reattacher>(*this, options_.reattach);
 }
 
