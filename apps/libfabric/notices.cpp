@@ -23,11 +23,7 @@ bool is_new(std::string_view cause) {
   return false;
 }
 
-void print(const std::string& line) {
-  std::array<char, 4096> safe{};
-  tw_printable(line.data(), line.size(), safe.data(), safe.size());
-  std::fprintf(stderr, "tagwire: %s\n", safe.data());
-}
+void print(const std::exception& failure) { std::fprintf(stderr, "tagwire: %s\n", failure.what()); }
 
 bool only_user_can_mend(Status status) {
   return status == Status::wrong_key || status == Status::wrong_security || status == Status::not_allowed ||
@@ -42,14 +38,15 @@ void warn(const char* message) {
 }
 
 void tell_user(const std::exception& failure) noexcept {
-  if (is_new(failure.what())) std::fprintf(stderr, "tagwire: %s\n", failure.what());
+  if (is_new(failure.what())) print(failure);
 }
 
 void tell_user(const Completion& done, const Node& node) noexcept try {
   if (!only_user_can_mend(done.status) || !is_new(name(done.status))) return;
   std::string line = done.peer.address().to_string() + ": " + std::string(describe(done.status));
   if (done.status == Status::wrong_key) line += " (this host's is " + node.info().key_file + ")";
-  print(line);
+  // An `Error` makes its text safe for a terminal.
+  print(Error(Error::Kind::configuration, line));
 } catch (const std::exception& failure) {
   tell_user(failure);
 }

@@ -1,4 +1,5 @@
 """The same programs in Rust and Python, beside C."""
+import functools
 import pathlib
 import sys
 
@@ -16,8 +17,12 @@ def comparisons(pair: Pair, folder: pathlib.Path) -> list[Comparison]:
         "C": [build / "tests/language_peer"], "Rust": rust, "Rust's futures": ["FUTURES=1", *rust],
         "Python": python, "Python's asyncio": ["FUTURES=1", *python]}
 
-    def seconds(language: str, link: str, test: str, count: int) -> float:
+    @functools.cache
+    def build_rust() -> None:
         must(*cargo(build), "build", "--release", "--manifest-path", SOURCE / "tests/bindings/Cargo.toml")
+
+    def seconds(language: str, link: str, test: str, count: int) -> float:
+        build_rust()
 
         def on(address: str) -> list[object]:
             return ["env", f"TAGWIRE_LINK={link}", f"ADDRESS={address}", *programs[language], test, count]

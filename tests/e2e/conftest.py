@@ -22,6 +22,13 @@ TAGWIRED = BUILD / "apps/tagwired"
 PROBE = BUILD / "tests/probe"
 VALGRIND = ["valgrind", "--quiet", "--error-exitcode=9", "--undef-value-errors=no", "--fair-sched=yes"]
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=-all"]
+# For a mount namespace, in which a package is then installed without changing this system's folders.
+OVERLAY_SYSTEM = """
+for folder in /usr /etc /var; do
+  mkdir -p layers$folder layers/work$folder
+  mount -t overlay none -o lowerdir=$folder,upperdir=$PWD/layers$folder,workdir=$PWD/layers/work$folder $folder
+done
+"""
 
 
 def pytest_configure(config):
@@ -175,6 +182,13 @@ def succeeds(*words, **options):
 def in_background(*words):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(list(map(str, words)), text=True, **pipes)
+
+
+def assert_put_works(server, client):
+    """Each is the words that run the README's put, in any language."""
+    with in_background(*server, "server") as process:
+        assert "the server has it" in succeeds(*client, "client")
+        assert process.communicate(timeout=60)[0] == "server got: hello, tagged RMA\n"
 
 
 @contextlib.contextmanager

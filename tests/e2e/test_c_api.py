@@ -6,7 +6,7 @@ import re
 from ctypes import byref, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p, sizeof
 
 import pytest
-from conftest import BUILD, SOURCE, TAGWIRE, in_background, run, started, succeeds
+from conftest import BUILD, SOURCE, TAGWIRE, assert_put_works, in_background, run, started, succeeds
 
 HEADER = SOURCE / "engine/include/tagwire/tagwire.h"
 LIBRARY = BUILD / "engine/libtagwire.so.0"
@@ -20,9 +20,7 @@ def test_the_header_is_plain_c11_and_the_library_exports_all_of_it():
 
 @pytest.mark.parametrize("server, client", [("put-c", "put-c"), ("put-c", "put"), ("put", "put-c")])
 def test_the_put_works_in_c_and_between_the_languages(server, client):
-    with in_background(BUILD / "apps" / server, "server") as serving:
-        assert "the server has it" in succeeds(BUILD / "apps" / client, "client")
-        assert serving.communicate(timeout=60)[0] == "server got: hello, tagged RMA\n"
+    assert_put_works([BUILD / "apps" / server], [BUILD / "apps" / client])
 
 
 def test_the_manual_shows_the_put_as_it_is():

@@ -2,13 +2,9 @@
 import re
 
 import pytest
-from conftest import BUILD, PACKAGING, SOURCE, TAGWIRE, TAGWIRED, succeeds
+from conftest import BUILD, OVERLAY_SYSTEM, PACKAGING, SOURCE, TAGWIRE, TAGWIRED, succeeds
 
-INSTALLED = """
-for folder in /usr /etc /var; do
-  mkdir -p layers$folder layers/work$folder
-  mount -t overlay none -o lowerdir=$folder,upperdir=$PWD/layers$folder,workdir=$PWD/layers/work$folder $folder
-done
+INSTALLED = OVERLAY_SYSTEM + """
 mount -t tmpfs none /run
 groupadd --system tagwire
 dpkg -i tagwire_*.deb

@@ -5,14 +5,10 @@ import shutil
 import sys
 
 import pytest
-from conftest import BUILD, PACKAGING, SOURCE, run, started, succeeds
+from conftest import BUILD, OVERLAY_SYSTEM, PACKAGING, SOURCE, run, started, succeeds
 
 PROJECT = SOURCE / "tests/bindings"
-INSTALL = """
-for folder in /usr /etc /var; do
-  mkdir -p layers$folder layers/work$folder
-  mount -t overlay none -o lowerdir=$folder,upperdir=$PWD/layers$folder,workdir=$PWD/layers/work$folder $folder
-done
+INSTALL = OVERLAY_SYSTEM + """
 dpkg -i tagwire_*.deb
 echo installed
 exec sleep 600

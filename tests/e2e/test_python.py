@@ -15,7 +15,7 @@ import time
 import weakref
 
 import pytest
-from conftest import BUILD, SOURCE, VALGRIND, in_background, run, succeeds
+from conftest import BUILD, SOURCE, VALGRIND, assert_put_works, in_background, run, succeeds
 
 from tests.daemons import eventually
 from tests.languages import python_path
@@ -268,9 +268,7 @@ def test_no_freed_buffer_is_touched():
 def test_the_put_works_with_the_one_in_c():
     python, c = [*PYTHON, SOURCE / "apps/examples/put.py"], [BUILD / "apps/put-c"]
     for server, client in ((python, c), (c, python)):
-        with in_background(*server, "server") as serving:
-            assert "the server has it" in succeeds(*client, "client")
-            assert serving.communicate(timeout=60)[0] == "server got: hello, tagged RMA\n"
+        assert_put_works(server, client)
 
 
 def test_the_stub_has_the_names_of_the_extension():

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from conftest import BUILD, SOURCE, VALGRIND, in_background, started, succeeds
+from conftest import BUILD, SOURCE, VALGRIND, assert_put_works, started, succeeds
 
 from tests.languages import cargo
 
@@ -46,9 +46,7 @@ def test_safe_code_cannot_use_or_lend_a_posted_buffer():
 def test_the_put_works_with_the_one_in_c():
     rust, c = [*LIBRARY, built("build", "--example", "put")], [BUILD / "apps/put-c"]
     for server, client in ((rust, c), (c, rust)):
-        with in_background(*server, "server") as serving:
-            assert "the server has it" in succeeds(*client, "client")
-            assert serving.communicate(timeout=60)[0] == "server got: hello, tagged RMA\n"
+        assert_put_works(server, client)
 
 
 def test_every_status_that_it_can_meet_has_a_name():
